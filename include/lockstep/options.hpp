@@ -1,0 +1,81 @@
+#pragma once
+
+// What to train or evaluate. Each field is one command-line option; docs/options.md describes them.
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+enum class Normalize { automatic, none, bytes, standard };
+enum class Loss { automatic, ce, bce, mse };
+enum class OptimizerKind { sgd, adam, adamw };
+enum class ScheduleKind { constant, cosine, linear };
+enum class ProgressStyle { automatic, bar, plain };
+enum class Device { automatic, cpu };
+enum class Transport { automatic, mpi };
+
+// The names on the command line and in files, in the order of each enumeration.
+inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
+inline constexpr auto kLossNames = std::to_array<std::string_view>({"auto", "ce", "bce", "mse"});
+inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", "adam", "adamw"});
+inline constexpr auto kScheduleNames = std::to_array<std::string_view>({"constant", "cosine", "linear"});
+inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", "bar", "plain"});
+inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu"});
+inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi"});
+
+struct ComputeOptions {
+  Device device = Device::automatic;
+  Transport collective = Transport::automatic;
+  std::optional<std::uint64_t> threads;  ///< By default, this rank's share of its cores.
+};
+
+struct OptimizerOptions {
+  OptimizerKind kind = OptimizerKind::adamw;
+  double learning_rate = 1e-3;
+  double momentum = 0;
+  std::optional<double> weight_decay;  ///< By default 0.01 for AdamW, and otherwise 0.
+  std::optional<double> clip_norm;
+  ScheduleKind schedule = ScheduleKind::constant;
+  std::uint64_t warmup_steps = 0;
+};
+
+/// The samples, and the model to apply to them.
+struct ProblemOptions {
+  std::string data = "synthetic";
+  std::string labels;
+  Normalize normalize = Normalize::automatic;
+  std::string model;
+  Loss loss = Loss::automatic;
+};
+
+struct TrainOptions {
+  ProblemOptions problem;
+  std::string eval_data;
+  std::string eval_labels;
+  std::optional<std::uint64_t> eval_every_steps;  ///< By default each epoch; 0 for the end alone.
+
+  OptimizerOptions optimizer;
+  std::uint64_t batch_size = 32;  ///< Over all ranks.
+  std::uint64_t epochs = 10;
+  std::optional<std::uint64_t> steps;  ///< Replaces `epochs`.
+  std::uint64_t seed = 0;
+  bool shuffle = true;
+  std::string init;
+
+  std::string out;
+  bool dry_run = false;
+  ProgressStyle progress = ProgressStyle::automatic;
+  ComputeOptions compute;
+};
+
+struct EvalOptions {
+  std::string weights;
+  ProblemOptions problem;  ///< Its model, loss and normalisation override those saved with the weights.
+  ComputeOptions compute;
+};
+
+}  // namespace lockstep

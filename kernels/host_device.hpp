@@ -1,0 +1,8 @@
+#pragma once
+
+// Marks element maths that the CPU's loops and the GPU's kernels both call.
+#ifdef __CUDACC__
+#define LOCKSTEP_HOST_DEVICE __host__ __device__ inline
+#else
+#define LOCKSTEP_HOST_DEVICE [[gnu::always_inline]] inline
+#endif

@@ -1,0 +1,15 @@
+add_library(lockstep STATIC)
+add_library(lockstep::lockstep ALIAS lockstep)
+target_compile_features(lockstep PUBLIC cxx_std_20)
+target_include_directories(lockstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+
+# What the library's own sources, and its tests, compile against.
+add_library(lockstep-internals INTERFACE)
+target_include_directories(lockstep-internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_CXX Eigen3::Eigen fmt::fmt
+                      nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::XXHASH Threads::Threads)
+target_link_libraries(lockstep PRIVATE lockstep-internals)
+
+add_subdirectory(core)
+add_subdirectory(data)
+add_subdirectory(checkpoint)

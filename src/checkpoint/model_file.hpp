@@ -1,0 +1,49 @@
+#pragma once
+
+// model.safetensors: the weights under PyTorch's names, and in the metadata what `eval` needs to use them.
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/parameter.hpp"
+#include "data/labels.hpp"
+#include "data/normalization.hpp"
+
+namespace lockstep {
+
+struct ModelDescription {
+  std::string layers;  ///< As in `--model`.
+  std::size_t features = 0;
+  Task task;
+  Normalization normalization;
+};
+
+std::string to_json_text(const ModelDescription& description);
+/// `origin` names the file in messages.
+ModelDescription parse_model_description(std::string_view json, const std::string& origin);
+
+/// Writes aside, syncs and renames, so that a failure harms no earlier file. Throws a `storage` error.
+void save_model(const std::filesystem::path& path, const ModelDescription& description,
+                std::span<const Parameter> parameters, std::span<const float> weights, Monitor& monitor);
+
+/// A weights file, ours or PyTorch's. It is opened once, so it may be a pipe.
+class ModelFile {
+ public:
+  ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
+  ~ModelFile();
+
+  /// Empty for a file that lockstep did not write.
+  const std::optional<ModelDescription>& description() const;
+
+  /// Fills each parameter's range of `weights`. Refuses a tensor that is missing, extra, misshapen or not finite.
+  void read_weights(std::span<const Parameter> parameters, std::span<float> weights) const;
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+target_sources(lockstep PRIVATE cgroup.cpp error.cpp hash.cpp memory.cpp text.cpp)

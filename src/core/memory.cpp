@@ -1,0 +1,69 @@
+#include "core/memory.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <limits>
+#include <new>
+
+#include "core/cgroup.hpp"
+#include "core/error.hpp"
+#include "core/range.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
+// Pages arrive zeroed and on first use, so that allocating is quick however large the size.
+Buffer map_huge_pages(std::size_t bytes) {
+  const std::size_t mapped_bytes = bytes + kHugePageBytes;
+  void* const base = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) throw std::bad_alloc();
+  void* start = base;
+  std::size_t room = mapped_bytes;
+  std::align(kHugePageBytes, bytes, start, room);
+  madvise(start, bytes, MADV_HUGEPAGE);  // Only advice: it fails on kernels without huge pages.
+  return {start, bytes, [=](std::byte*) { munmap(base, mapped_bytes); }};
+}
+
+double available_host_bytes() {
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string word; meminfo >> word;) {
+    if (double kibibytes = 0; word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+  }
+  return std::numeric_limits<double>::infinity();
+}
+
+}  // namespace
+
+Buffer allocate_host(std::size_t bytes) {
+  if (bytes >= kHugePageBytes) return map_huge_pages(bytes);
+  constexpr std::align_val_t kAlignment{kCacheLineBytes};
+  void* const data = ::operator new(bytes, kAlignment);
+  std::memset(data, 0, bytes);
+  return {data, bytes, [](std::byte* owned) { ::operator delete(owned, kAlignment); }};
+}
+
+MemoryBudget MemoryBudget::share_of_host(int ranks_on_host) {
+  double bytes = std::min(available_host_bytes(), read_cgroup_limits().memory_bytes) / ranks_on_host;
+  if (rlimit address_space{}; getrlimit(RLIMIT_AS, &address_space) == 0) {
+    bytes = std::min(bytes, static_cast<double>(address_space.rlim_cur));
+  }
+  return MemoryBudget(bytes);
+}
+
+void MemoryBudget::reserve(double bytes, std::string_view what) {
+  if (bytes > left_bytes_) {
+    refuse("not enough memory for {}: that needs {}, and this rank's share of its host has {} left", what,
+           format_bytes(bytes), format_bytes(left_bytes_));
+  }
+  left_bytes_ -= bytes;
+  reserved_bytes_ += bytes;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace lockstep {
+
+/// Owns a run of memory, on the host or on a device.
+class Buffer {
+ public:
+  using Release = std::function<void(std::byte*)>;
+
+  Buffer() = default;
+  Buffer(void* data, std::size_t bytes, Release release)
+      : data_(static_cast<std::byte*>(data), std::move(release)), bytes_(bytes) {}
+
+  template <class T>
+  std::span<T> as() const {
+    return {reinterpret_cast<T*>(data_.get()), data_ ? bytes_ / sizeof(T) : 0};
+  }
+  std::span<float> floats() const { return as<float>(); }
+
+ private:
+  std::unique_ptr<std::byte, Release> data_;
+  std::size_t bytes_ = 0;
+};
+
+inline constexpr std::size_t kCacheLineBytes = 64;
+
+/// Zeroed host memory on a cache line's boundary. Large runs get huge pages where the kernel has them.
+Buffer allocate_host(std::size_t bytes);
+
+/// Refuses a size before it is allocated: Linux grants almost any request, and kills the process when it is used.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(double bytes) : left_bytes_(bytes) {}
+
+  /// An equal share, among `ranks_on_host`, of what the host and this process's limits leave.
+  static MemoryBudget share_of_host(int ranks_on_host);
+
+  /// `bytes` is a double so that callers can multiply sizes from a file without overflow.
+  void reserve(double bytes, std::string_view what);
+
+  double reserved_bytes() const { return reserved_bytes_; }
+
+ private:
+  double left_bytes_;
+  double reserved_bytes_ = 0;
+};
+
+}  // namespace lockstep

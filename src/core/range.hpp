@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+namespace lockstep {
+
+/// The indices [begin, end).
+struct Range {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  constexpr std::size_t size() const { return end - begin; }
+  constexpr bool empty() const { return begin == end; }
+  bool operator==(const Range&) const = default;
+};
+
+constexpr std::size_t ceil_div(std::size_t value, std::size_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr std::size_t round_up(std::size_t value, std::size_t multiple) { return ceil_div(value, multiple) * multiple; }
+
+/// Part `index` of `whole` cut into `parts` nearly equal runs of whole `unit`s. Late parts may be empty.
+constexpr Range part_of(Range whole, std::size_t index, std::size_t parts, std::size_t unit = 1) {
+  const std::size_t units = ceil_div(whole.size(), unit);
+  const auto start = [&](std::size_t part) {
+    return whole.begin + std::min(whole.size(), (part * (units / parts) + std::min(part, units % parts)) * unit);
+  };
+  return {start(index), start(index + 1)};
+}
+
+template <class T>
+constexpr std::span<T> slice(std::span<T> values, Range range) {
+  return values.subspan(range.begin, range.size());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// Every piece between separators, trimmed, empty ones included.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// Each parser takes the whole text, and refuses in words that name `what`, such as "--batch-size".
+std::uint64_t parse_count(std::string_view text, std::string_view what);
+double parse_real(std::string_view text, std::string_view what);
+/// "30", "30s", "500ms", "10m" or "2h".
+double parse_seconds(std::string_view text, std::string_view what);
+/// The place of `text` among `names`, whatever its letter case.
+std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names, std::string_view what);
+
+/// For an enumeration whose values count up from 0 in the order of `names`.
+template <class Enum, std::size_t N>
+Enum parse_enum(std::string_view text, const std::array<std::string_view, N>& names, std::string_view what) {
+  return static_cast<Enum>(parse_choice(text, names, what));
+}
+
+/// "60,000"
+std::string format_count(std::uint64_t count);
+/// "1 rank", "60,000 rows"
+std::string format_count(std::uint64_t count, std::string_view noun);
+/// "44.9 MiB"
+std::string format_bytes(double bytes);
+/// "0.25 s", "3 min 20 s"
+std::string format_seconds(double seconds);
+
+}  // namespace lockstep

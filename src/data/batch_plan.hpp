@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/range.hpp"
+#include "data/dataset.hpp"
+
+namespace lockstep {
+
+/// One global batch: a run of places in one epoch's order.
+struct Batch {
+  std::uint64_t epoch = 0;
+  Range places;
+};
+
+/// Decides which rows each step trains on. It is pure, takes constant memory, and knows nothing of ranks: a rank
+/// asks for the ids of its own part of a batch's places.
+class BatchPlan {
+ public:
+  BatchPlan(std::uint64_t rows, std::uint64_t batch_size, std::uint64_t seed, bool shuffle);
+
+  std::uint64_t rows() const { return rows_; }
+  std::uint64_t steps_per_epoch() const { return steps_per_epoch_; }
+
+  /// Steps count from 0 at the run's very start. An epoch's last batch may be short.
+  Batch batch(std::uint64_t step) const;
+
+  /// How many samples the steps before `step` consumed.
+  std::uint64_t samples_before(std::uint64_t step) const;
+
+  /// Writes the row at each of `places` in the order of `epoch`. Allocates nothing.
+  void row_ids(std::uint64_t epoch, Range places, std::span<RowId> ids) const;
+
+ private:
+  std::uint64_t rows_;
+  std::uint64_t batch_size_;
+  std::uint64_t steps_per_epoch_;
+  std::uint64_t seed_;
+  bool shuffle_;
+};
+
+}  // namespace lockstep
