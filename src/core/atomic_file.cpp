@@ -1,0 +1,54 @@
+#include "core/atomic_file.hpp"
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include "core/error.hpp"
+
+namespace lockstep {
+
+// The name aside is random, since processes on hosts that share a disk may have the same id.
+AtomicFile::AtomicFile(std::filesystem::path path)
+    : path_(std::move(path)),
+      aside_(fmt::format("{}.{:08x}.partial", path_.string(), std::random_device()())),
+      file_(open(aside_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+  if (!file_) fail();
+}
+
+AtomicFile::~AtomicFile() {
+  if (!aside_.empty()) unlink(aside_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail();
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(file_.get()) != 0 || close(file_.release()) != 0 || std::rename(aside_.c_str(), path_.c_str()) != 0) fail();
+  aside_.clear();
+
+  // The new name outlives a power cut only once its folder is synced. EINVAL: this file system cannot do that.
+  const std::filesystem::path parent = path_.has_parent_path() ? path_.parent_path() : ".";
+  const FileDescriptor folder(open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder || (fsync(folder.get()) != 0 && errno != EINVAL)) fail();
+}
+
+void AtomicFile::fail() const {
+  const std::string cause = errno_text();
+  throw_error(FailureKind::storage, "cannot write {}: {}", path_.string(), cause);
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+}  // namespace lockstep
