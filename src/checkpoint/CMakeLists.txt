@@ -1,0 +1,1 @@
+target_sources(lockstep PRIVATE model_description.cpp model_file.cpp safetensors.cpp)

@@ -3,6 +3,7 @@
 // model.safetensors: the weights under PyTorch's names, and in the metadata what `eval` needs to use them.
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>

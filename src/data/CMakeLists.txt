@@ -1,1 +1,2 @@
-target_sources(lockstep PRIVATE batch_plan.cpp)
+target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp dataset.cpp elements.cpp idx.cpp labels.cpp
+                                normalization.cpp npy.cpp synthetic.cpp)

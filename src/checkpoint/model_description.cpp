@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <nlohmann/json.hpp>
+
+#include "checkpoint/model_file.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::uint64_t kFormatVersion = 1;
+
+[[noreturn]] void refuse_description(const std::string& origin, std::string_view cause) {
+  refuse("{} has a damaged description of its model: {}", origin, cause);
+}
+
+std::uint64_t count_at(const Json& json, const char* key, const std::string& origin) {
+  const Json& value = json.at(key);
+  if (value.is_number_unsigned() && value.get<std::uint64_t>() > 0) return value.get<std::uint64_t>();
+  refuse_description(origin, fmt::format("{} must be a whole number from 1", key));
+}
+
+// The first name is "auto", which is settled before a model is saved.
+template <class Enum, std::size_t N>
+Enum choice_at(const Json& json, const char* key, const std::array<std::string_view, N>& names,
+               const std::string& origin) {
+  const std::string what = fmt::format("the {} saved in {}", key, origin);
+  return static_cast<Enum>(1 + parse_choice(json.at(key).get<std::string>(), std::span(names).subspan(1), what));
+}
+
+bool classes_fit(const Task& task) {
+  if (task.classes.empty()) return true;
+  const bool binary = task.loss == Loss::bce && task.outputs == 1;
+  return (binary || task.loss == Loss::ce) && task.classes.size() == (binary ? 2 : task.outputs) &&
+         std::ranges::adjacent_find(task.classes, std::greater_equal()) == task.classes.end();
+}
+
+bool statistics_fit(const Normalization& normalization, std::size_t features) {
+  const std::size_t count = normalization.kind == Normalize::standard ? features : 0;
+  return normalization.mean.size() == count && normalization.deviation.size() == count &&
+         std::ranges::all_of(normalization.mean, [](float mean) { return std::isfinite(mean); }) &&
+         std::ranges::all_of(normalization.deviation, [](float value) { return std::isfinite(value) && value > 0; });
+}
+
+ModelDescription from_fields(const Json& json, const std::string& origin) {
+  if (const std::uint64_t version = count_at(json, "version", origin); version > kFormatVersion) {
+    refuse(
+        "{} was written by a newer lockstep: its format is version {}, and this one reads up to {}; upgrade lockstep",
+        origin, version, kFormatVersion);
+  }
+  ModelDescription description;
+  json.at("layers").get_to(description.layers);
+  description.features = count_at(json, "features", origin);
+  description.task.loss = choice_at<Loss>(json, "loss", kLossNames, origin);
+  description.task.outputs = count_at(json, "outputs", origin);
+  json.at("classes").get_to(description.task.classes);
+  description.normalization.kind = choice_at<Normalize>(json, "normalize", kNormalizeNames, origin);
+  json.at("mean").get_to(description.normalization.mean);
+  json.at("deviation").get_to(description.normalization.deviation);
+
+  if (!classes_fit(description.task)) refuse_description(origin, "its classes do not fit its loss and outputs");
+  if (!statistics_fit(description.normalization, description.features)) {
+    refuse_description(origin, "its means and deviations do not fit its features");
+  }
+  return description;
+}
+
+}  // namespace
+
+// Floats are widened to doubles, and those are written with the digits that read back exactly.
+std::string to_json_text(const ModelDescription& description) {
+  const Json json = {{"version", kFormatVersion},
+                     {"layers", description.layers},
+                     {"features", description.features},
+                     {"loss", kLossNames.at(static_cast<std::size_t>(description.task.loss))},
+                     {"outputs", description.task.outputs},
+                     {"classes", description.task.classes},
+                     {"normalize", kNormalizeNames.at(static_cast<std::size_t>(description.normalization.kind))},
+                     {"mean", description.normalization.mean},
+                     {"deviation", description.normalization.deviation}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+ModelDescription parse_model_description(std::string_view json, const std::string& origin) {
+  try {
+    return from_fields(Json::parse(json), origin);
+  } catch (const Json::exception& error) {
+    refuse_description(origin, error.what());
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,174 @@
+#include "checkpoint/safetensors.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/atomic_file.hpp"
+#include "core/error.hpp"
+#include "core/range.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
+constexpr std::size_t kMostHeaderTokens = 200'000;
+constexpr std::size_t kWriteBytes = std::size_t{4} << 20;
+constexpr const char* kMetadataKey = "__metadata__";
+
+// In the order of ElementType.
+constexpr auto kTypeNames = std::to_array<std::string_view>(
+    {"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "BF16", "F16", "F32", "F64"});
+
+std::string header_text(std::span<const Tensor> tensors, const Metadata& metadata) {
+  Json header = {{kMetadataKey, metadata}};
+  std::uint64_t offset = 0;
+  for (const Tensor& tensor : tensors) {
+    header[tensor.name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.type))},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    offset += tensor.bytes.size();
+  }
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  text.resize(round_up(text.size(), sizeof(std::uint64_t)), ' ');
+  return text;
+}
+
+[[noreturn]] void refuse_damaged(const std::string& file, std::string_view cause) {
+  refuse("{} is not a sound safetensors file: {}", file, cause);
+}
+
+std::string read_header_text(InputFile& file) {
+  const std::string start = file.peek(4);
+  const std::uint64_t bytes = file.read_header_number(sizeof(std::uint64_t));
+  if (bytes <= kMostHeaderBytes) return file.read_header(bytes);
+  // Only now, because a sound header's length may start with the byte that a pickle starts with.
+  if (start == "PK\3\4" || start.starts_with('\x80')) {
+    refuse(
+        "{} is a zip archive or a pickle, as torch.save writes; save the weights with "
+        "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')",
+        file.name());
+  }
+  refuse_damaged(file.name(), fmt::format("it claims a header of {} bytes, and the limit is {}", format_count(bytes),
+                                          format_count(kMostHeaderBytes)));
+}
+
+Json parse_header(const std::string& text, const std::string& file) {
+  // The parser would take a zero byte for the end, and would let the last of two equal keys win.
+  if (!text.starts_with('{') || text.find('\0') != std::string::npos) refuse_damaged(file, "its header is not JSON");
+  std::vector<std::set<std::string>> open_objects;
+  std::size_t tokens = 0;
+  return Json::parse(text, [&](int, Json::parse_event_t event, const Json& value) {
+    if (++tokens > kMostHeaderTokens) {
+      refuse("{} has a header of more than {} JSON tokens, which is the limit", file, format_count(kMostHeaderTokens));
+    }
+    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
+    if (event == Json::parse_event_t::key && !open_objects.back().insert(value.get<std::string>()).second) {
+      refuse_damaged(file, fmt::format("the key '{}' appears twice", value.get<std::string>()));
+    }
+    return true;
+  });
+}
+
+struct Entry {
+  Tensor tensor;
+  Range place;
+};
+
+Entry parse_entry(const std::string& name, const Json& fields, const std::string& file) {
+  const auto sizes = [&](const char* key) {
+    const Json& list = fields.at(key);
+    if (!std::all_of(list.begin(), list.end(), [](const Json& size) { return size.is_number_unsigned(); })) {
+      refuse_damaged(file, fmt::format("the {} of '{}' must be whole numbers from 0", key, name));
+    }
+    return list.get<std::vector<std::uint64_t>>();
+  };
+  const auto type_name = fields.at("dtype").get<std::string>();
+  const auto* const type = std::ranges::find(kTypeNames, type_name);
+  if (type == kTypeNames.end()) {
+    refuse("{} holds '{}' as {}, which lockstep does not read; save it as F32", file, name, type_name);
+  }
+  Tensor tensor{name, static_cast<ElementType>(type - kTypeNames.begin()), sizes("shape")};
+  const std::vector<std::uint64_t> offsets = sizes("data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1] ||
+      array_bytes(tensor.type, tensor.shape) != offsets[1] - offsets[0]) {
+    refuse_damaged(file, fmt::format("the data_offsets of '{}' do not match its shape and type", name));
+  }
+  return {std::move(tensor), {offsets[0], offsets[1]}};
+}
+
+struct Header {
+  Metadata metadata;
+  std::vector<Entry> entries;
+};
+
+Header read_header(InputFile& file) {
+  Header header;
+  try {
+    const Json json = parse_header(read_header_text(file), file.name());
+    for (const auto& item : json.items()) {
+      if (item.key() != kMetadataKey) {
+        header.entries.push_back(parse_entry(item.key(), item.value(), file.name()));
+      } else if (!item.value().is_null()) {
+        header.metadata = item.value().get<Metadata>();
+      }
+    }
+  } catch (const Json::exception& error) {
+    constexpr std::size_t kMostQuoted = 200;  // The parser quotes a bad token whole.
+    refuse_damaged(file.name(), "its header is damaged: " + std::string(error.what()).substr(0, kMostQuoted));
+  }
+  std::ranges::sort(header.entries, {},
+                    [](const Entry& entry) { return std::pair(entry.place.begin, entry.place.end); });
+  return header;
+}
+
+}  // namespace
+
+void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors, const Metadata& metadata,
+                       Monitor& monitor) {
+  monitor.phase("writing " + path.string());
+  const std::string header = header_text(tensors, metadata);
+  const std::uint64_t header_bytes = header.size();
+  if (header_bytes > kMostHeaderBytes) {
+    throw_error(FailureKind::storage, "cannot write {}: its header would take {} bytes, and safetensors allows {}",
+                path.string(), format_count(header_bytes), format_count(kMostHeaderBytes));
+  }
+  AtomicFile file(path);
+  file.write(std::as_bytes(std::span(&header_bytes, 1)));
+  file.write(header);
+  for (const Tensor& tensor : tensors) {
+    for (std::size_t done = 0; done < tensor.bytes.size(); done += kWriteBytes) {
+      file.write(tensor.bytes.subspan(done, std::min(kWriteBytes, tensor.bytes.size() - done)));
+      monitor.progress();
+    }
+  }
+  file.commit();
+}
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
+    : name_(path.string()) {
+  InputFile file(path, monitor);
+  Header header = read_header(file);
+  metadata_ = std::move(header.metadata);
+
+  std::uint64_t end = 0;
+  for (const Entry& entry : header.entries) {
+    if (entry.place.begin != end) {
+      refuse_damaged(name_, fmt::format("'{}' {}", entry.tensor.name,
+                                        entry.place.begin < end ? "overlaps another tensor" : "follows a gap"));
+    }
+    end = entry.place.end;
+  }
+  data_ = file.read_rest(end, memory);
+  for (Entry& entry : header.entries) {
+    entry.tensor.bytes = slice(data_.view(), entry.place);
+    tensors_.push_back(std::move(entry.tensor));
+  }
+}
+
+}  // namespace lockstep

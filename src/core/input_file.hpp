@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "core/memory.hpp"
+#include "lockstep/monitor.hpp"
+
+struct gzFile_s;
+
+namespace lockstep {
+
+/// Bytes in memory of their own, or in a mapping of the file that holds them.
+class StoredBytes {
+ public:
+  StoredBytes() = default;
+  explicit StoredBytes(Buffer memory) : memory_(std::move(memory)) {}
+  StoredBytes(Buffer mapping, std::size_t offset) : memory_(std::move(mapping)), offset_(offset), mapped_(true) {}
+
+  /// Not aligned to anything.
+  std::span<const std::byte> view() const { return memory_.as<const std::byte>().subspan(offset_); }
+  bool mapped() const { return mapped_; }
+
+  /// Leaves a mapped file's pages out of the resident set.
+  std::uint64_t hash(std::uint64_t seed, Monitor& monitor) const;
+
+ private:
+  Buffer memory_;
+  std::size_t offset_ = 0;
+  bool mapped_ = false;
+};
+
+/// Reads a file or a pipe once, from the start, unpacking it if it is gzip. Every failure is a refusal that names it.
+class InputFile {
+ public:
+  InputFile(const std::filesystem::path& path, Monitor& monitor);
+
+  const std::string& name() const { return name_; }
+  bool compressed() const;
+
+  /// The next `bytes`, or as many as there are, left to be read again.
+  std::string peek(std::size_t bytes);
+
+  /// Each refuses a file that ends first. The number is little-endian, of at most 8 bytes.
+  std::string read_header(std::size_t bytes);
+  std::uint64_t read_header_number(std::size_t bytes);
+
+  /// The rest, which must be exactly `bytes`. A plain file is mapped, and takes nothing from `memory`.
+  StoredBytes read_rest(std::uint64_t bytes, MemoryBudget& memory);
+
+ private:
+  std::size_t read(std::span<char> into);
+  std::size_t read_stream(std::span<char> into);
+  StoredBytes map_rest(std::uint64_t bytes) const;
+  void check_length(std::uint64_t found, std::uint64_t expected) const;
+
+  std::string name_;
+  Monitor* monitor_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream_;
+  int descriptor_ = -1;           ///< Owned by `stream_`.
+  std::uint64_t file_bytes_ = 0;  ///< 0 for a pipe.
+  std::uint64_t position_ = 0;
+  std::string peeked_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+#include "data/array_dataset.hpp"
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "data/idx.hpp"
+#include "data/npy.hpp"
+
+namespace lockstep {
+namespace {
+
+class ArrayDataset final : public Dataset {
+ public:
+  ArrayDataset(Schema schema, Array features, Array labels)
+      : schema_(std::move(schema)), features_(std::move(features)), labels_(std::move(labels)) {}
+
+  const Schema& schema() const override { return schema_; }
+  std::uint64_t rows() const override { return features_.rows(); }
+
+  void gather(std::span<const RowId> ids, std::span<float> features) const override {
+    features_.table().convert(ids, features);
+  }
+
+  void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
+    labels_.table().convert(ids, labels);
+  }
+
+  std::uint64_t content_hash(Monitor& monitor) const override {
+    return labels_.hash(features_.hash(0, monitor), monitor);
+  }
+
+ private:
+  Schema schema_;
+  Array features_;
+  Array labels_;
+};
+
+ArrayLayout read_layout(InputFile& file) {
+  if (is_idx(file)) return read_idx_header(file);
+  if (is_npy(file)) return read_npy_header(file);
+  if (file.peek(1).empty()) refuse("{} is empty", file.name());
+  if (file.peek(4) == "PK\3\4") {
+    refuse("{} is a zip archive, such as .npz; unzip it, or save each array with numpy.save", file.name());
+  }
+  refuse("{} is neither a .npy file nor an IDX file; save the array with numpy.save", file.name());
+}
+
+Array read_array(InputFile& file, MemoryBudget& memory) {
+  ArrayLayout layout = read_layout(file);
+  StoredBytes bytes = file.read_rest(layout.checked_bytes(file.name()), memory);
+  return {std::move(layout), std::move(bytes)};
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> make_array_dataset(Schema schema, Array features, Array labels) {
+  if (features.rows() != labels.rows()) {
+    refuse("{} has {}, but {} has {}; each sample needs one row of labels", schema.name,
+           format_count(features.rows(), "row"), schema.labels_name, format_count(labels.rows()));
+  }
+  schema.features = features.columns();
+  schema.label_columns = labels.columns();
+  return std::make_unique<ArrayDataset>(std::move(schema), std::move(features), std::move(labels));
+}
+
+std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  InputFile file(source.data, monitor);
+  const bool idx = is_idx(file);
+  Array features = read_array(file, memory);
+  if (source.labels.empty()) refuse("{} holds no labels; name their file with {}", source.data, source.labels_option);
+  InputFile labels_file(source.labels, monitor);
+  Array labels = read_array(labels_file, memory);
+
+  const char* const unmapped = file.compressed() ? "gzip" : "in memory";
+  Schema schema{.name = source.data,
+                .labels_name = source.labels,
+                .storage = fmt::format("{}, {}", features.describe_row(), features.mapped() ? "mapped" : unmapped),
+                .holds_pixels = idx && features.layout().type == ElementType::uint8};
+  return make_array_dataset(std::move(schema), std::move(features), std::move(labels));
+}
+
+}  // namespace lockstep

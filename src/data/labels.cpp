@@ -1,0 +1,171 @@
+#include "data/labels.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "data/scan.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostInferredClasses = 100;
+// Targets are floats, which hold whole numbers exactly up to here.
+constexpr std::size_t kMostClasses = std::size_t{1} << std::numeric_limits<float>::digits;
+
+bool is_whole(double label) { return label == std::floor(label); }
+bool is_zero_or_one(double label) { return label == 0 || label == 1; }
+bool is_probability(double label) { return label >= 0 && label <= 1; }
+
+bool is_one_hot(std::span<const double> labels) {
+  return std::ranges::all_of(labels, is_zero_or_one) && std::ranges::count(labels, 1.0) == 1;
+}
+
+[[noreturn]] void refuse_label(const Schema& schema, RowId row, double label, std::string_view reason) {
+  refuse("{} has the label {} in row {} (counting from 0), but {}", schema.labels_name, label, row, reason);
+}
+
+template <class Visit>
+void scan_finite_labels(const Dataset& data, Monitor& monitor, Visit visit) {
+  monitor.phase("checking the labels of " + data.schema().labels_name);
+  scan_labels(data, monitor, [&](RowId row, std::span<const double> labels) {
+    for (const double label : labels) {
+      if (std::abs(label) <= std::numeric_limits<float>::max()) continue;
+      refuse_label(data.schema(), row, label, "a label must be a finite float32; fill in or drop that row");
+    }
+    visit(row, labels);
+  });
+}
+
+struct LabelSurvey {
+  std::set<double> values;  ///< Stops growing once past kMostInferredClasses.
+  bool whole = true;
+  bool one_hot = true;
+
+  bool all(bool (*test)(double)) const { return std::ranges::all_of(values, test); }
+
+  /// The negative and the positive class, or nothing.
+  std::vector<double> two_classes() const {
+    if (all(is_zero_or_one)) return {0, 1};
+    return values.size() == 2 ? std::vector(values.begin(), values.end()) : std::vector<double>();
+  }
+};
+
+LabelSurvey survey_labels(const Dataset& data, Monitor& monitor) {
+  LabelSurvey survey;
+  scan_finite_labels(data, monitor, [&](RowId, std::span<const double> labels) {
+    survey.one_hot = survey.one_hot && is_one_hot(labels);
+    for (const double label : labels) {
+      survey.whole = survey.whole && is_whole(label);
+      if (survey.values.size() <= kMostInferredClasses) survey.values.insert(label);
+    }
+  });
+  return survey;
+}
+
+Loss loss_for_columns(const LabelSurvey& survey) {
+  if (survey.one_hot) return Loss::ce;
+  return survey.all(is_zero_or_one) ? Loss::bce : Loss::mse;
+}
+
+Task task_for_one_output(const LabelSurvey& survey, Loss requested) {
+  if (requested == Loss::ce || requested == Loss::mse) return {.loss = requested};
+  if (requested == Loss::bce && !survey.whole && survey.all(is_probability)) return {.loss = Loss::bce};
+  std::vector<double> classes = survey.two_classes();
+  return {.loss = requested == Loss::bce || !classes.empty() ? Loss::bce : Loss::mse, .classes = std::move(classes)};
+}
+
+Task task_without_model(const Schema& schema, const LabelSurvey& survey, Loss requested) {
+  if (requested == Loss::bce || requested == Loss::mse) return task_for_one_output(survey, requested);
+  const std::size_t fewest = requested == Loss::ce ? 2 : 3;
+  if (schema.declared_classes >= fewest) return {Loss::ce, schema.declared_classes};
+  if (survey.whole && survey.values.size() >= fewest && survey.values.size() <= kMostInferredClasses) {
+    return {Loss::ce, survey.values.size(), {survey.values.begin(), survey.values.end()}};
+  }
+  if (requested == Loss::automatic) return task_for_one_output(survey, requested);
+  refuse(
+      "--loss ce finds its classes among 2 to {} distinct whole numbers, which the labels in {} are not; give a "
+      "--model with an output for each class, or use --loss mse",
+      kMostInferredClasses, schema.labels_name);
+}
+
+void check_fit(const Schema& schema, const Task& task) {
+  if (task.loss == Loss::ce && (task.outputs < 2 || task.outputs > kMostClasses)) {
+    refuse(
+        "--loss ce takes from 2 to {} outputs, one for each class, and the model has {}; one output goes with bce or "
+        "mse",
+        format_count(kMostClasses), format_count(task.outputs));
+  }
+  if (schema.label_columns == task.outputs || schema.label_columns == task.target_columns()) return;
+  refuse("{} has {} in a row, but the model has {}; end the model in {}{}", schema.labels_name,
+         format_count(schema.label_columns, "label"), format_count(task.outputs, "output"), schema.label_columns,
+         schema.label_columns == 1 ? ", or use --loss ce if the labels are classes" : "");
+}
+
+float encode_class(const Schema& schema, const Task& task, RowId row, double label) {
+  const auto found = std::ranges::lower_bound(task.classes, label);
+  if (found != task.classes.end() && *found == label) return static_cast<float>(found - task.classes.begin());
+  refuse_label(schema, row, label,
+               fmt::format("that is none of the {} classes that the model is trained on ({} to {})",
+                           task.classes.size(), task.classes.front(), task.classes.back()));
+}
+
+float encode_label(const Schema& schema, const Task& task, RowId row, double label) {
+  if (!task.classes.empty()) return encode_class(schema, task, row, label);
+  if (task.loss == Loss::ce && !(is_whole(label) && label >= 0 && label < static_cast<double>(task.outputs))) {
+    refuse_label(schema, row, label,
+                 fmt::format("the model's {} outputs take whole numbers from 0 to {}; change its last width, or leave "
+                             "out --model to have the classes found",
+                             task.outputs, task.outputs - 1));
+  }
+  if (task.loss == Loss::bce && !is_probability(label)) {
+    refuse_label(schema, row, label, "bce takes two classes, or probabilities from 0 to 1; use --loss ce or mse");
+  }
+  return static_cast<float>(label);
+}
+
+float encode_one_hot(const Schema& schema, RowId row, std::span<const double> labels) {
+  if (is_one_hot(labels)) return static_cast<float>(std::ranges::find(labels, 1.0) - labels.begin());
+  refuse("row {} (counting from 0) of {} is not one-hot: ce takes a single 1 among zeros; use --loss bce or mse", row,
+         schema.labels_name);
+}
+
+Task choose_task(const Schema& schema, const LabelSurvey& survey, Loss requested, std::optional<std::size_t> outputs) {
+  const bool automatic = requested == Loss::automatic;
+  if (schema.label_columns > 1) {
+    return {automatic ? loss_for_columns(survey) : requested, outputs.value_or(schema.label_columns)};
+  }
+  if (!outputs) return task_without_model(schema, survey, requested);
+  if (*outputs == 1) return task_for_one_output(survey, requested);
+  return {automatic ? Loss::ce : requested, *outputs};
+}
+
+}  // namespace
+
+Task infer_task(const Dataset& data, Loss requested, std::optional<std::size_t> outputs, Monitor& monitor) {
+  Task task = choose_task(data.schema(), survey_labels(data, monitor), requested, outputs);
+  check_fit(data.schema(), task);
+  return task;
+}
+
+std::vector<float> encode_targets(const Dataset& data, const Task& task, MemoryBudget& memory, Monitor& monitor) {
+  const Schema& schema = data.schema();
+  check_fit(schema, task);
+  memory.reserve(static_cast<double>(data.rows()) * static_cast<double>(task.target_columns()) * sizeof(float),
+                 "the labels of " + schema.labels_name);
+  std::vector<float> targets;
+  targets.reserve(data.rows() * task.target_columns());
+  scan_finite_labels(data, monitor, [&](RowId row, std::span<const double> labels) {
+    if (labels.size() > task.target_columns()) {
+      targets.push_back(encode_one_hot(schema, row, labels));
+    } else {
+      for (const double label : labels) targets.push_back(encode_label(schema, task, row, label));
+    }
+  });
+  return targets;
+}
+
+}  // namespace lockstep

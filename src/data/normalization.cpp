@@ -1,0 +1,65 @@
+#include "data/normalization.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.hpp"
+#include "data/scan.hpp"
+
+namespace lockstep {
+namespace {
+
+void refuse_non_finite(const Schema& schema, RowId row, std::span<const float> values) {
+  const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+  if (bad == values.end()) return;
+  refuse("{} has {} in row {}, column {} (counting from 0), so it cannot be standardised; fill in or drop that row",
+         schema.name, *bad, row, bad - values.begin());
+}
+
+// Welford's method, which keeps its digits when a mean is far larger than its deviation.
+Normalization fit_standard(const Dataset& data, Monitor& monitor) {
+  const Schema& schema = data.schema();
+  monitor.phase("measuring the features of " + schema.name);
+  std::vector<double> mean(schema.features);
+  std::vector<double> squares(schema.features);
+  scan_features(data, monitor, [&](RowId row, std::span<const float> values) {
+    refuse_non_finite(schema, row, values);
+    const double weight = 1 / static_cast<double>(row + 1);
+    for (std::size_t column = 0; column < values.size(); ++column) {
+      const double distance = values[column] - mean[column];
+      mean[column] += distance * weight;
+      squares[column] += distance * (values[column] - mean[column]);
+    }
+  });
+
+  Normalization fitted{.kind = Normalize::standard};
+  for (std::size_t column = 0; column < schema.features; ++column) {
+    const auto deviation = static_cast<float>(std::sqrt(squares[column] / static_cast<double>(data.rows())));
+    fitted.mean.push_back(static_cast<float>(mean[column]));
+    fitted.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
+  }
+  return fitted;
+}
+
+}  // namespace
+
+void Normalization::apply(std::span<float> rows) const {
+  if (kind == Normalize::bytes) {
+    for (float& value : rows) value /= 255;
+  } else if (kind == Normalize::standard) {
+    const std::size_t features = mean.size();
+    for (std::size_t start = 0; start < rows.size(); start += features) {
+      const std::span<float> row = rows.subspan(start, features);
+      for (std::size_t column = 0; column < features; ++column)
+        row[column] = (row[column] - mean[column]) / deviation[column];
+    }
+  }
+}
+
+Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor) {
+  if (requested == Normalize::standard) return fit_standard(data, monitor);
+  if (requested != Normalize::automatic) return {.kind = requested};
+  return {.kind = data.schema().holds_pixels ? Normalize::bytes : Normalize::none};
+}
+
+}  // namespace lockstep
