@@ -1,0 +1,7 @@
+#pragma once
+
+namespace lockstep {
+
+enum class Activation { relu, gelu, tanh, sigmoid };
+
+}  // namespace lockstep
