@@ -1,0 +1,68 @@
+"""What each marker needs, and the rule that in CI nothing but a GPU test may skip."""
+
+import functools
+import os
+import shutil
+import subprocess
+from importlib import import_module
+from importlib.util import find_spec
+
+import pytest
+
+pytest.register_assert_rewrite("files", "harness", "reference")
+
+from harness import FASHION_MNIST  # noqa: E402
+
+
+@functools.cache
+def can_make_hosts():
+    """Root in a container may still lack the right to make namespaces."""
+    if os.geteuid() != 0 or not shutil.which("ip"):
+        return False
+    return subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True, timeout=10).returncode == 0
+
+
+NEEDS = {
+    "cluster": (can_make_hosts, "the test cluster needs root, network namespaces and iproute2"),
+    "fashion_mnist": (FASHION_MNIST.is_dir, f"Fashion-MNIST is not in {FASHION_MNIST}; FASHION_MNIST names its folder"),
+    "pytorch": (
+        lambda: find_spec("torch") and find_spec("safetensors"),
+        "PyTorch or safetensors is missing; set LOCKSTEP_PYTHON to a Python with both",
+    ),
+}
+
+
+def pytest_runtest_setup(item):
+    for marker, (is_met, reason) in NEEDS.items():
+        if item.get_closest_marker(marker) and not is_met():
+            pytest.skip(reason)
+
+
+def forbid_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"Only GPU tests may skip in CI: {report.longrepr}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if not item.get_closest_marker("gpu"):
+        forbid_skip_in_ci(report)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    forbid_skip_in_ci((yield).get_result())
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_fresh_folder(tmp_path, monkeypatch):
+    """So tests name their files as a user would: x.npy, --out run."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def reference():
+    """The PyTorch side of a comparison. It is imported late, so that the other tests run without PyTorch."""
+    return import_module("reference")

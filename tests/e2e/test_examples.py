@@ -1,0 +1,52 @@
+"""The scripts in mpirun-examples/ and bench/ run as they are written."""
+
+import re
+import sys
+
+import pytest
+
+from harness import FASHION_MNIST, ROOT, evaluate, run
+
+EXAMPLES = ROOT / "mpirun-examples"
+
+
+def test_one_host():
+    result = run(EXAMPLES / "one-host.sh", "--json").expect(0).result
+    assert (result["ranks"], result["steps"], result["samples"]) == (2, 3200, 102400)
+    assert result["eval"]["accuracy"] > 0.9
+
+
+@pytest.mark.fashion_mnist
+def test_fashion_mnist():
+    result = run(EXAMPLES / "fashion-mnist.sh", "--json --out run").expect(0).result
+    assert (result["steps"], result["samples"], result["eval"]["samples"]) == (1407, 180000, 10000)
+    assert result["eval"]["accuracy"] > 0.86
+    metrics = evaluate("--weights run/model.safetensors --data", FASHION_MNIST)
+    assert metrics == pytest.approx(result["eval"], rel=1e-3)
+
+
+@pytest.mark.cluster
+def test_several_hosts():
+    ended = run(EXAMPLES / "several-hosts.sh", EXAMPLES / "hostfile", "--json", hosts=2).expect(0)
+    assert "2 hosts" in ended.stderr
+    assert ended.result["ranks"] == 3
+    assert ended.result["eval"]["accuracy"] > 0.85
+
+
+def test_bandwidth():
+    output = run(EXAMPLES / "bandwidth.sh").expect(0).stdout
+    assert re.findall(r"^ *(\d+) ", output, re.MULTILINE) == [str(8**power) for power in range(1, 9)]
+
+
+@pytest.mark.pytorch
+def test_the_benchmark_beside_ddp():
+    output = run(sys.executable, ROOT / "bench/versus_ddp.py", "--workloads tiny --rounds 1 --seed 3").expect(0).stdout
+    ours, theirs, ratio = re.search(r"\| tiny \| (\S+) .* \| (\S+) .* \| (\S+) \|", output).groups()
+    assert float(ratio) == pytest.approx(float(theirs) / float(ours), rel=0.01)
+
+
+@pytest.mark.fashion_mnist
+def test_the_benchmark_of_the_main_job():
+    output = run(sys.executable, ROOT / "bench/main_job.py", "--epochs 1").expect(0).stdout
+    assert float(re.search(r"accuracy.*\| (\S+) \|", output)[1]) > 0.8
+    assert int(re.search(r"(\d+) MB", output)[1]) > 47, "a rank holds 47 MB of pixels"
