@@ -21,10 +21,11 @@ class Permutation {
         high_radix_(((rows - 1) >> low_bits_) + 1),
         rounds_(std::max(kFewestRounds, ceil_div(kMixedBits, low_bits_))) {}
 
-  RowId operator()(std::uint64_t place) const {
-    RowId row = scramble(place);
-    while (row >= rows_) row = scramble(row);
-    return row;
+  void apply(std::span<RowId> ids) const {
+    scramble(ids);
+    for (RowId& id : ids) {
+      while (id >= rows_) scramble({&id, 1});
+    }
   }
 
  private:
@@ -32,19 +33,22 @@ class Permutation {
   // Two places keep their distance through a round with a chance of 2^-low_bits, so short digits take more rounds.
   static constexpr std::size_t kMixedBits = 15;
 
-  std::uint64_t scramble(std::uint64_t number) const {
-    const std::uint64_t low_mask = (std::uint64_t{1} << low_bits_) - 1;
-    std::uint64_t low = number & low_mask;
-    std::uint64_t high = number >> low_bits_;
+  // A round at a time, so that the processor overlaps the numbers' long chains of multiplications.
+  void scramble(std::span<std::uint64_t> numbers) const {
+    const std::uint64_t low_bits = low_bits_;
+    const std::uint64_t low_mask = (std::uint64_t{1} << low_bits) - 1;
+    const std::uint64_t radix = high_radix_;
     for (std::uint64_t round = 0; round < rounds_; ++round) {
-      high += ((noise(2 * round, low) >> 32) * high_radix_) >> 32;
-      high = std::min(high, high - high_radix_);  // Modulo the radix, with no branch to mispredict.
-      low = (low + noise(2 * round + 1, high)) & low_mask;
+      const std::uint64_t high_key = key_.bits(2 * round);
+      const std::uint64_t low_key = key_.bits(2 * round + 1);
+      for (std::uint64_t& number : numbers) {
+        const std::uint64_t sum =
+            (number >> low_bits) + (((mix_bits(high_key + (number & low_mask)) >> 32) * radix) >> 32);
+        const std::uint64_t high = std::min(sum, sum - radix);  // Modulo the radix, with no branch to mispredict.
+        number = high << low_bits | ((number + mix_bits(low_key + high)) & low_mask);
+      }
     }
-    return high << low_bits_ | low;
   }
-
-  std::uint64_t noise(std::uint64_t stage, std::uint64_t digit) const { return key_.bits((stage << 32) + digit); }
 
   std::uint64_t rows_;
   RandomKey key_;
@@ -81,9 +85,7 @@ std::uint64_t BatchPlan::samples_before(std::uint64_t step) const {
 void BatchPlan::row_ids(std::uint64_t epoch, Range places, std::span<RowId> ids) const {
   ids = ids.first(places.size());
   std::iota(ids.begin(), ids.end(), places.begin);
-  if (!shuffle_) return;
-  const Permutation row_at(rows_, random_key(seed_, RandomUse::shuffle).fork(epoch));
-  for (RowId& id : ids) id = row_at(id);
+  if (shuffle_) Permutation(rows_, random_key(seed_, RandomUse::shuffle).fork(epoch)).apply(ids);
 }
 
 }  // namespace lockstep
