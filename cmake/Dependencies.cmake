@@ -26,6 +26,8 @@ lockstep_require(PKG_CONFIG_FOUND pkg-config pkg-config pkg-config)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(XXHASH QUIET IMPORTED_TARGET libxxhash)
   lockstep_require(XXHASH_FOUND xxHash libxxhash-dev xxhash)
+  pkg_check_modules(HWLOC QUIET IMPORTED_TARGET hwloc>=2)
+  lockstep_require(HWLOC_FOUND hwloc libhwloc-dev libhwloc)
 endif()
 find_package(Threads REQUIRED)
 

@@ -11,5 +11,6 @@ target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_C
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
 add_subdirectory(core)
+add_subdirectory(backend)
 add_subdirectory(data)
 add_subdirectory(checkpoint)

@@ -1,0 +1,55 @@
+#pragma once
+
+// The pieces of the losses. None overflows on a large logit.
+
+#include <cmath>
+#include <cstddef>
+
+#include "kernels/activation.hpp"
+#include "kernels/host_device.hpp"
+
+namespace lockstep {
+
+struct BinaryCrossEntropy {
+  template <class T>
+  LOCKSTEP_HOST_DEVICE static T loss(const T& logit, const T& target) {
+    using std::abs;
+    using std::exp;
+    using std::log1p;
+    return relu(logit) - logit * target + log1p(exp(-abs(logit)));
+  }
+
+  template <class T>
+  LOCKSTEP_HOST_DEVICE static T gradient(const T& logit, const T& target) {
+    return sigmoid(logit) - target;
+  }
+};
+
+struct SquaredError {
+  template <class T>
+  LOCKSTEP_HOST_DEVICE static T loss(const T& output, const T& target) {
+    return (output - target) * (output - target);
+  }
+
+  template <class T>
+  LOCKSTEP_HOST_DEVICE static T gradient(const T& output, const T& target) {
+    return 2.0F * (output - target);
+  }
+};
+
+/// A class's softmax probability, times the sum of these terms over its row.
+template <class T>
+LOCKSTEP_HOST_DEVICE T softmax_term(const T& logit, float largest_logit) {
+  using std::exp;
+  return exp(logit - largest_logit);
+}
+
+LOCKSTEP_HOST_DEVICE bool is_class(float target, std::size_t classes) {
+  return target >= 0 && target < static_cast<float>(classes);
+}
+
+LOCKSTEP_HOST_DEVICE float cross_entropy(float target_logit, float largest_logit, float term_sum) {
+  return (largest_logit - target_logit) + std::log(term_sum);
+}
+
+}  // namespace lockstep

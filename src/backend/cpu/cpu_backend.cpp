@@ -1,0 +1,36 @@
+#include "backend/cpu/cpu_backend.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cpu/cpu_backend_class.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+
+CpuBackend::CpuBackend(int threads, ProductsFactory make_products) : team_(threads), engines_(team_.size()) {
+  std::generate(engines_.begin(), engines_.end(), make_products);
+}
+
+std::string CpuBackend::description() const {
+  return fmt::format("CPU, {}, {}", format_count(team_.size(), "thread"), engines_.front()->name());
+}
+
+Buffer CpuBackend::allocate(std::size_t bytes) { return allocate_host(bytes); }
+
+Buffer CpuBackend::allocate_readback(std::size_t bytes) { return allocate_host(bytes); }
+
+void CpuBackend::upload(std::span<std::byte> target, const Writer& write) { write(target); }
+
+void CpuBackend::download(std::span<std::byte> target, std::span<const std::byte> source) {
+  std::copy(source.begin(), source.end(), target.begin());
+}
+
+Request CpuBackend::fence() { return {}; }
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  return std::make_unique<CpuBackend>(threads, make_fastest_products);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,104 @@
+#include <algorithm>
+
+#include "backend/cpu/cpu_backend_class.hpp"
+#include "kernels/activation.hpp"
+
+namespace lockstep {
+namespace {
+
+// A product's multiply-adds run about this many times faster than a simple loop's elements.
+constexpr std::size_t kMultiplyAddsPerCost = 8;
+
+/// One thread's part of a product's result.
+struct Tile {
+  Range rows;
+  Range columns;
+};
+
+Product restrict_to(Product product, Tile tile) {
+  product.left.data = product.left.at(tile.rows.begin, 0);
+  product.right.data = product.right.at(0, tile.columns.begin);
+  product.result = product.result_row(tile.rows.begin) + tile.columns.begin;
+  product.rows = tile.rows.size();
+  product.columns = tile.columns.size();
+  return product;
+}
+
+/// Calls `body(tile, member)`. Cutting the longer side leaves the smaller factor as the one that every thread packs.
+template <class Body>
+void for_each_tile(const Team& team, const Product& product, const Body& body) {
+  const bool by_rows = product.rows > product.columns;
+  const Range shorter{0, std::min(product.rows, product.columns)};
+  if (shorter.empty()) return;
+  const Loop loop{.count = std::max(product.rows, product.columns),
+                  .cost = ceil_div(shorter.size() * product.depth, kMultiplyAddsPerCost),
+                  .unit = kCacheLineFloats};
+  team.run_members(loop, [&](Range part, std::size_t member) {
+    body(by_rows ? Tile{part, shorter} : Tile{shorter, part}, member);
+  });
+}
+
+Factor plain(ConstMatrix matrix) { return {matrix.data, matrix.columns, false}; }
+Factor transposed(ConstMatrix matrix) { return {matrix.data, matrix.columns, true}; }
+
+Product product_into(Matrix result, Factor left, Factor right, std::size_t depth) {
+  return {result.rows, result.columns, depth, left, right, result.data, result.columns};
+}
+
+void keep_where_active(ConstMatrix test, Tile tile, Matrix values) {
+  for (std::size_t row = tile.rows.begin; row < tile.rows.end; ++row) {
+    const float* const tests = test.row(row);
+    float* const kept = values.row(row);
+#pragma omp simd
+    for (std::size_t column = tile.columns.begin; column < tile.columns.end; ++column) {
+      kept[column] = where_active(tests[column], kept[column]);
+    }
+  }
+}
+
+void sum_columns(ConstMatrix matrix, Range columns, float* sums) {
+  std::fill(sums + columns.begin, sums + columns.end, 0.0F);
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    const float* const values = matrix.row(row);
+#pragma omp simd
+    for (std::size_t column = columns.begin; column < columns.end; ++column) sums[column] += values[column];
+  }
+}
+
+}  // namespace
+
+void CpuBackend::dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) {
+  Product product = product_into(output, plain(input), transposed(layer.weight), input.columns);
+  product.accumulate = true;
+  for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
+    const Product part = restrict_to(product, tile);
+    for (std::size_t row = 0; row < part.rows; ++row) {
+      std::copy_n(layer.bias + tile.columns.begin, part.columns, part.result_row(row));
+    }
+    engines_[member]->multiply(part);
+    if (after == Fused::relu) keep_where_active(output, tile, output);
+  });
+}
+
+void CpuBackend::dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) {
+  team_.run({output_gradient.columns, output_gradient.rows, kCacheLineFloats},
+            [&](Range columns) { sum_columns(output_gradient, columns, gradients.bias); });
+  if (input.rows == 0) {
+    std::fill_n(gradients.weight.data, gradients.weight.size(), 0.0F);
+    return;
+  }
+  const Product product = product_into(gradients.weight, transposed(output_gradient), plain(input), input.rows);
+  for_each_tile(team_, product,
+                [&](Tile tile, std::size_t member) { engines_[member]->multiply(restrict_to(product, tile)); });
+}
+
+void CpuBackend::dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
+                                      Matrix input_gradient) {
+  const Product product = product_into(input_gradient, plain(output_gradient), plain(weight), weight.rows);
+  for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
+    engines_[member]->multiply(restrict_to(product, tile));
+    if (before == Fused::relu) keep_where_active(input, tile, input_gradient);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,90 @@
+#include <limits>
+
+#include "backend/cpu/cpu_backend_class.hpp"
+#include "backend/cpu/lanes.hpp"
+#include "core/error.hpp"
+#include "kernels/loss.hpp"
+
+namespace lockstep {
+namespace {
+
+struct LossArguments {
+  ConstMatrix outputs;
+  ConstMatrix targets;
+  float* row_losses;
+  Matrix gradient;
+};
+
+// A target that is no class gives NaN, which stops the job, instead of a read outside the row.
+float cross_entropy_row(const float* logits, std::size_t classes, float target, float* gradient) {
+  const Range row{0, classes};
+  if (!is_class(target, classes)) {
+    constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+    if (gradient != nullptr) std::fill_n(gradient, classes, kNan);
+    return kNan;
+  }
+  const auto label = static_cast<std::size_t>(target);
+  float largest = logits[0];
+  for (std::size_t at = 1; at < classes; ++at) largest = std::max(largest, logits[at]);
+  const auto term = [=](const Lanes& logit) { return softmax_term(logit, largest); };
+  const float term_sum = sum_lanes(row, term, logits);
+  if (gradient != nullptr) {
+    const auto probability = [=](const Lanes& logit) -> Lanes { return term(logit) / term_sum; };
+    map_lanes(row, gradient, probability, logits);
+    gradient[label] -= 1;
+  }
+  return cross_entropy(logits[label], largest, term_sum);
+}
+
+void cross_entropy_rows(const LossArguments& call, Range rows) {
+  for (std::size_t row = rows.begin; row < rows.end; ++row) {
+    float* const gradient = call.gradient.data != nullptr ? call.gradient.row(row) : nullptr;
+    call.row_losses[row] =
+        cross_entropy_row(call.outputs.row(row), call.outputs.columns, call.targets.data[row], gradient);
+  }
+}
+
+template <class Element>
+void mean_loss_rows(const LossArguments& call, Range rows) {
+  const std::size_t columns = call.outputs.columns;
+  const auto loss = [](const Lanes& output, const Lanes& target) { return Element::loss(output, target); };
+  if (columns == 1) {
+    map_lanes(rows, call.row_losses, loss, call.outputs.data, call.targets.data);
+  } else {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      call.row_losses[row] = mean_lanes({0, columns}, loss, call.outputs.row(row), call.targets.row(row));
+    }
+  }
+  if (call.gradient.data == nullptr) return;
+  const auto gradient = [share = 1 / static_cast<float>(columns)](const Lanes& output, const Lanes& target) -> Lanes {
+    return Element::gradient(output, target) * share;
+  };
+  map_lanes({rows.begin * columns, rows.end * columns}, call.gradient.data, gradient, call.outputs.data,
+            call.targets.data);
+}
+
+using RowsFunction = void (*)(const LossArguments&, Range);
+
+RowsFunction rows_function(Loss kind) {
+  switch (kind) {
+    case Loss::ce:
+      return cross_entropy_rows;
+    case Loss::bce:
+      return mean_loss_rows<BinaryCrossEntropy>;
+    case Loss::mse:
+      return mean_loss_rows<SquaredError>;
+    case Loss::automatic:
+      break;
+  }
+  throw_error(FailureKind::internal, "the loss must be chosen before it is computed");
+}
+
+}  // namespace
+
+void CpuBackend::loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) {
+  const auto compute = rows_function(kind);
+  const LossArguments call{outputs, targets, row_losses, gradient};
+  team_.run({outputs.rows, 2 * kTranscendentalCost * outputs.columns}, [&](Range rows) { compute(call, rows); });
+}
+
+}  // namespace lockstep

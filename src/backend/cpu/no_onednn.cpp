@@ -1,0 +1,7 @@
+#include "backend/cpu/products.hpp"
+
+namespace lockstep {
+
+std::unique_ptr<Products> make_onednn_products() { return nullptr; }
+
+}  // namespace lockstep
