@@ -41,7 +41,7 @@ if(missing)
                       "Install them, load their modules, or name their prefix in CMAKE_PREFIX_PATH.")
 endif()
 
-# Debian's dnnl-config.cmake demands OpenCL's headers, which the CPU engine does not need.
+# Not find_package: Debian's dnnl-config.cmake requires OpenCL's development files, which the CPU engine does not need.
 if(LOCKSTEP_ONEDNN)
   find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
   find_library(ONEDNN_LIBRARY dnnl)

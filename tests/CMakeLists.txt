@@ -2,6 +2,7 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 target_include_directories(unit-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(unit-tests PRIVATE lockstep lockstep-internals GTest::gmock GTest::gtest_main)
+target_compile_definitions(unit-tests PRIVATE $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZE>)
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES TIMEOUT 300)
 

@@ -46,7 +46,8 @@ enum class Fused { nothing, relu };
 ///
 /// Calls take effect in order but may finish later, as on a stream, and the host may not touch memory from `allocate`.
 /// Results overwrite their target, and never overlap an argument. A matrix may have no rows: sums over it are zero.
-/// NaN passes through every call, ReLU included. Once a shape has been seen, a call allocates nothing.
+/// NaN passes through every call, ReLU included. Once a shape has been seen, a call allocates nothing, though
+/// oneDNN takes and frees one scratch block inside a large product.
 class Backend {
  public:
   using Writer = std::function<void(std::span<std::byte>)>;

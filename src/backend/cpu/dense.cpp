@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "backend/cpu/cpu_backend_class.hpp"
 #include "kernels/activation.hpp"
@@ -45,24 +46,39 @@ Product product_into(Matrix result, Factor left, Factor right, std::size_t depth
   return {result.rows, result.columns, depth, left, right, result.data, result.columns};
 }
 
-void keep_where_active(ConstMatrix test, Tile tile, Matrix values) {
+void start_from_bias(const float* bias, Tile tile, Matrix output) {
   for (std::size_t row = tile.rows.begin; row < tile.rows.end; ++row) {
-    const float* const tests = test.row(row);
-    float* const kept = values.row(row);
+    float* const values = output.row(row);
 #pragma omp simd
-    for (std::size_t column = tile.columns.begin; column < tile.columns.end; ++column) {
-      kept[column] = where_active(tests[column], kept[column]);
-    }
+    for (std::size_t column = tile.columns.begin; column < tile.columns.end; ++column) values[column] = bias[column];
   }
 }
 
-void sum_columns(ConstMatrix matrix, Range columns, float* sums) {
-  std::fill(sums + columns.begin, sums + columns.end, 0.0F);
-  for (std::size_t row = 0; row < matrix.rows; ++row) {
-    const float* const values = matrix.row(row);
+void keep_where_active(ConstMatrix test, Tile tile, Matrix values) {
+  const auto keep = [&](std::size_t begin, std::size_t end) {
 #pragma omp simd
-    for (std::size_t column = columns.begin; column < columns.end; ++column) sums[column] += values[column];
+    for (std::size_t at = begin; at < end; ++at) values.data[at] = where_active(test.data[at], values.data[at]);
+  };
+  const std::size_t stride = values.columns;
+  if (tile.columns.size() == stride) return keep(tile.rows.begin * stride, tile.rows.end * stride);
+  for (std::size_t row = tile.rows.begin; row < tile.rows.end; ++row) {
+    keep(row * stride + tile.columns.begin, row * stride + tile.columns.end);
   }
+}
+
+/// Sums `Width` columns at a time, in registers, for as long as so many are left. Returns the rest.
+template <std::size_t Width>
+Range sum_columns(ConstMatrix matrix, Range columns, float* sums) {
+  for (; columns.size() >= Width; columns.begin += Width) {
+    std::array<float, Width> totals{};
+    for (std::size_t row = 0; row < matrix.rows; ++row) {
+      const float* const values = matrix.row(row) + columns.begin;
+#pragma omp simd
+      for (std::size_t lane = 0; lane < Width; ++lane) totals[lane] += values[lane];
+    }
+    std::copy(totals.begin(), totals.end(), sums + columns.begin);
+  }
+  return columns;
 }
 
 }  // namespace
@@ -71,18 +87,18 @@ void CpuBackend::dense(ConstMatrix input, DenseView<const float> layer, Fused af
   Product product = product_into(output, plain(input), transposed(layer.weight), input.columns);
   product.accumulate = true;
   for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
-    const Product part = restrict_to(product, tile);
-    for (std::size_t row = 0; row < part.rows; ++row) {
-      std::copy_n(layer.bias + tile.columns.begin, part.columns, part.result_row(row));
-    }
-    engines_[member]->multiply(part);
+    start_from_bias(layer.bias, tile, output);
+    engines_[member]->multiply(restrict_to(product, tile));
     if (after == Fused::relu) keep_where_active(output, tile, output);
   });
 }
 
 void CpuBackend::dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) {
-  team_.run({output_gradient.columns, output_gradient.rows, kCacheLineFloats},
-            [&](Range columns) { sum_columns(output_gradient, columns, gradients.bias); });
+  team_.run({output_gradient.columns, output_gradient.rows, kCacheLineFloats}, [&](Range columns) {
+    columns = sum_columns<4 * kCacheLineFloats>(output_gradient, columns, gradients.bias);
+    columns = sum_columns<kCacheLineFloats>(output_gradient, columns, gradients.bias);
+    sum_columns<1>(output_gradient, columns, gradients.bias);
+  });
   if (input.rows == 0) {
     std::fill_n(gradients.weight.data, gradients.weight.size(), 0.0F);
     return;

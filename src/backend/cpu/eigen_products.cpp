@@ -32,14 +32,43 @@ class PackingBuffers : public Eigen::internal::level3_blocking<float, float> {
   Buffer memory_ = allocate_host((kBlockColumns + kBlockRows) * kBlockDepth * sizeof(float));
 };
 
+void clear_result(const Product& product) {
+  if (product.columns == product.result_stride) {
+    std::fill_n(product.result, product.rows * product.columns, 0.0F);
+  } else {
+    for (std::size_t row = 0; row < product.rows; ++row) std::fill_n(product.result_row(row), product.columns, 0.0F);
+  }
+}
+
+void add_dot_products(const Product& product) {
+  using Vector = Eigen::Map<const Eigen::VectorXf>;
+  const Vector right(product.right.data, index(product.depth));
+  for (std::size_t row = 0; row < product.rows; ++row) {
+    *product.result_row(row) += Vector(product.left.at(row, 0), right.size()).dot(right);
+  }
+}
+
+void add_scaled_rows(const Product& product) {
+  for (std::size_t row = 0; row < product.rows; ++row) {
+    float* const result = product.result_row(row);
+    for (std::size_t step = 0; step < product.depth; ++step) {
+      const float scale = *product.left.at(row, step);
+      const float* const right = product.right.at(step, 0);
+#pragma omp simd
+      for (std::size_t column = 0; column < product.columns; ++column) result[column] += scale * right[column];
+    }
+  }
+}
+
 class EigenProducts final : public Products {
  public:
   std::string_view name() const override { return "Eigen"; }
 
   void multiply(const Product& product) override {
-    if (!product.accumulate) {
-      for (std::size_t row = 0; row < product.rows; ++row) std::fill_n(product.result_row(row), product.columns, 0.0F);
-    }
+    if (!product.accumulate) clear_result(product);
+    // A layer with one output makes products with vectors, for which packing would cost more than the arithmetic.
+    if (product.right.transposed && product.columns == 1) return add_dot_products(product);
+    if (!product.right.transposed && (product.rows == 1 || product.depth == 1)) return add_scaled_rows(product);
     if (product.left.transposed) return accumulate<Eigen::ColMajor, Eigen::RowMajor>(product);
     if (product.right.transposed) return accumulate<Eigen::RowMajor, Eigen::ColMajor>(product);
     accumulate<Eigen::RowMajor, Eigen::RowMajor>(product);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstddef>
+
+namespace lockstep {
+
+/// How often any thread of this process, in any library, has taken memory from the heap.
+std::size_t heap_allocations();
+
+}  // namespace lockstep

@@ -1,0 +1,152 @@
+#include <cstdint>
+
+#include "support/backend_conformance.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr UpdateRule kRules[] = {
+    {.kind = UpdateKind::sgd, .step_size = 0.1F, .coupled_decay = 0.01F},
+    {.kind = UpdateKind::sgd_momentum, .step_size = 0.1F, .coupled_decay = 0.01F, .momentum = 0.9F},
+    {.kind = UpdateKind::adam, .step_size = 0.1F, .coupled_decay = 0.01F, .deviation_scale = 3},
+    {.kind = UpdateKind::adam, .step_size = 0.1F, .weight_factor = 0.99F, .deviation_scale = 3}};
+constexpr Gate kOpenGate{.scale = 0.25F};
+
+struct UpdateState {
+  Floats weights;
+  Floats first;
+  Floats second;
+  bool operator==(const UpdateState&) const = default;
+};
+
+UpdateState random_state(std::size_t count) {
+  UpdateState state{random_floats(count, 1), random_floats(count, 2), random_floats(count, 3)};
+  for (float& square : state.second) square = std::abs(square);
+  return state;
+}
+
+/// Updates `state` in runs of `run` weights.
+UpdateState updated(BackendRig& rig, const UpdateRule& rule, Gate gate, const UpdateState& state,
+                    const Floats& gradients, std::size_t run) {
+  const std::span<float> weights = rig.put(state.weights);
+  const std::span<float> first = rig.put(state.first);
+  const std::span<float> second = rig.put(state.second);
+  const float* const own_gradients = rig.put(gradients).data();
+  const Gate* const own_gate = rig.put(std::vector{gate}).data();
+  for (std::size_t at = 0; at < weights.size(); at += run) {
+    rig->update(rule, own_gate,
+                {weights.subspan(at, std::min(run, weights.size() - at)), own_gradients + at,
+                 rule.kind != UpdateKind::sgd ? first.data() + at : nullptr,
+                 rule.kind == UpdateKind::adam ? second.data() + at : nullptr});
+  }
+  return {rig.get(weights), rig.get(first), rig.get(second)};
+}
+
+void reference_update(const UpdateRule& rule, double gradient, double& weight, double& first, double& second) {
+  double direction = kOpenGate.scale * gradient + rule.coupled_decay * weight;
+  if (rule.kind == UpdateKind::sgd_momentum) direction = first = rule.momentum * first + direction;
+  if (rule.kind == UpdateKind::adam) {
+    first = 0.9 * first + 0.1 * direction;
+    second = 0.999 * second + 0.001 * direction * direction;
+    direction = first / (std::sqrt(second) * rule.deviation_scale + 1e-8);
+  }
+  weight = weight * rule.weight_factor - rule.step_size * direction;
+}
+
+TEST_P(BackendConformance, UpdatesMatchTheReference) {
+  constexpr std::size_t kCount = 40'009;
+  const UpdateState before = random_state(kCount);
+  const Floats gradients = random_floats(kCount, 4);
+  for (const UpdateRule& rule : kRules) {
+    Doubles weights(before.weights.begin(), before.weights.end());
+    Doubles first(before.first.begin(), before.first.end());
+    Doubles second(before.second.begin(), before.second.end());
+    for (std::size_t at = 0; at < kCount; ++at) {
+      reference_update(rule, gradients[at], weights[at], first[at], second[at]);
+    }
+    const UpdateState after = updated(rig_, rule, kOpenGate, before, gradients, kCount);
+    EXPECT_TRUE(are_close(after.weights, weights, 3e-7, 1e-6));
+    EXPECT_TRUE(are_close(after.first, first, 3e-7, 1e-6));
+    EXPECT_TRUE(are_close(after.second, second, 3e-7, 1e-6));
+  }
+}
+
+TEST_P(BackendConformance, AWeightsUpdateDoesNotDependOnItsPlace) {
+  constexpr std::size_t kCount = 1009;
+  const UpdateState before = random_state(kCount);
+  const Floats gradients = random_floats(kCount, 4);
+  for (const UpdateRule& rule : kRules) {
+    const UpdateState whole = updated(rig_, rule, kOpenGate, before, gradients, kCount);
+    for (const std::size_t run : {1, 37}) EXPECT_TRUE(updated(rig_, rule, kOpenGate, before, gradients, run) == whole);
+  }
+}
+
+Gate decided(BackendRig& rig, StepSums sums, GateRule rule, Gate before = {}) {
+  const std::span<Gate> gate = rig.put(std::vector{before});
+  rig->decide(rig.put(std::vector{sums}).data(), rule, gate.data());
+  return rig.get(gate)[0];
+}
+
+TEST_P(BackendConformance, TheGateTakesTheMeanAndClipsIt) {
+  const StepSums sums{.loss = 7, .gradient_squares = 400};
+  const Gate gate = decided(rig_, sums, {.samples = 4});
+  EXPECT_FALSE(gate.poisoned);
+  EXPECT_TRUE(are_close({gate.loss_sum, gate.gradient_norm, gate.scale}, {7, 5, 0.25}));
+  EXPECT_FLOAT_EQ(decided(rig_, sums, {.samples = 4, .clip_norm = 6}).scale, 0.25F);
+  EXPECT_NEAR(decided(rig_, sums, {.samples = 4, .clip_norm = 1}).scale, 0.05, 1e-7);
+}
+
+TEST_P(BackendConformance, PoisonSticksAndBlocksTheUpdate) {
+  const UpdateState before = random_state(37);
+  for (const StepSums sums : {StepSums{kNan, 1}, StepSums{1, kNan}, StepSums{kInfinity, 1}, StepSums{1, kInfinity}}) {
+    const Gate gate = decided(rig_, {1, 1}, {}, decided(rig_, sums, {}));
+    EXPECT_TRUE(gate.poisoned);
+    for (const UpdateRule& rule : kRules) EXPECT_TRUE(updated(rig_, rule, gate, before, Floats(37, 1), 37) == before);
+  }
+}
+
+void check_sums(BackendRig& rig, const Floats& values) {
+  Doubles expected(2);
+  for (const double value : values) {
+    expected[0] += value;
+    expected[1] += value * value;
+  }
+  const std::span<const float> source = rig.put(values);
+  const Matrix totals = rig.result(2, 1);
+  rig->sum(source, totals.row(0));
+  rig->sum_of_squares(source, totals.row(1));
+  EXPECT_TRUE(are_close(rig.get(totals), expected, 0, 1e-6)) << values.size();
+}
+
+TEST_P(BackendConformance, SumsMatchTheReferenceAndPassNan) {
+  for (const std::size_t count : {0, 1, 17, 2049, 1'000'003}) {
+    Floats values = random_floats(count, 1);
+    for (float& value : values) value += 1;
+    check_sums(rig_, values);
+    for (const float last : {kInfinity, kNan}) {
+      values.push_back(last);
+      check_sums(rig_, values);
+    }
+  }
+}
+
+TEST_P(BackendConformance, MemoryIsZeroedAndAligned) {
+  for (const std::size_t count : {1, 1000, 600'000}) {
+    const Buffer buffer = rig_->allocate(count * sizeof(float));
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(buffer.floats().data()) % kCacheLineBytes, 0U);
+    EXPECT_TRUE(rig_.get(buffer.floats()) == Floats(count));
+  }
+}
+
+TEST_P(BackendConformance, AnUploadWaitsForEarlierCallsThatReadItsTarget) {
+  const std::span<float> values = rig_.put(Floats{1, 2});
+  const Matrix total = rig_.result(1, 1);
+  rig_->sum(values, total.data);
+  rig_->upload(std::as_writable_bytes(values),
+               [](std::span<std::byte> host) { std::memset(host.data(), 0, host.size()); });
+  EXPECT_EQ(rig_.get(total), Floats{3});
+  EXPECT_EQ(rig_.get(values), Floats(2));
+}
+
+}  // namespace
+}  // namespace lockstep
