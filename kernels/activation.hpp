@@ -38,7 +38,8 @@ template <class T>
 LOCKSTEP_HOST_DEVICE T normal_cdf(const T& input) {
   using std::erf;
   constexpr float kInverseRootTwo = 0.70710678118654752F;
-  return 0.5F * (1.0F + erf(input * kInverseRootTwo));
+  // Eigen's erf dips just below -1 in its tail, and GELU would multiply that error by the input.
+  return relu<T>(0.5F * (1.0F + erf(input * kInverseRootTwo)));
 }
 
 template <class T>

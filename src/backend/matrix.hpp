@@ -15,6 +15,7 @@ struct MatrixView {
   std::size_t size() const { return rows * columns; }
   std::span<T> values() const { return {data, size()}; }
   T* row(std::size_t index) const { return data + index * columns; }
+  // NOLINTNEXTLINE(google-explicit-constructor): adding const is implicit, as with std::span.
   operator MatrixView<const T>() const { return {data, rows, columns}; }
 };
 

@@ -14,7 +14,7 @@ bool is_large(const Product& product) { return product.rows * product.columns * 
 
 // With AVX2, oneDNN gains on a small batch by not packing the factors. That turns into a loss when it walks down
 // the right factor in strides of whole KiB, which all fall into the same few cache sets.
-bool onednn_wins_with_avx2(const Product& product) {
+[[maybe_unused]] bool onednn_wins_with_avx2(const Product& product) {
   if (!is_large(product)) return false;
   if (product.right.transposed) return product.rows <= 128;
   constexpr double kPacksBelow = 0.0038;  // From nocopy_checker_avx2 in oneDNN's gemm_driver.cpp.
