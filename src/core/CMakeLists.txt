@@ -1,1 +1,4 @@
-target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp error.cpp hash.cpp input_file.cpp memory.cpp text.cpp)
+target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp console.cpp error.cpp hash.cpp input_file.cpp memory.cpp
+               result.cpp text.cpp version.cpp)
+set_source_files_properties(version.cpp TARGET_DIRECTORY lockstep
+                            PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

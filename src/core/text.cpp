@@ -7,7 +7,10 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 #include <optional>
+#include <tuple>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -22,6 +25,19 @@ std::optional<Number> to_number(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
 }
 
 }  // namespace
@@ -70,6 +86,16 @@ double parse_seconds(std::string_view text, std::string_view what) {
   refuse("{} takes a time such as 30s, 500ms, 10m or 2h, not '{}'", what, text);
 }
 
+std::uint64_t parse_bytes(std::string_view text, std::string_view what) {
+  std::string digits = lower_case(trim(text));
+  if (digits.ends_with('b')) digits.resize(digits.size() - (digits.ends_with("ib") ? 2 : 1));
+  const std::size_t power = digits.empty() ? std::string::npos : std::string_view("kmg").find(digits.back());
+  if (power != std::string::npos) digits.pop_back();
+  const double bytes = parse_real(digits, what) * (power == std::string::npos ? 1 : 1 << (10 * (power + 1)));
+  if (bytes < 0 || bytes > 0x1p50) refuse("{} is {}; it must be a size such as 4096, 64K, 16M or 1G", what, text);
+  return static_cast<std::uint64_t>(bytes);
+}
+
 std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names, std::string_view what) {
   const auto found = std::ranges::find(names, lower_case(trim(text)));
   if (found == names.end()) refuse("{} cannot be '{}'; choose from {}", what, text, fmt::join(names, ", "));
@@ -96,6 +122,38 @@ std::string format_seconds(double seconds) {
   const long whole = std::lround(seconds);
   if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
   return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
+std::string format_hash(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+std::string format_ranks(std::span<const int> ranks) {
+  constexpr std::size_t kMostRuns = 6;
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  std::size_t first = 0;
+  for (std::size_t runs = 0; first < ranks.size() && runs < kMostRuns; ++runs) {
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += fmt::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) text += fmt::format("-{}", ranks[last]);
+    first = last + 1;
+  }
+  return first < ranks.size() ? fmt::format("{} and {} more", text, format_count(ranks.size() - first)) : text;
+}
+
+std::string format_list(std::span<const std::string> items, std::size_t most) {
+  const std::size_t shown = std::min(items.size(), most);
+  const std::string text = fmt::format("{}", fmt::join(items.first(shown), ", "));
+  return shown < items.size() ? fmt::format("{} and {} more", text, format_count(items.size() - shown)) : text;
+}
+
+std::string_view closest_name(std::string_view word, std::span<const std::string_view> names) {
+  std::string_view best;
+  std::size_t best_distance = std::min<std::size_t>(word.size() / 2, 2) + 1;
+  for (const std::string_view name : names) {
+    const std::size_t distance = word.size() > 2 && name.starts_with(word) ? 1 : edit_distance(word, name);
+    if (distance < best_distance) std::tie(best, best_distance) = std::pair(name, distance);
+  }
+  return best;
 }
 
 }  // namespace lockstep

@@ -20,6 +20,8 @@ std::uint64_t parse_count(std::string_view text, std::string_view what);
 double parse_real(std::string_view text, std::string_view what);
 /// "30", "30s", "500ms", "10m" or "2h".
 double parse_seconds(std::string_view text, std::string_view what);
+/// "4096", "64K", "16M" or "1G", in powers of 1024.
+std::uint64_t parse_bytes(std::string_view text, std::string_view what);
 /// The place of `text` among `names`, whatever its letter case.
 std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names, std::string_view what);
 
@@ -37,5 +39,14 @@ std::string format_count(std::uint64_t count, std::string_view noun);
 std::string format_bytes(double bytes);
 /// "0.25 s", "3 min 20 s"
 std::string format_seconds(double seconds);
+/// 16 hexadecimal digits.
+std::string format_hash(std::uint64_t hash);
+/// "rank 3", "ranks 0-2, 5". `ranks` ascends; a long list is cut short, and counted.
+std::string format_ranks(std::span<const int> ranks);
+/// "a, b, c", cut short likewise.
+std::string format_list(std::span<const std::string> items, std::size_t most = 4);
+
+/// The one of `names` that `word` is most likely a slip for, or nothing.
+std::string_view closest_name(std::string_view word, std::span<const std::string_view> names);
 
 }  // namespace lockstep

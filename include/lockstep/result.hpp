@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/error.hpp"
+
+namespace lockstep {
+
+struct Evaluation {
+  std::uint64_t samples = 0;
+  double loss = 0;
+  std::optional<double> accuracy;  ///< For classes.
+  std::optional<double> auc;       ///< The area under the ROC curve, for two classes that both occur.
+};
+
+struct Culprit {
+  int rank = 0;
+  std::string host;
+};
+
+struct Failure {
+  FailureKind kind = FailureKind::internal;
+  std::string message;
+  std::optional<std::uint64_t> step;  ///< The step under way, counted from 1.
+  std::optional<std::string> collective;
+  std::vector<Culprit> culprits;
+};
+
+/// How a job ended. docs/options.md describes each field.
+struct Result {
+  int ranks = 1;
+  std::uint64_t steps = 0;
+  std::uint64_t samples = 0;
+  std::optional<double> train_loss;
+  std::optional<Evaluation> eval;
+  std::optional<double> step_ms;
+  std::optional<std::uint64_t> weights_hash;
+  std::optional<std::uint64_t> resumed_from_step;
+  std::optional<Failure> failure;
+
+  int exit_code() const { return failure ? exit_code_of(failure->kind) : 0; }
+};
+
+/// One line, without its newline.
+std::string to_json(const Result& result);
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
+#include "lockstep/result.hpp"
+
+namespace lockstep {
+
+// All ranks call these together, and get the same result apart from its timings. Pass what they throw to `Job::fail`,
+// as `run_job` does.
+
+Result train(Job& job, const TrainOptions& options);
+Result evaluate(Job& job, const EvalOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+add_library(lockstep-cli STATIC job_command.cpp model_commands.cpp option_table.cpp)
+target_link_libraries(lockstep-cli PUBLIC lockstep lockstep-internals PRIVATE cxxopts::cxxopts)
+# cxxopts' regular expressions overflow the stack on a long argument.
+target_compile_definitions(lockstep-cli PRIVATE CXXOPTS_NO_REGEX)
+
+add_executable(lockstep-program main.cpp)
+set_target_properties(lockstep-program PROPERTIES OUTPUT_NAME lockstep)
+target_link_libraries(lockstep-program PRIVATE lockstep-cli)
+
+add_executable(lockstep-allreduce-bench allreduce_bench_main.cpp)
+target_link_libraries(lockstep-allreduce-bench PRIVATE lockstep-cli)

@@ -1,0 +1,51 @@
+#include "cli/job_command.hpp"
+
+#include <algorithm>
+
+#include "cluster/launcher.hpp"
+#include "core/console.hpp"
+
+namespace lockstep {
+namespace {
+
+bool contains(Arguments arguments, std::string_view word) {
+  return std::ranges::find(arguments, word) != arguments.end();
+}
+
+}  // namespace
+
+void add_job_options(OptionTable& table, JobOptions& options) {
+  table.group("Job");
+  table.add_seconds("timeout", "How long a rank may go without advancing; 0 for ever", options.timeout_seconds);
+  table.add_seconds("startup-timeout", "How long the ranks may take to join; 0 for ever",
+                    options.startup_timeout_seconds);
+  table.add_flag("json", "Print the result on standard output, as one line", [&](bool on) { options.json = on; });
+}
+
+void add_compute_options(OptionTable& table, ComputeOptions& options) {
+  table.group("Hardware");
+  table.add("device", "Where to compute", options.device, kDeviceNames);
+  table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
+  table.add("collective", "How ranks reduce", options.collective, kTransportNames);
+}
+
+int print_once(std::string_view text) {
+  const bool first_rank = find_launch().value_or(Launch{}).rank == 0;
+  return !first_rank || print_line(text) ? 0 : exit_code_of(FailureKind::storage);
+}
+
+bool asks_for_help(Arguments arguments) { return contains(arguments, "--help") || contains(arguments, "-h"); }
+
+int run_job_command(const OptionTable& table, Arguments arguments, JobOptions& options,
+                    const std::function<Result(Job&)>& work) {
+  if (asks_for_help(arguments)) return print_once(table.help());
+  try {
+    table.parse(arguments);
+  } catch (const Error& error) {
+    options.json = contains(arguments, "--json");
+    return run_job(options, [&](Job&) -> Result { throw error; });
+  }
+  return run_job(options, work);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#include "cli/model_commands.hpp"
+
+#include "cli/job_command.hpp"
+#include "lockstep/train.hpp"
+
+namespace lockstep {
+namespace {
+
+void add_problem_options(OptionTable& table, ProblemOptions& options) {
+  table.group("Data");
+  table.add("data", "SOURCE",
+            "An IDX or .npy file, a folder laid out like MNIST, or synthetic[:rows=1024,features=10,classes=2]",
+            options.data);
+  table.add("labels", "FILE", "The labels of an IDX or .npy file", options.labels);
+  table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames);
+  table.group("Model");
+  table.add("model", "LAYERS",
+            "Widths of dense layers, with relu, gelu, tanh, sigmoid, dropout:RATE or layernorm between them "
+            "(default: as saved with the weights, or 128,relu, and the outputs that the labels need)",
+            options.model);
+  table.add("loss", "The loss; ce and bce work on logits", options.loss, kLossNames);
+}
+
+void add_optimizer_options(OptionTable& table, OptimizerOptions& options) {
+  table.group("Optimizer");
+  table.add("optimizer", "The optimizer", options.kind, kOptimizerNames);
+  table.add("lr", "The learning rate", options.learning_rate);
+  table.add("momentum", "SGD's momentum", options.momentum);
+  table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay);
+  table.add("clip-norm", "Clip the gradient to this global norm", options.clip_norm);
+  table.add("schedule", "The learning rate's course", options.schedule, kScheduleNames);
+  table.add("warmup-steps", "Steps in which the learning rate climbs to --lr", options.warmup_steps);
+}
+
+void add_train_options(OptionTable& table, TrainOptions& options) {
+  add_problem_options(table, options.problem);
+  table.add("init", "FILE", "Starting weights, from lockstep or PyTorch, as safetensors", options.init);
+  add_optimizer_options(table, options.optimizer);
+  table.group("Batch");
+  table.add("batch-size", "Samples in a step, over all ranks", options.batch_size);
+  table.add("epochs", "Passes over the data", options.epochs);
+  table.add("steps", "A total of steps, in place of --epochs", options.steps);
+  table.add("seed", "Decides the starting weights, the order of samples and dropout", options.seed);
+  table.add_flag("no-shuffle", "Take the samples in file order", [&](bool on) { options.shuffle = !on; });
+  table.group("Evaluation");
+  table.add("eval-data", "SOURCE", "Like --data (default: the test set of a folder)", options.eval_data);
+  table.add("eval-labels", "FILE", "Like --labels", options.eval_labels);
+  table.add("eval-every", "Steps between evaluations; 0 for the end alone (default: each epoch)",
+            options.eval_every_steps);
+  table.group("Output");
+  table.add("out", "DIR", "The run's folder; without it nothing is kept", options.out);
+  table.add("progress", "How progress is shown", options.progress, kProgressNames);
+  table.add_flag("dry-run", "Show the data, model and memory as understood, and stop",
+                 [&](bool on) { options.dry_run = on; });
+  add_compute_options(table, options.compute);
+}
+
+}  // namespace
+
+int train_command(Arguments arguments) {
+  OptionTable table("[mpirun -n N] lockstep train [options]", "Trains a model on all ranks.",
+                    "mpirun -n 2 lockstep train --data x.npy --labels y.npy --model 256,relu,10 --out runs/a");
+  TrainOptions options;
+  JobOptions job_options;
+  add_train_options(table, options);
+  add_job_options(table, job_options);
+  return run_job_command(table, arguments, job_options, [&](Job& job) { return train(job, options); });
+}
+
+int eval_command(Arguments arguments) {
+  OptionTable table("[mpirun -n N] lockstep eval --weights FILE --data SOURCE [options]", "Scores a saved model.",
+                    "lockstep eval --weights runs/a/model.safetensors --data x.npy --labels y.npy");
+  EvalOptions options;
+  options.problem.data.clear();
+  JobOptions job_options;
+  add_problem_options(table, options.problem);
+  table.add("weights", "FILE", "The model, from lockstep or PyTorch, as safetensors", options.weights);
+  add_compute_options(table, options.compute);
+  add_job_options(table, job_options);
+  return run_job_command(table, arguments, job_options, [&](Job& job) { return evaluate(job, options); });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string_view>
+
+#include "cluster/position.hpp"
+
+namespace lockstep {
+
+/// What this rank is doing. The job's thread writes it, and the watchdog's reads it.
+class Activity {
+ public:
+  void begin_phase(std::string_view name, Renewal renewal);
+  void begin_step(std::uint64_t steps_done, std::uint64_t samples_done);
+
+  /// Any thread may call this.
+  void advance() { advances_.fetch_add(1, std::memory_order_relaxed); }
+
+  /// Returns a hash of all collectives so far, which is equal on ranks that are in step.
+  std::uint64_t begin_collective(std::string_view label, std::uint64_t bytes);
+
+  void begin_wait();
+  void end_wait();
+
+  Position position() const;
+
+  /// Grows whenever the rank gets anywhere.
+  std::uint64_t advances() const { return advances_.load(std::memory_order_relaxed); }
+
+ private:
+  mutable std::mutex mutex_;
+  Position position_;
+  std::atomic<std::uint64_t> advances_ = 0;
+};
+
+/// Marks the time in which a rank waits for others.
+class WaitScope {
+ public:
+  explicit WaitScope(Activity& activity) : activity_(activity) { activity_.begin_wait(); }
+  WaitScope(const WaitScope&) = delete;
+  WaitScope& operator=(const WaitScope&) = delete;
+  ~WaitScope() { activity_.end_wait(); }
+
+ private:
+  Activity& activity_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+#include "cluster/launcher.hpp"
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+
+namespace lockstep {
+namespace {
+
+struct LauncherVariables {
+  const char* rank;
+  const char* size;
+  bool needs_size;
+};
+
+// The innermost launcher comes first, since mpirun may run inside a Slurm job. A batch script has SLURM_PROCID too,
+// but only the tasks of srun have a step.
+constexpr std::array<LauncherVariables, 4> kLaunchers{{{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", false},
+                                                       {"PMI_RANK", "PMI_SIZE", false},
+                                                       {"PMIX_RANK", "SLURM_STEP_NUM_TASKS", false},
+                                                       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", true}}};
+
+std::optional<int> number_in_environment(const char* name) {
+  const char* const text = std::getenv(name);
+  int number = 0;
+  if (text == nullptr || std::from_chars(text, text + std::strlen(text), number).ec != std::errc()) return {};
+  return number;
+}
+
+}  // namespace
+
+std::optional<Launch> find_launch() {
+  for (const LauncherVariables& names : kLaunchers) {
+    const std::optional<int> rank = number_in_environment(names.rank);
+    const std::optional<int> size = number_in_environment(names.size);
+    if (rank && (size || !names.needs_size)) return Launch{*rank, size};
+  }
+  return {};
+}
+
+}  // namespace lockstep

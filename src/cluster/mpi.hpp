@@ -1,0 +1,50 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <exception>
+#include <utility>
+
+namespace lockstep {
+
+/// MPI refused a call. Often that is only the echo of a peer's death.
+[[noreturn]] void throw_mpi_error(int status, const char* call);
+
+inline void check_mpi(int status, const char* call) {
+  if (status != MPI_SUCCESS) throw_mpi_error(status, call);
+}
+
+/// Owns an MPI handle. Freeing one may wait for other ranks, so a rank that is failing lets it leak instead.
+template <class Handle, int (*Free)(Handle*)>
+class MpiHandle {
+ public:
+  MpiHandle() = default;
+  explicit MpiHandle(Handle handle) : handle_(handle), owned_(true) {}
+  MpiHandle(MpiHandle&& other) noexcept : handle_(other.handle_), owned_(std::exchange(other.owned_, false)) {}
+  MpiHandle& operator=(MpiHandle&& other) noexcept {
+    std::swap(handle_, other.handle_);
+    std::swap(owned_, other.owned_);
+    return *this;
+  }
+  ~MpiHandle() {
+    if (owned_ && std::uncaught_exceptions() == 0 && Free(&handle_) != MPI_SUCCESS) std::terminate();
+  }
+
+  Handle get() const { return handle_; }
+
+ private:
+  Handle handle_{};
+  bool owned_ = false;
+};
+
+using Communicator = MpiHandle<MPI_Comm, MPI_Comm_free>;
+using MpiOperation = MpiHandle<MPI_Op, MPI_Op_free>;
+
+/// Collective over `communicator`. The copy returns errors instead of aborting.
+Communicator duplicate(MPI_Comm communicator);
+
+int rank_in(MPI_Comm communicator);
+int size_of(MPI_Comm communicator);
+
+}  // namespace lockstep

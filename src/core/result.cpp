@@ -1,0 +1,45 @@
+#include "lockstep/result.hpp"
+
+#include "core/json.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+Json describe(const Evaluation& eval) {
+  return {
+      {"samples", eval.samples}, {"loss", eval.loss}, {"accuracy", or_null(eval.accuracy)}, {"auc", or_null(eval.auc)}};
+}
+
+Json describe(const Failure& failure) {
+  Json culprits = Json::array();
+  for (const Culprit& culprit : failure.culprits) culprits.push_back({{"rank", culprit.rank}, {"host", culprit.host}});
+  return {{"kind", name_of(failure.kind)},
+          {"message", failure.message},
+          {"step", or_null(failure.step)},
+          {"collective", or_null(failure.collective)},
+          {"culprits", culprits}};
+}
+
+template <class T>
+Json describe(const std::optional<T>& part) {
+  return part ? describe(*part) : Json();
+}
+
+}  // namespace
+
+std::string to_json(const Result& result) {
+  return json_line({{"status", result.failure ? "failed" : "ok"},
+                    {"exit_code", result.exit_code()},
+                    {"ranks", result.ranks},
+                    {"steps", result.steps},
+                    {"samples", result.samples},
+                    {"train_loss", or_null(result.train_loss)},
+                    {"eval", describe(result.eval)},
+                    {"step_ms", or_null(result.step_ms)},
+                    {"weights_hash", result.weights_hash ? Json(format_hash(*result.weights_hash)) : Json()},
+                    {"resumed_from_step", or_null(result.resumed_from_step)},
+                    {"failure", describe(result.failure)}});
+}
+
+}  // namespace lockstep

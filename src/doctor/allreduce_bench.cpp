@@ -1,0 +1,140 @@
+#include "doctor/allreduce_bench.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "cluster/agree.hpp"
+#include "cluster/gather.hpp"
+#include "cluster/runtime.hpp"
+#include "core/clock.hpp"
+#include "core/console.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "doctor/bench_table.hpp"
+#include "train/reduction_check.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostSizes = 100'000;
+
+std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
+  if (options.min_bytes > options.max_bytes) {
+    refuse("-b, {}, is above -e, {}; raise -e", options.min_bytes, options.max_bytes);
+  }
+  const bool multiplies = options.step_factor > 1;
+  if (!multiplies && options.step_bytes == 0) refuse("-i is 0; give a step, or a factor with -f");
+  std::vector<std::uint64_t> sizes;
+  for (std::uint64_t size = options.min_bytes; size <= options.max_bytes;) {
+    if (sizes.size() == kMostSizes) refuse("that is more than the limit of {} sizes; raise -i, or use -f", kMostSizes);
+    sizes.push_back(size);
+    if (multiplies && size > options.max_bytes / options.step_factor) break;
+    size = multiplies ? std::max<std::uint64_t>(size * options.step_factor, 1) : size + options.step_bytes;
+  }
+  return sizes;
+}
+
+template <class Enum, std::size_t N>
+std::string names_of(const std::vector<Enum>& values, const std::array<std::string_view, N>& names) {
+  return values.size() == 1 ? std::string(names.at(static_cast<std::size_t>(values[0]))) : "all";
+}
+
+void agree_on_options(Job& job, const BenchOptions& options) {
+  const auto fact = [](const char* name, std::uint64_t value) { return Fact{name, std::to_string(value)}; };
+  agree(job, "options",
+        std::array{fact("-b", options.min_bytes), fact("-e", options.max_bytes), fact("-i", options.step_bytes),
+                   fact("-f", options.step_factor), fact("-n", options.iterations), fact("-w", options.warmups),
+                   fact("-c", options.checks), Fact{"-d", names_of(options.types, kDataTypeNames)},
+                   Fact{"-o", names_of(options.ops, kReduceOpNames)}},
+        "Give every rank the same command line.");
+}
+
+class Bench {
+ public:
+  Bench(Job& job, const BenchOptions& options) : job_(job), options_(options), engine_(job, options.compute) {
+    engine_.memory().reserve(2 * static_cast<double>(options.max_bytes), "two buffers of the size that -e gives");
+    source_ = engine_.collective().allocate(options.max_bytes);
+    target_ = engine_.collective().allocate(options.max_bytes);
+  }
+
+  void print(std::string_view text) const {
+    if (job_.rank() != 0 || print_line(text)) return;
+    throw_error(FailureKind::storage, "cannot write to standard output: {}", errno_text());
+  }
+
+  void print_header() const {
+    print(fmt::format("# {} on {}, through {}; {} warm-up, {} timed and {} checked iterations\n{}",
+                      format_count(job_.size(), "rank"), format_count(job_.runtime().layout().hosts.size(), "host"),
+                      engine_.collective().description(), options_.warmups, options_.iterations, options_.checks,
+                      table_header()));
+  }
+
+  BenchRow measure_row(DataType type, ReduceOp op, std::uint64_t bytes) {
+    const std::size_t count = bytes / size_of(type);
+    std::byte* const target = target_.as<std::byte>().data();
+    return {type, op, count, measure({source_.as<std::byte>().data(), target, count, type, op}),
+            measure({target, target, count, type, op})};
+  }
+
+ private:
+  Measurement measure(const Reduction& reduction) {
+    std::uint64_t own_wrong = 0;
+    for (std::uint64_t i = 0; i < options_.checks; ++i) own_wrong += count_wrong_elements(engine_, reduction);
+    engine_.computing("timing all-reduces");
+    repeat(reduction, options_.warmups);
+    job_.barrier("the start of timing");
+    const double start = now_seconds();
+    repeat(reduction, options_.iterations);
+    const double own_seconds = (now_seconds() - start) / static_cast<double>(options_.iterations);
+
+    const double seconds = choose_time(all_gather_value(job_, own_seconds, "gathering the times"));
+    Measurement measurement = measurement_of(reduction.bytes(), seconds, job_.size());
+    const std::vector<std::uint64_t> wrong = all_gather_value(job_, own_wrong, "gathering the errors");
+    if (options_.checks > 0) measurement.wrong = std::reduce(wrong.begin(), wrong.end());
+    return measurement;
+  }
+
+  void repeat(const Reduction& reduction, std::uint64_t times) {
+    Collective& collective = engine_.collective();
+    for (std::uint64_t i = 0; i < times; ++i) collective.await(collective.all_reduce(reduction, "a timed all-reduce"));
+    job_.runtime().wait(engine_.backend().fence());
+  }
+
+  double choose_time(const std::vector<double>& seconds) const {
+    if (options_.time_of == TimeOf::rank_zero) return seconds.front();
+    if (options_.time_of == TimeOf::fastest) return std::ranges::min(seconds);
+    if (options_.time_of == TimeOf::slowest) return std::ranges::max(seconds);
+    return std::reduce(seconds.begin(), seconds.end()) / job_.size();
+  }
+
+  Job& job_;
+  const BenchOptions& options_;
+  Engine engine_;
+  Buffer source_;
+  Buffer target_;
+};
+
+}  // namespace
+
+void run_allreduce_bench(Job& job, const BenchOptions& options) {
+  if (options.iterations == 0) refuse("-n is 0; time at least 1 iteration");
+  const std::vector<std::uint64_t> sizes = sizes_of(options);
+  agree_on_options(job, options);
+  Bench bench(job, options);
+  bench.print_header();
+  std::vector<BenchRow> rows;
+  for (const DataType type : options.types) {
+    for (const ReduceOp op : options.ops) {
+      for (const std::uint64_t bytes : sizes)
+        bench.print(table_row(rows.emplace_back(bench.measure_row(type, op, bytes))));
+    }
+  }
+  bench.print(table_footer(rows));
+  if (total_wrong(rows) > 0) {
+    throw_error(FailureKind::internal, "the all-reduce got {} wrong", format_count(total_wrong(rows), "element"));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+target_sources(lockstep PRIVATE replicated.cpp)

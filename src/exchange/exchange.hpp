@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/range.hpp"
+#include "kernels/gate.hpp"
+#include "nn/workspace.hpp"
+
+namespace lockstep {
+
+/// How one rank's gradients become everyone's weights: who sums what, and who updates what.
+///
+/// A step calls `reduce` after its backward pass, updates the `owned` weights, and calls `publish`. The exchange
+/// listens to the pass, so that it can move gradients during backward, and weights during forward.
+class Exchange : public PassListener {
+ public:
+  /// For people: "each rank updates all weights".
+  virtual std::string description() const = 0;
+
+  // The flat buffers, in the back end's memory.
+  virtual std::span<float> weights() const = 0;
+  virtual std::span<float> gradients() const = 0;
+
+  /// Where a step writes its own loss, and finds the sums over all ranks after `reduce`.
+  virtual StepSums* sums() const = 0;
+
+  /// The runs of the weights that this rank writes, ascending.
+  virtual std::vector<Range> owned() const = 0;
+
+  /// Completes the `owned` gradients and the `sums`.
+  virtual void reduce() = 0;
+
+  /// Hands the `owned` weights to all ranks. They arrive by `before_forward`, or by `await_weights`.
+  virtual void publish() = 0;
+  virtual void await_weights() = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+target_sources(lockstep PRIVATE layers.cpp model_spec.cpp network.cpp workspace.cpp)

@@ -1,0 +1,77 @@
+#include "report/progress.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/clock.hpp"
+#include "core/console.hpp"
+#include "core/text.hpp"
+#include "report/terminal.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr double kSecondsBetweenBars = 0.2;
+constexpr double kLeastSecondsBetweenLines = 0.5;
+constexpr double kMostSecondsBetweenLines = 10;
+
+}  // namespace
+
+Progress::Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs)
+    : silent_(job.rank() != 0),
+      total_steps_(total_steps),
+      total_epochs_(total_epochs),
+      start_(now_seconds()),
+      stretch_{start_} {
+  if (silent_ || style == ProgressStyle::plain) return;
+  bar_columns_ = terminal_columns().value_or(style == ProgressStyle::bar ? 100 : 0);
+}
+
+void Progress::record(const StepRecord& step, double now) {
+  if (silent_) return;
+  ++steps_seen_;
+  stretch_.samples += step.samples;
+  stretch_.loss_sum += step.loss_sum;
+  if (!line_is_due(step, now)) return;
+  const std::string text = describe(step, now);
+  if (bar_columns_ > 0) show_status(with_bar(text, step));
+  if (bar_columns_ == 0 || step.steps_done == total_steps_) say(text);
+  stretch_ = {now};
+}
+
+bool Progress::line_is_due(const StepRecord& step, double now) const {
+  if (step.steps_done == total_steps_) return true;
+  const double seconds = now - stretch_.start;
+  if (bar_columns_ > 0) return seconds >= kSecondsBetweenBars;
+  if (step.ends_epoch) return step.epoch == 0 || seconds >= kLeastSecondsBetweenLines;
+  return seconds >= kMostSecondsBetweenLines;
+}
+
+std::string Progress::describe(const StepRecord& step, double now) const {
+  const auto samples = static_cast<double>(stretch_.samples);
+  const double rate = samples / std::max(now - stretch_.start, 1e-9);
+  const double seconds_a_step = (now - start_) / static_cast<double>(steps_seen_);
+  return fmt::format("epoch {}/{}  step {}/{}  loss {:.4g}  {} samples/s  {} left", step.epoch + 1, total_epochs_,
+                     step.steps_done, total_steps_, stretch_.loss_sum / samples, format_count(std::llround(rate)),
+                     format_seconds(seconds_a_step * static_cast<double>(total_steps_ - step.steps_done)));
+}
+
+std::string Progress::with_bar(const std::string& text, const StepRecord& step) const {
+  // A line that reached the last column would wrap, and could not be redrawn.
+  const int room = bar_columns_ - 1;
+  const int width = std::clamp(room - static_cast<int>(text.size()) - 3, 5, 30);
+  const auto filled =
+      static_cast<int>(width * static_cast<double>(step.steps_done) / static_cast<double>(total_steps_));
+  return fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), text).substr(0, room);
+}
+
+std::string describe(const Evaluation& evaluation) {
+  std::string text = fmt::format("loss {:.4g}", evaluation.loss);
+  if (evaluation.accuracy) text += fmt::format(", accuracy {:.4f}", *evaluation.accuracy);
+  if (evaluation.auc) text += fmt::format(", AUC {:.4f}", *evaluation.auc);
+  return fmt::format("{} on {}", text, format_count(evaluation.samples, "sample"));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
+#include "report/step_record.hpp"
+
+namespace lockstep {
+
+/// Shows on rank 0 how training goes: a bar on a terminal, and otherwise a line now and then.
+class Progress {
+ public:
+  Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs);
+
+  /// `now` is from `now_seconds`.
+  void record(const StepRecord& step, double now);
+
+ private:
+  /// What happened since the last line.
+  struct Stretch {
+    double start = 0;
+    std::uint64_t samples = 0;
+    double loss_sum = 0;
+  };
+
+  bool line_is_due(const StepRecord& step, double now) const;
+  std::string describe(const StepRecord& step, double now) const;
+  std::string with_bar(const std::string& text, const StepRecord& step) const;
+
+  bool silent_;
+  int bar_columns_ = 0;  ///< 0 for plain lines.
+  std::uint64_t total_steps_;
+  std::uint64_t total_epochs_;
+  double start_;
+  std::uint64_t steps_seen_ = 0;
+  Stretch stretch_;
+};
+
+/// "loss 0.3100, accuracy 0.8930 on 10,000 samples"
+std::string describe(const Evaluation& evaluation);
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace lockstep {
+
+/// One finished step, over all ranks.
+struct StepRecord {
+  std::uint64_t steps_done = 0;  ///< This one included.
+  std::uint64_t epoch = 0;       ///< From 0.
+  bool ends_epoch = false;
+  std::uint64_t samples = 0;
+  double loss_sum = 0;
+};
+
+}  // namespace lockstep

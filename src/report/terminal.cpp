@@ -1,0 +1,40 @@
+#include "report/terminal.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "cluster/launcher.hpp"
+#include "core/file_descriptor.hpp"
+
+namespace lockstep {
+namespace {
+
+std::optional<int> columns_of(int descriptor) {
+  constexpr int kUsualColumns = 80;
+  winsize size{};
+  if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return {};
+  return size.ws_col > 0 ? size.ws_col : kUsualColumns;
+}
+
+// A launcher gives each rank a pipe, and copies it to its own standard error.
+std::optional<int> columns_of_launcher() {
+  std::error_code error;
+  if (!std::filesystem::is_fifo("/proc/self/fd/2", error)) return {};
+  const std::filesystem::path launcher_output = fmt::format("/proc/{}/fd/2", getppid());
+  if (!std::filesystem::is_character_file(launcher_output, error)) return {};
+  const FileDescriptor device(open(launcher_output.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+  return columns_of(device.get());
+}
+
+}  // namespace
+
+std::optional<int> terminal_columns() {
+  if (const std::optional<int> columns = columns_of(STDERR_FILENO)) return columns;
+  return find_launch() ? columns_of_launcher() : std::nullopt;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#include "train/engine.hpp"
+
+#include <algorithm>
+
+#include "backend/cpu/cores.hpp"
+#include "backend/cpu/cpu_backend.hpp"
+#include "cluster/gather.hpp"
+#include "cluster/runtime.hpp"
+#include "comm/mpi_collective.hpp"
+#include "core/error.hpp"
+#include "exchange/replicated.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kReadbackBytes = std::size_t{1} << 20;
+constexpr std::uint64_t kMostThreads = 1024;
+
+int thread_count(Job& job, const ComputeOptions& options) {
+  if (options.threads && (*options.threads == 0 || *options.threads > kMostThreads)) {
+    refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMostThreads);
+  }
+  const std::vector<int> own_cores = allowed_cores();
+  const std::vector<std::string> all_cores = job.all_gather_text(as_text<int>(own_cores), "sharing out the cores");
+  std::vector<std::vector<int>> host_cores;
+  for (const int rank : job.runtime().host().ranks) host_cores.push_back(from_text<int>(all_cores[rank]));
+  return options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
+}
+
+}  // namespace
+
+Engine::Engine(Job& job, const ComputeOptions& options)
+    : job_(job),
+      memory_(MemoryBudget::share_of_host(static_cast<int>(job.runtime().host().ranks.size()))),
+      backend_(make_cpu_backend(thread_count(job, options))),
+      collective_(make_mpi_collective(job)),
+      readback_(backend_->allocate_readback(kReadbackBytes)) {}
+
+std::unique_ptr<Exchange> Engine::make_exchange(std::size_t flat_size) {
+  return make_replicated_exchange(flat_size, *backend_, *collective_, memory_);
+}
+
+void Engine::computing(std::string_view phase) const {
+  job_.runtime().activity().begin_phase(phase, Renewal::by_cpu_time);
+}
+
+void Engine::read_bytes(std::span<const std::byte> bytes,
+                        const std::function<void(std::span<const std::byte>)>& visit) const {
+  while (!bytes.empty()) {
+    const std::span<std::byte> piece = readback_.as<std::byte>().first(std::min(bytes.size(), kReadbackBytes));
+    backend_->download(piece, bytes.first(piece.size()));
+    job_.runtime().wait(backend_->fence());
+    visit(piece);
+    bytes = bytes.subspan(piece.size());
+    job_.progress();
+  }
+}
+
+void Engine::read(std::span<const float> values, const std::function<void(std::span<const float>)>& visit) const {
+  read_bytes(std::as_bytes(values), [&](std::span<const std::byte> piece) {
+    visit({reinterpret_cast<const float*>(piece.data()), piece.size() / sizeof(float)});
+  });
+}
+
+std::vector<float> Engine::read(std::span<const float> values) const {
+  std::vector<float> copy;
+  copy.reserve(values.size());
+  read(values, [&](std::span<const float> piece) { copy.insert(copy.end(), piece.begin(), piece.end()); });
+  return copy;
+}
+
+}  // namespace lockstep

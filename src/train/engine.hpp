@@ -1,0 +1,46 @@
+#pragma once
+
+// The one place where options choose between implementations.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "comm/collective.hpp"
+#include "exchange/exchange.hpp"
+#include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
+
+namespace lockstep {
+
+/// What a rank computes and communicates with. All ranks make theirs together.
+class Engine {
+ public:
+  Engine(Job& job, const ComputeOptions& options);
+
+  Job& job() const { return job_; }
+  Backend& backend() const { return *backend_; }
+  Collective& collective() const { return *collective_; }
+  MemoryBudget& memory() { return memory_; }
+
+  std::unique_ptr<Exchange> make_exchange(std::size_t flat_size);
+
+  /// Names a phase of the library's own arithmetic, which may take any time as long as it uses the CPU.
+  void computing(std::string_view phase) const;
+
+  /// Waits for the back end, and shows `visit` the values on the host, a piece at a time.
+  void read_bytes(std::span<const std::byte> bytes, const std::function<void(std::span<const std::byte>)>& visit) const;
+  void read(std::span<const float> values, const std::function<void(std::span<const float>)>& visit) const;
+  std::vector<float> read(std::span<const float> values) const;
+
+ private:
+  Job& job_;
+  MemoryBudget memory_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Collective> collective_;
+  Buffer readback_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#include "train/model.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "cluster/agree.hpp"
+#include "core/error.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+
+Model::Model(Engine& engine, ModelDescription description)
+    : engine_(engine),
+      description_(std::move(description)),
+      network_(parse_model(description_.layers), description_.features) {
+  engine.computing("building the model");
+  engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
+  exchange_ = engine.make_exchange(network_.flat_size());
+}
+
+void Model::set_weights(std::span<const float> weights) {
+  for (const Range range : exchange_->owned()) {
+    engine_.backend().upload(
+        std::as_writable_bytes(slice(exchange_->weights(), range)),
+        [&](std::span<std::byte> bytes) { std::ranges::copy(std::as_bytes(slice(weights, range)), bytes.begin()); });
+  }
+  exchange_->publish();
+}
+
+void Model::set_random_weights(std::uint64_t seed) {
+  engine_.computing("drawing the starting weights");
+  std::vector<float> weights(network_.flat_size());
+  network_.initialize(seed, weights);
+  set_weights(weights);
+}
+
+std::uint64_t Model::verify_weights() const {
+  engine_.computing("checking the weights");
+  exchange_->await_weights();
+  std::uint64_t hash = 0;
+  const Parameter* overflowed = nullptr;
+  for (const Parameter& parameter : network_.parameters()) {
+    engine_.read(slice(exchange_->weights(), parameter.range), [&](std::span<const float> piece) {
+      hash = hash_bytes(std::as_bytes(piece), hash);
+      if (!std::ranges::all_of(piece, [](float weight) { return std::isfinite(weight); })) overflowed = &parameter;
+    });
+  }
+  agree(engine_.job(), "weights", std::array{Fact{"their hash", format_hash(hash)}},
+        "Suspect the memory or the CPU of the odd host, or libraries that differ between hosts.");
+  if (overflowed != nullptr) {
+    throw_error(FailureKind::non_finite, "an update made {} overflow; lower --lr", overflowed->name);
+  }
+  return hash;
+}
+
+void Model::save(const std::filesystem::path& path) const {
+  exchange_->await_weights();
+  if (engine_.job().rank() != 0) return;
+  save_model(path, description_, network_.parameters(), engine_.read(exchange_->weights()), engine_.job());
+}
+
+}  // namespace lockstep

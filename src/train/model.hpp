@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "checkpoint/model_file.hpp"
+#include "exchange/exchange.hpp"
+#include "nn/network.hpp"
+#include "train/engine.hpp"
+
+namespace lockstep {
+
+/// A network with its weights, as all ranks hold it. They call its members together.
+class Model {
+ public:
+  Model(Engine& engine, ModelDescription description);
+
+  Engine& engine() const { return engine_; }
+  const ModelDescription& description() const { return description_; }
+  const Network& network() const { return network_; }
+  Exchange& exchange() const { return *exchange_; }
+
+  /// `weights` is a flat buffer on the host, the same on all ranks.
+  void set_weights(std::span<const float> weights);
+  void set_random_weights(std::uint64_t seed);
+
+  /// The hash of the weights. Fails unless they are finite, and the same on all ranks.
+  std::uint64_t verify_weights() const;
+
+  /// Rank 0 writes.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  Engine& engine_;
+  ModelDescription description_;
+  Network network_;
+  std::unique_ptr<Exchange> exchange_;
+};
+
+}  // namespace lockstep

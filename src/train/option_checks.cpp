@@ -1,0 +1,58 @@
+#include "train/option_checks.hpp"
+
+#include <array>
+#include <limits>
+
+#include "core/error.hpp"
+#include "nn/model_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+void check_range(double value, std::string_view option, double least, std::string_view rule) {
+  if (!(value >= least && value <= std::numeric_limits<float>::max())) {
+    refuse("{} is {}; it must be {}, and fit a 32-bit float", option, value, rule);
+  }
+}
+
+void check_problem(const ProblemOptions& options) {
+  if (options.data.empty()) refuse("--data is missing; give a file, a folder or synthetic");
+  if (!options.model.empty()) parse_model(options.model);
+}
+
+struct Refusal {
+  bool applies;
+  std::string_view reason;
+};
+
+// Every combination that is refused.
+auto refusals(const TrainOptions& options) {
+  const OptimizerOptions& optimizer = options.optimizer;
+  return std::to_array<Refusal>({
+      {optimizer.momentum != 0 && optimizer.kind != OptimizerKind::sgd,
+       "--momentum is for SGD; add --optimizer sgd, or leave it out"},
+      {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
+  });
+}
+
+}  // namespace
+
+void check_options(const TrainOptions& options) {
+  check_problem(options.problem);
+  if (options.batch_size == 0) refuse("--batch-size is 0; a batch needs at least 1 sample");
+  const OptimizerOptions& optimizer = options.optimizer;
+  check_range(optimizer.learning_rate, "--lr", 0, "0 or more");
+  check_range(optimizer.momentum, "--momentum", 0, "0 or more");
+  check_range(optimizer.weight_decay.value_or(0), "--weight-decay", 0, "0 or more");
+  check_range(optimizer.clip_norm.value_or(1), "--clip-norm", std::numeric_limits<float>::min(), "above 0");
+  for (const Refusal& refusal : refusals(options)) {
+    if (refusal.applies) refuse("{}", refusal.reason);
+  }
+}
+
+void check_options(const EvalOptions& options) {
+  if (options.weights.empty()) refuse("--weights is missing; give a file such as runs/a/model.safetensors");
+  check_problem(options.problem);
+}
+
+}  // namespace lockstep

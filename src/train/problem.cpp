@@ -1,0 +1,41 @@
+#include "train/problem.hpp"
+
+#include "nn/model_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+Task settle_task(const ProblemOptions& options, const std::optional<ModelDescription>& saved,
+                 const std::optional<ModelSpec>& model, const Dataset& data, Monitor& monitor) {
+  const bool same_outputs = saved && model && saved->task.outputs == model->outputs();
+  if (same_outputs && (options.loss == Loss::automatic || options.loss == saved->task.loss)) return saved->task;
+  return infer_task(data, options.loss, model ? std::optional(model->outputs()) : std::nullopt, monitor);
+}
+
+// Weights go with the means and deviations that they were trained on, whatever the new data's are.
+Normalization settle_normalization(Normalize requested, const std::optional<ModelDescription>& saved,
+                                   const Dataset& data, Monitor& monitor) {
+  if (saved && (requested == Normalize::automatic || requested == saved->normalization.kind)) {
+    return saved->normalization;
+  }
+  return fit_normalization(requested, data, monitor);
+}
+
+}  // namespace
+
+ModelDescription settle_model(const ProblemOptions& options, const std::optional<ModelDescription>& saved,
+                              const Dataset& data, Monitor& monitor) {
+  std::optional<ModelSpec> model;
+  if (!options.model.empty()) {
+    model = parse_model(options.model);
+  } else if (saved) {
+    model = parse_model(saved->layers);
+  }
+  const Task task = settle_task(options, saved, model, data, monitor);
+  if (!model) model = default_model(task.outputs);
+  check_fits_loss(*model, task.loss);
+  return {model->text(), saved ? saved->features : data.schema().features, task,
+          settle_normalization(options.normalize, saved, data, monitor)};
+}
+
+}  // namespace lockstep

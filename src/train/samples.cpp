@@ -1,0 +1,58 @@
+#include "train/samples.hpp"
+
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+std::span<float> as_floats(std::span<std::byte> bytes) {
+  return {reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float)};
+}
+
+}  // namespace
+
+Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor)
+    : data_(std::move(data)), normalization_(model.normalization), target_columns_(model.task.target_columns()) {
+  const Schema& schema = data_->schema();
+  if (schema.features != model.features) {
+    refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
+           format_count(model.features));
+  }
+  targets_ = encode_targets(*data_, model.task, memory, monitor);
+}
+
+void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs) const {
+  data_->gather(rows, inputs);
+  normalization_.apply(inputs);
+}
+
+void Samples::gather_targets(std::span<const RowId> rows, std::span<float> targets) const {
+  for (std::size_t column = 0; column < target_columns_; ++column) {
+    for (std::size_t i = 0; i < rows.size(); ++i) targets[i * target_columns_ + column] = targets_of(rows[i])[column];
+  }
+}
+
+Feeder::Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory)
+    : samples_(samples), backend_(backend) {
+  const std::size_t features = samples.data().schema().features;
+  const std::size_t row_bytes = (features + samples.target_columns()) * sizeof(float);
+  memory.reserve(static_cast<double>(most_rows) * static_cast<double>(row_bytes),
+                 fmt::format("a batch of {}", format_count(most_rows, "row")));
+  inputs_ = backend.allocate(most_rows * features * sizeof(float));
+  targets_ = backend.allocate(most_rows * samples.target_columns() * sizeof(float));
+}
+
+LoadedRows Feeder::load(std::span<const RowId> rows) {
+  const Matrix inputs{inputs_.floats().data(), rows.size(), samples_.data().schema().features};
+  const Matrix targets{targets_.floats().data(), rows.size(), samples_.target_columns()};
+  backend_.upload(std::as_writable_bytes(inputs.values()),
+                  [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes)); });
+  backend_.upload(std::as_writable_bytes(targets.values()),
+                  [&](std::span<std::byte> bytes) { samples_.gather_targets(rows, as_floats(bytes)); });
+  return {inputs, targets};
+}
+
+}  // namespace lockstep

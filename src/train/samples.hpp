@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "checkpoint/model_file.hpp"
+#include "data/dataset.hpp"
+
+namespace lockstep {
+
+/// A data set as one model sees it: normalised features, and labels as targets.
+class Samples {
+ public:
+  /// Refuses data that does not fit the model.
+  Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor);
+
+  const Dataset& data() const { return *data_; }
+  std::size_t target_columns() const { return target_columns_; }
+  std::span<const float> targets_of(RowId row) const { return {&targets_[row * target_columns_], target_columns_}; }
+
+  void gather_inputs(std::span<const RowId> rows, std::span<float> inputs) const;
+  void gather_targets(std::span<const RowId> rows, std::span<float> targets) const;
+
+ private:
+  std::unique_ptr<Dataset> data_;
+  Normalization normalization_;
+  std::size_t target_columns_;
+  std::vector<float> targets_;
+};
+
+struct LoadedRows {
+  ConstMatrix inputs;
+  ConstMatrix targets;
+};
+
+/// Brings rows to the back end, up to `most_rows` at a time.
+class Feeder {
+ public:
+  Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory);
+
+  /// The result holds until the next call.
+  LoadedRows load(std::span<const RowId> rows);
+
+ private:
+  const Samples& samples_;
+  Backend& backend_;
+  Buffer inputs_;
+  Buffer targets_;
+};
+
+}  // namespace lockstep

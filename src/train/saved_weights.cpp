@@ -1,0 +1,19 @@
+#include "train/saved_weights.hpp"
+
+namespace lockstep {
+
+SavedWeights::SavedWeights(Engine& engine, const std::string& path) : job_(engine.job()) {
+  if (job_.rank() == 0) file_.emplace(path, engine.memory(), job_);
+  const std::string own = file_ && file_->description() ? to_json_text(*file_->description()) : "";
+  const std::string text = job_.broadcast_text(own, 0, "sending the model's description");
+  if (!text.empty()) description_ = parse_model_description(text, path);
+}
+
+std::vector<float> SavedWeights::read(const Network& network) const {
+  std::vector<float> weights(network.flat_size());
+  if (file_) file_->read_weights(network.parameters(), weights);
+  job_.broadcast(std::as_writable_bytes(std::span(weights)), 0, "sending the weights");
+  return weights;
+}
+
+}  // namespace lockstep

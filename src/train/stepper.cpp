@@ -1,0 +1,58 @@
+#include "train/stepper.hpp"
+
+#include "cluster/runtime.hpp"
+#include "optim/schedule.hpp"
+#include "train/non_finite.hpp"
+
+namespace lockstep {
+
+Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
+                 std::uint64_t total_steps)
+    : model_(model),
+      plan_(plan),
+      options_(options.optimizer),
+      total_steps_(total_steps),
+      pass_(model, samples, plan, options.seed),
+      optimizer_(options.optimizer, model.exchange().owned(), model.engine().backend(), model.engine().memory()),
+      gate_(model.engine().backend().allocate(sizeof(Gate))),
+      gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
+
+void Stepper::launch(std::uint64_t step) {
+  const Engine& engine = model_.engine();
+  Backend& backend = engine.backend();
+  Exchange& exchange = model_.exchange();
+  Gate* const gate = gate_.as<Gate>().data();
+  engine.job().runtime().activity().begin_step(step, plan_.samples_before(step));
+
+  pass_.run(step, exchange);
+
+  engine.computing("reducing the gradients");
+  exchange.reduce();
+  const GateRule rule{static_cast<float>(plan_.batch(step).places.size()),
+                      static_cast<float>(options_.clip_norm.value_or(0))};
+  backend.decide(exchange.sums(), rule, gate);
+
+  engine.computing("updating the weights");
+  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), gate, exchange.weights(),
+                    exchange.gradients());
+  exchange.publish();
+
+  const std::size_t slot = step % kMostInFlight;
+  backend.download(std::as_writable_bytes(gates_on_host_.as<Gate>().subspan(slot, 1)), gate_.as<std::byte>());
+  fences_[slot] = backend.fence();
+}
+
+StepRecord Stepper::settle(std::uint64_t step) {
+  Runtime& runtime = model_.engine().job().runtime();
+  const std::size_t slot = step % kMostInFlight;
+  runtime.wait(fences_[slot]);
+  const Gate& gate = gates_on_host_.as<Gate>()[slot];
+  if (gate.poisoned) {
+    runtime.activity().begin_step(step, plan_.samples_before(step));
+    fail_non_finite(model_, pass_, step);
+  }
+  const Batch batch = plan_.batch(step);
+  return {step + 1, batch.epoch, batch.places.end == plan_.rows(), batch.places.size(), gate.loss_sum};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+#pragma once
+
+// The first lines of a run: what was understood.
+
+#include <string_view>
+
+#include "lockstep/options.hpp"
+#include "train/loop.hpp"
+
+namespace lockstep {
+
+void summarize_ranks(const Engine& engine);
+
+/// `role` is "data" or "evaluation data".
+void summarize_data(const Job& job, std::string_view role, const Dataset& data);
+void summarize_model(const Model& model);
+void summarize_training(const Model& model, const Loop& loop, const TrainOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,98 @@
+#include "lockstep/train.hpp"
+
+#include <array>
+
+#include "cluster/agree.hpp"
+#include "core/error.hpp"
+#include "train/agreement.hpp"
+#include "train/loop.hpp"
+#include "train/option_checks.hpp"
+#include "train/problem.hpp"
+#include "train/reduction_check.hpp"
+#include "train/run_folder.hpp"
+#include "train/saved_weights.hpp"
+#include "train/summary.hpp"
+
+namespace lockstep {
+namespace {
+
+std::unique_ptr<Dataset> open_agreed(Engine& engine, const DataSource& source, std::string_view option) {
+  std::unique_ptr<Dataset> data = open_dataset(source, engine.memory(), engine.job());
+  agree_on_data(engine.job(), *data, option);
+  return data;
+}
+
+std::unique_ptr<Dataset> open_eval_data(Engine& engine, const TrainOptions& options) {
+  if (!options.eval_data.empty()) {
+    return open_agreed(engine, {options.eval_data, options.eval_labels, Split::test, "--eval-labels"}, "--eval-data");
+  }
+  const bool supplied = has_test_split(options.problem.data);
+  agree(engine.job(), "copies of --data", std::array{Fact{"the test set", supplied ? "there" : "missing"}},
+        "Copy the whole folder to every host.");
+  return supplied ? open_agreed(engine, {options.problem.data, "", Split::test}, "--data") : nullptr;
+}
+
+}  // namespace
+
+Result train(Job& job, const TrainOptions& options) {
+  check_options(options);
+  agree_on_options(job, options);
+  Engine engine(job, options.compute);
+  summarize_ranks(engine);
+  check_transport(engine);
+
+  std::optional<SavedWeights> init;
+  if (!options.init.empty()) init.emplace(engine, options.init);
+  std::unique_ptr<Dataset> data = open_agreed(engine, {options.problem.data, options.problem.labels}, "--data");
+  summarize_data(job, "data", *data);
+  Model model(engine, settle_model(options.problem, init ? init->description() : std::nullopt, *data, job));
+  const Samples samples(std::move(data), model.description(), engine.memory(), job);
+
+  std::optional<Samples> eval_samples;
+  if (std::unique_ptr<Dataset> eval_data = open_eval_data(engine, options)) {
+    summarize_data(job, "evaluation data", *eval_data);
+    eval_samples.emplace(std::move(eval_data), model.description(), engine.memory(), job);
+  }
+
+  Loop loop(model, samples, eval_samples ? &*eval_samples : nullptr, options);
+  if (init) {
+    model.set_weights(init->read(model.network()));
+    init.reset();
+  } else {
+    model.set_random_weights(options.seed);
+  }
+  summarize_model(model);
+  summarize_training(model, loop, options);
+  if (options.dry_run) return {.ranks = job.size()};
+
+  const RunFolder folder(job, options.out);
+  Result result = loop.run();
+  folder.keep(model, result);
+  return result;
+}
+
+Result evaluate(Job& job, const EvalOptions& options) {
+  check_options(options);
+  agree_on_options(job, options);
+  Engine engine(job, options.compute);
+  summarize_ranks(engine);
+
+  const SavedWeights saved(engine, options.weights);
+  if (!saved.description() && options.problem.model.empty()) {
+    refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);
+  }
+  const DataSource source{options.problem.data, options.problem.labels, Split::test};
+  std::unique_ptr<Dataset> data = open_agreed(engine, source, "--data");
+  summarize_data(job, "data", *data);
+  Model model(engine, settle_model(options.problem, saved.description(), *data, job));
+  const Samples samples(std::move(data), model.description(), engine.memory(), job);
+  model.set_weights(saved.read(model.network()));
+  summarize_model(model);
+
+  Result result{.ranks = job.size(), .weights_hash = model.verify_weights()};
+  result.eval = Evaluator(model, samples).run();
+  job.note("evaluation: " + describe(*result.eval));
+  return result;
+}
+
+}  // namespace lockstep
