@@ -6,6 +6,7 @@ target_compile_definitions(unit-tests PRIVATE $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOC
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES TIMEOUT 300)
 
+add_subdirectory(programs)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")
 if(LOCKSTEP_SANITIZE)
   set(e2e_subset -m sanitize)

@@ -67,22 +67,47 @@ def scheduler(optimizer, schedule, warmup, total):
     return schedulers.SequentialLR(optimizer, [*rise, decay], [warmup]) if warmup else decay
 
 
-def train(
-    model, loss, x, y, *, batch, epochs, optimizer, clip_norm=None, schedule="constant", warmup_steps=0, **settings
-):
+def updater(parameters, steps, *, optimizer, clip_norm=None, schedule="constant", warmup_steps=0, **settings):
+    """A function that applies the parameters' gradients, for a run of `steps`. Settings are named as our options."""
+    descent = OPTIMIZERS[optimizer](parameters, **settings)
+    rates = scheduler(descent, schedule, warmup_steps, steps)
+
+    def update():
+        if clip_norm:
+            nn.utils.clip_grad_norm_(parameters, clip_norm)
+        descent.step()
+        rates.step()
+        descent.zero_grad()
+
+    return update
+
+
+def weights_by_step(start, gradients, **settings):
+    """The weights after each of the given gradients."""
+    parameter = nn.Parameter(torch.tensor(start, dtype=torch.float64))
+    update = updater([parameter], len(gradients), **settings)
+    history = []
+    for gradient in gradients:
+        parameter.grad = torch.tensor(gradient, dtype=torch.float64)
+        update()
+        history.append(parameter.tolist())
+    return history
+
+
+def train(model, loss, x, y, batch, epochs, **settings):
     """Trains in file order, and gives the mean loss of the last epoch's samples."""
-    updater = OPTIMIZERS[optimizer](model.parameters(), **settings)
-    rates = scheduler(updater, schedule, warmup_steps, epochs * math.ceil(len(x) / batch))
+    update = updater(list(model.parameters()), epochs * math.ceil(len(x) / batch), **settings)
     for _ in range(epochs):
         total = 0
         for start in range(0, len(x), batch):
             rows = slice(start, start + batch)
-            updater.zero_grad()
             value = mean_loss(model, loss, x[rows], y[rows])
             value.backward()
-            if clip_norm:
-                nn.utils.clip_grad_norm_(model.parameters(), clip_norm)
-            updater.step()
-            rates.step()
+            update()
             total += value.item() * len(x[rows])
     return total / len(x)
+
+
+def fix_dropout(layer, factors):
+    """Makes a dropout layer use our mask, since PyTorch would draw its own."""
+    layer.forward = lambda x: x * torch.tensor(factors != 0) / (1 - layer.p)

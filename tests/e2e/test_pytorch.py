@@ -1,15 +1,21 @@
 """lockstep against real PyTorch, from the same weights and in the same order of samples."""
 
+import json
+
 import numpy as np
 import pytest
 
 from files import assert_tensors_close, classification, load_weights, save_npy
-from harness import evaluate, train
+from harness import BIN, Word, evaluate, run, train
 
 pytestmark = pytest.mark.pytorch
 
 # A gradient is read back as (before - after) / rate. At this rate the weight's own rounding adds under 1e-9 to it.
 GRADIENT_RATE = 2**16
+
+
+def probe(**request):
+    return np.array(run(BIN / "maths-probe", Word(json.dumps(request))).expect(0).result)
 
 
 def labels_for(loss, rows, outputs):
@@ -69,6 +75,56 @@ def test_gradients_with_logits_that_overflow_exp(reference, outputs, loss):
     check_gradients(reference, model, str(outputs), loss, x, labels_for(loss, len(x), outputs))
 
 
+def test_gradients_through_dropout(reference):
+    layers = "37,relu,dropout:0.3,19,dropout:0.6,5"
+    x = 2 * classification(rows=45, features=13)[0]
+    model = reference.sequential(layers, 13)
+    for index, columns in ((2, 37), (4, 19)):
+        rate = model[index].p
+        factors = probe(seed=0, step=0, layer=index, rate=rate, rows=len(x), columns=columns).reshape(-1, columns)
+        assert np.mean(factors == 0) == pytest.approx(rate, abs=0.05)
+        reference.fix_dropout(model[index], factors)
+    check_gradients(reference, model, layers, "ce", x, labels_for("ce", len(x), 5))
+
+
+def case_name(settings):
+    return ",".join(f"{name}={value}" for name, value in settings.items()) or "plain"
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        {},
+        {"warmup_steps": 5},
+        {"schedule": "cosine"},
+        {"schedule": "cosine", "warmup_steps": 7},
+        {"schedule": "linear"},
+        {"schedule": "linear", "warmup_steps": 7, "clip_norm": 3},
+    ],
+    ids=case_name,
+)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        {"optimizer": "sgd"},
+        {"optimizer": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.1},
+        {"optimizer": "adam"},
+        {"optimizer": "adam", "lr": 0.05, "weight_decay": 0.1},
+        {"optimizer": "adamw", "lr": 0.05},
+        {"optimizer": "adamw", "lr": 0.05, "weight_decay": 0.3},
+    ],
+    ids=case_name,
+)
+def test_updates_from_the_same_gradients(reference, optimizer, schedule):
+    random = np.random.default_rng(3)
+    weights = random.normal(size=37).astype(np.float32).tolist()
+    # From gradients far below Adam's epsilon to ones whose norm is clipped on some steps.
+    gradients = (random.normal(size=(30, 37)) * np.logspace(-10, 0.5, 37)).astype(np.float32).tolist()
+    actual = probe(weights=weights, gradients=gradients, **optimizer, **schedule)
+    expected = reference.weights_by_step(weights, gradients, **optimizer, **schedule)
+    np.testing.assert_allclose(actual, expected, rtol=2e-6, atol=1e-6)
+
+
 def as_options(settings):
     return [f"--{name.replace('_', '-')} {value}" for name, value in settings.items()]
 
@@ -93,14 +149,16 @@ def train_both(reference, epochs, **settings):
         {"momentum": 0.9, "weight_decay": 0.05, "schedule": "cosine", "warmup_steps": 4},
         {"momentum": 0.5, "clip_norm": 0.6, "schedule": "linear"},
     ],
-    ids=["plain", "momentum-decay-cosine", "clipped-linear"],
+    ids=case_name,
 )
 def test_weights_after_20_steps_of_sgd(reference, settings):
     expected = train_both(reference, epochs=4, optimizer="sgd", lr=0.1, **settings)
     assert_tensors_close(load_weights("run"), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"optimizer": "adam", "weight_decay": 0.05}, {"optimizer": "adamw"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"optimizer": "adam", "weight_decay": 0.05}, {"optimizer": "adamw"}], ids=case_name
+)
 def test_loss_after_100_steps_of_adam(reference, settings):
     train_both(reference, epochs=20, **settings)
 
