@@ -91,9 +91,10 @@ std::uint64_t parse_bytes(std::string_view text, std::string_view what) {
   if (digits.ends_with('b')) digits.resize(digits.size() - (digits.ends_with("ib") ? 2 : 1));
   const std::size_t power = digits.empty() ? std::string::npos : std::string_view("kmg").find(digits.back());
   if (power != std::string::npos) digits.pop_back();
-  const double bytes = parse_real(digits, what) * (power == std::string::npos ? 1 : 1 << (10 * (power + 1)));
-  if (bytes < 0 || bytes > 0x1p50) refuse("{} is {}; it must be a size such as 4096, 64K, 16M or 1G", what, text);
-  return static_cast<std::uint64_t>(bytes);
+  const double bytes =
+      to_number<double>(digits).value_or(-1) * (power == std::string::npos ? 1 : 1 << (10 * (power + 1)));
+  if (bytes >= 0 && bytes <= 0x1p50) return static_cast<std::uint64_t>(bytes);
+  refuse("{} takes a size such as 4096, 64K, 16M or 1G, not '{}'", what, text);
 }
 
 std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names, std::string_view what) {
