@@ -24,7 +24,10 @@ std::unique_ptr<Dataset> open_agreed(Engine& engine, const DataSource& source, s
 
 std::unique_ptr<Dataset> open_eval_data(Engine& engine, const TrainOptions& options) {
   if (!options.eval_data.empty()) {
-    return open_agreed(engine, {options.eval_data, options.eval_labels, Split::test, "--eval-labels"}, "--eval-data");
+    // A bare "synthetic" follows --data, since other sizes would have another hidden rule.
+    const bool follows = options.eval_data == "synthetic" && options.problem.data.starts_with("synthetic:");
+    const std::string& data = follows ? options.problem.data : options.eval_data;
+    return open_agreed(engine, {data, options.eval_labels, Split::test, "--eval-labels"}, "--eval-data");
   }
   const bool supplied = has_test_split(options.problem.data);
   agree(engine.job(), "copies of --data", std::array{Fact{"the test set", supplied ? "there" : "missing"}},

@@ -64,7 +64,7 @@ def test_a_dry_run_describes_the_job_and_keeps_nothing():
 @pytest.mark.sanitize
 def test_eval_repeats_the_runs_own_evaluation_on_another_rank_count():
     data = "synthetic:rows=501,classes=3"
-    result = train("--data", data, "--eval-data", data, "--out run", ranks=2)
+    result = train("--data", data, "--eval-data synthetic --out run", ranks=2)
     assert result["eval"]["accuracy"] > 0.8
     assert evaluate("--weights run/model.safetensors --data", data, ranks=3) == pytest.approx(result["eval"], rel=1e-5)
 
