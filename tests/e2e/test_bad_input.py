@@ -81,7 +81,7 @@ def test_every_rank_meets_it(case):
     [
         (0, "train-x.npy", None),
         pytest.param(1, "train-x.npy", "cut-train-x.npy", marks=pytest.mark.sanitize),
-        (2, "train-y.npy", "label-7.npy"),
+        (2, "train-y.npy", "few-labels.npy"),
     ],
 )
 def test_one_rank_meets_it(culprit, name, replacement):
