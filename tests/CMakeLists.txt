@@ -1,10 +1,23 @@
+add_library(test-support OBJECT support/allocations.cpp)
+target_include_directories(test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test-support PUBLIC lockstep lockstep-internals GTest::gmock)
+target_compile_definitions(test-support PUBLIC $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZE>)
+
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
-target_include_directories(unit-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(unit-tests PRIVATE lockstep lockstep-internals GTest::gmock GTest::gtest_main)
-target_compile_definitions(unit-tests PRIVATE $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZE>)
+target_link_libraries(unit-tests PRIVATE test-support lockstep-cli GTest::gtest_main)
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES TIMEOUT 300)
+
+file(GLOB mpi_sources CONFIGURE_DEPENDS mpi/*.cpp)
+add_executable(mpi-tests ${mpi_sources})
+target_link_libraries(mpi-tests PRIVATE test-support)
+foreach(ranks 1 2 3 5)
+  add_test(NAME mpi-${ranks} COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} --oversubscribe $<TARGET_FILE:mpi-tests>
+                                     --gtest_brief=1)
+  set_tests_properties(mpi-${ranks} PROPERTIES TIMEOUT 300 PROCESSORS ${ranks} ENVIRONMENT
+                       "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_mpi_yield_when_idle=1")
+endforeach()
 
 add_subdirectory(programs)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")

@@ -16,6 +16,8 @@ std::string with_default(const std::string& help, const T& value) {
   return fmt::format("{} (default: {})", help, value);
 }
 
+std::string_view name_in(std::string_view argument) { return argument.substr(0, argument.find('=')); }
+
 template <class Target, class Parse>
 OptionTable::Setter setter(Target& target, Parse parse) {
   return [&target, parse](const std::string& value, const std::string& option) { target = parse(value, option); };
@@ -90,7 +92,16 @@ std::string OptionTable::help_for_choice(const std::string& help, std::span<cons
 
 void OptionTable::parse(Arguments arguments) const {
   std::vector<const char*> words{"lockstep"};
-  for (const std::string& argument : arguments) words.push_back(argument.c_str());
+  for (const std::string& argument : arguments) {
+    // cxxopts would take -lr for -l and -r.
+    const auto lacks_a_dash = [&](const Option& option) {
+      return argument.starts_with('-') && name_in(argument).substr(1) == option.long_name();
+    };
+    if (std::ranges::any_of(options_, lacks_a_dash)) {
+      refuse("unknown option {0}; did you mean -{0}?", name_in(argument));
+    }
+    words.push_back(argument.c_str());
+  }
   cxxopts::ParseResult parsed;
   try {
     parsed = Parser(*this).parse(static_cast<int>(words.size()), words.data());
@@ -110,10 +121,12 @@ void OptionTable::refuse_unknown(const std::string& argument) const {
     refuse("unexpected argument '{}': a value follows its option, in quotes if it has spaces; see --help", argument);
   }
   std::vector<std::string> names;
-  for (const Option& option : options_) names.push_back("--" + option.long_name());
-  const std::string name = argument.substr(0, argument.find('='));
-  const std::string_view closest = closest_name(name, std::vector<std::string_view>(names.begin(), names.end()));
-  refuse("unknown option {}; {}", name, closest.empty() ? "see --help" : fmt::format("did you mean {}?", closest));
+  for (const Option& option : options_) names.push_back(option.long_name());
+  const std::string_view name = name_in(argument);
+  // Shared dashes would make any two short names look alike.
+  const std::string_view word = name.substr(name.starts_with("--") ? 2 : 1);
+  const std::string_view closest = closest_name(word, std::vector<std::string_view>(names.begin(), names.end()));
+  refuse("unknown option {}; {}", name, closest.empty() ? "see --help" : fmt::format("did you mean --{}?", closest));
 }
 
 std::string OptionTable::help() const {

@@ -118,7 +118,7 @@ std::string format_bytes(double bytes) {
 }
 
 std::string format_seconds(double seconds) {
-  if (seconds < 1) return fmt::format("{:.2g} s", seconds);
+  if (seconds < 1) return fmt::format("{:.2g} s", std::round(seconds * 1000) / 1000);
   if (seconds < 99.5) return fmt::format("{:g} s", std::round(seconds * 10) / 10);
   const long whole = std::lround(seconds);
   if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);

@@ -58,6 +58,41 @@ TEST(Text, FormatsForPeople) {
   EXPECT_EQ(format_seconds(200), "3 min 20 s");
 }
 
+TEST(Text, ShortTimesHaveNoExponent) {
+  EXPECT_EQ(format_seconds(0.25), "0.25 s");
+  EXPECT_EQ(format_seconds(0.002), "0.002 s");
+  EXPECT_EQ(format_seconds(9e-5), "0 s");
+}
+
+TEST(Text, ParsesSizesAndQuotesBadOnesAsTyped) {
+  EXPECT_EQ(parse_bytes("4096", "-b"), 4096);
+  EXPECT_EQ(parse_bytes("8B", "-b"), 8);
+  EXPECT_EQ(parse_bytes("1.5k", "-b"), 1536);
+  EXPECT_EQ(parse_bytes(" 16 MiB", "-b"), 16 << 20);
+  EXPECT_EQ(parse_bytes("4GB", "-b"), std::uint64_t{4} << 30);
+  for (const std::string text : {"", "B", "M", "1TB", "-1K", "nan", "1e30"}) {
+    expect_refusal([&] { parse_bytes(text, "-b"); }, "16M or 1G, not '" + text + "'");
+  }
+}
+
+TEST(Text, ShortensLists) {
+  EXPECT_EQ(format_ranks(std::array{3}), "rank 3");
+  EXPECT_EQ(format_ranks(std::array{0, 1, 2, 5}), "ranks 0-2, 5");
+  EXPECT_EQ(format_ranks(std::array{0, 2, 4, 6, 8, 10, 12, 13}), "ranks 0, 2, 4, 6, 8, 10 and 2 more");
+  const std::vector<std::string> items{"a", "b", "c"};
+  EXPECT_EQ(format_list(items, 3), "a, b, c");
+  EXPECT_EQ(format_list(items, 2), "a, b and 1 more");
+  EXPECT_EQ(format_hash(0xabc), "0000000000000abc");
+}
+
+TEST(Text, SuggestsOnlyNearNames) {
+  constexpr auto kNames = std::to_array<std::string_view>({"relu", "gelu", "layernorm"});
+  EXPECT_EQ(closest_name("gellu", kNames), "gelu");
+  EXPECT_EQ(closest_name("layer", kNames), "layernorm");
+  EXPECT_EQ(closest_name("conv", kNames), "");
+  EXPECT_EQ(closest_name("", kNames), "");
+}
+
 TEST(Memory, BudgetCountsEarlierReservations) {
   MemoryBudget budget(1000);
   budget.reserve(600, "the data");

@@ -1,0 +1,146 @@
+// What every `Collective` must do. A transport joins by adding a line to the list at the end.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <random>
+#include <thread>
+
+#include "backend/cpu/cpu_backend.hpp"
+#include "cluster/gather.hpp"
+#include "cluster/runtime.hpp"
+#include "comm/known_answer.hpp"
+#include "comm/mpi_collective.hpp"
+#include "core/hash.hpp"
+#include "mpi/test_job.hpp"
+
+namespace lockstep {
+namespace {
+
+struct Factory {
+  const char* name;
+  std::unique_ptr<Backend> (*make_backend)();
+  std::unique_ptr<Collective> (*make_collective)(Job&, Backend&);
+};
+
+void PrintTo(const Factory& factory, std::ostream* out) { *out << factory.name; }
+
+using Bytes = std::span<std::byte>;
+constexpr std::byte kUntouched{0xff};
+
+class Conformance : public testing::TestWithParam<Factory> {
+ protected:
+  // The buffers may be a device's, so the host reaches them through the back end.
+  void write(Bytes target, const Backend::Writer& writer) { backend_->upload(target, writer); }
+
+  std::vector<std::byte> read(Bytes source) {
+    const Buffer copy = backend_->allocate_readback(source.size());
+    backend_->download(copy.as<std::byte>(), source);
+    job_.runtime().wait(backend_->fence());
+    return {copy.as<std::byte>().begin(), copy.as<std::byte>().end()};
+  }
+
+  void expect_known_answer(DataType type, ReduceOp op, std::size_t count, bool in_place) {
+    SCOPED_TRACE(testing::Message() << count << " of " << kDataTypeNames[static_cast<int>(type)] << ", "
+                                    << kReduceOpNames[static_cast<int>(op)] << (in_place ? ", in place" : ""));
+    // The elements lie between margins, which show a stray write and take the start off a cache line's boundary.
+    const std::size_t margin = 3 * size_of(type);
+    const std::size_t bytes = count * size_of(type);
+    const Buffer buffer = collective_->allocate(2 * bytes + 3 * margin);
+    const Bytes all = buffer.as<std::byte>();
+    const Bytes target = all.subspan(margin, bytes);
+    const Bytes source = in_place ? target : all.subspan(bytes + 2 * margin, bytes);
+    const KnownAnswer known(type, op, job_.rank(), job_.size());
+    write(all, [](Bytes host) { std::ranges::fill(host, kUntouched); });
+    write(source, [&](Bytes host) { known.fill(host); });
+    const std::vector<std::byte> before = read(all);
+
+    collective_->await(collective_->all_reduce({source.data(), target.data(), count, type, op}, "a known answer"));
+
+    std::vector<std::byte> after = read(all);
+    EXPECT_EQ(known.count_wrong(std::span(after).subspan(margin, bytes)), 0);
+    std::memcpy(&after[margin], &before[margin], bytes);
+    EXPECT_EQ(std::memcmp(after.data(), before.data(), after.size()), 0) << "a write outside the target";
+  }
+
+  Job& job_ = test_job();
+  std::unique_ptr<Backend> backend_ = GetParam().make_backend();
+  std::unique_ptr<Collective> collective_ = GetParam().make_collective(job_, *backend_);
+};
+
+TEST_P(Conformance, AllocatesZeroedMemory) {
+  for (const std::size_t bytes : {0, 1, 4099, 4099}) {
+    const Buffer buffer = collective_->allocate(bytes);
+    EXPECT_EQ(read(buffer.as<std::byte>()), std::vector<std::byte>(bytes));
+    write(buffer.as<std::byte>(), [](Bytes host) { std::ranges::fill(host, kUntouched); });
+  }
+}
+
+TEST_P(Conformance, ReducesEveryTypeByEveryOperation) {
+  for (std::size_t type = 0; type < kDataTypeNames.size(); ++type) {
+    for (std::size_t op = 0; op < kReduceOpNames.size(); ++op) {
+      for (const std::size_t count : {0, 1, 2, 7, 4099}) {
+        for (const bool in_place : {false, true}) {
+          expect_known_answer(static_cast<DataType>(type), static_cast<ReduceOp>(op), count, in_place);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, ReducesMoreThan8MiB) {
+  for (std::size_t i = 0; i < kDataTypeNames.size(); ++i) {
+    const auto type = static_cast<DataType>(i);
+    const auto op = static_cast<ReduceOp>(i % kReduceOpNames.size());  // Each comes once in place, and once not.
+    expect_known_answer(type, op, (8 << 20) / size_of(type) + 13, i % 2 == 0);
+  }
+}
+
+TEST_P(Conformance, GivesAllRanksTheSameBitsWhereOrderMatters) {
+  for (const std::size_t count : {1, 7, 4099, 262'147}) {
+    const Buffer buffer = collective_->allocate(count * sizeof(float));
+    const RandomKey key = RandomKey{count}.fork(job_.rank());
+    write(buffer.as<std::byte>(), [&](Bytes host) {
+      auto* const values = reinterpret_cast<float*>(host.data());
+      for (std::size_t i = 0; i < count; ++i) values[i] = 1 / (key.uniform(i) - 0.51F);
+    });
+    collective_->await(collective_->all_reduce(sum_in_place(buffer.floats()), "a rounded sum"));
+    const std::uint64_t hash = hash_bytes(read(buffer.as<std::byte>()), 0);
+    EXPECT_EQ(all_gather_value(job_, hash, "the hashes"), std::vector(job_.size(), hash)) << count;
+  }
+}
+
+TEST_P(Conformance, KeepsCallsInOrderWhileRanksAreDelayed) {
+  constexpr std::size_t kCount = 1031;
+  const Buffer buffer = collective_->allocate(3 * kCount * sizeof(float));
+  const auto part = [&](std::size_t index) { return buffer.floats().subspan(index * kCount, kCount); };
+  const KnownAnswer known(DataType::float32, ReduceOp::sum, job_.rank(), job_.size());
+  std::mt19937 random(job_.rank());
+  const auto dawdle = [&] {
+    if (random() % 3 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 2000));
+  };
+  for (std::size_t round = 0; round < 50; ++round) {
+    write(std::as_writable_bytes(part(0)), [&](Bytes host) { known.fill(host, round); });
+    dawdle();
+    // The second call reads the result of the first, and awaiting it covers both.
+    collective_->all_reduce({part(0).data(), part(1).data(), kCount}, "the first of two");
+    dawdle();
+    const Request last = collective_->all_reduce(
+        {part(1).data(), part(2).data(), kCount, DataType::float32, ReduceOp::max}, "the second");
+    dawdle();
+    collective_->await(last);
+    for (const std::size_t index : {1, 2}) {
+      EXPECT_EQ(known.count_wrong(read(std::as_writable_bytes(part(index))), round), 0) << "round " << round;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Transports, Conformance,
+                         testing::Values(Factory{"mpi", [] { return make_cpu_backend(1); },
+                                                 [](Job& job, Backend&) { return make_mpi_collective(job); }}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace lockstep

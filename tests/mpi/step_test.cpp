@@ -1,0 +1,60 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "mpi/test_job.hpp"
+#include "support/allocations.hpp"
+#include "train/problem.hpp"
+#include "train/stepper.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::uint64_t kStretches = 20;
+constexpr std::uint64_t kStepsInAStretch = 8;  // Two epochs, with their short last batches.
+
+// Other threads allocate now and then, and they are counted too. What a step allocates shows in every stretch.
+template <class Step>
+std::size_t fewest_allocations_in_a_stretch(Step run) {
+  std::size_t fewest = std::numeric_limits<std::size_t>::max();
+  for (std::uint64_t stretch = 0; stretch < kStretches; ++stretch) {
+    const std::size_t before = heap_allocations();
+    for (std::uint64_t i = 0; i < kStepsInAStretch; ++i) run(stretch * kStepsInAStretch + i);
+    fewest = std::min(fewest, heap_allocations() - before);
+  }
+  return fewest;
+}
+
+TEST(Step, AllocatesNothingOfItsOwn) {
+  Job& job = test_job();
+  TrainOptions options;
+  options.problem = {.data = "synthetic:rows=100,classes=3",
+                     .normalize = Normalize::standard,
+                     .model = "16,relu,16,layernorm,gelu,dropout:0.1,3"};
+  options.optimizer = {.clip_norm = 1, .schedule = ScheduleKind::cosine};
+  Engine engine(job, {.collective = Transport::mpi, .threads = 1});
+  std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
+  Model model(engine, settle_model(options.problem, {}, *data, job));
+  model.set_random_weights(0);
+  const Samples samples(std::move(data), model.description(), engine.memory(), job);
+  const BatchPlan plan(samples.data().rows(), options.batch_size, options.seed, options.shuffle);
+  Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch);
+
+  const std::uint64_t hash_before = model.verify_weights();
+  const std::size_t in_steps = fewest_allocations_in_a_stretch([&](std::uint64_t step) {
+    stepper.launch(step);
+    stepper.settle(step);
+  });
+  EXPECT_NE(model.verify_weights(), hash_before);
+
+  // With several ranks, Open MPI takes a scratch block inside each all-reduce.
+  const std::span<float> gradients = model.exchange().gradients();
+  const std::size_t in_mpi = fewest_allocations_in_a_stretch([&](std::uint64_t) {
+    engine.collective().await(engine.collective().all_reduce(sum_in_place(gradients), "a bare all-reduce"));
+  });
+  EXPECT_EQ(in_steps, job.size() == 1 ? 0 : in_mpi);
+}
+
+}  // namespace
+}  // namespace lockstep
