@@ -5,6 +5,7 @@ option(LOCKSTEP_BUILD_TESTS "Build the tests and the benchmarks' helpers" ${PROJ
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(LOCKSTEP_ONEDNN "Use oneDNN for matrix products where it is installed" ON)
+option(LOCKSTEP_PMIX "Hold a roll call through PMIx where it is installed; it must be the one that MPI uses" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

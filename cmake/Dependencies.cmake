@@ -28,6 +28,7 @@ if(PKG_CONFIG_FOUND)
   lockstep_require(XXHASH_FOUND xxHash libxxhash-dev xxhash)
   pkg_check_modules(HWLOC QUIET IMPORTED_TARGET hwloc>=2)
   lockstep_require(HWLOC_FOUND hwloc libhwloc-dev libhwloc)
+  pkg_check_modules(PMIX QUIET IMPORTED_TARGET pmix>=4)
 endif()
 find_package(Threads REQUIRED)
 

@@ -63,7 +63,8 @@ class Job final : public Monitor {
   /// Waits for all ranks, and ends MPI. Only `rank`, `size` and `note` may be called afterwards.
   void finish();
 
-  /// For the library's own use.
+  // For the library's own use.
+  Job(const JobOptions& options, const std::function<void(Runtime&)>& before_mpi);
   Runtime& runtime() { return *runtime_; }
 
  private:

@@ -29,6 +29,12 @@ struct Failure {
   std::vector<Culprit> culprits;
 };
 
+struct Straggler {
+  int rank = 0;
+  std::string host;
+  double seconds = 0;  ///< For which it kept the others waiting.
+};
+
 /// How a job ended. docs/options.md describes each field.
 struct Result {
   int ranks = 1;
@@ -40,6 +46,7 @@ struct Result {
   std::optional<std::uint64_t> weights_hash;
   std::optional<std::uint64_t> resumed_from_step;
   std::optional<Failure> failure;
+  std::optional<Straggler> straggler;
 
   int exit_code() const { return failure ? exit_code_of(failure->kind) : 0; }
 };

@@ -1,1 +1,17 @@
-target_sources(lockstep PRIVATE activity.cpp agree.cpp job.cpp launcher.cpp mpi.cpp runtime.cpp)
+target_sources(lockstep PRIVATE activity.cpp agree.cpp interfaces.cpp job.cpp launcher.cpp mpi.cpp result_line.cpp
+               runtime.cpp straggler.cpp)
+foreach(name contact inquiry mesh observer rank_table report stack_trace traps verdict watch watchdog)
+  target_sources(lockstep PRIVATE watchdog/${name}.cpp)
+endforeach()
+
+# Stack traces can name only the functions that a program exports.
+target_link_libraries(lockstep PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(lockstep INTERFACE $<HOST_LINK:-rdynamic>)
+
+if(LOCKSTEP_PMIX AND PMIX_FOUND)
+  target_sources(lockstep PRIVATE pmix_roll_call.cpp)
+  target_link_libraries(lockstep PRIVATE PkgConfig::PMIX)
+else()
+  message(WARNING "Without PMIx (Debian: libpmix-dev), a report cannot name a rank that never started.")
+  target_sources(lockstep PRIVATE no_pmix.cpp)
+endif()

@@ -1,8 +1,14 @@
 #include "cluster/activity.hpp"
 
+#include "core/clock.hpp"
 #include "core/hash.hpp"
 
 namespace lockstep {
+
+void Activity::end_start_up() {
+  const std::lock_guard lock(mutex_);
+  position_.starting = false;
+}
 
 void Activity::begin_phase(std::string_view name, Renewal renewal) {
   const std::lock_guard lock(mutex_);
@@ -29,15 +35,22 @@ std::uint64_t Activity::begin_collective(std::string_view label, std::uint64_t b
 }
 
 void Activity::begin_wait() {
+  wait_start_seconds_ = now_seconds();
   const std::lock_guard lock(mutex_);
   position_.waiting = true;
   advance();
 }
 
 void Activity::end_wait() {
+  waited_seconds_ = waited_seconds();
   const std::lock_guard lock(mutex_);
   position_.waiting = false;
+  ++position_.waits_ended;
   advance();
+}
+
+double Activity::waited_seconds() const {
+  return waited_seconds_ + (position_.waiting ? now_seconds() - wait_start_seconds_ : 0);
 }
 
 Position Activity::position() const {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <mutex>
 #include <string_view>
 
@@ -12,6 +13,7 @@ namespace lockstep {
 /// What this rank is doing. The job's thread writes it, and the watchdog's reads it.
 class Activity {
  public:
+  void end_start_up();
   void begin_phase(std::string_view name, Renewal renewal);
   void begin_step(std::uint64_t steps_done, std::uint64_t samples_done);
 
@@ -24,6 +26,9 @@ class Activity {
   void begin_wait();
   void end_wait();
 
+  /// In all waits so far, one that is under way included. For the job's thread.
+  double waited_seconds() const;
+
   Position position() const;
 
   /// Grows whenever the rank gets anywhere.
@@ -33,6 +38,8 @@ class Activity {
   mutable std::mutex mutex_;
   Position position_;
   std::atomic<std::uint64_t> advances_ = 0;
+  double wait_start_seconds_ = 0;
+  double waited_seconds_ = 0;
 };
 
 /// Marks the time in which a rank waits for others.
@@ -41,7 +48,10 @@ class WaitScope {
   explicit WaitScope(Activity& activity) : activity_(activity) { activity_.begin_wait(); }
   WaitScope(const WaitScope&) = delete;
   WaitScope& operator=(const WaitScope&) = delete;
-  ~WaitScope() { activity_.end_wait(); }
+  /// A wait that throws has not seen the others, and is left open for the report.
+  ~WaitScope() {
+    if (std::uncaught_exceptions() == 0) activity_.end_wait();
+  }
 
  private:
   Activity& activity_;

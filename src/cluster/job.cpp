@@ -1,34 +1,17 @@
 #include "lockstep/job.hpp"
 
 #include <algorithm>
-#include <limits>
-#include <new>
+#include <array>
 
-#include "cluster/joint_error.hpp"
+#include "cluster/agree.hpp"
+#include "cluster/result_line.hpp"
 #include "cluster/runtime.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "core/version.hpp"
 
 namespace lockstep {
 namespace {
-
-Failure describe(const std::exception_ptr& error, const Layout& layout) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const JointError& joint) {
-    Failure failure{joint.kind(), joint.what()};
-    for (const int rank : joint.culprits()) failure.culprits.push_back({rank, layout.host_of(rank).name});
-    return failure;
-  } catch (const Error& ours) {
-    return {ours.kind(), ours.what()};
-  } catch (const std::bad_alloc&) {
-    return {FailureKind::input, "not enough memory; use a smaller model, batch or data set, or fewer ranks on a host"};
-  } catch (const std::exception& other) {
-    return {FailureKind::internal, other.what()};
-  } catch (...) {
-    return {FailureKind::internal, "an exception of unknown type"};
-  }
-}
 
 void broadcast_in_pieces(Runtime& runtime, std::span<std::byte> bytes, int root) {
   // Small pieces show that a long broadcast on a slow link still advances.
@@ -40,44 +23,32 @@ void broadcast_in_pieces(Runtime& runtime, std::span<std::byte> bytes, int root)
   }
 }
 
-enum class Receivers { rank_zero, all };
-
-std::vector<std::string> gather(Runtime& runtime, std::string_view text, std::string_view label, Receivers receivers) {
-  std::vector<std::string> texts;
-  runtime.checked(label, 0, [&] {
-    const std::uint64_t own_size = text.size();
-    std::vector<std::uint64_t> sizes(runtime.size());
-    check_mpi(MPI_Allgather(&own_size, 1, MPI_UINT64_T, sizes.data(), 1, MPI_UINT64_T, runtime.world()),
-              "MPI_Allgather");
-    std::vector<int> counts;
-    std::vector<int> starts;
-    std::uint64_t total = 0;
-    for (const std::uint64_t size : sizes) {
-      if (total + size > std::numeric_limits<int>::max()) refuse("{} would gather more than the limit of 2 GiB", label);
-      starts.push_back(static_cast<int>(std::exchange(total, total + size)));
-      counts.push_back(static_cast<int>(size));
-    }
-    const bool receives = receivers == Receivers::all || runtime.rank() == 0;
-    std::string all(receives ? total : 0, '\0');
-    const int count = counts[runtime.rank()];
-    check_mpi(receivers == Receivers::all ? MPI_Allgatherv(text.data(), count, MPI_BYTE, all.data(), counts.data(),
-                                                           starts.data(), MPI_BYTE, runtime.world())
-                                          : MPI_Gatherv(text.data(), count, MPI_BYTE, all.data(), counts.data(),
-                                                        starts.data(), MPI_BYTE, 0, runtime.world()),
-              "MPI_Gatherv");
-    for (int rank = 0; receives && rank < runtime.size(); ++rank)
-      texts.push_back(all.substr(starts[rank], counts[rank]));
-  });
-  return texts;
+void agree_on_build(Job& job) {
+  agree(job, "builds", std::array{Fact{"lockstep", std::string(describe_build())}, Fact{"MPI", mpi_version()}},
+        "Install the same lockstep and the same MPI on every host.");
 }
 
 }  // namespace
 
-Job::Job(const JobOptions& options) : runtime_(std::make_unique<Runtime>(options)) {}
+Job::Job(const JobOptions& options) : Job(options, [](Runtime&) {}) {}
+
+Job::Job(const JobOptions& options, const std::function<void(Runtime&)>& before_mpi)
+    : runtime_(std::make_unique<Runtime>(options)) {
+  try {
+    runtime_->meet();
+    before_mpi(*runtime_);
+    runtime_->start_mpi();
+    agree_on_build(*this);
+    phase("working");
+  } catch (...) {
+    fail(std::current_exception());
+  }
+}
 
 Job::~Job() {
   if (std::uncaught_exceptions() > 0 && !runtime_->finished()) {
-    runtime_->fail({FailureKind::internal, "an exception left the job's scope; catch it and pass it to Job::fail"});
+    fail(std::make_exception_ptr(
+        Error(FailureKind::internal, "an exception left the job's scope; catch it and pass it to Job::fail")));
   }
   finish();
 }
@@ -113,14 +84,18 @@ std::string Job::broadcast_text(std::string_view text, int root, std::string_vie
 }
 
 std::vector<std::string> Job::gather_text(std::string_view text, std::string_view label) {
-  return gather(*runtime_, text, label, Receivers::rank_zero);
+  std::vector<std::string> texts;
+  runtime_->checked(label, 0, [&] { texts = gather_texts(text, runtime_->world()); });
+  return texts;
 }
 
 std::vector<std::string> Job::all_gather_text(std::string_view text, std::string_view label) {
-  return gather(*runtime_, text, label, Receivers::all);
+  std::vector<std::string> texts;
+  runtime_->checked(label, 0, [&] { texts = all_gather_texts(text, runtime_->world()); });
+  return texts;
 }
 
-void Job::fail(const std::exception_ptr& error) { runtime_->fail(describe(error, runtime_->layout())); }
+void Job::fail(const std::exception_ptr& error) { runtime_->fail(error); }
 
 void Job::finish() {
   try {
@@ -140,7 +115,8 @@ int run_job(const JobOptions& options, const std::function<Result(Job&)>& work) 
   }
   job.finish();
   result.ranks = job.size();
-  if (options.json && job.rank() == 0 && !print_line(to_json(result))) {
+  result.straggler = job.runtime().straggler();
+  if (job.rank() == 0 && !publish_result(result, options.json)) {
     say(fmt::format("error: cannot write the result to standard output: {}", errno_text()));
     return exit_code_of(FailureKind::storage);
   }

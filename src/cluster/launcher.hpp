@@ -8,6 +8,7 @@ namespace lockstep {
 struct Launch {
   int rank = 0;
   std::optional<int> size;
+  std::optional<int> size_on_host;
 };
 
 /// Nothing if the process was started by hand.

@@ -4,7 +4,11 @@
 
 #include <cstddef>
 #include <exception>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 namespace lockstep {
 
@@ -46,5 +50,24 @@ Communicator duplicate(MPI_Comm communicator);
 
 int rank_in(MPI_Comm communicator);
 int size_of(MPI_Comm communicator);
+
+/// Each rank's `text`, of any size: on all ranks, or on rank 0 alone. Blocks.
+std::vector<std::string> all_gather_texts(std::string_view text, MPI_Comm communicator);
+std::vector<std::string> gather_texts(std::string_view text, MPI_Comm communicator);
+
+/// "Open MPI v4.1.4". It may be called before MPI starts.
+std::string mpi_version();
+
+/// Reads MPI's settings, wherever the user has made them. It works before MPI starts, but takes as long.
+class MpiSettings {
+ public:
+  MpiSettings();
+  MpiSettings(const MpiSettings&) = delete;
+  MpiSettings& operator=(const MpiSettings&) = delete;
+  ~MpiSettings();
+
+  /// Nothing if this MPI has no such setting.
+  std::optional<std::string> text(const char* name) const;
+};
 
 }  // namespace lockstep

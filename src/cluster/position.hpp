@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace lockstep {
@@ -46,6 +47,7 @@ enum class Renewal : std::uint8_t {
 struct Position {
   std::uint64_t steps_done = 0;
   std::uint64_t samples_done = 0;
+  bool starting = true;   ///< Until MPI_Init has returned.
   bool training = false;  ///< Whether steps have begun.
 
   ShortText<190> phase;
@@ -54,9 +56,14 @@ struct Position {
   std::uint64_t collectives = 0;        ///< How many have been started.
   std::array<CollectiveCall, 4> calls;  ///< The last few, as a ring.
   bool waiting = false;                 ///< For other ranks.
+  std::uint64_t waits_ended = 0;
+
+  /// The step under way, counted from 1.
+  std::optional<std::uint64_t> step() const { return training ? std::optional(steps_done + 1) : std::nullopt; }
 
   /// Collectives count from 1.
   const CollectiveCall& call(std::uint64_t number) const { return calls[number % calls.size()]; }
+  bool remembers(std::uint64_t number) const { return number <= collectives && number + calls.size() > collectives; }
   const CollectiveCall& last_call() const { return call(collectives); }
 };
 

@@ -1,60 +1,138 @@
 #include "cluster/runtime.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <condition_variable>
 #include <cstdlib>
+#include <new>
 
 #include "cluster/backoff.hpp"
-#include "cluster/launcher.hpp"
+#include "cluster/echo_error.hpp"
+#include "cluster/joint_error.hpp"
+#include "cluster/straggler.hpp"
 #include "core/clock.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
+namespace {
 
-Runtime::Runtime(const JobOptions& options) : options_(options) {
-  activity_.begin_phase("starting MPI", Renewal::by_progress);
-  deadline_ = std::jthread([this](const std::stop_token& stop) { watch_deadline(stop); });
-  start_mpi();
-  discover_layout();
+OwnError describe(const std::exception_ptr& error, int rank) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const JointError& joint) {
+    return {Fate::failed_jointly, joint.kind(), joint.what(), std::ranges::count(joint.culprits(), rank) > 0};
+  } catch (const EchoError& echo) {
+    return {Fate::echoed, echo.kind(), echo.what()};
+  } catch (const Error& ours) {
+    return {Fate::failed, ours.kind(), ours.what()};
+  } catch (const std::bad_alloc&) {
+    return {Fate::failed, FailureKind::input,
+            "not enough memory; use a smaller model, batch or data set, or fewer ranks on a host"};
+  } catch (const std::exception& other) {
+    return {Fate::failed, FailureKind::internal, other.what()};
+  } catch (...) {
+    return {Fate::failed, FailureKind::internal, "an exception of unknown type"};
+  }
+}
+
+}  // namespace
+
+Runtime::Runtime(const JobOptions& options) : options_(options), launch_(find_launch()) {
+  activity_.begin_phase("starting", Renewal::by_progress);
+  const bool knows_size = launch_ && launch_->size && launch_->rank >= 0 && launch_->rank < *launch_->size;
+  watch_as(knows_size ? launch_->rank : 0, knows_size ? *launch_->size : 1);
+}
+
+// The environment is the first to say who this rank is, but PMIx or MPI may know better.
+void Runtime::watch_as(int rank, int size) {
+  if (rank == rank_ && size == size_) return;
+  rank_ = rank;
+  size_ = size;
+  watchdog_.reset();
+  watchdog_ = std::make_unique<Watchdog>(rank, size, launch_ && launch_->size_on_host == size, options_, activity_);
+}
+
+void Runtime::meet() {
+  if (launch_) roll_call_ = RollCall::open();
+  if (!roll_call_) return;
+  watch_as(roll_call_->rank(), static_cast<int>(roll_call_->hosts().size()));
+  watchdog_->use_roll_call(roll_call_.get());
+  const std::vector<Contact> contacts =
+      introduce(all_gather_by_launcher(kContactTopic, to_text(watchdog_->own_contact())));
+  std::vector<HostInterfaces> places;
+  for (const Contact& contact : contacts) places.push_back(contact.place);
+  const std::string news = leave_out_unusable_interfaces(places[rank_], places);
+  if (rank_ == 0 && !news.empty()) say(news);
+}
+
+std::vector<std::string> Runtime::all_gather_by_launcher(const std::string& topic, const std::string& text) {
+  activity_.begin_collective(topic == kContactTopic ? "the roll call" : topic, 0);
+  const WaitScope waiting(activity_);
+  const Request all_offered = roll_call_->offer(topic, text);
+  while (!all_offered.finished()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return roll_call_->collect(topic);
+}
+
+std::vector<Contact> Runtime::introduce(const std::vector<std::string>& texts) {
+  std::vector<Contact> contacts;
+  for (const std::string& text : texts) {
+    const std::optional<Contact> contact = parse_contact(text);
+    if (!contact) throw_error(FailureKind::mismatch, "rank {} runs another version of lockstep", contacts.size());
+    contacts.push_back(*contact);
+  }
+  watchdog_->introduce(contacts);
+  return contacts;
 }
 
 void Runtime::start_mpi() {
   // A process started by hand needs no helper daemon, and starts sooner without one.
-  if (!find_launch()) setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  if (!roll_call_ && setenv("OMPI_MCA_ess_singleton_isolated", "1", 0) != 0) throw std::bad_alloc();
   blocking("MPI_Init", 0, [&] {
     int thread_level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init_thread");
   });
-  rank_ = rank_in(MPI_COMM_WORLD);
-  size_ = size_of(MPI_COMM_WORLD);
-  blocking("first contact between the ranks", 0, [&] {
+  require_the_launchers_size();
+  watch_as(rank_in(MPI_COMM_WORLD), size_of(MPI_COMM_WORLD));
+  activity_.end_start_up();
+  blocking("the first contact through MPI", 0, [&] {
     world_ = duplicate(MPI_COMM_WORLD);
     checks_ = duplicate(MPI_COMM_WORLD);
+    if (!roll_call_) introduce(all_gather_texts(to_text(watchdog_->own_contact()), world()));
   });
+  discover_layout();
+  start_seconds_ = now_seconds();
+  waited_at_start_seconds_ = activity_.waited_seconds();
+}
+
+void Runtime::require_the_launchers_size() {
+  const int mpi_size = size_of(MPI_COMM_WORLD);
+  if (size_ == 1 || size_ == mpi_size) return;
+  const std::string message = fmt::format(
+      "the launcher started {}, but MPI sees {}. Use the mpirun of the MPI that lockstep was built with ({}), or "
+      "srun --mpi=pmix.",
+      format_count(size_, "rank"), mpi_size, mpi_version());
+  if (rank_ == 0 || roll_call_) throw JointError(FailureKind::mismatch, message, {});
+  // No rank can reach another. The first speaks, and the rest give it time to.
+  std::this_thread::sleep_for(std::chrono::seconds(2));
+  _exit(exit_code_of(FailureKind::mismatch));
 }
 
 void Runtime::discover_layout() {
-  struct Place {
-    int first_rank_on_host;
-    std::array<char, 64> host_name;
-  };
-  Place own{rank_, {}};
-  if (gethostname(own.host_name.data(), own.host_name.size() - 1) != 0) own.host_name.back() = 0;
-  std::vector<Place> places(size_);
+  std::vector<int> first_ranks(size_);
+  std::vector<std::string> names;
   blocking("finding the hosts", 0, [&] {
     MPI_Comm host = MPI_COMM_NULL;
     check_mpi(MPI_Comm_split_type(world(), MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host), "MPI_Comm_split_type");
     host_world_ = Communicator(host);
-    check_mpi(MPI_Bcast(&own.first_rank_on_host, 1, MPI_INT, 0, host), "MPI_Bcast");
-    check_mpi(MPI_Allgather(&own, sizeof own, MPI_BYTE, places.data(), sizeof own, MPI_BYTE, world()), "MPI_Allgather");
+    int first = rank_;
+    check_mpi(MPI_Bcast(&first, 1, MPI_INT, 0, host), "MPI_Bcast");
+    check_mpi(MPI_Allgather(&first, 1, MPI_INT, first_ranks.data(), 1, MPI_INT, world()), "MPI_Allgather");
+    names = all_gather_texts(watchdog_->own_contact().place.host, world());
   });
   for (int rank = 0; rank < size_; ++rank) {
-    const int first = places[rank].first_rank_on_host;
-    if (first == rank) layout_.hosts.push_back({places[rank].host_name.data(), {}});
+    const int first = first_ranks[rank];
+    if (first == rank) layout_.hosts.push_back({names[rank], {}});
     const int host = first == rank ? static_cast<int>(layout_.hosts.size()) - 1 : layout_.host_of_rank[first];
     layout_.host_of_rank.push_back(host);
     layout_.hosts[host].ranks.push_back(rank);
@@ -67,62 +145,48 @@ void Runtime::wait(Request request) {
   for (Backoff backoff; !request.finished();) backoff.pause();
 }
 
-void Runtime::require_same_history(std::uint64_t history) { share_failure(nullptr, history); }
+// The greatest of a hash and of its complement show whether all are equal. The watchdog works out who differs.
+void Runtime::require_same_history(std::uint64_t history) {
+  std::array<std::uint64_t, 2> most{history, ~history};
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, most.data(), 2, MPI_UINT64_T, MPI_MAX, checks_.get()), "MPI_Allreduce");
+  if (most[0] == ~most[1]) return;
+  watchdog_->fail({Fate::echoed, FailureKind::mismatch, "the ranks are in different collectives"});
+}
 
-// A failing rank meets the others at their next checked collective, and the first such rank speaks.
-void Runtime::share_failure(const Failure* own, std::uint64_t history) {
-  const std::uint64_t code = own != nullptr ? exit_code_of(own->kind) : 0;
-  std::array<std::uint64_t, 3> most{own != nullptr ? (std::uint64_t(size_ - rank_) << 8) + code : 0, history, ~history};
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, most.data(), 3, MPI_UINT64_T, MPI_MAX, checks_.get()), "MPI_Allreduce");
-  if (most[0] == 0 && most[1] == ~most[2]) return;
-  if (most[0] == 0) throw_error(FailureKind::mismatch, "the ranks are in different collectives");
-  if (own != nullptr && most[0] >> 8 == std::uint64_t(size_ - rank_)) {
-    say("error: " + own->message);
-    if (options_.json) print_line(to_json({.ranks = size_, .failure = *own}));
+const std::optional<Straggler>& Runtime::straggler() {
+  if (straggler_) return *straggler_;
+  std::vector<double> waited(size_);
+  double run_seconds = 0;
+  checked(kEndOfJob, 0, [&] {
+    const double own = activity_.waited_seconds() - waited_at_start_seconds_;
+    run_seconds = now_seconds() - start_seconds_;
+    check_mpi(MPI_Allgather(&own, 1, MPI_DOUBLE, waited.data(), 1, MPI_DOUBLE, world()), "MPI_Allgather");
+    check_mpi(MPI_Bcast(&run_seconds, 1, MPI_DOUBLE, 0, world()), "MPI_Bcast");
+  });
+  std::optional<Straggler>& found = straggler_.emplace(find_straggler(waited, run_seconds));
+  if (found) found->host = layout_.host_of(found->rank).name;
+  if (found && rank_ == 0) {
+    say(fmt::format("straggler: rank {} on {} kept the others waiting for {} of {}", found->rank, found->host,
+                    format_seconds(found->seconds), format_seconds(run_seconds)));
   }
-  check_mpi(MPI_Barrier(checks_.get()), "MPI_Barrier");
-  _exit(static_cast<int>(most[0] & 0xff));
+  return found;
 }
 
-void Runtime::fail(const Failure& failure) {
-  Failure own = failure;
-  if (own.culprits.empty()) own.culprits.push_back({rank_, host().name});
-  share_failure(&own, 0);
-  std::abort();
-}
-
-void Runtime::report_and_exit(const Failure& failure) {
-  say("error: " + failure.message);
-  if (options_.json) print_line(to_json({.ranks = size_, .failure = failure}));
-  _exit(exit_code_of(failure.kind));
-}
-
-void Runtime::watch_deadline(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any wakeup;
-  std::uint64_t advances = 0;
-  double since = now_seconds();
-  while (!wakeup.wait_for(lock, stop, std::chrono::milliseconds(100), [&] { return stop.stop_requested(); })) {
-    if (std::exchange(advances, activity_.advances()) != advances) since = now_seconds();
-    const Position position = activity_.position();
-    const double limit = position.collectives > 1 ? options_.timeout_seconds : options_.startup_timeout_seconds;
-    if (!position.waiting || limit == 0 || now_seconds() - since < limit) continue;
-    const std::string label(position.last_call().label.view());
-    report_and_exit({.kind = FailureKind::stalled,
-                     .message = fmt::format("rank {} waited {} s in {}", rank_, limit, label),
-                     .collective = label});
-  }
-}
+void Runtime::fail(const std::exception_ptr& error) { watchdog_->fail(describe(error, rank_)); }
 
 void Runtime::finish() {
   finished_ = true;
   activity_.begin_phase("shutting down", Renewal::by_progress);
-  checked("the end of the job", 0, [] {});
+  if (straggler_) checked(kEndOfJob, 0, [] {});
+  straggler();
   blocking("MPI_Finalize", 0, [&] {
     for (Communicator* communicator : {&host_world_, &checks_, &world_}) *communicator = Communicator();
     check_mpi(MPI_Finalize(), "MPI_Finalize");
+    watchdog_->use_roll_call(nullptr);
+    roll_call_.reset();
   });
+  blocking("the farewell", 0, [&] { watchdog_->say_farewell(); });
+  watchdog_.reset();
 }
 
 }  // namespace lockstep

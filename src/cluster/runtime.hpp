@@ -1,21 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
-#include <thread>
 
 #include "cluster/activity.hpp"
 #include "cluster/layout.hpp"
 #include "cluster/mpi.hpp"
+#include "cluster/watchdog/watchdog.hpp"
 #include "core/request.hpp"
 #include "lockstep/job.hpp"
 
 namespace lockstep {
 
 /// The side of a `Job` that the library sees: its communicators, and the waits that it watches.
+///
+/// It starts in steps: the watchdog when it is made, then `meet`, then `start_mpi`. Pass what they throw to `fail`.
 class Runtime {
  public:
   explicit Runtime(const JobOptions& options);
+
+  /// Waits until all ranks have started, and connects their watchdogs. Without PMIx that is left to `start_mpi`.
+  void meet();
+  void start_mpi();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -27,6 +34,7 @@ class Runtime {
   MPI_Comm host_world() const { return host_world_.get(); }
 
   Activity& activity() { return activity_; }
+  Watchdog& watchdog() { return *watchdog_; }
 
   /// Waits for other ranks to do their part of a collective that `Activity::begin_collective` has announced.
   void wait(Request request);
@@ -48,28 +56,39 @@ class Runtime {
     call();
   }
 
-  [[noreturn]] void fail(const Failure& failure);
+  /// Each rank's `text`, through the launcher and not through MPI. Only after `meet`, and if it `has_roll_call`.
+  std::vector<std::string> all_gather_by_launcher(const std::string& topic, const std::string& text);
+  bool has_roll_call() const { return roll_call_ != nullptr; }
+
+  /// Who kept the others waiting until the first call, which all ranks make together, and which also says so.
+  const std::optional<Straggler>& straggler();
+
+  [[noreturn]] void fail(const std::exception_ptr& error);
   void finish();
   bool finished() const { return finished_; }
 
  private:
-  void start_mpi();
+  void watch_as(int rank, int size);
+  std::vector<Contact> introduce(const std::vector<std::string>& texts);
+  void require_the_launchers_size();
   void discover_layout();
   void require_same_history(std::uint64_t history);
-  void watch_deadline(const std::stop_token& stop);
-  void share_failure(const Failure* own, std::uint64_t history);
-  [[noreturn]] void report_and_exit(const Failure& failure);
 
   JobOptions options_;
-  Activity activity_;
+  std::optional<Launch> launch_;
   int rank_ = 0;
-  int size_ = 1;
+  int size_ = 0;
+  Activity activity_;
+  std::unique_ptr<Watchdog> watchdog_;
+  std::unique_ptr<RollCall> roll_call_;
   Communicator world_;
   Communicator host_world_;
   Communicator checks_;
   Layout layout_;
+  double start_seconds_ = 0;  ///< Of the run, after the start-up.
+  double waited_at_start_seconds_ = 0;
+  std::optional<std::optional<Straggler>> straggler_;
   bool finished_ = false;
-  std::jthread deadline_;
 };
 
 }  // namespace lockstep

@@ -1,4 +1,10 @@
 target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp console.cpp error.cpp hash.cpp input_file.cpp memory.cpp
                result.cpp text.cpp version.cpp)
-set_source_files_properties(version.cpp TARGET_DIRECTORY lockstep
-                            PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
+
+add_custom_target(lockstep-source-hash BYPRODUCTS source_hash.h VERBATIM
+                  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=source_hash.h
+                          -P ${PROJECT_SOURCE_DIR}/cmake/SourceHash.cmake)
+add_dependencies(lockstep lockstep-source-hash)
+set_source_files_properties(version.cpp TARGET_DIRECTORY lockstep PROPERTIES
+                            COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}"
+                            INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -24,9 +24,11 @@ bool write_all(int descriptor, std::string_view text) {
 
 }  // namespace
 
-void say(std::string_view message) {
-  write_all(STDERR_FILENO, fmt::format("{}lockstep: {}\n", status_is_shown.exchange(false) ? kEraseLine : "", message));
+bool print_error_line(std::string_view line) {
+  return write_all(STDERR_FILENO, fmt::format("{}{}\n", status_is_shown.exchange(false) ? kEraseLine : "", line));
 }
+
+void say(std::string_view message) { print_error_line(fmt::format("lockstep: {}", message)); }
 
 void show_status(std::string_view text) {
   const bool was_shown = status_is_shown.exchange(!text.empty());

@@ -16,4 +16,7 @@ void show_status(std::string_view text);
 /// Writes `line` and a newline to standard output. False if that failed.
 bool print_line(std::string_view line);
 
+/// The same on standard error, in place of the status line.
+bool print_error_line(std::string_view line);
+
 }  // namespace lockstep

@@ -21,6 +21,10 @@ Json describe(const Failure& failure) {
           {"culprits", culprits}};
 }
 
+Json describe(const Straggler& straggler) {
+  return {{"rank", straggler.rank}, {"host", straggler.host}, {"seconds", straggler.seconds}};
+}
+
 template <class T>
 Json describe(const std::optional<T>& part) {
   return part ? describe(*part) : Json();
@@ -39,7 +43,8 @@ std::string to_json(const Result& result) {
                     {"step_ms", or_null(result.step_ms)},
                     {"weights_hash", result.weights_hash ? Json(format_hash(*result.weights_hash)) : Json()},
                     {"resumed_from_step", or_null(result.resumed_from_step)},
-                    {"failure", describe(result.failure)}});
+                    {"failure", describe(result.failure)},
+                    {"straggler", describe(result.straggler)}});
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cluster/agree.hpp"
+#include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "train/agreement.hpp"
 #include "train/loop.hpp"
@@ -70,6 +71,7 @@ Result train(Job& job, const TrainOptions& options) {
 
   const RunFolder folder(job, options.out);
   Result result = loop.run();
+  result.straggler = job.runtime().straggler();
   folder.keep(model, result);
   return result;
 }

@@ -1,0 +1,24 @@
+#include "cluster/straggler.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace lockstep {
+namespace {
+
+constexpr double kLeastSeconds = 1;
+constexpr double kLeastShareOfRun = 0.1;
+
+}  // namespace
+
+std::optional<Straggler> find_straggler(std::span<const double> waited_seconds, double run_seconds) {
+  if (waited_seconds.size() < 2) return {};
+  // Time on the wire is in every rank's wait, and so not in the difference.
+  std::vector<double> sorted(waited_seconds.begin(), waited_seconds.end());
+  std::ranges::sort(sorted);
+  const double seconds = sorted[sorted.size() / 2] - sorted.front();
+  if (seconds < std::max(kLeastSeconds, kLeastShareOfRun * run_seconds)) return {};
+  return Straggler{static_cast<int>(std::ranges::min_element(waited_seconds) - waited_seconds.begin()), "", seconds};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "lockstep/result.hpp"
+
+namespace lockstep {
+
+/// The rank that waited least, if the others waited for it long enough to matter. It leaves the host to the caller.
+std::optional<Straggler> find_straggler(std::span<const double> waited_seconds, double run_seconds);
+
+}  // namespace lockstep

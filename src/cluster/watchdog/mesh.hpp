@@ -1,0 +1,55 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "cluster/watchdog/contact.hpp"
+#include "cluster/watchdog/message.hpp"
+#include "core/file_descriptor.hpp"
+
+namespace lockstep {
+
+/// Datagrams between the ranks' watchdogs. They go round MPI, whose own connections may be what is broken.
+/// A rank drops any that lacks its token.
+class Mesh {
+ public:
+  /// A job on one host listens on the loopback alone, and a job of one rank not at all.
+  Mesh(int ranks, bool one_host);
+
+  const Contact& own_contact() const { return own_; }
+
+  /// To poll; negative if there is none.
+  int descriptor() const { return socket_.get(); }
+
+  // Any thread may call these two.
+  void introduce(int rank, const Contact& contact);
+  std::optional<Contact> contact_of(int rank) const;
+
+  /// Never blocks. False if there is no address for that rank yet.
+  bool send(int rank, const Message& message);
+  std::optional<Message> receive();
+
+ private:
+  struct Endpoint {
+    std::uint32_t address = 0;
+    std::uint16_t port = 0;
+
+    bool operator==(const Endpoint&) const = default;
+  };
+  struct Peer {
+    std::optional<Contact> contact;
+    Token token{};
+    std::vector<Endpoint> endpoints;  ///< Each gets every message, so that one dead link does not silence a rank.
+  };
+
+  FileDescriptor socket_;
+  Contact own_;
+  mutable std::mutex mutex_;
+  std::vector<Peer> peers_;
+};
+
+/// Which of `peer`'s addresses a host writes to: those on a subnet that both are on, or else any that may be routed.
+std::vector<std::uint32_t> addresses_to_reach(const HostInterfaces& peer, const HostInterfaces& own);
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+namespace lockstep {
+
+class StackTrace {
+ public:
+  /// Takes the calling thread's. That is safe in a signal handler, once it has been done outside one.
+  void capture();
+
+  /// A line for each frame outside the innermost `skipped`. Each starts with a newline.
+  std::string describe(int skipped) const;
+
+ private:
+  std::array<void*, 24> frames_{};
+  int depth_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,218 @@
+#include "cluster/watchdog/watch.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "cluster/watchdog/report.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
+constexpr double kSecondsToNote = 0.15;
+constexpr double kSecondsBetweenConcerns = 0.25;
+constexpr double kSecondsBetweenUrgentInquiries = 0.02;
+constexpr int kCopiesOfLastWords = 3;  // Of messages that the sender will not be there to repeat.
+
+// Until the ranks have met, each heartbeat needs an address from the launcher. Most jobs meet before this.
+constexpr double kSecondsToFirstHeartbeat = 0.5;
+
+double heartbeat_seconds_for(Timeouts timeouts) {
+  double seconds = 0.5;
+  for (const double timeout : {timeouts.running_seconds, timeouts.starting_seconds}) {
+    if (timeout > 0) seconds = std::clamp(timeout / 10, 0.01, seconds);
+  }
+  return seconds;
+}
+
+}  // namespace
+
+Watch::Watch(int rank, int ranks, Timeouts timeouts, Surroundings& surroundings)
+    : rank_(rank),
+      ranks_(ranks),
+      links_(link_count(ranks)),
+      timeouts_(timeouts),
+      heartbeat_seconds_(heartbeat_seconds_for(timeouts)),
+      surroundings_(surroundings),
+      next_heartbeat_(kSecondsToFirstHeartbeat) {}
+
+double Watch::patience_seconds() const { return timeout_seconds() > 0 ? timeout_seconds() / 3 : kNever; }
+
+double Watch::seconds_to_next_tick() const {
+  if (inquiry_) return 0.002;
+  return take_over_at_ || inquire_at_ ? 0.01 : std::min(0.1, heartbeat_seconds_ / 2);
+}
+
+Status Watch::status(double now) {
+  Status own = surroundings_.status();
+  for (int link = 0; link < links_; ++link) {
+    const std::optional<double> heard_at = watched_[link].heard_at;
+    // Silence starts when the next heartbeat is due.
+    own.silence_seconds[link] =
+        heard_at ? static_cast<float>(std::max(0.0, now - *heard_at - heartbeat_seconds_)) : kNeverHeard;
+  }
+  return own;
+}
+
+Testimony Watch::testimony(double now, double timeout_seconds) {
+  Testimony own{status(now)};
+  surroundings_.add_details(own, timeout_seconds > 0 ? timeout_seconds : kNever);
+  return own;
+}
+
+void Watch::send(int rank, Subject subject, int number) {
+  surroundings_.send(rank, {subject, rank_, number, static_cast<float>(timeout_seconds())});
+}
+
+void Watch::receive(Message message, double now) {
+  switch (message.subject) {
+    case Subject::heartbeat:
+      return hear_heartbeat(message, now);
+    case Subject::concern:
+      send(message.sender, Subject::noted);
+      return raise_concern(message.number != 0, now);
+    case Subject::noted:
+      urgent_ = false;
+      return take_over_at_.reset();
+    case Subject::inquiry:
+      surroundings_.send(message.sender, {Subject::answer, rank_, message.number, 0, testimony(now, message.seconds)});
+      if (message.sender > rank_) raise_concern(/*urgent=*/true, now);
+      return;
+    case Subject::answer:
+      if (!inquiry_ || message.number != inquiries_ || !message.testimony) return;
+      if (message.sender < rank_) return inquiry_.reset();  // Being asked has put it in charge.
+      return inquiry_->record(message.sender, std::move(*message.testimony));
+    case Subject::release:
+      return surroundings_.exit(message.number);
+  }
+}
+
+void Watch::tick(double now) {
+  const Status own = status(now);
+  starting_ = own.position.starting;
+  beat(now);
+  if (own.fate != Fate::running || is_concerned(own)) raise_concern(own.fate != Fate::running, now);
+  if (take_over_at_ && now >= *take_over_at_) {
+    take_over_at_.reset();
+    inquire_by(std::exchange(urgent_, false) ? now : rest_until_);
+  }
+  conduct_inquiry(now);
+}
+
+void Watch::hear_heartbeat(const Message& message, double now) {
+  for (int link = 0; link < links_; ++link) {
+    if (watched_by(rank_, link, ranks_) != message.sender) continue;
+    watched_[link] = {now, std::max(watched_[link].farewell_level, message.number)};
+  }
+}
+
+void Watch::begin_farewell() {
+  farewell_level_ = 1;
+  greet();
+}
+
+void Watch::beat(double now) {
+  const auto knows_of_all = [&](const Link& link) { return link.farewell_level > links_; };
+  while (farewell_level_ > 0 && !farewell_is_over()) {
+    const Link& next = watched_[farewell_level_ - 1];
+    if (next.heard_at && next.farewell_level < farewell_level_ && std::ranges::none_of(watched_, knows_of_all)) break;
+    ++farewell_level_;
+    greet();
+  }
+  if (now < next_heartbeat_) return;
+  next_heartbeat_ = now + heartbeat_seconds_;
+  for (int copy = 0; copy < (farewell_is_over() ? kCopiesOfLastWords : 1); ++copy) {
+    for (int link = 0; link < links_; ++link)
+      send(watcher_of(rank_, link, ranks_), Subject::heartbeat, farewell_level_);
+  }
+}
+
+// If all ranks wait then so does rank 0, and it alone need ask why.
+bool Watch::is_concerned(const Status& own) const {
+  const double patience = patience_seconds();
+  const bool held_up = own.idle_seconds >= patience;
+  if (held_up && (!own.position.waiting || rank_ == 0)) return true;
+  return std::ranges::any_of(std::span(own.silence_seconds).first(links_), [&](float seconds) {
+    return seconds == kNeverHeard ? held_up : std::min(seconds, own.apart_seconds) >= patience;
+  });
+}
+
+void Watch::raise_concern(bool urgent, double now) {
+  if (now < next_concern_[urgent ? 1 : 0]) return;
+  next_concern_[urgent ? 1 : 0] = now + kSecondsBetweenConcerns;
+  for (int link = 0; link < links_ && (1 << link) <= rank_; ++link) {
+    send(watched_by(rank_, link, ranks_), Subject::concern, urgent ? 1 : 0);
+  }
+  urgent_ = urgent_ || urgent;
+  if (!take_over_at_) take_over_at_ = rank_ == 0 ? now : now + kSecondsToNote;
+}
+
+void Watch::inquire_by(double time) { inquire_at_ = std::min(time, inquire_at_.value_or(time)); }
+
+void Watch::conduct_inquiry(double now) {
+  if (!inquiry_ && inquire_at_ && now >= *inquire_at_) {
+    inquire_at_.reset();
+    inquiry_ = std::make_unique<Inquiry>(rank_, ranks_, now);
+    ++inquiries_;
+  }
+  if (!inquiry_) return;
+  inquiry_->advance(now, [&](int rank) { send(rank, Subject::inquiry, inquiries_); });
+  if (!inquiry_->is_over(now)) return;
+
+  const std::unique_ptr<Inquiry> inquiry = std::move(inquiry_);
+  inquiry->answers()[rank_] = testimony(now, timeout_seconds());
+  std::vector<RankState> states;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    states.push_back(surroundings_.look_up(rank));
+    states.back().answer = std::move(inquiry->answers()[rank]);
+  }
+  weigh(states, inquiry->start(), now);
+}
+
+void Watch::weigh(RankStates states, double asked_at, double now) {
+  const std::optional<Verdict> verdict = judge(states, patience_seconds());
+  rest_until_ = now + std::min(patience_seconds() / 2, 5.0);
+  if (!verdict) {
+    warned_ = false;
+    doomed_at_.reset();
+  } else if (verdict->takes_time() && verdict->seconds < timeout_seconds()) {
+    if (!std::exchange(warned_, true)) surroundings_.warn(write_warning(states, *verdict, timeout_seconds()));
+    doomed_at_.reset();
+    // An inquiry that was under way at the deadline would hold up the one that counts.
+    const double deadline = asked_at + timeout_seconds() - verdict->seconds;
+    if (deadline - rest_until_ < 1) rest_until_ = deadline;
+    inquire_at_ = rest_until_;
+  } else {
+    if (!doomed_at_) doomed_at_ = now;
+    if (now - *doomed_at_ >= seconds_of_grace(states, *verdict)) return conclude(states, *verdict);
+    inquire_by(now + kSecondsBetweenUrgentInquiries);
+  }
+}
+
+double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const {
+  // Where no datagram gets through, rank 0 may be about to report too. The launcher then ends this rank unheard.
+  const std::vector<std::optional<double>> heard = last_heard(states);
+  const auto went_silent = [&](const RankState& state) { return !state.answer && heard[&state - states.data()]; };
+  const bool could_be_blocked = states[0].attendance == Attendance::unknown || !starting_;
+  if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) return 3;
+
+  if (verdict.takes_time() || is_settled(states, verdict)) return 0;
+  if (verdict.cause == Cause::terminated) return 0.2;
+  // All ranks are sure to reach a joint error, and only then does each say whether it is to blame.
+  return states[verdict.witness].answer->status.fate == Fate::failed_jointly ? 5 : 1;
+}
+
+void Watch::conclude(RankStates states, const Verdict& verdict) {
+  // The report comes first, since the first exit has the launcher end all ranks.
+  surroundings_.report(states, verdict);
+  const int code = exit_code_of(verdict.kind);
+  for (int copy = 0; copy < kCopiesOfLastWords; ++copy) {
+    for (int rank = 0; rank < ranks_; ++rank) {
+      if (rank != rank_) send(rank, Subject::release, code);
+    }
+  }
+  surroundings_.exit(code);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,182 @@
+#include "cluster/watchdog/watchdog.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cluster/result_line.hpp"
+#include "cluster/watchdog/report.hpp"
+#include "core/console.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMostMessagesBetweenTicks = 256;
+constexpr auto kTimeForLastWords = std::chrono::seconds(5);
+
+FileDescriptor open_event() {
+  FileDescriptor event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+  if (!event) throw_error(FailureKind::internal, "cannot start the watchdog: {}", errno_text());
+  return event;
+}
+
+double longest_gap_seconds(const JobOptions& options) {
+  return options.timeout_seconds > 0 ? std::clamp(options.timeout_seconds / 4, 0.02, 0.5) : 0.5;
+}
+
+// Last words may block, on a full pipe or a dead disk.
+void exit_soon(int code) {
+  std::thread([code] {
+    std::this_thread::sleep_for(kTimeForLastWords);
+    _exit(code);
+  }).detach();
+}
+
+}  // namespace
+
+Watchdog::Watchdog(int rank, int ranks, bool one_host, const JobOptions& options, const Activity& activity)
+    : json_(options.json),
+      wake_event_(open_event()),
+      mesh_(ranks, one_host),
+      traps_(wake_event_.get()),
+      observer_(activity, longest_gap_seconds(options)),
+      watch_(rank, ranks, {options.timeout_seconds, options.startup_timeout_seconds}, *this) {
+  mesh_.introduce(rank, own_contact());
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+Watchdog::~Watchdog() {
+  thread_.request_stop();
+  wake();
+}
+
+void Watchdog::use_roll_call(RollCall* roll_call) {
+  const std::lock_guard lock(mutex_);
+  roll_call_ = roll_call;
+}
+
+void Watchdog::introduce(std::span<const Contact> contacts) {
+  for (int rank = 0; const Contact& contact : contacts) mesh_.introduce(rank++, contact);
+  const std::lock_guard lock(mutex_);
+  // At once, so that a rank is sure to have been heard by the time that MPI is up.
+  watch_.greet();
+  watch_.tick(observer_.look());
+}
+
+void Watchdog::on_report(std::function<void(const Result&)> keep) {
+  const std::lock_guard lock(mutex_);
+  keep_ = std::move(keep);
+}
+
+void Watchdog::fail(OwnError error) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = std::move(error);
+  }
+  wake();
+  for (;;) pause();
+}
+
+void Watchdog::say_farewell() {
+  {
+    const std::lock_guard lock(mutex_);
+    watch_.begin_farewell();
+  }
+  wake();
+  farewell_is_over_.wait(false);
+}
+
+void Watchdog::wake() {
+  static_cast<void>(eventfd_write(wake_event_.get(), 1));  // The next tick would notice anyway.
+}
+
+void Watchdog::run(const std::stop_token& stop) {
+  try {
+    while (!stop.stop_requested()) serve();
+  } catch (const std::exception& error) {
+    exit_soon(exit_code_of(FailureKind::internal));
+    say(fmt::format("error: the watchdog failed: {}", error.what()));
+    _exit(exit_code_of(FailureKind::internal));
+  }
+}
+
+void Watchdog::serve() {
+  std::unique_lock lock(mutex_);
+  const double now = observer_.look();
+  for (int count = 0; count < kMostMessagesBetweenTicks; ++count) {
+    std::optional<Message> message = mesh_.receive();
+    if (!message) break;
+    watch_.receive(std::move(*message), now);
+  }
+  // mpirun wakes a frozen rank to end it. The job has been judged without it, and the others are gone.
+  if (traps_.fate() == Fate::terminated && observer_.has_just_woken()) exit(exit_code_of(FailureKind::silent));
+  watch_.tick(now);
+  if (watch_.farewell_is_over() && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
+  const auto milliseconds = static_cast<int>(std::ceil(1000 * watch_.seconds_to_next_tick()));
+  lock.unlock();
+
+  std::array<pollfd, 2> sources{{{wake_event_.get(), POLLIN}, {mesh_.descriptor(), POLLIN}}};
+  eventfd_t wakeups = 0;
+  if (poll(sources.data(), sources.size(), milliseconds) > 0) static_cast<void>(eventfd_read(sources[0].fd, &wakeups));
+}
+
+Status Watchdog::status() {
+  Status own = stall_ ? stall_->status : observer_.status();
+  if (stall_) return own;
+  own.fate = error_ ? error_->fate : traps_.fate();
+  if (error_) std::tie(own.kind, own.blamed) = std::pair(error_->kind, error_->blamed);
+  return own;
+}
+
+void Watchdog::add_details(Testimony& testimony, double timeout_seconds) {
+  const Status& own = testimony.status;
+  if (!stall_ && own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds) {
+    stall_ = {own, "", traps_.stack_of_job_thread()};
+  }
+  if (stall_) {
+    testimony.stack = stall_->stack;
+  } else if (error_) {
+    testimony.message = error_->message;
+  } else {
+    traps_.describe_end(testimony);
+  }
+}
+
+RankState Watchdog::look_up(int rank) {
+  if (const std::optional<Contact> contact = mesh_.contact_of(rank)) {
+    return {Attendance::joined, contact->place.host, contact->pid};
+  }
+  return roll_call_ != nullptr ? RankState{Attendance::missing, roll_call_->hosts()[rank]} : RankState{};
+}
+
+void Watchdog::send(int rank, const Message& message) {
+  if (mesh_.send(rank, message) || roll_call_ == nullptr) return;
+  roll_call_->ask(rank, kContactTopic, [this, rank](const std::string& text) {
+    if (const std::optional<Contact> contact = parse_contact(text)) mesh_.introduce(rank, *contact);
+  });
+}
+
+void Watchdog::warn(const std::string& line) {
+  pollfd output{STDERR_FILENO, POLLOUT};
+  if (poll(&output, 1, 0) > 0) say(line);  // A warning is not worth blocking for.
+}
+
+void Watchdog::report(RankStates states, const Verdict& verdict) {
+  exit_soon(exit_code_of(verdict.kind));
+  say(write_report(states, verdict));
+  const Result result = result_of(states, verdict);
+  publish_result(result, json_);
+  try {
+    if (keep_) keep_(result);
+  } catch (const Error& error) {
+    if (verdict.kind != FailureKind::storage) say(error.what());
+  }
+}
+
+// Destructors and exit handlers could wait for other ranks.
+void Watchdog::exit(int code) { _exit(code); }
+
+}  // namespace lockstep
