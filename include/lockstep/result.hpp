@@ -35,6 +35,12 @@ struct Straggler {
   double seconds = 0;  ///< For which it kept the others waiting.
 };
 
+/// A field that one command adds to its result.
+struct ExtraField {
+  std::string name;
+  std::string json;  ///< The value, as JSON text.
+};
+
 /// How a job ended. docs/options.md describes each field.
 struct Result {
   int ranks = 1;
@@ -47,6 +53,7 @@ struct Result {
   std::optional<std::uint64_t> resumed_from_step;
   std::optional<Failure> failure;
   std::optional<Straggler> straggler;
+  std::vector<ExtraField> extra_fields;
 
   int exit_code() const { return failure ? exit_code_of(failure->kind) : 0; }
 };

@@ -33,18 +33,20 @@ Json describe(const std::optional<T>& part) {
 }  // namespace
 
 std::string to_json(const Result& result) {
-  return json_line({{"status", result.failure ? "failed" : "ok"},
-                    {"exit_code", result.exit_code()},
-                    {"ranks", result.ranks},
-                    {"steps", result.steps},
-                    {"samples", result.samples},
-                    {"train_loss", or_null(result.train_loss)},
-                    {"eval", describe(result.eval)},
-                    {"step_ms", or_null(result.step_ms)},
-                    {"weights_hash", result.weights_hash ? Json(format_hash(*result.weights_hash)) : Json()},
-                    {"resumed_from_step", or_null(result.resumed_from_step)},
-                    {"failure", describe(result.failure)},
-                    {"straggler", describe(result.straggler)}});
+  Json fields({{"status", result.failure ? "failed" : "ok"},
+               {"exit_code", result.exit_code()},
+               {"ranks", result.ranks},
+               {"steps", result.steps},
+               {"samples", result.samples},
+               {"train_loss", or_null(result.train_loss)},
+               {"eval", describe(result.eval)},
+               {"step_ms", or_null(result.step_ms)},
+               {"weights_hash", result.weights_hash ? Json(format_hash(*result.weights_hash)) : Json()},
+               {"resumed_from_step", or_null(result.resumed_from_step)},
+               {"failure", describe(result.failure)},
+               {"straggler", describe(result.straggler)}});
+  for (const ExtraField& field : result.extra_fields) fields[field.name] = Json::parse(field.json);
+  return json_line(fields);
 }
 
 }  // namespace lockstep

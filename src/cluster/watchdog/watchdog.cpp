@@ -71,6 +71,11 @@ void Watchdog::on_report(std::function<void(const Result&)> keep) {
   keep_ = std::move(keep);
 }
 
+void Watchdog::set_extra_fields(std::vector<ExtraField> fields) {
+  const std::lock_guard lock(mutex_);
+  extra_fields_ = std::move(fields);
+}
+
 void Watchdog::fail(OwnError error) {
   {
     const std::lock_guard lock(mutex_);
@@ -167,7 +172,8 @@ void Watchdog::warn(const std::string& line) {
 void Watchdog::report(RankStates states, const Verdict& verdict) {
   exit_soon(exit_code_of(verdict.kind));
   say(write_report(states, verdict));
-  const Result result = result_of(states, verdict);
+  Result result = result_of(states, verdict);
+  result.extra_fields = extra_fields_;
   publish_result(result, json_);
   try {
     if (keep_) keep_(result);

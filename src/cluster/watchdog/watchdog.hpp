@@ -42,6 +42,9 @@ class Watchdog final : private Surroundings {
   /// `keep` gets the result of a failed job, on the one rank that reports it. It has a few seconds.
   void on_report(std::function<void(const Result&)> keep);
 
+  /// What the result holds beyond the usual, should the job fail. Any rank may be the one that reports, so all call it.
+  void set_extra_fields(std::vector<ExtraField> fields);
+
   [[noreturn]] void fail(OwnError error);
 
   /// Returns when all ranks have called it.
@@ -70,6 +73,7 @@ class Watchdog final : private Surroundings {
   Watch watch_;
   RollCall* roll_call_ = nullptr;
   std::function<void(const Result&)> keep_;
+  std::vector<ExtraField> extra_fields_;
   std::optional<OwnError> error_;
   std::optional<Testimony> stall_;  ///< Once fatal it stands, since taking the stack may seem to be progress.
 
