@@ -2,7 +2,7 @@
 
 #include <utility>
 
-// bench/products measures the engines side by side, and is the evidence for the rules here.
+// bench/products.cpp measures the engines side by side, and is the evidence for the rules here.
 
 namespace lockstep {
 namespace {
