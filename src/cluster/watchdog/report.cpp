@@ -37,7 +37,8 @@ class Narrator {
       case Cause::terminated:
         return fmt::format("{} got SIGTERM", who);
       case Cause::gone_before_joining:
-        return fmt::format("{} never joined, and the launcher ended the job", who);
+        return verdict_.culprits.empty() ? "the launcher ended the job before the ranks had met"
+                                         : fmt::format("{} never joined, and the launcher ended the job", who);
       case Cause::never_joined:
         return fmt::format("{} did not join in {}", who, time);
       case Cause::silent:

@@ -95,6 +95,8 @@ std::optional<Verdict> find_echo(RankStates states) {
   if (terminated.empty() && echoed.empty()) return {};
   const int witness = echoed.empty() ? terminated.front() : echoed.front();
   if (Ranks ranks = missing(states); !ranks.empty()) {
+    // A launcher that is ending the job introduces nobody, so a rank that lives may be among several that are missing.
+    if (ranks.size() > 1) ranks.clear();
     return Verdict{Cause::gone_before_joining, FailureKind::absent, ranks, 0, witness};
   }
   const Ranks gone = ranks_where(states, [](const RankState& state) { return !state.answer; });

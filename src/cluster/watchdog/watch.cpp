@@ -191,11 +191,11 @@ void Watch::weigh(RankStates states, double asked_at, double now) {
 }
 
 double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const {
-  // Where no datagram gets through, rank 0 may be about to report too. The launcher then ends this rank unheard.
+  // Where no datagram gets through, rank 0 may be about to report too. mpirun takes up to 3 s to end this rank then.
   const std::vector<std::optional<double>> heard = last_heard(states);
   const auto went_silent = [&](const RankState& state) { return !state.answer && heard[&state - states.data()]; };
   const bool could_be_blocked = states[0].attendance == Attendance::unknown || !starting_;
-  if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) return 3;
+  if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) return 5;
 
   if (verdict.takes_time() || is_settled(states, verdict)) return 0;
   if (verdict.cause == Cause::terminated) return 0.2;
@@ -204,8 +204,11 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
 }
 
 void Watch::conclude(RankStates states, const Verdict& verdict) {
+  // Ranks that are ended without having met would each report. None knows more than rank 0, so they leave it to speak.
+  const bool knows_only_of_its_end =
+      verdict.cause == Cause::terminated || (verdict.cause == Cause::gone_before_joining && verdict.culprits.empty());
   // The report comes first, since the first exit has the launcher end all ranks.
-  surroundings_.report(states, verdict);
+  if (states[0].answer || !knows_only_of_its_end) surroundings_.report(states, verdict);
   const int code = exit_code_of(verdict.kind);
   for (int copy = 0; copy < kCopiesOfLastWords; ++copy) {
     for (int rank = 0; rank < ranks_; ++rank) {
