@@ -4,14 +4,17 @@ import functools
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
 
-pytest.register_assert_rewrite("files", "harness", "reference")
+pytest.register_assert_rewrite("faults", "files", "harness", "reference")
 
 from harness import FASHION_MNIST  # noqa: E402
+
+JOBS_AT_A_TIME = 5
 
 
 @functools.cache
@@ -66,3 +69,18 @@ def _work_in_a_fresh_folder(tmp_path, monkeypatch):
 def reference():
     """The PyTorch side of a comparison. It is imported late, so that the other tests run without PyTorch."""
     return import_module("reference")
+
+
+@pytest.fixture(scope="module")
+def plays(request, tmp_path_factory):
+    """The selected scenarios (faults.py) of this test file, under way in the order of their tests."""
+    items = [item for item in request.session.items if item.path == request.path and "outcome" in item.fixturenames]
+    pool = ThreadPoolExecutor(JOBS_AT_A_TIME)
+    chosen = [item.callspec.params["scenario"] for item in items]
+    yield {scenario: pool.submit(scenario.play, tmp_path_factory.mktemp("job")) for scenario in chosen}
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def outcome(plays, scenario):
+    return plays[scenario].result()

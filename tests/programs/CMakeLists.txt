@@ -1,3 +1,10 @@
 # Small programs on the library, which the end-to-end tests run.
 add_executable(maths-probe maths_probe.cpp)
 target_link_libraries(maths-probe PRIVATE lockstep lockstep-internals)
+
+add_executable(fault-probe fault_probe.cpp)
+target_link_libraries(fault-probe PRIVATE lockstep lockstep-internals)
+
+add_library(fault-shim MODULE fault_shim.cpp)
+set_target_properties(fault-shim PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_link_libraries(fault-shim PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})

@@ -1,0 +1,100 @@
+"""Jobs that are slow, disturbed or oddly connected, but healthy, run to their end."""
+
+import os
+
+import numpy as np
+import pytest
+
+from faults import BRIDGE, FREEZE, TIMEOUT_S, Scenario, at, drop, on_each_host, probe, scenarios, train
+
+pytestmark = pytest.mark.cluster
+
+PLACES = [(2, 0), (3, 1), (5, 4)]
+LONG_S = 2.5 * TIMEOUT_S
+
+
+@scenarios(*(Scenario(ranks, probe(), {slow: probe("crawl")}) for ranks, slow in PLACES), sanitize=1)
+def test_a_slow_rank_that_advances_is_only_a_straggler(outcome, scenario):
+    (slow,) = scenario.odd
+    host = f"host{scenario.hosts[slow]}"
+    straggler = outcome.succeeded()["straggler"]
+    assert (straggler["rank"], straggler["host"]) == (slow, host)
+    assert straggler["seconds"] > TIMEOUT_S
+    (line,) = outcome.lines("straggler: ")
+    assert f"rank {slow} on {host} kept the others waiting" in line
+
+
+@scenarios(*(Scenario(ranks, probe(timeout=6), {slow: probe("hesitate", 6)}) for ranks, slow in PLACES))
+def test_a_pause_shorter_than_the_timeout_gives_one_warning(outcome, scenario):
+    outcome.succeeded()
+    (slow,) = scenario.odd
+    (warning,) = outcome.lines("warning: ")
+    assert f"rank {slow} on host{scenario.hosts[slow]} made no progress during 'probing'" in warning
+    assert "waiting in 'summing'" in warning
+
+
+SLOW_WRITER = f"for i in $(seq 0 19); do sleep {LONG_S / 20}; dd if=x.npy bs=128K skip=$i count=1 status=none; done"
+
+
+def write_data_and_a_pipe(folder):
+    np.save(folder / "x.npy", np.ones((640, 1000), np.float32))
+    np.save(folder / "y.npy", np.arange(640) % 2)
+    os.mkfifo(folder / "pipe.npy")
+
+
+@scenarios(
+    Scenario(
+        2,
+        train("--labels y.npy --data x.npy"),
+        {1: train("--labels y.npy --data pipe.npy")},
+        files=write_data_and_a_pipe,
+        action=f"{SLOW_WRITER} >pipe.npy",
+    )
+)
+def test_a_slow_disk(outcome):
+    assert outcome.succeeded()["steps"] == 40
+
+
+# Rank 0 holds the job in a step until the action has stopped all ranks and woken them again.
+HOLD = at("Stepper", "echo holding >&2; until [ -e woken ]; do sleep 0.05; done")
+SUSPEND = f"kill -STOP $(cat pid.*); sleep {LONG_S}; touch woken; kill -CONT $(cat pid.*)"
+
+
+@scenarios(*(Scenario(ranks, train(), {0: [HOLD, train()]}, cue="holding", action=SUSPEND) for ranks in (2, 3, 5)))
+def test_time_in_which_the_whole_job_was_suspended_does_not_count(outcome):
+    assert outcome.succeeded()["steps"] == 40
+
+
+DEBUGGED = [at("Stepper", f"{FREEZE}; sleep {LONG_S}; kill -CONT $PPID"), train(timeout=0)]
+
+
+@scenarios(Scenario(3, train(timeout=0), {1: DEBUGGED}))
+def test_timeout_0_lets_a_debugger_hold_a_rank(outcome):
+    outcome.succeeded()
+    assert outcome.lines("warning: ") == []
+
+
+@scenarios(
+    *(Scenario(ranks, train(), setup=on_each_host(drop("meta l4proto udp"), 2)) for ranks in (2, 3, 5)),
+)
+def test_a_firewall_that_stops_only_the_heartbeats(outcome):
+    outcome.succeeded()
+
+
+@scenarios(*(Scenario(ranks, train(), setup=on_each_host(BRIDGE, min(ranks, 3))) for ranks in (2, 3, 5)), sanitize=0)
+def test_a_bridge_with_the_same_address_on_every_host_is_left_out(outcome):
+    outcome.succeeded()
+    (line,) = outcome.lines("leaving out")
+    assert "docker0 (172.17.0.1)" in line
+
+
+@scenarios(Scenario(3, ["FAULT_HIDE_PMIX=1", train()]))
+def test_a_launcher_without_pmix(outcome):
+    outcome.succeeded()
+
+
+def test_eight_ranks_on_two_busy_cores(tmp_path):
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    command = ["taskset -c", cores, train("--model 256,relu,2 --batch-size 256")]
+    burners = f"for i in 1 2; do taskset -c {cores} sh -c 'while :; do :; done' >/dev/null 2>&1 & done"
+    assert Scenario(8, command, hosts=(1,) * 8, spins=True, setup=burners).play(tmp_path).succeeded()["steps"] == 40

@@ -1,0 +1,72 @@
+// fault-probe BEHAVIOUR TIMEOUT_SECONDS: a user's loop of all-reduces, with a mistake that a user could make in step 6.
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "cluster/runtime.hpp"
+#include "comm/mpi_collective.hpp"
+#include "lockstep/job.hpp"
+
+// Not in an unnamed namespace, so that a stack trace can name it.
+[[gnu::noinline]] void crash_in_user_code() {
+  if (std::raise(SIGSEGV) != 0) throw std::runtime_error("cannot raise SIGSEGV");
+}
+
+namespace lockstep {
+namespace {
+
+constexpr std::uint64_t kSteps = 10;
+constexpr std::uint64_t kStepsBeforeFault = 5;
+
+void rest(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
+
+void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std::vector<float>& values) {
+  if (behaviour == "exit") {
+    std::exit(0);
+  } else if (behaviour == "throw") {
+    throw std::runtime_error("the \"probe\" gave up");
+  } else if (behaviour == "crash") {
+    crash_in_user_code();
+  } else if (behaviour == "barrier") {
+    job.barrier("a barrier of its own");
+  } else if (behaviour == "resize") {
+    values.resize(2 * values.size());
+  } else if (behaviour == "hesitate") {
+    rest(timeout_seconds * 0.7);
+  } else if (behaviour == "crawl") {
+    for (int i = 0; i < 25; ++i) {
+      rest(timeout_seconds / 10);
+      job.progress();
+    }
+  } else if (behaviour != "behave") {
+    throw std::invalid_argument("unknown behaviour");
+  }
+}
+
+Result work(Job& job, std::string_view behaviour, double timeout_seconds) {
+  const std::unique_ptr<Collective> collective = make_mpi_collective(job);
+  std::vector<float> values(100);
+  job.phase("probing");
+  for (std::uint64_t step = 0; step < kSteps; ++step) {
+    job.runtime().activity().begin_step(step, 0);
+    if (step == kStepsBeforeFault && behaviour == "finish") break;
+    if (step == kStepsBeforeFault) misbehave(job, behaviour, timeout_seconds, values);
+    collective->await(collective->all_reduce(sum_in_place(values), "summing"));
+  }
+  return {.steps = kSteps};
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  const double timeout_seconds = std::strtod(argv[2], nullptr);
+  return lockstep::run_job({.timeout_seconds = timeout_seconds, .json = true},
+                           [&](lockstep::Job& job) { return lockstep::work(job, argv[1], timeout_seconds); });
+}
