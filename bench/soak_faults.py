@@ -24,7 +24,7 @@ TIMEOUT_S = 2
 STARTUP_TIMEOUT_S = 6
 LATEST_FAULT_S = 2.5  # After the processes exist, so some faults fall in the start-up.
 START_UP = ("the roll call", "MPI_Init")
-VERDICTS = ("right", "named by mpirun", "hang", "wrong culprit", "unnamed", "false alarm")
+VERDICTS = ("right", "named by mpirun", "hang", "mpirun hung", "wrong culprit", "unnamed", "false alarm")
 SOUND = VERDICTS[:2]
 
 
@@ -65,7 +65,7 @@ def draw(generator: random.Random, signal: str | None) -> Trial:
 
 def judge(trial: Trial, seen: dict[str, Any], struck_at: float | None) -> Finding:
     if seen["left"] or seen["code"] is None:
-        return Finding("hang")
+        return Finding("mpirun hung" if set(seen["left"]) <= {"mpirun", "orted"} else "hang")
     results = [json.loads(line) for line in seen["stdout"].splitlines()]
     if not trial.signal:
         return Finding("right" if seen["code"] == 0 and len(results) == 1 else "false alarm")
@@ -88,7 +88,7 @@ def play(trial: Trial) -> Finding:
         seen = json.loads(ended.stdout)
         finding = judge(trial, seen, float(struck.read_text()) if struck.exists() else None)
     if finding.verdict not in SOUND:
-        print(f"{finding.verdict}: {trial}\n{seen['stderr']}", file=sys.stderr)
+        print(f"{finding.verdict}: {trial}, leaving {seen['left']}\n{seen['stderr']}", file=sys.stderr)
     return finding
 
 

@@ -84,6 +84,15 @@ def test_a_rank_frozen_in_a_step(outcome, scenario):
     assert not (outcome.folder / "model.safetensors").exists()
 
 
+# mpirun wakes the frozen rank as it ends the job, and that rank then finds all the others gone.
+STARTS_FROZEN = ["sh -c", Word('kill -STOP $$; exec "$@"'), "sh", train(SHORT_START)]
+
+
+@scenarios(*one_odd([(3, 0), (3, 1)], train(SHORT_START), STARTS_FROZEN, hosts=(1, 1, 1)))
+def test_a_rank_frozen_before_it_joins_adds_no_report_when_woken(outcome):
+    outcome.failed("absent", says="did not join")
+
+
 @scenarios(*struck(PLACES, "MPI_Init", FREEZE, SHORT_START))
 def test_a_rank_frozen_in_the_start_up(outcome):
     assert outcome.failed("silent")["collective"] == "MPI_Init"

@@ -26,6 +26,16 @@ double heartbeat_seconds_for(Timeouts timeouts) {
   return seconds;
 }
 
+// Ranks that are ended before they have met cannot agree on who reports.
+bool is_for_others_to_report(RankStates states, const Verdict& verdict) {
+  // A rank that has never heard another may have been frozen until mpirun woke it, after the others' report.
+  const auto is_known = [](const std::optional<double>& heard) { return heard.has_value(); };
+  if (verdict.cause == Cause::killed) return std::ranges::count_if(last_heard(states), is_known) == 1;
+  const bool knows_only_of_its_end =
+      verdict.cause == Cause::terminated || (verdict.cause == Cause::gone_before_joining && verdict.culprits.empty());
+  return knows_only_of_its_end && !states[0].answer;
+}
+
 }  // namespace
 
 Watch::Watch(int rank, int ranks, Timeouts timeouts, Surroundings& surroundings)
@@ -204,11 +214,8 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
 }
 
 void Watch::conclude(RankStates states, const Verdict& verdict) {
-  // Ranks that are ended without having met would each report. None knows more than rank 0, so they leave it to speak.
-  const bool knows_only_of_its_end =
-      verdict.cause == Cause::terminated || (verdict.cause == Cause::gone_before_joining && verdict.culprits.empty());
   // The report comes first, since the first exit has the launcher end all ranks.
-  if (states[0].answer || !knows_only_of_its_end) surroundings_.report(states, verdict);
+  if (!is_for_others_to_report(states, verdict)) surroundings_.report(states, verdict);
   const int code = exit_code_of(verdict.kind);
   for (int copy = 0; copy < kCopiesOfLastWords; ++copy) {
     for (int rank = 0; rank < ranks_; ++rank) {
