@@ -37,7 +37,7 @@ int print_once(std::string_view text) {
 bool asks_for_help(Arguments arguments) { return contains(arguments, "--help") || contains(arguments, "-h"); }
 
 int run_job_command(const OptionTable& table, Arguments arguments, JobOptions& options,
-                    const std::function<Result(Job&)>& work) {
+                    const std::function<Result(Job&)>& work, const BeforeMpi& before_mpi) {
   if (asks_for_help(arguments)) return print_once(table.help());
   try {
     table.parse(arguments);
@@ -45,7 +45,7 @@ int run_job_command(const OptionTable& table, Arguments arguments, JobOptions& o
     options.json = contains(arguments, "--json");
     return run_job(options, [&](Job&) -> Result { throw error; });
   }
-  return run_job(options, work);
+  return run_job(options, work, before_mpi);
 }
 
 }  // namespace lockstep

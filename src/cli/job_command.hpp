@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "cli/option_table.hpp"
+#include "cluster/run_job.hpp"
 #include "lockstep/job.hpp"
 #include "lockstep/options.hpp"
 
@@ -20,6 +21,6 @@ bool asks_for_help(Arguments arguments);
 /// Parses `arguments` and runs `work` as a job. The job starts even if they are bad, so that the message comes once,
 /// and so that no rank with good ones is left waiting.
 int run_job_command(const OptionTable& table, Arguments arguments, JobOptions& options,
-                    const std::function<Result(Job&)>& work);
+                    const std::function<Result(Job&)>& work, const BeforeMpi& before_mpi = {});
 
 }  // namespace lockstep

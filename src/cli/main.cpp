@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/doctor_command.hpp"
 #include "cli/job_command.hpp"
 #include "cli/model_commands.hpp"
 #include "core/error.hpp"
@@ -20,6 +21,7 @@ struct Command {
 constexpr auto kCommands = std::to_array<Command>({
     {"train", "Train a model", train_command},
     {"eval", "Score a saved model", eval_command},
+    {"doctor", "Find out why a job would hang on these hosts", doctor_command},
 });
 
 std::string usage() {

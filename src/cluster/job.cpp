@@ -5,6 +5,7 @@
 
 #include "cluster/agree.hpp"
 #include "cluster/result_line.hpp"
+#include "cluster/run_job.hpp"
 #include "cluster/runtime.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
@@ -30,13 +31,13 @@ void agree_on_build(Job& job) {
 
 }  // namespace
 
-Job::Job(const JobOptions& options) : Job(options, [](Runtime&) {}) {}
+Job::Job(const JobOptions& options) : Job(options, {}) {}
 
 Job::Job(const JobOptions& options, const std::function<void(Runtime&)>& before_mpi)
     : runtime_(std::make_unique<Runtime>(options)) {
   try {
     runtime_->meet();
-    before_mpi(*runtime_);
+    if (before_mpi) before_mpi(*runtime_);
     runtime_->start_mpi();
     agree_on_build(*this);
     phase("working");
@@ -105,8 +106,10 @@ void Job::finish() {
   }
 }
 
-int run_job(const JobOptions& options, const std::function<Result(Job&)>& work) {
-  Job job(options);
+int run_job(const JobOptions& options, const std::function<Result(Job&)>& work) { return run_job(options, work, {}); }
+
+int run_job(const JobOptions& options, const std::function<Result(Job&)>& work, const BeforeMpi& before_mpi) {
+  Job job(options, before_mpi);
   Result result;
   try {
     result = work(job);

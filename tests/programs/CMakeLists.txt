@@ -8,3 +8,7 @@ target_link_libraries(fault-probe PRIVATE lockstep lockstep-internals)
 add_library(fault-shim MODULE fault_shim.cpp)
 set_target_properties(fault-shim PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_link_libraries(fault-shim PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
+
+add_library(stand-in-cuda SHARED stand_in_cuda.cpp)
+set_target_properties(stand-in-cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/stand-in-cuda)
