@@ -10,6 +10,6 @@ target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_C
                       nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::XXHASH Threads::Threads)
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
-foreach(folder core cluster backend comm data nn optim exchange checkpoint report train doctor cli)
+foreach(folder core cluster backend comm data nn optim exchange checkpoint report train doctor launch cli)
   add_subdirectory(${folder})
 endforeach()

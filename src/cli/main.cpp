@@ -6,6 +6,7 @@
 #include "cli/doctor_command.hpp"
 #include "cli/job_command.hpp"
 #include "cli/model_commands.hpp"
+#include "cli/run_command.hpp"
 #include "core/error.hpp"
 #include "core/version.hpp"
 
@@ -18,11 +19,21 @@ struct Command {
   int (*run)(Arguments);
 };
 
+std::vector<std::string_view> command_names();
+
 constexpr auto kCommands = std::to_array<Command>({
     {"train", "Train a model", train_command},
     {"eval", "Score a saved model", eval_command},
     {"doctor", "Find out why a job would hang on these hosts", doctor_command},
+    {"run", "Start a command on several ranks, and see it to its end",
+     [](Arguments arguments) { return run_command(arguments, command_names()); }},
 });
+
+std::vector<std::string_view> command_names() {
+  std::vector<std::string_view> names;
+  for (const Command& command : kCommands) names.push_back(command.name);
+  return names;
+}
 
 std::string usage() {
   std::string text = "A data-parallel neural-network trainer that never hangs.\n\n";
@@ -33,8 +44,7 @@ std::string usage() {
 
 // The refusal goes through a job, like any other, so that it comes once.
 int refuse_command(Arguments arguments) {
-  std::vector<std::string_view> names;
-  for (const Command& command : kCommands) names.push_back(command.name);
+  const std::vector<std::string_view> names = command_names();
   const std::string given = arguments.empty() ? "no command" : fmt::format("unknown command '{}'", arguments.front());
   const JobOptions options{.json = std::ranges::find(arguments, "--json") != arguments.end()};
   return run_job(options, [&](Job&) -> Result {

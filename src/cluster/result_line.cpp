@@ -1,14 +1,39 @@
 #include "cluster/result_line.hpp"
 
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
 #include <cstdlib>
+#include <limits>
 
 #include "core/console.hpp"
 
 namespace lockstep {
+namespace {
+
+// Not through the console, which would erase the progress bar.
+bool tell_supervisor(std::string_view text, int most_wait_ms) {
+  const char* const word = std::getenv(kSupervisorVariable);
+  if (word == nullptr) return true;
+  const std::string line = fmt::format("{}{}\n", word, text);
+  pollfd output{STDERR_FILENO, POLLOUT};
+  return poll(&output, 1, most_wait_ms) > 0 && write(STDERR_FILENO, line.data(), line.size()) > 0;
+}
+
+}  // namespace
 
 bool publish_result(const Result& result, bool json) {
   if (const char* const word = std::getenv(kSupervisorVariable)) return print_error_line(word + to_json(result));
   return !json || print_line(to_json(result));
+}
+
+void publish_finish() { tell_supervisor(kFinishedLine, 5000); }
+
+void Pulse::tick(double now, double timeout_seconds, std::string_view host) {
+  if (now < next_at_ || !tell_supervisor(fmt::format("{} {} {} {}", kAliveLine, rank_, timeout_seconds, host), 0))
+    return;
+  next_at_ = rank_ == 0 ? now + 1 : std::numeric_limits<double>::infinity();
 }
 
 }  // namespace lockstep

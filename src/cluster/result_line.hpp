@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "lockstep/result.hpp"
 
 namespace lockstep {
@@ -10,5 +12,25 @@ inline constexpr const char* kSupervisorVariable = "LOCKSTEP_SUPERVISOR";
 
 /// Hands a job's result to the supervisor if there is one, and otherwise prints it if `json`. False if that failed.
 bool publish_result(const Result& result, bool json);
+
+// The other lines for a supervisor, each after its word.
+inline constexpr std::string_view kAliveLine = "alive";  ///< Then the rank, the timeout in force, and the host.
+inline constexpr std::string_view kFinishedLine = "finished";
+
+/// Tells a supervisor that MPI has ended on all ranks. A program that owns its `Job` has no other result.
+void publish_finish();
+
+/// Tells a supervisor that this rank has started, and on rank 0, each second, that it can still be heard.
+class Pulse {
+ public:
+  explicit Pulse(int rank) : rank_(rank) {}
+
+  /// Never blocks.
+  void tick(double now, double timeout_seconds, std::string_view host);
+
+ private:
+  int rank_;
+  double next_at_ = 0;
+};
 
 }  // namespace lockstep

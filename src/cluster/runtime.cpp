@@ -95,6 +95,8 @@ void Runtime::start_mpi() {
   require_the_launchers_size();
   watch_as(rank_in(MPI_COMM_WORLD), size_of(MPI_COMM_WORLD));
   activity_.end_start_up();
+  // A rank that froze before its next pulse would leave the supervisor with the start-up's timeout.
+  if (rank_ == 0) Pulse(rank_).tick(0, options_.timeout_seconds, watchdog_->own_contact().place.host);
   blocking("the first contact through MPI", 0, [&] {
     world_ = duplicate(MPI_COMM_WORLD);
     checks_ = duplicate(MPI_COMM_WORLD);
@@ -187,6 +189,7 @@ void Runtime::finish() {
   });
   blocking("the farewell", 0, [&] { watchdog_->say_farewell(); });
   watchdog_.reset();
+  if (rank_ == 0) publish_finish();
 }
 
 }  // namespace lockstep

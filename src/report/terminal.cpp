@@ -5,6 +5,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
 #include <filesystem>
 
 #include "cluster/launcher.hpp"
@@ -30,10 +33,18 @@ std::optional<int> columns_of_launcher() {
   return columns_of(device.get());
 }
 
+std::optional<int> columns_of_supervisor() {
+  const char* const text = std::getenv(kColumnsVariable);
+  int columns = 0;
+  if (text != nullptr) std::from_chars(text, text + std::strlen(text), columns);
+  return columns > 0 ? std::optional(columns) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<int> terminal_columns() {
   if (const std::optional<int> columns = columns_of(STDERR_FILENO)) return columns;
+  if (const std::optional<int> columns = columns_of_supervisor()) return columns;
   return find_launch() ? columns_of_launcher() : std::nullopt;
 }
 

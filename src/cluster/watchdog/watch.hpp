@@ -57,13 +57,15 @@ class Watch {
   void begin_farewell();
   bool farewell_is_over() const { return farewell_level_ > links_; }
 
+  /// The one in force.
+  double timeout_seconds() const { return starting_ ? timeouts_.starting_seconds : timeouts_.running_seconds; }
+
  private:
   struct Link {
     std::optional<double> heard_at;
     int farewell_level = 0;
   };
 
-  double timeout_seconds() const { return starting_ ? timeouts_.starting_seconds : timeouts_.running_seconds; }
   double patience_seconds() const;
   Status status(double now);
   Testimony testimony(double now, double timeout_seconds);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cluster/result_line.hpp"
 #include "cluster/watchdog/report.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
@@ -43,7 +42,8 @@ Watchdog::Watchdog(int rank, int ranks, bool one_host, const JobOptions& options
       mesh_(ranks, one_host),
       traps_(wake_event_.get()),
       observer_(activity, longest_gap_seconds(options)),
-      watch_(rank, ranks, {options.timeout_seconds, options.startup_timeout_seconds}, *this) {
+      watch_(rank, ranks, {options.timeout_seconds, options.startup_timeout_seconds}, *this),
+      pulse_(rank) {
   mesh_.introduce(rank, own_contact());
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
@@ -119,6 +119,7 @@ void Watchdog::serve() {
   // mpirun wakes a frozen rank to end it. The job has been judged without it, and the others are gone.
   if (traps_.fate() == Fate::terminated && observer_.has_just_woken()) exit(exit_code_of(FailureKind::silent));
   watch_.tick(now);
+  pulse_.tick(now, watch_.timeout_seconds(), own_contact().place.host);
   if (watch_.farewell_is_over() && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
   const auto milliseconds = static_cast<int>(std::ceil(1000 * watch_.seconds_to_next_tick()));
   lock.unlock();

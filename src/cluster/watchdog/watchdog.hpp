@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "cluster/launcher.hpp"
+#include "cluster/result_line.hpp"
 #include "cluster/roll_call.hpp"
 #include "cluster/watchdog/mesh.hpp"
 #include "cluster/watchdog/observer.hpp"
@@ -71,6 +72,7 @@ class Watchdog final : private Surroundings {
   std::mutex mutex_;  ///< Guards the members below.
   Observer observer_;
   Watch watch_;
+  Pulse pulse_;
   RollCall* roll_call_ = nullptr;
   std::function<void(const Result&)> keep_;
   std::vector<ExtraField> extra_fields_;

@@ -1,0 +1,170 @@
+#include "cli/run_command.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iomanip>
+#include <sstream>
+
+#include "cli/job_command.hpp"
+#include "cluster/launcher.hpp"
+#include "core/console.hpp"
+#include "core/error.hpp"
+#include "launch/attempt.hpp"
+#include "launch/processes.hpp"
+#include "launch/slurm.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr double kDoctorStartupSeconds = 15;
+
+struct RunOptions {
+  std::optional<std::uint64_t> ranks;
+  std::string hosts;
+  std::string hostfile;
+  std::string mpirun = "mpirun";
+  std::vector<std::string> mpirun_arguments;
+};
+
+OptionTable option_table(RunOptions& options) {
+  OptionTable table("lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
+                    "Starts a job under mpirun, ends it if it hangs, and exits with its true code.\n"
+                    "COMMAND is one of lockstep's, or any program built on its library.",
+                    "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a");
+  table.group("Launch");
+  table.add("n,ranks", "Ranks to start (default: one for each slot of the hosts)", options.ranks);
+  table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
+  table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
+  table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
+  table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
+            [&](const std::string& value, const std::string&) {
+              std::istringstream words(value);
+              for (std::string word; words >> std::quoted(word);) options.mpirun_arguments.push_back(word);
+              if (std::ranges::count(value, '"') % 2 != 0) refuse("--mpirun-args has a quote that is not closed");
+            });
+  return table;
+}
+
+// The table takes a value that starts with dashes for a forgotten one, but these do start so.
+std::vector<std::string> with_mpirun_args_shielded(Arguments arguments) {
+  constexpr std::string_view kJoined = "--mpirun-args=";
+  std::vector<std::string> shielded(arguments.begin(), arguments.end());
+  for (std::size_t i = 0; i < shielded.size(); ++i) {
+    if (shielded[i].starts_with(kJoined))
+      shielded[i] = fmt::format("{} {}", kJoined, arguments[i].substr(kJoined.size()));
+    if (i > 0 && arguments[i - 1] == "--mpirun-args") shielded[i] = fmt::format(" {}", arguments[i]);
+  }
+  return shielded;
+}
+
+std::string_view value_in(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? std::string_view() : found->second;
+}
+
+std::vector<std::string> resolve(Arguments command, std::span<const std::string_view> commands, std::string_view path) {
+  if (command.empty()) refuse("no command; it follows --, as in: lockstep run -n 2 -- train");
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
+  std::vector<std::string> words(command.begin(), command.end());
+  const std::string& name = command.front();
+  if (name == "run") refuse("lockstep run cannot run itself");
+  if (std::ranges::count(commands, name) > 0) {
+    words.insert(words.begin(), self);
+  } else if (const auto program = find_program(name, fmt::format("{}:{}", self.parent_path().string(), path))) {
+    words[0] = *program;
+  } else if (!name.starts_with('/')) {  // A whole path may exist on the other hosts alone.
+    const std::string_view closest = closest_name(name, commands);
+    refuse("'{}' is neither a command nor a program that can be run{}", name,
+           closest.empty() ? "" : fmt::format("; did you mean {}?", closest));
+  }
+  return words;
+}
+
+bool asks_for_json(Arguments arguments) {
+  bool json = false;
+  for (const std::string& word : arguments) {
+    if (word == "--json" || word.starts_with("--json=")) json = lower_case(word) != "--json=false";
+  }
+  return json;
+}
+
+double startup_timeout_of(Arguments words) {
+  constexpr std::string_view kOption = "--startup-timeout";
+  double seconds = JobOptions().startup_timeout_seconds;
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    if (words[i] == "doctor" && words[i - 1].ends_with("lockstep")) seconds = kDoctorStartupSeconds;
+    if (words[i - 1] == kOption) seconds = parse_seconds(words[i], kOption);
+    if (words[i].starts_with(fmt::format("{}=", kOption)))
+      seconds = parse_seconds(words[i].substr(kOption.size() + 1), kOption);
+  }
+  return seconds;
+}
+
+HostList choose_hosts(const RunOptions& options, const Environment& environment) {
+  if (!options.hosts.empty() && !options.hostfile.empty()) refuse("give --hosts or --hostfile, not both");
+  if (!options.hosts.empty()) return parse_hosts(options.hosts);
+  if (!options.hostfile.empty()) return read_hostfile(options.hostfile);
+  return slurm_hosts(value_in(environment, "SLURM_JOB_NODELIST"), value_in(environment, "SLURM_TASKS_PER_NODE"),
+                     static_cast<int>(options.ranks.value_or(0)));
+}
+
+Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
+  if (find_launch().value_or(Launch{}).size > 1) refuse("lockstep run starts mpirun itself; start it once, by hand");
+  if (options.ranks && (*options.ranks == 0 || *options.ranks > kMostRanks)) {
+    refuse("-n is {}; it can be from 1 to {}", *options.ranks, format_count(kMostRanks));
+  }
+  const HostList hosts = choose_hosts(options, plan.environment);
+  if (!options.ranks && hosts.empty()) refuse("say how many ranks to start, as in: lockstep run -n 2 -- train");
+  const std::optional<std::string> mpirun = find_program(options.mpirun, value_in(plan.environment, "PATH"));
+  if (!mpirun) refuse("cannot find {}; install Open MPI, load its module, or give --mpirun", options.mpirun);
+  plan.mpirun = *mpirun;
+  plan.mpirun_arguments = options.mpirun_arguments;
+  plan.job.startup_timeout_seconds = startup_timeout_of(plan.command);
+  Signals signals;
+  return attempt(plan, hosts, static_cast<int>(options.ranks.value_or(total_slots(hosts))), signals, relay);
+}
+
+// Help needs no ranks and no hosts.
+void show_help_if_asked(const Plan& plan) {
+  if (std::ranges::count(plan.command, "--help") == 0 && plan.command.back() != "-h") return;
+  become(plan.command, plan.environment);
+  refuse("cannot run {}: {}", plan.command[0], errno_text());
+}
+
+int conclude(const Outcome& outcome, bool json, Relay& relay) {
+  if (!outcome.message.empty()) relay.say(outcome.message);
+  relay.flush();
+  if (!json || print_line(json_line(outcome.result))) return outcome.exit_code();
+  say(fmt::format("error: cannot write the result to standard output: {}", errno_text()));
+  return outcome.exit_code() != 0 ? outcome.exit_code() : exit_code_of(FailureKind::storage);
+}
+
+}  // namespace
+
+int run_command(Arguments arguments, std::span<const std::string_view> commands) {
+  const auto dashes = std::ranges::find(arguments, "--");
+  const Arguments own(arguments.begin(), dashes);
+  const Arguments command = arguments.subspan(std::min(own.size() + 1, arguments.size()));
+  RunOptions options;
+  const OptionTable table = option_table(options);
+  if (asks_for_help(own)) return print_once(table.help());
+
+  Plan plan{.environment = own_environment(), .job = {.json = asks_for_json(arguments)}};
+  Relay relay;
+  const auto fail = [&](FailureKind kind, const char* message) {
+    return conclude(failed_outcome({kind, message}, 0), plan.job.json, relay);
+  };
+  try {
+    plan.command = resolve(command, commands, value_in(plan.environment, "PATH"));
+    table.parse(with_mpirun_args_shielded(own));
+    show_help_if_asked(plan);
+    return conclude(launch(options, plan, relay), plan.job.json, relay);
+  } catch (const Error& error) {
+    return fail(error.kind(), error.what());
+  } catch (const std::exception& error) {
+    return fail(FailureKind::internal, error.what());
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,69 @@
+#include "launch/mpirun_line.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+bool mentions(const Plan& plan, std::initializer_list<std::string_view> parts) {
+  const auto has_one = [&](std::string_view text) {
+    const std::string lower = lower_case(text);
+    return std::ranges::any_of(parts, [&](std::string_view part) { return lower.find(part) != std::string::npos; });
+  };
+  const auto sets_one = [&](const auto& variable) {
+    return variable.first.find("_MCA_") != std::string::npos && has_one(variable.first + ' ' + variable.second);
+  };
+  return std::ranges::any_of(plan.mpirun_arguments, has_one) || std::ranges::any_of(plan.environment, sets_one);
+}
+
+bool is_forwarded(std::string_view name) {
+  constexpr std::array kPrefixes{"NCCL_", "OMP_", "CUDA_", "UCX_", "FI_", "LOCKSTEP_"};
+  return name == "LD_LIBRARY_PATH" ||
+         std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
+// By name alone, so that no value shows in a list of processes. mpirun refuses -x beside its own list.
+void forward_variables(Invocation& call) {
+  const auto list = call.environment.find("OMPI_MCA_mca_base_env_list");
+  for (const auto& [name, value] : call.environment) {
+    if (!is_forwarded(name)) continue;
+    if (list == call.environment.end()) {
+      call.words.insert(call.words.end(), {"-x", name});
+    } else {
+      list->second += (list->second.empty() ? "" : ";") + name;
+    }
+  }
+}
+
+}  // namespace
+
+Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
+  if (std::ranges::count(plan.command, ":") > 0) {
+    refuse("the command has a lone ':', which mpirun would take for the start of another program");
+  }
+  Invocation call{{plan.mpirun, "-n", std::to_string(ranks)}, plan.environment};
+  std::string hosts;
+  for (const HostSlots& host : placed) hosts += fmt::format(",{}:{}", host.name, host.slots.value_or(1));
+  if (!placed.empty()) call.words.insert(call.words.end(), {"--host", hosts.substr(1)});
+  if (!mentions(plan, {"oversubscribe"})) call.words.emplace_back("--oversubscribe");
+  // mpirun would tie a rank, with all its threads, to one core or socket.
+  if (!mentions(plan, {"bind-to", "binding_policy", ":pe=", "cpu-set", "cpu-list", "pe-list", "rankfile"})) {
+    call.words.insert(call.words.end(), {"--bind-to", "none"});
+  }
+  forward_variables(call);
+  call.words.insert(call.words.end(), plan.mpirun_arguments.begin(), plan.mpirun_arguments.end());
+  call.words.insert(call.words.end(), plan.command.begin(), plan.command.end());
+
+  // Without a tree only this host needs ssh to the others, and an ssh that is still running is one that hangs.
+  for (const char* const name : {"OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM",
+                                 "OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"}) {
+    call.environment.emplace(name, "1");
+  }
+  return call;
+}
+
+}  // namespace lockstep

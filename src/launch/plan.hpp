@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "lockstep/job.hpp"
+
+namespace lockstep {
+
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+/// What to launch, on whichever hosts.
+struct Plan {
+  std::string mpirun;  ///< Its path.
+  std::vector<std::string> mpirun_arguments;
+  std::vector<std::string> command;
+  Environment environment;
+  JobOptions job;  ///< As far as the command's line shows them.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+/// Text on its way to standard error. It waits here, so that a slow reader cannot keep the supervisor from its job.
+class Relay {
+ public:
+  void add(std::string_view text);
+
+  /// Adds a message of the supervisor's own, on a fresh line.
+  void say(std::string_view message);
+
+  bool is_empty() const { return backlog_.empty(); }
+  bool is_full() const { return backlog_.size() > (1 << 20); }
+
+  /// Does not block if standard error has just been found writable.
+  void write_some();
+  void flush();
+
+ private:
+  std::string backlog_;
+  bool mid_line_ = false;
+};
+
+}  // namespace lockstep

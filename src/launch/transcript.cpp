@@ -1,0 +1,72 @@
+#include "launch/transcript.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "cluster/result_line.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kLastTextBytes = 16 << 10;
+
+// The length of the longest end of `text` that could be the start of `word`.
+std::size_t overlap(std::string_view text, std::string_view word) {
+  while (!text.ends_with(word)) word.remove_suffix(1);
+  return word.size();
+}
+
+}  // namespace
+
+std::string Transcript::read(std::string_view bytes) {
+  pending_ += bytes;
+  std::string shown;
+  for (std::size_t first = 0; (first = pending_.find(word_)) != std::string::npos;) {
+    shown += take_text(first);
+    const std::size_t end = pending_.find('\n');
+    if (end == std::string::npos) return shown;
+    // One rank's line may have landed inside another's.
+    const std::size_t start = pending_.rfind(word_, end);
+    note(pending_.substr(start + word_.size(), end - start - word_.size()));
+    pending_.erase(start, end + 1 - start);
+  }
+  return shown + take_text(pending_.size() - overlap(pending_, word_));
+}
+
+std::string Transcript::take_text(std::size_t bytes) {
+  std::string text = pending_.substr(0, bytes);
+  pending_.erase(0, bytes);
+  heard_.last_text += text;
+  if (heard_.last_text.size() > 2 * kLastTextBytes) heard_.last_text.erase(0, heard_.last_text.size() - kLastTextBytes);
+  if (heard_.exit_code() == 0) return text;
+
+  std::string ours;
+  for (const char letter : text) {
+    late_line_ += letter;
+    if (letter != '\n') continue;
+    if (late_line_.starts_with("lockstep: ")) ours += late_line_;
+    late_line_.clear();
+  }
+  return ours;
+}
+
+void Transcript::note(const std::string& line) {
+  std::istringstream words(line);
+  std::string subject;
+  std::string host;
+  int rank = 0;
+  double timeout_seconds = 0;
+  if (words >> subject >> rank >> timeout_seconds >> host && subject == kAliveLine) {
+    heard_.host_of_rank[rank] = host;
+    heard_.timeout_seconds = timeout_seconds;
+    ++heard_.signs_of_life;
+  } else if (subject == kFinishedLine) {
+    heard_.finished = true;
+    ++heard_.signs_of_life;
+  } else if (Json result = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+             !heard_.result && result.contains("exit_code") && result["exit_code"].is_number_unsigned()) {
+    heard_.result = std::move(result);
+  }
+}
+
+}  // namespace lockstep
