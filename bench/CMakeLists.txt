@@ -1,4 +1,5 @@
-foreach(name products watchdog)
+foreach(name peak products watchdog)
   add_executable(${name}-bench ${name}.cpp)
   target_link_libraries(${name}-bench PRIVATE lockstep lockstep-internals)
 endforeach()
+target_compile_options(peak-bench PRIVATE -O3 -ffp-contract=fast)

@@ -82,7 +82,8 @@ void compare_passes(std::span<const std::unique_ptr<Backend>> backends, Shape sh
 void compare_engines() {
   std::vector<std::unique_ptr<Backend>> backends;
   fmt::print("{:>5} {:>6} {:>7} {:<10}", "rows", "inputs", "outputs", "pass");
-  for (const ProductsFactory factory : {make_eigen_products, make_onednn_products, make_fastest_products}) {
+  for (const ProductsFactory factory :
+       {make_eigen_products, make_onednn_products, make_thin_products, make_onednn_bf16_products}) {
     if (const auto engine = factory()) {
       fmt::print(" {:>24}", engine->name());
       backends.push_back(std::make_unique<CpuBackend>(1, factory));

@@ -18,6 +18,7 @@ struct JobOptions {
   double timeout_seconds = 30;           ///< How long a rank may go without advancing; 0 for ever.
   double startup_timeout_seconds = 120;  ///< How long the ranks may take to join; 0 for ever.
   bool json = false;                     ///< Print the result on standard output, on failure too.
+  std::string trace;                     ///< A file for a Chrome trace of all ranks; empty for none.
 };
 
 class Runtime;

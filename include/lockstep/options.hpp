@@ -16,7 +16,8 @@ enum class OptimizerKind { sgd, adam, adamw };
 enum class ScheduleKind { constant, cosine, linear };
 enum class ProgressStyle { automatic, bar, plain };
 enum class Device { automatic, cpu };
-enum class Transport { automatic, mpi };
+enum class Precision { fp32, bf16 };
+enum class Transport { automatic, mpi, shm };
 
 // The names on the command line and in files, in the order of each enumeration.
 inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
@@ -25,12 +26,14 @@ inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", 
 inline constexpr auto kScheduleNames = std::to_array<std::string_view>({"constant", "cosine", "linear"});
 inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", "bar", "plain"});
 inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu"});
-inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi"});
+inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16"});
+inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm"});
 
 struct ComputeOptions {
   Device device = Device::automatic;
   Transport collective = Transport::automatic;
-  std::optional<std::uint64_t> threads;  ///< By default, this rank's share of its cores.
+  std::optional<std::uint64_t> threads;   ///< By default, this rank's share of its cores.
+  Precision precision = Precision::fp32;  ///< Of the products' factors. All else is fp32.
 };
 
 struct OptimizerOptions {

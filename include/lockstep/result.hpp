@@ -29,6 +29,16 @@ struct Failure {
   std::vector<Culprit> culprits;
 };
 
+/// The mean milliseconds of a step. Time spent waiting for other ranks is in `wait` alone.
+struct PhaseTimes {
+  double batch = 0;
+  double forward = 0;
+  double backward = 0;
+  double reduce = 0;
+  double update = 0;
+  double wait = 0;
+};
+
 struct Straggler {
   int rank = 0;
   std::string host;
@@ -53,6 +63,7 @@ struct Result {
   std::optional<std::uint64_t> resumed_from_step;
   std::optional<Failure> failure;
   std::optional<Straggler> straggler;
+  std::optional<PhaseTimes> phase_ms;
   std::vector<ExtraField> extra_fields;
 
   int exit_code() const { return failure ? exit_code_of(failure->kind) : 0; }

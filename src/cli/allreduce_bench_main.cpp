@@ -42,6 +42,9 @@ void add_bench_options(OptionTable& table, BenchOptions& options) {
             one_or_all(options.types, kDataTypeNames));
   static constexpr auto kTimeNames = std::to_array<std::string_view>({"0", "1", "2", "3"});
   table.add("a,average", "Rank 0's time, the average, the least or the greatest", options.time_of, kTimeNames);
+  static constexpr auto kPlacementNames = std::to_array<std::string_view>({"transport", "ordinary"});
+  table.add("buffers", "Whose memory the buffers are in", options.placement, kPlacementNames);
+  table.add("min-busbw", "Fail if the average bus bandwidth, in GB/s, is lower", options.least_bus_gb_per_second);
   table.add("g,ngpus", "1", "Devices in a rank", require_one);
   table.add("t,nthreads", "1", "Threads that call the all-reduce in a rank", require_one);
   add_compute_options(table, options.compute);
@@ -55,10 +58,7 @@ int bench_command(Arguments arguments) {
   JobOptions job_options;
   add_bench_options(table, options);
   add_job_options(table, job_options);
-  return run_job_command(table, arguments, job_options, [&](Job& job) {
-    run_allreduce_bench(job, options);
-    return Result{};
-  });
+  return run_job_command(table, arguments, job_options, [&](Job& job) { return run_allreduce_bench(job, options); });
 }
 
 }  // namespace

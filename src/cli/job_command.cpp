@@ -19,12 +19,14 @@ void add_job_options(OptionTable& table, JobOptions& options) {
   table.add_seconds("timeout", "How long a rank may go without advancing; 0 for ever", options.timeout_seconds);
   table.add_seconds("startup-timeout", "How long the ranks may take to join; 0 for ever",
                     options.startup_timeout_seconds);
+  table.add("trace", "FILE", "Write a Chrome trace of all ranks", options.trace);
   table.add_flag("json", "Print the result on standard output, as one line", [&](bool on) { options.json = on; });
 }
 
 void add_compute_options(OptionTable& table, ComputeOptions& options) {
   table.group("Hardware");
   table.add("device", "Where to compute", options.device, kDeviceNames);
+  table.add("precision", "What the factors of large products are rounded to", options.precision, kPrecisionNames);
   table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
   table.add("collective", "How ranks reduce", options.collective, kTransportNames);
 }

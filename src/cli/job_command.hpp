@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// Adds --timeout, --startup-timeout and --json.
+/// Adds --timeout, --startup-timeout, --trace and --json.
 void add_job_options(OptionTable& table, JobOptions& options);
 void add_compute_options(OptionTable& table, ComputeOptions& options);
 

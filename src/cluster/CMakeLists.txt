@@ -1,5 +1,5 @@
 target_sources(lockstep PRIVATE activity.cpp agree.cpp interfaces.cpp job.cpp launcher.cpp mpi.cpp result_line.cpp
-               runtime.cpp straggler.cpp)
+               runtime.cpp straggler.cpp trace_file.cpp)
 foreach(name contact inquiry mesh observer rank_table report stack_trace traps verdict watch watchdog)
   target_sources(lockstep PRIVATE watchdog/${name}.cpp)
 endforeach()

@@ -1,5 +1,7 @@
 #include "cluster/activity.hpp"
 
+#include <utility>
+
 #include "core/clock.hpp"
 #include "core/hash.hpp"
 
@@ -11,6 +13,7 @@ void Activity::end_start_up() {
 }
 
 void Activity::begin_phase(std::string_view name, Renewal renewal) {
+  if (trace_) trace_work_until(now_seconds());
   const std::lock_guard lock(mutex_);
   position_.phase.assign(name);
   position_.renewal = renewal;
@@ -36,13 +39,16 @@ std::uint64_t Activity::begin_collective(std::string_view label, std::uint64_t b
 
 void Activity::begin_wait() {
   wait_start_seconds_ = now_seconds();
+  if (trace_) trace_work_until(wait_start_seconds_);
   const std::lock_guard lock(mutex_);
   position_.waiting = true;
   advance();
 }
 
 void Activity::end_wait() {
-  waited_seconds_ = waited_seconds();
+  work_start_seconds_ = now_seconds();
+  waited_seconds_ += work_start_seconds_ - wait_start_seconds_;
+  if (trace_) trace_->add(Track::waiting, position_.phase.view(), wait_start_seconds_, work_start_seconds_);
   const std::lock_guard lock(mutex_);
   position_.waiting = false;
   ++position_.waits_ended;
@@ -51,6 +57,15 @@ void Activity::end_wait() {
 
 double Activity::waited_seconds() const {
   return waited_seconds_ + (position_.waiting ? now_seconds() - wait_start_seconds_ : 0);
+}
+
+void Activity::start_trace(std::size_t most_spans) {
+  trace_ = std::make_unique<Trace>(most_spans);
+  work_start_seconds_ = now_seconds();
+}
+
+void Activity::trace_work_until(double seconds) {
+  trace_->add(Track::compute, position_.phase.view(), std::exchange(work_start_seconds_, seconds), seconds);
 }
 
 Position Activity::position() const {

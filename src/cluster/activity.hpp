@@ -3,10 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <string_view>
 
 #include "cluster/position.hpp"
+#include "core/trace.hpp"
 
 namespace lockstep {
 
@@ -29,17 +31,25 @@ class Activity {
   /// In all waits so far, one that is under way included. For the job's thread.
   double waited_seconds() const;
 
+  /// From now on phases and waits go into a trace. Call it before any other thread could ask for that.
+  void start_trace(std::size_t most_spans);
+  Trace* trace() const { return trace_.get(); }
+
   Position position() const;
 
   /// Grows whenever the rank gets anywhere.
   std::uint64_t advances() const { return advances_.load(std::memory_order_relaxed); }
 
  private:
+  void trace_work_until(double seconds);
+
   mutable std::mutex mutex_;
   Position position_;
   std::atomic<std::uint64_t> advances_ = 0;
   double wait_start_seconds_ = 0;
   double waited_seconds_ = 0;
+  std::unique_ptr<Trace> trace_;
+  double work_start_seconds_ = 0;  ///< Of the span of work that is open in the trace.
 };
 
 /// Marks the time in which a rank waits for others.

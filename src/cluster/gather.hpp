@@ -35,6 +35,16 @@ std::vector<T> all_gather_value(Job& job, const T& value, std::string_view label
   return values;
 }
 
+/// The ranks on which `holds` is true, ascending, on all ranks.
+inline std::vector<int> ranks_where(Job& job, bool holds, std::string_view label) {
+  std::vector<int> ranks;
+  for (int rank = 0; const char theirs : all_gather_value<char>(job, holds ? 1 : 0, label)) {
+    if (theirs != 0) ranks.push_back(rank);
+    ++rank;
+  }
+  return ranks;
+}
+
 template <class T>
 T broadcast_value(Job& job, T value, int root, std::string_view label) {
   static_assert(std::is_trivially_copyable_v<T>);

@@ -7,6 +7,7 @@
 #include "cluster/result_line.hpp"
 #include "cluster/run_job.hpp"
 #include "cluster/runtime.hpp"
+#include "cluster/trace_file.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/version.hpp"
@@ -40,6 +41,9 @@ Job::Job(const JobOptions& options, const std::function<void(Runtime&)>& before_
     if (before_mpi) before_mpi(*runtime_);
     runtime_->start_mpi();
     agree_on_build(*this);
+    agree(*this, "options", std::array{Fact{"--trace", options.trace.empty() ? "not given" : "given"}},
+          "Give every rank the same command line.");
+    if (!options.trace.empty()) start_trace(*this, options.trace);
     phase("working");
   } catch (...) {
     fail(std::current_exception());
@@ -100,7 +104,9 @@ void Job::fail(const std::exception_ptr& error) { runtime_->fail(error); }
 
 void Job::finish() {
   try {
-    if (!runtime_->finished()) runtime_->finish();
+    if (runtime_->finished()) return;
+    if (!runtime_->options().trace.empty()) write_trace(*this, runtime_->options().trace);
+    runtime_->finish();
   } catch (...) {
     fail(std::current_exception());
   }

@@ -43,6 +43,7 @@ class MpiHandle {
 };
 
 using Communicator = MpiHandle<MPI_Comm, MPI_Comm_free>;
+using MpiWindow = MpiHandle<MPI_Win, MPI_Win_free>;
 using MpiOperation = MpiHandle<MPI_Op, MPI_Op_free>;
 
 /// Collective over `communicator`. The copy returns errors instead of aborting.

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <new>
 
-#include "cluster/backoff.hpp"
 #include "cluster/echo_error.hpp"
 #include "cluster/joint_error.hpp"
 #include "cluster/straggler.hpp"
@@ -139,12 +138,6 @@ void Runtime::discover_layout() {
     layout_.host_of_rank.push_back(host);
     layout_.hosts[host].ranks.push_back(rank);
   }
-}
-
-void Runtime::wait(Request request) {
-  if (request.finished()) return;
-  const WaitScope waiting(activity_);
-  for (Backoff backoff; !request.finished();) backoff.pause();
 }
 
 // The greatest of a hash and of its complement show whether all are equal. The watchdog works out who differs.

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "cluster/activity.hpp"
+#include "cluster/backoff.hpp"
 #include "cluster/layout.hpp"
 #include "cluster/mpi.hpp"
 #include "cluster/watchdog/watchdog.hpp"
@@ -24,6 +25,7 @@ class Runtime {
   void meet();
   void start_mpi();
 
+  const JobOptions& options() const { return options_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
   const Layout& layout() const { return layout_; }
@@ -37,12 +39,21 @@ class Runtime {
   Watchdog& watchdog() { return *watchdog_; }
 
   /// Waits for other ranks to do their part of a collective that `Activity::begin_collective` has announced.
-  void wait(Request request);
+  template <class Condition>
+  void wait_until(Condition holds) {
+    if (holds()) return;
+    const WaitScope waiting(activity_);
+    for (Backoff backoff; !holds();) backoff.pause();
+  }
+  void wait(Request request) {
+    wait_until([&] { return request.finished(); });
+  }
 
   /// Runs a collective that blocks inside MPI, as it is: the caller knows that the ranks are in step.
   template <class Call>
   void blocking(std::string_view label, std::uint64_t bytes, Call call) {
     activity_.begin_collective(label, bytes);
+    const TracedSpan span(activity_.trace(), Track::communication, label);
     const WaitScope waiting(activity_);
     call();
   }
@@ -51,6 +62,7 @@ class Runtime {
   template <class Call>
   void checked(std::string_view label, std::uint64_t bytes, Call call) {
     const std::uint64_t history = activity_.begin_collective(label, bytes);
+    const TracedSpan span(activity_.trace(), Track::communication, label);
     const WaitScope waiting(activity_);
     require_same_history(history);
     call();

@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+class Sharding;
+
 /// Moves buffers between ranks. All ranks make the same calls in the same order, with labels that reports quote.
 ///
 /// A call starts after the back end's earlier work and the collective's earlier calls, and may finish later.
@@ -29,6 +31,9 @@ class Collective {
 
   /// Makes the back end's later work see the result of `request` and of all calls before it. The host may not wait.
   virtual void await(Request request) = 0;
+
+  /// Null if this transport has only the all-reduce.
+  virtual Sharding* sharding() { return nullptr; }
 };
 
 inline Reduction sum_in_place(std::span<float> values) { return {values.data(), values.data(), values.size()}; }

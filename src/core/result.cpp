@@ -25,6 +25,11 @@ Json describe(const Straggler& straggler) {
   return {{"rank", straggler.rank}, {"host", straggler.host}, {"seconds", straggler.seconds}};
 }
 
+Json describe(const PhaseTimes& times) {
+  return {{"batch", times.batch},   {"forward", times.forward}, {"backward", times.backward},
+          {"reduce", times.reduce}, {"update", times.update},   {"wait", times.wait}};
+}
+
 template <class T>
 Json describe(const std::optional<T>& part) {
   return part ? describe(*part) : Json();
@@ -44,7 +49,8 @@ std::string to_json(const Result& result) {
                {"weights_hash", result.weights_hash ? Json(format_hash(*result.weights_hash)) : Json()},
                {"resumed_from_step", or_null(result.resumed_from_step)},
                {"failure", describe(result.failure)},
-               {"straggler", describe(result.straggler)}});
+               {"straggler", describe(result.straggler)},
+               {"phase_ms", describe(result.phase_ms)}});
   for (const ExtraField& field : result.extra_fields) fields[field.name] = Json::parse(field.json);
   return json_line(fields);
 }

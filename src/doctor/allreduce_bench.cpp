@@ -7,10 +7,12 @@
 
 #include "cluster/agree.hpp"
 #include "cluster/gather.hpp"
+#include "cluster/joint_error.hpp"
 #include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "doctor/bench_table.hpp"
 #include "train/reduction_check.hpp"
@@ -47,7 +49,9 @@ void agree_on_options(Job& job, const BenchOptions& options) {
         std::array{fact("-b", options.min_bytes), fact("-e", options.max_bytes), fact("-i", options.step_bytes),
                    fact("-f", options.step_factor), fact("-n", options.iterations), fact("-w", options.warmups),
                    fact("-c", options.checks), Fact{"-d", names_of(options.types, kDataTypeNames)},
-                   Fact{"-o", names_of(options.ops, kReduceOpNames)}},
+                   Fact{"-o", names_of(options.ops, kReduceOpNames)},
+                   Fact{"--buffers", options.placement == Placement::transport ? "transport" : "ordinary"},
+                   Fact{"--min-busbw", fmt::format("{}", options.least_bus_gb_per_second)}},
         "Give every rank the same command line.");
 }
 
@@ -55,20 +59,23 @@ class Bench {
  public:
   Bench(Job& job, const BenchOptions& options) : job_(job), options_(options), engine_(job, options.compute) {
     engine_.memory().reserve(2 * static_cast<double>(options.max_bytes), "two buffers of the size that -e gives");
-    source_ = engine_.collective().allocate(options.max_bytes);
-    target_ = engine_.collective().allocate(options.max_bytes);
+    for (Buffer* const buffer : {&source_, &target_}) {
+      *buffer = options.placement == Placement::transport ? engine_.collective().allocate(options.max_bytes)
+                                                          : engine_.backend().allocate(options.max_bytes);
+    }
   }
 
   void print(std::string_view text) const {
-    if (job_.rank() != 0 || print_line(text)) return;
+    if (job_.rank() != 0 || (job_.runtime().options().json ? print_error_line(text) : print_line(text))) return;
     throw_error(FailureKind::storage, "cannot write to standard output: {}", errno_text());
   }
 
   void print_header() const {
-    print(fmt::format("# {} on {}, through {}; {} warm-up, {} timed and {} checked iterations\n{}",
-                      format_count(job_.size(), "rank"), format_count(job_.runtime().layout().hosts.size(), "host"),
-                      engine_.collective().description(), options_.warmups, options_.iterations, options_.checks,
-                      table_header()));
+    print(fmt::format(
+        "# {} on {}, through {}, with buffers in {} memory; {} warm-up, {} timed and {} checked iterations\n{}",
+        format_count(job_.size(), "rank"), format_count(job_.runtime().layout().hosts.size(), "host"),
+        engine_.collective().description(), options_.placement == Placement::transport ? "the transport's" : "ordinary",
+        options_.warmups, options_.iterations, options_.checks, table_header()));
   }
 
   BenchRow measure_row(DataType type, ReduceOp op, std::uint64_t bytes) {
@@ -118,7 +125,7 @@ class Bench {
 
 }  // namespace
 
-void run_allreduce_bench(Job& job, const BenchOptions& options) {
+Result run_allreduce_bench(Job& job, const BenchOptions& options) {
   if (options.iterations == 0) refuse("-n is 0; time at least 1 iteration");
   const std::vector<std::uint64_t> sizes = sizes_of(options);
   agree_on_options(job, options);
@@ -132,9 +139,20 @@ void run_allreduce_bench(Job& job, const BenchOptions& options) {
     }
   }
   bench.print(table_footer(rows));
+  const double bandwidth = broadcast_value(job, average_bus_bandwidth(rows), 0, "sending the bandwidth");
+  Result result{.extra_fields{{"avg_busbw", json_line(bandwidth)}, {"rows", rows_as_json(rows)}}};
+  job.runtime().watchdog().set_extra_fields(result.extra_fields);
   if (total_wrong(rows) > 0) {
     throw_error(FailureKind::internal, "the all-reduce got {} wrong", format_count(total_wrong(rows), "element"));
   }
+  if (bandwidth < options.least_bus_gb_per_second) {
+    throw JointError(FailureKind::network,
+                     fmt::format("the average bus bandwidth is {:.3g} GB/s, below the {} of --min-busbw. lockstep "
+                                 "doctor marks the slow links.",
+                                 bandwidth, options.least_bus_gb_per_second),
+                     {});
+  }
+  return result;
 }
 
 }  // namespace lockstep

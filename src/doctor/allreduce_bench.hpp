@@ -12,6 +12,9 @@ namespace lockstep {
 /// Whose time a line shows. The numbers are those of nccl-tests' --average.
 enum class TimeOf { rank_zero, average, fastest, slowest };
 
+/// Whether the buffers are where the transport is fastest, as a step's gradients are, or are ordinary memory.
+enum class Placement { transport, ordinary };
+
 struct BenchOptions {
   std::uint64_t min_bytes = std::uint64_t{32} << 20;
   std::uint64_t max_bytes = std::uint64_t{32} << 20;
@@ -23,10 +26,13 @@ struct BenchOptions {
   std::vector<DataType> types{DataType::float32};
   std::vector<ReduceOp> ops{ReduceOp::sum};
   TimeOf time_of = TimeOf::average;
+  Placement placement = Placement::transport;
+  double least_bus_gb_per_second = 0;
   ComputeOptions compute;
 };
 
-/// Prints a table on rank 0's standard output, and fails if any result is wrong.
-void run_allreduce_bench(Job& job, const BenchOptions& options);
+/// Prints a table on rank 0, and fails if any result is wrong or the average bandwidth too low. The table goes to
+/// standard output, unless that is kept for the result.
+Result run_allreduce_bench(Job& job, const BenchOptions& options);
 
 }  // namespace lockstep

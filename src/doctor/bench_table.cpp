@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "core/json.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -10,6 +12,13 @@ std::string columns_of(const Measurement& measurement) {
   return fmt::format("{:>7.{}f}  {:>6.2f}  {:>6.2f}  {:>6}", time, time < 100 ? 2 : (time < 10'000 ? 1 : 0),
                      measurement.algorithm_gb_per_second, measurement.bus_gb_per_second,
                      measurement.wrong ? std::to_string(*measurement.wrong) : "N/A");
+}
+
+Json describe(const Measurement& measurement) {
+  return {{"time_us", measurement.microseconds},
+          {"algbw", measurement.algorithm_gb_per_second},
+          {"busbw", measurement.bus_gb_per_second},
+          {"wrong", or_null(measurement.wrong)}};
 }
 
 }  // namespace
@@ -51,6 +60,19 @@ std::string table_footer(std::span<const BenchRow> rows) {
   const std::uint64_t wrong = total_wrong(rows);
   return fmt::format("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}\n#", wrong,
                      wrong == 0 ? "OK" : "FAILED", average_bus_bandwidth(rows));
+}
+
+std::string rows_as_json(std::span<const BenchRow> rows) {
+  Json list = Json::array();
+  for (const BenchRow& row : rows) {
+    list.push_back({{"size", row.count * size_of(row.type)},
+                    {"count", row.count},
+                    {"type", kDataTypeNames.at(static_cast<std::size_t>(row.type))},
+                    {"redop", kReduceOpNames.at(static_cast<std::size_t>(row.op))},
+                    {"out_of_place", describe(row.out_of_place)},
+                    {"in_place", describe(row.in_place)}});
+  }
+  return json_line(list);
 }
 
 }  // namespace lockstep

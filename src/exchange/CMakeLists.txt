@@ -1,1 +1,1 @@
-target_sources(lockstep PRIVATE replicated.cpp)
+target_sources(lockstep PRIVATE buckets.cpp replicated.cpp sharded.cpp)

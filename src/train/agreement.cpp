@@ -31,19 +31,17 @@ std::string text_of(Enum value, const std::array<std::string_view, N>& names) {
   return std::string(names.at(static_cast<std::size_t>(value)));
 }
 
-std::vector<Fact> common_facts(const ProblemOptions& problem, const ComputeOptions& compute) {
+std::vector<Fact> common_facts(const ProblemOptions& problem) {
   return {{"--model", problem.model.empty() ? given(false) : parse_model(problem.model).text()},
           {"--loss", text_of(problem.loss, kLossNames)},
-          {"--normalize", text_of(problem.normalize, kNormalizeNames)},
-          {"--device", text_of(compute.device, kDeviceNames)},
-          {"--collective", text_of(compute.collective, kTransportNames)}};
+          {"--normalize", text_of(problem.normalize, kNormalizeNames)}};
 }
 
 }  // namespace
 
 void agree_on_options(Job& job, const TrainOptions& options) {
   const OptimizerOptions& optimizer = options.optimizer;
-  std::vector<Fact> facts = common_facts(options.problem, options.compute);
+  std::vector<Fact> facts = common_facts(options.problem);
   facts.insert(facts.end(), {{"--optimizer", text_of(optimizer.kind, kOptimizerNames)},
                              {"--lr", text_of(optimizer.learning_rate)},
                              {"--momentum", text_of(optimizer.momentum)},
@@ -65,7 +63,15 @@ void agree_on_options(Job& job, const TrainOptions& options) {
 }
 
 void agree_on_options(Job& job, const EvalOptions& options) {
-  agree(job, "options", common_facts(options.problem, options.compute), kOptionsAdvice);
+  agree(job, "options", common_facts(options.problem), kOptionsAdvice);
+}
+
+void agree_on_options(Job& job, const ComputeOptions& options) {
+  agree(job, "options",
+        std::array{Fact{"--device", text_of(options.device, kDeviceNames)},
+                   Fact{"--precision", text_of(options.precision, kPrecisionNames)},
+                   Fact{"--collective", text_of(options.collective, kTransportNames)}},
+        kOptionsAdvice);
 }
 
 void agree_on_data(Job& job, const Dataset& data, std::string_view option) {

@@ -12,6 +12,7 @@ namespace lockstep {
 
 void agree_on_options(Job& job, const TrainOptions& options);
 void agree_on_options(Job& job, const EvalOptions& options);
+void agree_on_options(Job& job, const ComputeOptions& options);
 
 /// `option` is the one that named the data.
 void agree_on_data(Job& job, const Dataset& data, std::string_view option);

@@ -2,11 +2,13 @@
 
 namespace lockstep {
 
-BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed)
+BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed,
+                     StepTimer& timer)
     : model_(model),
       samples_(samples),
       plan_(plan),
       seed_(seed),
+      timer_(timer),
       feeder_(samples, model.engine().backend(), most_rows(), model.engine().memory()),
       workspace_(model.network(), model.engine().backend(), most_rows(), Workspace::Use::training,
                  model.engine().memory()),
@@ -21,19 +23,19 @@ void BatchPass::run(std::uint64_t step, PassListener& listener) {
   const Engine& engine = model_.engine();
   const Exchange& exchange = model_.exchange();
 
-  engine.computing("gathering a batch");
+  timer_.enter(StepPhase::batch);
   const Batch batch = plan_.batch(step);
   const Range own = own_slice(batch.places.size());
   rows_.resize(own.size());
   plan_.row_ids(batch.epoch, {batch.places.begin + own.begin, batch.places.begin + own.end}, rows_);
   const LoadedRows loaded = feeder_.load(rows_);
 
-  engine.computing("the forward pass");
+  timer_.enter(StepPhase::forward);
   const Pass pass{engine.backend(), exchange.weights().data(), exchange.gradients().data(), seed_, step, own.begin};
   workspace_.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
   engine.backend().sum(workspace_.row_losses(), &exchange.sums()->loss);
 
-  engine.computing("the backward pass");
+  timer_.enter(StepPhase::backward);
   workspace_.backward(pass, listener);
 }
 

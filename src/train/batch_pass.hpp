@@ -8,13 +8,14 @@
 #include "nn/workspace.hpp"
 #include "train/model.hpp"
 #include "train/samples.hpp"
+#include "train/step_timer.hpp"
 
 namespace lockstep {
 
 /// Forward and backward over this rank's slice of a step's batch. It is a pure function of the step and the weights.
 class BatchPass {
  public:
-  BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed);
+  BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed, StepTimer& timer);
 
   /// Leaves this rank's gradients and loss with the model's exchange.
   void run(std::uint64_t step, PassListener& listener);
@@ -33,6 +34,7 @@ class BatchPass {
   const Samples& samples_;
   const BatchPlan& plan_;
   std::uint64_t seed_;
+  StepTimer& timer_;
   Feeder feeder_;
   Workspace workspace_;
   std::vector<RowId> rows_;

@@ -7,14 +7,21 @@
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "comm/mpi_collective.hpp"
+#include "comm/shm_collective.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "exchange/replicated.hpp"
+#include "exchange/sharded.hpp"
+#include "train/agreement.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kReadbackBytes = std::size_t{1} << 20;
 constexpr std::uint64_t kMostThreads = 1024;
+
+// Below this, sharding's two more meetings in a step cost more than the work that they share out.
+constexpr std::size_t kLeastFloatsToShard = 4096;
 
 int thread_count(Job& job, const ComputeOptions& options) {
   if (options.threads && (*options.threads == 0 || *options.threads > kMostThreads)) {
@@ -27,17 +34,37 @@ int thread_count(Job& job, const ComputeOptions& options) {
   return options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
 }
 
+Precision settle_precision(Job& job, Precision wanted) {
+  if (wanted == Precision::fp32) return wanted;
+  const std::vector<int> lacking = ranks_where(job, !cpu_has_bf16(), "looking for bf16");
+  if (lacking.empty()) return wanted;
+  job.note(fmt::format(
+      "computing in fp32, since bf16 needs a CPU that has it natively and a build with oneDNN, which {} lack{}",
+      format_ranks(lacking), lacking.size() == 1 ? "s" : ""));
+  return Precision::fp32;
+}
+
+std::unique_ptr<Collective> make_collective(Job& job, Transport transport, int threads) {
+  if (transport == Transport::automatic) transport = job.size() > 1 ? Transport::shm : Transport::mpi;
+  return transport == Transport::shm ? make_shm_collective(job, threads) : make_mpi_collective(job);
+}
+
 }  // namespace
 
 Engine::Engine(Job& job, const ComputeOptions& options)
-    : job_(job),
-      memory_(MemoryBudget::share_of_host(static_cast<int>(job.runtime().host().ranks.size()))),
-      backend_(make_cpu_backend(thread_count(job, options))),
-      collective_(make_mpi_collective(job)),
-      readback_(backend_->allocate_readback(kReadbackBytes)) {}
+    : job_(job), memory_(MemoryBudget::share_of_host(static_cast<int>(job.runtime().host().ranks.size()))) {
+  agree_on_options(job, options);
+  const int threads = thread_count(job, options);
+  backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
+  collective_ = make_collective(job, options.collective, threads);
+  readback_ = backend_->allocate_readback(kReadbackBytes);
+}
 
-std::unique_ptr<Exchange> Engine::make_exchange(std::size_t flat_size) {
-  return make_replicated_exchange(flat_size, *backend_, *collective_, memory_);
+std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
+  if (network.flat_size() >= kLeastFloatsToShard) {
+    if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, memory_)) return sharded;
+  }
+  return make_replicated_exchange(network.flat_size(), *backend_, *collective_, memory_);
 }
 
 void Engine::computing(std::string_view phase) const {

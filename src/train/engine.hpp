@@ -25,7 +25,7 @@ class Engine {
   Collective& collective() const { return *collective_; }
   MemoryBudget& memory() { return memory_; }
 
-  std::unique_ptr<Exchange> make_exchange(std::size_t flat_size);
+  std::unique_ptr<Exchange> make_exchange(const Network& network);
 
   /// Names a phase of the library's own arithmetic, which may take any time as long as it uses the CPU.
   void computing(std::string_view phase) const;

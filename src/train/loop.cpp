@@ -55,6 +55,7 @@ Result Loop::run() {
   result_.samples = plan_.samples_before(total_steps_);
   if (total_steps_ > 0) result_.train_loss = epoch_so_far_.loss_sum / static_cast<double>(epoch_so_far_.samples);
   result_.step_ms = step_ms_.median();
+  result_.phase_ms = stepper_.timer().mean_times();
   return result_;
 }
 

@@ -18,7 +18,7 @@ Model::Model(Engine& engine, ModelDescription description)
       network_(parse_model(description_.layers), description_.features) {
   engine.computing("building the model");
   engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
-  exchange_ = engine.make_exchange(network_.flat_size());
+  exchange_ = engine.make_exchange(network_);
 }
 
 void Model::set_weights(std::span<const float> weights) {
@@ -28,6 +28,7 @@ void Model::set_weights(std::span<const float> weights) {
         [&](std::span<std::byte> bytes) { std::ranges::copy(std::as_bytes(slice(weights, range)), bytes.begin()); });
   }
   exchange_->publish();
+  exchange_->await_weights();
 }
 
 void Model::set_random_weights(std::uint64_t seed) {

@@ -34,11 +34,7 @@ void check_transport(const Engine& engine) {
   constexpr std::size_t kCount = 65'537;
   const Buffer buffer = engine.collective().allocate(kCount * sizeof(float));
   const std::uint64_t own_wrong = count_wrong_elements(engine, sum_in_place(buffer.floats()));
-  const std::vector<std::uint64_t> wrong = all_gather_value(engine.job(), own_wrong, "comparing a known answer");
-  std::vector<int> culprits;
-  for (int rank = 0; rank < engine.job().size(); ++rank) {
-    if (wrong[rank] > 0) culprits.push_back(rank);
-  }
+  const std::vector<int> culprits = ranks_where(engine.job(), own_wrong > 0, "comparing a known answer");
   if (culprits.empty()) return;
   throw JointError(FailureKind::internal,
                    fmt::format("an all-reduce through {} with a known answer came out wrong on {}. Suspect that "

@@ -12,7 +12,8 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       plan_(plan),
       options_(options.optimizer),
       total_steps_(total_steps),
-      pass_(model, samples, plan, options.seed),
+      timer_(model.engine().job().runtime().activity()),
+      pass_(model, samples, plan, options.seed, timer_),
       optimizer_(options.optimizer, model.exchange().owned(), model.engine().backend(), model.engine().memory()),
       gate_(model.engine().backend().allocate(sizeof(Gate))),
       gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
@@ -24,15 +25,16 @@ void Stepper::launch(std::uint64_t step) {
   Gate* const gate = gate_.as<Gate>().data();
   engine.job().runtime().activity().begin_step(step, plan_.samples_before(step));
 
+  timer_.begin_step();
   pass_.run(step, exchange);
 
-  engine.computing("reducing the gradients");
+  timer_.enter(StepPhase::reduce);
   exchange.reduce();
   const GateRule rule{static_cast<float>(plan_.batch(step).places.size()),
                       static_cast<float>(options_.clip_norm.value_or(0))};
   backend.decide(exchange.sums(), rule, gate);
 
-  engine.computing("updating the weights");
+  timer_.enter(StepPhase::update);
   optimizer_.update(step, learning_rate_at(options_, step, total_steps_), gate, exchange.weights(),
                     exchange.gradients());
   exchange.publish();
@@ -40,6 +42,7 @@ void Stepper::launch(std::uint64_t step) {
   const std::size_t slot = step % kMostInFlight;
   backend.download(std::as_writable_bytes(gates_on_host_.as<Gate>().subspan(slot, 1)), gate_.as<std::byte>());
   fences_[slot] = backend.fence();
+  timer_.end_step();
 }
 
 StepRecord Stepper::settle(std::uint64_t step) {

@@ -24,6 +24,8 @@ class Stepper {
   /// Waits for a launched step. Fails on all ranks if it met a non-finite value.
   StepRecord settle(std::uint64_t step);
 
+  const StepTimer& timer() const { return timer_; }
+
  private:
   static constexpr std::size_t kMostInFlight = 2;
 
@@ -31,6 +33,7 @@ class Stepper {
   const BatchPlan& plan_;
   OptimizerOptions options_;
   std::uint64_t total_steps_;
+  StepTimer timer_;
   BatchPass pass_;
   Optimizer optimizer_;
   Buffer gate_;

@@ -13,6 +13,8 @@
 #include "cluster/runtime.hpp"
 #include "comm/known_answer.hpp"
 #include "comm/mpi_collective.hpp"
+#include "comm/sharding.hpp"
+#include "comm/shm_collective.hpp"
 #include "core/hash.hpp"
 #include "mpi/test_job.hpp"
 
@@ -137,9 +139,66 @@ TEST_P(Conformance, KeepsCallsInOrderWhileRanksAreDelayed) {
   }
 }
 
+TEST_P(Conformance, ReducesTheBackendsOwnMemoryOnSomeRanksOrAll) {
+  for (const std::size_t count : {1, 4099, 1'000'003}) {
+    const Buffer placed = collective_->allocate(2 * count * sizeof(float));
+    const Buffer plain = backend_->allocate(2 * count * sizeof(float));
+    const KnownAnswer known(DataType::float32, ReduceOp::sum, job_.rank(), job_.size());
+    for (int turn = 0; turn < 8; ++turn) {
+      const int choice = turn + (turn < 4 ? 0 : job_.rank());
+      const Bytes source = (choice & 1 ? placed : plain).as<std::byte>().first(count * sizeof(float));
+      const Bytes target = (choice & 2 ? placed : plain).as<std::byte>().last(count * sizeof(float));
+      write(source, [&](Bytes host) { known.fill(host, turn); });
+      collective_->await(collective_->all_reduce({source.data(), target.data(), count}, "a known answer"));
+      EXPECT_EQ(known.count_wrong(read(target), turn), 0) << count << " in turn " << turn;
+    }
+  }
+}
+
+TEST(Sharding, SumsAndGathersEveryPartWhileRanksAreDelayed) {
+  Job& job = test_job();
+  const std::unique_ptr<Collective> collective = make_shm_collective(job, 1);
+  Sharding& sharding = *collective->sharding();
+  std::vector<Range> runs{{0, 0}};
+  for (const std::size_t count : {1UL, 2UL, 17UL, 4099UL, 100'003UL, sharding.most_floats()}) {
+    runs.push_back({runs.back().end, runs.back().end + count});
+  }
+  const Sharding::Buffers buffers = sharding.allocate_sharded(runs.back().end * sizeof(float)).value();
+  const KnownAnswer known(DataType::float32, ReduceOp::sum, job.rank(), job.size());
+  std::mt19937 random(job.rank());
+  const auto dawdle = [&] {
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 3 == 0 ? random() % 2000 : 0));
+  };
+  for (std::size_t round = 0; round < 10; ++round) {
+    known.fill(buffers.terms.as<std::byte>(), round);
+    Request last;
+    for (const Range run : runs) {
+      dawdle();
+      last = sharding.reduce_scatter(slice(buffers.terms.floats(), run), "a scatter");
+    }
+    collective->await(last);
+    std::array<float, 1> owned{};
+    for (const Range run : runs) owned[0] += static_cast<float>(sharding.own_part(run).size());
+    collective->await(collective->all_reduce(sum_in_place(owned), "the count"));
+    EXPECT_EQ(owned[0], runs.back().end);
+    for (const Range run : runs) {
+      const Range own = sharding.own_part(run);
+      dawdle();
+      std::ranges::copy(slice(buffers.terms.floats(), own), slice(buffers.gathered.floats(), own).begin());
+      last = sharding.all_gather(slice(buffers.gathered.floats(), run), "a gather");
+    }
+    job.runtime().wait(last);
+    EXPECT_EQ(known.count_wrong(buffers.gathered.as<std::byte>(), round), 0) << "round " << round;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Transports, Conformance,
                          testing::Values(Factory{"mpi", [] { return make_cpu_backend(1); },
-                                                 [](Job& job, Backend&) { return make_mpi_collective(job); }}),
+                                                 [](Job& job, Backend&) { return make_mpi_collective(job); }},
+                                         Factory{"shm", [] { return make_cpu_backend(1); },
+                                                 [](Job& job, Backend&) { return make_shm_collective(job, 1); }},
+                                         Factory{"shm_on_two_threads", [] { return make_cpu_backend(1); },
+                                                 [](Job& job, Backend&) { return make_shm_collective(job, 2); }}),
                          testing::PrintToStringParamName());
 
 }  // namespace

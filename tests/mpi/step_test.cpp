@@ -15,8 +15,8 @@ constexpr std::uint64_t kStretches = 20;
 constexpr std::uint64_t kStepsInAStretch = 8;  // Two epochs, with their short last batches.
 
 // Other threads allocate now and then, and they are counted too. What a step allocates shows in every stretch.
-template <class Step>
-std::size_t fewest_allocations_in_a_stretch(Step run) {
+template <class Call>
+std::size_t fewest_allocations_in_a_stretch(Call run) {
   std::size_t fewest = std::numeric_limits<std::size_t>::max();
   for (std::uint64_t stretch = 0; stretch < kStretches; ++stretch) {
     const std::size_t before = heap_allocations();
@@ -26,14 +26,17 @@ std::size_t fewest_allocations_in_a_stretch(Step run) {
   return fewest;
 }
 
-TEST(Step, AllocatesNothingOfItsOwn) {
+class Step : public testing::TestWithParam<std::tuple<Transport, std::string>> {};
+
+TEST_P(Step, AllocatesNothingOfItsOwn) {
+  const auto& [transport, width] = GetParam();
   Job& job = test_job();
   TrainOptions options;
   options.problem = {.data = "synthetic:rows=100,classes=3",
                      .normalize = Normalize::standard,
-                     .model = "16,relu,16,layernorm,gelu,dropout:0.1,3"};
+                     .model = width + ",relu,16,layernorm,gelu,dropout:0.1,3"};
   options.optimizer = {.clip_norm = 1, .schedule = ScheduleKind::cosine};
-  Engine engine(job, {.collective = Transport::mpi, .threads = 1});
+  Engine engine(job, {.collective = transport, .threads = 1});
   std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
   Model model(engine, settle_model(options.problem, {}, *data, job));
   model.set_random_weights(0);
@@ -55,6 +58,11 @@ TEST(Step, AllocatesNothingOfItsOwn) {
   });
   EXPECT_EQ(in_steps, job.size() == 1 ? 0 : in_mpi);
 }
+
+// The wider model is sharded.
+INSTANTIATE_TEST_SUITE_P(Transports, Step,
+                         testing::Combine(testing::Values(Transport::mpi, Transport::shm),
+                                          testing::Values("16", "150")));
 
 }  // namespace
 }  // namespace lockstep

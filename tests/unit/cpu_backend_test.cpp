@@ -13,8 +13,10 @@ namespace lockstep {
 namespace {
 
 std::vector<BackendMaker> cpu_makers() {
-  const std::pair<std::string, ProductsFactory> engines[] = {
-      {"Eigen", make_eigen_products}, {"OneDnn", make_onednn_products}, {"Fastest", make_fastest_products}};
+  const std::pair<std::string, ProductsFactory> engines[] = {{"Eigen", make_eigen_products},
+                                                             {"OneDnn", make_onednn_products},
+                                                             {"Thin", make_thin_products},
+                                                             {"Fastest", make_fastest_products}};
   std::vector<BackendMaker> makers;
   for (const auto& [name, factory] : engines) {
     if (factory() == nullptr) continue;

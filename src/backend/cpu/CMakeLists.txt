@@ -1,13 +1,13 @@
 set(element_sources activations.cpp layer_norm.cpp losses.cpp sums.cpp update.cpp)
 target_sources(lockstep PRIVATE cores.cpp cpu_backend.cpp dense.cpp eigen_products.cpp products.cpp team.cpp
-                                ${element_sources})
-target_link_libraries(lockstep PRIVATE PkgConfig::HWLOC)
+                                thin_products.cpp tile_kernel.cpp ${element_sources})
+target_link_libraries(lockstep PRIVATE PkgConfig::HWLOC PkgConfig::HIGHWAY)
 
 # A compiler may fuse a multiply and an add in a loop's body and not in its tail, which would tie bits to position.
 set_source_files_properties(${element_sources} TARGET_DIRECTORY lockstep PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 if(LOCKSTEP_ONEDNN AND ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
-  target_sources(lockstep PRIVATE onednn_products.cpp)
+  target_sources(lockstep PRIVATE onednn_bf16_products.cpp onednn_products.cpp)
   target_include_directories(lockstep SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(lockstep PRIVATE ${ONEDNN_LIBRARY})
 else()

@@ -29,8 +29,11 @@ void CpuBackend::download(std::span<std::byte> target, std::span<const std::byte
 
 Request CpuBackend::fence() { return {}; }
 
-std::unique_ptr<Backend> make_cpu_backend(int threads) {
-  return std::make_unique<CpuBackend>(threads, make_fastest_products);
+std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision) {
+  return std::make_unique<CpuBackend>(
+      threads, precision == Precision::bf16 ? make_fastest_bf16_products : make_fastest_products);
 }
+
+bool cpu_has_bf16() { return make_onednn_bf16_products() != nullptr; }
 
 }  // namespace lockstep

@@ -62,7 +62,7 @@ void add_scaled_rows(const Product& product) {
 
 class EigenProducts final : public Products {
  public:
-  std::string_view name() const override { return "Eigen"; }
+  std::string name() const override { return "Eigen"; }
 
   void multiply(const Product& product) override {
     if (!product.accumulate) clear_result(product);

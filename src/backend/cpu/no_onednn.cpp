@@ -3,5 +3,6 @@
 namespace lockstep {
 
 std::unique_ptr<Products> make_onednn_products() { return nullptr; }
+std::unique_ptr<Products> make_onednn_bf16_products() { return nullptr; }
 
 }  // namespace lockstep

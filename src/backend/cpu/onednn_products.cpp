@@ -1,7 +1,7 @@
-#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
+#include "backend/cpu/one_thread.hpp"
 #include "backend/cpu/products.hpp"
 #include "core/error.hpp"
 
@@ -13,17 +13,14 @@ char layout(const Factor& factor) { return factor.transposed ? 'T' : 'N'; }
 
 class OneDnnProducts final : public Products {
  public:
-  std::string_view name() const override { return "oneDNN"; }
+  std::string name() const override { return "oneDNN"; }
 
   void multiply(const Product& product) override {
-    // oneDNN would start threads of its own, which do not flush denormals. The limit is this thread's alone.
-    const int callers_limit = omp_get_max_threads();
-    omp_set_num_threads(1);
+    const OneThread one_thread;
     const dnnl_status_t status =
         dnnl_sgemm(layout(product.left), layout(product.right), dim(product.rows), dim(product.columns),
                    dim(product.depth), 1, product.left.data, dim(product.left.stride), product.right.data,
                    dim(product.right.stride), product.accumulate ? 1 : 0, product.result, dim(product.result_stride));
-    omp_set_num_threads(callers_limit);
     if (status != dnnl_success) throw_error(FailureKind::internal, "dnnl_sgemm failed: {}", dnnl_status2str(status));
   }
 };

@@ -9,8 +9,21 @@ namespace {
 
 using Rule = bool (*)(const Product&);
 
+std::size_t multiply_adds(const Product& product) { return product.rows * product.columns * product.depth; }
+std::size_t batch_of(const Product& product) { return product.left.transposed ? product.depth : product.rows; }
+
+bool bf16_wins(const Product& product) { return batch_of(product) > 32 && multiply_adds(product) >= (1U << 19); }
+
+// The libraries pack the weights in the forward pass. Backward, they lose only once those no longer fit the cache.
+bool thin_wins(const Product& product) {
+  const std::size_t batch = batch_of(product);
+  const std::size_t weights = multiply_adds(product) / batch;
+  if (product.right.transposed) return batch >= 16 && batch <= 256 && weights >= (1U << 17);
+  return batch <= 48 && weights >= (1U << 19);
+}
+
 // Below this, oneDNN's set-up costs more than its kernels gain.
-bool is_large(const Product& product) { return product.rows * product.columns * product.depth >= (1U << 16); }
+bool is_large(const Product& product) { return multiply_adds(product) >= (1U << 16); }
 
 // With AVX2, oneDNN gains on a small batch by not packing the factors. That turns into a loss when it walks down
 // the right factor in strides of whole KiB, which all fall into the same few cache sets.
@@ -22,7 +35,7 @@ bool is_large(const Product& product) { return product.rows * product.columns * 
   return packs || product.right.stride * sizeof(float) % 1024 != 0;
 }
 
-/// Where oneDNN wins on this processor; null for nowhere.
+/// Where oneDNN beats Eigen on this processor; null for nowhere.
 Rule onednn_rule() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512bw")) return is_large;  // Eigen has only the build's baseline instructions.
@@ -31,28 +44,34 @@ Rule onednn_rule() {
   return nullptr;
 }
 
-class FastestProducts final : public Products {
+/// One engine where its rule says so, and otherwise another.
+class Either final : public Products {
  public:
-  FastestProducts(std::unique_ptr<Products> onednn, Rule onednn_wins)
-      : onednn_(std::move(onednn)), onednn_wins_(onednn_wins) {}
+  Either(std::unique_ptr<Products> first, Rule first_wins, std::unique_ptr<Products> second)
+      : first_(std::move(first)), first_wins_(first_wins), second_(std::move(second)) {}
 
-  std::string_view name() const override { return "Eigen and oneDNN"; }
-
-  void multiply(const Product& product) override { (onednn_wins_(product) ? onednn_ : eigen_)->multiply(product); }
+  std::string name() const override { return second_->name() + ", " + first_->name(); }
+  void multiply(const Product& product) override { (first_wins_(product) ? first_ : second_)->multiply(product); }
 
  private:
-  std::unique_ptr<Products> eigen_ = make_eigen_products();
-  std::unique_ptr<Products> onednn_;
-  Rule onednn_wins_;
+  std::unique_ptr<Products> first_;
+  Rule first_wins_;
+  std::unique_ptr<Products> second_;
 };
+
+std::unique_ptr<Products> prefer(std::unique_ptr<Products> first, Rule first_wins, std::unique_ptr<Products> second) {
+  if (!first || first_wins == nullptr) return second;
+  return std::make_unique<Either>(std::move(first), first_wins, std::move(second));
+}
 
 }  // namespace
 
 std::unique_ptr<Products> make_fastest_products() {
-  std::unique_ptr<Products> onednn = make_onednn_products();
-  const Rule rule = onednn_rule();
-  if (!onednn || rule == nullptr) return make_eigen_products();
-  return std::make_unique<FastestProducts>(std::move(onednn), rule);
+  return prefer(make_thin_products(), thin_wins, prefer(make_onednn_products(), onednn_rule(), make_eigen_products()));
+}
+
+std::unique_ptr<Products> make_fastest_bf16_products() {
+  return prefer(make_onednn_bf16_products(), bf16_wins, make_fastest_products());
 }
 
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <memory>
-#include <string_view>
+#include <string>
 
 namespace lockstep {
 
@@ -36,7 +36,7 @@ class Products {
  public:
   virtual ~Products() = default;
 
-  virtual std::string_view name() const = 0;
+  virtual std::string name() const = 0;
 
   /// No size is zero.
   virtual void multiply(const Product& product) = 0;
@@ -46,10 +46,19 @@ using ProductsFactory = std::unique_ptr<Products> (*)();
 
 std::unique_ptr<Products> make_eigen_products();
 
+/// Our own, for products with one small side.
+std::unique_ptr<Products> make_thin_products();
+
 /// Null in a build without oneDNN.
 std::unique_ptr<Products> make_onednn_products();
 
-/// Picks between the two by a fixed rule, never by timing, so that results repeat bit for bit.
+/// It rounds its factors to bf16. Null without oneDNN, or if this processor would only emulate bf16.
+std::unique_ptr<Products> make_onednn_bf16_products();
+
+/// Picks among the fp32 engines by a fixed rule, never by timing, so that results repeat bit for bit.
 std::unique_ptr<Products> make_fastest_products();
+
+/// The same, but in bf16 wherever that is faster.
+std::unique_ptr<Products> make_fastest_bf16_products();
 
 }  // namespace lockstep

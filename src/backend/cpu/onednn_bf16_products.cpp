@@ -1,0 +1,128 @@
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <unordered_map>
+
+#include "backend/cpu/one_thread.hpp"
+#include "backend/cpu/products.hpp"
+#include "core/memory.hpp"
+#include "core/range.hpp"
+
+namespace lockstep {
+namespace {
+
+using dnnl::memory;
+using Type = memory::data_type;
+
+memory::dim dim(std::size_t size) { return static_cast<memory::dim>(size); }
+
+memory::desc describe(std::size_t rows, std::size_t columns, Type type, std::size_t stride, bool transposed) {
+  return {{dim(rows), dim(columns)}, type, transposed ? memory::dims{1, dim(stride)} : memory::dims{dim(stride), 1}};
+}
+
+dnnl::matmul::primitive_desc choose_matmul(const memory::desc& left, const memory::desc& right,
+                                           const memory::desc& result, const dnnl::primitive_attr& attributes,
+                                           const dnnl::engine& engine) {
+#if DNNL_VERSION_MAJOR < 3
+  return {dnnl::matmul::desc(left, right, result), attributes, engine};
+#else
+  return {engine, left, right, result, attributes};
+#endif
+}
+
+/// Rounds both factors to bf16, multiplies them, and sums in fp32.
+class Bf16Products final : public Products {
+ public:
+  std::string name() const override { return "oneDNN in bf16"; }
+
+  void multiply(const Product& product) override {
+    const OneThread one_thread;
+    const Shape shape{product.rows,         product.columns,       product.depth,           product.left.stride,
+                      product.right.stride, product.result_stride, product.left.transposed, product.right.transposed,
+                      product.accumulate};
+    auto entry = plans_.find(shape);
+    if (entry == plans_.end()) entry = plans_.emplace(shape, make_plan(product)).first;
+    Plan& plan = entry->second;
+
+    std::byte* const scratch = scratch_.as<std::byte>().data();
+    plan.left.run(stream_, product.left.data, scratch);
+    plan.right.run(stream_, product.right.data, scratch + plan.left.bytes());
+    plan.arguments.at(DNNL_ARG_SCRATCHPAD).set_data_handle(scratch + plan.left.bytes() + plan.right.bytes());
+    plan.arguments.at(DNNL_ARG_DST).set_data_handle(product.result);
+    plan.matmul.execute(stream_, plan.arguments);
+    stream_.wait();
+  }
+
+ private:
+  using Shape = std::array<std::size_t, 9>;
+
+  struct Rounding {
+    Rounding(const memory::desc& from, const memory::desc& to, const dnnl::engine& engine)
+        : source(from, engine, nullptr),
+          target(to, engine, nullptr),
+          reorder(source, target),
+          target_bytes(to.get_size()) {}
+
+    std::size_t bytes() const { return round_up(target_bytes, kCacheLineBytes); }
+
+    void run(const dnnl::stream& stream, const float* from, std::byte* to) {
+      source.set_data_handle(const_cast<float*>(from));
+      target.set_data_handle(to);
+      reorder.execute(stream, source, target);
+    }
+
+    memory source;
+    memory target;
+    dnnl::reorder reorder;
+    std::size_t target_bytes;
+  };
+
+  struct Plan {
+    Rounding left;
+    Rounding right;
+    dnnl::matmul matmul;
+    std::unordered_map<int, memory> arguments;
+  };
+
+  Rounding make_rounding(Factor factor, std::size_t rows, std::size_t columns) const {
+    return {describe(rows, columns, Type::f32, factor.stride, factor.transposed),
+            describe(rows, columns, Type::bf16, factor.transposed ? rows : columns, factor.transposed), engine_};
+  }
+
+  Plan make_plan(const Product& product) {
+    const Rounding left = make_rounding(product.left, product.rows, product.depth);
+    const Rounding right = make_rounding(product.right, product.depth, product.columns);
+    const memory::desc result = describe(product.rows, product.columns, Type::f32, product.result_stride, false);
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // The next call may come from another thread.
+    dnnl::post_ops afterwards;
+    if (product.accumulate) afterwards.append_sum();
+    attributes.set_post_ops(afterwards);
+    const auto chosen = choose_matmul(left.target.get_desc(), right.target.get_desc(), result, attributes, engine_);
+
+    const std::size_t bytes = left.bytes() + right.bytes() + chosen.scratchpad_desc().get_size();
+    if (bytes > scratch_.as<std::byte>().size()) scratch_ = allocate_host(bytes);
+    return {left,
+            right,
+            dnnl::matmul(chosen),
+            {{DNNL_ARG_SRC, left.target},
+             {DNNL_ARG_WEIGHTS, right.target},
+             {DNNL_ARG_DST, memory(result, engine_, nullptr)},
+             {DNNL_ARG_SCRATCHPAD, memory(chosen.scratchpad_desc(), engine_, nullptr)}}};
+  }
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::map<Shape, Plan> plans_;
+  Buffer scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Products> make_onednn_bf16_products() {
+  // Each of oneDNN's instruction sets has the bits of those that it extends. Without this one, bf16 is emulated.
+  const auto native = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  if ((static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & native) != native) return nullptr;
+  return std::make_unique<Bf16Products>();
+}
+
+}  // namespace lockstep

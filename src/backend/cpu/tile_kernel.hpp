@@ -1,0 +1,45 @@
+#pragma once
+
+// The inner loop of the thin products, in the widest vectors that this processor has.
+
+#include <cstddef>
+
+namespace lockstep {
+
+inline constexpr std::size_t kTileRows = 6;
+inline constexpr std::size_t kMostTileColumns = 64;
+
+/// result [rows x columns] = left [rows x depth] * right [depth x columns], summed in registers. Steps are in floats.
+struct TileProduct {
+  std::size_t rows = 0;     ///< At most `kTileRows`.
+  std::size_t columns = 0;  ///< At most `TileKernel::most_columns`.
+  std::size_t depth = 0;
+
+  const float* left = nullptr;
+  std::size_t left_row_step = 0;
+  std::size_t left_depth_step = 1;
+
+  const float* right = nullptr;  ///< Its rows are contiguous, and are read in whole vectors.
+  std::size_t right_depth_step = 0;
+
+  float* result = nullptr;
+  std::size_t result_row_step = 0;
+  std::size_t result_column_step = 1;
+  bool accumulate = false;
+  bool bypass_cache = false;  ///< For a result too large to stay there. `TileKernel::finish` must follow.
+
+  /// Memory that a later tile needs, fetched a step at a time during this one. It need not be valid.
+  const float* upcoming = nullptr;
+  std::size_t upcoming_step = 0;
+};
+
+struct TileKernel {
+  std::size_t vector_floats;
+  std::size_t most_columns;
+  void (*multiply)(const TileProduct&);
+  void (*finish)();
+};
+
+TileKernel best_tile_kernel();
+
+}  // namespace lockstep

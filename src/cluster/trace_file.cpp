@@ -1,0 +1,46 @@
+#include "cluster/trace_file.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cluster/runtime.hpp"
+#include "core/atomic_file.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+// About 100 MB, which a viewer still opens.
+std::size_t most_spans_a_rank(const Job& job) { return std::clamp(1'000'000 / job.size(), 1'000, 250'000); }
+
+}  // namespace
+
+void start_trace(Job& job, const std::filesystem::path& path) {
+  job.phase(fmt::format("preparing {}", path.string()));
+  if (job.rank() == 0) AtomicFile(path).write("trial");
+  job.barrier("the start of the trace");  // The ranks' clocks agree as closely as they leave it.
+  job.runtime().activity().start_trace(most_spans_a_rank(job));
+}
+
+void write_trace(Job& job, const std::filesystem::path& path) {
+  job.phase(fmt::format("writing {}", path.string()));
+  const Trace& trace = *job.runtime().activity().trace();
+  const bool cut_short = trace.is_full();
+  const std::vector<std::string> events =
+      job.gather_text(trace.to_events(job.rank(), job.runtime().host().name), kEndOfJob);
+  if (job.rank() != 0) return;
+  AtomicFile file(path);
+  for (const std::string& text : events) {
+    file.write(&text == events.data() ? "{\"traceEvents\":[\n" : ",\n");
+    file.write(text);
+    job.progress();
+  }
+  file.write("\n]}\n");
+  file.commit();
+  job.note(fmt::format(
+      "saved {}{}", path.string(),
+      cut_short ? fmt::format(", with each rank's first {} spans", format_count(most_spans_a_rank(job))) : ""));
+}
+
+}  // namespace lockstep

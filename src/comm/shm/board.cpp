@@ -1,0 +1,31 @@
+#include "comm/shm/board.hpp"
+
+#include "cluster/echo_error.hpp"
+
+namespace lockstep {
+
+Board::Board(Runtime& runtime, SharedMemory& memory)
+    : buffer_(memory.allocate(bytes_for_each_rank(), SharedMemory::Copies::one_for_each_rank)),
+      local_rank_(rank_in(runtime.host_world())) {
+  for (int rank = 0; rank < size_of(runtime.host_world()); ++rank) {
+    slots_.push_back(reinterpret_cast<Slot*>(memory.copy_of(buffer_, rank)));
+  }
+}
+
+void Board::post(std::uint64_t history) {
+  Slot& own = slot(local_rank_, ++meetings_);
+  own.history = history_ = history;
+  own.meeting.store(meetings_, std::memory_order_release);
+  seen_ = 0;
+}
+
+bool Board::all_posted() {
+  for (; seen_ < local_ranks(); ++seen_) {
+    const Slot& other = slot(seen_, meetings_);
+    if (other.meeting.load(std::memory_order_acquire) != meetings_) return false;
+    if (other.history != history_) throw EchoError(FailureKind::mismatch, "the ranks are in different collectives");
+  }
+  return true;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,142 @@
+#include "comm/shm_collective.hpp"
+
+#include <algorithm>
+
+#include "comm/mpi_collective.hpp"
+#include "comm/sharding.hpp"
+#include "comm/shm/short_reducer.hpp"
+#include "comm/shm/transfer_queue.hpp"
+
+namespace lockstep {
+namespace {
+
+using Copies = SharedMemory::Copies;
+
+// Long buffers go in pieces, which stay in cache, and each of which renews the deadline. They grow with the job, lest
+// each rank's part be too short for the network.
+std::size_t piece_bytes_for(int ranks) {
+  return std::clamp<std::size_t>(ranks * (std::size_t{64} << 10), std::size_t{2} << 20, std::size_t{16} << 20);
+}
+
+bool has_room(Job& job, SharedMemory& memory, std::size_t bytes_each, std::size_t bytes_common) {
+  const std::optional<std::string> shortage = memory.find_shortage(bytes_each, bytes_common);
+  if (shortage) job.note(*shortage + ", so all ranks reduce through plain MPI. In Docker, raise --shm-size");
+  return !shortage;
+}
+
+class ShmCollective final : public Collective, private Sharding {
+ public:
+  ShmCollective(Job& job, int threads)
+      : job_(job),
+        runtime_(job.runtime()),
+        piece_bytes_(piece_bytes_for(job.size())),
+        memory_(runtime_),
+        board_(runtime_, memory_),
+        staging_(memory_.allocate(piece_bytes_, Copies::one_for_each_rank)),
+        short_reducer_(runtime_, board_),
+        machine_(runtime_, memory_, board_, piece_bytes_),
+        queue_(runtime_, machine_, threads) {}
+
+  std::string description() const override {
+    if (fallback_) return fallback_->description();
+    return runtime_.layout().hosts.size() == 1 ? "shared memory" : "shared memory, and MPI between hosts";
+  }
+
+  Buffer allocate(std::size_t bytes) override {
+    return find_room(bytes, 0) ? memory_.allocate(bytes, Copies::one_for_each_rank) : fallback_->allocate(bytes);
+  }
+
+  Request all_reduce(const Reduction& reduction, std::string_view label) override {
+    queue_.await_all();
+    if (fallback_) return fallback_->all_reduce(reduction, label);
+    const std::uint64_t history = runtime_.activity().begin_collective(label, reduction.bytes());
+    const TracedSpan span(runtime_.activity().trace(), Track::communication, label);
+    if (reduction.bytes() <= short_reducer_.most_bytes()) {
+      short_reducer_.all_reduce(reduction, history);
+      return {};
+    }
+    for (std::size_t done = 0; done < reduction.bytes(); done += piece_bytes_) {
+      Reduction piece = reduction;
+      piece.source = static_cast<const std::byte*>(reduction.source) + done;
+      piece.target = static_cast<std::byte*>(reduction.target) + done;
+      piece.count = std::min(piece_bytes_, reduction.bytes() - done) / size_of(reduction.type);
+      all_reduce_piece(piece, history);
+    }
+    return {};
+  }
+
+  void await(Request request) override { queue_.await(request.ticket); }
+
+  Sharding* sharding() override { return this; }
+
+ private:
+  std::optional<Buffers> allocate_sharded(std::size_t bytes) override {
+    if (!find_room(bytes, bytes)) return {};
+    return Buffers{memory_.allocate(bytes, Copies::one_for_each_rank),
+                   memory_.allocate(bytes, Copies::one_for_the_host)};
+  }
+
+  std::size_t most_floats() const override { return piece_bytes_ / sizeof(float); }
+
+  Range own_part(Range run) const override {
+    const Range bytes = machine_.routes().bytes_of(machine_.routes().own_part(), run.size() * sizeof(float));
+    return {run.begin + bytes.begin / sizeof(float), run.begin + bytes.end / sizeof(float)};
+  }
+
+  Request reduce_scatter(std::span<float> terms, std::string_view label) override {
+    return enqueue(Transfer::Kind::reduce_scatter, terms, label);
+  }
+
+  Request all_gather(std::span<float> gathered, std::string_view label) override {
+    return enqueue(Transfer::Kind::all_gather, gathered, label);
+  }
+
+  Request enqueue(Transfer::Kind kind, std::span<float> values, std::string_view label) {
+    const Place place = memory_.locate(values.data()).value();
+    const std::uint64_t history = runtime_.activity().begin_collective(label, values.size_bytes());
+    return queue_.add({kind, sum_in_place(values), place, place, history}, label);
+  }
+
+  bool find_room(std::size_t bytes_each, std::size_t bytes_common) {
+    queue_.await_all();
+    if (!fallback_ && !has_room(job_, memory_, bytes_each, bytes_common)) fallback_ = make_mpi_collective(job_);
+    return !fallback_;
+  }
+
+  // Private memory goes by way of the staging buffer, if there are other ranks here to see it.
+  void all_reduce_piece(const Reduction& piece, std::uint64_t history) {
+    std::byte* const staging = staging_.as<std::byte>().data();
+    const bool shares = board_.local_ranks() > 1;
+    Reduction shared = piece;
+    if (shares && !memory_.locate(piece.source)) {
+      std::copy_n(static_cast<const std::byte*>(piece.source), piece.bytes(), staging);
+      shared.source = staging;
+    }
+    if (shares && !memory_.locate(piece.target)) shared.target = staging;
+    queue_.run({Transfer::Kind::all_reduce, shared, memory_.locate(shared.source).value_or(Place{}),
+                memory_.locate(shared.target).value_or(Place{}), history});
+    if (shared.target != piece.target) std::copy_n(staging, piece.bytes(), static_cast<std::byte*>(piece.target));
+  }
+
+  Job& job_;
+  Runtime& runtime_;
+  std::size_t piece_bytes_;
+  SharedMemory memory_;
+  Board board_;
+  Buffer staging_;
+  ShortReducer short_reducer_;
+  TransferMachine machine_;
+  TransferQueue queue_;
+  std::unique_ptr<Collective> fallback_;
+};
+
+}  // namespace
+
+std::unique_ptr<Collective> make_shm_collective(Job& job, int threads) {
+  SharedMemory memory(job.runtime());
+  if (!has_room(job, memory, Board::bytes_for_each_rank() + piece_bytes_for(job.size()), 0))
+    return make_mpi_collective(job);
+  return std::make_unique<ShmCollective>(job, threads);
+}
+
+}  // namespace lockstep
