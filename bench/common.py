@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +26,26 @@ class Workload:
     batch: int  # Over all ranks.
     optimizer: str
     steps: int
-    peer_steps: int
+    peer_steps: int = 0
+    rows: int = ROWS
 
     @property
     def classes(self) -> int:
         return max(2, self.widths[-1])
 
+    @property
+    def flops(self) -> int:
+        """Of a step's products. The first layer needs no gradient of its input."""
+        weights = [inputs * outputs for inputs, outputs in pairwise(self.widths)]
+        return 2 * self.batch * (3 * sum(weights) - weights[0])
+
+    @property
+    def gradient_bytes(self) -> int:
+        return 4 * sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
+
     def options(self) -> list[str]:
         return [
-            f"--data=synthetic:rows={ROWS},features={self.widths[0]},classes={self.classes}",
+            f"--data=synthetic:rows={self.rows},features={self.widths[0]},classes={self.classes}",
             f"--model={',relu,'.join(map(str, self.widths[1:]))}",
             f"--batch-size={self.batch}",
             f"--optimizer={self.optimizer}",
@@ -61,16 +73,36 @@ def output_of(*command: str | Path) -> str:
 
 
 def mpirun(ranks: int = RANKS) -> list[str]:
-    """Each rank is bound to a core of its own, where there are enough."""
-    return ["mpirun", "-n", str(ranks), "--oversubscribe", "--bind-to", "core:overload-allowed"]
+    """Each rank is bound to a core of its own, where there are enough. A rank that is alone gets them all."""
+    return [
+        "mpirun",
+        "-n",
+        str(ranks),
+        "--oversubscribe",
+        "--bind-to",
+        "core:overload-allowed" if ranks > 1 else "none",
+    ]
 
 
-def train(*options: str, ranks: int = RANKS) -> dict[str, Any]:
+def train(*options: str, launcher: Sequence[str | Path] = ()) -> dict[str, Any]:
     """The result of `lockstep train` on the CPU."""
     result: dict[str, Any] = json.loads(
-        output_of(*mpirun(ranks), BIN / "lockstep", "train", "--json", "--device=cpu", *options)
+        output_of(*(launcher or mpirun()), BIN / "lockstep", "train", "--json", "--device=cpu", *options)
     )
     return result
+
+
+def all_reduce_us(*options: str, launcher: Sequence[str | Path] = ()) -> dict[int, float]:
+    """The time of an all-reduce in place, by size."""
+    output = output_of(
+        *(launcher or mpirun()), BIN / "lockstep-allreduce-bench", "--json", "--device=cpu", "--threads=1", *options
+    )
+    return {row["size"]: row["in_place"]["time_us"] for row in json.loads(output)["rows"]}
+
+
+def describe_size(size: int) -> str:
+    unit = min((size.bit_length() - 1) // 10, 2)
+    return f"{size >> 10 * unit} {('B', 'KiB', 'MiB')[unit]}"
 
 
 def describe_machine() -> str:

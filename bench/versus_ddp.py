@@ -5,16 +5,45 @@ Needs a Python with PyTorch. Options that are not listed here go to `lockstep tr
 
 import argparse
 import sys
+from collections.abc import Callable
 from statistics import median
 
 import torch
 
-from common import WORKLOADS, describe_machine, print_table, train
+from common import BIN, WORKLOADS, Workload, describe_machine, mpirun, output_of, print_table, train
 from ddp import ddp_ranks
 
 
-def summary(times_ms: list[float]) -> str:
-    return f"{median(times_ms):.4g} ({min(times_ms):.4g} to {max(times_ms):.4g})"
+def peak_gflops() -> float:
+    """Of both cores, loaded at once."""
+    return sum(map(float, output_of(*mpirun(), BIN / "peak-bench").split()))
+
+
+def measure(name: str, rounds: int, ddp_step_ms: Callable[[Workload], float], more: list[str]) -> list[str]:
+    workload = WORKLOADS[name]
+    options = [*workload.options(), *more]
+    measures: dict[str, Callable[[], float]] = {
+        "DDP": lambda: ddp_step_ms(workload),
+        "fp32": lambda: train(*options, "--threads=1")["step_ms"],
+        "bf16": lambda: train(*options, "--threads=1", "--precision=bf16")["step_ms"],
+        "threads": lambda: train(*options, "--threads=2", launcher=mpirun(1))["step_ms"],
+        "peak": peak_gflops,
+    }
+    turns = []
+    for _ in range(rounds):
+        turns.append({what: take() for what, take in measures.items()})
+        print(f"{name}:", *(f"{what} {value:.4g}" for what, value in turns[-1].items()), file=sys.stderr)
+    ddp, fp32, bf16, threads, peak = (median(turn[what] for turn in turns) for what in measures)
+    share_of_peak = workload.flops / fp32 / 1e6 / peak
+    return [
+        name,
+        f"{fp32:.3g}",
+        f"{ddp:.3g}",
+        f"{ddp / fp32:.3g}",
+        f"{share_of_peak:.0%} of {peak:.0f}",
+        f"{bf16:.3g}",
+        f"{threads:.3g}",
+    ]
 
 
 def main() -> None:
@@ -25,19 +54,21 @@ def main() -> None:
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    rows = []
     with ddp_ranks() as ddp_step_ms:
-        for name in arguments.workloads:
-            workload = WORKLOADS[name]
-            ours, theirs = [], []
-            for _ in range(arguments.rounds):
-                theirs.append(ddp_step_ms(workload))
-                ours.append(train(*workload.options(), "--threads=1", *lockstep_options)["step_ms"])
-                print(f"{name}: lockstep {ours[-1]:.4g} ms, DDP {theirs[-1]:.4g} ms", file=sys.stderr)
-            rows.append([name, summary(ours), summary(theirs), f"{median(theirs) / median(ours):.2f}"])
-
-    print_table(["Workload", "lockstep, ms a step", "DDP, ms a step", "Times faster"], rows)
-    print(f"\nMedian (and range) of {arguments.rounds} rounds. {describe_machine()}; PyTorch {torch.__version__}.")
+        rows = [measure(name, arguments.rounds, ddp_step_ms, lockstep_options) for name in arguments.workloads]
+    print_table(
+        [
+            "Workload",
+            "lockstep, ms",
+            "DDP, ms",
+            "Times faster",
+            "Of peak GFLOP/s",
+            "bf16, ms",
+            "1 rank of 2 threads, ms",
+        ],
+        rows,
+    )
+    print(f"\nMedians of {arguments.rounds} rounds. {describe_machine()}; PyTorch {torch.__version__}.")
 
 
 if __name__ == "__main__":

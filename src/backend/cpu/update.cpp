@@ -1,7 +1,12 @@
+#include <algorithm>
+
 #include "backend/cpu/cpu_backend_class.hpp"
 
 namespace lockstep {
 namespace {
+
+constexpr std::size_t kBlockFloats = 64;
+constexpr std::size_t kAheadFloats = 512;
 
 // `rule` is a copy, so that the compiler knows that no store changes it.
 void update_part(UpdateRule rule, float scale, const UpdateView& view, Range part) {
@@ -29,6 +34,17 @@ void update_part(UpdateRule rule, float scale, const UpdateView& view, Range par
   }
 }
 
+// The processor's own prefetching keeps too few of these four streams in flight.
+void fetch_ahead(const UpdateView& view, std::size_t begin, std::size_t end) {
+  for (std::size_t at = begin + kAheadFloats; at < std::min(begin + kAheadFloats + kBlockFloats, end);
+       at += kCacheLineFloats) {
+    __builtin_prefetch(&view.weights[at], 1);
+    __builtin_prefetch(&view.gradients[at]);
+    if (view.first_moment != nullptr) __builtin_prefetch(&view.first_moment[at], 1);
+    if (view.second_moment != nullptr) __builtin_prefetch(&view.second_moment[at], 1);
+  }
+}
+
 }  // namespace
 
 void CpuBackend::decide(const StepSums* sums, const GateRule& rule, Gate* gate) { decide_gate(*sums, rule, *gate); }
@@ -36,7 +52,12 @@ void CpuBackend::decide(const StepSums* sums, const GateRule& rule, Gate* gate) 
 void CpuBackend::update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) {
   if (gate->poisoned) return;
   const Loop loop{view.weights.size(), rule.kind == UpdateKind::adam ? 4U : 1U, kCacheLineFloats};
-  team_.run(loop, [&](Range part) { update_part(rule, gate->scale, view, part); });
+  team_.run(loop, [&](Range part) {
+    for (std::size_t begin = part.begin; begin < part.end; begin += kBlockFloats) {
+      fetch_ahead(view, begin, part.end);
+      update_part(rule, gate->scale, view, {begin, std::min(begin + kBlockFloats, part.end)});
+    }
+  });
 }
 
 }  // namespace lockstep

@@ -9,6 +9,10 @@ namespace {
 constexpr std::size_t kBlockBytes = 8 << 10;
 constexpr std::size_t kLeastBytesForThreads = 128 << 10;
 
+// Under Open MPI's eager limit on TCP. A longer message waits for the receiver's consent, which queues behind that
+// rank's own data, and so the link would carry one direction at a time.
+constexpr std::size_t kMessageBytes = 63 << 10;
+
 template <class Body>
 void for_each_block(Range bytes, int threads, const Body& body) {
   const auto run = [&](std::size_t begin) { body(Range{begin, std::min(begin + kBlockBytes, bytes.end)}); };
@@ -29,7 +33,6 @@ TransferMachine::TransferMachine(Runtime& runtime, const SharedMemory& memory, B
       ranks_(runtime.size()),
       inbox_(allocate_host(routes_.agents().size() * routes_.bytes_of(0, most_bytes).size())) {
   runtime.checked("connecting the hosts", 0, [&] { world_ = duplicate(runtime.world()); });
-  messages_.reserve(routes_.agents().size() + routes_.clients().size());
 }
 
 void TransferMachine::start(const Transfer& transfer) {
@@ -148,13 +151,17 @@ void TransferMachine::copy_to_host(Range bytes) const {
 
 // Both ends go through the same stages, and MPI keeps the order of a pair's messages, so one tag serves all.
 void TransferMachine::send(const std::byte* data, std::size_t bytes, int rank) {
-  check_mpi(MPI_Isend(data, static_cast<int>(bytes), MPI_BYTE, rank, 0, world_.get(), &messages_.emplace_back()),
-            "MPI_Isend");
+  for (std::size_t done = 0; done < bytes; done += kMessageBytes) {
+    const auto count = static_cast<int>(std::min(kMessageBytes, bytes - done));
+    check_mpi(MPI_Isend(data + done, count, MPI_BYTE, rank, 0, world_.get(), &messages_.emplace_back()), "MPI_Isend");
+  }
 }
 
 void TransferMachine::receive(std::byte* data, std::size_t bytes, int rank) {
-  check_mpi(MPI_Irecv(data, static_cast<int>(bytes), MPI_BYTE, rank, 0, world_.get(), &messages_.emplace_back()),
-            "MPI_Irecv");
+  for (std::size_t done = 0; done < bytes; done += kMessageBytes) {
+    const auto count = static_cast<int>(std::min(kMessageBytes, bytes - done));
+    check_mpi(MPI_Irecv(data + done, count, MPI_BYTE, rank, 0, world_.get(), &messages_.emplace_back()), "MPI_Irecv");
+  }
 }
 
 }  // namespace lockstep
