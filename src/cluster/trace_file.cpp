@@ -6,6 +6,7 @@
 
 #include "cluster/runtime.hpp"
 #include "core/atomic_file.hpp"
+#include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -14,11 +15,22 @@ namespace {
 // About 100 MB, which a viewer still opens.
 std::size_t most_spans_a_rank(const Job& job) { return std::clamp(1'000'000 / job.size(), 1'000, 250'000); }
 
+// The folder is often that of --out, which does not exist yet.
+void try_writing(const std::filesystem::path& path) {
+  std::error_code left_to_the_write;
+  std::filesystem::create_directories(path.parent_path(), left_to_the_write);
+  if (std::filesystem::is_directory(path, left_to_the_write)) {
+    throw_error(FailureKind::storage, "cannot write {}: it is a folder, and --trace needs a file's name",
+                path.string());
+  }
+  AtomicFile(path).write("trial");
+}
+
 }  // namespace
 
 void start_trace(Job& job, const std::filesystem::path& path) {
   job.phase(fmt::format("preparing {}", path.string()));
-  if (job.rank() == 0) AtomicFile(path).write("trial");
+  if (job.rank() == 0) try_writing(path);
   job.barrier("the start of the trace");  // The ranks' clocks agree as closely as they leave it.
   job.runtime().activity().start_trace(most_spans_a_rank(job));
 }

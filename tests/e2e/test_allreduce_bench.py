@@ -36,3 +36,30 @@ def test_sizes_can_grow_by_an_increment():
 
 def test_a_bad_size_is_refused():
     assert "12Q" in launch(BENCH, "-b 12Q").expect(2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "header"),
+    [
+        ("--collective mpi", "through MPI"),
+        ("--collective shm", "through shared memory, with buffers in the transport's memory"),
+        ("--buffers ordinary", "through shared memory, with buffers in ordinary memory"),
+    ],
+)
+def test_json_is_one_line_and_moves_the_table_to_standard_error(options, header):
+    ended = launch(BENCH, "-b 12 -e 3M -f 64 -n 2 --json --min-busbw 1e-9", options, ranks=2).expect(0)
+    assert header in ended.stderr
+    assert COLUMNS in " ".join(ended.stderr.split())
+    rows = ended.result["rows"]
+    assert [(row["size"], row["count"]) for row in rows] == [(12 * 64**i, 3 * 64**i) for i in range(4)]
+    measurements = [row[place] for row in rows for place in ("out_of_place", "in_place")]
+    assert {measurement["wrong"] for measurement in measurements} == {0}
+    assert ended.result["avg_busbw"] == pytest.approx(sum(measurement["busbw"] for measurement in measurements) / 8)
+
+
+def test_too_little_bandwidth_fails_and_keeps_the_figures():
+    result = launch(BENCH, "-b 64K -e 64K -n 2 --json --min-busbw 1e6", ranks=2).expect(3).result
+    assert result["failure"]["kind"] == "network"
+    assert "--min-busbw" in result["failure"]["message"]
+    assert 0 < result["avg_busbw"] < 1e6
+    assert len(result["rows"]) == 1

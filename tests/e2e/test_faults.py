@@ -1,6 +1,5 @@
 """Every fault ends the job, with one report that names the cause and the culprit."""
 
-import dataclasses
 import json
 import os
 import re
@@ -274,8 +273,6 @@ BENCHMARK = [BIN / "lockstep-allreduce-bench", "--json --device cpu --collective
 
 @scenarios(*one_odd([(3, 1)], BENCHMARK, [at("MpiReducer", FREEZE), BENCHMARK]))
 def test_the_benchmark_is_watched_too(outcome):
-    # Its table shares standard output with the result.
-    outcome.run = dataclasses.replace(outcome.run, stdout=outcome.run.stdout.splitlines()[-1])
     outcome.failed("silent")
 
 

@@ -43,6 +43,9 @@ class Board {
 
   Slot& slot(int local_rank, std::uint64_t meeting) const { return slots_[local_rank][meeting % 2]; }
 
+  void let_mpi_progress() const;
+
+  Runtime& runtime_;
   Buffer buffer_;
   int local_rank_;
   std::vector<Slot*> slots_;
