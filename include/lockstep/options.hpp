@@ -15,9 +15,9 @@ enum class Loss { automatic, ce, bce, mse };
 enum class OptimizerKind { sgd, adam, adamw };
 enum class ScheduleKind { constant, cosine, linear };
 enum class ProgressStyle { automatic, bar, plain };
-enum class Device { automatic, cpu };
+enum class Device { automatic, cpu, cuda };
 enum class Precision { fp32, bf16 };
-enum class Transport { automatic, mpi, shm };
+enum class Transport { automatic, mpi, shm, nccl };
 
 // The names on the command line and in files, in the order of each enumeration.
 inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
@@ -25,9 +25,9 @@ inline constexpr auto kLossNames = std::to_array<std::string_view>({"auto", "ce"
 inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", "adam", "adamw"});
 inline constexpr auto kScheduleNames = std::to_array<std::string_view>({"constant", "cosine", "linear"});
 inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", "bar", "plain"});
-inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu"});
+inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu", "cuda"});
 inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16"});
-inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm"});
+inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm", "nccl"});
 
 struct ComputeOptions {
   Device device = Device::automatic;

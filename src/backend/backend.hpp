@@ -17,6 +17,8 @@
 
 namespace lockstep {
 
+class Streams;
+
 /// The weights [outputs x inputs] and the bias of a dense layer, or their gradients.
 template <class T>
 struct DenseView {
@@ -71,6 +73,9 @@ class Backend {
 
   /// Finishes when all earlier calls have.
   virtual Request fence() = 0;
+
+  /// Null if every call has finished when it returns.
+  virtual Streams* streams() { return nullptr; }
 
   /// output = input * weight^T + bias, and then the fused activation.
   virtual void dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) = 0;

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/request.hpp"
+
+namespace lockstep {
+
+/// A queue of work on a device. Work on different streams runs in any order, unless `follow` says otherwise.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// For a library that enqueues work of its own: a `cudaStream_t`.
+  virtual void* native() const = 0;
+
+  /// This stream's later work waits for all that `other` has been given so far. The host does not wait.
+  virtual void follow(Stream& other) = 0;
+
+  /// Finishes when all earlier work has.
+  virtual Request fence() = 0;
+};
+
+/// What a back end that defers its work shows to a transport.
+class Streams {
+ public:
+  virtual ~Streams() = default;
+
+  /// The one on which the back end's calls run.
+  virtual Stream& compute() = 0;
+
+  /// Another, for work that overlaps it.
+  virtual std::unique_ptr<Stream> open_stream() = 0;
+
+  /// Equal on ranks that share a device, and on no others.
+  virtual std::string device_id() const = 0;
+};
+
+}  // namespace lockstep
