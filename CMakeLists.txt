@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 DESCRIPTION "A data-parallel neural-network train
 option(LOCKSTEP_BUILD_TESTS "Build the tests and the benchmarks' helpers" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(LOCKSTEP_CUDA "Build the CUDA back end where the toolkit is installed" ON)
 option(LOCKSTEP_ONEDNN "Use oneDNN for matrix products where it is installed" ON)
 option(LOCKSTEP_PMIX "Hold a roll call through PMIx where it is installed; it must be the one that MPI uses" ON)
 
@@ -15,6 +16,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/CompilerOptions.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 if(LOCKSTEP_BUILD_TESTS)

@@ -13,6 +13,7 @@
 #include "exchange/replicated.hpp"
 #include "exchange/sharded.hpp"
 #include "train/agreement.hpp"
+#include "train/device.hpp"
 
 namespace lockstep {
 namespace {
@@ -55,7 +56,8 @@ Engine::Engine(Job& job, const ComputeOptions& options)
     : job_(job), memory_(MemoryBudget::share_of_host(static_cast<int>(job.runtime().host().ranks.size()))) {
   agree_on_options(job, options);
   const int threads = thread_count(job, options);
-  backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
+  backend_ = open_gpu(job, options);
+  if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
   collective_ = make_collective(job, options.collective, threads);
   readback_ = backend_->allocate_readback(kReadbackBytes);
 }

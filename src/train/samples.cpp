@@ -48,6 +48,14 @@ Feeder::Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, 
 LoadedRows Feeder::load(std::span<const RowId> rows) {
   const Matrix inputs{inputs_.floats().data(), rows.size(), samples_.data().schema().features};
   const Matrix targets{targets_.floats().data(), rows.size(), samples_.target_columns()};
+  // Not before now, so that the data takes only the memory that the model and the optimizer have left.
+  if (std::exchange(first_load_, false)) {
+    resident_ = ResidentSamples::make(samples_, backend_, targets_.floats().size() / targets.columns);
+  }
+  if (resident_) {
+    resident_->gather(rows, inputs, targets);
+    return {inputs, targets};
+  }
   backend_.upload(std::as_writable_bytes(inputs.values()),
                   [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes)); });
   backend_.upload(std::as_writable_bytes(targets.values()),

@@ -7,6 +7,7 @@
 #include "backend/backend.hpp"
 #include "checkpoint/model_file.hpp"
 #include "data/dataset.hpp"
+#include "train/resident_samples.hpp"
 
 namespace lockstep {
 
@@ -48,6 +49,8 @@ class Feeder {
   Backend& backend_;
   Buffer inputs_;
   Buffer targets_;
+  bool first_load_ = true;
+  std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.
 };
 
 }  // namespace lockstep

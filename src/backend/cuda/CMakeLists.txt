@@ -1,0 +1,21 @@
+# The host's side needs only the toolkit's headers, so the tests can also link it to a stand-in for the GPU.
+if(LOCKSTEP_HAS_CUDA_HEADERS)
+  add_library(lockstep-cuda-host OBJECT cublas_lt.cpp cuda_backend.cpp find_gpu.cpp maths.cpp multiplier.cpp
+                                        runtime.cpp)
+  target_include_directories(lockstep-cuda-host PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(lockstep-cuda-host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(lockstep-cuda-host PRIVATE lockstep-internals)
+  target_compile_definitions(lockstep-cuda-host PRIVATE LOCKSTEP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+endif()
+
+if(LOCKSTEP_HAS_CUDA)
+  add_library(lockstep-kernels OBJECT ${PROJECT_SOURCE_DIR}/kernels/launch.cu)
+  target_include_directories(lockstep-kernels PRIVATE ${PROJECT_SOURCE_DIR})
+  set_target_properties(lockstep-kernels PROPERTIES CUDA_STANDARD 17)
+  # Without fused multiply-adds the element maths rounds as on the CPU. Memory bounds these kernels anyway.
+  target_compile_options(lockstep-kernels PRIVATE --fmad=false $<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>)
+  target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-cuda-host> $<TARGET_OBJECTS:lockstep-kernels>)
+  target_link_libraries(lockstep PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+else()
+  target_sources(lockstep PRIVATE no_cuda.cpp)
+endif()

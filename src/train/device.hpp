@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.hpp"
+#include "lockstep/job.hpp"
+
+namespace lockstep {
+
+/// This rank's GPU, once it has passed a known-answer step; or null, on all ranks, if the job is to run on CPUs.
+std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options);
+
+}  // namespace lockstep
