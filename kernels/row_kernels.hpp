@@ -86,8 +86,9 @@ struct CrossEntropyKernel : WarpPerItem, LossOperands {
     const float term_sum = warp_sum(warp, columns, term) + (valid ? 0.0F : NAN);
     store_once(warp, row_losses + row, cross_entropy(logits[label], largest, term_sum));
     if (gradient == nullptr) return;
-    warp.each(columns,
-              [&](std::size_t at) { gradient[row * columns + at] = term(at) / term_sum - (at == label ? 1.0F : 0.0F); });
+    warp.each(columns, [&](std::size_t at) {
+      gradient[row * columns + at] = term(at) / term_sum - (at == label ? 1.0F : 0.0F);
+    });
   }
 };
 

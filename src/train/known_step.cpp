@@ -40,8 +40,10 @@ std::vector<Quantity> run_step(Backend& backend, const std::function<void(Reques
   Floats start(size);
   network.initialize(0, start);
   const Buffer weights = filled(backend, size, [&](std::size_t at) { return start[at]; });
-  const Buffer inputs = filled(backend, kRows * kFeatures, [](std::size_t at) { return RandomKey{1}.uniform(at) - 0.5F; });
-  const Buffer targets = filled(backend, kRows, [&](std::size_t at) { return static_cast<float>(at % network.outputs()); });
+  const Buffer inputs =
+      filled(backend, kRows * kFeatures, [](std::size_t at) { return RandomKey{1}.uniform(at) - 0.5F; });
+  const Buffer targets =
+      filled(backend, kRows, [&](std::size_t at) { return static_cast<float>(at % network.outputs()); });
   const Buffer gradients = backend.allocate(size * sizeof(float));
   const Buffer means = backend.allocate(size * sizeof(float));
   // From zero, Adam would take only each gradient's sign, which rounding can flip.
@@ -55,7 +57,8 @@ std::vector<Quantity> run_step(Backend& backend, const std::function<void(Reques
   Workspace workspace(network, backend, kRows, Workspace::Use::training, unlimited);
   const Pass pass{backend, weights.floats().data(), gradients.floats().data()};
   PassListener nobody;
-  workspace.forward(pass, {inputs.floats().data(), kRows, kFeatures}, Loss::ce, {targets.floats().data(), kRows, 1}, nobody);
+  workspace.forward(pass, {inputs.floats().data(), kRows, kFeatures}, Loss::ce, {targets.floats().data(), kRows, 1},
+                    nobody);
   workspace.backward(pass, nobody);
   backend.sum(workspace.row_losses(), &sums->loss);
   backend.sum_of_squares(gradients.floats(), &sums->gradient_squares);
@@ -70,7 +73,8 @@ std::vector<Quantity> run_step(Backend& backend, const std::function<void(Reques
     wait(backend.fence());
     return Floats(copy.begin(), copy.end());
   };
-  std::vector<Quantity> results{{"the output", read(workspace.outputs().values())}, {"the loss", read({&sums->loss, 1})}};
+  std::vector<Quantity> results{{"the output", read(workspace.outputs().values())},
+                                {"the loss", read({&sums->loss, 1})}};
   for (const Parameter& parameter : network.parameters()) {
     results.push_back({"the gradient of " + parameter.name, read(slice(gradients.floats(), parameter.range))});
   }

@@ -17,7 +17,8 @@ std::string version_text(int version) { return fmt::format("{}.{}", version / 10
 
 std::string why_none_is_visible() {
   const char* const list = std::getenv("CUDA_VISIBLE_DEVICES");
-  return list == nullptr ? "the driver finds no GPU" : fmt::format("no GPU is visible with CUDA_VISIBLE_DEVICES={}", list);
+  return list == nullptr ? "the driver finds no GPU"
+                         : fmt::format("no GPU is visible with CUDA_VISIBLE_DEVICES={}", list);
 }
 
 GpuOffer look_for_gpu(int place_on_host) {

@@ -42,8 +42,8 @@ void CudaBackend::multiply(const Product& product) {
     return;
   }
   if (try_multiply(product)) return;
-  throw_error(FailureKind::internal, "cuBLASLt has no algorithm for a product of {} x {} x {} on the {}", product.d.rows,
-              product.d.columns, product.depth(), gpu_.name);
+  throw_error(FailureKind::internal, "cuBLASLt has no algorithm for a product of {} x {} x {} on the {}",
+              product.d.rows, product.d.columns, product.depth(), gpu_.name);
 }
 
 void CudaBackend::sum_all(SumKernel pass, float* total) {
@@ -113,8 +113,8 @@ void CudaBackend::layer_norm(ConstMatrix input, NormView<const float> layer, Mat
 void CudaBackend::layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
                                        NormView<float> gradients, Matrix input_gradient) {
   auto* const norms = row_norms_.take<RowNorm>(input.rows);
-  launch(input.rows,
-         LayerNormGradientKernel{{}, input.data, weight, output_gradient.data, input.columns, norms, input_gradient.data});
+  launch(input.rows, LayerNormGradientKernel{
+                         {}, input.data, weight, output_gradient.data, input.columns, norms, input_gradient.data});
   sum_columns({{}, output_gradient.data, input.rows, input.columns, input.data, norms}, gradients.weight);
   sum_columns({{}, output_gradient.data, input.rows, input.columns}, gradients.bias);
 }

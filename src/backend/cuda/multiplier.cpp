@@ -52,10 +52,11 @@ bool Multiplier::run(const Product& product) {
   if (product.bias != nullptr) set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
   constexpr float kAlpha = 1;
   constexpr float kBeta = 0;  // So C, which is D, is not read.
-  check_cublas(cublas_lt().multiply(handle_.get(), plan.operation.get(), &kAlpha, product.a.data, plan.a.get(),
-                                    product.b.data, plan.b.get(), &kBeta, product.d.data, plan.d.get(), product.d.data,
-                                    plan.d.get(), &*plan.algorithm, workspace_.floats().data(), kWorkspaceBytes, stream_),
-               "cublasLtMatmul");
+  check_cublas(
+      cublas_lt().multiply(handle_.get(), plan.operation.get(), &kAlpha, product.a.data, plan.a.get(), product.b.data,
+                           plan.b.get(), &kBeta, product.d.data, plan.d.get(), product.d.data, plan.d.get(),
+                           &*plan.algorithm, workspace_.floats().data(), kWorkspaceBytes, stream_),
+      "cublasLtMatmul");
   return true;
 }
 
@@ -95,8 +96,9 @@ std::optional<cublasLtMatmulAlgo_t> Multiplier::choose_algorithm(const Product& 
 
   cublasLtMatmulHeuristicResult_t best{};
   int count = 0;
-  const cublasStatus_t status = cublas_lt().find_algorithm(handle_.get(), plan.operation.get(), plan.a.get(), plan.b.get(),
-                                                           plan.d.get(), plan.d.get(), preference, 1, &best, &count);
+  const cublasStatus_t status =
+      cublas_lt().find_algorithm(handle_.get(), plan.operation.get(), plan.a.get(), plan.b.get(), plan.d.get(),
+                                 plan.d.get(), preference, 1, &best, &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
   check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
   if (count == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
