@@ -13,10 +13,19 @@ add_library(stand-in-cuda SHARED stand_in_cuda.cpp)
 set_target_properties(stand-in-cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/stand-in-cuda)
 
-# lockstep with the CUDA back end on a CPU. These objects come first, so the real runtime and kernels stay unlinked.
+# The CUDA back end on a CPU. The stand-in's objects come first, so the real runtime and kernels stay unlinked.
 if(LOCKSTEP_HAS_CUDA)
-  add_executable(lockstep-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/main.cpp stand_in_gpu.cpp)
-  target_link_libraries(lockstep-on-stand-in-gpu PRIVATE lockstep-cli lockstep-cuda-host)
-  target_link_options(lockstep-on-stand-in-gpu PRIVATE LINKER:--wrap=dlopen)
-  set_target_properties(lockstep-on-stand-in-gpu PROPERTIES ENABLE_EXPORTS ON)
+  add_library(stand-in-gpu OBJECT stand_in_gpu.cpp)
+  target_link_libraries(stand-in-gpu PUBLIC lockstep-internals lockstep-cuda-host)
+  target_link_options(stand-in-gpu INTERFACE LINKER:--wrap=dlopen LINKER:--export-dynamic)
+  target_compile_options(stand-in-gpu PRIVATE -ffp-contract=off) # As nvcc is told.
+
+  add_executable(lockstep-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
+  target_link_libraries(lockstep-on-stand-in-gpu PRIVATE stand-in-gpu lockstep-cli)
+
+  file(GLOB conformance_sources CONFIGURE_DEPENDS ../unit/backend_*_test.cpp)
+  add_executable(stand-in-gpu-tests ${conformance_sources} ../unit/cuda_backend_test.cpp)
+  target_link_libraries(stand-in-gpu-tests PRIVATE stand-in-gpu test-support GTest::gtest_main)
+  add_test(NAME stand-in-gpu COMMAND stand-in-gpu-tests --gtest_brief=1)
+  set_tests_properties(stand-in-gpu PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION SKIPPED)
 endif()
