@@ -5,6 +5,7 @@ option(LOCKSTEP_BUILD_TESTS "Build the tests and the benchmarks' helpers" ${PROJ
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(LOCKSTEP_CUDA "Build the CUDA back end where the toolkit is installed" ON)
+option(LOCKSTEP_NCCL "Reduce through NCCL on GPUs where its header is installed" ON)
 option(LOCKSTEP_ONEDNN "Use oneDNN for matrix products where it is installed" ON)
 option(LOCKSTEP_PMIX "Hold a roll call through PMIx where it is installed; it must be the one that MPI uses" ON)
 
@@ -17,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(cmake/CompilerOptions.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Nccl.cmake)
 
 add_subdirectory(src)
 if(LOCKSTEP_BUILD_TESTS)

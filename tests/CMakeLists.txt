@@ -3,6 +3,10 @@ target_include_directories(test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test-support PUBLIC lockstep lockstep-internals GTest::gmock)
 target_compile_definitions(test-support PUBLIC $<$<BOOL:${LOCKSTEP_SANITIZE}>:LOCKSTEP_SANITIZE>)
 
+add_library(deferred-backend STATIC support/deferred_backend.cpp)
+target_include_directories(deferred-backend PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(deferred-backend PUBLIC lockstep lockstep-internals)
+
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 target_link_libraries(unit-tests PRIVATE test-support lockstep-cli GTest::gtest_main)
@@ -11,7 +15,7 @@ set_tests_properties(unit PROPERTIES TIMEOUT 300)
 
 file(GLOB mpi_sources CONFIGURE_DEPENDS mpi/*.cpp)
 add_executable(mpi-tests ${mpi_sources})
-target_link_libraries(mpi-tests PRIVATE test-support)
+target_link_libraries(mpi-tests PRIVATE test-support deferred-backend)
 foreach(ranks 1 2 3 5)
   add_test(NAME mpi-${ranks} COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} --oversubscribe $<TARGET_FILE:mpi-tests>
                                      --gtest_brief=1)

@@ -2,10 +2,12 @@
 
 #include "cli/job_command.hpp"
 #include "doctor/doctor.hpp"
+#include "doctor/nccl_trial.hpp"
 
 namespace lockstep {
 
 int doctor_command(Arguments arguments) {
+  if (arguments.size() == 1 && arguments.front() == kNcclTrialArgument) run_nccl_trial();
   OptionTable table("[mpirun ...] lockstep doctor [options]",
                     "Finds out why a job would hang or crawl on these hosts. Launch it as you launch the job.",
                     "mpirun --hostfile hosts lockstep doctor");

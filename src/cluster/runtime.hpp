@@ -41,13 +41,20 @@ class Runtime {
   /// Waits for other ranks to do their part of a collective that `Activity::begin_collective` has announced.
   template <class Condition>
   void wait_until(Condition holds) {
-    if (holds()) return;
-    const WaitScope waiting(activity_);
-    for (Backoff backoff; !holds();) backoff.pause();
+    if (!holds()) {
+      const WaitScope waiting(activity_);
+      for (Backoff backoff; !holds(); backoff.pause()) {
+        if (check_) check_();
+      }
+    }
+    if (check_) check_();
   }
   void wait(Request request) {
     wait_until([&] { return request.finished(); });
   }
+
+  /// `check` runs during and after each of those waits, for a transport whose faults show only when it is asked.
+  void check_in_waits(std::function<void()> check) { check_ = std::move(check); }
 
   /// Runs a collective that blocks inside MPI, as it is: the caller knows that the ranks are in step.
   template <class Call>
@@ -97,6 +104,7 @@ class Runtime {
   Communicator host_world_;
   Communicator checks_;
   Layout layout_;
+  std::function<void()> check_;
   double start_seconds_ = 0;  ///< Of the run, after the start-up.
   double waited_at_start_seconds_ = 0;
   std::optional<std::optional<Straggler>> straggler_;

@@ -2,3 +2,16 @@ target_sources(lockstep PRIVATE known_answer.cpp mpi_collective.cpp mpi_reducer.
 foreach(name board routes shared_memory short_reducer transfer transfer_queue)
   target_sources(lockstep PRIVATE shm/${name}.cpp)
 endforeach()
+
+target_sources(lockstep PRIVATE staged_collective.cpp)
+if(TARGET nccl-headers)
+  target_sources(lockstep PRIVATE nccl/communicator.cpp nccl/nccl_collective.cpp)
+  get_target_property(nccl_includes nccl-headers INTERFACE_INCLUDE_DIRECTORIES)
+  list(REMOVE_ITEM nccl_includes ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+  list(TRANSFORM nccl_includes PREPEND -isystem)
+  set_source_files_properties(nccl/communicator.cpp TARGET_DIRECTORY lockstep PROPERTIES
+                              COMPILE_OPTIONS "${nccl_includes}"
+                              COMPILE_DEFINITIONS LOCKSTEP_NCCL_FOLDER="${nccl_folder}")
+else()
+  target_sources(lockstep PRIVATE nccl/no_nccl.cpp)
+endif()

@@ -32,6 +32,9 @@ class Collective {
   /// Makes the back end's later work see the result of `request` and of all calls before it. The host may not wait.
   virtual void await(Request request) = 0;
 
+  /// Whether a call runs beside the back end's later work, so that it pays to make it early.
+  virtual bool overlaps() const { return false; }
+
   /// Null if this transport has only the all-reduce.
   virtual Sharding* sharding() { return nullptr; }
 };

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <bit>
 #include <cstdlib>
 #include <memory>
 
@@ -71,6 +72,22 @@ std::vector<Gpu> list_gpus(const Driver& driver) {
 }
 
 }  // namespace
+
+void visit_on_gpu(int gpu, std::span<float> values, const std::function<void(std::span<float>)>& visit) {
+  const Driver driver;
+  if (!driver) throw_error(FailureKind::internal, "cannot load libcuda.so.1");
+  int device = 0;
+  void* context = nullptr;
+  unsigned long long address = 0;  // A CUdeviceptr.
+  driver.call("cuInit", 0U);
+  driver.call("cuDeviceGet", &device, gpu);
+  driver.call("cuDevicePrimaryCtxRetain", &context, device);
+  driver.call("cuCtxSetCurrent", context);
+  driver.call("cuMemAlloc_v2", &address, values.size_bytes());
+  driver.call("cuMemcpyHtoD_v2", address, static_cast<const void*>(values.data()), values.size_bytes());
+  visit({std::bit_cast<float*>(address), values.size()});
+  driver.call("cuMemcpyDtoH_v2", static_cast<void*>(values.data()), address, values.size_bytes());
+}
 
 GpuView look_at_gpus() {
   GpuView view;

@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/link_speed.hpp"
+#include "doctor/nccl_trial.hpp"
 
 namespace lockstep {
 
@@ -27,6 +28,7 @@ Result Doctor::with_mpi(Job& job) {
   }
   links_ = measure_links(job, survey_->hosts);
   report(job.runtime(), "through MPI", check_links(links_, *survey_));
+  report(job.runtime(), "through NCCL", check_nccl(job, *survey_));
   fail_if_a_check_did();
   const auto warnings = std::ranges::count(findings_, Level::warning, &Finding::level);
   job.note(fmt::format("no check failed; {}", format_count(warnings, "warning")));

@@ -1,15 +1,33 @@
 #include "exchange/replicated.hpp"
 
+#include "exchange/buckets.hpp"
+
 namespace lockstep {
 namespace {
 
+constexpr std::string_view kLabel = "all-reduce of the gradients";
+
+// A smaller bucket costs more in latency than overlap saves. A layer's gradients come all at once, so none is split.
+constexpr std::size_t kLeastBucketFloats = 256 << 10;
+
+// None if everything goes in one message, after backward.
+std::vector<Range> early_buckets(const Network& network, const Collective& collective) {
+  if (!collective.overlaps()) return {};
+  std::vector<Range> buckets =
+      cut_into_buckets(network.stages(), network.flat_size(), kLeastBucketFloats, network.flat_size());
+  if (buckets.size() == 1) buckets.clear();
+  return buckets;
+}
+
 class ReplicatedExchange final : public Exchange {
  public:
-  ReplicatedExchange(std::size_t flat_size, Backend& backend, Collective& collective)
+  ReplicatedExchange(const Network& network, Backend& backend, Collective& collective)
       : backend_(backend),
         collective_(collective),
-        weights_(backend.allocate(flat_size * sizeof(float))),
-        message_(collective.allocate(flat_size * sizeof(float) + sizeof(StepSums))) {}
+        weights_(backend.allocate(network.flat_size() * sizeof(float))),
+        message_(collective.allocate(network.flat_size() * sizeof(float) + sizeof(StepSums))),
+        buckets_(early_buckets(network, collective)),
+        unsent_(buckets_.size()) {}
 
   std::string description() const override { return "each rank updates all weights"; }
 
@@ -18,8 +36,15 @@ class ReplicatedExchange final : public Exchange {
   StepSums* sums() const override { return reinterpret_cast<StepSums*>(&message_.floats()[weights().size()]); }
   std::vector<Range> owned() const override { return {{0, weights().size()}}; }
 
+  void after_backward(const Stage& stage, ConstMatrix /*input_gradient*/) override {
+    if (!stage.parameters.empty()) send_buckets_from(stage.parameters.begin);
+  }
+
   void reduce() override {
-    collective_.await(collective_.all_reduce(sum_in_place(message_.floats()), "all-reduce of the gradients"));
+    send_buckets_from(0);
+    unsent_ = buckets_.size();
+    const std::span<float> rest = message_.floats().subspan(buckets_.empty() ? 0 : weights().size());
+    collective_.await(collective_.all_reduce(sum_in_place(rest), kLabel));
     backend_.sum_of_squares(gradients(), &sums()->gradient_squares);
   }
 
@@ -27,18 +52,26 @@ class ReplicatedExchange final : public Exchange {
   void await_weights() override {}
 
  private:
+  void send_buckets_from(std::size_t begin) {
+    for (; unsent_ > 0 && buckets_[unsent_ - 1].begin >= begin; --unsent_) {
+      collective_.all_reduce(sum_in_place(slice(gradients(), buckets_[unsent_ - 1])), kLabel);
+    }
+  }
+
   Backend& backend_;
   Collective& collective_;
   Buffer weights_;
   Buffer message_;  ///< The gradients, and behind them the sums.
+  std::vector<Range> buckets_;
+  std::size_t unsent_;  ///< The first buckets, whose gradients have yet to leave.
 };
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_replicated_exchange(std::size_t flat_size, Backend& backend, Collective& collective,
+std::unique_ptr<Exchange> make_replicated_exchange(const Network& network, Backend& backend, Collective& collective,
                                                    MemoryBudget& memory) {
-  memory.reserve(2 * static_cast<double>(flat_size * sizeof(float)), "the model's weights and gradients");
-  return std::make_unique<ReplicatedExchange>(flat_size, backend, collective);
+  memory.reserve(2 * static_cast<double>(network.flat_size() * sizeof(float)), "the model's weights and gradients");
+  return std::make_unique<ReplicatedExchange>(network, backend, collective);
 }
 
 }  // namespace lockstep

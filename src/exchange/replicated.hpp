@@ -8,8 +8,9 @@
 
 namespace lockstep {
 
-/// Every rank holds all weights, gets the sum of all gradients, and makes the same update. One message a step.
-std::unique_ptr<Exchange> make_replicated_exchange(std::size_t flat_size, Backend& backend, Collective& collective,
+/// Every rank holds all weights, gets the sum of all gradients, and makes the same update.
+/// A step sends one message; or, if the collective overlaps and the model is large, buckets as backward completes them.
+std::unique_ptr<Exchange> make_replicated_exchange(const Network& network, Backend& backend, Collective& collective,
                                                    MemoryBudget& memory);
 
 }  // namespace lockstep

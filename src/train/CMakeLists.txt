@@ -2,3 +2,4 @@ target_sources(lockstep PRIVATE agreement.cpp batch_pass.cpp engine.cpp evaluato
                non_finite.cpp option_checks.cpp problem.cpp reduction_check.cpp run_folder.cpp samples.cpp saved_weights.cpp step_timer.cpp stepper.cpp
                summary.cpp train.cpp)
 target_sources(lockstep PRIVATE device.cpp known_step.cpp resident_samples.cpp)
+target_sources(lockstep PRIVATE transport_choice.cpp)

@@ -6,14 +6,13 @@
 #include "backend/cpu/cpu_backend.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
-#include "comm/mpi_collective.hpp"
-#include "comm/shm_collective.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "exchange/replicated.hpp"
 #include "exchange/sharded.hpp"
 #include "train/agreement.hpp"
 #include "train/device.hpp"
+#include "train/transport_choice.hpp"
 
 namespace lockstep {
 namespace {
@@ -45,20 +44,15 @@ Precision settle_precision(Job& job, Precision wanted) {
   return Precision::fp32;
 }
 
-std::unique_ptr<Collective> make_collective(Job& job, Transport transport, int threads) {
-  if (transport == Transport::automatic) transport = job.size() > 1 ? Transport::shm : Transport::mpi;
-  return transport == Transport::shm ? make_shm_collective(job, threads) : make_mpi_collective(job);
-}
-
 }  // namespace
 
-Engine::Engine(Job& job, const ComputeOptions& options)
+Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend)
     : job_(job), memory_(MemoryBudget::share_of_host(static_cast<int>(job.runtime().host().ranks.size()))) {
   agree_on_options(job, options);
   const int threads = thread_count(job, options);
-  backend_ = open_gpu(job, options);
+  backend_ = backend ? std::move(backend) : open_gpu(job, options);
   if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
-  collective_ = make_collective(job, options.collective, threads);
+  collective_ = make_collective(job, *backend_, options.collective, threads);
   readback_ = backend_->allocate_readback(kReadbackBytes);
 }
 
@@ -66,7 +60,7 @@ std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
   if (network.flat_size() >= kLeastFloatsToShard) {
     if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, memory_)) return sharded;
   }
-  return make_replicated_exchange(network.flat_size(), *backend_, *collective_, memory_);
+  return make_replicated_exchange(network, *backend_, *collective_, memory_);
 }
 
 void Engine::computing(std::string_view phase) const {

@@ -18,7 +18,8 @@ namespace lockstep {
 /// What a rank computes and communicates with. All ranks make theirs together.
 class Engine {
  public:
-  Engine(Job& job, const ComputeOptions& options);
+  /// A `backend` replaces the one that the options would choose.
+  Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend = nullptr);
 
   Job& job() const { return job_; }
   Backend& backend() const { return *backend_; }

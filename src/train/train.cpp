@@ -13,6 +13,7 @@
 #include "train/run_folder.hpp"
 #include "train/saved_weights.hpp"
 #include "train/summary.hpp"
+#include "train/train_on.hpp"
 
 namespace lockstep {
 namespace {
@@ -38,10 +39,12 @@ std::unique_ptr<Dataset> open_eval_data(Engine& engine, const TrainOptions& opti
 
 }  // namespace
 
-Result train(Job& job, const TrainOptions& options) {
+Result train(Job& job, const TrainOptions& options) { return train_on(nullptr, job, options); }
+
+Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& options) {
   check_options(options);
   agree_on_options(job, options);
-  Engine engine(job, options.compute);
+  Engine engine(job, options.compute, std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);
 

@@ -12,7 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("faults", "files", "harness", "reference")
 
-from harness import FASHION_MNIST  # noqa: E402
+from harness import BIN, FASHION_MNIST  # noqa: E402
 
 JOBS_AT_A_TIME = 5
 
@@ -28,6 +28,7 @@ def can_make_hosts():
 NEEDS = {
     "cluster": (can_make_hosts, "the test cluster needs root, network namespaces and iproute2"),
     "fashion_mnist": (FASHION_MNIST.is_dir, f"Fashion-MNIST is not in {FASHION_MNIST}; FASHION_MNIST names its folder"),
+    "nccl": ((BIN / "stand-in-nccl").is_dir, "the build found no nccl.h"),
     "pytorch": (
         lambda: find_spec("torch") and find_spec("safetensors"),
         "PyTorch or safetensors is missing; set LOCKSTEP_PYTHON to a Python with both",

@@ -1,5 +1,6 @@
-// What every `Collective` must do. A transport joins by adding a line to the list at the end.
+// What every `Collective` must do. A transport joins by adding a line to `on_the_cpu` or `on_a_gpu`.
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -8,24 +9,51 @@
 #include <random>
 #include <thread>
 
-#include "backend/cpu/cpu_backend.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "comm/known_answer.hpp"
-#include "comm/mpi_collective.hpp"
 #include "comm/sharding.hpp"
 #include "comm/shm_collective.hpp"
 #include "core/hash.hpp"
 #include "mpi/test_job.hpp"
+#include "support/deferred_backend.hpp"
+#include "train/engine.hpp"
 
 namespace lockstep {
 namespace {
 
 struct Factory {
   const char* name;
-  std::unique_ptr<Backend> (*make_backend)();
-  std::unique_ptr<Collective> (*make_collective)(Job&, Backend&);
+  ComputeOptions options;
+  bool deferred = false;
 };
+
+// Once the stand-in is loaded, it is what its name stands for in this process.
+Engine make_engine(const Factory& factory) {
+  if (factory.deferred && factory.options.collective == Transport::nccl) {
+    EXPECT_NE(dlopen(STAND_IN_NCCL, RTLD_NOW), nullptr) << dlerror();
+  }
+  return {test_job(), factory.options, factory.deferred ? make_deferred_backend() : nullptr};
+}
+
+// A process has one NCCL, so it tests either the real one or the stand-in.
+bool wants_gpu() { return std::getenv("LOCKSTEP_TEST_GPU") != nullptr; }
+
+std::vector<Factory> on_the_cpu() {
+  std::vector<Factory> factories{{"mpi", {Device::cpu, Transport::mpi, 1}},
+                                 {"shm", {Device::cpu, Transport::shm, 1}},
+                                 {"shm_on_two_threads", {Device::cpu, Transport::shm, 2}},
+                                 {"staged", {Device::cpu, Transport::mpi, 1}, true}};
+  if (!wants_gpu() && !std::string_view(STAND_IN_NCCL).empty()) {
+    factories.push_back({"stand_in_nccl", {Device::cpu, Transport::nccl, 1}, true});
+  }
+  return factories;
+}
+
+std::vector<Factory> on_a_gpu() {
+  if (!wants_gpu()) return {};
+  return {{"staged", {Device::cuda, Transport::mpi, 1}}, {"nccl", {Device::cuda, Transport::nccl, 1}}};
+}
 
 void PrintTo(const Factory& factory, std::ostream* out) { *out << factory.name; }
 
@@ -68,8 +96,9 @@ class Conformance : public testing::TestWithParam<Factory> {
   }
 
   Job& job_ = test_job();
-  std::unique_ptr<Backend> backend_ = GetParam().make_backend();
-  std::unique_ptr<Collective> collective_ = GetParam().make_collective(job_, *backend_);
+  Engine engine_ = make_engine(GetParam());
+  Backend* backend_ = &engine_.backend();
+  Collective* collective_ = &engine_.collective();
 };
 
 TEST_P(Conformance, AllocatesZeroedMemory) {
@@ -192,14 +221,8 @@ TEST(Sharding, SumsAndGathersEveryPartWhileRanksAreDelayed) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Transports, Conformance,
-                         testing::Values(Factory{"mpi", [] { return make_cpu_backend(1); },
-                                                 [](Job& job, Backend&) { return make_mpi_collective(job); }},
-                                         Factory{"shm", [] { return make_cpu_backend(1); },
-                                                 [](Job& job, Backend&) { return make_shm_collective(job, 1); }},
-                                         Factory{"shm_on_two_threads", [] { return make_cpu_backend(1); },
-                                                 [](Job& job, Backend&) { return make_shm_collective(job, 2); }}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Transports, Conformance, testing::ValuesIn(on_the_cpu()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(RealGpu, Conformance, testing::ValuesIn(on_a_gpu()), testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace lockstep

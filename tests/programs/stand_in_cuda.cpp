@@ -1,8 +1,10 @@
 // Stands in for libcuda.so.1, with the signatures of cuda.h. It has three GPUs, of which the last has no peer access.
 // It heeds CUDA_VISIBLE_DEVICES, and cuInit returns STAND_IN_CUDA_ERROR if that is set.
 
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <sstream>
 #include <vector>
 
@@ -53,6 +55,28 @@ int cuDeviceGetPCIBusId(char* bus_id, int size, int device) {
 
 int cuDeviceCanAccessPeer(int* can_access, int device, int peer) {
   *can_access = device != peer && device < 2 && peer < 2 ? 1 : 0;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int /*device*/) {
+  *context = &visible;
+  return 0;
+}
+
+int cuCtxSetCurrent(void* context) { return context == &visible ? 0 : kInvalidValue; }
+
+int cuMemAlloc_v2(unsigned long long* address, std::size_t bytes) {
+  *address = std::bit_cast<unsigned long long>(new char[bytes]);
+  return 0;
+}
+
+int cuMemcpyHtoD_v2(unsigned long long target, const void* source, std::size_t bytes) {
+  std::memcpy(std::bit_cast<void*>(target), source, bytes);
+  return 0;
+}
+
+int cuMemcpyDtoH_v2(void* target, unsigned long long source, std::size_t bytes) {
+  std::memcpy(target, std::bit_cast<const void*>(source), bytes);
   return 0;
 }
 

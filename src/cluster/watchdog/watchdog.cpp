@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kMostMessagesBetweenTicks = 256;
 constexpr auto kTimeForLastWords = std::chrono::seconds(5);
+constexpr auto kTimeToRelease = std::chrono::seconds(2);
 
 FileDescriptor open_event() {
   FileDescriptor event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
@@ -27,9 +28,9 @@ double longest_gap_seconds(const JobOptions& options) {
 }
 
 // Last words may block, on a full pipe or a dead disk.
-void exit_soon(int code) {
-  std::thread([code] {
-    std::this_thread::sleep_for(kTimeForLastWords);
+void exit_soon(int code, std::chrono::seconds delay = kTimeForLastWords) {
+  std::thread([code, delay] {
+    std::this_thread::sleep_for(delay);
     _exit(code);
   }).detach();
 }
@@ -69,6 +70,11 @@ void Watchdog::introduce(std::span<const Contact> contacts) {
 void Watchdog::on_report(std::function<void(const Result&)> keep) {
   const std::lock_guard lock(mutex_);
   keep_ = std::move(keep);
+}
+
+void Watchdog::before_exit(std::function<void()> release) {
+  const std::lock_guard lock(mutex_);
+  release_ = std::move(release);
 }
 
 void Watchdog::set_extra_fields(std::vector<ExtraField> fields) {
@@ -184,6 +190,12 @@ void Watchdog::report(RankStates states, const Verdict& verdict) {
 }
 
 // Destructors and exit handlers could wait for other ranks.
-void Watchdog::exit(int code) { _exit(code); }
+void Watchdog::exit(int code) {
+  if (release_) {
+    exit_soon(code, kTimeToRelease);
+    release_();
+  }
+  _exit(code);
+}
 
 }  // namespace lockstep

@@ -43,6 +43,9 @@ class Watchdog final : private Surroundings {
   /// `keep` gets the result of a failed job, on the one rank that reports it. It has a few seconds.
   void on_report(std::function<void(const Result&)> keep);
 
+  /// `release` runs on the watchdog's thread as it ends the process, which it does soon even if `release` hangs.
+  void before_exit(std::function<void()> release);
+
   /// What the result holds beyond the usual, should the job fail. Any rank may be the one that reports, so all call it.
   void set_extra_fields(std::vector<ExtraField> fields);
 
@@ -75,6 +78,7 @@ class Watchdog final : private Surroundings {
   Pulse pulse_;
   RollCall* roll_call_ = nullptr;
   std::function<void(const Result&)> keep_;
+  std::function<void()> release_;
   std::vector<ExtraField> extra_fields_;
   std::optional<OwnError> error_;
   std::optional<Testimony> stall_;  ///< Once fatal it stands, since taking the stack may seem to be progress.

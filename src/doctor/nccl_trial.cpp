@@ -1,0 +1,219 @@
+#include "doctor/nccl_trial.hpp"
+
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <set>
+
+#include "cluster/gather.hpp"
+#include "cluster/runtime.hpp"
+#include "comm/known_answer.hpp"
+#include "comm/nccl/nccl.hpp"
+#include "core/clock.hpp"
+#include "core/console.hpp"
+#include "core/error.hpp"
+#include "core/file_descriptor.hpp"
+#include "core/text.hpp"
+#include "doctor/cuda_driver.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kTrialFloats = std::size_t{1} << 20;
+constexpr double kTimeoutsInATrial = 3;  // CUDA and NCCL take many seconds to start on a large host.
+constexpr std::string_view kVerdictMark = "lockstep trial: ";
+constexpr std::string_view kRight = "right";
+constexpr std::string_view kStuck = "stuck";
+
+struct Orders {
+  NcclId id;
+  int rank;
+  int ranks;
+  int gpu;
+};
+
+/// Over all ranks.
+struct Outcome {
+  std::string transports;
+  bool stuck = false;
+  std::string error;  ///< Of the first rank that had one.
+  int error_rank = 0;
+
+  bool right() const { return !stuck && error.empty(); }
+};
+
+void require(bool succeeded, const char* call) {
+  if (!succeeded) throw_error(FailureKind::internal, "cannot try NCCL, since {} failed: {}", call, errno_text());
+}
+
+pid_t spawn_child(int input, int output, std::vector<std::string> environment) {
+  // The first of two settings counts. NCCL logs to standard output unless it is given a file.
+  environment.insert(environment.end(), {"NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=INIT,P2P,SHM,NET"});
+  std::vector<char*> settings;
+  for (std::string& setting : environment) settings.push_back(setting.data());
+  for (char** setting = environ; *setting != nullptr; ++setting) {
+    if (!std::string_view(*setting).starts_with("NCCL_DEBUG")) settings.push_back(*setting);
+  }
+  settings.push_back(nullptr);
+  std::array<const char*, 4> words{"lockstep", "doctor", kNcclTrialArgument, nullptr};
+  posix_spawn_file_actions_t files{};
+  require((errno = posix_spawn_file_actions_init(&files)) == 0, "posix_spawn_file_actions_init");
+  const std::unique_ptr<posix_spawn_file_actions_t, int (*)(posix_spawn_file_actions_t*)> owner(
+      &files, posix_spawn_file_actions_destroy);
+  for (const auto& [from, to] : {std::pair(input, 0), std::pair(output, 1), std::pair(output, 2)}) {
+    require((errno = posix_spawn_file_actions_adddup2(&files, from, to)) == 0, "posix_spawn_file_actions_adddup2");
+  }
+  pid_t child = 0;
+  errno = posix_spawn(&child, "/proc/self/exe", &files, nullptr, const_cast<char**>(words.data()), settings.data());
+  require(errno == 0, "posix_spawn");
+  return child;
+}
+
+std::string contents_of(int file) {
+  struct stat status {};
+  require(fstat(file, &status) == 0, "fstat");
+  std::string text(status.st_size, '\0');
+  require(pread(file, text.data(), text.size(), 0) >= 0, "pread");
+  return text;
+}
+
+std::string verdict_in(std::string_view log) {
+  const std::size_t mark = log.rfind(kVerdictMark);
+  if (mark == std::string_view::npos) return "";
+  return std::string(split(log.substr(mark + kVerdictMark.size()), '\n').front());
+}
+
+double trial_seconds(Job& job) { return kTimeoutsInATrial * job.runtime().options().timeout_seconds; }
+
+// Gives the child's verdict and its log. A child that is done lives on until all are, since peers map its memory.
+std::pair<std::string, std::string> run_child(Job& job, const Orders& orders, std::vector<std::string> environment) {
+  job.phase("trying an all-reduce through NCCL");
+  const FileDescriptor input(memfd_create("orders", MFD_CLOEXEC));
+  const FileDescriptor output(memfd_create("log", MFD_CLOEXEC));
+  require(input && output, "memfd_create");
+  require(pwrite(input.get(), &orders, sizeof orders, 0) == sizeof orders, "pwrite");
+  const pid_t child = spawn_child(input.get(), output.get(), std::move(environment));
+  const double deadline = now_seconds() + trial_seconds(job);
+  std::string verdict;
+  while (verdict.empty()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    job.progress();
+    siginfo_t end{};
+    require(waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0, "waitid");
+    verdict = verdict_in(contents_of(output.get()));
+    if (verdict.empty() && end.si_pid != 0) verdict = fmt::format("its process died with status {}", end.si_status);
+    if (verdict.empty() && trial_seconds(job) > 0 && now_seconds() > deadline) verdict = kStuck;
+  }
+  job.barrier("the end of NCCL's trial");
+  require(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child, "ending the trial");
+  return {verdict, contents_of(output.get())};
+}
+
+Outcome hold_trial(Job& job, int gpu, std::vector<std::string> environment) {
+  const auto [verdict, log] = run_child(job, {share_nccl_id(job), job.rank(), job.size(), gpu}, std::move(environment));
+  std::string own_transports;
+  for (const std::string& name : transports_in(log)) own_transports += fmt::format("Channel via {}\n", name);
+  const std::vector<std::string> names =
+      transports_in(fmt::format("{}", fmt::join(job.all_gather_text(own_transports, "NCCL's transports"), "")));
+  Outcome outcome{names.empty() ? "a transport that NCCL did not name" : fmt::format("{}", fmt::join(names, " and "))};
+  for (int rank = 0; const std::string& theirs : job.all_gather_text(verdict, "the verdicts on NCCL")) {
+    if (theirs == kStuck) outcome.stuck = true;
+    if (theirs != kStuck && theirs != kRight && outcome.error.empty()) {
+      std::tie(outcome.error, outcome.error_rank) = std::pair(theirs, rank);
+    }
+    ++rank;
+  }
+  return outcome;
+}
+
+Finding judge_trials(Job& job, int gpu) {
+  const Outcome first = hold_trial(job, gpu, {});
+  if (first.right()) return {"nccl", Level::ok, fmt::format("an all-reduce came out right, over {}", first.transports)};
+  if (!first.error.empty()) {
+    return {"nccl",
+            Level::failed,
+            fmt::format("an all-reduce failed on rank {}: {}", first.error_rank, first.error),
+            "Run lockstep-allreduce-bench --device cuda with NCCL_DEBUG=INFO for NCCL's own account.",
+            {job.runtime().layout().host_of_rank[first.error_rank]},
+            FailureKind::internal};
+  }
+  const std::string stuck =
+      fmt::format("an all-reduce over {} was stuck for {}", first.transports, format_seconds(trial_seconds(job)));
+  const Outcome second = hold_trial(job, gpu, {"NCCL_P2P_DISABLE=1"});
+  if (second.right()) {
+    return {"nccl", Level::failed, fmt::format("{}; NCCL_P2P_DISABLE=1 cures it, over {}", stuck, second.transports),
+            "Set NCCL_P2P_DISABLE=1 on all ranks for now, and see the iommu and acs checks for the cause."};
+  }
+  return {"nccl", Level::failed, stuck + "; NCCL_P2P_DISABLE=1 does not cure it",
+          "Name an interface that joins all hosts in NCCL_SOCKET_IFNAME, or try NCCL_IB_DISABLE=1."};
+}
+
+}  // namespace
+
+std::vector<std::string> transports_in(std::string_view log) {
+  constexpr std::string_view kVia = " via ";
+  std::set<std::string> names;
+  for (const std::string_view line : split(log, '\n')) {
+    const std::size_t via = line.find(kVia, line.find("Channel"));
+    if (via == std::string_view::npos) continue;
+    // "NET/IB/0/GDRDMA": what follows the second part differs from channel to channel.
+    const std::string_view name = split(line.substr(via + kVia.size()), ' ').front();
+    names.emplace(name.substr(0, name.find('/', name.find('/') + 1)));
+  }
+  return {names.begin(), names.end()};
+}
+
+Findings check_nccl(Job& job, const Survey& survey) {
+  // The check of the GPUs has already spoken of ranks that have none, or that share one.
+  const auto lacks_gpus = [](const RankFacts& rank) { return rank.gpu_view.gpus.empty(); };
+  if (job.size() == 1 || std::ranges::any_of(survey.ranks, lacks_gpus)) return {};
+  const Host& host = job.runtime().host();
+  const std::vector<Gpu>& gpus = survey.ranks[job.rank()].gpu_view.gpus;
+  const std::size_t gpu = (std::ranges::find(host.ranks, job.rank()) - host.ranks.begin()) % gpus.size();
+  const char* const host_id = std::getenv("NCCL_HOSTID");
+  const std::vector<std::string> places = job.all_gather_text(
+      fmt::format("{} {} {}", host.ranks.front(), host_id ? host_id : "", gpus[gpu].bus_id), "comparing the GPUs");
+  if (std::set(places.begin(), places.end()).size() < places.size()) return {};
+
+  Findings findings;
+  for (int rank = 0; const std::string& problem : job.all_gather_text(why_no_nccl(), "looking for NCCL")) {
+    const int place = job.runtime().layout().host_of_rank[rank++];
+    if (problem.empty()) continue;
+    add_for_host(findings, place,
+                 {"nccl", Level::warning, problem, "Install NCCL, or add its folder to LD_LIBRARY_PATH."});
+  }
+  return findings.empty() ? Findings{judge_trials(job, static_cast<int>(gpu))} : findings;
+}
+
+void run_nccl_trial() {
+  Orders orders{};
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || pread(STDIN_FILENO, &orders, sizeof orders, 0) != sizeof orders) {
+    say(fmt::format("error: {} is for the doctor's own use", kNcclTrialArgument));
+    _exit(exit_code_of(FailureKind::input));
+  }
+  static_cast<void>(std::setvbuf(stdout, nullptr, _IONBF, 0));  // At worst a stuck trial's transport goes unnamed.
+  std::string verdict(kRight);
+  try {
+    if (!why_no_nccl().empty()) throw Error(FailureKind::internal, why_no_nccl());
+    const KnownAnswer known(DataType::float32, ReduceOp::sum, orders.rank, orders.ranks);
+    std::vector<float> values(kTrialFloats);
+    known.fill(std::as_writable_bytes(std::span(values)));
+    visit_on_gpu(orders.gpu, values,
+                 [&](std::span<float> there) { enqueue_lone_nccl_sum(orders.id, orders.rank, orders.ranks, there); });
+    const std::size_t wrong = known.count_wrong(std::as_bytes(std::span(values)));
+    if (wrong > 0) verdict = format_count(wrong, "element") + " came out wrong";
+  } catch (const std::exception& error) {
+    verdict = error.what();
+  }
+  if (!print_line(fmt::format("{}{}", kVerdictMark, verdict))) _exit(exit_code_of(FailureKind::storage));
+  for (;;) pause();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,171 @@
+#include "support/deferred_backend.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "backend/cpu/cpu_backend.hpp"
+#include "backend/streams.hpp"
+#include "support/host_stream.hpp"
+
+namespace lockstep {
+namespace {
+
+class Queue final : public HostStream, public WorkQueue {
+ public:
+  explicit Queue(bool eager) : eager_(eager) {}
+
+  void enqueue(Task task) override { push({std::move(task)}); }
+  void follow(const std::shared_ptr<Queue>& other) {
+    push({[] { return true; }, other, other->end()});
+  }
+  std::uint64_t end() const { return done_ + entries_.size(); }
+
+  bool finished(std::uint64_t ticket) override { return run_until(ticket, true); }
+
+  // A rank that is failing waits for nobody.
+  void drain() {
+    if (std::uncaught_exceptions() > 0) entries_.clear();
+    while (!finished(end())) std::this_thread::yield();
+  }
+
+ private:
+  struct Entry {
+    Task task;
+    std::shared_ptr<Queue> leader;
+    std::uint64_t leader_ticket = 0;
+  };
+
+  void push(Entry entry) {
+    entries_.push_back(std::move(entry));
+    if (eager_) run_until(end(), false);
+  }
+
+  bool run_until(std::uint64_t ticket, bool drives_leaders) {
+    for (; done_ < ticket && !entries_.empty(); ++done_) {
+      const Entry& entry = entries_.front();
+      if (entry.leader && entry.leader->done_ < entry.leader_ticket) {
+        if (!drives_leaders || !entry.leader->finished(entry.leader_ticket)) return false;
+      }
+      if (!entry.task()) return false;
+      entries_.pop_front();
+    }
+    return true;
+  }
+
+  bool eager_;
+  std::deque<Entry> entries_;
+  std::uint64_t done_ = 0;
+};
+
+class DeferredStream final : public Stream {
+ public:
+  explicit DeferredStream(bool eager) : queue_(std::make_shared<Queue>(eager)) {}
+
+  void* native() const override { return static_cast<HostStream*>(queue_.get()); }
+  void follow(Stream& other) override { queue_->follow(dynamic_cast<DeferredStream&>(other).queue_); }
+  Request fence() override { return {queue_.get(), queue_->end()}; }
+
+  const std::shared_ptr<Queue>& queue() const { return queue_; }
+
+ private:
+  std::shared_ptr<Queue> queue_;
+};
+
+class DeferredBackend final : public Backend, private Streams {
+ public:
+  std::string description() const override { return "CPU, deferred"; }
+
+  // Freeing waits for the device, as cudaFree does.
+  Buffer allocate(std::size_t bytes) override {
+    const auto memory = std::make_shared<Buffer>(allocate_host(bytes));
+    return {memory->as<std::byte>().data(), bytes, [memory, queue = compute_.queue()](std::byte*) { queue->drain(); }};
+  }
+  Buffer allocate_readback(std::size_t bytes) override { return allocate(bytes); }
+
+  void upload(std::span<std::byte> target, const Writer& write) override {
+    std::vector<std::byte> staged(target.size(), std::byte{0xff});
+    write(staged);
+    compute_.queue()->enqueue([target, staged = std::move(staged)] {
+      std::ranges::copy(staged, target.begin());
+      return true;
+    });
+  }
+  void download(std::span<std::byte> target, std::span<const std::byte> source) override {
+    defer(&Backend::download, target, source);
+  }
+  Request fence() override { return compute_.fence(); }
+  Streams* streams() override { return this; }
+
+  void dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) override {
+    defer(&Backend::dense, input, layer, after, output);
+  }
+  void dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) override {
+    defer(&Backend::dense_parameter_gradients, input, output_gradient, gradients);
+  }
+  void dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
+                            Matrix input_gradient) override {
+    defer(&Backend::dense_input_gradient, input, before, weight, output_gradient, input_gradient);
+  }
+  void activate(Activation kind, ConstMatrix input, Matrix output) override {
+    defer(&Backend::activate, kind, input, output);
+  }
+  void activation_gradient(Activation kind, ConstMatrix input, ConstMatrix output, ConstMatrix output_gradient,
+                           Matrix input_gradient) override {
+    defer(&Backend::activation_gradient, kind, input, output, output_gradient, input_gradient);
+  }
+  void dropout(const DropoutMask& mask, ConstMatrix input, Matrix output) override {
+    defer(&Backend::dropout, mask, input, output);
+  }
+  void layer_norm(ConstMatrix input, NormView<const float> layer, Matrix output) override {
+    defer(&Backend::layer_norm, input, layer, output);
+  }
+  void layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
+                            NormView<float> gradients, Matrix input_gradient) override {
+    defer(&Backend::layer_norm_gradients, input, weight, output_gradient, gradients, input_gradient);
+  }
+  void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) override {
+    defer(&Backend::loss, kind, outputs, targets, row_losses, gradient);
+  }
+  void sum(std::span<const float> values, float* total) override { defer(&Backend::sum, values, total); }
+  void sum_of_squares(std::span<const float> values, float* total) override {
+    defer(&Backend::sum_of_squares, values, total);
+  }
+  void decide(const StepSums* sums, const GateRule& rule, Gate* gate) override {
+    defer(&Backend::decide, sums, rule, gate);
+  }
+  void update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) override {
+    defer(&Backend::update, rule, gate, view);
+  }
+
+ private:
+  Stream& compute() override { return compute_; }
+  std::unique_ptr<Stream> open_stream() override { return std::make_unique<DeferredStream>(true); }
+  std::string device_id() const override {
+    const char* const name = std::getenv("STAND_IN_GPU");
+    return name != nullptr ? name : std::to_string(getpid());
+  }
+
+  // The arguments are copied, as a kernel's are.
+  template <class Method, class... Args>
+  void defer(Method method, Args... args) {
+    compute_.queue()->enqueue([cpu = cpu_, method, args...] {
+      ((*cpu).*method)(args...);
+      return true;
+    });
+  }
+
+  std::shared_ptr<Backend> cpu_ = make_cpu_backend(1);
+  DeferredStream compute_{false};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_deferred_backend() { return std::make_unique<DeferredBackend>(); }
+
+}  // namespace lockstep
