@@ -7,9 +7,8 @@ import math
 from pathlib import Path
 from statistics import median
 
-from common import WORKLOADS, Workload, all_reduce_us, describe_machine, describe_size, print_table, train
+from common import CLUSTER, WORKLOADS, Workload, all_reduce_us, describe_machine, describe_size, print_table, train
 
-CLUSTER = Path(__file__).resolve().parents[1] / "tests/test-cluster"
 ROUNDS = 3
 GIGABIT = 125e6  # Bytes a second.
 PAYLOAD_SHARE = 1448 / 1514  # Of a full Ethernet frame, under TCP.

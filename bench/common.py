@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 BIN = Path(os.environ.get("LOCKSTEP_BIN", Path(__file__).resolve().parents[1] / "build/bin"))
+CLUSTER = Path(__file__).resolve().parents[1] / "tests/test-cluster"
 FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
 RANKS = 2
 ROWS = 4096

@@ -32,6 +32,8 @@ if(PKG_CONFIG_FOUND)
   lockstep_require(HIGHWAY_FOUND Highway libhwy-dev libhwy)
   pkg_check_modules(PMIX QUIET IMPORTED_TARGET pmix>=4)
 endif()
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp)
+lockstep_require(PROTOZERO_INCLUDE_DIR protozero libprotozero-dev protozero)
 find_package(Threads REQUIRED)
 
 if(LOCKSTEP_BUILD_TESTS)

@@ -9,10 +9,17 @@
 
 namespace lockstep {
 
+/// How many ranks ask for each. They ride with the step's sums, so that all ranks act on them at the same step.
+struct Votes {
+  float stop = 0;
+  float save = 0;
+};
+
 /// Sums over the whole batch. All members are floats, so that ranks can add them as an array.
 struct StepSums {
   float loss = 0;
   float gradient_squares = 0;
+  Votes votes;
 };
 
 struct GateRule {
@@ -25,10 +32,12 @@ struct Gate {
   float loss_sum = 0;
   float gradient_norm = 0;  ///< Of the mean gradient, before clipping.
   bool poisoned = false;    ///< Sticks, and blocks every update.
+  Votes votes;
 };
 
 LOCKSTEP_HOST_DEVICE void decide_gate(const StepSums& sums, const GateRule& rule, Gate& gate) {
   gate.loss_sum = sums.loss;
+  gate.votes = sums.votes;
   gate.gradient_norm = std::sqrt(sums.gradient_squares) / rule.samples;
   gate.poisoned = gate.poisoned || !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares);
   const float clip = rule.clip_norm / (gate.gradient_norm + 1e-6F);

@@ -34,6 +34,8 @@ struct ComputeOptions {
   Transport collective = Transport::automatic;
   std::optional<std::uint64_t> threads;   ///< By default, this rank's share of its cores.
   Precision precision = Precision::fp32;  ///< Of the products' factors. All else is fp32.
+  bool reproducible = false;              ///< Train to the same bits on any number of ranks and threads.
+  std::uint64_t pieces = 8;               ///< Of each batch, if `reproducible`.
 };
 
 struct OptimizerOptions {
@@ -55,6 +57,12 @@ struct ProblemOptions {
   Loss loss = Loss::automatic;
 };
 
+/// A checkpoint is saved by either measure that is not 0, and always at the end.
+struct CheckpointInterval {
+  std::uint64_t steps = 0;
+  double seconds = 600;
+};
+
 struct TrainOptions {
   ProblemOptions problem;
   std::string eval_data;
@@ -70,6 +78,9 @@ struct TrainOptions {
   std::string init;
 
   std::string out;
+  CheckpointInterval checkpoint_every;
+  std::uint64_t keep = 5;
+  double time_limit_seconds = 0;  ///< From the launch; 0 for none.
   bool dry_run = false;
   ProgressStyle progress = ProgressStyle::automatic;
   ComputeOptions compute;

@@ -51,6 +51,8 @@ struct ExtraField {
   std::string json;  ///< The value, as JSON text.
 };
 
+inline constexpr int kStoppedExitCode = 75;
+
 /// How a job ended. docs/options.md describes each field.
 struct Result {
   int ranks = 1;
@@ -62,11 +64,12 @@ struct Result {
   std::optional<std::uint64_t> weights_hash;
   std::optional<std::uint64_t> resumed_from_step;
   std::optional<Failure> failure;
+  bool stopped = false;  ///< On request, before the end.
   std::optional<Straggler> straggler;
   std::optional<PhaseTimes> phase_ms;
   std::vector<ExtraField> extra_fields;
 
-  int exit_code() const { return failure ? exit_code_of(failure->kind) : 0; }
+  int exit_code() const { return failure ? exit_code_of(failure->kind) : stopped ? kStoppedExitCode : 0; }
 };
 
 /// One line, without its newline.

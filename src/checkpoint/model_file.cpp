@@ -8,7 +8,6 @@
 #include <cmath>
 #include <map>
 
-#include "checkpoint/safetensors.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
@@ -61,14 +60,18 @@ void read_tensor(const std::string& file, const Tensor& tensor, const Parameter&
 
 }  // namespace
 
-void save_model(const std::filesystem::path& path, const ModelDescription& description,
-                std::span<const Parameter> parameters, std::span<const float> weights, Monitor& monitor) {
+Metadata model_metadata(const ModelDescription& description) {
+  return {{"format", "pt"}, {kDescriptionKey, to_json_text(description)}};
+}
+
+void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
+                std::span<const float> weights, Monitor& monitor) {
   std::vector<Tensor> tensors;
   for (const Parameter& parameter : parameters) {
     tensors.push_back(
         {parameter.name, ElementType::float32, parameter.shape, std::as_bytes(slice(weights, parameter.range))});
   }
-  write_safetensors(path, tensors, {{"format", "pt"}, {kDescriptionKey, to_json_text(description)}}, monitor);
+  write_safetensors(std::move(file), tensors, model_metadata(description), monitor);
 }
 
 struct ModelFile::Contents {
@@ -91,6 +94,7 @@ const std::optional<ModelDescription>& ModelFile::description() const { return c
 void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights) const {
   const SafetensorsFile& file = contents_->file;
   TensorsByName unread = by_name(file.tensors());
+  std::erase_if(unread, [](const auto& entry) { return entry.first.starts_with(kRunStatePrefix); });
   for (const Parameter& parameter : parameters) {
     const auto found = unread.find(parameter.name);
     if (found == unread.end()) {

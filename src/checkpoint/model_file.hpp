@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/safetensors.hpp"
 #include "core/parameter.hpp"
 #include "data/labels.hpp"
 #include "data/normalization.hpp"
@@ -26,9 +27,14 @@ std::string to_json_text(const ModelDescription& description);
 /// `origin` names the file in messages.
 ModelDescription parse_model_description(std::string_view json, const std::string& origin);
 
-/// Writes aside, syncs and renames, so that a failure harms no earlier file. Throws a `storage` error.
-void save_model(const std::filesystem::path& path, const ModelDescription& description,
-                std::span<const Parameter> parameters, std::span<const float> weights, Monitor& monitor);
+/// Starts the names of a checkpoint's tensors that are not weights, so that it can serve as a weights file.
+inline constexpr std::string_view kRunStatePrefix = "lockstep.";
+
+Metadata model_metadata(const ModelDescription& description);
+
+/// Commits the file. Throws a `storage` error.
+void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
+                std::span<const float> weights, Monitor& monitor);
 
 /// A weights file, ours or PyTorch's. It is opened once, so it may be a pipe.
 class ModelFile {

@@ -4,8 +4,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
-#include "core/atomic_file.hpp"
 #include "core/error.hpp"
 #include "core/range.hpp"
 #include "core/text.hpp"
@@ -17,26 +17,11 @@ using Json = nlohmann::json;
 
 constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
 constexpr std::size_t kMostHeaderTokens = 200'000;
-constexpr std::size_t kWriteBytes = std::size_t{4} << 20;
 constexpr const char* kMetadataKey = "__metadata__";
 
 // In the order of ElementType.
 constexpr auto kTypeNames = std::to_array<std::string_view>(
     {"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "BF16", "F16", "F32", "F64"});
-
-std::string header_text(std::span<const Tensor> tensors, const Metadata& metadata) {
-  Json header = {{kMetadataKey, metadata}};
-  std::uint64_t offset = 0;
-  for (const Tensor& tensor : tensors) {
-    header[tensor.name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.type))},
-                           {"shape", tensor.shape},
-                           {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
-  }
-  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
-  text.resize(round_up(text.size(), sizeof(std::uint64_t)), ' ');
-  return text;
-}
 
 [[noreturn]] void refuse_damaged(const std::string& file, std::string_view cause) {
   refuse("{} is not a sound safetensors file: {}", file, cause);
@@ -107,20 +92,20 @@ struct Header {
   std::vector<Entry> entries;
 };
 
-Header read_header(InputFile& file) {
+Header read_header(const std::string& text, const std::string& file) {
   Header header;
   try {
-    const Json json = parse_header(read_header_text(file), file.name());
+    const Json json = parse_header(text, file);
     for (const auto& item : json.items()) {
       if (item.key() != kMetadataKey) {
-        header.entries.push_back(parse_entry(item.key(), item.value(), file.name()));
+        header.entries.push_back(parse_entry(item.key(), item.value(), file));
       } else if (!item.value().is_null()) {
         header.metadata = item.value().get<Metadata>();
       }
     }
   } catch (const Json::exception& error) {
     constexpr std::size_t kMostQuoted = 200;  // The parser quotes a bad token whole.
-    refuse_damaged(file.name(), "its header is damaged: " + std::string(error.what()).substr(0, kMostQuoted));
+    refuse_damaged(file, "its header is damaged: " + std::string(error.what()).substr(0, kMostQuoted));
   }
   std::ranges::sort(header.entries, {},
                     [](const Entry& entry) { return std::pair(entry.place.begin, entry.place.end); });
@@ -129,31 +114,51 @@ Header read_header(InputFile& file) {
 
 }  // namespace
 
-void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors, const Metadata& metadata,
-                       Monitor& monitor) {
-  monitor.phase("writing " + path.string());
-  const std::string header = header_text(tensors, metadata);
-  const std::uint64_t header_bytes = header.size();
-  if (header_bytes > kMostHeaderBytes) {
-    throw_error(FailureKind::storage, "cannot write {}: its header would take {} bytes, and safetensors allows {}",
-                path.string(), format_count(header_bytes), format_count(kMostHeaderBytes));
-  }
-  AtomicFile file(path);
-  file.write(std::as_bytes(std::span(&header_bytes, 1)));
-  file.write(header);
+std::string safetensors_header(std::span<const Tensor> tensors, const Metadata& metadata) {
+  Json header = {{kMetadataKey, metadata}};
+  std::uint64_t offset = 0;
   for (const Tensor& tensor : tensors) {
-    for (std::size_t done = 0; done < tensor.bytes.size(); done += kWriteBytes) {
-      file.write(tensor.bytes.subspan(done, std::min(kWriteBytes, tensor.bytes.size() - done)));
-      monitor.progress();
-    }
+    const std::uint64_t end = offset + array_bytes(tensor.type, tensor.shape).value();
+    header[tensor.name] = {{"dtype", name_in(kTypeNames, tensor.type)},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {std::exchange(offset, end), end}}};
   }
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::uint64_t bytes = round_up(text.size(), sizeof bytes);
+  if (bytes > kMostHeaderBytes) {
+    throw_error(FailureKind::storage,
+                "cannot save the model: its header would take {} bytes, and safetensors allows {}", format_count(bytes),
+                format_count(kMostHeaderBytes));
+  }
+  text.resize(bytes, ' ');
+  return text.insert(0, reinterpret_cast<const char*>(&bytes), sizeof bytes);
+}
+
+void write_safetensors(AtomicFile&& file, std::span<const Tensor> tensors, const Metadata& metadata, Monitor& monitor) {
+  monitor.phase("writing " + file.path().string());
+  file.write(safetensors_header(tensors, metadata));
+  for (const Tensor& tensor : tensors) file.write(tensor.bytes, monitor);
   file.commit();
 }
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
     : name_(path.string()) {
   InputFile file(path, monitor);
-  Header header = read_header(file);
+  load(read_header_text(file), [&](std::uint64_t bytes) { return file.read_rest(bytes, memory); });
+}
+
+SafetensorsFile::SafetensorsFile(std::string name, Buffer whole_file) : name_(std::move(name)) {
+  std::string_view rest(whole_file.as<char>().data(), whole_file.as<char>().size());
+  std::uint64_t header_bytes = 0;
+  rest.remove_prefix(rest.copy(reinterpret_cast<char*>(&header_bytes), sizeof header_bytes));
+  load(std::string(rest.substr(0, header_bytes)), [&](std::uint64_t bytes) {
+    if (header_bytes > rest.size() || bytes != rest.size() - header_bytes) refuse_damaged(name_, "its size is wrong");
+    return StoredBytes(std::move(whole_file), sizeof header_bytes + header_bytes);
+  });
+}
+
+void SafetensorsFile::load(const std::string& header_text, const std::function<StoredBytes(std::uint64_t)>& take_data) {
+  Header header = read_header(header_text, name_);
   metadata_ = std::move(header.metadata);
 
   std::uint64_t end = 0;
@@ -164,7 +169,7 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, MemoryBudget
     }
     end = entry.place.end;
   }
-  data_ = file.read_rest(end, memory);
+  data_ = take_data(end);
   for (Entry& entry : header.entries) {
     entry.tensor.bytes = slice(data_.view(), entry.place);
     tensors_.push_back(std::move(entry.tensor));

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "core/atomic_file.hpp"
 #include "core/input_file.hpp"
 #include "data/elements.hpp"
 
@@ -24,14 +25,17 @@ struct Tensor {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// Replaces `path` whole or not at all. Throws a `storage` error.
-void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors, const Metadata& metadata,
-                       Monitor& monitor);
+/// All that comes before the data, for tensors that lie end to end in this order. It ignores their bytes.
+std::string safetensors_header(std::span<const Tensor> tensors, const Metadata& metadata);
+
+/// Commits the file. Throws a `storage` error.
+void write_safetensors(AtomicFile&& file, std::span<const Tensor> tensors, const Metadata& metadata, Monitor& monitor);
 
 /// Refuses gaps, overlaps, trailing bytes, duplicate keys, and sizes that do not match their shapes.
 class SafetensorsFile {
  public:
   SafetensorsFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
+  SafetensorsFile(std::string name, Buffer whole_file);
 
   const std::string& name() const { return name_; }
   const Metadata& metadata() const { return metadata_; }
@@ -39,6 +43,9 @@ class SafetensorsFile {
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
  private:
+  /// `take_data` gets the size that the header gives the data, and returns that data.
+  void load(const std::string& header_text, const std::function<StoredBytes(std::uint64_t)>& take_data);
+
   std::string name_;
   Metadata metadata_;
   std::vector<Tensor> tensors_;

@@ -32,6 +32,12 @@ void add_optimizer_options(OptionTable& table, OptimizerOptions& options) {
   table.add("warmup-steps", "Steps in which the learning rate climbs to --lr", options.warmup_steps);
 }
 
+CheckpointInterval parse_interval(const std::string& value, const std::string& option) {
+  const bool has_unit = value.find_first_of("smhSMH") != std::string::npos;
+  return has_unit ? CheckpointInterval{0, parse_seconds(value, option)}
+                  : CheckpointInterval{parse_count(value, option), 0};
+}
+
 void add_train_options(OptionTable& table, TrainOptions& options) {
   add_problem_options(table, options.problem);
   table.add("init", "FILE", "Starting weights, from lockstep or PyTorch, as safetensors", options.init);
@@ -42,13 +48,24 @@ void add_train_options(OptionTable& table, TrainOptions& options) {
   table.add("steps", "A total of steps, in place of --epochs", options.steps);
   table.add("seed", "Decides the starting weights, the order of samples and dropout", options.seed);
   table.add_flag("no-shuffle", "Take the samples in file order", [&](bool on) { options.shuffle = !on; });
+  table.add_flag("reproducible", "Train to the same bits on any number of ranks and threads",
+                 [&](bool on) { options.compute.reproducible = on; });
+  table.add("pieces", "What --reproducible cuts a batch into; no more cores than this have work",
+            options.compute.pieces);
   table.group("Evaluation");
   table.add("eval-data", "SOURCE", "Like --data (default: the test set of a folder)", options.eval_data);
   table.add("eval-labels", "FILE", "Like --labels", options.eval_labels);
   table.add("eval-every", "Steps between evaluations; 0 for the end alone (default: each epoch)",
             options.eval_every_steps);
   table.group("Output");
-  table.add("out", "DIR", "The run's folder; without it nothing is kept", options.out);
+  table.add("out", "DIR", "The run's folder; a run goes on from its checkpoint, and without it nothing is kept",
+            options.out);
+  table.add("checkpoint-every", "N|TIME", "Steps, as in 100, or time between checkpoints (default: 600s)",
+            [&](const std::string& value, const std::string& option) {
+              options.checkpoint_every = parse_interval(value, option);
+            });
+  table.add("keep", "Checkpoints to keep", options.keep);
+  table.add_seconds("time-limit", "Save and stop this long after the launch; 0 for never", options.time_limit_seconds);
   table.add("progress", "How progress is shown", options.progress, kProgressNames);
   table.add_flag("dry-run", "Show the data, model and memory as understood, and stop",
                  [&](bool on) { options.dry_run = on; });

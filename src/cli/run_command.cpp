@@ -10,8 +10,8 @@
 #include "cluster/launcher.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
-#include "launch/attempt.hpp"
 #include "launch/processes.hpp"
+#include "launch/restarts.hpp"
 #include "launch/slurm.hpp"
 
 namespace lockstep {
@@ -23,19 +23,24 @@ struct RunOptions {
   std::optional<std::uint64_t> ranks;
   std::string hosts;
   std::string hostfile;
+  std::uint64_t most_restarts = 3;
+  std::uint64_t least_ranks = 1;
   std::string mpirun = "mpirun";
   std::vector<std::string> mpirun_arguments;
 };
 
 OptionTable option_table(RunOptions& options) {
-  OptionTable table("lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
-                    "Starts a job under mpirun, ends it if it hangs, and exits with its true code.\n"
-                    "COMMAND is one of lockstep's, or any program built on its library.",
-                    "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a");
+  OptionTable table(
+      "lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
+      "Starts a job under mpirun, ends it if it hangs, restarts it if it can, and exits with its true code.\n"
+      "COMMAND is one of lockstep's, or any program built on its library.",
+      "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a");
   table.group("Launch");
   table.add("n,ranks", "Ranks to start (default: one for each slot of the hosts)", options.ranks);
   table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
   table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
+  table.add("max-restarts", "How often a job with --out is restarted after losing a rank", options.most_restarts);
+  table.add("min-ranks", "The fewest ranks with which it goes on", options.least_ranks);
   table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
   table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
             [&](const std::string& value, const std::string&) {
@@ -121,8 +126,14 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   plan.mpirun = *mpirun;
   plan.mpirun_arguments = options.mpirun_arguments;
   plan.job.startup_timeout_seconds = startup_timeout_of(plan.command);
-  Signals signals;
-  return attempt(plan, hosts, static_cast<int>(options.ranks.value_or(total_slots(hosts))), signals, relay);
+  plan.keeps_checkpoints = std::ranges::any_of(
+      plan.command, [](const std::string& word) { return word == "--out" || word.starts_with("--out="); });
+  const std::uint64_t ranks = options.ranks.value_or(total_slots(hosts));
+  if (options.least_ranks == 0 || options.least_ranks > ranks) {
+    refuse("--min-ranks is {}; it can be from 1 to the job's {}", options.least_ranks, format_count(ranks, "rank"));
+  }
+  return run_with_restarts(plan, Roster(hosts, static_cast<int>(ranks), static_cast<int>(options.least_ranks)),
+                           options.most_restarts, relay);
 }
 
 // Help needs no ranks and no hosts.

@@ -12,6 +12,11 @@ void Activity::end_start_up() {
   position_.starting = false;
 }
 
+void Activity::stop_on_sigterm() {
+  const std::lock_guard lock(mutex_);
+  position_.stops_on_sigterm = true;
+}
+
 void Activity::begin_phase(std::string_view name, Renewal renewal) {
   if (trace_) trace_work_until(now_seconds());
   const std::lock_guard lock(mutex_);

@@ -16,6 +16,11 @@ namespace lockstep {
 class Activity {
  public:
   void end_start_up();
+
+  /// From now on the job's thread sees to SIGTERM, by saving and stopping, and the watchdog lets it.
+  void stop_on_sigterm();
+  bool stops_on_sigterm() const { return position_.stops_on_sigterm; }
+
   void begin_phase(std::string_view name, Renewal renewal);
   void begin_step(std::uint64_t steps_done, std::uint64_t samples_done);
 

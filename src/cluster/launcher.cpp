@@ -40,4 +40,6 @@ std::optional<Launch> find_launch() {
   return {};
 }
 
+int seconds_in_earlier_attempts() { return number_in_environment(kElapsedVariable).value_or(0); }
+
 }  // namespace lockstep

@@ -14,4 +14,8 @@ struct Launch {
 /// Nothing if the process was started by hand.
 std::optional<Launch> find_launch();
 
+/// Set by `lockstep run` to the whole seconds that its earlier attempts have taken.
+inline constexpr const char* kElapsedVariable = "LOCKSTEP_ELAPSED";
+int seconds_in_earlier_attempts();
+
 }  // namespace lockstep

@@ -47,8 +47,9 @@ enum class Renewal : std::uint8_t {
 struct Position {
   std::uint64_t steps_done = 0;
   std::uint64_t samples_done = 0;
-  bool starting = true;   ///< Until MPI_Init has returned.
-  bool training = false;  ///< Whether steps have begun.
+  bool starting = true;           ///< Until MPI_Init has returned.
+  bool stops_on_sigterm = false;  ///< Rather than fail.
+  bool training = false;          ///< Whether steps have begun.
 
   ShortText<190> phase;
   Renewal renewal = Renewal::by_progress;

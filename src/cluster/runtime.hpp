@@ -38,6 +38,14 @@ class Runtime {
   Activity& activity() { return activity_; }
   Watchdog& watchdog() { return *watchdog_; }
 
+  /// When the job was first launched, by `now_seconds`.
+  double launch_seconds() const { return launch_seconds_; }
+
+  /// Whether a signal has asked this rank to save and stop.
+  bool stop_is_requested() const {
+    return Traps::got_sigusr1() || (Traps::got_sigterm() && activity_.stops_on_sigterm());
+  }
+
   /// Waits for other ranks to do their part of a collective that `Activity::begin_collective` has announced.
   template <class Condition>
   void wait_until(Condition holds) {
@@ -94,6 +102,7 @@ class Runtime {
   void require_same_history(std::uint64_t history);
 
   JobOptions options_;
+  double launch_seconds_ = now_seconds() - seconds_in_earlier_attempts();
   std::optional<Launch> launch_;
   int rank_ = 0;
   int size_ = 0;

@@ -11,9 +11,10 @@
 namespace lockstep {
 
 // The name aside is random, since processes on hosts that share a disk may have the same id.
-AtomicFile::AtomicFile(std::filesystem::path path)
+AtomicFile::AtomicFile(std::filesystem::path path, const std::filesystem::path& workplace)
     : path_(std::move(path)),
-      aside_(fmt::format("{}.{:08x}.partial", path_.string(), std::random_device()())),
+      aside_(fmt::format("{}.{:08x}.partial", (workplace.empty() ? path_ : workplace / path_.filename()).string(),
+                         std::random_device()())),
       file_(open(aside_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   if (!file_) fail();
 }
@@ -28,6 +29,17 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
     if (written < 0 && errno != EINTR) fail();
     if (written > 0) bytes = bytes.subspan(written);
   }
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes, Monitor& monitor) {
+  constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
+  for (; bytes.size() > kPieceBytes; bytes = bytes.subspan(kPieceBytes)) {
+    write(bytes.first(kPieceBytes));
+    if (fdatasync(file_.get()) != 0) fail();
+    monitor.progress();
+  }
+  write(bytes);
+  monitor.progress();
 }
 
 void AtomicFile::commit() {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/file_descriptor.hpp"
+#include "lockstep/monitor.hpp"
 
 namespace lockstep {
 
@@ -13,7 +14,11 @@ namespace lockstep {
 /// and leave an earlier file of that name as it was.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  /// It is written in `workplace`, on the same file system, or else beside `path`.
+  explicit AtomicFile(std::filesystem::path path, const std::filesystem::path& workplace = {});
+
+  const std::filesystem::path& path() const { return path_; }
+
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   /// Removes what was not committed.
@@ -21,6 +26,10 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+
+  /// For many bytes. It syncs as it goes, so that a slow disk shows progress and the commit is short.
+  void write(std::span<const std::byte> bytes, Monitor& monitor);
+
   void commit();
 
  private:

@@ -38,7 +38,9 @@ Json describe(const std::optional<T>& part) {
 }  // namespace
 
 std::string to_json(const Result& result) {
-  Json fields({{"status", result.failure ? "failed" : "ok"},
+  Json fields({{"status", result.failure   ? "failed"
+                          : result.stopped ? "stopped"
+                                           : "ok"},
                {"exit_code", result.exit_code()},
                {"ranks", result.ranks},
                {"steps", result.steps},

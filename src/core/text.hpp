@@ -31,6 +31,11 @@ Enum parse_enum(std::string_view text, const std::array<std::string_view, N>& na
   return static_cast<Enum>(parse_choice(text, names, what));
 }
 
+template <class Enum, std::size_t N>
+std::string name_in(const std::array<std::string_view, N>& names, Enum value) {
+  return std::string(names.at(static_cast<std::size_t>(value)));
+}
+
 /// "60,000"
 std::string format_count(std::uint64_t count);
 /// "1 rank", "60,000 rows"

@@ -10,6 +10,14 @@
 
 namespace lockstep {
 
+/// One of the equal parts of a batch, and where its gradients and loss go.
+struct Share {
+  std::size_t index = 0;
+  std::size_t of = 1;
+  float* gradients = nullptr;
+  float* loss = nullptr;
+};
+
 /// How one rank's gradients become everyone's weights: who sums what, and who updates what.
 ///
 /// A step calls `reduce` after its backward pass, updates the `owned` weights, and calls `publish`. The exchange
@@ -23,11 +31,16 @@ class Exchange : public PassListener {
   virtual std::span<float> weights() const = 0;
   virtual std::span<float> gradients() const = 0;
 
-  /// Where a step writes its own loss, and finds the sums over all ranks after `reduce`.
+  /// Where a step writes its own votes, and finds the sums over all ranks after `reduce`.
   virtual StepSums* sums() const = 0;
 
   /// The runs of the weights that this rank writes, ascending.
   virtual std::vector<Range> owned() const = 0;
+
+  /// The parts of each batch that this rank computes.
+  virtual std::vector<Share> shares(int rank, int ranks) const {
+    return {{static_cast<std::size_t>(rank), static_cast<std::size_t>(ranks), gradients().data(), &sums()->loss}};
+  }
 
   /// Completes the `owned` gradients and the `sums`.
   virtual void reduce() = 0;

@@ -23,12 +23,13 @@ constexpr int kTickMs = 100;
 
 class Supervisor {
  public:
-  Supervisor(const Invocation& call, const JobOptions& job, Signals& signals, Relay& relay)
-      : startup_timeout_seconds_(job.startup_timeout_seconds),
+  Supervisor(const Invocation& call, const Plan& plan, Signals& signals, Relay& relay)
+      : startup_timeout_seconds_(plan.job.startup_timeout_seconds),
+        can_save_(plan.keeps_checkpoints),
         signals_(signals),
         relay_(relay),
         transcript_(call.environment.at(kSupervisorVariable)),
-        keeper_(call, job.json) {}
+        keeper_(call, plan.job.json) {}
 
   Outcome see_to_the_end(const HostList& placed, int ranks) {
     for (double then = now_seconds(); serve();) {
@@ -42,7 +43,9 @@ class Supervisor {
     }
     ending_.mpirun_status = keeper_.wait();
     while (read_output()) continue;
-    return outcome_of(heard(), ending_, placed, ranks);
+    Outcome outcome = outcome_of(heard(), ending_, placed, ranks);
+    outcome.was_told_to_stop = was_told_to_stop_;
+    return outcome;
   }
 
  private:
@@ -85,8 +88,15 @@ class Supervisor {
   }
 
   void obey(int signal) {
+    const bool asks_to_end = signal == SIGINT || signal == SIGTERM || signal == SIGHUP;
+    was_told_to_stop_ = was_told_to_stop_ || signal != SIGTSTP;
     if (signal == SIGUSR1) {
       holds_user_signal_ = true;
+    } else if (asks_to_end && can_save_ && !(was_told_to_end_ && signal == SIGINT)) {
+      // Only Ctrl-C insists. A scheduler may well send SIGTERM twice.
+      if (std::exchange(was_told_to_end_, true)) return;
+      holds_user_signal_ = true;
+      relay_.say("saving and stopping; Ctrl-C now ends the job at once");
     } else if (signal == SIGTSTP) {
       keeper_.signal_mpirun(SIGTSTP);  // It stops the ranks, on all hosts.
       Signals::suspend();
@@ -108,6 +118,7 @@ class Supervisor {
   }
 
   double startup_timeout_seconds_;
+  bool can_save_;
   Signals& signals_;
   Relay& relay_;
   Transcript transcript_;
@@ -115,6 +126,8 @@ class Supervisor {
   Ending ending_;
   double quiet_seconds_ = 0;
   bool holds_user_signal_ = false;
+  bool was_told_to_stop_ = false;
+  bool was_told_to_end_ = false;
 };
 
 }  // namespace
@@ -128,7 +141,7 @@ Outcome attempt(const Plan& plan, const HostList& hosts, int ranks, Signals& sig
     supervised.environment[kColumnsVariable] = std::to_string(*columns);
   }
   const HostList placed = place_ranks(hosts, ranks);
-  return Supervisor(mpirun_line(supervised, placed, ranks), plan.job, signals, relay).see_to_the_end(placed, ranks);
+  return Supervisor(mpirun_line(supervised, placed, ranks), plan, signals, relay).see_to_the_end(placed, ranks);
 }
 
 }  // namespace lockstep

@@ -23,6 +23,7 @@ struct Ending {
 struct Outcome {
   Json result;          ///< The ranks' own, where there is one, with whatever fields their version has.
   std::string message;  ///< What the user has yet to be told, if anything.
+  bool was_told_to_stop = false;
 
   int exit_code() const { return result.at("exit_code").get<int>(); }
 };

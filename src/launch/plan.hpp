@@ -16,7 +16,8 @@ struct Plan {
   std::vector<std::string> mpirun_arguments;
   std::vector<std::string> command;
   Environment environment;
-  JobOptions job;  ///< As far as the command's line shows them.
+  JobOptions job;                  ///< As far as the command's line shows them.
+  bool keeps_checkpoints = false;  ///< Likewise.
 };
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "optim/optimizer.hpp"
 
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -9,11 +10,6 @@ namespace {
 UpdateKind update_kind(const OptimizerOptions& options) {
   if (options.kind != OptimizerKind::sgd) return UpdateKind::adam;
   return options.momentum > 0 ? UpdateKind::sgd_momentum : UpdateKind::sgd;
-}
-
-std::size_t moment_count(UpdateKind kind) {
-  if (kind == UpdateKind::adam) return 2;
-  return kind == UpdateKind::sgd_momentum ? 1 : 0;
 }
 
 }  // namespace
@@ -26,8 +22,16 @@ Optimizer::Optimizer(const OptimizerOptions& options, std::vector<Range> owned, 
     : options_(options), kind_(update_kind(options)), owned_(std::move(owned)), backend_(backend) {
   std::size_t bytes = 0;
   for (const Range range : owned_) bytes += range.size() * sizeof(float);
-  memory.reserve(static_cast<double>(bytes) * static_cast<double>(moment_count(kind_)), "the optimizer's state");
-  while (moments_.size() < moment_count(kind_)) moments_.push_back(backend.allocate(bytes));
+  memory.reserve(static_cast<double>(bytes) * static_cast<double>(state_names().size()), "the optimizer's state");
+  while (moments_.size() < state_names().size()) moments_.push_back(backend.allocate(bytes));
+}
+
+// As PyTorch calls them.
+std::span<const std::string_view> Optimizer::state_names() const {
+  static constexpr auto kAdam = std::to_array<std::string_view>({"exp_avg", "exp_avg_sq"});
+  static constexpr auto kMomentum = std::to_array<std::string_view>({"momentum_buffer"});
+  if (kind_ == UpdateKind::adam) return kAdam;
+  return std::span(kMomentum).first(kind_ == UpdateKind::sgd_momentum ? 1 : 0);
 }
 
 UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {

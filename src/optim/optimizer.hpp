@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "backend/backend.hpp"
@@ -20,6 +21,10 @@ class Optimizer {
   /// `weights` and `gradients` are whole flat buffers. Steps count from 0.
   void update(std::uint64_t step, double learning_rate, const Gate* gate, std::span<float> weights,
               std::span<const float> gradients);
+
+  /// The names of its kinds of state, which checkpoints hold, and each one's values: the owned runs, end to end.
+  std::span<const std::string_view> state_names() const;
+  std::span<float> state(std::size_t kind) const { return moments_[kind].floats(); }
 
  private:
   UpdateRule rule_at(std::uint64_t step, double learning_rate) const;

@@ -1,1 +1,2 @@
-target_sources(lockstep PRIVATE auc.cpp median.cpp progress.cpp terminal.cpp)
+target_sources(lockstep PRIVATE auc.cpp median.cpp metrics_log.cpp progress.cpp terminal.cpp)
+target_include_directories(lockstep SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/gate.hpp"
+
 namespace lockstep {
 
 /// One finished step, over all ranks.
@@ -11,6 +13,9 @@ struct StepRecord {
   bool ends_epoch = false;
   std::uint64_t samples = 0;
   double loss_sum = 0;
+  double gradient_norm = 0;  ///< Before clipping.
+  double learning_rate = 0;
+  Votes votes;
 };
 
 }  // namespace lockstep

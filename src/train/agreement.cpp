@@ -7,7 +7,7 @@
 #include "cluster/agree.hpp"
 #include "core/text.hpp"
 #include "nn/model_spec.hpp"
-#include "optim/optimizer.hpp"
+#include "train/settings.hpp"
 
 namespace lockstep {
 namespace {
@@ -40,20 +40,14 @@ std::vector<Fact> common_facts(const ProblemOptions& problem) {
 }  // namespace
 
 void agree_on_options(Job& job, const TrainOptions& options) {
-  const OptimizerOptions& optimizer = options.optimizer;
   std::vector<Fact> facts = common_facts(options.problem);
-  facts.insert(facts.end(), {{"--optimizer", text_of(optimizer.kind, kOptimizerNames)},
-                             {"--lr", text_of(optimizer.learning_rate)},
-                             {"--momentum", text_of(optimizer.momentum)},
-                             {"--weight-decay", text_of(weight_decay_of(optimizer))},
-                             {"--clip-norm", text_of(optimizer.clip_norm)},
-                             {"--schedule", text_of(optimizer.schedule, kScheduleNames)},
-                             {"--warmup-steps", text_of(optimizer.warmup_steps)},
-                             {"--batch-size", text_of(options.batch_size)},
+  // A setting that does not apply is left out, but all ranks must compare the same list.
+  Settings settings = settings_of(options);
+  for (const char* name : kOptionalSettings) settings.try_emplace(name, given(false));
+  for (const auto& [name, value] : settings) facts.push_back({name, value});
+  facts.insert(facts.end(), {{"--checkpoint-every", text_of(options.checkpoint_every.steps)},
                              {"--epochs", options.steps ? "replaced by --steps" : text_of(options.epochs)},
                              {"--steps", text_of(options.steps)},
-                             {"--seed", text_of(options.seed)},
-                             {"--no-shuffle", given(!options.shuffle)},
                              {"--init", given(!options.init.empty())},
                              {"--eval-data", given(!options.eval_data.empty())},
                              {"--eval-every", text_of(options.eval_every_steps)},
@@ -74,7 +68,7 @@ void agree_on_options(Job& job, const ComputeOptions& options) {
         kOptionsAdvice);
 }
 
-void agree_on_data(Job& job, const Dataset& data, std::string_view option) {
+std::uint64_t agree_on_data(Job& job, const Dataset& data, std::string_view option) {
   const std::string topic = fmt::format("copies of {}", option);
   constexpr std::string_view kAdvice = "Every rank must read the same samples and labels; copy them again.";
   const Schema& schema = data.schema();
@@ -83,7 +77,9 @@ void agree_on_data(Job& job, const Dataset& data, std::string_view option) {
                    Fact{"the feature count", format_count(schema.features)},
                    Fact{"the number of label columns", format_count(schema.label_columns)}},
         kAdvice);
-  agree(job, topic, std::array{Fact{"the hash of the contents", format_hash(data.content_hash(job))}}, kAdvice);
+  const std::uint64_t hash = data.content_hash(job);
+  agree(job, topic, std::array{Fact{"the hash of the contents", format_hash(hash)}}, kAdvice);
+  return hash;
 }
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ void agree_on_options(Job& job, const TrainOptions& options);
 void agree_on_options(Job& job, const EvalOptions& options);
 void agree_on_options(Job& job, const ComputeOptions& options);
 
-/// `option` is the one that named the data.
-void agree_on_data(Job& job, const Dataset& data, std::string_view option);
+/// `option` is the one that named the data. Returns the hash of its contents.
+std::uint64_t agree_on_data(Job& job, const Dataset& data, std::string_view option);
 
 }  // namespace lockstep

@@ -9,34 +9,50 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
       plan_(plan),
       seed_(seed),
       timer_(timer),
-      feeder_(samples, model.engine().backend(), most_rows(), model.engine().memory()),
-      workspace_(model.network(), model.engine().backend(), most_rows(), Workspace::Use::training,
-                 model.engine().memory()),
-      rows_(most_rows()) {}
-
-Range BatchPass::own_slice(std::size_t batch_rows) const {
-  const Job& job = model_.engine().job();
-  return part_of({0, batch_rows}, job.rank(), job.size());
+      shares_(model.exchange().shares(model.engine().job().rank(), model.engine().job().size())),
+      team_(static_cast<int>(model.engine().lanes().size())) {
+  const std::size_t most_rows =
+      ceil_div(plan.batch(0).places.size(), shares_.empty() ? plan.rows() : shares_.front().of);
+  MemoryBudget& memory = model.engine().memory();
+  for (Backend* const backend : model.engine().lanes()) {
+    lanes_.emplace_back(new Lane{*backend, Feeder(samples, *backend, most_rows, memory),
+                                 Workspace(model.network(), *backend, most_rows, Workspace::Use::training, memory),
+                                 std::vector<RowId>(most_rows)});
+  }
 }
 
-void BatchPass::run(std::uint64_t step, PassListener& listener) {
-  const Engine& engine = model_.engine();
-  const Exchange& exchange = model_.exchange();
+void BatchPass::run(std::uint64_t step) {
+  team_.run_members({shares_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
+    for (const Share& share : slice(std::span(shares_), part))
+      run_share(step, share, *lanes_[member], model_.exchange());
+  });
+}
 
-  timer_.enter(StepPhase::batch);
+void BatchPass::replay(std::uint64_t step, PassListener& listener) {
+  for (Share share : shares_) {
+    share.gradients = model_.exchange().gradients().data();
+    run_share(step, share, *lanes_.front(), listener);
+  }
+}
+
+void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, PassListener& listener) {
+  const auto enter = [&](StepPhase phase) {
+    if (&lane == lanes_.front().get()) timer_.enter(phase);  // That lane is on the job's thread.
+  };
+  enter(StepPhase::batch);
   const Batch batch = plan_.batch(step);
-  const Range own = own_slice(batch.places.size());
-  rows_.resize(own.size());
-  plan_.row_ids(batch.epoch, {batch.places.begin + own.begin, batch.places.begin + own.end}, rows_);
-  const LoadedRows loaded = feeder_.load(rows_);
+  const Range own = part_of({0, batch.places.size()}, share.index, share.of);
+  lane.rows.resize(own.size());
+  plan_.row_ids(batch.epoch, {batch.places.begin + own.begin, batch.places.begin + own.end}, lane.rows);
+  const LoadedRows loaded = lane.feeder.load(lane.rows);
 
-  timer_.enter(StepPhase::forward);
-  const Pass pass{engine.backend(), exchange.weights().data(), exchange.gradients().data(), seed_, step, own.begin};
-  workspace_.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
-  engine.backend().sum(workspace_.row_losses(), &exchange.sums()->loss);
+  enter(StepPhase::forward);
+  const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step, own.begin};
+  lane.workspace.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
+  lane.backend.sum(lane.workspace.row_losses(), share.loss);
 
-  timer_.enter(StepPhase::backward);
-  workspace_.backward(pass, listener);
+  enter(StepPhase::backward);
+  lane.workspace.backward(pass, listener);
 }
 
 }  // namespace lockstep

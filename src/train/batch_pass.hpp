@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/cpu/team.hpp"
 #include "data/batch_plan.hpp"
 #include "nn/workspace.hpp"
 #include "train/model.hpp"
@@ -12,32 +13,41 @@
 
 namespace lockstep {
 
-/// Forward and backward over this rank's slice of a step's batch. It is a pure function of the step and the weights.
+/// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step and the weights.
 class BatchPass {
  public:
   BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed, StepTimer& timer);
 
-  /// Leaves this rank's gradients and loss with the model's exchange.
-  void run(std::uint64_t step, PassListener& listener);
+  /// Leaves the gradients and losses with the model's exchange, which listens.
+  void run(std::uint64_t step);
+
+  /// The same for another listener: one share after another, each leaving its gradients in the exchange's `gradients`.
+  void replay(std::uint64_t step, PassListener& listener);
 
   const Samples& samples() const { return samples_; }
 
-  // What the last `run` worked on, and what it left.
-  std::span<const RowId> rows() const { return rows_; }
-  const Workspace& workspace() const { return workspace_; }
+  // What `replay` is working on.
+  std::span<const RowId> rows() const { return lanes_.front()->rows; }
+  const Workspace& workspace() const { return lanes_.front()->workspace; }
 
  private:
-  Range own_slice(std::size_t batch_rows) const;
-  std::size_t most_rows() const { return own_slice(plan_.batch(0).places.size()).size(); }
+  struct Lane {
+    Backend& backend;
+    Feeder feeder;
+    Workspace workspace;
+    std::vector<RowId> rows;
+  };
+
+  void run_share(std::uint64_t step, const Share& share, Lane& lane, PassListener& listener);
 
   const Model& model_;
   const Samples& samples_;
   const BatchPlan& plan_;
   std::uint64_t seed_;
   StepTimer& timer_;
-  Feeder feeder_;
-  Workspace workspace_;
-  std::vector<RowId> rows_;
+  std::vector<Share> shares_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  Team team_;  ///< A member for each lane.
 };
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "exchange/ordered.hpp"
 #include "exchange/replicated.hpp"
 #include "exchange/sharded.hpp"
 #include "train/agreement.hpp"
@@ -54,9 +55,23 @@ Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend>
   if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
   collective_ = make_collective(job, *backend_, options.collective, threads);
   readback_ = backend_->allocate_readback(kReadbackBytes);
+  if (!options.reproducible) return;
+  pieces_ = options.pieces;
+  lanes_.resize(std::min<std::size_t>(threads, ceil_div(pieces_, job.size())));
+  for (std::unique_ptr<Backend>& lane : lanes_) lane = make_cpu_backend(1);
+}
+
+std::vector<Backend*> Engine::lanes() const {
+  std::vector<Backend*> all;
+  for (const std::unique_ptr<Backend>& lane : lanes_) all.push_back(lane.get());
+  return all.empty() ? std::vector{backend_.get()} : all;
 }
 
 std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
+  if (pieces_ > 0) {
+    return make_ordered_exchange(job_, network.flat_size(), pieces_, static_cast<int>(lanes_.size()), *backend_,
+                                 memory_);
+  }
   if (network.flat_size() >= kLeastFloatsToShard) {
     if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, memory_)) return sharded;
   }
@@ -65,6 +80,11 @@ std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
 
 void Engine::computing(std::string_view phase) const {
   job_.runtime().activity().begin_phase(phase, Renewal::by_cpu_time);
+}
+
+void Engine::write(std::span<float> target, std::span<const float> values) const {
+  backend_->upload(std::as_writable_bytes(target),
+                   [&](std::span<std::byte> bytes) { std::ranges::copy(std::as_bytes(values), bytes.begin()); });
 }
 
 void Engine::read_bytes(std::span<const std::byte> bytes,

@@ -28,8 +28,14 @@ class Engine {
 
   std::unique_ptr<Exchange> make_exchange(const Network& network);
 
+  /// Back ends that compute side by side, each on parts of a batch of its own. Usually that is only the one.
+  std::vector<Backend*> lanes() const;
+
   /// Names a phase of the library's own arithmetic, which may take any time as long as it uses the CPU.
   void computing(std::string_view phase) const;
+
+  /// Copies `values` from the host.
+  void write(std::span<float> target, std::span<const float> values) const;
 
   /// Waits for the back end, and shows `visit` the values on the host, a piece at a time.
   void read_bytes(std::span<const std::byte> bytes, const std::function<void(std::span<const std::byte>)>& visit) const;
@@ -42,6 +48,8 @@ class Engine {
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Collective> collective_;
   Buffer readback_;
+  std::size_t pieces_ = 0;                       ///< Of a batch, if the run is to be reproducible.
+  std::vector<std::unique_ptr<Backend>> lanes_;  ///< Likewise. Each has one thread.
 };
 
 }  // namespace lockstep

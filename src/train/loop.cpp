@@ -1,5 +1,6 @@
 #include "train/loop.hpp"
 
+#include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -21,7 +22,8 @@ std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
 
 Loop::Loop(const Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options)
     : model_(model),
-      progress_style_(options.progress),
+      job_(model.engine().job()),
+      options_(options),
       plan_(samples.data().rows(), options.batch_size, options.seed, options.shuffle),
       total_steps_(count_steps(options, plan_)),
       steps_between_evaluations_(eval_samples == nullptr ? 0
@@ -30,42 +32,60 @@ Loop::Loop(const Model& model, const Samples& samples, const Samples* eval_sampl
   if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples);
 }
 
-Result Loop::run() {
-  Job& job = model_.engine().job();
-  job.barrier("the start of training");
-  Progress progress(job, progress_style_, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()));
+Result Loop::run(RunRecord& record) {
+  record_ = &record;
+  if (const std::optional<RunPosition> resumed = record.resume()) {
+    position_ = *resumed;
+    result_.resumed_from_step = resumed->steps;
+  }
+  job_.barrier("the start of training");
+  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()));
+  take_steps();
+  conclude();
+  record.close(position_, result_);
+  return result_;
+}
+
+void Loop::take_steps() {
   double step_start = now_seconds();
-  for (std::uint64_t step = 0; step < total_steps_; ++step) {
-    stepper_.launch(step);
-    settle_before(step, progress, step_start);
+  for (std::uint64_t step = position_.steps; step < total_steps_ && !stop_is_agreed_; ++step) {
+    stepper_.launch(step, vote(step_start));
+    settle_before(step, step_start);
     const double now = now_seconds();
     step_ms_.add(1000 * (now - std::exchange(step_start, now)));
 
     const std::uint64_t done = step + 1;
-    if (steps_between_evaluations_ != 0 && done % steps_between_evaluations_ == 0 && done < total_steps_) {
-      settle_before(done, progress, now);
-      evaluate();
-      step_start = now_seconds();
-    }
+    const bool evaluates = steps_between_evaluations_ != 0 && done % steps_between_evaluations_ == 0;
+    const bool saves = save_is_agreed_ || record_->is_step_to_save(done);
+    if (!evaluates && !saves && !stop_is_agreed_ && done < total_steps_) continue;
+    settle_before(done, now);
+    if (done == total_steps_) break;
+    if (evaluates) evaluate();
+    if (saves || save_is_agreed_) record_->save(position_);
+    save_is_agreed_ = false;
+    step_start = now_seconds();
   }
-  settle_before(total_steps_, progress, now_seconds());
-  evaluate();
-
-  result_.ranks = job.size();
-  result_.samples = plan_.samples_before(total_steps_);
-  if (total_steps_ > 0) result_.train_loss = epoch_so_far_.loss_sum / static_cast<double>(epoch_so_far_.samples);
-  result_.step_ms = step_ms_.median();
-  result_.phase_ms = stepper_.timer().mean_times();
-  return result_;
 }
 
-void Loop::settle_before(std::uint64_t step, Progress& progress, double now) {
-  for (; result_.steps < step; ++result_.steps) {
-    const StepRecord record = stepper_.settle(result_.steps);
-    if (record.epoch != epoch_so_far_.epoch) epoch_so_far_ = {.epoch = record.epoch};
-    epoch_so_far_.samples += record.samples;
-    epoch_so_far_.loss_sum += record.loss_sum;
-    progress.record(record, now);
+Votes Loop::vote(double now) const {
+  const Runtime& runtime = job_.runtime();
+  const bool out_of_time =
+      options_.time_limit_seconds > 0 && now - runtime.launch_seconds() >= options_.time_limit_seconds;
+  return {out_of_time || runtime.stop_is_requested() ? 1.0F : 0.0F, record_->is_time_to_save(now) ? 1.0F : 0.0F};
+}
+
+void Loop::settle_before(std::uint64_t step, double now) {
+  while (position_.steps < step) {
+    const StepRecord record = stepper_.settle(position_.steps);
+    if (record.epoch != position_.epoch) position_ = {.samples = position_.samples, .epoch = record.epoch};
+    position_.steps = record.steps_done;
+    position_.samples += record.samples;
+    position_.epoch_samples += record.samples;
+    position_.epoch_loss_sum += record.loss_sum;
+    stop_is_agreed_ = stop_is_agreed_ || record.votes.stop > 0;
+    save_is_agreed_ = save_is_agreed_ || record.votes.save > 0;
+    progress_->record(record, now);
+    record_->add(record, now);
   }
 }
 
@@ -73,7 +93,25 @@ void Loop::evaluate() {
   result_.weights_hash = model_.verify_weights();
   if (!evaluator_) return;
   result_.eval = evaluator_->run();
-  model_.engine().job().note(fmt::format("evaluation at step {}: {}", result_.steps, describe(*result_.eval)));
+  job_.note(fmt::format("evaluation at step {}: {}", position_.steps, describe(*result_.eval)));
+  record_->add(position_.steps, *result_.eval);
+}
+
+void Loop::conclude() {
+  result_.stopped = position_.steps < total_steps_;
+  if (result_.stopped) {
+    job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
+    result_.weights_hash = model_.verify_weights();
+  } else {
+    evaluate();
+  }
+  result_.ranks = job_.size();
+  result_.steps = position_.steps;
+  result_.samples = position_.samples;
+  if (position_.steps > 0) result_.train_loss = position_.epoch_loss_sum / static_cast<double>(position_.epoch_samples);
+  result_.step_ms = step_ms_.median();
+  result_.phase_ms = stepper_.timer().mean_times();
+  result_.straggler = job_.runtime().straggler();
 }
 
 }  // namespace lockstep

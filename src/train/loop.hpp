@@ -7,6 +7,7 @@
 #include "report/median.hpp"
 #include "report/progress.hpp"
 #include "train/evaluator.hpp"
+#include "train/run_record.hpp"
 #include "train/stepper.hpp"
 
 namespace lockstep {
@@ -19,22 +20,34 @@ class Loop {
 
   const BatchPlan& plan() const { return plan_; }
   std::uint64_t total_steps() const { return total_steps_; }
+  const Optimizer& optimizer() const { return stepper_.optimizer(); }
 
-  Result run();
+  /// Goes on from where `record` left off, to the end or until the ranks agree to stop.
+  Result run(RunRecord& record);
 
  private:
-  void settle_before(std::uint64_t step, Progress& progress, double now);
+  void take_steps();
+  Votes vote(double now) const;
+  void settle_before(std::uint64_t step, double now);
   void evaluate();
+  void conclude();
 
   const Model& model_;
-  ProgressStyle progress_style_;
+  Job& job_;
+  const TrainOptions& options_;
   BatchPlan plan_;
   std::uint64_t total_steps_;
   std::uint64_t steps_between_evaluations_;  ///< 0 for none before the end.
   Stepper stepper_;
   std::optional<Evaluator> evaluator_;
+  RunRecord* record_ = nullptr;
+  std::optional<Progress> progress_;
   RunningMedian step_ms_;
-  StepRecord epoch_so_far_;  ///< The sums of the latest epoch.
+
+  // As of the last step that was settled.
+  RunPosition position_;
+  bool stop_is_agreed_ = false;
+  bool save_is_agreed_ = false;
   Result result_;
 };
 

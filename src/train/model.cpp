@@ -22,11 +22,7 @@ Model::Model(Engine& engine, ModelDescription description)
 }
 
 void Model::set_weights(std::span<const float> weights) {
-  for (const Range range : exchange_->owned()) {
-    engine_.backend().upload(
-        std::as_writable_bytes(slice(exchange_->weights(), range)),
-        [&](std::span<std::byte> bytes) { std::ranges::copy(std::as_bytes(slice(weights, range)), bytes.begin()); });
-  }
+  for (const Range range : exchange_->owned()) engine_.write(slice(exchange_->weights(), range), slice(weights, range));
   exchange_->publish();
   exchange_->await_weights();
 }
@@ -57,10 +53,8 @@ std::uint64_t Model::verify_weights() const {
   return hash;
 }
 
-void Model::save(const std::filesystem::path& path) const {
-  exchange_->await_weights();
-  if (engine_.job().rank() != 0) return;
-  save_model(path, description_, network_.parameters(), engine_.read(exchange_->weights()), engine_.job());
+void Model::save(AtomicFile&& file) const {
+  save_model(std::move(file), description_, network_.parameters(), engine_.read(exchange_->weights()), engine_.job());
 }
 
 }  // namespace lockstep

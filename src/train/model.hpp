@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 
@@ -29,8 +28,8 @@ class Model {
   /// The hash of the weights. Fails unless they are finite, and the same on all ranks.
   std::uint64_t verify_weights() const;
 
-  /// Rank 0 writes.
-  void save(const std::filesystem::path& path) const;
+  /// One rank may call this alone, once the weights have been verified.
+  void save(AtomicFile&& file) const;
 
  private:
   Engine& engine_;

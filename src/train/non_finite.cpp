@@ -43,6 +43,7 @@ class Inspector final : public PassListener {
 
  private:
   void inspect_forward() {
+    checks_ = 0;
     inspect_inputs();
     for (std::size_t i = 0; const Stage& stage : model_.network().stages()) {
       inspect(slice(model_.exchange().weights(), stage.parameters), "the weights of " + stage.name);
@@ -83,7 +84,7 @@ void fail_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
   model.exchange().await_weights();
   job.barrier("tracing a non-finite value");
   Inspector inspector(model, pass);
-  pass.run(step, inspector);
+  pass.replay(step, inspector);
   const Finding& own = inspector.finding();
 
   const std::vector<std::size_t> orders = all_gather_value(job, own.order, "tracing a non-finite value");

@@ -9,6 +9,8 @@
 namespace lockstep {
 namespace {
 
+constexpr std::uint64_t kMostPieces = 4096;
+
 void check_range(double value, std::string_view option, double least, std::string_view rule) {
   if (!(value >= least && value <= std::numeric_limits<float>::max())) {
     refuse("{} is {}; it must be {}, and fit a 32-bit float", option, value, rule);
@@ -28,10 +30,15 @@ struct Refusal {
 // Every combination that is refused.
 auto refusals(const TrainOptions& options) {
   const OptimizerOptions& optimizer = options.optimizer;
+  const ComputeOptions& compute = options.compute;
   return std::to_array<Refusal>({
       {optimizer.momentum != 0 && optimizer.kind != OptimizerKind::sgd,
        "--momentum is for SGD; add --optimizer sgd, or leave it out"},
       {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
+      {!compute.reproducible && compute.pieces != ComputeOptions().pieces, "--pieces needs --reproducible"},
+      {compute.reproducible && compute.device == Device::cuda, "--reproducible is for CPUs; leave out --device cuda"},
+      {compute.reproducible && compute.precision != Precision::fp32,
+       "--reproducible is for fp32; leave out --precision"},
   });
 }
 
@@ -40,6 +47,10 @@ auto refusals(const TrainOptions& options) {
 void check_options(const TrainOptions& options) {
   check_problem(options.problem);
   if (options.batch_size == 0) refuse("--batch-size is 0; a batch needs at least 1 sample");
+  if (options.keep == 0) refuse("--keep is 0; at least 1 checkpoint must stay");
+  if (options.compute.pieces == 0 || options.compute.pieces > kMostPieces) {
+    refuse("--pieces is {}; it must be from 1 to {}", options.compute.pieces, kMostPieces);
+  }
   const OptimizerOptions& optimizer = options.optimizer;
   check_range(optimizer.learning_rate, "--lr", 0, "0 or more");
   check_range(optimizer.momentum, "--momentum", 0, "0 or more");

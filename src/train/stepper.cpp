@@ -1,5 +1,7 @@
 #include "train/stepper.hpp"
 
+#include <cstring>
+
 #include "cluster/runtime.hpp"
 #include "optim/schedule.hpp"
 #include "train/non_finite.hpp"
@@ -18,7 +20,7 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       gate_(model.engine().backend().allocate(sizeof(Gate))),
       gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
 
-void Stepper::launch(std::uint64_t step) {
+void Stepper::launch(std::uint64_t step, Votes votes) {
   const Engine& engine = model_.engine();
   Backend& backend = engine.backend();
   Exchange& exchange = model_.exchange();
@@ -26,20 +28,22 @@ void Stepper::launch(std::uint64_t step) {
   engine.job().runtime().activity().begin_step(step, plan_.samples_before(step));
 
   timer_.begin_step();
-  pass_.run(step, exchange);
+  pass_.run(step);
 
   timer_.enter(StepPhase::reduce);
+  backend.upload(std::as_writable_bytes(std::span(&exchange.sums()->votes, 1)),
+                 [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), &votes, sizeof votes); });
   exchange.reduce();
   const GateRule rule{static_cast<float>(plan_.batch(step).places.size()),
                       static_cast<float>(options_.clip_norm.value_or(0))};
   backend.decide(exchange.sums(), rule, gate);
 
   timer_.enter(StepPhase::update);
-  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), gate, exchange.weights(),
-                    exchange.gradients());
+  const std::size_t slot = step % kMostInFlight;
+  learning_rates_[slot] = learning_rate_at(options_, step, total_steps_);
+  optimizer_.update(step, learning_rates_[slot], gate, exchange.weights(), exchange.gradients());
   exchange.publish();
 
-  const std::size_t slot = step % kMostInFlight;
   backend.download(std::as_writable_bytes(gates_on_host_.as<Gate>().subspan(slot, 1)), gate_.as<std::byte>());
   fences_[slot] = backend.fence();
   timer_.end_step();
@@ -55,7 +59,14 @@ StepRecord Stepper::settle(std::uint64_t step) {
     fail_non_finite(model_, pass_, step);
   }
   const Batch batch = plan_.batch(step);
-  return {step + 1, batch.epoch, batch.places.end == plan_.rows(), batch.places.size(), gate.loss_sum};
+  return {step + 1,
+          batch.epoch,
+          batch.places.end == plan_.rows(),
+          batch.places.size(),
+          gate.loss_sum,
+          gate.gradient_norm,
+          learning_rates_[slot],
+          gate.votes};
 }
 
 }  // namespace lockstep

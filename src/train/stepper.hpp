@@ -19,11 +19,12 @@ class Stepper {
           std::uint64_t total_steps);
 
   /// Steps count from 0. All steps before `step - 1` must have been settled.
-  void launch(std::uint64_t step);
+  void launch(std::uint64_t step, Votes votes = {});
 
   /// Waits for a launched step. Fails on all ranks if it met a non-finite value.
   StepRecord settle(std::uint64_t step);
 
+  const Optimizer& optimizer() const { return optimizer_; }
   const StepTimer& timer() const { return timer_; }
 
  private:
@@ -39,6 +40,7 @@ class Stepper {
   Buffer gate_;
   Buffer gates_on_host_;
   std::array<Request, kMostInFlight> fences_;
+  std::array<double, kMostInFlight> learning_rates_{};
 };
 
 }  // namespace lockstep

@@ -8,11 +8,6 @@
 namespace lockstep {
 namespace {
 
-template <class Enum, std::size_t N>
-std::string_view name_in(const std::array<std::string_view, N>& names, Enum value) {
-  return names.at(static_cast<std::size_t>(value));
-}
-
 std::string describe_task(const Task& task) {
   if (task.loss == Loss::ce) return format_count(task.outputs) + " classes";
   if (task.classes.size() == 2) return fmt::format("label {} against {}", task.classes[1], task.classes[0]);

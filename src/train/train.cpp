@@ -10,8 +10,8 @@
 #include "train/option_checks.hpp"
 #include "train/problem.hpp"
 #include "train/reduction_check.hpp"
-#include "train/run_folder.hpp"
 #include "train/saved_weights.hpp"
+#include "train/settings.hpp"
 #include "train/summary.hpp"
 #include "train/train_on.hpp"
 
@@ -42,6 +42,7 @@ std::unique_ptr<Dataset> open_eval_data(Engine& engine, const TrainOptions& opti
 Result train(Job& job, const TrainOptions& options) { return train_on(nullptr, job, options); }
 
 Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& options) {
+  if (!options.out.empty()) job.runtime().activity().stop_on_sigterm();
   check_options(options);
   agree_on_options(job, options);
   Engine engine(job, options.compute, std::move(backend));
@@ -50,7 +51,8 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
 
   std::optional<SavedWeights> init;
   if (!options.init.empty()) init.emplace(engine, options.init);
-  std::unique_ptr<Dataset> data = open_agreed(engine, {options.problem.data, options.problem.labels}, "--data");
+  std::unique_ptr<Dataset> data = open_dataset({options.problem.data, options.problem.labels}, engine.memory(), job);
+  const std::uint64_t data_hash = agree_on_data(job, *data, "--data");
   summarize_data(job, "data", *data);
   Model model(engine, settle_model(options.problem, init ? init->description() : std::nullopt, *data, job));
   const Samples samples(std::move(data), model.description(), engine.memory(), job);
@@ -62,9 +64,11 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   }
 
   Loop loop(model, samples, eval_samples ? &*eval_samples : nullptr, options);
+  Settled settled{model.description(), data_hash, {}, loop.total_steps()};
   if (init) {
     model.set_weights(init->read(model.network()));
     init.reset();
+    settled.init_hash = model.verify_weights();
   } else {
     model.set_random_weights(options.seed);
   }
@@ -72,11 +76,8 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   summarize_training(model, loop, options);
   if (options.dry_run) return {.ranks = job.size()};
 
-  const RunFolder folder(job, options.out);
-  Result result = loop.run();
-  result.straggler = job.runtime().straggler();
-  folder.keep(model, result);
-  return result;
+  return loop.run(
+      *open_run_record(model, loop.optimizer(), options, settings_of(options, settled), loop.total_steps()));
 }
 
 Result evaluate(Job& job, const EvalOptions& options) {

@@ -7,38 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import LOCKSTEP, Word, lockstep, run, train
-
-# What each scenario can use. It runs in a test cluster, so it sees and signals no processes but its own.
-PRELUDE = r"""
-set -eu
-# As with ssh, the processes on other hosts do not descend from mpirun.
-mkfifo calls
-(while read -r host command; do $ON_HOST "$host" "$command" & done) <>calls >/dev/null 2>&1 &
-printf '#!/bin/sh\nprintf "%%s\\n" "$*" >calls\n' >remote
-printf '#!/bin/sh\necho $$ >pid$OMPI_COMM_WORLD_RANK\nexec "$@"\n' >noted
-chmod +x remote noted
-export OMPI_MCA_plm_rsh_agent=$PWD/remote
-unset OMPI_MCA_plm_rsh_no_tree_spawn
-
-await() { for _ in $(seq 300); do "$@" && return; sleep 0.1; done; echo "never: $*" >&2; cat log >&2; exit 99; }
-state() { cut -d ' ' -f 3 "/proc/$1/stat"; }
-is_stopped() { [ "$(state "$1")" = T ]; }
-living() { cat /proc/[0-9]*/stat 2>/dev/null | grep -E "\(($1)\) [^Z]" || true; }
-gone() { [ -z "$(living "${1:-lockstep|mpirun|mpirun-keeper|orted|prted|prterun}")" ]; }
-within_10_s() { local since=$SECONDS; "$@"; [ $((SECONDS - since)) -le 10 ]; }
-# As a shell's job, with a group of its own, and with the signals that a terminal sends.
-start() { set -m; env --default-signal "$LOCKSTEP" run "$@" >result 2>log & job=$!; set +m; }
-start_training() {
-  start $1 -- ./noted "$LOCKSTEP" train --json --steps 1000000000 --eval-every 0 --timeout "${2:-2}"
-  await grep -q 'step.* loss' log
-}
-finish() { wait $job && code=0 || code=$?; cat result; cat log >&2; }
-"""
-
-
-def scenario(script, hosts=1):
-    Path("scenario").write_text(f"{PRELUDE}\n{script}\nexit ${{code:-0}}\n")
-    return run("bash scenario", hosts=hosts, env={"LOCKSTEP": str(LOCKSTEP)})
+from scenarios import scenario
 
 
 def failure_of(ended, code):

@@ -142,7 +142,7 @@ TEST(CpuBackend, DescribesItselfAndRefusesNoThreads) {
 }
 
 TEST(Team, SharesOnlyALargeLoop) {
-  const auto parts = [](Loop loop) {
+  const auto parts = [](ParallelLoop loop) {
     std::vector<Range> seen(3);
     Team(3).run_members(loop, [&](Range part, std::size_t member) { seen[member] = part; });
     return seen;

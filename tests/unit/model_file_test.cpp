@@ -35,7 +35,7 @@ class ModelFileTest : public testing::Test {
   std::vector<float> read_pair(const std::string& contents) { return read(contents, {{"0.bias", {2}, {0, 2}}}); }
 
   std::string saved() {
-    save_model(folder / "model", description, parameters, weights, monitor);
+    save_model(AtomicFile(folder / "model"), description, parameters, weights, monitor);
     return contents_of(folder / "model");
   }
 
@@ -82,7 +82,7 @@ TEST_F(ModelFileTest, DescriptionKeepsEveryBitOfItsNumbers) {
 TEST_F(ModelFileTest, WritesTextThatIsNotUtf8) {
   description.layers = "a\xff\"";
   EXPECT_EQ(parse_model_description(to_json_text(description), "file").layers, "a\uFFFD\"");
-  write_safetensors(folder / "odd", {}, {{"key", "\xff"}}, monitor);
+  write_safetensors(AtomicFile(folder / "odd"), {}, {{"key", "\xff"}}, monitor);
   EXPECT_EQ(SafetensorsFile(folder / "odd", memory, monitor).metadata().at("key"), "\uFFFD");
 }
 

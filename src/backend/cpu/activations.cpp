@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-Loop element_loop(Activation kind, ConstMatrix matrix) {
+ParallelLoop element_loop(Activation kind, ConstMatrix matrix) {
   return {matrix.size(), kind == Activation::relu ? 1 : kTranscendentalCost, kLanes};
 }
 

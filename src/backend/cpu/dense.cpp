@@ -31,9 +31,9 @@ void for_each_tile(const Team& team, const Product& product, const Body& body) {
   const bool by_rows = product.rows > product.columns;
   const Range shorter{0, std::min(product.rows, product.columns)};
   if (shorter.empty()) return;
-  const Loop loop{.count = std::max(product.rows, product.columns),
-                  .cost = ceil_div(shorter.size() * product.depth, kMultiplyAddsPerCost),
-                  .unit = kCacheLineFloats};
+  const ParallelLoop loop{.count = std::max(product.rows, product.columns),
+                          .cost = ceil_div(shorter.size() * product.depth, kMultiplyAddsPerCost),
+                          .unit = kCacheLineFloats};
   team.run_members(loop, [&](Range part, std::size_t member) {
     body(by_rows ? Tile{part, shorter} : Tile{shorter, part}, member);
   });

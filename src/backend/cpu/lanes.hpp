@@ -14,7 +14,7 @@ namespace lockstep {
 inline constexpr std::size_t kLanes = 16;
 using Lanes = Eigen::Array<float, kLanes, 1>;
 
-/// The cost, for `Loop`, of an element that needs an exponential or the like.
+/// The cost, for `ParallelLoop`, of an element that needs an exponential or the like.
 inline constexpr std::size_t kTranscendentalCost = 8;
 
 inline Lanes load_lanes(const float* source) { return Eigen::Map<const Lanes>(source); }

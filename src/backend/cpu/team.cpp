@@ -51,7 +51,7 @@ Team::Team(int threads) : size_(static_cast<std::size_t>(threads)) {
   if (threads < 1) refuse("cannot compute on {} threads; give 1 or more", threads);
 }
 
-void Team::run_erased(Loop loop, const void* body, Call call) const {
+void Team::run_erased(ParallelLoop loop, const void* body, Call call) const {
   const auto run_part = [&](Range part, std::size_t member) {
     if (part.empty()) return;
     const FlushedDenormals flushed;

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 /// A loop over the indices [0, count).
-struct Loop {
+struct ParallelLoop {
   std::size_t count = 0;
   std::size_t cost = 1;  ///< Of one index, in rough units of one element's pass through a simple vectorised loop.
   std::size_t unit = 1;  ///< A thread's part starts at a multiple of this.
@@ -23,7 +23,7 @@ class Team {
   /// Calls `body(part, member)` for parts that cover the loop, with denormals flushed to zero. Calls that run at once
   /// have different members, below `size`. A small loop stays on the caller's thread.
   template <class Body>
-  void run_members(Loop loop, const Body& body) const {
+  void run_members(ParallelLoop loop, const Body& body) const {
     run_erased(loop, &body, [](const void* erased, Range part, std::size_t member) {
       (*static_cast<const Body*>(erased))(part, member);
     });
@@ -31,14 +31,14 @@ class Team {
 
   /// The same, for `body(part)`.
   template <class Body>
-  void run(Loop loop, const Body& body) const {
+  void run(ParallelLoop loop, const Body& body) const {
     run_members(loop, [&](Range part, std::size_t) { body(part); });
   }
 
  private:
   // Not a std::function, which would allocate.
   using Call = void (*)(const void* body, Range part, std::size_t member);
-  void run_erased(Loop loop, const void* body, Call call) const;
+  void run_erased(ParallelLoop loop, const void* body, Call call) const;
 
   std::size_t size_;
 };

@@ -51,7 +51,7 @@ void CpuBackend::decide(const StepSums* sums, const GateRule& rule, Gate* gate) 
 
 void CpuBackend::update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) {
   if (gate->poisoned) return;
-  const Loop loop{view.weights.size(), rule.kind == UpdateKind::adam ? 4U : 1U, kCacheLineFloats};
+  const ParallelLoop loop{view.weights.size(), rule.kind == UpdateKind::adam ? 4U : 1U, kCacheLineFloats};
   team_.run(loop, [&](Range part) {
     for (std::size_t begin = part.begin; begin < part.end; begin += kBlockFloats) {
       fetch_ahead(view, begin, part.end);

@@ -27,6 +27,7 @@ pid_t job_process = 0;
 pthread_t job_thread{};
 
 std::atomic<bool> terminated = false;
+std::atomic<bool> asked_to_stop = false;
 std::atomic_flag ending;
 std::atomic<Fate> end_fate = Fate::running;  // Set after these two.
 int end_signal = 0;
@@ -74,6 +75,8 @@ void on_terminate(int signal) {
   sound_alarm();
 }
 
+void on_stop_request(int /*signal*/) { asked_to_stop = true; }
+
 void on_probe(int /*signal*/) {
   probe_stack.capture();
   probe_is_done = true;
@@ -100,6 +103,7 @@ Traps::Traps(int alarm_descriptor) {
   }
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) trap(signal, on_crash);
   trap(SIGTERM, on_terminate);
+  trap(SIGUSR1, on_stop_request);
   trap(probe_signal(), on_probe);
   static const bool exit_is_trapped = std::atexit(on_exit_call) == 0;
   require(exit_is_trapped);
@@ -108,6 +112,7 @@ Traps::Traps(int alarm_descriptor) {
 // These calls fail only on arguments that have already been accepted.
 Traps::~Traps() {
   alarm_event = -1;
+  std::erase(trapped_, SIGUSR1);  // A request to stop that comes too late should not kill.
   for (const int signal : trapped_) static_cast<void>(std::signal(signal, SIG_DFL));
   const stack_t none{.ss_flags = SS_DISABLE};
   if (!signal_stack_.empty()) static_cast<void>(sigaltstack(&none, nullptr));
@@ -128,6 +133,9 @@ Fate Traps::fate() const {
   if (end_fate != Fate::running) return end_fate;
   return terminated ? Fate::terminated : Fate::running;
 }
+
+bool Traps::got_sigterm() { return terminated; }
+bool Traps::got_sigusr1() { return asked_to_stop; }
 
 void Traps::describe_end(Testimony& testimony) const {
   if (end_fate == Fate::running) return;

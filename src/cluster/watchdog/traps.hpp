@@ -21,6 +21,9 @@ class Traps {
 
   Fate fate() const;
 
+  static bool got_sigterm();
+  static bool got_sigusr1();
+
   /// Adds the signal's name, and the stack of the thread that crashed or called `exit`.
   void describe_end(Testimony& testimony) const;
 

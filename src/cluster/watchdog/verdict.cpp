@@ -106,8 +106,10 @@ std::optional<Verdict> find_echo(RankStates states) {
            (status_of(states, witness).position.starting && states[rank].attendance == Attendance::joined);
   };
   if (std::ranges::any_of(gone, was_there)) return Verdict{Cause::killed, FailureKind::silent, gone, 0, witness};
-  if (echoed.empty()) return Verdict{Cause::terminated, FailureKind::silent, terminated, 0, witness};
-  return Verdict{Cause::error, status_of(states, witness).kind, echoed, 0, witness};
+  if (!echoed.empty()) return Verdict{Cause::error, status_of(states, witness).kind, echoed, 0, witness};
+  const auto will_stop = [&](int rank) { return status_of(states, rank).position.stops_on_sigterm; };
+  if (std::ranges::all_of(terminated, will_stop)) return {};
+  return Verdict{Cause::terminated, FailureKind::silent, terminated, 0, witness};
 }
 
 /// Finds what has held the job up.

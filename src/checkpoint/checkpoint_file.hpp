@@ -1,0 +1,72 @@
+#pragma once
+
+// checkpoint-STEP.safetensors, in memory. docs/checkpoints.md has the format.
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/model_file.hpp"
+#include "checkpoint/safetensors.hpp"
+
+namespace lockstep {
+
+/// Where a run stands after a step. It knows nothing of ranks.
+struct RunPosition {
+  std::uint64_t steps = 0;
+  std::uint64_t samples = 0;
+
+  // The latest epoch, counted from 0, and the sums over as much of it as has run.
+  std::uint64_t epoch = 0;
+  std::uint64_t epoch_samples = 0;
+  double epoch_loss_sum = 0;
+
+  bool operator==(const RunPosition&) const = default;
+};
+
+/// What shapes a run's result, by the name of its option.
+using Settings = std::map<std::string, std::string>;
+
+/// A checkpoint being put together. It holds planes: flat buffers with one value for each weight. The plane with the
+/// empty name is the weights, and the rest are such as the optimizer's state.
+class CheckpointDraft {
+ public:
+  CheckpointDraft(const ModelDescription& model, std::span<const Parameter> parameters,
+                  std::span<const std::string> planes, const Settings& settings, const RunPosition& position);
+
+  /// Copies in a run of a plane, which starts at `first` in the flat buffer.
+  void fill(std::size_t plane, std::size_t first, std::span<const float> values);
+
+  /// Adds the checksum, and gives up the whole file.
+  Buffer seal() &&;
+
+ private:
+  std::vector<Range> ranges_;               ///< Of the parameters, in a flat buffer.
+  std::vector<std::size_t> tensor_starts_;  ///< In the file, plane by plane.
+  Buffer bytes_;
+};
+
+/// Whether `file` is whole, and as it was sealed.
+bool has_sound_checksum(std::span<const std::byte> file);
+
+class Checkpoint {
+ public:
+  /// `file` has a sound checksum. A format that is too new is refused.
+  Checkpoint(const std::string& name, Buffer file);
+
+  const std::string& name() const { return file_.name(); }
+  const RunPosition& position() const { return position_; }
+  const Settings& settings() const { return settings_; }
+
+  /// Fills each parameter's range of `flat`.
+  void read_plane(const std::string& plane, std::span<const Parameter> parameters, std::span<float> flat) const;
+
+ private:
+  SafetensorsFile file_;
+  RunPosition position_;
+  Settings settings_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,113 @@
+#include "checkpoint/folder_lock.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <sstream>
+#include <thread>
+
+#include "core/clock.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kWorkplacePrefix = ".attempt-";
+
+// The ranks of a job whose mpirun was killed live on for a second or two.
+constexpr double kSecondsForTheDying = 3;
+
+struct Holder {
+  Attempt attempt;
+  std::string pid;
+  std::string host;
+};
+
+Holder read_holder(const fs::path& lock) {
+  Holder holder;
+  std::ifstream(lock) >> holder.attempt.run >> holder.attempt.number >> holder.pid >> holder.host;
+  return holder;
+}
+
+void require(bool succeeded, const fs::path& path) {
+  if (!succeeded) throw_error(FailureKind::storage, "cannot write {}: {}", path.string(), errno_text());
+}
+
+// Nothing if another process has it. A file system without locks leaves only the fence.
+FileDescriptor try_to_lock(const fs::path& lock) {
+  FileDescriptor file(open(lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  require(static_cast<bool>(file), lock);
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return {};
+  return file;
+}
+
+FileDescriptor acquire(const fs::path& lock, const Attempt& attempt) {
+  for (const double start = now_seconds();; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    const Holder holder = read_holder(lock);
+    if (holder.attempt == attempt) return {};
+    if (holder.attempt.run == attempt.run) {
+      if (holder.attempt.number > attempt.number)
+        refuse("a later attempt has taken over {}", lock.parent_path().string());
+      require(unlink(lock.c_str()) == 0 || errno == ENOENT, lock);
+    }
+    if (FileDescriptor file = try_to_lock(lock)) return file;
+    if (now_seconds() - start > kSecondsForTheDying) {
+      refuse("another job is using {} (process {} on {}); end that one, or choose another --out",
+             lock.parent_path().string(), holder.pid, holder.host);
+    }
+  }
+}
+
+}  // namespace
+
+Attempt Attempt::of_this_process() {
+  const char* const given = std::getenv(kAttemptVariable);
+  Attempt attempt;
+  return given != nullptr && std::istringstream(given) >> attempt.run >> attempt.number ? attempt : first();
+}
+
+Attempt Attempt::first() {
+  std::random_device random;
+  return {fmt::format("{:08x}{:08x}", random(), random())};
+}
+
+fs::path Attempt::workplace_in(const fs::path& folder) const {
+  return folder / fmt::format("{}{}-{}", kWorkplacePrefix, run, number);
+}
+
+FolderLock::FolderLock(const fs::path& folder, const Attempt& attempt, const std::string& host)
+    : workplace_(attempt.workplace_in(folder)) {
+  try {
+    fs::create_directories(folder);
+    const fs::path lock = folder / ".lock";
+    file_ = acquire(lock, attempt);
+    if (!file_) return;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      // NFS cannot remove a folder in which a leftover rank has a file open, but it does take that file's name away.
+      std::error_code in_use;
+      const bool is_workplace = entry.path().filename().string().starts_with(kWorkplacePrefix);
+      if (is_workplace && entry.path() != workplace_) fs::remove_all(entry.path(), in_use);
+    }
+    const std::string holder = fmt::format("{} {} {} {}\n", attempt.run, attempt.number, getpid(), host);
+    require(ftruncate(file_.get(), 0) == 0 && write(file_.get(), holder.data(), holder.size()) == std::ssize(holder) &&
+                fsync(file_.get()) == 0,
+            lock);
+    fs::create_directory(workplace_);
+  } catch (const fs::filesystem_error& error) {
+    throw_error(FailureKind::storage, "cannot make the folder {}: {}", error.path1().string(), error.code().message());
+  }
+}
+
+// A job that is failing still has its result to write.
+FolderLock::~FolderLock() {
+  std::error_code left_for_the_next_attempt;
+  if (file_ && std::uncaught_exceptions() == 0) fs::remove(workplace_, left_for_the_next_attempt);
+}
+
+}  // namespace lockstep

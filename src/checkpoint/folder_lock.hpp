@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "core/file_descriptor.hpp"
+
+namespace lockstep {
+
+/// Set by `lockstep run` to "WORD NUMBER". The word is the same in all its attempts, and the number grows.
+inline constexpr const char* kAttemptVariable = "LOCKSTEP_ATTEMPT";
+
+/// Which launch of which job this is.
+struct Attempt {
+  std::string run;
+  unsigned number = 0;
+
+  static Attempt first();
+
+  /// The one that the supervisor named, or else the first of a new job.
+  static Attempt of_this_process();
+
+  /// Where this attempt writes files before it renames them. A later attempt removes it, and that is a fence: what a
+  /// leftover rank has begun to write can then never be renamed into place.
+  std::filesystem::path workplace_in(const std::filesystem::path& folder) const;
+
+  bool operator==(const Attempt&) const = default;
+};
+
+/// The right to write in a run's folder. It ends with the process, however that ends.
+class FolderLock {
+ public:
+  /// Makes the folder and this attempt's workplace. Refuses if another job has the folder, but takes it from an
+  /// earlier attempt of the same job.
+  FolderLock(const std::filesystem::path& folder, const Attempt& attempt, const std::string& host);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  /// False if another rank of this attempt has it, which shows that the two share a disk.
+  bool is_held() const { return static_cast<bool>(file_); }
+
+ private:
+  std::filesystem::path workplace_;
+  FileDescriptor file_;
+};
+
+}  // namespace lockstep

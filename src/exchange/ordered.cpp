@@ -1,0 +1,173 @@
+#include "exchange/ordered.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cluster/runtime.hpp"
+#include "comm/reduction.hpp"
+#include "exchange/sum_tree.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kBlockFloats = 1024;        // All terms' blocks stay in the cache while they are added.
+constexpr std::size_t kBucketFloats = 512 << 10;  // Each renews the deadline.
+
+void add_terms(std::span<const Addition> additions, std::span<float* const> terms, std::size_t count, int threads) {
+  const auto add_block = [&](std::size_t first) {
+    for (const auto [target, source] : additions) {
+      combine(DataType::float32, ReduceOp::sum, terms[target] + first, terms[source] + first, terms[target] + first,
+              std::min(kBlockFloats, count - first));
+    }
+  };
+#pragma omp parallel for schedule(static) num_threads(threads) if (count > 32 * kBlockFloats)
+  for (std::size_t first = 0; first < count; first += kBlockFloats) add_block(first);
+}
+
+// A transport's all-reduce adds in an order of its own, so the terms go by MPI's messages, whatever the transport.
+class OrderedExchange final : public Exchange {
+ public:
+  OrderedExchange(Runtime& runtime, std::size_t flat_size, std::size_t pieces, int threads, Backend& backend)
+      : runtime_(runtime),
+        backend_(backend),
+        threads_(threads),
+        pieces_(pieces),
+        own_pieces_(part_of({0, pieces}, runtime.rank(), runtime.size())),
+        weights_(backend.allocate(flat_size * sizeof(float))),
+        counts_(runtime.size()),
+        starts_(runtime.size()) {
+    runtime.checked("setting up the ordered sum", 0, [&] { world_ = duplicate(runtime.world()); });
+    while (messages_.size() < std::max<std::size_t>(own_pieces_.size(), 1)) {
+      messages_.push_back(backend.allocate((flat_size + 1) * sizeof(float)));
+    }
+    for (int rank = 0; rank < runtime.size(); ++rank) {
+      for (const Range node : nodes_covering(part_of({0, pieces}, rank, runtime.size()), pieces)) {
+        nodes_.push_back(node);
+        node_ranks_.push_back(rank);
+      }
+    }
+    std::vector<Range> leaves;
+    for (std::size_t piece = own_pieces_.begin; piece < own_pieces_.end; ++piece) leaves.push_back({piece, piece + 1});
+    for (const Range node : nodes_covering(own_pieces_, pieces)) {
+      std::ranges::copy(additions_for(node, leaves), std::back_inserter(own_additions_));
+    }
+    final_additions_ = additions_for({0, pieces}, nodes_);
+    inbox_ = allocate_host(nodes_.size() * part_for(0, {0, kBucketFloats}).size() * sizeof(float));
+  }
+
+  std::string description() const override {
+    return fmt::format("reproducible, adding {} pieces of each batch in a fixed order", pieces_);
+  }
+
+  std::span<float> weights() const override { return weights_.floats(); }
+  std::span<float> gradients() const override { return total().first(weights().size()); }
+  StepSums* sums() const override { return sums_.as<StepSums>().data(); }
+  std::vector<Range> owned() const override { return {{0, weights().size()}}; }
+
+  std::vector<Share> shares(int /*rank*/, int /*ranks*/) const override {
+    std::vector<Share> list;
+    for (std::size_t i = 0; i < own_pieces_.size(); ++i) {
+      list.push_back({own_pieces_.begin + i, pieces_, messages_[i].floats().data(), &messages_[i].floats().back()});
+    }
+    return list;
+  }
+
+  void reduce() override {
+    for (std::size_t first = 0; first < total().size(); first += kBucketFloats) {
+      const Range bucket{first, std::min(first + kBucketFloats, total().size())};
+      terms_.clear();
+      for (const Buffer& message : messages_) terms_.push_back(&message.floats()[first]);
+      add_terms(own_additions_, terms_, bucket.size(), threads_);
+      if (runtime_.size() > 1) add_between_ranks(bucket);
+    }
+    runtime_.blocking("all-reduce of the votes", sizeof(Votes), [&] {
+      check_mpi(
+          MPI_Allreduce(MPI_IN_PLACE, &sums()->votes, sizeof(Votes) / sizeof(float), MPI_FLOAT, MPI_SUM, world_.get()),
+          "MPI_Allreduce");
+    });
+    sums()->loss = total().back();
+    backend_.sum_of_squares(gradients(), &sums()->gradient_squares);
+  }
+
+  void publish() override {}
+  void await_weights() override {}
+
+ private:
+  std::span<float> total() const { return messages_.front().floats(); }
+  Range part_for(int rank, Range bucket) const { return part_of(bucket, rank, runtime_.size()); }
+
+  // Each rank gets its part of every node, adds those, and hands the sum round.
+  void add_between_ranks(Range bucket) {
+    const Range own = part_for(runtime_.rank(), bucket);
+    for (int rank = 0; rank < runtime_.size(); ++rank) {
+      starts_[rank] = static_cast<int>(part_for(rank, bucket).begin - bucket.begin);
+      counts_[rank] = static_cast<int>(part_for(rank, bucket).size());
+    }
+    runtime_.blocking("ordered sum of the gradients", bucket.size() * sizeof(float), [&] { swap_parts(bucket, own); });
+    add_terms(final_additions_, terms_, own.size(), threads_);
+    if (terms_.front() != total().data() + own.begin)
+      std::copy_n(terms_.front(), own.size(), total().data() + own.begin);
+    runtime_.blocking("all-gather of the gradients", bucket.size() * sizeof(float), [&] {
+      check_mpi(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_FLOAT, &total()[bucket.begin], counts_.data(), starts_.data(),
+                               MPI_FLOAT, world_.get()),
+                "MPI_Allgatherv");
+    });
+  }
+
+  void swap_parts(Range bucket, Range own) {
+    terms_.clear();
+    requests_.clear();
+    for (std::size_t i = 0; i < nodes_.size(); ++i) {
+      if (node_ranks_[i] != runtime_.rank()) {
+        terms_.push_back(&inbox_.floats()[i * own.size()]);
+        check_mpi(MPI_Irecv(terms_.back(), counts_[runtime_.rank()], MPI_FLOAT, node_ranks_[i], 0, world_.get(),
+                            &requests_.emplace_back()),
+                  "MPI_Irecv");
+        continue;
+      }
+      float* const sum = messages_[nodes_[i].begin - own_pieces_.begin].floats().data();
+      terms_.push_back(sum + own.begin);
+      for (int rank = 0; rank < runtime_.size(); ++rank) {
+        if (rank == runtime_.rank()) continue;
+        check_mpi(MPI_Isend(sum + bucket.begin + starts_[rank], counts_[rank], MPI_FLOAT, rank, 0, world_.get(),
+                            &requests_.emplace_back()),
+                  "MPI_Isend");
+      }
+    }
+    check_mpi(MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE), "MPI_Waitall");
+  }
+
+  Runtime& runtime_;
+  Backend& backend_;
+  int threads_;
+  std::size_t pieces_;
+  Range own_pieces_;
+  Communicator world_;
+  Buffer weights_;
+  Buffer sums_ = allocate_host(sizeof(StepSums));
+  std::vector<Buffer> messages_;  ///< For each own piece, its gradients and then its loss. The first ends as the total.
+
+  std::vector<Range> nodes_;  ///< What the ranks can add by themselves, and which rank has each.
+  std::vector<int> node_ranks_;
+  std::vector<Addition> own_additions_;
+  std::vector<Addition> final_additions_;
+
+  // Scratch.
+  Buffer inbox_;
+  std::vector<float*> terms_;
+  std::vector<int> counts_;
+  std::vector<int> starts_;
+  std::vector<MPI_Request> requests_;
+};
+
+}  // namespace
+
+std::unique_ptr<Exchange> make_ordered_exchange(Job& job, std::size_t flat_size, std::size_t pieces, int threads,
+                                                Backend& backend, MemoryBudget& memory) {
+  const auto copies = static_cast<double>(1 + ceil_div(pieces, job.size()));
+  memory.reserve(copies * static_cast<double>(flat_size * sizeof(float)), "the weights and each piece's gradients");
+  return std::make_unique<OrderedExchange>(job.runtime(), flat_size, pieces, threads, backend);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,118 @@
+#include "train/checkpointer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kPieceFloats = 1 << 20;
+constexpr std::string_view kFreshStart =
+    "To train on from its weights, give it as --init, with another --out; to start afresh, only choose another --out";
+
+}  // namespace
+
+Checkpointer::Checkpointer(Model& model, const Optimizer& optimizer, const RunFolder& folder, Settings settings,
+                           std::uint64_t keep)
+    : model_(model),
+      optimizer_(optimizer),
+      writes_here_(folder.writes_here()),
+      settings_(std::move(settings)),
+      planes_{""},
+      store_(model.engine().job(), folder, keep) {
+  for (const std::string_view name : optimizer.state_names()) planes_.emplace_back(name);
+  const auto bytes = static_cast<double>(planes_.size() * model.network().flat_size() * sizeof(float));
+  if (writes_here_) model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
+}
+
+void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
+  Settings all = settings_;
+  all.insert(checkpoint.settings().begin(), checkpoint.settings().end());
+  std::vector<std::string> differences;
+  for (const auto& entry : all) {
+    // A setting is there only if it applies, so that one which a later version adds does not part it from this one.
+    const auto value_in = [&](const Settings& settings) {
+      return settings.contains(entry.first) ? settings.at(entry.first) : "not given";
+    };
+    const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(settings_));
+    if (then != now) differences.push_back(fmt::format("{} was {} and is now {}", entry.first, then, now));
+  }
+  if (differences.empty()) return;
+  refuse("cannot go on from {}, since the result would change: {}. {}", checkpoint.name(), fmt::join(differences, "; "),
+         kFreshStart);
+}
+
+std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
+  const std::optional<Checkpoint> checkpoint = store_.load_newest();
+  if (!checkpoint) return {};
+  require_same_settings(*checkpoint);
+  if (checkpoint->position().steps > total_steps) {
+    refuse("{} is past the {} that --epochs or --steps now asks for. {}", checkpoint->name(),
+           format_count(total_steps, "step"), kFreshStart);
+  }
+  model_.engine().computing("restoring a checkpoint");
+  std::vector<float> flat(model_.network().flat_size());
+  checkpoint->read_plane(planes_[0], model_.network().parameters(), flat);
+  model_.set_weights(flat);
+  for (std::size_t plane = 1; plane < planes_.size(); ++plane) {
+    checkpoint->read_plane(planes_[plane], model_.network().parameters(), flat);
+    std::span<float> state = optimizer_.state(plane - 1);
+    for (const Range range : model_.exchange().owned()) {
+      model_.engine().write(state.first(range.size()), slice(std::span(flat), range));
+      state = state.subspan(range.size());
+    }
+  }
+  model_.engine().job().note(fmt::format("going on from {}", checkpoint->name()));
+  return checkpoint->position();
+}
+
+void Checkpointer::save(const RunPosition& position) {
+  store_.await_write();  // So that there is never more than one copy.
+  model_.engine().computing("copying a checkpoint");
+  model_.exchange().await_weights();
+  std::optional<CheckpointDraft> draft;
+  if (writes_here_) draft.emplace(model_.description(), model_.network().parameters(), planes_, settings_, position);
+  const auto copy_whole = [&](std::span<const float> values, std::size_t plane) {
+    std::size_t first = 0;
+    model_.engine().read(values, [&](std::span<const float> piece) {
+      draft->fill(plane, std::exchange(first, first + piece.size()), piece);
+    });
+  };
+  if (draft) copy_whole(model_.exchange().weights(), 0);
+  for (std::size_t plane = 1; plane < planes_.size(); ++plane) {
+    const std::span<const float> state = optimizer_.state(plane - 1);
+    if (state.size() < model_.network().flat_size()) {
+      gather_plane(state, plane, draft ? &*draft : nullptr);
+    } else if (draft) {
+      copy_whole(state, plane);
+    }
+  }
+  if (draft) store_.write(position.steps, std::move(*draft));
+}
+
+// State is sharded only on the host. Each value has one owner, and its bits plus the others' zeros are its bits.
+void Checkpointer::gather_plane(std::span<const float> owned_values, std::size_t plane, CheckpointDraft* draft) {
+  Collective& collective = model_.engine().collective();
+  const std::vector<Range> owned = model_.exchange().owned();
+  std::vector<float> piece;
+  for (std::size_t first = 0; first < model_.network().flat_size(); first += kPieceFloats) {
+    piece.assign(std::min(kPieceFloats, model_.network().flat_size() - first), 0);
+    std::size_t offset = 0;
+    for (const Range range : owned) {
+      const Range shared{std::max(first, range.begin), std::min(first + piece.size(), range.end)};
+      if (shared.begin < shared.end) {
+        std::copy_n(&owned_values[offset + shared.begin - range.begin], shared.size(), &piece[shared.begin - first]);
+      }
+      offset += range.size();
+    }
+    collective.await(collective.all_reduce({piece.data(), piece.data(), piece.size(), DataType::uint32},
+                                           "gathering the optimizer's state"));
+    if (draft != nullptr) draft->fill(plane, first, piece);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/store.hpp"
+#include "optim/optimizer.hpp"
+#include "train/model.hpp"
+
+namespace lockstep {
+
+/// Moves a run's state between the ranks and its checkpoints. All ranks call it together.
+class Checkpointer {
+ public:
+  Checkpointer(Model& model, const Optimizer& optimizer, const RunFolder& folder, Settings settings,
+               std::uint64_t keep);
+
+  /// Restores the newest checkpoint, if there is one. Refuses one that other settings made, or that is past the end.
+  std::optional<RunPosition> resume(std::uint64_t total_steps);
+
+  /// Returns once the state has been copied into memory.
+  void save(const RunPosition& position);
+
+  CheckpointStore& store() { return store_; }
+
+ private:
+  void require_same_settings(const Checkpoint& checkpoint) const;
+  void gather_plane(std::span<const float> owned_values, std::size_t plane, CheckpointDraft* draft);
+
+  Model& model_;
+  const Optimizer& optimizer_;
+  bool writes_here_;
+  Settings settings_;
+  std::vector<std::string> planes_;
+  CheckpointStore store_;
+};
+
+}  // namespace lockstep

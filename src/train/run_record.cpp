@@ -1,0 +1,109 @@
+#include "train/run_record.hpp"
+
+#include <fmt/core.h>
+
+#include "core/clock.hpp"
+#include "report/metrics_log.hpp"
+#include "train/checkpointer.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kModelName = "model.safetensors";
+
+class FolderRecord final : public RunRecord {
+ public:
+  FolderRecord(Model& model, const Optimizer& optimizer, const TrainOptions& options, const Settings& settings,
+               std::uint64_t total_steps)
+      : job_(model.engine().job()),
+        model_(model),
+        interval_(options.checkpoint_every),
+        total_steps_(total_steps),
+        folder_(job_, options.out),
+        checkpointer_(model, optimizer, folder_, settings, options.keep) {}
+
+  std::optional<RunPosition> resume() override {
+    const std::optional<RunPosition> position = checkpointer_.resume(total_steps_);
+    if (position) saved_steps_ = position->steps;
+    was_finished_ = saved_steps_ == total_steps_;
+    if (was_finished_) job_.note("this run has already finished");
+    if (folder_.writes_here() && !was_finished_) {
+      job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
+      metrics_.emplace(
+          folder_.path(), [&](std::string_view name) { return folder_.create(name); }, saved_steps_.value_or(0),
+          total_steps_);
+    }
+    saved_at_seconds_ = now_seconds();
+    return position;
+  }
+
+  void add(const StepRecord& step, double now) override {
+    checkpointer_.store().check_write();
+    if (metrics_) metrics_->record(step, now);
+  }
+
+  void add(std::uint64_t steps_done, const Evaluation& evaluation) override {
+    if (metrics_) metrics_->record(steps_done, evaluation);
+  }
+
+  bool is_time_to_save(double now) const override {
+    return interval_.seconds > 0 && now - saved_at_seconds_ >= interval_.seconds;
+  }
+
+  bool is_step_to_save(std::uint64_t steps_done) const override {
+    return interval_.steps > 0 && steps_done % interval_.steps == 0;
+  }
+
+  void save(const RunPosition& position) override {
+    if (std::exchange(saved_steps_, position.steps) == position.steps) return;
+    if (metrics_) metrics_->flush();  // A checkpoint is never ahead of its curve.
+    checkpointer_.save(position);
+    saved_at_seconds_ = now_seconds();
+  }
+
+  void close(const RunPosition& position, const Result& result) override {
+    save(position);
+    checkpointer_.store().await_write();
+    if (folder_.writes_here() && !holds_it_all()) {
+      if (!result.stopped) model_.save(folder_.create(kModelName));
+      folder_.write_result(result);
+    }
+    job_.barrier("saving the run");
+    if (result.stopped) {
+      job_.note(fmt::format("saved {}; run the same command to go on",
+                            checkpointer_.store().path_of(position.steps).string()));
+    } else if (!was_finished_) {
+      job_.note(fmt::format("saved {}", (folder_.path() / kModelName).string()));
+    }
+  }
+
+ private:
+  // An earlier launch may have been killed between its last checkpoint and its model.
+  bool holds_it_all() const {
+    std::error_code missing;
+    return was_finished_ && folder_.holds_result_of_finished(total_steps_) &&
+           exists(folder_.path() / kModelName, missing);
+  }
+
+  Job& job_;
+  const Model& model_;
+  CheckpointInterval interval_;
+  std::uint64_t total_steps_;
+  RunFolder folder_;
+  Checkpointer checkpointer_;
+  std::optional<MetricsLog> metrics_;
+  std::optional<std::uint64_t> saved_steps_;
+  double saved_at_seconds_ = 0;
+  bool was_finished_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, const TrainOptions& options,
+                                           const Settings& settings, std::uint64_t total_steps) {
+  if (!options.out.empty()) return std::make_unique<FolderRecord>(model, optimizer, options, settings, total_steps);
+  model.engine().job().note("nothing will be kept, since there is no --out");
+  return std::make_unique<RunRecord>();
+}
+
+}  // namespace lockstep
