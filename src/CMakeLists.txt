@@ -6,6 +6,7 @@ target_include_directories(lockstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 # What the library's own sources, and its tests, compile against.
 add_library(lockstep-internals INTERFACE)
 target_include_directories(lockstep-internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+target_include_directories(lockstep-internals SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_CXX Eigen3::Eigen fmt::fmt
                       nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::XXHASH Threads::Threads)
 target_link_libraries(lockstep PRIVATE lockstep-internals)

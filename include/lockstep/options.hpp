@@ -7,12 +7,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
+enum class DataFormat { automatic, csv, tsv, libsvm, tfrecord };
+enum class ClassWeight { none, balanced };
 enum class Normalize { automatic, none, bytes, standard };
 enum class Loss { automatic, ce, bce, mse };
-enum class OptimizerKind { sgd, adam, adamw };
+enum class OptimizerKind { sgd, adam, adamw, ftrl };
 enum class ScheduleKind { constant, cosine, linear };
 enum class ProgressStyle { automatic, bar, plain };
 enum class Device { automatic, cpu, cuda };
@@ -20,9 +23,11 @@ enum class Precision { fp32, bf16 };
 enum class Transport { automatic, mpi, shm, nccl };
 
 // The names on the command line and in files, in the order of each enumeration.
+inline constexpr auto kFormatNames = std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord"});
+inline constexpr auto kClassWeightNames = std::to_array<std::string_view>({"none", "balanced"});
 inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
 inline constexpr auto kLossNames = std::to_array<std::string_view>({"auto", "ce", "bce", "mse"});
-inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", "adam", "adamw"});
+inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", "adam", "adamw", "ftrl"});
 inline constexpr auto kScheduleNames = std::to_array<std::string_view>({"constant", "cosine", "linear"});
 inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", "bar", "plain"});
 inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu", "cuda"});
@@ -46,6 +51,17 @@ struct OptimizerOptions {
   std::optional<double> clip_norm;
   ScheduleKind schedule = ScheduleKind::constant;
   std::uint64_t warmup_steps = 0;
+  double l1 = 0;  ///< For FTRL, like `l2`.
+  double l2 = 0;
+};
+
+/// How files are read.
+struct ReadOptions {
+  DataFormat format = DataFormat::automatic;
+  std::string label_column;  ///< By default the last.
+  std::vector<std::string> ignore_columns;
+  std::vector<std::string> columns;       ///< The only ones to use. In a TFRecord, "image:uint8" picks raw bytes.
+  std::optional<std::uint64_t> features;  ///< The width of sparse data.
 };
 
 /// The samples, and the model to apply to them.
@@ -55,6 +71,8 @@ struct ProblemOptions {
   Normalize normalize = Normalize::automatic;
   std::string model;
   Loss loss = Loss::automatic;
+  ReadOptions read;
+  std::string positive_class;  ///< Of two; by default the later.
 };
 
 /// A checkpoint is saved by either measure that is not 0, and always at the end.
@@ -68,6 +86,9 @@ struct TrainOptions {
   std::string eval_data;
   std::string eval_labels;
   std::optional<std::uint64_t> eval_every_steps;  ///< By default each epoch; 0 for the end alone.
+  double eval_split = 0;                          ///< The share of the rows to hold out, in place of `eval_data`.
+  std::optional<std::uint64_t> patience;          ///< Evaluations without a better loss after which to stop.
+  ClassWeight class_weight = ClassWeight::none;
 
   OptimizerOptions optimizer;
   std::uint64_t batch_size = 32;  ///< Over all ranks.
@@ -89,6 +110,14 @@ struct TrainOptions {
 struct EvalOptions {
   std::string weights;
   ProblemOptions problem;  ///< Its model, loss and normalisation override those saved with the weights.
+  ComputeOptions compute;
+};
+
+struct PredictOptions {
+  std::string weights;
+  ProblemOptions problem;
+  std::string output;                     ///< A .csv or .npy file.
+  std::vector<std::string> keep_columns;  ///< Copied from the data to the output.
   ComputeOptions compute;
 };
 

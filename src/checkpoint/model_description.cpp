@@ -46,6 +46,40 @@ bool statistics_fit(const Normalization& normalization, std::size_t features) {
          std::ranges::all_of(normalization.deviation, [](float value) { return std::isfinite(value) && value > 0; });
 }
 
+Encoding parse_encoding(const Json& json) {
+  Encoding encoding{{}, json.at("label_column"), json.at("class_names"), json.at("sparse"), json.at("first_index")};
+  for (const Json& column : json.at("columns")) {
+    encoding.columns.push_back(
+        {column.at("name"), column.at("width"), column.at("categories"), column.at("fill"), column.at("bytes")});
+  }
+  return encoding;
+}
+
+Json describe(const Encoding& encoding) {
+  Json columns = Json::array();
+  for (const InputColumn& column : encoding.columns) {
+    columns.push_back({{"name", column.name},
+                       {"width", column.width},
+                       {"categories", column.categories},
+                       {"fill", column.fill},
+                       {"bytes", column.holds_bytes}});
+  }
+  return {{"columns", columns},
+          {"label_column", encoding.label_column},
+          {"class_names", encoding.class_names},
+          {"sparse", encoding.sparse},
+          {"first_index", encoding.first_index}};
+}
+
+bool columns_fit(const Encoding& encoding, std::size_t features) {
+  for (const InputColumn& column : encoding.columns) {
+    if (column.width > features || (!column.categories.empty() && column.categories.size() != column.width))
+      return false;
+    features -= column.width;
+  }
+  return encoding.first_index <= 1 && (encoding.columns.empty() || features == 0);
+}
+
 ModelDescription from_fields(const Json& json, const std::string& origin) {
   if (const std::uint64_t version = count_at(json, "version", origin); version > kFormatVersion) {
     refuse(
@@ -61,7 +95,10 @@ ModelDescription from_fields(const Json& json, const std::string& origin) {
   description.normalization.kind = choice_at<Normalize>(json, "normalize", kNormalizeNames, origin);
   json.at("mean").get_to(description.normalization.mean);
   json.at("deviation").get_to(description.normalization.deviation);
+  if (json.contains("encoding")) description.encoding = parse_encoding(json["encoding"]);
 
+  if (!columns_fit(description.encoding, description.features))
+    refuse_description(origin, "its columns do not fit its features");
   if (!classes_fit(description.task)) refuse_description(origin, "its classes do not fit its loss and outputs");
   if (!statistics_fit(description.normalization, description.features)) {
     refuse_description(origin, "its means and deviations do not fit its features");
@@ -73,15 +110,16 @@ ModelDescription from_fields(const Json& json, const std::string& origin) {
 
 // Floats are widened to doubles, and those are written with the digits that read back exactly.
 std::string to_json_text(const ModelDescription& description) {
-  const Json json = {{"version", kFormatVersion},
-                     {"layers", description.layers},
-                     {"features", description.features},
-                     {"loss", kLossNames.at(static_cast<std::size_t>(description.task.loss))},
-                     {"outputs", description.task.outputs},
-                     {"classes", description.task.classes},
-                     {"normalize", kNormalizeNames.at(static_cast<std::size_t>(description.normalization.kind))},
-                     {"mean", description.normalization.mean},
-                     {"deviation", description.normalization.deviation}};
+  Json json = {{"version", kFormatVersion},
+               {"layers", description.layers},
+               {"features", description.features},
+               {"loss", kLossNames.at(static_cast<std::size_t>(description.task.loss))},
+               {"outputs", description.task.outputs},
+               {"classes", description.task.classes},
+               {"normalize", kNormalizeNames.at(static_cast<std::size_t>(description.normalization.kind))},
+               {"mean", description.normalization.mean},
+               {"deviation", description.normalization.deviation}};
+  if (description.encoding != Encoding()) json["encoding"] = describe(description.encoding);
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -21,6 +21,7 @@ struct ModelDescription {
   std::size_t features = 0;
   Task task;
   Normalization normalization;
+  Encoding encoding;
 };
 
 std::string to_json_text(const ModelDescription& description);

@@ -9,9 +9,16 @@ namespace {
 void add_problem_options(OptionTable& table, ProblemOptions& options) {
   table.group("Data");
   table.add("data", "SOURCE",
-            "An IDX or .npy file, a folder laid out like MNIST, or synthetic[:rows=1024,features=10,classes=2]",
+            "A file or quoted glob, a path with {rank} in it, a folder laid out like MNIST, or "
+            "synthetic[:rows=1024,features=10,classes=2]",
             options.data);
   table.add("labels", "FILE", "The labels of an IDX or .npy file", options.labels);
+  table.add("format", "The files' format; auto goes by their extension", options.read.format, kFormatNames);
+  table.add("label-column", "NAME", "The label's column or feature (default: the last)", options.read.label_column);
+  table.add("columns", "The only columns to use; in a TFRecord, NAME:uint8 picks raw bytes", options.read.columns);
+  table.add("ignore-columns", "Columns to leave out, such as ids", options.read.ignore_columns);
+  table.add("features", "The width of LIBSVM data (default: by its largest index)", options.read.features);
+  table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class);
   table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames);
   table.group("Model");
   table.add("model", "LAYERS",
@@ -27,6 +34,8 @@ void add_optimizer_options(OptionTable& table, OptimizerOptions& options) {
   table.add("lr", "The learning rate", options.learning_rate);
   table.add("momentum", "SGD's momentum", options.momentum);
   table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay);
+  table.add("l1", "FTRL's L1 strength", options.l1);
+  table.add("l2", "FTRL's L2 strength", options.l2);
   table.add("clip-norm", "Clip the gradient to this global norm", options.clip_norm);
   table.add("schedule", "The learning rate's course", options.schedule, kScheduleNames);
   table.add("warmup-steps", "Steps in which the learning rate climbs to --lr", options.warmup_steps);
@@ -41,6 +50,7 @@ CheckpointInterval parse_interval(const std::string& value, const std::string& o
 void add_train_options(OptionTable& table, TrainOptions& options) {
   add_problem_options(table, options.problem);
   table.add("init", "FILE", "Starting weights, from lockstep or PyTorch, as safetensors", options.init);
+  table.add("class-weight", "balanced weighs each class by its rarity", options.class_weight, kClassWeightNames);
   add_optimizer_options(table, options.optimizer);
   table.group("Batch");
   table.add("batch-size", "Samples in a step, over all ranks", options.batch_size);
@@ -57,6 +67,8 @@ void add_train_options(OptionTable& table, TrainOptions& options) {
   table.add("eval-labels", "FILE", "Like --labels", options.eval_labels);
   table.add("eval-every", "Steps between evaluations; 0 for the end alone (default: each epoch)",
             options.eval_every_steps);
+  table.add("eval-split", "The share of --data to hold out for evaluation", options.eval_split);
+  table.add("patience", "Stop after this many evaluations without a lower loss, and keep the best", options.patience);
   table.group("Output");
   table.add("out", "DIR", "The run's folder; a run goes on from its checkpoint, and without it nothing is kept",
             options.out);

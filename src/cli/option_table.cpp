@@ -81,6 +81,14 @@ void OptionTable::add(std::string names, const std::string& help, std::optional<
   add(std::move(names), "X", help, setter(target, parse_real));
 }
 
+void OptionTable::add(std::string names, const std::string& help, std::vector<std::string>& target) {
+  add(std::move(names), "A,B", help, [&target](const std::string& value, const std::string& option) {
+    const std::vector<std::string_view> items = split(value, ',');
+    if (std::ranges::count(items, "") > 0) refuse("{} has an empty name in '{}'", option, value);
+    target.assign(items.begin(), items.end());
+  });
+}
+
 void OptionTable::add_seconds(std::string names, const std::string& help, double& target) {
   add(std::move(names), "TIME", with_default(help, fmt::format("{}s", target)), setter(target, parse_seconds));
 }

@@ -34,6 +34,8 @@ class OptionTable {
   void add(std::string names, const std::string& help, std::optional<std::uint64_t>& target);
   void add(std::string names, const std::string& help, double& target);
   void add(std::string names, const std::string& help, std::optional<double>& target);
+  /// A list, with commas between its items.
+  void add(std::string names, const std::string& help, std::vector<std::string>& target);
   void add_seconds(std::string names, const std::string& help, double& target);
 
   template <class Enum, std::size_t N>

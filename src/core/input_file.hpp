@@ -48,11 +48,13 @@ class InputFile {
   std::string read_header(std::size_t bytes);
   std::uint64_t read_header_number(std::size_t bytes);
 
+  /// Fills `into`, unless the file ends first, and returns how much it read.
+  std::size_t read(std::span<char> into);
+
   /// The rest, which must be exactly `bytes`. A plain file is mapped, and takes nothing from `memory`.
   StoredBytes read_rest(std::uint64_t bytes, MemoryBudget& memory);
 
  private:
-  std::size_t read(std::span<char> into);
   std::size_t read_stream(std::span<char> into);
   StoredBytes map_rest(std::uint64_t bytes) const;
   void check_length(std::uint64_t found, std::uint64_t expected) const;

@@ -27,16 +27,20 @@ std::vector<std::uint64_t> fortran_column_starts(std::span<const std::uint64_t> 
   return starts;
 }
 
+// From the shape alone, since there may be no rows.
+std::uint64_t values_in_row(const ArrayLayout& layout) {
+  return array_bytes(ElementType::uint8, std::span(layout.shape).subspan(1)).value_or(~std::uint64_t{0});
+}
+
 }  // namespace
 
 std::uint64_t ArrayLayout::checked_bytes(const std::string& name) const {
   if (shape.empty()) refuse("{} holds a single number; it needs a row for each sample", name);
   const std::string sizes = fmt::to_string(fmt::join(shape, ", "));
-  if (shape.front() == 0) refuse("{} has no rows: its shape is ({})", name, sizes);
   const std::optional<std::uint64_t> bytes = array_bytes(type, shape);
   if (!bytes) refuse("{} has the shape ({}), whose size overflows 64 bits", name, sizes);
-  if (*bytes == 0) refuse("{} has empty rows: its shape is ({})", name, sizes);
-  if (const std::uint64_t columns = *bytes / size_of(type) / shape.front(); columns > kMostValuesInRow) {
+  if (values_in_row(*this) == 0) refuse("{} has empty rows: its shape is ({})", name, sizes);
+  if (const std::uint64_t columns = values_in_row(*this); columns > kMostValuesInRow) {
     refuse("{} has {} values in a row, and the limit is {}; its first dimension must count the samples", name,
            format_count(columns), format_count(kMostValuesInRow));
   }
@@ -46,7 +50,7 @@ std::uint64_t ArrayLayout::checked_bytes(const std::string& name) const {
 Array::Array(ArrayLayout layout, StoredBytes bytes)
     : layout_(std::move(layout)),
       bytes_(std::move(bytes)),
-      columns_(bytes_.view().size() / size_of(layout_.type) / rows()) {
+      columns_(values_in_row(layout_)) {
   if (layout_.fortran_order) column_starts_ = fortran_column_starts(layout_.shape);
 }
 

@@ -66,6 +66,7 @@ std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget
   InputFile file(source.data, monitor);
   const bool idx = is_idx(file);
   Array features = read_array(file, memory);
+  if (features.rows() == 0 && !source.group->is_sharded()) refuse("{} has no rows", source.data);
   if (source.labels.empty()) refuse("{} holds no labels; name their file with {}", source.data, source.labels_option);
   InputFile labels_file(source.labels, monitor);
   Array labels = read_array(labels_file, memory);
@@ -74,7 +75,8 @@ std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget
   Schema schema{.name = source.data,
                 .labels_name = source.labels,
                 .storage = fmt::format("{}, {}", features.describe_row(), features.mapped() ? "mapped" : unmapped),
-                .holds_pixels = idx && features.layout().type == ElementType::uint8};
+                .holds_pixels = idx && features.layout().type == ElementType::uint8,
+                .group = source.group};
   return make_array_dataset(std::move(schema), std::move(features), std::move(labels));
 }
 

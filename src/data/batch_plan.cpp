@@ -72,6 +72,25 @@ BatchPlan::BatchPlan(std::uint64_t rows, std::uint64_t batch_size, std::uint64_t
       seed_(seed),
       shuffle_(shuffle) {}
 
+BatchPlan::BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t batch_size, std::uint64_t seed,
+                     bool shuffle)
+    : BatchPlan(shards.total_rows(), batch_size, seed, shuffle) {
+  if (shards.count() == 1) return;
+  shards_ = shards;
+  own_shard_ = own_shard;
+}
+
+Shards::Draw BatchPlan::part(const Batch& batch, std::size_t index, std::size_t parts) const {
+  if (shards_) return shards_->draw(batch.places, own_shard_);
+  const Range places = part_of(batch.places, index, parts);
+  return {places, places.begin - batch.places.begin};
+}
+
+std::size_t BatchPlan::most_rows_in_part(std::size_t parts) const {
+  const std::size_t rows = batch(0).places.size();
+  return shards_ ? shards_->most_drawn(rows, own_shard_) : ceil_div(rows, parts);
+}
+
 Batch BatchPlan::batch(std::uint64_t step) const {
   const std::uint64_t begin = step % steps_per_epoch_ * batch_size_;
   return {step / steps_per_epoch_, {begin, begin + std::min(batch_size_, rows_ - begin)}};
@@ -85,7 +104,9 @@ std::uint64_t BatchPlan::samples_before(std::uint64_t step) const {
 void BatchPlan::row_ids(std::uint64_t epoch, Range places, std::span<RowId> ids) const {
   ids = ids.first(places.size());
   std::iota(ids.begin(), ids.end(), places.begin);
-  if (shuffle_) Permutation(rows_, random_key(seed_, RandomUse::shuffle).fork(epoch)).apply(ids);
+  if (!shuffle_ || ids.empty()) return;
+  const RandomKey key = random_key(seed_, RandomUse::shuffle).fork(epoch);
+  (shards_ ? Permutation(shards_->rows_of(own_shard_), key.fork(own_shard_)) : Permutation(rows_, key)).apply(ids);
 }
 
 }  // namespace lockstep

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "core/range.hpp"
 #include "data/dataset.hpp"
+#include "data/shards.hpp"
 
 namespace lockstep {
 
@@ -15,10 +17,11 @@ struct Batch {
 };
 
 /// Decides which rows each step trains on. It is pure, takes constant memory, and knows nothing of ranks: a rank
-/// asks for the ids of its own part of a batch's places.
+/// asks for the ids of its own part of a batch's places. With shards, that part is what its shard gives.
 class BatchPlan {
  public:
   BatchPlan(std::uint64_t rows, std::uint64_t batch_size, std::uint64_t seed, bool shuffle);
+  BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t batch_size, std::uint64_t seed, bool shuffle);
 
   std::uint64_t rows() const { return rows_; }
   std::uint64_t steps_per_epoch() const { return steps_per_epoch_; }
@@ -29,7 +32,13 @@ class BatchPlan {
   /// How many samples the steps before `step` consumed.
   std::uint64_t samples_before(std::uint64_t step) const;
 
-  /// Writes the row at each of `places` in the order of `epoch`. Allocates nothing.
+  /// Part `index` of a batch that is shared out in `parts`, and the most rows that it ever has.
+  Shards::Draw part(const Batch& batch, std::size_t index, std::size_t parts) const;
+  std::size_t most_rows_in_part(std::size_t parts) const;
+
+  bool is_sharded() const { return shards_.has_value(); }
+
+  /// Writes the row at each of a part's `places` in the order of `epoch`. Allocates nothing.
   void row_ids(std::uint64_t epoch, Range places, std::span<RowId> ids) const;
 
  private:
@@ -38,6 +47,8 @@ class BatchPlan {
   std::uint64_t steps_per_epoch_;
   std::uint64_t seed_;
   bool shuffle_;
+  std::optional<Shards> shards_;
+  std::size_t own_shard_ = 0;
 };
 
 }  // namespace lockstep

@@ -1,11 +1,16 @@
 #include "data/dataset.hpp"
 
 #include <filesystem>
+#include <numeric>
 #include <optional>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "data/array_dataset.hpp"
+#include "data/concatenation.hpp"
+#include "data/source_files.hpp"
 #include "data/synthetic.hpp"
+#include "data/tfrecord/tfrecord_dataset.hpp"
 
 namespace lockstep {
 namespace {
@@ -53,21 +58,63 @@ void refuse_second_labels(const DataSource& source) {
   refuse("{} supplies its own labels; leave out {} {}", source.data, source.labels_option, source.labels);
 }
 
+// The files of two globs pair up in order.
+std::unique_ptr<Dataset> open_arrays(const DataSource& source, const std::vector<std::string>& files,
+                                     MemoryBudget& memory, Monitor& monitor) {
+  const std::vector<std::string> labels =
+      source.labels.empty() ? std::vector<std::string>(files.size()) : expand_glob(source.labels);
+  if (labels.size() != files.size()) {
+    refuse("{} names {}, but {} names {}", source.data, format_count(files.size(), "file"), source.labels,
+           labels.size());
+  }
+  std::vector<std::unique_ptr<Dataset>> parts;
+  DataSource part = source;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    std::tie(part.data, part.labels) = std::tie(files[i], labels[i]);
+    parts.push_back(open_array_files(part, memory, monitor));
+  }
+  return concatenate(std::move(parts), source);
+}
+
+std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  const std::vector<std::string> files = expand_glob(source.data);
+  const DataFormat format = format_of(files, source.read.format);
+  if (format == DataFormat::automatic) return open_arrays(source, files, memory, monitor);
+  refuse_second_labels(source);
+  if (format == DataFormat::tfrecord) return open_tfrecords(source, files, memory, monitor);
+  refuse("this build does not read {}", name_in(kFormatNames, format));
+}
+
 }  // namespace
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   if (source.data.empty()) refuse("the data's name is empty; name a file, a folder laid out like MNIST, or synthetic");
   if (is_synthetic(source.data)) {
     refuse_second_labels(source);
+    if (source.group->is_sharded()) refuse("synthetic data has no shards; leave out {{rank}}");
     return make_synthetic(source.data, source.split, memory, monitor);
   }
   monitor.phase("reading " + source.data);  // Even looking at a path can block, on a network's disk.
-  if (!is_folder(source.data)) return open_array_files(source, memory, monitor);
+  if (!is_folder(source.data)) return open_files(source, memory, monitor);
 
-  const DataSource files{images_of(source.split).require_in(source.data),
-                         labels_of(source.split).require_in(source.data)};
+  DataSource files = source;
+  files.data = images_of(source.split).require_in(source.data);
+  files.labels = labels_of(source.split).require_in(source.data);
   refuse_second_labels(source);
   return open_array_files(files, memory, monitor);
+}
+
+std::vector<std::uint64_t> rows_by_shard(const Dataset& data) {
+  std::vector<std::uint64_t> rows;
+  for (const std::string& text : data.schema().group->across_shards(std::to_string(data.rows()))) {
+    rows.push_back(std::stoull(text));
+  }
+  return rows;
+}
+
+std::uint64_t total_rows(const Dataset& data) {
+  const std::vector<std::uint64_t> rows = rows_by_shard(data);
+  return std::reduce(rows.begin(), rows.end());
 }
 
 bool has_test_split(const std::string& data) {

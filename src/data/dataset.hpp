@@ -4,9 +4,13 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/memory.hpp"
+#include "data/encoding.hpp"
+#include "data/reading_group.hpp"
 #include "lockstep/monitor.hpp"
+#include "lockstep/options.hpp"
 
 namespace lockstep {
 
@@ -17,12 +21,16 @@ struct Schema {
   std::string labels_name;  ///< Likewise, where the labels came from.
   std::string storage;      ///< For people: "uint8 28x28, gzip", "float32, mapped".
   std::size_t features = 0;
-  std::size_t label_columns = 1;
+  std::size_t label_columns = 1;     ///< 0 if there are no labels, and none were needed.
   std::size_t declared_classes = 0;  ///< Labels count from 0 up to this, if the source says so; otherwise 0.
   bool holds_pixels = false;         ///< IDX bytes, which `--normalize auto` divides by 255.
+  bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
+  Encoding encoding;
+  std::vector<std::string> notes;  ///< What the user should be told of how it was read, a line each.
+  ReadingGroup* group = &ReadingGroup::alone();
 };
 
-/// Samples as they are stored. Every rank sees all rows.
+/// Samples as they are stored. Every rank sees all rows, unless its group is sharded.
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -36,6 +44,9 @@ class Dataset {
   /// Writes one row of `label_columns` values for each id.
   virtual void gather_labels(std::span<const RowId> ids, std::span<double> labels) const = 0;
 
+  /// A row's cell in one of the source's `kept_columns`, as text.
+  virtual std::string kept_text(RowId /*id*/, std::size_t /*column*/) const { return {}; }
+
   /// Equal on ranks that hold the same samples and labels.
   virtual std::uint64_t content_hash(Monitor& monitor) const = 0;
 };
@@ -48,9 +59,21 @@ struct DataSource {
   std::string labels;  ///< As in `--labels`; may be empty.
   Split split = Split::train;
   std::string labels_option = "--labels";  ///< The option that a message should point to.
+  ReadOptions read;
+  ReadingGroup* group = &ReadingGroup::alone();
+
+  // For data that a model is applied to: how its training data was read, and how wide that came out.
+  const Encoding* encoding = nullptr;
+  std::size_t features = 0;
+  bool needs_labels = true;  ///< If not, any that there are go unread.
+  std::vector<std::string> kept_columns;
 };
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor);
+
+/// The rows of each shard, or of the whole. All ranks call these together.
+std::vector<std::uint64_t> rows_by_shard(const Dataset& data);
+std::uint64_t total_rows(const Dataset& data);
 
 /// Whether `data` is a folder that holds test samples too, to be evaluated on without being asked.
 bool has_test_split(const std::string& data);

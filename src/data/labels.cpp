@@ -63,6 +63,13 @@ LabelSurvey survey_labels(const Dataset& data, Monitor& monitor) {
       if (survey.values.size() <= kMostInferredClasses) survey.values.insert(label);
     }
   });
+  std::vector<double> own{survey.whole ? 1.0 : 0.0, survey.one_hot ? 1.0 : 0.0};
+  own.insert(own.end(), survey.values.begin(), survey.values.end());
+  for (const std::vector<double>& shard : data.schema().group->numbers_across_shards(own)) {
+    survey.whole = survey.whole && shard[0] != 0;
+    survey.one_hot = survey.one_hot && shard[1] != 0;
+    survey.values.insert(shard.begin() + 2, shard.end());
+  }
   return survey;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/error.hpp"
 #include "data/scan.hpp"
@@ -14,6 +15,28 @@ void refuse_non_finite(const Schema& schema, RowId row, std::span<const float> v
   if (bad == values.end()) return;
   refuse("{} has {} in row {}, column {} (counting from 0), so it cannot be standardised; fill in or drop that row",
          schema.name, *bad, row, bad - values.begin());
+}
+
+// Chan's formula, in the order of the shards. It replaces this shard's figures with those of all, and returns the rows.
+double merge_shards(const Dataset& data, std::vector<double>& mean, std::vector<double>& squares) {
+  ReadingGroup& group = *data.schema().group;
+  const std::vector<std::uint64_t> rows = rows_by_shard(data);
+  const std::vector<std::vector<double>> means = group.numbers_across_shards(mean);
+  const std::vector<std::vector<double>> all_squares = group.numbers_across_shards(squares);
+  std::ranges::fill(squares, 0);
+  std::ranges::fill(mean, 0);
+  double total = 0;
+  for (std::size_t shard = 0; shard < rows.size(); ++shard) {
+    if (rows[shard] == 0) continue;
+    const double before = std::exchange(total, total + static_cast<double>(rows[shard]));
+    const double weight = static_cast<double>(rows[shard]) / total;
+    for (std::size_t column = 0; column < mean.size(); ++column) {
+      const double distance = means[shard][column] - mean[column];
+      mean[column] += distance * weight;
+      squares[column] += all_squares[shard][column] + distance * distance * before * weight;
+    }
+  }
+  return total;
 }
 
 // Welford's method, which keeps its digits when a mean is far larger than its deviation.
@@ -32,9 +55,10 @@ Normalization fit_standard(const Dataset& data, Monitor& monitor) {
     }
   });
 
+  const double rows = merge_shards(data, mean, squares);
   Normalization fitted{.kind = Normalize::standard};
   for (std::size_t column = 0; column < schema.features; ++column) {
-    const auto deviation = static_cast<float>(std::sqrt(squares[column] / static_cast<double>(data.rows())));
+    const auto deviation = static_cast<float>(std::sqrt(squares[column] / rows));
     fitted.mean.push_back(static_cast<float>(mean[column]));
     fitted.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
   }
@@ -57,6 +81,7 @@ void Normalization::apply(std::span<float> rows) const {
 }
 
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor) {
+  if (requested == Normalize::automatic && data.schema().is_table) requested = Normalize::standard;
   if (requested == Normalize::standard) return fit_standard(data, monitor);
   if (requested != Normalize::automatic) return {.kind = requested};
   return {.kind = data.schema().holds_pixels ? Normalize::bytes : Normalize::none};

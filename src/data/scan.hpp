@@ -14,6 +14,7 @@ template <class Value, class Visit>
 void scan_rows(const Dataset& data, void (Dataset::*gather)(std::span<const RowId>, std::span<Value>) const,
                std::size_t columns, Monitor& monitor, Visit visit) {
   constexpr std::size_t kBlockValues = std::size_t{1} << 15;
+  if (data.rows() == 0 || columns == 0) return;
   std::vector<RowId> ids(std::clamp<std::uint64_t>(kBlockValues / columns, 1, data.rows()));
   std::vector<Value> block(ids.size() * columns);
   for (RowId first = 0; first < data.rows(); first += ids.size()) {

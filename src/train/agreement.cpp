@@ -1,6 +1,6 @@
 #include "train/agreement.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <vector>
 
@@ -34,6 +34,12 @@ std::string text_of(Enum value, const std::array<std::string_view, N>& names) {
 std::vector<Fact> common_facts(const ProblemOptions& problem) {
   return {{"--model", problem.model.empty() ? given(false) : parse_model(problem.model).text()},
           {"--loss", text_of(problem.loss, kLossNames)},
+          {"--format", text_of(problem.read.format, kFormatNames)},
+          {"--label-column", problem.read.label_column},
+          {"--columns", text_of(fmt::join(problem.read.columns, ","))},
+          {"--ignore-columns", text_of(fmt::join(problem.read.ignore_columns, ","))},
+          {"--features", text_of(problem.read.features)},
+          {"--positive-class", problem.positive_class},
           {"--normalize", text_of(problem.normalize, kNormalizeNames)}};
 }
 

@@ -11,8 +11,7 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
       timer_(timer),
       shares_(model.exchange().shares(model.engine().job().rank(), model.engine().job().size())),
       team_(static_cast<int>(model.engine().lanes().size())) {
-  const std::size_t most_rows =
-      ceil_div(plan.batch(0).places.size(), shares_.empty() ? plan.rows() : shares_.front().of);
+  const std::size_t most_rows = shares_.empty() ? 0 : plan.most_rows_in_part(shares_.front().of);
   MemoryBudget& memory = model.engine().memory();
   for (Backend* const backend : model.engine().lanes()) {
     lanes_.emplace_back(new Lane{*backend, Feeder(samples, *backend, most_rows, memory),
@@ -41,13 +40,13 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Pa
   };
   enter(StepPhase::batch);
   const Batch batch = plan_.batch(step);
-  const Range own = part_of({0, batch.places.size()}, share.index, share.of);
-  lane.rows.resize(own.size());
-  plan_.row_ids(batch.epoch, {batch.places.begin + own.begin, batch.places.begin + own.end}, lane.rows);
+  const Shards::Draw own = plan_.part(batch, share.index, share.of);
+  lane.rows.resize(own.places.size());
+  plan_.row_ids(batch.epoch, own.places, lane.rows);
   const LoadedRows loaded = lane.feeder.load(lane.rows);
 
   enter(StepPhase::forward);
-  const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step, own.begin};
+  const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step, own.before};
   lane.workspace.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
   lane.backend.sum(lane.workspace.row_losses(), share.loss);
 

@@ -70,7 +70,7 @@ void require_known_step(Job& job, Backend& backend, const CudaSettings& settings
 }  // namespace
 
 std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options) {
-  if (options.device == Device::cpu) return nullptr;
+  if (options.device == Device::cpu || options.reproducible) return nullptr;
   if (options.device == Device::automatic && options.collective == Transport::shm) return nullptr;
 
   // Loading the libraries and compiling PTX can take long.

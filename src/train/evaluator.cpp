@@ -37,7 +37,7 @@ double correctness(Loss loss, std::span<const float> outputs, std::span<const fl
 Evaluator::Evaluator(const Model& model, const Samples& samples)
     : model_(model),
       samples_(samples),
-      own_rows_(part_of({0, samples.data().rows()}, model.engine().job().rank(), model.engine().job().size())),
+      own_rows_(samples.own_rows(model.engine().job().rank(), model.engine().job().size())),
       rows_at_a_time_(rows_at_a_time(model.network())),
       feeder_(samples, model.engine().backend(), rows_at_a_time_, model.engine().memory()),
       workspace_(model.network(), model.engine().backend(), rows_at_a_time_, Workspace::Use::evaluation,
@@ -60,8 +60,8 @@ Evaluation Evaluator::run() {
     total = {total.loss + tally.loss, total.correct + tally.correct};
   }
   const Task& task = model_.description().task;
-  const auto count = static_cast<double>(samples_.data().rows());
-  Evaluation evaluation{samples_.data().rows(), total.loss / count};
+  const auto count = static_cast<double>(samples_.total_rows());
+  Evaluation evaluation{samples_.total_rows(), total.loss / count};
   if (task.loss != Loss::mse) evaluation.accuracy = total.correct / count;
   if (has_two_classes(task)) evaluation.auc = gather_auc(scores);
   return evaluation;

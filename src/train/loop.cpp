@@ -24,7 +24,7 @@ Loop::Loop(const Model& model, const Samples& samples, const Samples* eval_sampl
     : model_(model),
       job_(model.engine().job()),
       options_(options),
-      plan_(samples.data().rows(), options.batch_size, options.seed, options.shuffle),
+      plan_(Shards(rows_by_shard(samples.data())), job_.rank(), options.batch_size, options.seed, options.shuffle),
       total_steps_(count_steps(options, plan_)),
       steps_between_evaluations_(eval_samples == nullptr ? 0
                                                          : options.eval_every_steps.value_or(plan_.steps_per_epoch())),

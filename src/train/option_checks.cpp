@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "data/source_files.hpp"
 #include "nn/model_spec.hpp"
 
 namespace lockstep {
@@ -36,6 +37,8 @@ auto refusals(const TrainOptions& options) {
        "--momentum is for SGD; add --optimizer sgd, or leave it out"},
       {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
       {!compute.reproducible && compute.pieces != ComputeOptions().pieces, "--pieces needs --reproducible"},
+      {compute.reproducible && names_shards(options.problem.data),
+       "--reproducible cannot hold with {rank} in --data, which ties a run to its rank count; use a glob"},
       {compute.reproducible && compute.device == Device::cuda, "--reproducible is for CPUs; leave out --device cuda"},
       {compute.reproducible && compute.precision != Precision::fp32,
        "--reproducible is for fp32; leave out --precision"},

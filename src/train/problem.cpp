@@ -23,6 +23,14 @@ Normalization settle_normalization(Normalize requested, const std::optional<Mode
 
 }  // namespace
 
+DataSource source_for(const ProblemOptions& options, const ModelDescription* model) {
+  DataSource source{.data = options.data, .labels = options.labels, .read = options.read};
+  if (model == nullptr) return source;
+  source.encoding = &model->encoding;
+  source.features = model->features;
+  return source;
+}
+
 ModelDescription settle_model(const ProblemOptions& options, const std::optional<ModelDescription>& saved,
                               const Dataset& data, Monitor& monitor) {
   std::optional<ModelSpec> model;
@@ -35,7 +43,7 @@ ModelDescription settle_model(const ProblemOptions& options, const std::optional
   if (!model) model = default_model(task.outputs);
   check_fits_loss(*model, task.loss);
   return {model->text(), saved ? saved->features : data.schema().features, task,
-          settle_normalization(options.normalize, saved, data, monitor)};
+          settle_normalization(options.normalize, saved, data, monitor), data.schema().encoding};
 }
 
 }  // namespace lockstep

@@ -24,6 +24,11 @@ Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, M
   targets_ = encode_targets(*data_, model.task, memory, monitor);
 }
 
+Range Samples::own_rows(int rank, int ranks) const {
+  const Range all{0, data_->rows()};
+  return data_->schema().group->is_sharded() ? all : part_of(all, rank, ranks);
+}
+
 void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs) const {
   data_->gather(rows, inputs);
   normalization_.apply(inputs);

@@ -18,6 +18,10 @@ class Samples {
   Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor);
 
   const Dataset& data() const { return *data_; }
+  /// Over all shards; and the rows that this rank takes when each is visited once, in the order of the ranks.
+  std::uint64_t total_rows() const { return total_rows_; }
+  Range own_rows(int rank, int ranks) const;
+
   std::size_t target_columns() const { return target_columns_; }
   std::span<const float> targets_of(RowId row) const { return {&targets_[row * target_columns_], target_columns_}; }
 
@@ -29,6 +33,7 @@ class Samples {
   Normalization normalization_;
   std::size_t target_columns_;
   std::vector<float> targets_;
+  std::uint64_t total_rows_ = lockstep::total_rows(*data_);
 };
 
 struct LoadedRows {

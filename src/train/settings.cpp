@@ -33,6 +33,7 @@ Settings settings_of(const TrainOptions& options, const Settled& settled) {
   settings["--loss"] = name_in(kLossNames, settled.model.task.loss);
   settings["--normalize"] = name_in(kNormalizeNames, settled.model.normalization.kind);
   settings["the hash of --data"] = format_hash(settled.data_hash);
+  if (settled.shards > 1) settings["the number of shards, and so of ranks,"] = fmt::to_string(settled.shards);
   if (settled.init_hash) settings["the hash of --init"] = format_hash(*settled.init_hash);
   if (options.optimizer.schedule != ScheduleKind::constant) {
     settings["the schedule's length in steps, from --epochs or --steps,"] = fmt::to_string(settled.total_steps);

@@ -24,6 +24,7 @@ struct Settled {
   std::uint64_t data_hash = 0;
   std::optional<std::uint64_t> init_hash;
   std::uint64_t total_steps = 0;
+  int shards = 1;
 };
 
 Settings settings_of(const TrainOptions& options, const Settled& settled);

@@ -24,7 +24,9 @@ std::string describe_optimizer(const OptimizerOptions& options) {
   return text;
 }
 
-std::string describe_batch(std::size_t rows, std::size_t ranks) {
+std::string describe_batch(const BatchPlan& plan, std::size_t ranks) {
+  const std::size_t rows = plan.batch(0).places.size();
+  if (plan.is_sharded()) return format_count(rows) + " in all, drawn from the shards in proportion";
   const std::string per_rank = rows % ranks == 0 ? format_count(rows / ranks)
                                                  : format_count(rows / ranks) + " or " + format_count(rows / ranks + 1);
   return fmt::format("{} in all, {} per rank", format_count(rows), per_rank);
@@ -43,8 +45,12 @@ void summarize_ranks(const Engine& engine) {
 
 void summarize_data(const Job& job, std::string_view role, const Dataset& data) {
   const Schema& schema = data.schema();
-  job.note(fmt::format("{}: {}, {} of {} ({})", role, schema.name, format_count(data.rows(), "row"),
+  const std::string name = schema.group->is_sharded()
+                               ? fmt::format("{} like {}", format_count(job.size(), "shard"), schema.name)
+                               : schema.name;
+  job.note(fmt::format("{}: {}, {} of {} ({})", role, name, format_count(total_rows(data), "row"),
                        format_count(schema.features, "feature"), schema.storage));
+  for (const std::string& note : schema.notes) job.note(note);
 }
 
 void summarize_model(const Model& model) {
@@ -59,7 +65,7 @@ void summarize_model(const Model& model) {
 void summarize_training(const Model& model, const Loop& loop, const TrainOptions& options) {
   const Job& job = model.engine().job();
   job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), model.exchange().description()));
-  job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(loop.plan().batch(0).places.size(), job.size()),
+  job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(loop.plan(), job.size()),
                        format_count(loop.total_steps(), "step"), format_count(loop.plan().steps_per_epoch())));
   job.note(fmt::format("memory: about {} on this rank", format_bytes(model.engine().memory().reserved_bytes())));
 }

@@ -6,6 +6,7 @@
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "train/agreement.hpp"
+#include "train/data_loader.hpp"
 #include "train/loop.hpp"
 #include "train/option_checks.hpp"
 #include "train/problem.hpp"
@@ -18,24 +19,23 @@
 namespace lockstep {
 namespace {
 
-std::unique_ptr<Dataset> open_agreed(Engine& engine, const DataSource& source, std::string_view option) {
-  std::unique_ptr<Dataset> data = open_dataset(source, engine.memory(), engine.job());
-  agree_on_data(engine.job(), *data, option);
-  return data;
-}
-
-std::unique_ptr<Dataset> open_eval_data(Engine& engine, const TrainOptions& options) {
+std::unique_ptr<Dataset> open_eval_data(DataLoader& loader, const Model& model, const TrainOptions& options) {
+  DataSource source = source_for(options.problem, &model.description());
+  source.split = Split::test;
+  source.labels = options.eval_labels;
+  source.labels_option = "--eval-labels";
   if (!options.eval_data.empty()) {
     // A bare "synthetic" follows --data, since other sizes would have another hidden rule.
-    const bool follows = options.eval_data == "synthetic" && options.problem.data.starts_with("synthetic:");
-    const std::string& data = follows ? options.problem.data : options.eval_data;
-    return open_agreed(engine, {data, options.eval_labels, Split::test, "--eval-labels"}, "--eval-data");
+    if (options.eval_data != "synthetic" || !source.data.starts_with("synthetic:")) source.data = options.eval_data;
+    return loader.load(source, "--eval-data").data;
   }
   const bool supplied = has_test_split(options.problem.data);
-  agree(engine.job(), "copies of --data", std::array{Fact{"the test set", supplied ? "there" : "missing"}},
+  agree(model.engine().job(), "copies of --data", std::array{Fact{"the test set", supplied ? "there" : "missing"}},
         "Copy the whole folder to every host.");
-  return supplied ? open_agreed(engine, {options.problem.data, "", Split::test}, "--data") : nullptr;
+  return supplied ? loader.load(source, "--data").data : nullptr;
 }
+
+const ModelDescription* or_null(const std::optional<ModelDescription>& saved) { return saved ? &*saved : nullptr; }
 
 }  // namespace
 
@@ -51,20 +51,21 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
 
   std::optional<SavedWeights> init;
   if (!options.init.empty()) init.emplace(engine, options.init);
-  std::unique_ptr<Dataset> data = open_dataset({options.problem.data, options.problem.labels}, engine.memory(), job);
-  const std::uint64_t data_hash = agree_on_data(job, *data, "--data");
+  const std::optional<ModelDescription> saved = init ? init->description() : std::nullopt;
+  DataLoader loader(engine);
+  auto [data, data_hash] = loader.load(source_for(options.problem, or_null(saved)), "--data");
   summarize_data(job, "data", *data);
-  Model model(engine, settle_model(options.problem, init ? init->description() : std::nullopt, *data, job));
+  Model model(engine, settle_model(options.problem, saved, *data, job));
   const Samples samples(std::move(data), model.description(), engine.memory(), job);
 
   std::optional<Samples> eval_samples;
-  if (std::unique_ptr<Dataset> eval_data = open_eval_data(engine, options)) {
+  if (std::unique_ptr<Dataset> eval_data = open_eval_data(loader, model, options)) {
     summarize_data(job, "evaluation data", *eval_data);
     eval_samples.emplace(std::move(eval_data), model.description(), engine.memory(), job);
   }
 
   Loop loop(model, samples, eval_samples ? &*eval_samples : nullptr, options);
-  Settled settled{model.description(), data_hash, {}, loop.total_steps()};
+  Settled settled{model.description(), data_hash, {}, loop.total_steps(), loop.plan().is_sharded() ? job.size() : 1};
   if (init) {
     model.set_weights(init->read(model.network()));
     init.reset();
@@ -90,8 +91,10 @@ Result evaluate(Job& job, const EvalOptions& options) {
   if (!saved.description() && options.problem.model.empty()) {
     refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);
   }
-  const DataSource source{options.problem.data, options.problem.labels, Split::test};
-  std::unique_ptr<Dataset> data = open_agreed(engine, source, "--data");
+  DataSource source = source_for(options.problem, or_null(saved.description()));
+  source.split = Split::test;
+  DataLoader loader(engine);
+  std::unique_ptr<Dataset> data = loader.load(source, "--data").data;
   summarize_data(job, "data", *data);
   Model model(engine, settle_model(options.problem, saved.description(), *data, job));
   const Samples samples(std::move(data), model.description(), engine.memory(), job);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/options.hpp"
+
+namespace lockstep {
+
+/// The file of that name if there is one, and otherwise those that it matches as a glob, in byte order.
+std::vector<std::string> expand_glob(const std::string& pattern);
+
+/// By the first file's extension, behind any `.gz`, unless `requested` says. `automatic` stands for IDX or .npy, which
+/// are told by their first bytes.
+DataFormat format_of(const std::vector<std::string>& files, DataFormat requested);
+
+bool names_shards(std::string_view pattern);
+
+/// The pattern with `{rank}` filled in.
+std::string shard_of(std::string pattern, int rank);
+
+/// Files that the pattern would name for ranks that the job does not have.
+std::vector<std::string> shards_left_unread(const std::string& pattern, int ranks);
+
+}  // namespace lockstep
