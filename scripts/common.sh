@@ -43,14 +43,21 @@ install_packages() {
     say "apt-get failed, so the build uses what CMake finds in place of: ${missing[*]}"
 }
 
-# build [CMAKE OPTION...]
-build() {
+# configure [CMAKE OPTION...]
+configure() {
   have cmake || { say "lockstep needs CMake 3.22 or later. Install it, or load its module."; exit 1; }
   # CMake reads these variables for a new build folder only, so an existing one keeps its settings.
   if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
   if have ccache; then export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER:-ccache}; fi
   cmake -S . -B "$build_dir" --log-level=WARNING "$@"
-  cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}
+
+compile() { cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"; }
+
+# build [CMAKE OPTION...]
+build() {
+  configure "$@"
+  compile --target all
 }
 
 # Prints the Python to test with: $LOCKSTEP_PYTHON, else one that has PyTorch too, else one that has what all tests need.

@@ -23,6 +23,7 @@ foreach(ranks 1 2 3 5)
                        "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_mpi_yield_when_idle=1")
 endforeach()
 
+add_subdirectory(fuzz)
 add_subdirectory(programs)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")
 if(LOCKSTEP_SANITIZE)

@@ -36,8 +36,8 @@ std::vector<Fact> common_facts(const ProblemOptions& problem) {
           {"--loss", text_of(problem.loss, kLossNames)},
           {"--format", text_of(problem.read.format, kFormatNames)},
           {"--label-column", problem.read.label_column},
-          {"--columns", text_of(fmt::join(problem.read.columns, ","))},
-          {"--ignore-columns", text_of(fmt::join(problem.read.ignore_columns, ","))},
+          {"--columns", fmt::to_string(fmt::join(problem.read.columns, ","))},
+          {"--ignore-columns", fmt::to_string(fmt::join(problem.read.ignore_columns, ","))},
           {"--features", text_of(problem.read.features)},
           {"--positive-class", problem.positive_class},
           {"--normalize", text_of(problem.normalize, kNormalizeNames)}};

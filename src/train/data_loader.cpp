@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "cluster/agree.hpp"
 #include "cluster/gather.hpp"

@@ -29,7 +29,14 @@ NEEDS = {
     "cluster": (can_make_hosts, "the test cluster needs root, network namespaces and iproute2"),
     "fashion_mnist": (FASHION_MNIST.is_dir, f"Fashion-MNIST is not in {FASHION_MNIST}; FASHION_MNIST names its folder"),
     "nccl": ((BIN / "stand-in-nccl").is_dir, "the build found no nccl.h"),
-    "tensorboard": (lambda: find_spec("tensorboard"), "TensorBoard is missing; set LOCKSTEP_PYTHON to a Python with it"),
+    "tensorboard": (
+        lambda: find_spec("tensorboard"),
+        "TensorBoard is missing; set LOCKSTEP_PYTHON to a Python with it",
+    ),
+    "sklearn": (
+        lambda: find_spec("sklearn") and find_spec("pandas"),
+        "scikit-learn or pandas is missing; set LOCKSTEP_PYTHON",
+    ),
     "pytorch": (
         lambda: find_spec("torch") and find_spec("safetensors"),
         "PyTorch or safetensors is missing; set LOCKSTEP_PYTHON to a Python with both",

@@ -1,0 +1,54 @@
+"""seeds.py FOLDER: writes a few sound inputs for each target, from which the fuzzer sets out."""
+
+import json
+import sys
+from pathlib import Path
+
+
+def field(number, payload):
+    return bytes([number << 3 | 2, len(payload)]) + payload
+
+
+def example(**features):
+    entries = (
+        field(1, name.encode()) + field(2, field(kind, field(1, data))) for name, (kind, data) in features.items()
+    )
+    return field(1, b"".join(field(1, entry) for entry in entries))
+
+
+def npy(header, data):
+    return b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header + data
+
+
+def safetensors(header, data):
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data
+
+
+SEEDS = {
+    "arrays": [
+        bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, 1, 2, 3, 4, 5, 6]),
+        npy(b"{'descr': '<f4', 'fortran_order': False, 'shape': (2, 1), }", bytes(8)),
+        npy(b"{'descr': '>i2', 'fortran_order': True, 'shape': (2, 2, 2), }", bytes(16)),
+    ],
+    "csv": [
+        b'id,size,colour,label\n1,2.5,red,yes\n2,NA,"dark, ""blue""",no\n',
+        b"\xef\xbb\xbfTitle\r\n\r\na;b;y\r\n1,5;2;0\r\n;3;1\r\n",
+        "a\tb\n1\t2\n".encode("utf-16"),
+    ],
+    "libsvm": [b"# comment\n+1 qid:3 1:0.5 7:1e-3\n-1\t3:2 0:1 # more\r\n"],
+    "safetensors": [
+        (Path(__file__).parents[1] / "version-1/model.safetensors").read_bytes(),
+        safetensors({"0.bias": {"dtype": "F16", "shape": [2], "data_offsets": [0, 4]}}, bytes(4)),
+    ],
+    "tfrecord": [
+        example(label=(3, b"\x01"), x=(2, bytes(8)), y=(3, b"\x02\x81\x01")),
+        example(label=(1, b"cat"), x=(1, b"pixels")),
+    ],
+}
+
+for target, seeds in SEEDS.items():
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (folder / f"seed-{number}").write_bytes(seed)
