@@ -127,6 +127,8 @@ struct UpdateKernel : ThreadPerItem {
         return sgd_momentum_update(rule, gradient, weights[at], first_moment[at]);
       case UpdateKind::adam:
         return adam_update(rule, gradient, weights[at], first_moment[at], second_moment[at]);
+      case UpdateKind::ftrl:
+        return ftrl_update(rule, gradient, weights[at], first_moment[at], second_moment[at]);
     }
   }
 };

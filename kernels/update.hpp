@@ -1,6 +1,6 @@
 #pragma once
 
-// One weight's update, by PyTorch's formulas.
+// One weight's update, by PyTorch's formulas, or for FTRL by TensorFlow's.
 
 #include <cmath>
 
@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-enum class UpdateKind { sgd, sgd_momentum, adam };
+enum class UpdateKind { sgd, sgd_momentum, adam, ftrl };
 
 /// One step's constants, worked out on the host in double precision.
 struct UpdateRule {
@@ -18,11 +18,14 @@ struct UpdateRule {
   float weight_factor = 1;    ///< AdamW's decoupled decay.
   float momentum = 0;         ///< SGD only.
   float deviation_scale = 1;  ///< Adam only: 1 over the root of its second bias correction.
+  float l1 = 0;               ///< FTRL only, like `l2`.
+  float l2 = 0;
 };
 
 inline constexpr double kAdamBeta1 = 0.9;
 inline constexpr double kAdamBeta2 = 0.999;
 inline constexpr float kAdamEpsilon = 1e-8F;
+inline constexpr float kFtrlFirstAccumulator = 0.1F;
 
 LOCKSTEP_HOST_DEVICE void sgd_update(const UpdateRule& rule, float gradient, float& weight) {
   weight -= rule.step_size * (gradient + rule.coupled_decay * weight);
@@ -40,6 +43,21 @@ LOCKSTEP_HOST_DEVICE void adam_update(const UpdateRule& rule, float gradient, fl
   square = static_cast<float>(kAdamBeta2) * square + static_cast<float>(1 - kAdamBeta2) * gradient * gradient;
   const float deviation = std::sqrt(square) * rule.deviation_scale + kAdamEpsilon;
   weight = weight * rule.weight_factor - rule.step_size * (mean / deviation);
+}
+
+/// ApplyFtrl with a learning rate power of -0.5. The accumulator is `squares` plus its first value, so that all state
+/// starts at zero. The step size is above 0.
+LOCKSTEP_HOST_DEVICE void ftrl_update(const UpdateRule& rule, float gradient, float& weight, float& linear,
+                                      float& squares) {
+  gradient += rule.coupled_decay * weight;
+  const float old_root = std::sqrt(squares + kFtrlFirstAccumulator);
+  squares += gradient * gradient;
+  const float root = std::sqrt(squares + kFtrlFirstAccumulator);
+  // root - old_root, in a form that does not cancel.
+  const float growth = gradient * gradient / (root + old_root);
+  linear += gradient - growth / rule.step_size * weight;
+  const float shrunk = (linear < 0 ? -rule.l1 : rule.l1) - linear;
+  weight = std::fabs(linear) <= rule.l1 ? 0.0F : shrunk / (root / rule.step_size + 2 * rule.l2);
 }
 
 }  // namespace lockstep

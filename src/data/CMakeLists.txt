@@ -3,3 +3,4 @@ target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp datas
 foreach(name example record_file rows tfrecord_dataset)
   target_sources(lockstep PRIVATE tfrecord/${name}.cpp)
 endforeach()
+target_sources(lockstep PRIVATE libsvm/libsvm_dataset.cpp libsvm/parser.cpp)

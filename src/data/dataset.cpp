@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "data/array_dataset.hpp"
 #include "data/concatenation.hpp"
+#include "data/libsvm/libsvm_dataset.hpp"
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
 #include "data/tfrecord/tfrecord_dataset.hpp"
@@ -81,11 +82,16 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
   const DataFormat format = format_of(files, source.read.format);
   if (format == DataFormat::automatic) return open_arrays(source, files, memory, monitor);
   refuse_second_labels(source);
+  if (format == DataFormat::libsvm) return open_libsvm(source, files, memory, monitor);
   if (format == DataFormat::tfrecord) return open_tfrecords(source, files, memory, monitor);
   refuse("this build does not read {}", name_in(kFormatNames, format));
 }
 
 }  // namespace
+
+void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/) const {
+  throw std::logic_error(schema().name + " is not sparse");
+}
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   if (source.data.empty()) refuse("the data's name is empty; name a file, a folder laid out like MNIST, or synthetic");

@@ -15,6 +15,7 @@
 namespace lockstep {
 
 using RowId = std::uint64_t;
+struct SparseRows;
 
 struct Schema {
   std::string name;         ///< For messages: the file as the user wrote it, or "synthetic".
@@ -40,6 +41,9 @@ class Dataset {
 
   /// Writes one row of `features` floats for each id. Allocates nothing.
   virtual void gather(std::span<const RowId> ids, std::span<float> features) const = 0;
+
+  /// Replaces `rows`. Only for data whose encoding is sparse.
+  virtual void gather_sparse(std::span<const RowId> ids, SparseRows& rows) const;
 
   /// Writes one row of `label_columns` values for each id.
   virtual void gather_labels(std::span<const RowId> ids, std::span<double> labels) const = 0;

@@ -63,6 +63,15 @@ DataFormat format_of(const std::vector<std::string>& files, DataFormat requested
   return format;
 }
 
+bool names_sparse_data(const std::string& pattern, DataFormat requested) {
+  DataFormat format = format_of({pattern}, requested);
+  if (format == DataFormat::automatic && pattern.find_first_of("*?[") != std::string::npos) {
+    const std::vector<std::string> files = matches_of(with_rank_as(pattern, "[0-9]*"));
+    if (!files.empty()) format = format_by_extension(files.front());
+  }
+  return format == DataFormat::libsvm;
+}
+
 bool names_shards(std::string_view pattern) { return pattern.find(kRank) != std::string_view::npos; }
 
 std::string shard_of(std::string pattern, int rank) { return with_rank_as(std::move(pattern), std::to_string(rank)); }

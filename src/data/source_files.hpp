@@ -15,6 +15,9 @@ std::vector<std::string> expand_glob(const std::string& pattern);
 /// are told by their first bytes.
 DataFormat format_of(const std::vector<std::string>& files, DataFormat requested);
 
+/// Whether `--data` names LIBSVM files, without opening any.
+bool names_sparse_data(const std::string& pattern, DataFormat requested);
+
 bool names_shards(std::string_view pattern);
 
 /// The pattern with `{rank}` filled in.

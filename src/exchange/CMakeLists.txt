@@ -1,1 +1,1 @@
-target_sources(lockstep PRIVATE buckets.cpp ordered.cpp replicated.cpp sharded.cpp sum_tree.cpp)
+target_sources(lockstep PRIVATE buckets.cpp ordered.cpp replicated.cpp sharded.cpp sparse.cpp sum_tree.cpp)

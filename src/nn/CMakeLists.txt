@@ -1,1 +1,1 @@
-target_sources(lockstep PRIVATE layers.cpp model_spec.cpp network.cpp workspace.cpp)
+target_sources(lockstep PRIVATE layers.cpp model_spec.cpp network.cpp sparse_layer.cpp workspace.cpp)

@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+class SparseGradient;
+struct SparseRows;
+
 /// What one forward and backward pass over some rows has in common. Its pointers are the flat buffers' starts.
 struct Pass {
   Backend& backend;
@@ -15,7 +18,9 @@ struct Pass {
   float* gradients = nullptr;  ///< Null in evaluation.
   std::uint64_t seed = 0;
   std::uint64_t step = 0;
-  std::uint64_t first_row = 0;  ///< Where the rows start in the global batch.
+  std::uint64_t first_row = 0;                ///< Where the rows start in the global batch.
+  SparseGradient* sparse_gradient = nullptr;  ///< Where a sparse first layer leaves its weights' gradient.
+  const SparseRows* sparse_input = nullptr;  ///< The workspace sets it. The first layer's `input` is then only a shape.
 
   bool training() const { return gradients != nullptr; }
 };

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "core/memory.hpp"
+#include "nn/sparse_layer.hpp"
 
 namespace lockstep {
 namespace {
@@ -25,7 +26,11 @@ std::string stage_name(const LayerSpec& spec, std::size_t index) {
 
 }  // namespace
 
-Network::Network(const ModelSpec& model, std::size_t features) : features_(features) {
+Network::Network(const ModelSpec& model, std::size_t features, bool sparse) : features_(features), sparse_(sparse) {
+  if (sparse && model.layers.front().kind != LayerKind::dense) {
+    refuse("the model starts with {}, but sparse data needs a dense layer first; start --model with a width",
+           model.layers.front().text());
+  }
   std::size_t width = features;
   for (std::size_t index = 0; index < model.layers.size(); ++index) {
     if (fusion_at(model, index) == Fused::relu) continue;
@@ -41,6 +46,7 @@ std::unique_ptr<Layer> Network::make_layer(const ModelSpec& model, std::size_t i
   const LayerSpec& spec = model.layers[index];
   switch (spec.kind) {
     case LayerKind::dense:
+      if (sparse_ && index == 0) return make_sparse_dense(place(index, {spec.width, inputs}), fusion_at(model, 1));
       return make_dense(place(index, {spec.width, inputs}), fusion_at(model, index - 1), fusion_at(model, index + 1));
     case LayerKind::layernorm:
       return make_layer_norm(place(index, {inputs}));

@@ -22,9 +22,11 @@ struct Stage {
 /// A model's layers, and how their parameters lie in one flat buffer. It holds no weights.
 class Network {
  public:
-  Network(const ModelSpec& model, std::size_t features);
+  /// For `sparse` input, the first layer must be dense.
+  Network(const ModelSpec& model, std::size_t features, bool sparse = false);
 
   std::size_t features() const { return features_; }
+  bool is_sparse() const { return sparse_; }
   std::size_t outputs() const { return stages_.back().width; }
   std::span<const Stage> stages() const { return stages_; }
   std::span<const Parameter> parameters() const { return parameters_; }
@@ -41,6 +43,7 @@ class Network {
   WeightAndBias place(std::size_t index, const std::vector<std::size_t>& weight_shape);
 
   std::size_t features_;
+  bool sparse_;
   std::vector<Stage> stages_;
   std::vector<Parameter> parameters_;
   std::size_t flat_size_ = 0;

@@ -31,8 +31,9 @@ Matrix Workspace::output_gradient_of(std::size_t stage) const {
   return {output_gradients_[stage % 2].floats().data(), input_.rows, stages_[stage].width};
 }
 
-void Workspace::forward(const Pass& pass, ConstMatrix input, Loss loss, ConstMatrix targets, PassListener& listener) {
-  input_ = input;
+void Workspace::forward(Pass pass, InputRows input, Loss loss, ConstMatrix targets, PassListener& listener) {
+  input_ = {input.data, input.rows, input.columns};
+  pass.sparse_input = sparse_input_ = input.sparse;
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     listener.before_forward(stages_[i]);
     stages_[i].layer->forward(pass, input_of(i), output_of(i));
@@ -41,7 +42,8 @@ void Workspace::forward(const Pass& pass, ConstMatrix input, Loss loss, ConstMat
   pass.backend.loss(loss, outputs(), targets, row_losses().data(), gradient);
 }
 
-void Workspace::backward(const Pass& pass, PassListener& listener) {
+void Workspace::backward(Pass pass, PassListener& listener) {
+  pass.sparse_input = sparse_input_;
   for (std::size_t i = stages_.size(); i-- > first_learning_stage_;) {
     const Matrix input_gradient = i > first_learning_stage_ ? output_gradient_of(i - 1) : Matrix{};
     stages_[i].layer->backward(pass, input_of(i), output_of(i), output_gradient_of(i), input_gradient);

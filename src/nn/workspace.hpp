@@ -20,6 +20,15 @@ class PassListener {
   virtual void after_backward(const Stage& /*stage*/, ConstMatrix /*input_gradient*/) {}
 };
 
+/// Rows for a network's first layer. If they are sparse, the matrix has only their shape.
+struct InputRows : ConstMatrix {
+  InputRows(ConstMatrix matrix, const SparseRows* sparse_rows) : ConstMatrix(matrix), sparse(sparse_rows) {}
+  InputRows(const float* values, std::size_t row_count, std::size_t features)
+      : ConstMatrix{values, row_count, features} {}
+
+  const SparseRows* sparse = nullptr;
+};
+
 /// The memory in which a network's passes run, for up to `most_rows` rows at a time.
 class Workspace {
  public:
@@ -28,10 +37,10 @@ class Workspace {
   Workspace(const Network& network, Backend& backend, std::size_t most_rows, Use use, MemoryBudget& memory);
 
   /// Runs the network and its loss.
-  void forward(const Pass& pass, ConstMatrix input, Loss loss, ConstMatrix targets, PassListener& listener);
+  void forward(Pass pass, InputRows input, Loss loss, ConstMatrix targets, PassListener& listener);
 
   /// Continues the last `forward`, and writes all of `pass.gradients`.
-  void backward(const Pass& pass, PassListener& listener);
+  void backward(Pass pass, PassListener& listener);
 
   // What the last `forward` left.
   Matrix output_of(std::size_t stage) const;
@@ -48,6 +57,7 @@ class Workspace {
   std::array<Buffer, 2> output_gradients_;  ///< Stages take turns.
   Buffer row_losses_;
   ConstMatrix input_;
+  const SparseRows* sparse_input_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <utility>
 
+#include "core/sparse_gradient.hpp"
+
 namespace lockstep {
 namespace {
 
 UpdateKind update_kind(const OptimizerOptions& options) {
+  if (options.kind == OptimizerKind::ftrl) return UpdateKind::ftrl;
   if (options.kind != OptimizerKind::sgd) return UpdateKind::adam;
   return options.momentum > 0 ? UpdateKind::sgd_momentum : UpdateKind::sgd;
 }
@@ -26,17 +29,22 @@ Optimizer::Optimizer(const OptimizerOptions& options, std::vector<Range> owned, 
   while (moments_.size() < state_names().size()) moments_.push_back(backend.allocate(bytes));
 }
 
-// As PyTorch calls them.
+// As PyTorch calls them, where it has the optimizer.
 std::span<const std::string_view> Optimizer::state_names() const {
   static constexpr auto kAdam = std::to_array<std::string_view>({"exp_avg", "exp_avg_sq"});
   static constexpr auto kMomentum = std::to_array<std::string_view>({"momentum_buffer"});
+  static constexpr auto kFtrl = std::to_array<std::string_view>({"linear", "gradient_squares"});
+  if (kind_ == UpdateKind::ftrl) return kFtrl;
   if (kind_ == UpdateKind::adam) return kAdam;
   return std::span(kMomentum).first(kind_ == UpdateKind::sgd_momentum ? 1 : 0);
 }
 
 UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
-  UpdateRule rule{
-      .kind = kind_, .step_size = static_cast<float>(learning_rate), .momentum = static_cast<float>(options_.momentum)};
+  UpdateRule rule{.kind = kind_,
+                  .step_size = static_cast<float>(learning_rate),
+                  .momentum = static_cast<float>(options_.momentum),
+                  .l1 = static_cast<float>(options_.l1),
+                  .l2 = static_cast<float>(options_.l2)};
   if (options_.kind == OptimizerKind::adamw) {
     rule.weight_factor = static_cast<float>(1 - learning_rate * weight_decay_of(options_));
   } else {
@@ -51,15 +59,52 @@ UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
 }
 
 void Optimizer::update(std::uint64_t step, double learning_rate, const Gate* gate, std::span<float> weights,
-                       std::span<const float> gradients) {
+                       std::span<const float> gradients, const SparseGradient* sparse) {
   const UpdateRule rule = rule_at(step, learning_rate);
-  std::size_t offset = 0;
+  if (kind_ == UpdateKind::ftrl && !std::isnormal(rule.step_size)) return;  // Its formula divides by the rate.
+  if (sparse != nullptr) update_sparse(rule, gate, weights, *sparse);
+  const std::size_t dense_begin = sparse != nullptr ? sparse->tensor().end : 0;
+  std::size_t offset = dense_begin;
   const auto moment = [&](std::size_t index) {
     return index < moments_.size() ? moments_[index].floats().data() + offset : nullptr;
   };
-  for (const Range range : owned_) {
+  for (Range range : owned_) {
+    range.begin = std::max(range.begin, dense_begin);
     backend_.update(rule, gate, {slice(weights, range), gradients.data() + range.begin, moment(0), moment(1)});
     offset += range.size();
+  }
+}
+
+// Packs the touched weights and their state, a block at a time, for the back end's own formulas. A block is large
+// enough for its cache misses to overlap, and small enough to be in the cache when it is written back.
+void Optimizer::update_sparse(const UpdateRule& rule, const Gate* gate, std::span<float> weights,
+                              const SparseGradient& gradient) {
+  constexpr std::size_t kBlockFloats = 256;
+  std::array<std::size_t, kBlockFloats> places{};
+  std::array<std::array<float, kBlockFloats>, 3> packed{};
+  const std::size_t planes = 1 + moments_.size();
+  const auto whole = [&](std::size_t plane) { return plane == 0 ? weights : state(plane - 1); };
+  const auto block = [&](std::size_t plane) { return plane < planes ? packed[plane].data() : nullptr; };
+
+  std::span<const float> values = gradient.values();
+  for (std::size_t feature = 0, output = 0; !values.empty();) {
+    const std::size_t count = std::min(kBlockFloats, values.size());
+    for (std::size_t i = 0; i < count; ++i) {
+      places[i] = gradient.place_of(gradient.features()[feature], output);
+      if (++output < gradient.outputs()) continue;
+      output = 0;
+      ++feature;
+    }
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      const std::span<const float> source = whole(plane);
+      for (std::size_t i = 0; i < count; ++i) packed[plane][i] = source[places[i]];
+    }
+    backend_.update(rule, gate, {{block(0), count}, values.data(), block(1), block(2)});
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      const std::span<float> target = whole(plane);
+      for (std::size_t i = 0; i < count; ++i) target[places[i]] = packed[plane][i];
+    }
+    values = values.subspan(count);
   }
 }
 

@@ -11,6 +11,8 @@
 
 namespace lockstep {
 
+class SparseGradient;
+
 double weight_decay_of(const OptimizerOptions& options);
 
 /// Updates the runs of the parameters that this rank owns, and keeps state for those alone.
@@ -19,8 +21,10 @@ class Optimizer {
   Optimizer(const OptimizerOptions& options, std::vector<Range> owned, Backend& backend, MemoryBudget& memory);
 
   /// `weights` and `gradients` are whole flat buffers. Steps count from 0.
+  /// A `sparse` gradient stands in for its tensor's, whose other weights and their state stay as they are. It needs
+  /// all weights to be owned, and on the host.
   void update(std::uint64_t step, double learning_rate, const Gate* gate, std::span<float> weights,
-              std::span<const float> gradients);
+              std::span<const float> gradients, const SparseGradient* sparse = nullptr);
 
   /// The names of its kinds of state, which checkpoints hold, and each one's values: the owned runs, end to end.
   std::span<const std::string_view> state_names() const;
@@ -28,6 +32,8 @@ class Optimizer {
 
  private:
   UpdateRule rule_at(std::uint64_t step, double learning_rate) const;
+  void update_sparse(const UpdateRule& rule, const Gate* gate, std::span<float> weights,
+                     const SparseGradient& gradient);
 
   OptimizerOptions options_;
   UpdateKind kind_;

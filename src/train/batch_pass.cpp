@@ -46,7 +46,8 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Pa
   const LoadedRows loaded = lane.feeder.load(lane.rows);
 
   enter(StepPhase::forward);
-  const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step, own.before};
+  const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step,
+                  own.before,   model_.exchange().sparse_gradient()};
   lane.workspace.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
   lane.backend.sum(lane.workspace.row_losses(), share.loss);
 

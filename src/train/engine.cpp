@@ -11,6 +11,7 @@
 #include "exchange/ordered.hpp"
 #include "exchange/replicated.hpp"
 #include "exchange/sharded.hpp"
+#include "exchange/sparse.hpp"
 #include "train/agreement.hpp"
 #include "train/device.hpp"
 #include "train/transport_choice.hpp"
@@ -68,6 +69,7 @@ std::vector<Backend*> Engine::lanes() const {
 }
 
 std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
+  if (network.is_sparse()) return make_sparse_exchange(job_, network, *backend_, *collective_, memory_);
   if (pieces_ > 0) {
     return make_ordered_exchange(job_, network.flat_size(), pieces_, static_cast<int>(lanes_.size()), *backend_,
                                  memory_);

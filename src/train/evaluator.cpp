@@ -15,7 +15,7 @@ namespace {
 std::size_t rows_at_a_time(const Network& network) {
   constexpr std::size_t kMostRows = 256;
   constexpr std::size_t kMostFloats = std::size_t{8} << 20;
-  std::size_t floats_a_row = network.features();
+  std::size_t floats_a_row = network.is_sparse() ? 0 : network.features();
   for (const Stage& stage : network.stages()) floats_a_row += stage.width;
   return std::clamp<std::size_t>(kMostFloats / floats_a_row, 1, kMostRows);
 }

@@ -9,6 +9,7 @@
 
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
+#include "core/sparse_gradient.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -36,7 +37,9 @@ class Inspector final : public PassListener {
   void after_backward(const Stage& stage, ConstMatrix input_gradient) override {
     if (&stage == &model_.network().stages().back()) inspect_forward();
     inspect(slice(model_.exchange().gradients(), stage.parameters), "the gradient of " + stage.name);
-    inspect(input_gradient.values(), "the gradient of " + stage.name);
+    const SparseGradient* const sparse = model_.exchange().sparse_gradient();
+    const bool is_sparse = sparse != nullptr && &stage == &model_.network().stages().front();
+    inspect(is_sparse ? sparse->values() : input_gradient.values(), "the gradient of " + stage.name);
   }
 
   const Finding& finding() const { return finding_; }
@@ -53,6 +56,7 @@ class Inspector final : public PassListener {
   }
 
   void inspect_inputs() {
+    if (pass_.samples().is_sparse()) return;  // Their reader has refused what is not finite.
     const Schema& schema = pass_.samples().data().schema();
     std::vector<float> inputs(pass_.rows().size() * schema.features);
     pass_.samples().gather_inputs(pass_.rows(), inputs);

@@ -35,6 +35,8 @@ auto refusals(const TrainOptions& options) {
   return std::to_array<Refusal>({
       {optimizer.momentum != 0 && optimizer.kind != OptimizerKind::sgd,
        "--momentum is for SGD; add --optimizer sgd, or leave it out"},
+      {(optimizer.l1 != 0 || optimizer.l2 != 0) && optimizer.kind != OptimizerKind::ftrl,
+       "--l1 and --l2 are for FTRL; add --optimizer ftrl, or use --weight-decay"},
       {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
       {!compute.reproducible && compute.pieces != ComputeOptions().pieces, "--pieces needs --reproducible"},
       {compute.reproducible && names_shards(options.problem.data),
@@ -57,6 +59,8 @@ void check_options(const TrainOptions& options) {
   const OptimizerOptions& optimizer = options.optimizer;
   check_range(optimizer.learning_rate, "--lr", 0, "0 or more");
   check_range(optimizer.momentum, "--momentum", 0, "0 or more");
+  check_range(optimizer.l1, "--l1", 0, "0 or more");
+  check_range(optimizer.l2, "--l2", 0, "0 or more");
   check_range(optimizer.weight_decay.value_or(0), "--weight-decay", 0, "0 or more");
   check_range(optimizer.clip_norm.value_or(1), "--clip-norm", std::numeric_limits<float>::min(), "above 0");
   for (const Refusal& refusal : refusals(options)) {
@@ -67,6 +71,20 @@ void check_options(const TrainOptions& options) {
 void check_options(const EvalOptions& options) {
   if (options.weights.empty()) refuse("--weights is missing; give a file such as runs/a/model.safetensors");
   check_problem(options.problem);
+}
+
+ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted) {
+  const bool sparse = names_sparse_data(problem.data, problem.read.format);
+  for (const Refusal& refusal : std::to_array<Refusal>({
+           {!sparse && problem.read.features, "--features is for LIBSVM data; add --format libsvm, or leave it out"},
+           {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
+           {sparse && wanted.precision != Precision::fp32, "sparse data is for fp32; leave out --precision"},
+           {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
+       })) {
+    if (refusal.applies) refuse("{}", refusal.reason);
+  }
+  if (sparse) wanted.device = Device::cpu;
+  return wanted;
 }
 
 }  // namespace lockstep

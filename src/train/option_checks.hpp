@@ -9,4 +9,7 @@ namespace lockstep {
 void check_options(const TrainOptions& options);
 void check_options(const EvalOptions& options);
 
+/// What to compute with on this data. Refuses a choice that sparse data rules out.
+ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted);
+
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "train/problem.hpp"
 
+#include "core/error.hpp"
 #include "nn/model_spec.hpp"
 
 namespace lockstep {
@@ -15,6 +16,13 @@ Task settle_task(const ProblemOptions& options, const std::optional<ModelDescrip
 // Weights go with the means and deviations that they were trained on, whatever the new data's are.
 Normalization settle_normalization(Normalize requested, const std::optional<ModelDescription>& saved,
                                    const Dataset& data, Monitor& monitor) {
+  const Normalize kind = saved && requested == Normalize::automatic ? saved->normalization.kind : requested;
+  if (kind == Normalize::standard && data.schema().encoding.sparse) {
+    refuse(
+        "{} would fill in the zeros of {}, which is sparse; train on values that are already scaled, with --normalize "
+        "none",
+        kind == requested ? "--normalize standard" : "the model's standardisation", data.schema().name);
+  }
   if (saved && (requested == Normalize::automatic || requested == saved->normalization.kind)) {
     return saved->normalization;
   }
@@ -40,6 +48,7 @@ ModelDescription settle_model(const ProblemOptions& options, const std::optional
     model = parse_model(saved->layers);
   }
   const Task task = settle_task(options, saved, model, data, monitor);
+  if (!model && data.schema().encoding.sparse) model = parse_model(std::to_string(task.outputs));
   if (!model) model = default_model(task.outputs);
   check_fits_loss(*model, task.loss);
   return {model->text(), saved ? saved->features : data.schema().features, task,

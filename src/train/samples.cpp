@@ -15,7 +15,10 @@ std::span<float> as_floats(std::span<std::byte> bytes) {
 }  // namespace
 
 Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor)
-    : data_(std::move(data)), normalization_(model.normalization), target_columns_(model.task.target_columns()) {
+    : data_(std::move(data)),
+      normalization_(model.normalization),
+      target_columns_(model.task.target_columns()),
+      sparse_(model.encoding.sparse && data_->schema().encoding.sparse) {
   const Schema& schema = data_->schema();
   if (schema.features != model.features) {
     refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
@@ -34,6 +37,12 @@ void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs
   normalization_.apply(inputs);
 }
 
+void Samples::gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const {
+  data_->gather_sparse(rows, inputs);
+  if (normalization_.kind == Normalize::none) return;
+  for (SparseEntry& entry : inputs.entries) normalization_.apply({&entry.value, 1});  // It can only be a scaling.
+}
+
 void Samples::gather_targets(std::span<const RowId> rows, std::span<float> targets) const {
   for (std::size_t column = 0; column < target_columns_; ++column) {
     for (std::size_t i = 0; i < rows.size(); ++i) targets[i * target_columns_ + column] = targets_of(rows[i])[column];
@@ -42,7 +51,7 @@ void Samples::gather_targets(std::span<const RowId> rows, std::span<float> targe
 
 Feeder::Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory)
     : samples_(samples), backend_(backend) {
-  const std::size_t features = samples.data().schema().features;
+  const std::size_t features = samples.is_sparse() ? 0 : samples.data().schema().features;
   const std::size_t row_bytes = (features + samples.target_columns()) * sizeof(float);
   memory.reserve(static_cast<double>(most_rows) * static_cast<double>(row_bytes),
                  fmt::format("a batch of {}", format_count(most_rows, "row")));
@@ -59,13 +68,17 @@ LoadedRows Feeder::load(std::span<const RowId> rows) {
   }
   if (resident_) {
     resident_->gather(rows, inputs, targets);
-    return {inputs, targets};
+    return {{inputs, nullptr}, targets};
+  }
+  backend_.upload(std::as_writable_bytes(targets.values()),
+                  [&](std::span<std::byte> bytes) { samples_.gather_targets(rows, as_floats(bytes)); });
+  if (samples_.is_sparse()) {
+    samples_.gather_sparse_inputs(rows, sparse_inputs_);
+    return {{{nullptr, inputs.rows, inputs.columns}, &sparse_inputs_}, targets};
   }
   backend_.upload(std::as_writable_bytes(inputs.values()),
                   [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes)); });
-  backend_.upload(std::as_writable_bytes(targets.values()),
-                  [&](std::span<std::byte> bytes) { samples_.gather_targets(rows, as_floats(bytes)); });
-  return {inputs, targets};
+  return {{inputs, nullptr}, targets};
 }
 
 }  // namespace lockstep

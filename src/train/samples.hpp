@@ -6,7 +6,9 @@
 
 #include "backend/backend.hpp"
 #include "checkpoint/model_file.hpp"
+#include "core/sparse_rows.hpp"
 #include "data/dataset.hpp"
+#include "nn/workspace.hpp"
 #include "train/resident_samples.hpp"
 
 namespace lockstep {
@@ -22,22 +24,27 @@ class Samples {
   std::uint64_t total_rows() const { return total_rows_; }
   Range own_rows(int rank, int ranks) const;
 
+  /// Whether the rows reach the model in sparse form.
+  bool is_sparse() const { return sparse_; }
+
   std::size_t target_columns() const { return target_columns_; }
   std::span<const float> targets_of(RowId row) const { return {&targets_[row * target_columns_], target_columns_}; }
 
   void gather_inputs(std::span<const RowId> rows, std::span<float> inputs) const;
+  void gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const;
   void gather_targets(std::span<const RowId> rows, std::span<float> targets) const;
 
  private:
   std::unique_ptr<Dataset> data_;
   Normalization normalization_;
   std::size_t target_columns_;
+  bool sparse_;
   std::vector<float> targets_;
   std::uint64_t total_rows_ = lockstep::total_rows(*data_);
 };
 
 struct LoadedRows {
-  ConstMatrix inputs;
+  InputRows inputs;
   ConstMatrix targets;
 };
 
@@ -53,6 +60,7 @@ class Feeder {
   const Samples& samples_;
   Backend& backend_;
   Buffer inputs_;
+  SparseRows sparse_inputs_;
   Buffer targets_;
   bool first_load_ = true;
   std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.

@@ -19,6 +19,8 @@ Settings settings_of(const TrainOptions& options) {
                     {"--seed", fmt::to_string(options.seed)},
                     {"--precision", name_in(kPrecisionNames, options.compute.precision)}};
   if (optimizer.clip_norm) settings["--clip-norm"] = fmt::to_string(*optimizer.clip_norm);
+  if (optimizer.l1 != 0) settings["--l1"] = fmt::to_string(optimizer.l1);
+  if (optimizer.l2 != 0) settings["--l2"] = fmt::to_string(optimizer.l2);
   if (!options.shuffle) settings["--no-shuffle"] = "given";
   if (options.compute.reproducible) {
     settings["--reproducible"] = "given";

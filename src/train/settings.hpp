@@ -16,7 +16,8 @@ namespace lockstep {
 Settings settings_of(const TrainOptions& options);
 
 /// Those of them that may be left out.
-inline constexpr std::array kOptionalSettings{"--clip-norm", "--no-shuffle", "--reproducible", "--pieces"};
+inline constexpr std::array kOptionalSettings{"--clip-norm",  "--l1",           "--l2",
+                                              "--no-shuffle", "--reproducible", "--pieces"};
 
 /// What the options came to, once the data was read.
 struct Settled {

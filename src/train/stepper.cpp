@@ -41,7 +41,8 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
   timer_.enter(StepPhase::update);
   const std::size_t slot = step % kMostInFlight;
   learning_rates_[slot] = learning_rate_at(options_, step, total_steps_);
-  optimizer_.update(step, learning_rates_[slot], gate, exchange.weights(), exchange.gradients());
+  optimizer_.update(step, learning_rates_[slot], gate, exchange.weights(), exchange.gradients(),
+                    exchange.sparse_gradient());
   exchange.publish();
 
   backend.download(std::as_writable_bytes(gates_on_host_.as<Gate>().subspan(slot, 1)), gate_.as<std::byte>());

@@ -20,6 +20,8 @@ std::string describe_optimizer(const OptimizerOptions& options) {
   if (options.warmup_steps > 0) text += fmt::format(", warm-up of {}", format_count(options.warmup_steps, "step"));
   if (options.momentum > 0) text += fmt::format(", momentum {}", options.momentum);
   if (weight_decay_of(options) > 0) text += fmt::format(", weight decay {}", weight_decay_of(options));
+  if (options.l1 > 0) text += fmt::format(", l1 {}", options.l1);
+  if (options.l2 > 0) text += fmt::format(", l2 {}", options.l2);
   if (options.clip_norm) text += fmt::format(", clipped to norm {}", *options.clip_norm);
   return text;
 }

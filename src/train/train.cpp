@@ -45,7 +45,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   if (!options.out.empty()) job.runtime().activity().stop_on_sigterm();
   check_options(options);
   agree_on_options(job, options);
-  Engine engine(job, options.compute, std::move(backend));
+  Engine engine(job, compute_for(options.problem, options.compute), std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);
 
@@ -70,6 +70,9 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
     model.set_weights(init->read(model.network()));
     init.reset();
     settled.init_hash = model.verify_weights();
+  } else if (options.optimizer.kind == OptimizerKind::ftrl && model.network().stages().size() == 1) {
+    // So that a feature which no row has keeps no weight.
+    model.set_weights(std::vector<float>(model.network().flat_size()));
   } else {
     model.set_random_weights(options.seed);
   }
@@ -84,7 +87,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
 Result evaluate(Job& job, const EvalOptions& options) {
   check_options(options);
   agree_on_options(job, options);
-  Engine engine(job, options.compute);
+  Engine engine(job, compute_for(options.problem, options.compute));
   summarize_ranks(engine);
 
   const SavedWeights saved(engine, options.weights);

@@ -9,7 +9,9 @@ constexpr UpdateRule kRules[] = {
     {.kind = UpdateKind::sgd, .step_size = 0.1F, .coupled_decay = 0.01F},
     {.kind = UpdateKind::sgd_momentum, .step_size = 0.1F, .coupled_decay = 0.01F, .momentum = 0.9F},
     {.kind = UpdateKind::adam, .step_size = 0.1F, .coupled_decay = 0.01F, .deviation_scale = 3},
-    {.kind = UpdateKind::adam, .step_size = 0.1F, .weight_factor = 0.99F, .deviation_scale = 3}};
+    {.kind = UpdateKind::adam, .step_size = 0.1F, .weight_factor = 0.99F, .deviation_scale = 3},
+    {.kind = UpdateKind::ftrl, .step_size = 0.5F},
+    {.kind = UpdateKind::ftrl, .step_size = 0.5F, .coupled_decay = 0.01F, .l1 = 0.3F, .l2 = 0.2F}};
 constexpr Gate kOpenGate{.scale = 0.25F};
 
 struct UpdateState {
@@ -37,13 +39,25 @@ UpdateState updated(BackendRig& rig, const UpdateRule& rule, Gate gate, const Up
     rig->update(rule, own_gate,
                 {weights.subspan(at, std::min(run, weights.size() - at)), own_gradients + at,
                  rule.kind != UpdateKind::sgd ? first.data() + at : nullptr,
-                 rule.kind == UpdateKind::adam ? second.data() + at : nullptr});
+                 rule.kind == UpdateKind::adam || rule.kind == UpdateKind::ftrl ? second.data() + at : nullptr});
   }
   return {rig.get(weights), rig.get(first), rig.get(second)};
 }
 
+// As TensorFlow documents ApplyFtrl.
+void reference_ftrl(const UpdateRule& rule, double gradient, double& weight, double& linear, double& squares) {
+  constexpr double kPower = -0.5;
+  const double accumulator = 0.1 + squares;
+  const double grown = accumulator + gradient * gradient;
+  linear += gradient - (std::pow(grown, -kPower) - std::pow(accumulator, -kPower)) / rule.step_size * weight;
+  const double quadratic = 1 / (std::pow(grown, kPower) * rule.step_size) + 2 * rule.l2;
+  weight = std::abs(linear) > rule.l1 ? (std::copysign(rule.l1, linear) - linear) / quadratic : 0;
+  squares = grown - 0.1;
+}
+
 void reference_update(const UpdateRule& rule, double gradient, double& weight, double& first, double& second) {
   double direction = kOpenGate.scale * gradient + rule.coupled_decay * weight;
+  if (rule.kind == UpdateKind::ftrl) return reference_ftrl(rule, direction, weight, first, second);
   if (rule.kind == UpdateKind::sgd_momentum) direction = first = rule.momentum * first + direction;
   if (rule.kind == UpdateKind::adam) {
     first = 0.9 * first + 0.1 * direction;

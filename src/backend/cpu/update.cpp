@@ -31,6 +31,12 @@ void update_part(UpdateRule rule, float scale, const UpdateView& view, Range par
         adam_update(rule, scale * gradients[at], weights[at], first[at], second[at]);
       }
       break;
+    case UpdateKind::ftrl:
+#pragma omp simd
+      for (std::size_t at = part.begin; at < part.end; ++at) {
+        ftrl_update(rule, scale * gradients[at], weights[at], first[at], second[at]);
+      }
+      break;
   }
 }
 
@@ -51,7 +57,7 @@ void CpuBackend::decide(const StepSums* sums, const GateRule& rule, Gate* gate) 
 
 void CpuBackend::update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) {
   if (gate->poisoned) return;
-  const ParallelLoop loop{view.weights.size(), rule.kind == UpdateKind::adam ? 4U : 1U, kCacheLineFloats};
+  const ParallelLoop loop{view.weights.size(), view.second_moment != nullptr ? 4U : 1U, kCacheLineFloats};
   team_.run(loop, [&](Range part) {
     for (std::size_t begin = part.begin; begin < part.end; begin += kBlockFloats) {
       fetch_ahead(view, begin, part.end);
