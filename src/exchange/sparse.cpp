@@ -1,7 +1,8 @@
 #include "exchange/sparse.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <limits>
-#include <numeric>
 
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
@@ -11,6 +12,10 @@
 namespace lockstep {
 namespace {
 
+// A count travels as digits that floats hold exactly.
+constexpr std::size_t kCountDigits = 2;
+constexpr std::size_t kCountBase = 1 << 16;
+
 class SparseExchange final : public Exchange {
  public:
   SparseExchange(Runtime& runtime, const Network& network, Backend& backend, Collective& collective)
@@ -18,9 +23,10 @@ class SparseExchange final : public Exchange {
         backend_(backend),
         collective_(collective),
         weights_(backend.allocate(network.flat_size() * sizeof(float))),
-        gradients_(backend.allocate(network.flat_size() * sizeof(float) + sizeof(StepSums))),
+        gradients_(
+            backend.allocate((network.flat_size() + kCountDigits * runtime.size()) * sizeof(float) + sizeof(StepSums))),
         sparse_(std::make_unique<SparseGradient>(network.stages().front().width, network.features())),
-        counts_(runtime.size()),
+        words_(runtime.size()),
         starts_(runtime.size()) {
     runtime.checked("setting up the sparse exchange", 0, [&] { world_ = duplicate(runtime.world()); });
   }
@@ -35,6 +41,7 @@ class SparseExchange final : public Exchange {
 
   void reduce() override {
     const std::size_t dense_begin = sparse_->tensor().end;
+    offer_feature_count();
     collective_.await(
         collective_.all_reduce(sum_in_place(gradients_.floats().subspan(dense_begin)), "all-reduce of the gradients"));
     if (runtime_.size() > 1) sum_sparse_gradients();
@@ -48,39 +55,58 @@ class SparseExchange final : public Exchange {
   void await_weights() override {}
 
  private:
-  // All ranks add in the order of the ranks, and so get the same bits.
-  void sum_sparse_gradients() {
-    const std::size_t total = share_counts();
-    const std::size_t outputs = sparse_->outputs();
-    all_features_.resize(total);
-    all_values_.resize(total * outputs);
-    runtime_.blocking("all-gather of the sparse gradients", total * (1 + outputs) * sizeof(float), [&] {
-      all_gather(sparse_->features().data(), all_features_.data(), MPI_UINT32_T);
-      for (int& count : counts_) count *= static_cast<int>(outputs);
-      all_gather(sparse_->values().data(), all_values_.data(), MPI_FLOAT);
-    });
-    sparse_->restart(total);
-    for (std::size_t i = 0; i < total; ++i) sparse_->add(all_features_[i], 1, &all_values_[i * outputs]);
+  std::span<float> feature_counts() const { return gradients_.floats().last(kCountDigits * words_.size()); }
+
+  // Each rank's count rides with the dense gradients, added to the others' zeros, which saves a message.
+  void offer_feature_count() {
+    const std::size_t count = sparse_->features().size();
+    std::ranges::fill(feature_counts(), 0.0F);
+    const std::span<float> digits = feature_counts().subspan(kCountDigits * runtime_.rank());
+    const std::size_t high = count / kCountBase;
+    digits[0] = static_cast<float>(high);
+    digits[1] = static_cast<float>(count % kCountBase);
   }
 
-  std::size_t share_counts() {
-    const auto own = static_cast<int>(sparse_->features().size());
-    runtime_.blocking("all-gather of the sparse gradients' sizes", sizeof own, [&] {
-      check_mpi(MPI_Allgather(&own, 1, MPI_INT, counts_.data(), 1, MPI_INT, world_.get()), "MPI_Allgather");
-    });
-    const std::size_t total = std::accumulate(counts_.begin(), counts_.end(), std::size_t{0});
-    if (constexpr std::size_t kMost = std::numeric_limits<int>::max(); total * sparse_->outputs() > kMost) {
-      refuse("a batch touches {} of the first layer, and the limit is {}; lower --batch-size",
-             format_count(total * sparse_->outputs(), "weight"), format_count(kMost));
+  std::size_t feature_count_of(std::size_t rank) const {
+    const std::span<const float> digits = feature_counts().subspan(kCountDigits * rank);
+    return static_cast<std::size_t>(digits[0]) * kCountBase + static_cast<std::size_t>(digits[1]);
+  }
+
+  // A rank's part of `gathered_` is the bits of its features, and then their values. Returns the features in all.
+  std::size_t gather_sparse_gradients() {
+    std::size_t total = 0;
+    const std::size_t words_a_feature = 1 + sparse_->outputs();
+    for (std::size_t rank = 0; rank < words_.size(); ++rank) {
+      starts_[rank] = static_cast<int>(total * words_a_feature);
+      words_[rank] = static_cast<int>(feature_count_of(rank) * words_a_feature);
+      total += feature_count_of(rank);
     }
+    if (constexpr std::size_t kMost = std::numeric_limits<int>::max(); total * words_a_feature > kMost) {
+      refuse("a batch's sparse gradients come to {}, and the limit is {}; lower --batch-size",
+             format_count(total * words_a_feature, "number"), format_count(kMost));
+    }
+    gathered_.resize(total * words_a_feature);
+    const auto as_float = [](std::uint32_t feature) { return std::bit_cast<float>(feature); };
+    const auto own = gathered_.begin() + starts_[runtime_.rank()];
+    std::ranges::copy(sparse_->values(), std::ranges::transform(sparse_->features(), own, as_float).out);
+    runtime_.blocking("all-gather of the sparse gradients", gathered_.size() * sizeof(float), [&] {
+      check_mpi(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_UINT32_T, gathered_.data(), words_.data(), starts_.data(),
+                               MPI_UINT32_T, world_.get()),
+                "MPI_Allgatherv");
+    });
     return total;
   }
 
-  void all_gather(const void* own, void* all, MPI_Datatype type) {
-    std::exclusive_scan(counts_.begin(), counts_.end(), starts_.begin(), 0);
-    check_mpi(
-        MPI_Allgatherv(own, counts_[runtime_.rank()], type, all, counts_.data(), starts_.data(), type, world_.get()),
-        "MPI_Allgatherv");
+  // All ranks add in the order of the ranks, and so get the same bits.
+  void sum_sparse_gradients() {
+    sparse_->restart(gather_sparse_gradients());
+    for (std::size_t rank = 0; rank < words_.size(); ++rank) {
+      const float* const part = gathered_.data() + starts_[rank];
+      const std::size_t count = feature_count_of(rank);
+      for (std::size_t i = 0; i < count; ++i) {
+        sparse_->add(std::bit_cast<std::uint32_t>(part[i]), 1, part + count + i * sparse_->outputs());
+      }
+    }
   }
 
   Runtime& runtime_;
@@ -88,12 +114,12 @@ class SparseExchange final : public Exchange {
   Collective& collective_;
   Communicator world_;
   Buffer weights_;
-  Buffer gradients_;  ///< With the sums behind them. The first matrix's pages are never written, so take no memory.
+  /// With the sums and the feature counts behind them. The first matrix's pages are never written, so take no memory.
+  Buffer gradients_;
   std::unique_ptr<SparseGradient> sparse_;
-  std::vector<int> counts_;
+  std::vector<int> words_;  ///< In each rank's part of `gathered_`.
   std::vector<int> starts_;
-  std::vector<std::uint32_t> all_features_;
-  std::vector<float> all_values_;
+  std::vector<float> gathered_;
 };
 
 }  // namespace

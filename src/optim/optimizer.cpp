@@ -83,7 +83,8 @@ void Optimizer::update_sparse(const UpdateRule& rule, const Gate* gate, std::spa
   std::array<std::size_t, kBlockFloats> places{};
   std::array<std::array<float, kBlockFloats>, 3> packed{};
   const std::size_t planes = 1 + moments_.size();
-  const auto whole = [&](std::size_t plane) { return plane == 0 ? weights : state(plane - 1); };
+  std::array<std::span<float>, 3> whole{weights};
+  for (std::size_t plane = 1; plane < planes; ++plane) whole[plane] = state(plane - 1);
   const auto block = [&](std::size_t plane) { return plane < planes ? packed[plane].data() : nullptr; };
 
   std::span<const float> values = gradient.values();
@@ -91,18 +92,17 @@ void Optimizer::update_sparse(const UpdateRule& rule, const Gate* gate, std::spa
     const std::size_t count = std::min(kBlockFloats, values.size());
     for (std::size_t i = 0; i < count; ++i) {
       places[i] = gradient.place_of(gradient.features()[feature], output);
+      for (std::size_t plane = 0; plane < planes; ++plane) __builtin_prefetch(&whole[plane][places[i]], 0, 2);
       if (++output < gradient.outputs()) continue;
       output = 0;
       ++feature;
     }
     for (std::size_t plane = 0; plane < planes; ++plane) {
-      const std::span<const float> source = whole(plane);
-      for (std::size_t i = 0; i < count; ++i) packed[plane][i] = source[places[i]];
+      for (std::size_t i = 0; i < count; ++i) packed[plane][i] = whole[plane][places[i]];
     }
     backend_.update(rule, gate, {{block(0), count}, values.data(), block(1), block(2)});
     for (std::size_t plane = 0; plane < planes; ++plane) {
-      const std::span<float> target = whole(plane);
-      for (std::size_t i = 0; i < count; ++i) target[places[i]] = packed[plane][i];
+      for (std::size_t i = 0; i < count; ++i) whole[plane][places[i]] = packed[plane][i];
     }
     values = values.subspan(count);
   }

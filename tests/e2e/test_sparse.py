@@ -105,6 +105,14 @@ def test_shards_agree_on_the_width_and_the_first_index():
     assert_tensors_close(load_weights("shards"), load_weights("dense"), atol=1e-6)
 
 
+def test_a_rank_may_touch_many_features():
+    x = np.random.default_rng(2).random((2, 70_000), dtype=np.float32) / 100
+    options = "--model 1 --optimizer sgd --lr 0.1 --epochs 2"
+    train("--data", save_libsvm(x, [0, 1]), options, "--out sparse", ranks=2)
+    train(save_npy(x, np.arange(2)), options, "--out dense")
+    assert_tensors_close(load_weights("sparse"), load_weights("dense"), atol=1e-7)
+
+
 def test_a_gradient_that_overflows_is_traced_to_its_rank_and_layer():
     Path("train.svm").write_text("0.5 1:1\n1e10 2:1e30\n")
     train("--data train.svm --loss mse --optimizer ftrl --steps 0 --out zeros")
