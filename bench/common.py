@@ -112,7 +112,10 @@ def describe_machine() -> str:
     return "; ".join([f"{cpu[1] if cpu else 'Unnamed CPU'}, {len(os.sched_getaffinity(0))} cores", *versions])
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """As Markdown, with names on the left and figures on the right."""
-    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
-        print(f"| {' | '.join(row)} |")
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(format_table(header, rows))

@@ -14,7 +14,7 @@ from multiprocessing import get_context
 import torch
 from torch import distributed, nn
 
-from common import RANKS, ROWS, Workload
+from common import RANKS, Workload
 
 WARMUP_STEPS = 5  # DDP rebuilds its buckets, and the optimizer makes its state, in the first two.
 
@@ -28,15 +28,15 @@ def join(rank: int, folder: str) -> None:
     )
 
 
-def make_model(workload: Workload) -> nn.Module:
+def make_network(workload: Workload) -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(workload.widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
-    return nn.parallel.DistributedDataParallel(nn.Sequential(*layers[:-1]), gradient_as_bucket_view=True)
+    return nn.Sequential(*layers[:-1])
 
 
 def make_problem(workload: Workload) -> tuple[torch.Tensor, torch.Tensor, nn.Module]:
-    features = torch.randn(ROWS, workload.widths[0])
+    features = torch.randn(workload.rows, workload.widths[0])
     labels = (features @ torch.randn(workload.widths[0], workload.classes)).argmax(dim=1)
     if workload.widths[-1] == 1:
         return features, labels.float().unsqueeze(1), nn.BCEWithLogitsLoss()
@@ -47,10 +47,10 @@ def rank_step_ms(workload: Workload) -> float:
     """This rank's median step: gathering its slice of the batch, forward, backward, reduction and update."""
     torch.manual_seed(0)
     features, labels, loss = make_problem(workload)
-    model = make_model(workload)
+    model = nn.parallel.DistributedDataParallel(make_network(workload), gradient_as_bucket_view=True)
     make_optimizer = torch.optim.SGD if workload.optimizer == "sgd" else torch.optim.AdamW
     optimizer = make_optimizer(model.parameters(), lr=1e-3, fused=True)
-    slices = torch.randperm(ROWS).view(-1, RANKS, workload.batch // RANKS)[:, distributed.get_rank()]
+    slices = torch.randperm(workload.rows).view(-1, RANKS, workload.batch // RANKS)[:, distributed.get_rank()]
 
     seconds = []
     for ids in itertools.islice(itertools.cycle(slices), WARMUP_STEPS + workload.peer_steps):

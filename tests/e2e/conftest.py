@@ -29,6 +29,7 @@ NEEDS = {
     "cluster": (can_make_hosts, "the test cluster needs root, network namespaces and iproute2"),
     "fashion_mnist": (FASHION_MNIST.is_dir, f"Fashion-MNIST is not in {FASHION_MNIST}; FASHION_MNIST names its folder"),
     "nccl": ((BIN / "stand-in-nccl").is_dir, "the build found no nccl.h"),
+    "stand_in_gpu": ((BIN / "lockstep-on-stand-in-gpu").exists, "this build has no CUDA back end"),
     "tensorboard": (
         lambda: find_spec("tensorboard"),
         "TensorBoard is missing; set LOCKSTEP_PYTHON to a Python with it",

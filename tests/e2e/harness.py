@@ -20,6 +20,9 @@ BIN = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/bin")).resolve()
 LOCKSTEP = BIN / "lockstep"
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 ENVIRONMENT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "LOCKSTEP_BIN": str(BIN)}
+# --device auto would take a GPU, so they are hidden. A test that wants them passes env=REAL_GPUS.
+ENVIRONMENT["CUDA_VISIBLE_DEVICES"] = ""
+REAL_GPUS = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ def run(*arguments, hosts=None, env=None, cwd=None, limit_s=60):
     command = list(words(cluster, arguments))
     # Files, not pipes: a process that outlives the command cannot keep the test waiting.
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+", newline="") as err:
-        environment = os.environ | ENVIRONMENT | (env or {})
+        settings = os.environ | ENVIRONMENT | (env or {})
+        environment = {name: value for name, value in settings.items() if value is not None}
         process = subprocess.Popen(command, env=environment, cwd=cwd, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
         in_time = wait_or_end(process, limit_s)
         out.seek(0)

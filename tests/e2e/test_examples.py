@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import FASHION_MNIST, ROOT, evaluate, run
+from harness import FASHION_MNIST, REAL_GPUS, ROOT, evaluate, run
 
 EXAMPLES = ROOT / "mpirun-examples"
 
@@ -33,6 +33,14 @@ def test_several_hosts():
     assert ended.result["eval"]["accuracy"] > 0.85
 
 
+@pytest.mark.gpu
+def test_gpus():
+    ended = run(EXAMPLES / "gpus.sh", "2 --json", env=REAL_GPUS)
+    if "no GPU to use" in ended.stderr:
+        pytest.skip(ended.result["failure"]["message"])
+    assert ended.expect(0).result["eval"]["accuracy"] > 0.6
+
+
 def test_bandwidth():
     output = run(EXAMPLES / "bandwidth.sh").expect(0).stdout
     assert re.findall(r"^ *(\d+) ", output, re.MULTILINE) == [str(8**power) for power in range(1, 9)]
@@ -41,7 +49,7 @@ def test_bandwidth():
 @pytest.mark.pytorch
 def test_the_benchmark_beside_ddp():
     output = run(sys.executable, ROOT / "bench/versus_ddp.py", "--workloads tiny --rounds 1 --seed 3").expect(0).stdout
-    ours, theirs, ratio = re.search(r"\| tiny \| (\S+) .* \| (\S+) .* \| (\S+) \|", output).groups()
+    ours, theirs, ratio = re.search(r"\| tiny \| (\S+) \| (\S+) \| (\S+) \|", output).groups()
     assert float(ratio) == pytest.approx(float(theirs) / float(ours), rel=0.01)
 
 

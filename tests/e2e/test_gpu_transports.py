@@ -113,6 +113,7 @@ def test_a_fault_aborts_the_communicator_and_ends_every_rank(faults, code, says)
     ],
 )
 def test_the_doctor_tries_nccl(faults, code, says):
-    ended = launch(with_faults(faults, LOCKSTEP, "doctor --json --timeout 1.5"), ranks=2).expect(code)
+    doctor = with_faults(faults, LOCKSTEP, "doctor --json --timeout 1.5")
+    ended = launch(doctor, ranks=2, env={"CUDA_VISIBLE_DEVICES": None}).expect(code)
     (finding,) = (finding for finding in ended.result["findings"] if finding["check"] == "nccl")
     assert says in finding["message"]

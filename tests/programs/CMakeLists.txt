@@ -22,6 +22,8 @@ if(LOCKSTEP_HAS_CUDA)
 
   add_executable(lockstep-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
   target_link_libraries(lockstep-on-stand-in-gpu PRIVATE stand-in-gpu lockstep-cli)
+  add_executable(allreduce-bench-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/allreduce_bench_main.cpp)
+  target_link_libraries(allreduce-bench-on-stand-in-gpu PRIVATE stand-in-gpu lockstep-cli)
 
   file(GLOB conformance_sources CONFIGURE_DEPENDS ../unit/backend_*_test.cpp)
   add_executable(stand-in-gpu-tests ${conformance_sources} ../unit/cuda_backend_test.cpp)

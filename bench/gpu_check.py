@@ -1,0 +1,143 @@
+"""Checks lockstep on the first visible GPU, within 8 minutes, and writes one report.
+
+Exits with 0 if every check passed, 1 if any failed, and 77 if none failed but some were skipped.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import gpu_correctness as correctness
+from common import format_table
+from gpu_rig import Failed, Rig, Skipped, program
+from gpu_speed import speed
+
+BUDGET_S = 465  # Leaves time to end a command that is stuck.
+FIRST = "first-step"
+# Each with its deadline in seconds.
+CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
+    FIRST: (correctness.first_step, 45),
+    "backend": (correctness.backend_conformance, 45),
+    "fp32": (partial(correctness.gradients, precision="fp32"), 30),
+    "bf16": (partial(correctness.gradients, precision="bf16"), 30),
+    "staged": (partial(correctness.shared_gpu, collective="auto", says="staged through the host"), 30),
+    "nccl": (partial(correctness.shared_gpu, collective="nccl", says="through NCCL"), 45),
+    "collectives": (correctness.collective_conformance, 75),
+    "all-reduce-bench": (correctness.all_reduce_bench, 30),
+    "frozen-rank": (correctness.frozen_rank, 50),
+    "sanitizer": (correctness.sanitizer, 90),
+    "speed": (speed, 200),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    state: str
+    seconds: float
+    finding: str
+    details: str = ""
+
+
+def attempt(name: str, rig: Rig) -> Outcome:
+    start = time.monotonic()
+    try:
+        state, finding = "passed", CHECKS[name][0](rig)
+    except Skipped as reason:
+        state, finding = "skipped", str(reason)
+    except Failed as reason:
+        state, finding = "failed", str(reason)
+    except Exception as error:  # A surprise in one check must not cost the others.
+        state, finding = "failed", repr(error)
+    details = rig.tables or ([rig.last_words()] if state == "failed" else [])
+    return Outcome(name, state, time.monotonic() - start, finding, "\n\n".join(details))
+
+
+def describe_setup(rig: Rig) -> str:
+    found = [rig.run(program("lockstep"), "--version").output("out").partition("\n")[0]]
+    if rig.rehearsal:
+        found.append("**a rehearsal on stand-ins, which says nothing about a GPU**")
+    elif shutil.which("nvidia-smi"):
+        gpus = rig.run("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").output("out")
+        found += dict.fromkeys(gpus.splitlines())
+    return "; ".join(found)
+
+
+def format_report(setup: str, outcomes: list[Outcome], names: list[str]) -> str:
+    counts = Counter(outcome.state for outcome in outcomes)
+    verdict = "FAILED" if counts["failed"] else "CLEAN" if counts["passed"] == len(CHECKS) else "INCOMPLETE"
+    tally = ", ".join(f"{counts[state]} {state}" for state in ("passed", "failed", "skipped"))
+    rows = [[one.name, one.state, f"{one.seconds:.1f}", one.finding.replace("|", "/")] for one in outcomes]
+    parts = [
+        f"# gpu-check: {verdict}",
+        f"Of {len(CHECKS)} checks, {len(names)} chosen: {tally}. {setup}",
+        format_table(["Check", "Result", "Seconds", "Finding"], rows),
+        *(f"## {one.name}\n\n{one.details}" for one in outcomes if one.details),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--cpu", action="store_true", help="rehearse on the tests' stand-ins, without a GPU")
+    parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS), metavar="CHECK", help="%(choices)s")
+    parser.add_argument("--report", type=Path, default="gpu-report.md", help="(default: %(default)s)")
+    parser.add_argument("--sanitizer", help="compute-sanitizer, if it is not on PATH or in the toolkit's folder")
+    arguments = parser.parse_args()
+    try:
+        arguments.report.write_text("")
+    except OSError as error:
+        parser.error(f"cannot write --report: {error}")
+    if arguments.sanitizer or not arguments.cpu:
+        folders = f"{os.environ.get('PATH', os.defpath)}:{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"
+        found = shutil.which(arguments.sanitizer or "compute-sanitizer", path=folders)
+        if arguments.sanitizer and not found:
+            parser.error(f"--sanitizer is {arguments.sanitizer}, which is no program")
+        arguments.sanitizer = found and str(Path(found).absolute())
+    return arguments
+
+
+def run_checks(arguments: argparse.Namespace, folder: str) -> list[Outcome]:
+    end = time.monotonic() + BUDGET_S
+
+    def make_rig(seconds: float) -> Rig:
+        deadline = min(end, time.monotonic() + seconds)
+        return Rig(arguments.cpu, arguments.sanitizer, Path(tempfile.mkdtemp(dir=folder)), deadline)
+
+    try:
+        setup = describe_setup(make_rig(20))
+    except (Failed, Skipped, OSError) as error:
+        setup = f"The set-up is unknown: {error}"
+    names = [name for name in CHECKS if name == FIRST or name in arguments.only]
+    outcomes: list[Outcome] = []
+    for name in names:
+        if outcomes and outcomes[0].state == "skipped":
+            outcome = Outcome(name, "skipped", 0, f"as {FIRST}")
+        elif time.monotonic() >= end:
+            outcome = Outcome(name, "skipped", 0, "no time was left")
+        else:
+            outcome = attempt(name, make_rig(CHECKS[name][1]))
+        outcomes.append(outcome)
+        print(f"{outcome.state:8} {name}: {outcome.finding}", file=sys.stderr)
+        arguments.report.write_text(format_report(setup, outcomes, names))  # So an interrupted run leaves one too.
+    return outcomes
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
+        states = {outcome.state for outcome in run_checks(arguments, folder)}
+    print(f"The report is in {arguments.report}.", file=sys.stderr)
+    return 1 if "failed" in states else 77 if "skipped" in states else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

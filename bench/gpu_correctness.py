@@ -1,0 +1,146 @@
+"""gpu-check's checks of correctness. Each returns what it found, or raises Failed or Skipped."""
+
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_rig import Command, Rig, Skipped, program, require, two_ranks
+
+# Odd sizes, and products large enough for bf16. No ReLU, whose gradient jumps when rounding moves an input past 0.
+ONE_STEP = [
+    "--data=synthetic:rows=300,features=67,classes=5",
+    "--model=131,tanh,layernorm,127,gelu,dropout:0.2,61,sigmoid,5",
+    *("--optimizer=sgd", "--batch-size=150", "--steps=1"),
+]
+# Two buckets, and a short batch at the end of the epoch.
+SOME_STEPS = [
+    "--data=synthetic:rows=67,features=520,classes=5",
+    "--model=520,layernorm,gelu,520,tanh,5",
+    *("--optimizer=sgd", "--clip-norm=0.5", "--steps=4"),
+]
+TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2}
+
+
+def first_step(rig: Rig) -> str:
+    ended = rig.run(*rig.trainer(), "--steps=1")
+    if "no GPU to use" in ended.output("err"):
+        raise Skipped(ended.result()["failure"]["message"])
+    ended.expect()
+    return "the step with a known answer came out right"
+
+
+def count_passed(ended: Command) -> str:
+    """GoogleTest exits with 0 when its tests skip, and when none matches."""
+    output = ended.expect().output("out")
+    if "[  SKIPPED ]" in output:
+        raise Skipped("some of its tests skipped")
+    passed = re.search(r"\[  PASSED  \] ([1-9]\d* tests?)", output)
+    if not passed:
+        raise Skipped("no test ran")
+    return passed[1]
+
+
+def backend_suite(rig: Rig) -> list[str]:
+    return [program("stand-in-gpu-tests" if rig.rehearsal else "unit-tests"), "--gtest_filter=*Cuda*"]
+
+
+def backend_conformance(rig: Rig) -> str:
+    return count_passed(rig.run(*backend_suite(rig)))
+
+
+def collective_conformance(rig: Rig) -> str:
+    if rig.rehearsal:
+        suite = [program("mpi-tests"), "--gtest_filter=*Conformance*/staged:*Conformance*/stand_in_nccl"]
+    else:
+        suite = ["LOCKSTEP_TEST_GPU=1", program("mpi-tests"), "--gtest_filter=RealGpu*"]
+    return count_passed(rig.run(*two_ranks(suite)))
+
+
+def sanitizer(rig: Rig) -> str:
+    if not rig.sanitizer:
+        raise Skipped("no compute-sanitizer; --sanitizer names it")
+    # lockstep checks every status itself, and the libraries make calls that are meant to fail.
+    memcheck = [rig.sanitizer, "--tool=memcheck", "--error-exitcode=99", "--report-api-errors=no"]
+    training = rig.run(*memcheck, *rig.trainer(), *ONE_STEP, "--precision=bf16", "--timeout=0").expect()
+    suite = rig.run(*memcheck, *backend_suite(rig))
+    tests = count_passed(suite)
+    for ended in (training, suite):
+        require(
+            "ERROR SUMMARY: 0 errors" in ended.output("out") + ended.output("err"), "memcheck gave no clean summary"
+        )
+    return f"memcheck found no error in a training step and {tests}"
+
+
+def load_weights(folder: Path) -> dict[str, NDArray[np.float32]]:
+    content = (folder / "model.safetensors").read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    header.pop("__metadata__", None)
+    data = content[start:]
+    return {name: np.frombuffer(data[slice(*entry["data_offsets"])], "<f4") for name, entry in header.items()}
+
+
+def compare_with_cpu(rig: Rig, ended: Command, job: list[str], tolerance: float) -> str:
+    """`ended` ran the job at --lr 1 into gpu/. Under SGD, what a tensor has moved by is its gradient."""
+    loss = ended.expect().result()["train_loss"]
+    on_cpu = [program("lockstep"), "train", "--json", "--device=cpu", "--threads=1", *job]
+    rig.run(*on_cpu, "--lr=0", "--out=start").expect()
+    cpu_loss = rig.run(*on_cpu, "--lr=1", "--out=cpu").expect().result()["train_loss"]
+    start, cpu, gpu = (load_weights(rig.folder / name) for name in ("start", "cpu", "gpu"))
+    errors = {
+        name: float(np.linalg.norm(gpu[name] - cpu[name]) / np.linalg.norm(cpu[name] - start[name])) for name in cpu
+    }
+    loss_error = abs(loss / cpu_loss - 1)
+    require(loss_error <= tolerance / 10, f"the loss is {loss}, and the CPU's {cpu_loss}")
+    for name, error in errors.items():
+        require(error <= tolerance, f"the gradient of {name} is off by {error:.1e} of its norm")
+    return f"relative error {loss_error:.0e} in the loss, and at most {max(errors.values()):.0e} in a gradient"
+
+
+def require_precision(ended: Command) -> Command:
+    if "computing in fp32" in ended.output("err"):
+        raise Skipped("this GPU has no bf16")
+    return ended
+
+
+def gradients(rig: Rig, precision: str) -> str:
+    ended = rig.run(*rig.trainer(), *ONE_STEP, f"--precision={precision}", "--lr=1", "--out=gpu")
+    return compare_with_cpu(rig, require_precision(ended), ONE_STEP, TOLERANCES[precision])
+
+
+def shared_gpu(rig: Rig, collective: str, says: str) -> str:
+    ended = rig.run(*two_ranks([*rig.trainer(collective), *SOME_STEPS, "--lr=1", "--out=gpu"])).expect()
+    require(says in ended.output("err"), f"the job did not say '{says}'")
+    return compare_with_cpu(rig, ended, SOME_STEPS, TOLERANCES["fp32"])
+
+
+def all_reduce_bench(rig: Rig) -> str:
+    name, collective = (
+        ("allreduce-bench-on-stand-in-gpu", "mpi") if rig.rehearsal else ("lockstep-allreduce-bench", "nccl")
+    )
+    bench = [program(name), "--json", "--device=cuda", f"--collective={collective}"]
+    rows = rig.run(*two_ranks([*bench, "-b", "8", "-e", "2M", "-f", "8", "-n", "3"])).expect().result()["rows"]
+    wrong = {row[place]["wrong"] for row in rows for place in ("in_place", "out_of_place")}
+    require(wrong == {0}, f"counts of wrong elements: {wrong}")
+    return f"{len(rows)} sizes came out right"
+
+
+def frozen_rank(rig: Rig) -> str:
+    """Rank 1 is stopped in training, which leaves rank 0 in an all-reduce that cannot finish."""
+    job = [*rig.trainer("nccl"), "--steps=100000000", f"--timeout={3 if rig.rehearsal else 10}"]
+    with rig.running(*two_ranks(job, ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *job])) as command:
+        while not re.search(r"step \d+/", command.output("err")):
+            require(command.process.poll() is None, "the job ended before it trained")
+            time.sleep(min(0.05, rig.seconds_left()))
+        os.kill(int((rig.folder / "pid").read_text()), signal.SIGSTOP)
+        frozen_at = time.monotonic()
+    failure = command.expect(3).result()["failure"]
+    verdict = (failure["kind"], [culprit["rank"] for culprit in failure["culprits"]], failure["collective"])
+    require(verdict == ("silent", [1], "all-reduce of the gradients"), f"the verdict was {verdict}")
+    return f"rank 1 was named, and the job ended {time.monotonic() - frozen_at:.0f} s after it froze"

@@ -1,0 +1,63 @@
+"""scripts/gpu-check works, tells a bad GPU from a good one, and passes nothing that did not run."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import BIN, ROOT, run
+
+
+def gpu_check(*options, env=None, **settings):
+    """The exit code, the report, and each check's result in it."""
+    ended = run(ROOT / "scripts/gpu-check", options, env={"LOCKSTEP_PYTHON": sys.executable} | (env or {}), **settings)
+    report = Path("gpu-report.md").read_text()
+    return ended.code, report, dict(re.findall(r"^\| (\S+) \| (passed|failed|skipped) \|", report, re.MULTILINE))
+
+
+def write_program(path, script):
+    Path(path).write_text(f"#!/bin/sh\n{script}\n")
+    Path(path).chmod(0o755)
+    return Path(path).absolute()
+
+
+def mock_sanitizer(errors):
+    return write_program("sanitizer", f'shift 3; "$@" && echo "========= ERROR SUMMARY: {errors} errors"')
+
+
+@pytest.mark.cluster
+@pytest.mark.nccl
+@pytest.mark.pytorch
+@pytest.mark.stand_in_gpu
+def test_a_rehearsal_passes_every_check():
+    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), hosts=1, limit_s=170)
+    assert (code, list(states.values())) == (0, ["passed"] * 11), report
+    assert "says nothing about a GPU" in report
+    assert re.findall(r"^\| (\w+) \| \d", report, re.MULTILINE) == ["tiny", "mnist", "wide", "fat", "large"]
+
+
+def test_without_a_gpu_nothing_passes():
+    code, report, states = gpu_check()
+    assert (code, set(states.values())) == (77, {"skipped"}), report
+    assert "INCOMPLETE" in report
+    assert "no GPU to use" in report
+
+
+@pytest.mark.stand_in_gpu
+def test_a_gpu_that_computes_wrongly_fails():
+    code, report, states = gpu_check("--cpu --only fp32", env={"STAND_IN_GPU_WRONG": "1"})
+    assert (code, states) == (1, {"first-step": "failed", "fp32": "failed"}), report
+    assert "came out wrong on the GPU" in report
+
+
+@pytest.mark.stand_in_gpu
+def test_other_gradients_fail_and_a_suite_that_skips_does_not_pass():
+    Path("bin").mkdir()
+    Path("bin/lockstep").symlink_to(BIN / "lockstep")
+    write_program("bin/lockstep-on-stand-in-gpu", f'exec "{BIN}/lockstep-on-stand-in-gpu" "$@" --weight-decay 0.01')
+    write_program("bin/stand-in-gpu-tests", f'exec "{BIN}/unit-tests" "$@"')
+    code, report, states = gpu_check("--cpu --only backend fp32 sanitizer", env={"LOCKSTEP_BIN": "bin"})
+    assert (code, list(states.values())) == (1, ["passed", "skipped", "failed", "skipped"]), report
+    assert "the gradient of" in report
+    assert "some of its tests skipped" in report
