@@ -11,6 +11,7 @@
 #include "data/libsvm/libsvm_dataset.hpp"
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
+#include "data/table/table_dataset.hpp"
 #include "data/tfrecord/tfrecord_dataset.hpp"
 
 namespace lockstep {
@@ -84,7 +85,7 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
   refuse_second_labels(source);
   if (format == DataFormat::libsvm) return open_libsvm(source, files, memory, monitor);
   if (format == DataFormat::tfrecord) return open_tfrecords(source, files, memory, monitor);
-  refuse("this build does not read {}", name_in(kFormatNames, format));
+  return open_tables(source, files, memory, monitor);
 }
 
 }  // namespace

@@ -140,7 +140,23 @@ float encode_one_hot(const Schema& schema, RowId row, std::span<const double> la
          schema.labels_name);
 }
 
+Task task_for_names(const Schema& schema, Loss requested, std::optional<std::size_t> outputs) {
+  const std::vector<std::string>& names = schema.encoding.class_names;
+  const std::string what = fmt::format("the labels in {} are names ({})", schema.labels_name, format_list(names));
+  if (requested == Loss::mse) refuse("{}, and --loss mse takes numbers; leave it out", what);
+  if (names.size() == 1) refuse("{}, all the same; name another --label-column", what);
+  if (names.size() == 2 && requested != Loss::ce && outputs.value_or(1) == 1) return {Loss::bce, 1, {0, 1}};
+  if (requested == Loss::bce) refuse("{}, and --loss bce takes two classes and one output; use --loss ce", what);
+  if (outputs.value_or(names.size()) != names.size()) {
+    refuse("{}, but the model has {}; end it in {}", what, format_count(*outputs, "output"), names.size());
+  }
+  Task task{Loss::ce, names.size()};
+  for (std::size_t i = 0; i < names.size(); ++i) task.classes.push_back(static_cast<double>(i));
+  return task;
+}
+
 Task choose_task(const Schema& schema, const LabelSurvey& survey, Loss requested, std::optional<std::size_t> outputs) {
+  if (!schema.encoding.class_names.empty()) return task_for_names(schema, requested, outputs);
   const bool automatic = requested == Loss::automatic;
   if (schema.label_columns > 1) {
     return {automatic ? loss_for_columns(survey) : requested, outputs.value_or(schema.label_columns)};

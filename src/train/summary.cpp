@@ -8,7 +8,9 @@
 namespace lockstep {
 namespace {
 
-std::string describe_task(const Task& task) {
+std::string describe_task(const Task& task, const std::vector<std::string>& names) {
+  if (task.loss == Loss::ce && !names.empty()) return fmt::format("{} classes: {}", names.size(), format_list(names));
+  if (names.size() == 2) return fmt::format("label {} against {}", names[1], names[0]);
   if (task.loss == Loss::ce) return format_count(task.outputs) + " classes";
   if (task.classes.size() == 2) return fmt::format("label {} against {}", task.classes[1], task.classes[0]);
   return format_count(task.outputs, "output");
@@ -61,7 +63,8 @@ void summarize_model(const Model& model) {
   job.note(fmt::format("model: {}, with {}; normalisation: {}", description.layers,
                        format_count(model.network().parameter_count(), "parameter"),
                        name_in(kNormalizeNames, description.normalization.kind)));
-  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss), describe_task(description.task)));
+  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss),
+                       describe_task(description.task, description.encoding.class_names)));
 }
 
 void summarize_training(const Model& model, const Loop& loop, const TrainOptions& options) {

@@ -1,0 +1,68 @@
+#include "data/table/cells.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+namespace lockstep {
+
+std::optional<double> number_in(std::string_view cell) {
+  constexpr std::string_view kMinusSign = "\u2212";
+  const bool negated = cell.starts_with(kMinusSign);
+  if (negated || cell.starts_with('+')) cell.remove_prefix(negated ? kMinusSign.size() : 1);
+  double value = 0;
+  const auto [stop, status] = std::from_chars(cell.begin(), cell.end(), value);
+  if (stop == cell.end()) {
+    if (status == std::errc::invalid_argument || std::isnan(value)) return std::nullopt;
+    if (status == std::errc::result_out_of_range) value = cell.find('-', 1) == cell.npos ? HUGE_VAL : 0;
+    return negated ? -value : value;
+  }
+  std::array<char, 64> copy;
+  if (*stop != ',' || cell.size() > copy.size() || std::ranges::count(cell, ',') > 1) return std::nullopt;
+  std::ranges::replace_copy(cell, copy.begin(), ',', '.');
+  const std::optional<double> number = number_in({copy.data(), cell.size()});
+  return number && negated ? -*number : number;
+}
+
+bool is_missing(std::string_view cell) {
+  constexpr std::array<std::string_view, 10> kSpellings{"",     "na",   "n/a",  "nan", "-nan",
+                                                        "null", "#n/a", "<na>", "?",   "\\n"};
+  return std::ranges::any_of(kSpellings, [&](std::string_view spelling) {
+    return std::ranges::equal(cell, spelling, {}, [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : +c; });
+  });
+}
+
+bool may_group_thousands(std::string_view number) {
+  number.remove_prefix(std::min(number.find_first_not_of("+-"), number.size()));
+  const std::size_t comma = number.find(',');
+  return comma >= 1 && comma <= 3 && number.size() == comma + 4 && number.front() != '0';
+}
+
+bool is_formatted_number(std::string_view cell) {
+  return cell.find_first_of("0123456789") != cell.npos && cell.find('-', 2) == cell.npos &&
+         cell.find_first_not_of("0123456789+-.,'()%$ \u20ac\u00a3\u00a5\u00a0\u202f") == cell.npos;
+}
+
+bool is_utf8(std::string_view text) {
+  for (std::size_t at = 0; at < text.size();) {
+    const int length = std::countl_one(static_cast<unsigned char>(text[at++]));
+    if (length == 1 || length > 4) return false;
+    for (int i = 1; i < length; ++i) {
+      if (at == text.size() || (text[at++] & 0xc0) != 0x80) return false;
+    }
+  }
+  return true;
+}
+
+std::string quoted_cell(std::string_view cell) {
+  constexpr std::size_t kMostBytes = 60;
+  std::string text(cell.substr(0, kMostBytes));
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c < ' '; }, ' ');
+  return '\'' + text + (cell.size() > kMostBytes ? "...'" : "'");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,248 @@
+#include "data/table/parsed_table.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/clock.hpp"
+#include "core/console.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "data/table/cells.hpp"
+#include "data/table/column_choice.hpp"
+#include "data/table/records.hpp"
+
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, numbers, missing, sum, words, first_word_place)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, notes)
+
+namespace {
+
+constexpr double kSecondsBetweenReports = 2;
+constexpr std::size_t kMostWordBytes = 4096;
+
+/// Grows by realloc, which moves a large block's pages without copying them.
+class GrowingBytes {
+ public:
+  GrowingBytes(MemoryBudget& memory, std::string what) : memory_(memory), what_(std::move(what)) {}
+
+  void append(const void* bytes, std::size_t count) {
+    if (count == 0) return;
+    if (size_ + count > capacity_) {
+      const std::size_t capacity = size_ + count + size_ / 8;
+      memory_.reserve(static_cast<double>(capacity - capacity_), what_);
+      void* const grown = std::realloc(data_.get(), capacity);
+      if (grown == nullptr) throw std::bad_alloc();
+      std::ignore = data_.release();
+      data_.reset(static_cast<char*>(grown));
+      capacity_ = capacity;
+    }
+    std::memcpy(data_.get() + size_, bytes, count);
+    size_ += count;
+  }
+
+  std::string_view view() const { return {data_.get(), size_}; }
+  Buffer finish() && {
+    return {data_.release(), size_, [](std::byte* bytes) { std::free(bytes); }};
+  }
+
+ private:
+  MemoryBudget& memory_;
+  std::string what_;
+  std::unique_ptr<char, void (*)(void*)> data_{nullptr, std::free};
+  std::size_t size_ = 0;
+  std::size_t capacity_ = 0;
+};
+
+/// Makes sure that a file's commas and points can be read in one way only.
+class DecimalMarks {
+ public:
+  void observe(const RecordReader& reader, std::size_t index) {
+    const std::string_view number = reader.cells()[index];
+    const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
+    if (mark == number.end()) return;
+    std::string& first = *mark == ',' ? first_comma_ : first_point_;
+    if (first.empty()) first = fmt::format("{} has {}", reader.place(index), quoted_cell(number));
+    if (*mark == ',' && !comma_is_decimal_) comma_is_decimal_ = !may_group_thousands(number);
+  }
+
+  void check(char separator) const {
+    if (first_comma_.empty()) return;
+    if (!first_point_.empty()) {
+      refuse("{}, but {}; save the numbers with one decimal mark, and no separator of thousands", first_comma_,
+             first_point_);
+    }
+    if (comma_is_decimal_ || separator == ';') return;
+    refuse("{}, whose comma may mark decimals or thousands; save the numbers without it", first_comma_);
+  }
+
+ private:
+  std::string first_comma_;
+  std::string first_point_;
+  bool comma_is_decimal_ = false;
+};
+
+class TableWriter {
+ public:
+  TableWriter(const DataSource& source, MemoryBudget& memory)
+      : source_(source),
+        choice_(source),
+        rows_(memory, "the rows of " + source.data),
+        kept_(memory, "the kept columns of " + source.data),
+        memory_(memory) {}
+
+  void add_file(InputFile& file) {
+    const Dialect dialect = find_dialect(file, choice_.known_names());
+    RecordReader reader(file.name(), "", dialect.separator, &file);
+    if (dialect.names.empty()) {
+      if (reader.next()) refuse("{}: no header or whole row is in the file's first 4 MiB", reader.place(0));
+      return;
+    }
+    const ColumnPlaces places = choice_.place_in(file.name(), dialect, survey_.notes);
+    if (survey_.columns.empty()) {
+      for (const std::string& name : choice_.names()) survey_.columns.push_back({name});
+      words_.resize(survey_.columns.size());
+      row_.resize(survey_.row_cells());
+    }
+    marks_ = {};
+    while (reader.next()) {
+      if (reader.line() < dialect.first_line) continue;
+      check_width(reader, dialect.names.size());
+      add_row(reader, places);
+      if (survey_.rows % 1024 == 0) report_progress(file.name());
+    }
+    marks_.check(dialect.separator);
+  }
+
+  Buffer finish() && {
+    const std::string survey = to_bytes(survey_);
+    const std::uint64_t size = survey.size();
+    rows_.append(kept_.view().data(), kept_.view().size());
+    rows_.append(survey.data(), size);
+    rows_.append(&size, sizeof size);
+    return std::move(rows_).finish();
+  }
+
+ private:
+  static void check_width(const RecordReader& reader, std::size_t width) {
+    const std::span<const std::string_view> cells = reader.cells();
+    if (cells.size() >= width && std::ranges::all_of(cells.subspan(width), &std::string_view::empty)) return;
+    refuse("{}: the row has {}, and the table has {}; put quotes round a cell that holds the separator",
+           reader.place(std::min(width, cells.size())), format_count(cells.size(), "cell"),
+           format_count(width, "column"));
+  }
+
+  void add_row(const RecordReader& reader, const ColumnPlaces& places) {
+    double last_number = 0;
+    for (std::size_t column = 0; column < places.used.size(); ++column) {
+      const std::size_t index = places.used[column];
+      const std::optional<double> number = number_in(reader.cells()[index]);
+      row_[column] = number ? add_number(reader, index, column, *number) : add_other(reader, index, column);
+      last_number = number.value_or(0);
+    }
+    if (source_.needs_labels && row_[places.used.size() - 1] == kMissingCell) {
+      refuse("{}: the label '{}' is missing; fill in or drop that row, or name another --label-column",
+             reader.place(places.used.back()), survey_.columns.back().name);
+    }
+    std::memcpy(&row_[places.used.size()], &last_number, sizeof last_number);
+    rows_.append(row_.data(), row_.size() * sizeof(Cell));
+    for (const std::size_t index : places.kept) {
+      const auto size = static_cast<std::uint32_t>(reader.cells()[index].size());
+      kept_.append(&size, sizeof size);
+      kept_.append(reader.cells()[index].data(), size);
+    }
+    ++survey_.rows;
+  }
+
+  Cell add_number(const RecordReader& reader, std::size_t index, std::size_t column, double number) {
+    if (std::abs(number) > std::numeric_limits<float>::max()) {
+      refuse("{}: {} is not a finite float32; correct it, or leave the cell empty", reader.place(index),
+             quoted_cell(reader.cells()[index]));
+    }
+    marks_.observe(reader, index);
+    ++survey_.columns[column].numbers;
+    survey_.columns[column].sum += number;
+    return std::bit_cast<Cell>(static_cast<float>(number));
+  }
+
+  Cell add_other(const RecordReader& reader, std::size_t index, std::size_t column) {
+    const std::string_view text = reader.cells()[index];
+    if (const auto found = words_[column].find(text); found != words_[column].end()) return found->second;
+    ColumnSurvey& survey = survey_.columns[column];
+    if (is_missing(text)) {
+      ++survey.missing;
+      return kMissingCell;
+    }
+    if (!is_utf8(text)) {
+      refuse("{}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", reader.place(index));
+    }
+    if (survey.words.size() == kMostCategories || text.size() > kMostWordBytes) {
+      refuse("{}: '{}' is past the limit of {} different texts of up to {} bytes; leave it out with --ignore-columns",
+             reader.place(index), survey.name, format_count(kMostCategories), format_count(kMostWordBytes));
+    }
+    constexpr std::size_t kCopies = 6;  // In maps, surveys and the encoding.
+    memory_.reserve(static_cast<double>(kCopies * (sizeof(std::string) + text.size())), "the text of " + source_.data);
+    if (survey.words.empty()) survey.first_word_place = reader.place(index);
+    survey.words.emplace_back(text);
+    return words_[column].emplace(text, static_cast<Cell>(kFirstWord + survey.words.size() - 1)).first->second;
+  }
+
+  void report_progress(const std::string& file) {
+    if (now_seconds() < report_due_s_) return;
+    say(fmt::format("reading {}: {} so far", file, format_count(survey_.rows, "row")));
+    report_due_s_ = now_seconds() + kSecondsBetweenReports;
+  }
+
+  const DataSource& source_;
+  ColumnChoice choice_;
+  GrowingBytes rows_;
+  GrowingBytes kept_;  ///< Each cell's size, then its text.
+  MemoryBudget& memory_;
+  TableSurvey survey_;
+  std::vector<std::map<std::string, Cell, std::less<>>> words_;
+  std::vector<Cell> row_;
+  DecimalMarks marks_;
+  double report_due_s_ = now_seconds() + kSecondsBetweenReports;
+};
+
+}  // namespace
+
+std::string to_bytes(const TableSurvey& survey) {
+  std::string bytes;
+  nlohmann::json::to_cbor(survey, bytes);
+  return bytes;
+}
+
+TableSurvey survey_from_bytes(std::string_view bytes) { return nlohmann::json::from_cbor(bytes).get<TableSurvey>(); }
+
+Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
+                    Monitor& monitor) {
+  TableWriter writer(source, memory);
+  for (const std::string& path : files) {
+    InputFile file(path, monitor);
+    writer.add_file(file);
+  }
+  return std::move(writer).finish();
+}
+
+ParsedTable::ParsedTable(std::span<const std::byte> bytes) {
+  std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  std::uint64_t survey_bytes = 0;
+  std::memcpy(&survey_bytes, bytes.last(sizeof survey_bytes).data(), sizeof survey_bytes);
+  rest.remove_suffix(sizeof survey_bytes);
+  survey = survey_from_bytes(rest.substr(rest.size() - survey_bytes));
+  rest.remove_suffix(survey_bytes);
+  cells = {reinterpret_cast<const Cell*>(bytes.data()), survey.rows * survey.row_cells()};
+  rest.remove_prefix(cells.size_bytes());
+  for (std::uint32_t size = 0; !rest.empty(); rest.remove_prefix(sizeof size + size)) {
+    std::memcpy(&size, rest.data(), sizeof size);
+    kept_cells.push_back(rest.substr(sizeof size, size));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,45 @@
+"""CSV files on several ranks, in shards and through a pipe."""
+
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness import evaluate, lockstep, train
+
+HEADER = "size,colour,kind\n"
+ROWS = [f"{i % 7 + 10 * (i % 2)},{('red', 'blue', 'green')[i % 3]},{('cat', 'dog')[i % 2]}\n" for i in range(60)]
+
+
+@pytest.mark.sanitize
+def test_a_saved_model_matches_columns_by_name():
+    Path("a.csv").write_text(HEADER + "".join(ROWS))
+    run = lockstep("train --data a.csv --out run --epochs 30 --lr 0.01", ranks=2).expect(0)
+    assert run.stderr.count("one-hot encoded: colour (3 values)") == 1
+    assert "dog against cat" in run.stderr
+    Path("b.tsv").write_text("KIND\tcolour\tsize\ndog\tred\t15\ndog\tpink\t14\n")
+    assert evaluate("--weights run/model.safetensors --data b.tsv")["accuracy"] == 1
+
+
+def test_shards_agree_with_one_file():
+    shards = [HEADER + "".join(ROWS[::2]), "", HEADER, "colour,size,kind\npink,,bird\n"]
+    for rank, text in enumerate(shards):
+        Path(f"part{rank}.csv").write_text(text)
+    options = "--batch-size 31 --epochs 3"
+    sharded = train("--data part{rank}.csv", options, ranks=4)
+    assert sharded["samples"] == 93
+    assert sharded["train_loss"] == pytest.approx(train("--data part*.csv", options)["train_loss"], rel=1e-4)
+
+
+def test_two_ranks_read_a_pipe_once():
+    os.mkfifo("pipe.csv")
+    threading.Thread(target=Path("pipe.csv").write_text, args=[HEADER + "".join(ROWS)], daemon=True).start()
+    assert train("--data pipe.csv --epochs 1", ranks=2)["samples"] == 60
+
+
+def test_a_stray_word_in_one_shard_is_reported_once():
+    Path("part0.csv").write_text(HEADER + "".join(ROWS))
+    Path("part1.csv").write_text(HEADER + "big,red,cat\n")
+    run = lockstep("train --data part{rank}.csv", ranks=2).expect(2)
+    assert run.stderr.count("part1.csv, line 2, column 1: 'big' is not a number") == 1

@@ -1,0 +1,180 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "data/dataset.hpp"
+#include "data/labels.hpp"
+#include "support/files.hpp"
+
+namespace lockstep {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Tables : public testing::Test {
+ protected:
+  void read(std::string_view text, DataSource source = {}) {
+    const std::string path = folder.write("t.csv", text);
+    if (source.data.empty()) source.data = path;
+    MemoryBudget memory(1e9);
+    data = open_dataset(source, memory, monitor);
+    std::vector<RowId> ids(data->rows());
+    std::iota(ids.begin(), ids.end(), 0);
+    features.resize(ids.size() * data->schema().features);
+    labels.resize(ids.size() * data->schema().label_columns);
+    data->gather(ids, features);
+    data->gather_labels(ids, labels);
+  }
+
+  void refuses(std::string_view text, std::string_view words, const DataSource& source = {}) {
+    expect_refusal([&] { read(text, source); }, words);
+  }
+
+  ScratchFolder folder;
+  RecordingMonitor monitor;
+  std::unique_ptr<Dataset> data;
+  std::vector<float> features;
+  std::vector<double> labels;
+};
+
+/// A random table in a random one of the ordinary spellings, and what it means.
+struct SpeltTable {
+  explicit SpeltTable(unsigned seed) : random(seed) {
+    text = pick({"", "\xef\xbb\xbf"});
+    text += pick({"", "", "Sales report" + end + end, "Sales" + separator + separator + end, "sep=" + separator + end});
+    add_row({"size", "colour", "kind"}, "");
+    // Some are longer than one read, so that rows straddle its end.
+    const std::size_t rows = seed % 100 == 0 ? 40'000 : 4 + random() % 30;
+    for (std::size_t row = 0; row < rows; ++row) {
+      const double size = static_cast<double>(random() % 4000) / 4 - 500;
+      std::string number = random() % 4 == 0 ? fmt::format("{:+e}", size) : fmt::format("{}", size);
+      if (decimal_comma) std::ranges::replace(number, '.', ',');
+      const bool red = row < 2 ? row == 0 : random() % 2 == 0;
+      add_row({number, red ? "r\u00e9d" : "\"a, \"\"b\"\";\nc\"", row % 2 == 0 ? "cat" : "dog"}, std::to_string(row));
+      features.insert(features.end(), {static_cast<float>(size), red ? 0.0F : 1.0F, red ? 1.0F : 0.0F});
+      labels.push_back(static_cast<double>(row % 2));
+    }
+    if (random() % 2 == 0) text.resize(text.size() - end.size());
+    if (random() % 4 == 0) text = gzipped(text);
+  }
+
+  std::string pick(const std::vector<std::string>& choices) { return choices[random() % choices.size()]; }
+
+  void add_row(std::vector<std::string> cells, const std::string& index) {
+    for (std::string& cell : cells) {
+      if (!cell.starts_with('"') && random() % 4 == 0) cell = fmt::format("\"{}\"", cell);
+      cell = fmt::format("{}{}{}", pick({"", " "}), cell, pick({"", "  "}));
+    }
+    if (has_index) cells.insert(cells.begin(), index);
+    text += fmt::format("{}{}{}", fmt::join(cells, separator), trailing, end);
+    if (random() % 8 == 0) text += pick({"", separator + separator}) + end;
+  }
+
+  std::mt19937 random;
+  std::string separator = pick({",", ";", "\t", "|"});
+  std::string end = pick({"\n", "\r\n", "\r"});
+  std::string trailing = pick({"", "", separator});
+  bool decimal_comma = separator == ";" && random() % 2 == 0;
+  bool has_index = random() % 3 == 0;
+  std::string text;
+  std::vector<float> features;
+  std::vector<double> labels;
+};
+
+TEST_F(Tables, OrdinarySpellingsGiveTheCleanResult) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    const SpeltTable table(seed);
+    SCOPED_TRACE(fmt::format("seed {}:\n{}", seed, table.text.substr(0, 300)));
+    read(table.text);
+    ASSERT_EQ(features, table.features);
+    ASSERT_EQ(labels, table.labels);
+    ASSERT_THAT(data->schema().encoding.columns[1].categories, ElementsAre("a, \"b\";\nc", "r\u00e9d"));
+  }
+}
+
+TEST_F(Tables, DamagedFilesAreReadOrRefusedByName) {
+  int refusals = 0;
+  for (unsigned seed = 1; seed < 1000; ++seed) {
+    const std::string text = mutated(SpeltTable(1 + seed % 99).text, 200, RandomKey(seed));
+    refusals += refuses_naming("t.csv", [&] { read(text); }) ? 1 : 0;
+  }
+  EXPECT_GT(refusals, 100);
+}
+
+TEST_F(Tables, GapsTakeTheMeanAndNumbersAmongWordsAreCategories) {
+  read("a,doors,y\n1,two,16777217\nNA,4,0.1\n3,two,2\n,,3\n");
+  EXPECT_THAT(features, ElementsAre(1, 0, 1, 2, 1, 0, 3, 0, 1, 2, 0, 0));
+  EXPECT_THAT(labels, ElementsAre(16777217, 0.1, 2, 3));
+  EXPECT_THAT(data->schema().notes, Contains(HasSubstr("a (2 cells)")));
+}
+
+TEST_F(Tables, ColumnsGoByNameOrNumber) {
+  read("Id,Y,a,b\n7,1,2,3\n", {.read{.label_column = "y", .ignore_columns{"ID"}}});
+  EXPECT_THAT(features, ElementsAre(2, 3));
+  read("7,1,2,cat\n8,4,5,dog\n", {.read{.columns{"3", "1"}}});
+  EXPECT_THAT(features, ElementsAre(2, 7, 5, 8));
+  read(",0,1,2\n0,5,6,7\n");
+  EXPECT_THAT(features, ElementsAre(5, 6));
+}
+
+TEST_F(Tables, EachFileOfAGlobHasItsOwnHeader) {
+  folder.write("u.csv", "Y;B;A\n1;4;3\n");
+  folder.write("v.csv", "");
+  read("a,b,y\n1,2,0\n", {.data = folder / "*.csv"});
+  EXPECT_THAT(features, ElementsAre(1, 2, 3, 4));
+  refuses("a,y\n1,0\n", "u.csv has the column 'B'", {.data = folder / "*.csv"});
+}
+
+TEST_F(Tables, ASavedEncodingIsApplied) {
+  read("a,c,y\n1,red,no\n3,blue,yes\n");
+  const Encoding saved = data->schema().encoding;
+  read("y,extra,C,a\nyes,x,green,\nyes,z,red,9\n", {.encoding = &saved});
+  EXPECT_THAT(features, ElementsAre(2, 0, 0, 9, 0, 1));
+  EXPECT_THAT(labels, ElementsAre(1, 1));
+  EXPECT_THAT(data->schema().notes, Contains(HasSubstr("green")));
+  read("id,a,c\n007,1,red\n", {.encoding = &saved, .needs_labels = false, .kept_columns{"id"}});
+  EXPECT_EQ(data->kept_text(0, 0), "007");
+  refuses("a,c,y\n1,red,maybe\n", "'maybe' is none of the model's classes", {.encoding = &saved});
+  refuses("a,c,y\nbig,red,no\n", "line 2, column 1: 'big'", {.encoding = &saved});
+}
+
+TEST_F(Tables, NamesAreClassesHoweverMany) {
+  std::string text = "a,y\n";
+  for (int i = 0; i < 150; ++i) text += fmt::format("{0},c{0}\n", i);
+  read(text);
+  EXPECT_EQ(infer_task(*data, Loss::automatic, {}, monitor).outputs, 150);
+  expect_refusal([&] { infer_task(*data, Loss::mse, {}, monitor); }, "are names (c0, c1");
+  expect_refusal([&] { infer_task(*data, Loss::automatic, 3, monitor); }, "end it in 150");
+  refuses(text, "'y' looks like an id", {.read{.label_column = "a"}});
+}
+
+TEST_F(Tables, FaultsAreNamedWithTheirPlace) {
+  refuses("a,b,y\n1,2,0\n1,oops,1\n1,3,0\n", "t.csv, line 3, column 2: 'oops' is not a number");
+  refuses("a,b,y\n1,\"x\ny\",0\n1,z\n1,z,0\n", "line 4, column 3: the row has 2 cells");
+  refuses("a,y\n1,0\n2,\n", "line 3, column 2: the label 'y' is missing");
+  refuses("a,y\n1,0\n\"2,1\n", "line 3, column 1: a quote opens");
+  refuses("a,y\n1e39,0\n", "line 2, column 1: '1e39' is not a finite");
+  refuses("a,y\n\"1,234\",0\n", "decimals or thousands");
+  refuses("a;y\n1,5;0\n1.234;1\n", "line 3, column 1 has '1.234'");
+  refuses("a,y\n5%,0\n6%,1\n", "formatted number");
+  refuses("a,a,y\n1,2,0\n", "both named 'a'");
+  refuses("a,y\nr\xe9x,0\n", "Windows-1252");
+  refuses("\xff\xfex", "UTF-16");
+  refuses("a,y\n", "has no rows");
+}
+
+TEST_F(Tables, LimitsAreEnforced) {
+  refuses("a,y\n1,0\n" + std::string(std::size_t{17} << 20, 'x'), "line 3, column 1: the row is longer than the limit");
+  refuses("a,y\n1,0\n" + std::string(100'000, ','), "the limit is 100,000 columns");
+  std::string text = "a,y\n";
+  for (int i = 0; i <= 10'000; ++i) text += fmt::format("w{},1\n", i);
+  refuses(text, "line 10002, column 1: 'a' is past the limit");
+}
+
+}  // namespace
+}  // namespace lockstep
