@@ -6,6 +6,8 @@
 #include <limits>
 #include <optional>
 
+#include "core/clock.hpp"
+#include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/input_file.hpp"
 #include "core/text.hpp"
@@ -15,6 +17,7 @@ namespace {
 
 constexpr std::size_t kMostLineBytes = std::size_t{64} << 20;
 constexpr std::size_t kReadBytes = std::size_t{256} << 10;
+constexpr double kSecondsBetweenReports = 5;
 
 bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
@@ -75,6 +78,7 @@ class Parser {
       }
       text.erase(0, begin);
       check_length(text);
+      report_progress();
     }
     read_lines(text);
   }
@@ -104,6 +108,12 @@ class Parser {
     float value;
     std::uint32_t column;
   };
+
+  void report_progress() {
+    if (now_seconds() - reported_seconds_ < kSecondsBetweenReports) return;
+    reported_seconds_ = now_seconds();
+    say(fmt::format("reading {}: {} so far", files_[place_.file], format_count(labels_.size(), "row")));
+  }
 
   void check_length(std::string_view line) const {
     if (line.size() <= kMostLineBytes) return;
@@ -196,6 +206,7 @@ class Parser {
   bool needs_labels_;
   MemoryBudget& memory_;
   std::string purpose_;
+  double reported_seconds_ = now_seconds();
 
   TextPlace place_;
   const char* line_ = nullptr;
