@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t kMostLineBytes = std::size_t{64} << 20;
 constexpr std::size_t kReadBytes = std::size_t{256} << 10;
-constexpr double kSecondsBetweenReports = 5;
+constexpr double kSecondsBetweenReports = 2;
 
 bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
