@@ -113,6 +113,13 @@ TEST_F(Tables, GapsTakeTheMeanAndNumbersAmongWordsAreCategories) {
   EXPECT_THAT(data->schema().notes, Contains(HasSubstr("a (2 cells)")));
 }
 
+TEST_F(Tables, DoubtfulReadingsAreNoted) {
+  read("c,y\nParis,0\nPARIS.,1\n");
+  EXPECT_THAT(data->schema().notes, Contains(HasSubstr("both 'PARIS.' and 'Paris'")));
+  read("1,oops,0\n2,3,1\n");
+  EXPECT_THAT(data->schema().notes, Contains(HasSubstr("line 1 is taken for a header")));
+}
+
 TEST_F(Tables, ColumnsGoByNameOrNumber) {
   read("Id,Y,a,b\n7,1,2,3\n", {.read{.label_column = "y", .ignore_columns{"ID"}}});
   EXPECT_THAT(features, ElementsAre(2, 3));
@@ -139,7 +146,8 @@ TEST_F(Tables, ASavedEncodingIsApplied) {
   EXPECT_THAT(data->schema().notes, Contains(HasSubstr("green")));
   read("id,a,c\n007,1,red\n", {.encoding = &saved, .needs_labels = false, .kept_columns{"id"}});
   EXPECT_EQ(data->kept_text(0, 0), "007");
-  refuses("a,c,y\n1,red,maybe\n", "'maybe' is none of the model's classes", {.encoding = &saved});
+  refuses("a,c,y\n1,red,maybe\n", "line 2, column 3: the label 'maybe' is none", {.encoding = &saved});
+  refuses("a,c,y\n1,red,7\n", "'7' is none of the model's classes", {.encoding = &saved});
   refuses("a,c,y\nbig,red,no\n", "line 2, column 1: 'big'", {.encoding = &saved});
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/table/cells.hpp"
 
 namespace lockstep {
 namespace {
@@ -115,6 +116,11 @@ ColumnPlaces ColumnChoice::place_in(const std::string& file, const Dialect& dial
     names_ = saved != nullptr ? names_for_model(source_, *saved) : names_by_options(source_, file, header);
     if (!dialect.has_header) notes.push_back(file + " has no header, so its columns go by number, from 1");
     if (header.is_index(0)) notes.push_back(file + ": the unnamed first column is taken for an index, and left out");
+  }
+  if (dialect.has_header &&
+      std::ranges::any_of(dialect.names, [](const auto& name) { return number_in(name).has_value(); })) {
+    notes.push_back(
+        fmt::format("{}: line {} is taken for a header, though it holds numbers", file, dialect.first_line - 1));
   }
   if (dialect.has_title) {
     notes.push_back(fmt::format("{}: the data starts at line {}, below a title", file, dialect.first_line));

@@ -185,11 +185,20 @@ class TableWriter {
       refuse("{}: '{}' is past the limit of {} different texts of up to {} bytes; leave it out with --ignore-columns",
              reader.place(index), survey.name, format_count(kMostCategories), format_count(kMostWordBytes));
     }
+    if (source_.needs_labels && column + 1 == survey_.columns.size()) check_class(reader, index);
     constexpr std::size_t kCopies = 6;  // In maps, surveys and the encoding.
     memory_.reserve(static_cast<double>(kCopies * (sizeof(std::string) + text.size())), "the text of " + source_.data);
     if (survey.words.empty()) survey.first_word_place = reader.place(index);
     survey.words.emplace_back(text);
     return words_[column].emplace(text, static_cast<Cell>(kFirstWord + survey.words.size() - 1)).first->second;
+  }
+
+  void check_class(const RecordReader& reader, std::size_t index) const {
+    const Encoding* const saved = saved_columns(source_);
+    const std::string_view name = reader.cells()[index];
+    if (saved == nullptr || saved->class_names.empty() || std::ranges::binary_search(saved->class_names, name)) return;
+    refuse("{}: the label {} is none of the model's classes, {}", reader.place(index), quoted_cell(name),
+           format_list(saved->class_names, 20));
   }
 
   void report_progress(const std::string& file) {

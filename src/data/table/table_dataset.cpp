@@ -78,6 +78,20 @@ bool holds_text(const ColumnSurvey& column, std::uint64_t rows, std::optional<bo
   return true;
 }
 
+/// Texts that differ only in letter case or in dots and spaces at the end are more often slips than meant.
+void note_lookalikes(const std::string& column, const std::vector<std::string>& texts,
+                     std::vector<std::string>& notes) {
+  std::map<std::string, std::string_view> by_plain_form;
+  for (const std::string& text : texts) {
+    const auto [entry, is_new] =
+        by_plain_form.emplace(lower_case(text.substr(0, text.find_last_not_of(". ") + 1)), text);
+    if (is_new) continue;
+    notes.push_back(fmt::format("'{}' has both {} and {}, which count as different values", column,
+                                quoted_cell(entry->second), quoted_cell(text)));
+    return;
+  }
+}
+
 class TableDataset final : public Dataset {
  public:
   TableDataset(const DataSource& source, Buffer parsed, Monitor& monitor)
@@ -277,6 +291,9 @@ class TableDataset final : public Dataset {
       if (!columns.empty()) schema_.notes.push_back(words + format_list(columns, 8));
     };
     if (schema_.label_columns > 0) schema_.notes.push_back("the label is the column '" + all.columns.back().name + "'");
+    for (const InputColumn& column : schema_.encoding.columns)
+      note_lookalikes(column.name, column.categories, schema_.notes);
+    note_lookalikes(schema_.encoding.label_column, schema_.encoding.class_names, schema_.notes);
     note("text columns are one-hot encoded: ", one_hot);
     note("empty or NA cells take the column's mean in the training data: ", filled);
     note("empty or NA cells of text become all zeros: ", zeroed);
