@@ -79,6 +79,17 @@ struct DropoutKernel : ThreadPerItem {
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { output[at] = input[at] * mask.factor(at, columns); }
 };
 
+struct ClassWeightKernel : ThreadPerItem {
+  const float* class_weights;
+  const float* classes;
+  std::size_t columns;
+  float* values;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
+    values[at] *= class_weights[static_cast<std::size_t>(classes[at / columns])];
+  }
+};
+
 /// Sums each run of `kRun` rows into one row. With `norms`, each value is first multiplied by the normalised `input`.
 struct ColumnSumKernel : ThreadPerItem {
   static constexpr std::size_t kRun = 128;

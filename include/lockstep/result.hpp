@@ -9,11 +9,24 @@
 
 namespace lockstep {
 
+struct ClassScore {
+  std::string name;
+  std::uint64_t samples = 0;
+  std::optional<double> precision;  ///< If the class was ever predicted.
+  std::optional<double> recall;     ///< If it occurs.
+};
+
 struct Evaluation {
   std::uint64_t samples = 0;
   double loss = 0;
-  std::optional<double> accuracy;  ///< For classes.
-  std::optional<double> auc;       ///< The area under the ROC curve, for two classes that both occur.
+  std::optional<double> accuracy;           ///< For classes.
+  std::optional<double> auc;                ///< The area under the ROC curve, for two classes that both occur.
+  std::optional<double> baseline_accuracy;  ///< Of always answering with the commonest class.
+  std::optional<double> pr_auc;             ///< The average precision of `positive_class`, wherever there is an `auc`.
+  std::optional<std::string> positive_class;
+  std::vector<ClassScore> classes;
+  std::optional<double> rmse;  ///< For values, like `r2`.
+  std::optional<double> r2;
 };
 
 struct Culprit {

@@ -12,4 +12,7 @@ namespace lockstep {
 Result train(Job& job, const TrainOptions& options);
 Result evaluate(Job& job, const EvalOptions& options);
 
+/// Rank 0 writes `options.output`.
+Result predict(Job& job, const PredictOptions& options);
+
 }  // namespace lockstep

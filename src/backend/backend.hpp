@@ -105,6 +105,9 @@ class Backend {
   /// under ce, and otherwise a value for each output; bce and mse take the mean over the outputs.
   virtual void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) = 0;
 
+  /// In place: multiplies each row of `values` by the weight of its class. `classes` holds an index for each row.
+  virtual void weigh_by_class(const float* class_weights, const float* classes, Matrix values) = 0;
+
   // These two add in fixed blocks, so that the thread count does not change their bits.
   virtual void sum(std::span<const float> values, float* total) = 0;
   virtual void sum_of_squares(std::span<const float> values, float* total) = 0;

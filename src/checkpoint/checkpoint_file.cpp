@@ -19,13 +19,18 @@ std::string tensor_name(const std::string& plane, const Parameter& parameter) {
 }
 
 std::string describe_run(const Settings& settings, const RunPosition& position) {
-  return json_line({{"version", kVersion},
-                    {"steps", position.steps},
-                    {"samples", position.samples},
-                    {"epoch", position.epoch},
-                    {"epoch_samples", position.epoch_samples},
-                    {"epoch_loss_sum", position.epoch_loss_sum},
-                    {"settings", settings}});
+  Json run({{"version", kVersion},
+            {"steps", position.steps},
+            {"samples", position.samples},
+            {"epoch", position.epoch},
+            {"epoch_samples", position.epoch_samples},
+            {"epoch_loss_sum", position.epoch_loss_sum},
+            {"settings", settings}});
+  if (const std::optional<BestEvaluation>& best = position.best) {
+    run["best"] = {{"steps", best->steps}, {"loss", best->loss}, {"evaluations_since", best->evaluations_since}};
+    run["stopped_early"] = position.stopped_early;
+  }
+  return json_line(run);
 }
 
 }  // namespace
@@ -87,6 +92,10 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
     }
     position_ = {run.at("steps"), run.at("samples"), run.at("epoch"), run.at("epoch_samples"),
                  run.at("epoch_loss_sum")};
+    if (const auto best = run.find("best"); best != run.end()) {
+      position_.best = BestEvaluation{best->at("steps"), best->at("loss"), best->at("evaluations_since")};
+      position_.stopped_early = run.at("stopped_early");
+    }
     settings_ = run.at("settings").get<Settings>();
   } catch (const Json::exception& error) {
     refuse("{} does not describe a run: {}", name, error.what());

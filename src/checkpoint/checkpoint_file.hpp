@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,15 @@
 #include "checkpoint/safetensors.hpp"
 
 namespace lockstep {
+
+/// The evaluation with the lowest loss so far, in a run with `--patience`.
+struct BestEvaluation {
+  std::uint64_t steps = 0;
+  double loss = 0;
+  std::uint64_t evaluations_since = 0;
+
+  bool operator==(const BestEvaluation&) const = default;
+};
 
 /// Where a run stands after a step. It knows nothing of ranks.
 struct RunPosition {
@@ -22,6 +32,9 @@ struct RunPosition {
   std::uint64_t epoch = 0;
   std::uint64_t epoch_samples = 0;
   double epoch_loss_sum = 0;
+
+  std::optional<BestEvaluation> best;
+  bool stopped_early = false;  ///< Patience has run out, and the run is finished.
 
   bool operator==(const RunPosition&) const = default;
 };

@@ -33,6 +33,7 @@ Enum choice_at(const Json& json, const char* key, const std::array<std::string_v
 }
 
 bool classes_fit(const Task& task) {
+  if (task.positive_class > 1) return false;
   if (task.classes.empty()) return true;
   const bool binary = task.loss == Loss::bce && task.outputs == 1;
   return (binary || task.loss == Loss::ce) && task.classes.size() == (binary ? 2 : task.outputs) &&
@@ -95,6 +96,7 @@ ModelDescription from_fields(const Json& json, const std::string& origin) {
   description.normalization.kind = choice_at<Normalize>(json, "normalize", kNormalizeNames, origin);
   json.at("mean").get_to(description.normalization.mean);
   json.at("deviation").get_to(description.normalization.deviation);
+  description.task.positive_class = json.value("positive_class", std::size_t{1});
   if (json.contains("encoding")) description.encoding = parse_encoding(json["encoding"]);
 
   if (!columns_fit(description.encoding, description.features))
@@ -119,6 +121,7 @@ std::string to_json_text(const ModelDescription& description) {
                {"normalize", kNormalizeNames.at(static_cast<std::size_t>(description.normalization.kind))},
                {"mean", description.normalization.mean},
                {"deviation", description.normalization.deviation}};
+  if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;
   if (description.encoding != Encoding()) json["encoding"] = describe(description.encoding);
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

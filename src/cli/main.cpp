@@ -24,6 +24,7 @@ std::vector<std::string_view> command_names();
 constexpr auto kCommands = std::to_array<Command>({
     {"train", "Train a model", train_command},
     {"eval", "Score a saved model", eval_command},
+    {"predict", "Write a saved model's predictions", predict_command},
     {"doctor", "Find out why a job would hang on these hosts", doctor_command},
     {"run", "Start a command on several ranks, and see it to its end",
      [](Arguments arguments) { return run_command(arguments, command_names()); }},

@@ -109,4 +109,22 @@ int eval_command(Arguments arguments) {
   return run_job_command(table, arguments, job_options, [&](Job& job) { return evaluate(job, options); });
 }
 
+int predict_command(Arguments arguments) {
+  OptionTable table(
+      "[mpirun -n N] lockstep predict --weights FILE --data SOURCE --output FILE [options]",
+      "Writes a saved model's probabilities and classes, or values, in the order of the data.",
+      "lockstep predict --weights runs/a/model.safetensors --data new.csv --keep-columns id --output out.csv");
+  PredictOptions options;
+  options.problem.data.clear();
+  JobOptions job_options;
+  add_problem_options(table, options.problem);
+  table.add("weights", "FILE", "The model, from lockstep or PyTorch, as safetensors", options.weights);
+  table.group("Output");
+  table.add("output", "FILE", "A .csv or .npy file, which rank 0 writes", options.output);
+  table.add("keep-columns", "Columns to copy from the data to a .csv output, such as ids", options.keep_columns);
+  add_compute_options(table, options.compute);
+  add_job_options(table, job_options);
+  return run_job_command(table, arguments, job_options, [&](Job& job) { return predict(job, options); });
+}
+
 }  // namespace lockstep

@@ -8,5 +8,6 @@ namespace lockstep {
 
 int train_command(Arguments arguments);
 int eval_command(Arguments arguments);
+int predict_command(Arguments arguments);
 
 }  // namespace lockstep

@@ -7,8 +7,23 @@ namespace lockstep {
 namespace {
 
 Json describe(const Evaluation& eval) {
-  return {
-      {"samples", eval.samples}, {"loss", eval.loss}, {"accuracy", or_null(eval.accuracy)}, {"auc", or_null(eval.auc)}};
+  Json classes;
+  for (const ClassScore& score : eval.classes) {
+    classes.push_back({{"name", score.name},
+                       {"samples", score.samples},
+                       {"precision", or_null(score.precision)},
+                       {"recall", or_null(score.recall)}});
+  }
+  return {{"samples", eval.samples},
+          {"loss", eval.loss},
+          {"accuracy", or_null(eval.accuracy)},
+          {"auc", or_null(eval.auc)},
+          {"baseline_accuracy", or_null(eval.baseline_accuracy)},
+          {"pr_auc", or_null(eval.pr_auc)},
+          {"positive_class", or_null(eval.positive_class)},
+          {"rmse", or_null(eval.rmse)},
+          {"r2", or_null(eval.r2)},
+          {"classes", classes}};
 }
 
 Json describe(const Failure& failure) {

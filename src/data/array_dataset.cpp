@@ -1,5 +1,7 @@
 #include "data/array_dataset.hpp"
 
+#include <optional>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/idx.hpp"
@@ -10,7 +12,7 @@ namespace {
 
 class ArrayDataset final : public Dataset {
  public:
-  ArrayDataset(Schema schema, Array features, Array labels)
+  ArrayDataset(Schema schema, Array features, std::optional<Array> labels)
       : schema_(std::move(schema)), features_(std::move(features)), labels_(std::move(labels)) {}
 
   const Schema& schema() const override { return schema_; }
@@ -21,17 +23,18 @@ class ArrayDataset final : public Dataset {
   }
 
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
-    labels_.table().convert(ids, labels);
+    if (labels_) labels_->table().convert(ids, labels);
   }
 
   std::uint64_t content_hash(Monitor& monitor) const override {
-    return labels_.hash(features_.hash(0, monitor), monitor);
+    const std::uint64_t hash = features_.hash(0, monitor);
+    return labels_ ? labels_->hash(hash, monitor) : hash;
   }
 
  private:
   Schema schema_;
   Array features_;
-  Array labels_;
+  std::optional<Array> labels_;
 };
 
 ArrayLayout read_layout(InputFile& file) {
@@ -67,9 +70,6 @@ std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget
   const bool idx = is_idx(file);
   Array features = read_array(file, memory);
   if (features.rows() == 0 && !source.group->is_sharded()) refuse("{} has no rows", source.data);
-  if (source.labels.empty()) refuse("{} holds no labels; name their file with {}", source.data, source.labels_option);
-  InputFile labels_file(source.labels, monitor);
-  Array labels = read_array(labels_file, memory);
 
   const char* const unmapped = file.compressed() ? "gzip" : "in memory";
   Schema schema{.name = source.data,
@@ -77,7 +77,14 @@ std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget
                 .storage = fmt::format("{}, {}", features.describe_row(), features.mapped() ? "mapped" : unmapped),
                 .holds_pixels = idx && features.layout().type == ElementType::uint8,
                 .group = source.group};
-  return make_array_dataset(std::move(schema), std::move(features), std::move(labels));
+  if (!source.needs_labels) {
+    schema.features = features.columns();
+    schema.label_columns = 0;
+    return std::make_unique<ArrayDataset>(std::move(schema), std::move(features), std::nullopt);
+  }
+  if (source.labels.empty()) refuse("{} holds no labels; name their file with {}", source.data, source.labels_option);
+  InputFile labels_file(source.labels, monitor);
+  return make_array_dataset(std::move(schema), std::move(features), read_array(labels_file, memory));
 }
 
 }  // namespace lockstep

@@ -106,7 +106,7 @@ std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& me
 
   DataSource files = source;
   files.data = images_of(source.split).require_in(source.data);
-  files.labels = labels_of(source.split).require_in(source.data);
+  if (source.needs_labels) files.labels = labels_of(source.split).require_in(source.data);
   refuse_second_labels(source);
   return open_array_files(files, memory, monitor);
 }

@@ -51,6 +51,9 @@ class Dataset {
   /// A row's cell in one of the source's `kept_columns`, as text.
   virtual std::string kept_text(RowId /*id*/, std::size_t /*column*/) const { return {}; }
 
+  /// For messages: where a row stands in the source, of which this may be only a part.
+  virtual RowId row_in_source(RowId id) const { return id; }
+
   /// Equal on ranks that hold the same samples and labels.
   virtual std::uint64_t content_hash(Monitor& monitor) const = 0;
 };

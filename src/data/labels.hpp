@@ -17,6 +17,11 @@ struct Task {
   /// Empty where labels are used as they are: class indices under ce, probabilities under bce, values under mse.
   std::vector<double> classes;
 
+  std::size_t positive_class = 1;  ///< Of two. It changes what is reported, and not the targets.
+
+  /// 0 unless each sample has exactly one class.
+  std::size_t class_count() const { return loss == Loss::ce ? outputs : loss == Loss::bce && outputs == 1 ? 2 : 0; }
+
   /// Targets for one sample: a class index under ce, and otherwise a value for each output.
   std::size_t target_columns() const { return loss == Loss::ce ? 1 : outputs; }
 };

@@ -46,7 +46,7 @@ Normalization fit_standard(const Dataset& data, Monitor& monitor) {
   std::vector<double> mean(schema.features);
   std::vector<double> squares(schema.features);
   scan_features(data, monitor, [&](RowId row, std::span<const float> values) {
-    refuse_non_finite(schema, row, values);
+    refuse_non_finite(schema, data.row_in_source(row), values);
     const double weight = 1 / static_cast<double>(row + 1);
     for (std::size_t column = 0; column < values.size(); ++column) {
       const double distance = values[column] - mean[column];

@@ -42,6 +42,11 @@ void Workspace::forward(Pass pass, InputRows input, Loss loss, ConstMatrix targe
   pass.backend.loss(loss, outputs(), targets, row_losses().data(), gradient);
 }
 
+void Workspace::weigh_by_class(const Pass& pass, const float* class_weights, ConstMatrix targets) {
+  pass.backend.weigh_by_class(class_weights, targets.data, {row_losses().data(), targets.rows, 1});
+  pass.backend.weigh_by_class(class_weights, targets.data, output_gradient_of(stages_.size() - 1));
+}
+
 void Workspace::backward(Pass pass, PassListener& listener) {
   pass.sparse_input = sparse_input_;
   for (std::size_t i = stages_.size(); i-- > first_learning_stage_;) {

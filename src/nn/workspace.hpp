@@ -39,6 +39,9 @@ class Workspace {
   /// Runs the network and its loss.
   void forward(Pass pass, InputRows input, Loss loss, ConstMatrix targets, PassListener& listener);
 
+  /// Multiplies each row's loss from a training `forward`, and its gradient, by the weight of the row's class.
+  void weigh_by_class(const Pass& pass, const float* class_weights, ConstMatrix targets);
+
   /// Continues the last `forward`, and writes all of `pass.gradients`.
   void backward(Pass pass, PassListener& listener);
 

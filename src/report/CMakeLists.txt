@@ -1,1 +1,1 @@
-target_sources(lockstep PRIVATE auc.cpp median.cpp metrics_log.cpp progress.cpp terminal.cpp)
+target_sources(lockstep PRIVATE auc.cpp csv_cell.cpp median.cpp metrics_log.cpp progress.cpp terminal.cpp)

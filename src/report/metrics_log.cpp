@@ -97,7 +97,11 @@ void MetricsLog::record(std::uint64_t steps_done, const Evaluation& evaluation) 
                     {"time", unix_seconds()},
                     {"eval_loss", evaluation.loss},
                     {"eval_accuracy", or_null(evaluation.accuracy)},
-                    {"eval_auc", or_null(evaluation.auc)}}));
+                    {"eval_auc", or_null(evaluation.auc)},
+                    {"eval_baseline_accuracy", or_null(evaluation.baseline_accuracy)},
+                    {"eval_pr_auc", or_null(evaluation.pr_auc)},
+                    {"eval_rmse", or_null(evaluation.rmse)},
+                    {"eval_r2", or_null(evaluation.r2)}}));
   flush();
 }
 

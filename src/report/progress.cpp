@@ -70,8 +70,25 @@ std::string Progress::with_bar(const std::string& text, const StepRecord& step) 
 std::string describe(const Evaluation& evaluation) {
   std::string text = fmt::format("loss {:.4g}", evaluation.loss);
   if (evaluation.accuracy) text += fmt::format(", accuracy {:.4f}", *evaluation.accuracy);
+  if (evaluation.baseline_accuracy) text += fmt::format(" (baseline {:.4f})", *evaluation.baseline_accuracy);
   if (evaluation.auc) text += fmt::format(", AUC {:.4f}", *evaluation.auc);
+  if (evaluation.pr_auc) text += fmt::format(", PR AUC {:.4f}", *evaluation.pr_auc);
+  if (evaluation.rmse) text += fmt::format(", RMSE {:.4g}", *evaluation.rmse);
+  if (evaluation.r2) text += fmt::format(", R2 {:.4f}", *evaluation.r2);
   return fmt::format("{} on {}", text, format_count(evaluation.samples, "sample"));
+}
+
+void note_classes(const Job& job, const Evaluation& evaluation) {
+  constexpr std::size_t kMostLines = 20;
+  const auto share = [](std::optional<double> value) { return value ? fmt::format("{:.4f}", *value) : "     -"; };
+  for (std::size_t i = 0; i < std::min(evaluation.classes.size(), kMostLines); ++i) {
+    const ClassScore& score = evaluation.classes[i];
+    job.note(fmt::format("  precision {}  recall {}  class {}{}, {}", share(score.precision), share(score.recall),
+                         score.name, score.name == evaluation.positive_class ? " (positive)" : "",
+                         format_count(score.samples, "sample")));
+  }
+  if (evaluation.classes.size() > kMostLines)
+    job.note(fmt::format("  --json has all {} classes", format_count(evaluation.classes.size())));
 }
 
 }  // namespace lockstep

@@ -38,7 +38,10 @@ class Progress {
   Stretch stretch_;
 };
 
-/// "loss 0.3100, accuracy 0.8930 on 10,000 samples"
+/// "loss 0.3100, accuracy 0.8930 (baseline 0.1000) on 10,000 samples"
 std::string describe(const Evaluation& evaluation);
+
+/// A line for each class, with its precision and recall.
+void note_classes(const Job& job, const Evaluation& evaluation);
 
 }  // namespace lockstep

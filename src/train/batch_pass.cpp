@@ -1,16 +1,37 @@
 #include "train/batch_pass.hpp"
 
-namespace lockstep {
+#include "core/error.hpp"
+#include "data/classes.hpp"
 
-BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed,
+namespace lockstep {
+namespace {
+
+Buffer upload_balanced_weights(const Model& model, const Samples& samples) {
+  const Task& task = model.description().task;
+  if (task.loss != Loss::ce && task.classes.empty()) {
+    refuse(
+        "--class-weight needs one class for each row, and the labels of {} are values or several to a row; leave it "
+        "out",
+        samples.data().schema().name);
+  }
+  const std::vector<float> weights = balanced_weights(samples.class_counts(task));
+  Buffer uploaded = model.engine().backend().allocate(weights.size() * sizeof(float));
+  model.engine().write(uploaded.floats(), weights);
+  return uploaded;
+}
+
+}  // namespace
+
+BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
                      StepTimer& timer)
     : model_(model),
       samples_(samples),
       plan_(plan),
-      seed_(seed),
+      seed_(options.seed),
       timer_(timer),
       shares_(model.exchange().shares(model.engine().job().rank(), model.engine().job().size())),
       team_(static_cast<int>(model.engine().lanes().size())) {
+  if (options.class_weight == ClassWeight::balanced) class_weights_ = upload_balanced_weights(model, samples);
   const std::size_t most_rows = shares_.empty() ? 0 : plan.most_rows_in_part(shares_.front().of);
   MemoryBudget& memory = model.engine().memory();
   for (Backend* const backend : model.engine().lanes()) {
@@ -49,6 +70,9 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Pa
   const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step,
                   own.before,   model_.exchange().sparse_gradient()};
   lane.workspace.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
+  if (const std::span<const float> weights = class_weights_.floats(); !weights.empty()) {
+    lane.workspace.weigh_by_class(pass, weights.data(), loaded.targets);
+  }
   lane.backend.sum(lane.workspace.row_losses(), share.loss);
 
   enter(StepPhase::backward);

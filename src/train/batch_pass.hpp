@@ -16,7 +16,8 @@ namespace lockstep {
 /// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step and the weights.
 class BatchPass {
  public:
-  BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, std::uint64_t seed, StepTimer& timer);
+  BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
+            StepTimer& timer);
 
   /// Leaves the gradients and losses with the model's exchange, which listens.
   void run(std::uint64_t step);
@@ -45,6 +46,7 @@ class BatchPass {
   const BatchPlan& plan_;
   std::uint64_t seed_;
   StepTimer& timer_;
+  Buffer class_weights_;  ///< Empty if all classes weigh the same.
   std::vector<Share> shares_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   Team team_;  ///< A member for each lane.

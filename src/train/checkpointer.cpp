@@ -16,15 +16,17 @@ constexpr std::string_view kFreshStart =
 
 }  // namespace
 
-Checkpointer::Checkpointer(Model& model, const Optimizer& optimizer, const RunFolder& folder, Settings settings,
-                           std::uint64_t keep)
+Checkpointer::Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
+                           const RunFolder& folder, Settings settings, std::uint64_t keep)
     : model_(model),
       optimizer_(optimizer),
+      best_weights_(best_weights),
       writes_here_(folder.writes_here()),
       settings_(std::move(settings)),
       planes_{""},
       store_(model.engine().job(), folder, keep) {
   for (const std::string_view name : optimizer.state_names()) planes_.emplace_back(name);
+  if (!best_weights.empty()) planes_.emplace_back("best");
   const auto bytes = static_cast<double>(planes_.size() * model.network().flat_size() * sizeof(float));
   if (writes_here_) model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
 }
@@ -58,7 +60,8 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   std::vector<float> flat(model_.network().flat_size());
   checkpoint->read_plane(planes_[0], model_.network().parameters(), flat);
   model_.set_weights(flat);
-  for (std::size_t plane = 1; plane < planes_.size(); ++plane) {
+  if (!best_weights_.empty()) checkpoint->read_plane(planes_.back(), model_.network().parameters(), best_weights_);
+  for (std::size_t plane = 1; plane <= optimizer_.state_names().size(); ++plane) {
     checkpoint->read_plane(planes_[plane], model_.network().parameters(), flat);
     std::span<float> state = optimizer_.state(plane - 1);
     for (const Range range : model_.exchange().owned()) {
@@ -83,7 +86,8 @@ void Checkpointer::save(const RunPosition& position) {
     });
   };
   if (draft) copy_whole(model_.exchange().weights(), 0);
-  for (std::size_t plane = 1; plane < planes_.size(); ++plane) {
+  if (draft && !best_weights_.empty()) draft->fill(planes_.size() - 1, 0, best_weights_);
+  for (std::size_t plane = 1; plane <= optimizer_.state_names().size(); ++plane) {
     const std::span<const float> state = optimizer_.state(plane - 1);
     if (state.size() < model_.network().flat_size()) {
       gather_plane(state, plane, draft ? &*draft : nullptr);

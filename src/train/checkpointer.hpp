@@ -11,8 +11,9 @@ namespace lockstep {
 /// Moves a run's state between the ranks and its checkpoints. All ranks call it together.
 class Checkpointer {
  public:
-  Checkpointer(Model& model, const Optimizer& optimizer, const RunFolder& folder, Settings settings,
-               std::uint64_t keep);
+  /// `best_weights` is a flat buffer on the host, or empty.
+  Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights, const RunFolder& folder,
+               Settings settings, std::uint64_t keep);
 
   /// Restores the newest checkpoint, if there is one. Refuses one that other settings made, or that is past the end.
   std::optional<RunPosition> resume(std::uint64_t total_steps);
@@ -28,6 +29,7 @@ class Checkpointer {
 
   Model& model_;
   const Optimizer& optimizer_;
+  std::span<float> best_weights_;
   bool writes_here_;
   Settings settings_;
   std::vector<std::string> planes_;

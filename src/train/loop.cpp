@@ -20,7 +20,7 @@ std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
 
 }  // namespace
 
-Loop::Loop(const Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options)
+Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options)
     : model_(model),
       job_(model.engine().job()),
       options_(options),
@@ -28,7 +28,10 @@ Loop::Loop(const Model& model, const Samples& samples, const Samples* eval_sampl
       total_steps_(count_steps(options, plan_)),
       steps_between_evaluations_(eval_samples == nullptr ? 0
                                                          : options.eval_every_steps.value_or(plan_.steps_per_epoch())),
-      stepper_(model, samples, plan_, options, total_steps_) {
+      stepper_(model, samples, plan_, options, total_steps_),
+      early_stopping_(model, options.patience) {
+  if (options.patience && eval_samples == nullptr)
+    refuse("--patience needs data to evaluate on; add --eval-split 0.1 or --eval-data");
   if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples);
 }
 
@@ -40,7 +43,7 @@ Result Loop::run(RunRecord& record) {
   }
   job_.barrier("the start of training");
   progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()));
-  take_steps();
+  if (!position_.stopped_early) take_steps();
   conclude();
   record.close(position_, result_);
   return result_;
@@ -59,8 +62,9 @@ void Loop::take_steps() {
     const bool saves = save_is_agreed_ || record_->is_step_to_save(done);
     if (!evaluates && !saves && !stop_is_agreed_ && done < total_steps_) continue;
     settle_before(done, now);
-    if (done == total_steps_) break;
     if (evaluates) evaluate();
+    if (evaluates && result_.eval) early_stopping_.judge(result_.eval->loss, position_);
+    if (done == total_steps_ || position_.stopped_early) break;
     if (saves || save_is_agreed_) record_->save(position_);
     save_is_agreed_ = false;
     step_start = now_seconds();
@@ -77,7 +81,8 @@ Votes Loop::vote(double now) const {
 void Loop::settle_before(std::uint64_t step, double now) {
   while (position_.steps < step) {
     const StepRecord record = stepper_.settle(position_.steps);
-    if (record.epoch != position_.epoch) position_ = {.samples = position_.samples, .epoch = record.epoch};
+    if (record.epoch != position_.epoch)
+      position_ = {.samples = position_.samples, .epoch = record.epoch, .best = position_.best};
     position_.steps = record.steps_done;
     position_.samples += record.samples;
     position_.epoch_samples += record.samples;
@@ -90,6 +95,7 @@ void Loop::settle_before(std::uint64_t step, double now) {
 }
 
 void Loop::evaluate() {
+  if (std::exchange(evaluated_at_steps_, position_.steps) == position_.steps) return;
   result_.weights_hash = model_.verify_weights();
   if (!evaluator_) return;
   result_.eval = evaluator_->run();
@@ -97,13 +103,33 @@ void Loop::evaluate() {
   record_->add(position_.steps, *result_.eval);
 }
 
+void Loop::finish_with_best() {
+  if (!options_.patience || !result_.eval || !evaluator_) return;
+  record_->save(position_);  // With the last weights, from which a longer run would go on.
+  std::uint64_t best_steps = position_.steps;
+  if (position_.best && early_stopping_.restore_best(result_.eval->loss, position_)) {
+    best_steps = position_.best->steps;
+    result_.weights_hash = model_.verify_weights();
+    result_.eval = evaluator_->run();
+  }
+  if (position_.stopped_early) {
+    job_.note(
+        fmt::format("stopping early, after {} without a lower loss", format_count(*options_.patience, "evaluation")));
+  }
+  job_.note(fmt::format("keeping the weights of step {}: {}", best_steps, describe(*result_.eval)));
+  result_.extra_fields = {{"best_step", std::to_string(best_steps)},
+                          {"stopped_early", position_.stopped_early ? "true" : "false"}};
+}
+
 void Loop::conclude() {
-  result_.stopped = position_.steps < total_steps_;
+  result_.stopped = position_.steps < total_steps_ && !position_.stopped_early;
   if (result_.stopped) {
     job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
     result_.weights_hash = model_.verify_weights();
   } else {
     evaluate();
+    finish_with_best();
+    if (result_.eval) note_classes(job_, *result_.eval);
   }
   result_.ranks = job_.size();
   result_.steps = position_.steps;

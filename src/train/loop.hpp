@@ -6,6 +6,7 @@
 #include "lockstep/result.hpp"
 #include "report/median.hpp"
 #include "report/progress.hpp"
+#include "train/early_stopping.hpp"
 #include "train/evaluator.hpp"
 #include "train/run_record.hpp"
 #include "train/stepper.hpp"
@@ -16,11 +17,12 @@ namespace lockstep {
 class Loop {
  public:
   /// `eval_samples` may be null.
-  Loop(const Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options);
+  Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options);
 
   const BatchPlan& plan() const { return plan_; }
   std::uint64_t total_steps() const { return total_steps_; }
   const Optimizer& optimizer() const { return stepper_.optimizer(); }
+  std::span<float> best_weights() { return early_stopping_.best_weights(); }
 
   /// Goes on from where `record` left off, to the end or until the ranks agree to stop.
   Result run(RunRecord& record);
@@ -30,6 +32,7 @@ class Loop {
   Votes vote(double now) const;
   void settle_before(std::uint64_t step, double now);
   void evaluate();
+  void finish_with_best();
   void conclude();
 
   const Model& model_;
@@ -40,6 +43,8 @@ class Loop {
   std::uint64_t steps_between_evaluations_;  ///< 0 for none before the end.
   Stepper stepper_;
   std::optional<Evaluator> evaluator_;
+  EarlyStopping early_stopping_;
+  std::optional<std::uint64_t> evaluated_at_steps_;
   RunRecord* record_ = nullptr;
   std::optional<Progress> progress_;
   RunningMedian step_ms_;

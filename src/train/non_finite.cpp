@@ -63,7 +63,8 @@ class Inspector final : public PassListener {
     if (const std::optional<std::size_t> at = first_non_finite(inputs)) {
       finding_ = {0,
                   fmt::format("the input of layer 0: row {}, feature {} of {} (counting from 0) is {}",
-                              pass_.rows()[*at / schema.features], *at % schema.features, schema.name, inputs[*at]),
+                              pass_.samples().data().row_in_source(pass_.rows()[*at / schema.features]),
+                              *at % schema.features, schema.name, inputs[*at]),
                   "Mend or remove that row."};
     }
   }

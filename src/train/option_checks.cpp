@@ -38,6 +38,11 @@ auto refusals(const TrainOptions& options) {
       {(optimizer.l1 != 0 || optimizer.l2 != 0) && optimizer.kind != OptimizerKind::ftrl,
        "--l1 and --l2 are for FTRL; add --optimizer ftrl, or use --weight-decay"},
       {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
+      {options.eval_split != 0 && !options.eval_data.empty(),
+       "--eval-split stands in for --eval-data; give one of them"},
+      {options.patience == 0U, "--patience is 0; it must be at least 1 evaluation"},
+      {options.patience && options.eval_every_steps == 0U,
+       "--patience needs evaluations along the way; raise --eval-every from 0"},
       {!compute.reproducible && compute.pieces != ComputeOptions().pieces, "--pieces needs --reproducible"},
       {compute.reproducible && names_shards(options.problem.data),
        "--reproducible cannot hold with {rank} in --data, which ties a run to its rank count; use a glob"},
@@ -55,6 +60,9 @@ void check_options(const TrainOptions& options) {
   if (options.keep == 0) refuse("--keep is 0; at least 1 checkpoint must stay");
   if (options.compute.pieces == 0 || options.compute.pieces > kMostPieces) {
     refuse("--pieces is {}; it must be from 1 to {}", options.compute.pieces, kMostPieces);
+  }
+  if (!(options.eval_split >= 0 && options.eval_split < 1)) {
+    refuse("--eval-split is {}; it must be a share below 1, such as 0.1", options.eval_split);
   }
   const OptimizerOptions& optimizer = options.optimizer;
   check_range(optimizer.learning_rate, "--lr", 0, "0 or more");

@@ -1,6 +1,7 @@
 #include "train/problem.hpp"
 
 #include "core/error.hpp"
+#include "data/classes.hpp"
 #include "nn/model_spec.hpp"
 
 namespace lockstep {
@@ -10,6 +11,13 @@ Task settle_task(const ProblemOptions& options, const std::optional<ModelDescrip
                  const std::optional<ModelSpec>& model, const Dataset& data, Monitor& monitor) {
   const bool same_outputs = saved && model && saved->task.outputs == model->outputs();
   if (same_outputs && (options.loss == Loss::automatic || options.loss == saved->task.loss)) return saved->task;
+  if (model && data.schema().label_columns == 0) {
+    if (options.loss == Loss::automatic)
+      refuse("without labels, the outputs' meaning is unknown; add --loss ce, bce or mse");
+    if (options.loss == Loss::ce && model->outputs() < 2)
+      refuse("--loss ce takes 2 outputs or more; one goes with bce or mse");
+    return {options.loss, model->outputs()};
+  }
   return infer_task(data, options.loss, model ? std::optional(model->outputs()) : std::nullopt, monitor);
 }
 
@@ -47,12 +55,28 @@ ModelDescription settle_model(const ProblemOptions& options, const std::optional
   } else if (saved) {
     model = parse_model(saved->layers);
   }
-  const Task task = settle_task(options, saved, model, data, monitor);
+  Task task = settle_task(options, saved, model, data, monitor);
+  Encoding encoding = data.schema().encoding;
+  if (saved && data.schema().label_columns == 0) encoding.class_names = saved->encoding.class_names;
+  if (!options.positive_class.empty())
+    task.positive_class = find_positive_class(options.positive_class, task, encoding);
   if (!model && data.schema().encoding.sparse) model = parse_model(std::to_string(task.outputs));
   if (!model) model = default_model(task.outputs);
   check_fits_loss(*model, task.loss);
   return {model->text(), saved ? saved->features : data.schema().features, task,
-          settle_normalization(options.normalize, saved, data, monitor), data.schema().encoding};
+          settle_normalization(options.normalize, saved, data, monitor), encoding};
+}
+
+TrainingProblem settle_training(const TrainOptions& options, const std::optional<ModelDescription>& saved,
+                                std::unique_ptr<Dataset> data, MemoryBudget& memory, Job& job) {
+  if (options.eval_split == 0) return {settle_model(options.problem, saved, *data, job), {std::move(data)}};
+  ProblemOptions unscaled = options.problem;
+  unscaled.normalize = Normalize::none;
+  ModelDescription model = settle_model(unscaled, saved, *data, job);
+  const std::size_t shard = data->schema().group->is_sharded() ? job.rank() : 0;
+  SplitData parts = hold_out(std::move(data), model.task, {options.eval_split, options.seed, shard}, memory, job);
+  model.normalization = settle_normalization(options.problem.normalize, saved, *parts.training, job);
+  return {std::move(model), std::move(parts)};
 }
 
 }  // namespace lockstep

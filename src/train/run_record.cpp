@@ -13,19 +13,19 @@ constexpr std::string_view kModelName = "model.safetensors";
 
 class FolderRecord final : public RunRecord {
  public:
-  FolderRecord(Model& model, const Optimizer& optimizer, const TrainOptions& options, const Settings& settings,
-               std::uint64_t total_steps)
+  FolderRecord(Model& model, const Optimizer& optimizer, std::span<float> best_weights, const TrainOptions& options,
+               const Settings& settings, std::uint64_t total_steps)
       : job_(model.engine().job()),
         model_(model),
         interval_(options.checkpoint_every),
         total_steps_(total_steps),
         folder_(job_, options.out),
-        checkpointer_(model, optimizer, folder_, settings, options.keep) {}
+        checkpointer_(model, optimizer, best_weights, folder_, settings, options.keep) {}
 
   std::optional<RunPosition> resume() override {
     const std::optional<RunPosition> position = checkpointer_.resume(total_steps_);
     if (position) saved_steps_ = position->steps;
-    was_finished_ = saved_steps_ == total_steps_;
+    was_finished_ = position && (position->steps == total_steps_ || position->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     if (folder_.writes_here() && !was_finished_) {
       job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
@@ -64,7 +64,7 @@ class FolderRecord final : public RunRecord {
   void close(const RunPosition& position, const Result& result) override {
     save(position);
     checkpointer_.store().await_write();
-    if (folder_.writes_here() && !holds_it_all()) {
+    if (folder_.writes_here() && !holds_it_all(position.steps)) {
       if (!result.stopped) model_.save(folder_.create(kModelName));
       folder_.write_result(result);
     }
@@ -79,10 +79,9 @@ class FolderRecord final : public RunRecord {
 
  private:
   // An earlier launch may have been killed between its last checkpoint and its model.
-  bool holds_it_all() const {
+  bool holds_it_all(std::uint64_t steps) const {
     std::error_code missing;
-    return was_finished_ && folder_.holds_result_of_finished(total_steps_) &&
-           exists(folder_.path() / kModelName, missing);
+    return was_finished_ && folder_.holds_result_of_finished(steps) && exists(folder_.path() / kModelName, missing);
   }
 
   Job& job_;
@@ -99,9 +98,11 @@ class FolderRecord final : public RunRecord {
 
 }  // namespace
 
-std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, const TrainOptions& options,
-                                           const Settings& settings, std::uint64_t total_steps) {
-  if (!options.out.empty()) return std::make_unique<FolderRecord>(model, optimizer, options, settings, total_steps);
+std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
+                                           const TrainOptions& options, const Settings& settings,
+                                           std::uint64_t total_steps) {
+  if (!options.out.empty())
+    return std::make_unique<FolderRecord>(model, optimizer, best_weights, options, settings, total_steps);
   model.engine().job().note("nothing will be kept, since there is no --out");
   return std::make_unique<RunRecord>();
 }

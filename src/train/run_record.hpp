@@ -34,7 +34,8 @@ class RunRecord {
 };
 
 /// Keeps checkpoints, metrics, the model and the result in `options.out`, or says that nothing will be kept.
-std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, const TrainOptions& options,
-                                           const Settings& settings, std::uint64_t total_steps);
+std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
+                                           const TrainOptions& options, const Settings& settings,
+                                           std::uint64_t total_steps);
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/classes.hpp"
 
 namespace lockstep {
 namespace {
@@ -14,7 +15,8 @@ std::span<float> as_floats(std::span<std::byte> bytes) {
 
 }  // namespace
 
-Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor)
+Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor,
+                 Labels labels)
     : data_(std::move(data)),
       normalization_(model.normalization),
       target_columns_(model.task.target_columns()),
@@ -24,7 +26,18 @@ Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, M
     refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
            format_count(model.features));
   }
-  targets_ = encode_targets(*data_, model.task, memory, monitor);
+  if (labels == Labels::used) {
+    targets_ = encode_targets(*data_, model.task, memory, monitor);
+  } else {
+    memory.reserve(static_cast<double>(data_->rows()) * static_cast<double>(target_columns_ * sizeof(float)),
+                   "the rows of " + schema.name);
+    targets_.resize(data_->rows() * target_columns_);
+  }
+}
+
+std::vector<std::uint64_t> Samples::class_counts(const Task& task) const {
+  if (task.class_count() == 0) return {};
+  return lockstep::class_counts(targets_, task.class_count(), *data_->schema().group);
 }
 
 Range Samples::own_rows(int rank, int ranks) const {

@@ -16,8 +16,11 @@ namespace lockstep {
 /// A data set as one model sees it: normalised features, and labels as targets.
 class Samples {
  public:
-  /// Refuses data that does not fit the model.
-  Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor);
+  enum class Labels { used, unused };
+
+  /// Refuses data that does not fit the model. Labels that are unused leave targets of 0.
+  Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor,
+          Labels labels = Labels::used);
 
   const Dataset& data() const { return *data_; }
   /// Over all shards; and the rows that this rank takes when each is visited once, in the order of the ranks.
@@ -29,6 +32,9 @@ class Samples {
 
   std::size_t target_columns() const { return target_columns_; }
   std::span<const float> targets_of(RowId row) const { return {&targets_[row * target_columns_], target_columns_}; }
+
+  /// The rows of each of the task's classes, over all shards. All ranks call it together.
+  std::vector<std::uint64_t> class_counts(const Task& task) const;
 
   void gather_inputs(std::span<const RowId> rows, std::span<float> inputs) const;
   void gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const;

@@ -17,11 +17,15 @@ class SavedWeights {
 
   const std::optional<ModelDescription>& description() const { return description_; }
 
+  /// Refuses if neither the file nor the options give the layers.
+  void require_layers(const ProblemOptions& options) const;
+
   /// The flat buffer, on all ranks.
   std::vector<float> read(const Network& network) const;
 
  private:
   Job& job_;
+  std::string path_;
   std::optional<ModelFile> file_;
   std::optional<ModelDescription> description_;
 };

@@ -16,8 +16,9 @@ namespace lockstep {
 Settings settings_of(const TrainOptions& options);
 
 /// Those of them that may be left out.
-inline constexpr std::array kOptionalSettings{"--clip-norm",  "--l1",           "--l2",
-                                              "--no-shuffle", "--reproducible", "--pieces"};
+inline constexpr std::array kOptionalSettings{"--clip-norm", "--no-shuffle",   "--reproducible",
+                                              "--pieces",    "--class-weight", "--eval-split",
+                                              "--patience",  "--l1",           "--l2"};
 
 /// What the options came to, once the data was read.
 struct Settled {
@@ -26,6 +27,7 @@ struct Settled {
   std::optional<std::uint64_t> init_hash;
   std::uint64_t total_steps = 0;
   int shards = 1;
+  std::optional<std::uint64_t> eval_data_hash;
 };
 
 Settings settings_of(const TrainOptions& options, const Settled& settled);

@@ -15,7 +15,7 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       options_(options.optimizer),
       total_steps_(total_steps),
       timer_(model.engine().job().runtime().activity()),
-      pass_(model, samples, plan, options.seed, timer_),
+      pass_(model, samples, plan, options, timer_),
       optimizer_(options.optimizer, model.exchange().owned(), model.engine().backend(), model.engine().memory()),
       gate_(model.engine().backend().allocate(sizeof(Gate))),
       gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}

@@ -4,15 +4,29 @@
 
 #include "cluster/runtime.hpp"
 #include "core/text.hpp"
+#include "data/classes.hpp"
 
 namespace lockstep {
 namespace {
 
-std::string describe_task(const Task& task, const std::vector<std::string>& names) {
-  if (task.loss == Loss::ce && !names.empty()) return fmt::format("{} classes: {}", names.size(), format_list(names));
-  if (names.size() == 2) return fmt::format("label {} against {}", names[1], names[0]);
+constexpr std::size_t kMostListed = 100;
+
+std::string describe_column(const InputColumn& column) {
+  if (!column.categories.empty())
+    return fmt::format("one-hot in {}: {}", column.width, format_list(column.categories, 8));
+  return format_count(column.width, column.holds_bytes ? "byte" : "number");
+}
+
+std::string describe_task(const ModelDescription& model) {
+  const Task& task = model.task;
+  if (task.loss == Loss::ce && !model.encoding.class_names.empty()) {
+    return fmt::format("{} classes: {}", task.outputs, format_list(class_names(task, model.encoding)));
+  }
   if (task.loss == Loss::ce) return format_count(task.outputs) + " classes";
-  if (task.classes.size() == 2) return fmt::format("label {} against {}", task.classes[1], task.classes[0]);
+  if (task.classes.size() == 2) {
+    const std::vector<std::string> names = class_names(task, model.encoding);
+    return fmt::format("label {} against {}", names[task.positive_class], names[1 - task.positive_class]);
+  }
   return format_count(task.outputs, "output");
 }
 
@@ -63,8 +77,33 @@ void summarize_model(const Model& model) {
   job.note(fmt::format("model: {}, with {}; normalisation: {}", description.layers,
                        format_count(model.network().parameter_count(), "parameter"),
                        name_in(kNormalizeNames, description.normalization.kind)));
-  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss),
-                       describe_task(description.task, description.encoding.class_names)));
+  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss), describe_task(description)));
+}
+
+void summarize_encoding(const Model& model, const Samples& samples) {
+  const Job& job = model.engine().job();
+  const ModelDescription& description = model.description();
+  const Encoding& encoding = description.encoding;
+  const Schema& schema = samples.data().schema();
+  job.note("label: " +
+           (encoding.label_column.empty() ? "from " + schema.labels_name : "column " + encoding.label_column));
+
+  const std::vector<std::string> names = class_names(description.task, encoding);
+  const std::vector<std::uint64_t> counts = samples.class_counts(description.task);
+  for (std::size_t i = 0; i < std::min(counts.size(), kMostListed); ++i) {
+    job.note(fmt::format("  class {}: {} ({:.1f}%)", names[i], format_count(counts[i], "row"),
+                         100 * static_cast<double>(counts[i]) / static_cast<double>(samples.total_rows())));
+  }
+  if (counts.size() > kMostListed) job.note(fmt::format("  and {} more", format_count(counts.size() - kMostListed)));
+
+  if (encoding.columns.empty()) return;
+  job.note(fmt::format("columns: {}, as {}", format_count(encoding.columns.size()),
+                       format_count(description.features, "feature")));
+  for (std::size_t i = 0; i < std::min(encoding.columns.size(), kMostListed); ++i) {
+    job.note(fmt::format("  {}: {}", encoding.columns[i].name, describe_column(encoding.columns[i])));
+  }
+  if (encoding.columns.size() > kMostListed)
+    job.note(fmt::format("  and {} more", format_count(encoding.columns.size() - kMostListed)));
 }
 
 void summarize_training(const Model& model, const Loop& loop, const TrainOptions& options) {

@@ -14,6 +14,9 @@ void summarize_ranks(const Engine& engine);
 /// `role` is "data" or "evaluation data".
 void summarize_data(const Job& job, std::string_view role, const Dataset& data);
 void summarize_model(const Model& model);
+
+/// For a dry run: the label, its classes' counts, and what each column became. All ranks call it together.
+void summarize_encoding(const Model& model, const Samples& samples);
 void summarize_training(const Model& model, const Loop& loop, const TrainOptions& options);
 
 }  // namespace lockstep

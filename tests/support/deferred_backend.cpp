@@ -132,6 +132,9 @@ class DeferredBackend final : public Backend, private Streams {
   void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) override {
     defer(&Backend::loss, kind, outputs, targets, row_losses, gradient);
   }
+  void weigh_by_class(const float* class_weights, const float* classes, Matrix values) override {
+    defer(&Backend::weigh_by_class, class_weights, classes, values);
+  }
   void sum(std::span<const float> values, float* total) override { defer(&Backend::sum, values, total); }
   void sum_of_squares(std::span<const float> values, float* total) override {
     defer(&Backend::sum_of_squares, values, total);

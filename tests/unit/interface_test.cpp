@@ -11,7 +11,8 @@ namespace {
 TEST(ResultLine, OfASuccess) {
   EXPECT_EQ(to_json({2, 10, 320, 0.25, Evaluation{100, 0.5, 0.75}, 1.5, 0xabc}),
             R"({"status":"ok","exit_code":0,"ranks":2,"steps":10,"samples":320,"train_loss":0.25,)"
-            R"("eval":{"samples":100,"loss":0.5,"accuracy":0.75,"auc":null},"step_ms":1.5,)"
+            R"("eval":{"samples":100,"loss":0.5,"accuracy":0.75,"auc":null,"baseline_accuracy":null,)"
+            R"("pr_auc":null,"positive_class":null,"rmse":null,"r2":null,"classes":null},"step_ms":1.5,)"
             R"("weights_hash":"0000000000000abc","resumed_from_step":null,"failure":null,)"
             R"("straggler":null,"phase_ms":null})");
 }

@@ -39,6 +39,7 @@ class CpuBackend final : public Backend {
                             NormView<float> gradients, Matrix input_gradient) override;
 
   void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) override;
+  void weigh_by_class(const float* class_weights, const float* classes, Matrix values) override;
 
   void sum(std::span<const float> values, float* total) override;
   void sum_of_squares(std::span<const float> values, float* total) override;

@@ -87,4 +87,11 @@ void CpuBackend::loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float
   team_.run({outputs.rows, 2 * kTranscendentalCost * outputs.columns}, [&](Range rows) { compute(call, rows); });
 }
 
+void CpuBackend::weigh_by_class(const float* class_weights, const float* classes, Matrix values) {
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    const float weight = class_weights[static_cast<std::size_t>(classes[row])];
+    for (float& value : std::span(values.row(row), values.columns)) value *= weight;
+  }
+}
+
 }  // namespace lockstep

@@ -134,6 +134,10 @@ void CudaBackend::loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, floa
   throw_error(FailureKind::internal, "the loss must be chosen before it is computed");
 }
 
+void CudaBackend::weigh_by_class(const float* class_weights, const float* classes, Matrix values) {
+  launch(values.size(), ClassWeightKernel{{}, class_weights, classes, values.columns, values.data});
+}
+
 void CudaBackend::sum(std::span<const float> values, float* total) {
   sum_all({{}, values.data(), values.size(), false}, total);
 }

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "checkpoint/model_file.hpp"
+#include "lockstep/job.hpp"
+
+namespace lockstep {
+
+/// The metrics of one kind of task, over the rows of all ranks.
+class Scores {
+ public:
+  virtual ~Scores() = default;
+
+  virtual void add(std::span<const float> outputs, std::span<const float> targets) = 0;
+
+  /// Fills in what applies, given `evaluation.samples`. All ranks call it, once, and get the same.
+  virtual void conclude(Job& job, Evaluation& evaluation) = 0;
+};
+
+std::unique_ptr<Scores> make_scores(const ModelDescription& model);
+
+}  // namespace lockstep
