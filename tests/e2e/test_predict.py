@@ -182,3 +182,15 @@ def test_a_dry_run_counts_the_classes():
 )
 def test_what_cannot_work_is_refused(options, cause):
     assert cause in lockstep("train", options).expect(2).stderr
+
+
+def test_sparse_rows_can_be_split_weighed_and_stopped_early():
+    x, y = classification(200, features=30, classes=2)
+    y[::3] = 0
+    cells = (" ".join(f"{index + 1}:{value}" for index, value in enumerate(row) if abs(value) > 0.5) for row in x)
+    Path("rows.libsvm").write_text("".join(f"{label} {row}\n" for label, row in zip(y, cells, strict=True)))
+    job = "--data rows.libsvm --eval-split 0.2 --class-weight balanced --patience 3 --lr 0.05 --epochs 100"
+    alone, shared = train(job), train(job, ranks=3)
+    assert (alone["stopped_early"], alone["eval"]["samples"]) == (True, 40)
+    assert shared["best_step"] == alone["best_step"]
+    assert shared["eval"] == pytest.approx(alone["eval"], rel=1e-4)
