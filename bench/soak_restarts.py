@@ -27,8 +27,23 @@ def kill_at_a_random_moment(folder: Path, chance: random.Random) -> str:
     pids, log = folder.with_name("pids"), folder.with_name("log")
     pids.write_text("")
     before = newest_step(folder)
-    command = [*mpirun(chance.choice([1, 2, 3])), "sh", "-c", f'echo $$ >>{pids}; exec "$@"', "sh", str(BIN / "lockstep")]
-    options = ["train", "--device=cpu", *JOB, f"--out={folder}", "--checkpoint-every=1", "--keep=2", "--steps=999999999"]
+    command = [
+        *mpirun(chance.choice([1, 2, 3])),
+        "sh",
+        "-c",
+        f'echo $$ >>{pids}; exec "$@"',
+        "sh",
+        str(BIN / "lockstep"),
+    ]
+    options = [
+        "train",
+        "--device=cpu",
+        *JOB,
+        f"--out={folder}",
+        "--checkpoint-every=1",
+        "--keep=2",
+        "--steps=999999999",
+    ]
     with log.open("w") as output:
         job = subprocess.Popen([*command, *options], stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     # One kill in five comes at any time from the launch on, and the rest once the job trains.

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "lockstep/monitor.hpp"
@@ -20,6 +21,8 @@ struct JobOptions {
   bool json = false;                     ///< Print the result on standard output, on failure too.
   std::string trace;                     ///< A file for a Chrome trace of all ranks; empty for none.
 };
+
+enum class ReduceOp { sum, prod, max, min, avg };
 
 class Runtime;
 
@@ -48,8 +51,32 @@ class Job final : public Monitor {
 
   void barrier(std::string_view label);
 
-  /// `bytes` has the same size on all ranks.
+  // In these, the spans have the same size on all ranks.
+
+  /// In place. Every rank gets the same bits.
+  template <class Number, std::size_t Extent>
+  void all_reduce(std::span<Number, Extent> values, std::string_view label, ReduceOp op = ReduceOp::sum) {
+    static_assert(std::is_arithmetic_v<Number> && !std::is_same_v<Number, bool> && sizeof(Number) != 2 &&
+                  sizeof(Number) <= 8);
+    all_reduce_elements(values.data(), values.size(),
+                        {sizeof(Number), std::is_floating_point_v<Number>, std::is_signed_v<Number>}, op, label);
+  }
+
   void broadcast(std::span<std::byte> bytes, int root, std::string_view label);
+
+  template <class T, std::size_t Extent>
+  requires(std::is_trivially_copyable_v<T> && !std::is_same_v<T, std::byte>) void broadcast(std::span<T, Extent> values,
+                                                                                            int root,
+                                                                                            std::string_view label) {
+    broadcast(std::span<std::byte>(std::as_writable_bytes(values)), root, label);
+  }
+
+  /// `all` gets each rank's `own`, in the order of the ranks.
+  template <class T, std::size_t Extent>
+  void all_gather(std::type_identity_t<std::span<const T>> own, std::span<T, Extent> all, std::string_view label) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    all_gather_bytes(std::as_bytes(own), std::as_writable_bytes(all), label);
+  }
 
   /// `text` may have any size, and only the root's counts.
   std::string broadcast_text(std::string_view text, int root, std::string_view label);
@@ -65,10 +92,23 @@ class Job final : public Monitor {
   void finish();
 
   // For the library's own use.
+  struct Adopted {
+    int fortran_handle;
+  };
+  struct Element {
+    std::size_t bytes;
+    bool is_real;
+    bool is_signed;
+  };
+  Job(const JobOptions& options, Adopted communicator);
   Job(const JobOptions& options, const std::function<void(Runtime&)>& before_mpi);
   Runtime& runtime() { return *runtime_; }
 
  private:
+  void start(const std::function<void()>& connect);
+  void all_reduce_elements(void* values, std::size_t count, Element element, ReduceOp op, std::string_view label);
+  void all_gather_bytes(std::span<const std::byte> own, std::span<std::byte> all, std::string_view label);
+
   std::unique_ptr<Runtime> runtime_;
 };
 

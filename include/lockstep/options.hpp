@@ -1,6 +1,6 @@
 #pragma once
 
-// What to train or evaluate. Each field is one command-line option; docs/options.md describes them.
+// What to train or evaluate. Nearly each field is one command-line option; docs/options.md describes them.
 
 #include <array>
 #include <cstdint>
@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "lockstep/extensions.hpp"
 
 namespace lockstep {
 
@@ -73,6 +75,7 @@ struct ProblemOptions {
   Loss loss = Loss::automatic;
   ReadOptions read;
   std::string positive_class;  ///< Of two; by default the later.
+  Extensions extensions;
 };
 
 /// A checkpoint is saved by either measure that is not 0, and always at the end.
@@ -105,6 +108,11 @@ struct TrainOptions {
   bool dry_run = false;
   ProgressStyle progress = ProgressStyle::automatic;
   ComputeOptions compute;
+
+  /// Called on every rank, for every step in turn, though the next may already be under way.
+  std::function<void(const StepInfo&)> on_step;
+
+  std::string config;  ///< Text for config.toml in `out`, if any.
 };
 
 struct EvalOptions {

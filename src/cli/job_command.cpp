@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cli/config_file.hpp"
 #include "cluster/launcher.hpp"
 #include "core/console.hpp"
+#include "core/error.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,6 +18,9 @@ bool contains(Arguments arguments, std::string_view word) {
 
 void add_job_options(OptionTable& table, JobOptions& options) {
   table.group("Job");
+  // For the help alone, since it is expanded before the rest is parsed.
+  table.add("config", "FILE", "Options in TOML, which those given here override",
+            [](const std::string&, const std::string&) { refuse("--config cannot name another --config"); });
   table.add_seconds("timeout", "How long a rank may go without advancing; 0 for ever", options.timeout_seconds);
   table.add_seconds("startup-timeout", "How long the ranks may take to join; 0 for ever",
                     options.startup_timeout_seconds);
@@ -38,11 +43,11 @@ int print_once(std::string_view text) {
 
 bool asks_for_help(Arguments arguments) { return contains(arguments, "--help") || contains(arguments, "-h"); }
 
-int run_job_command(const OptionTable& table, Arguments arguments, JobOptions& options,
+int run_job_command(OptionTable& table, Arguments arguments, JobOptions& options,
                     const std::function<Result(Job&)>& work, const BeforeMpi& before_mpi) {
   if (asks_for_help(arguments)) return print_once(table.help());
   try {
-    table.parse(arguments);
+    table.parse(with_config_expanded(arguments));
   } catch (const Error& error) {
     options.json = contains(arguments, "--json");
     return run_job(options, [&](Job&) -> Result { throw error; });

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// Adds --timeout, --startup-timeout, --trace and --json.
+/// Adds --config, --timeout, --startup-timeout, --trace and --json.
 void add_job_options(OptionTable& table, JobOptions& options);
 void add_compute_options(OptionTable& table, ComputeOptions& options);
 
@@ -20,7 +20,7 @@ bool asks_for_help(Arguments arguments);
 
 /// Parses `arguments` and runs `work` as a job. The job starts even if they are bad, so that the message comes once,
 /// and so that no rank with good ones is left waiting.
-int run_job_command(const OptionTable& table, Arguments arguments, JobOptions& options,
+int run_job_command(OptionTable& table, Arguments arguments, JobOptions& options,
                     const std::function<Result(Job&)>& work, const BeforeMpi& before_mpi = {});
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "cli/model_commands.hpp"
 
+#include "cli/config_file.hpp"
 #include "cli/job_command.hpp"
 #include "lockstep/train.hpp"
 
@@ -93,7 +94,10 @@ int train_command(Arguments arguments) {
   JobOptions job_options;
   add_train_options(table, options);
   add_job_options(table, job_options);
-  return run_job_command(table, arguments, job_options, [&](Job& job) { return train(job, options); });
+  return run_job_command(table, arguments, job_options, [&](Job& job) {
+    options.config = to_config(table.given());
+    return train(job, options);
+  });
 }
 
 int eval_command(Arguments arguments) {

@@ -98,7 +98,7 @@ std::string OptionTable::help_for_choice(const std::string& help, std::span<cons
   return with_default(fmt::format("{}: {}", help, fmt::join(choices, ", ")), choices[chosen]);
 }
 
-void OptionTable::parse(Arguments arguments) const {
+void OptionTable::parse(Arguments arguments) {
   std::vector<const char*> words{"lockstep"};
   for (const std::string& argument : arguments) {
     // cxxopts would take -lr for -l and -r.
@@ -120,6 +120,7 @@ void OptionTable::parse(Arguments arguments) const {
     const std::string option = "--" + given.key();
     if (given.value().starts_with("--")) refuse("{} needs a value, but {} follows it", option, given.value());
     std::ranges::find(options_, given.key(), &Option::long_name)->set(given.value(), option);
+    given_[given.key()] = given.value();
   }
   if (!parsed.unmatched().empty()) refuse_unknown(parsed.unmatched().front());
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -47,7 +48,10 @@ class OptionTable {
   }
 
   /// Sets the variables, or refuses. Of an option given twice, the last counts.
-  void parse(Arguments arguments) const;
+  void parse(Arguments arguments);
+
+  /// What `parse` found, by long name.
+  const std::map<std::string, std::string>& given() const { return given_; }
 
   std::string help() const;
 
@@ -72,6 +76,7 @@ class OptionTable {
   std::string example_;
   std::string group_;
   std::vector<Option> options_;
+  std::map<std::string, std::string> given_;
 };
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "cli/config_file.hpp"
 #include "cli/job_command.hpp"
 #include "cluster/launcher.hpp"
 #include "core/console.hpp"
@@ -75,7 +76,8 @@ std::vector<std::string> resolve(Arguments command, std::span<const std::string_
   const std::string& name = command.front();
   if (name == "run") refuse("lockstep run cannot run itself");
   if (std::ranges::count(commands, name) > 0) {
-    words.insert(words.begin(), self);
+    words = with_config_expanded(command.subspan(1));  // Here, so that the other hosts need not have the file.
+    words.insert(words.begin(), {self.string(), name});
   } else if (const auto program = find_program(name, fmt::format("{}:{}", self.parent_path().string(), path))) {
     words[0] = *program;
   } else if (!name.starts_with('/')) {  // A whole path may exist on the other hosts alone.
@@ -158,7 +160,7 @@ int run_command(Arguments arguments, std::span<const std::string_view> commands)
   const Arguments own(arguments.begin(), dashes);
   const Arguments command = arguments.subspan(std::min(own.size() + 1, arguments.size()));
   RunOptions options;
-  const OptionTable table = option_table(options);
+  OptionTable table = option_table(options);
   if (asks_for_help(own)) return print_once(table.help());
 
   Plan plan{.environment = own_environment(), .job = {.json = asks_for_json(arguments)}};
@@ -168,6 +170,7 @@ int run_command(Arguments arguments, std::span<const std::string_view> commands)
   };
   try {
     plan.command = resolve(command, commands, value_in(plan.environment, "PATH"));
+    plan.job.json = plan.job.json || asks_for_json(plan.command);
     table.parse(with_mpirun_args_shielded(own));
     show_help_if_asked(plan);
     return conclude(launch(options, plan, relay), plan.job.json, relay);

@@ -32,9 +32,9 @@ void Activity::begin_step(std::uint64_t steps_done, std::uint64_t samples_done) 
   position_.training = true;
 }
 
-std::uint64_t Activity::begin_collective(std::string_view label, std::uint64_t bytes) {
+std::uint64_t Activity::begin_collective(std::string_view label, std::uint64_t bytes, std::uint64_t variant) {
   const std::lock_guard lock(mutex_);
-  const std::uint64_t history = hash_text(label, position_.last_call().history + bytes);
+  const std::uint64_t history = hash_text(label, position_.last_call().history + bytes + (variant << 44));
   CollectiveCall& call = position_.calls[++position_.collectives % position_.calls.size()];
   call.label.assign(label);
   call.bytes = bytes;

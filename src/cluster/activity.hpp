@@ -28,7 +28,8 @@ class Activity {
   void advance() { advances_.fetch_add(1, std::memory_order_relaxed); }
 
   /// Returns a hash of all collectives so far, which is equal on ranks that are in step.
-  std::uint64_t begin_collective(std::string_view label, std::uint64_t bytes);
+  /// `variant` stands for anything else that must match, such as a root.
+  std::uint64_t begin_collective(std::string_view label, std::uint64_t bytes, std::uint64_t variant = 0);
 
   void begin_wait();
   void end_wait();

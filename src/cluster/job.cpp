@@ -32,14 +32,25 @@ void agree_on_build(Job& job) {
 
 }  // namespace
 
-Job::Job(const JobOptions& options) : Job(options, {}) {}
+Job::Job(const JobOptions& options) : Job(options, BeforeMpi()) {}
 
 Job::Job(const JobOptions& options, const std::function<void(Runtime&)>& before_mpi)
     : runtime_(std::make_unique<Runtime>(options)) {
-  try {
+  start([&] {
     runtime_->meet();
     if (before_mpi) before_mpi(*runtime_);
     runtime_->start_mpi();
+  });
+}
+
+Job::Job(const JobOptions& options, Adopted communicator) : runtime_(std::make_unique<Runtime>(options)) {
+  start([&] { runtime_->adopt(MPI_Comm_f2c(communicator.fortran_handle)); });
+}
+
+void Job::start(const std::function<void()>& connect) {
+  const JobOptions& options = runtime_->options();
+  try {
+    connect();
     agree_on_build(*this);
     agree(*this, "options", std::array{Fact{"--trace", options.trace.empty() ? "not given" : "given"}},
           "Give every rank the same command line.");
@@ -74,7 +85,8 @@ void Job::barrier(std::string_view label) {
 }
 
 void Job::broadcast(std::span<std::byte> bytes, int root, std::string_view label) {
-  runtime_->checked(label, bytes.size(), [&] { broadcast_in_pieces(*runtime_, bytes, root); });
+  runtime_->checked(
+      label, bytes.size(), [&] { broadcast_in_pieces(*runtime_, bytes, root); }, root);
 }
 
 std::string Job::broadcast_text(std::string_view text, int root, std::string_view label) {
@@ -122,11 +134,18 @@ int run_job(const JobOptions& options, const std::function<Result(Job&)>& work, 
   } catch (...) {
     job.fail(std::current_exception());
   }
+  std::string unwritten_because;
+  const auto publish = [&] {
+    result.ranks = job.size();
+    result.straggler = job.runtime().straggler();
+    if (job.rank() == 0 && !publish_result(result, options.json)) unwritten_because = errno_text();
+  };
+  // A success is not certain before the farewell. But any other code has the launcher kill rank 0 right after it.
+  if (result.exit_code() != 0) job.runtime().before_farewell(publish);
   job.finish();
-  result.ranks = job.size();
-  result.straggler = job.runtime().straggler();
-  if (job.rank() == 0 && !publish_result(result, options.json)) {
-    say(fmt::format("error: cannot write the result to standard output: {}", errno_text()));
+  if (result.exit_code() == 0) publish();
+  if (!unwritten_because.empty()) {
+    say(fmt::format("error: cannot write the result to standard output: {}", unwritten_because));
     return exit_code_of(FailureKind::storage);
   }
   return result.exit_code();

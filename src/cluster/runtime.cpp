@@ -49,7 +49,8 @@ void Runtime::watch_as(int rank, int size) {
   rank_ = rank;
   size_ = size;
   watchdog_.reset();
-  watchdog_ = std::make_unique<Watchdog>(rank, size, launch_ && launch_->size_on_host == size, options_, activity_);
+  watchdog_ = std::make_unique<Watchdog>(rank, size, launch_ && launch_->size && launch_->size_on_host == launch_->size,
+                                         options_, activity_);
 }
 
 void Runtime::meet() {
@@ -92,13 +93,25 @@ void Runtime::start_mpi() {
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init_thread");
   });
   require_the_launchers_size();
+  owns_mpi_ = true;
   watch_as(rank_in(MPI_COMM_WORLD), size_of(MPI_COMM_WORLD));
+  connect(MPI_COMM_WORLD);
+}
+
+void Runtime::adopt(MPI_Comm communicator) {
+  watch_as(rank_in(communicator), size_of(communicator));
+  // The ranks may come at very different times, so this still counts as the start-up.
+  blocking("adopting the communicator", 0, [&] { check_mpi(MPI_Barrier(communicator), "MPI_Barrier"); });
+  connect(communicator);
+}
+
+void Runtime::connect(MPI_Comm communicator) {
   activity_.end_start_up();
   // A rank that froze before its next pulse would leave the supervisor with the start-up's timeout.
   if (rank_ == 0) Pulse(rank_).tick(0, options_.timeout_seconds, watchdog_->own_contact().place.host);
   blocking("the first contact through MPI", 0, [&] {
-    world_ = duplicate(MPI_COMM_WORLD);
-    checks_ = duplicate(MPI_COMM_WORLD);
+    world_ = duplicate(communicator);
+    checks_ = duplicate(communicator);
     if (!roll_call_) introduce(all_gather_texts(to_text(watchdog_->own_contact()), world()));
   });
   discover_layout();
@@ -176,10 +189,11 @@ void Runtime::finish() {
   straggler();
   blocking("MPI_Finalize", 0, [&] {
     for (Communicator* communicator : {&host_world_, &checks_, &world_}) *communicator = Communicator();
-    check_mpi(MPI_Finalize(), "MPI_Finalize");
+    if (owns_mpi_) check_mpi(MPI_Finalize(), "MPI_Finalize");
     watchdog_->use_roll_call(nullptr);
     roll_call_.reset();
   });
+  if (before_farewell_) before_farewell_();
   blocking("the farewell", 0, [&] { watchdog_->say_farewell(); });
   watchdog_.reset();
   if (rank_ == 0) publish_finish();

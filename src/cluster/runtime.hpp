@@ -25,6 +25,9 @@ class Runtime {
   void meet();
   void start_mpi();
 
+  /// In place of those two, if MPI is the caller's.
+  void adopt(MPI_Comm communicator);
+
   const JobOptions& options() const { return options_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -75,8 +78,8 @@ class Runtime {
 
   /// Like `blocking`, but first makes sure that all ranks are in this same collective.
   template <class Call>
-  void checked(std::string_view label, std::uint64_t bytes, Call call) {
-    const std::uint64_t history = activity_.begin_collective(label, bytes);
+  void checked(std::string_view label, std::uint64_t bytes, Call call, std::uint64_t variant = 0) {
+    const std::uint64_t history = activity_.begin_collective(label, bytes, variant);
     const TracedSpan span(activity_.trace(), Track::communication, label);
     const WaitScope waiting(activity_);
     require_same_history(history);
@@ -92,12 +95,17 @@ class Runtime {
 
   [[noreturn]] void fail(const std::exception_ptr& error);
   void finish();
+
+  /// Has `finish` call `speak` once MPI has ended, while all ranks are still there.
+  void before_farewell(std::function<void()> speak) { before_farewell_ = std::move(speak); }
+
   bool finished() const { return finished_; }
 
  private:
   void watch_as(int rank, int size);
   std::vector<Contact> introduce(const std::vector<std::string>& texts);
   void require_the_launchers_size();
+  void connect(MPI_Comm communicator);
   void discover_layout();
   void require_same_history(std::uint64_t history);
 
@@ -117,6 +125,8 @@ class Runtime {
   double start_seconds_ = 0;  ///< Of the run, after the start-up.
   double waited_at_start_seconds_ = 0;
   std::optional<std::optional<Straggler>> straggler_;
+  std::function<void()> before_farewell_;
+  bool owns_mpi_ = false;
   bool finished_ = false;
 };
 

@@ -4,10 +4,11 @@
 #include <cstddef>
 #include <string_view>
 
+#include "lockstep/job.hpp"
+
 namespace lockstep {
 
 enum class DataType { int8, uint8, int32, uint32, int64, uint64, float16, float32, float64, bfloat16 };
-enum class ReduceOp { sum, prod, max, min, avg };
 
 // As nccl-tests spells them, in the order of each enumeration.
 inline constexpr auto kDataTypeNames = std::to_array<std::string_view>(

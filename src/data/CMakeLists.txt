@@ -1,6 +1,6 @@
 target_sources(lockstep PRIVATE classes.cpp eval_split.cpp)
 target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp dataset.cpp elements.cpp idx.cpp labels.cpp
-                                normalization.cpp npy.cpp concatenation.cpp shards.cpp source_files.cpp synthetic.cpp)
+                                normalization.cpp npy.cpp concatenation.cpp custom_dataset.cpp shards.cpp source_files.cpp synthetic.cpp)
 foreach(name example record_file rows tfrecord_dataset)
   target_sources(lockstep PRIVATE tfrecord/${name}.cpp)
 endforeach()

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "data/array_dataset.hpp"
 #include "data/concatenation.hpp"
+#include "data/custom_dataset.hpp"
 #include "data/libsvm/libsvm_dataset.hpp"
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
@@ -96,6 +97,11 @@ void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   if (source.data.empty()) refuse("the data's name is empty; name a file, a folder laid out like MNIST, or synthetic");
+  if (source.extensions != nullptr && source.data.starts_with('@') &&
+      source.extensions->data.contains(source.data.substr(1))) {
+    refuse_second_labels(source);
+    return open_custom_data(source.data, *source.extensions);
+  }
   if (is_synthetic(source.data)) {
     refuse_second_labels(source);
     if (source.group->is_sharded()) refuse("synthetic data has no shards; leave out {{rank}}");

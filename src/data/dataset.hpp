@@ -69,6 +69,8 @@ struct DataSource {
   ReadOptions read;
   ReadingGroup* group = &ReadingGroup::alone();
 
+  const Extensions* extensions = nullptr;
+
   // For data that a model is applied to: how its training data was read, and how wide that came out.
   const Encoding* encoding = nullptr;
   std::size_t features = 0;

@@ -1,1 +1,1 @@
-target_sources(lockstep PRIVATE layers.cpp model_spec.cpp network.cpp sparse_layer.cpp workspace.cpp)
+target_sources(lockstep PRIVATE custom_parts.cpp layers.cpp model_spec.cpp network.cpp sparse_layer.cpp workspace.cpp)

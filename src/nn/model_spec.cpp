@@ -43,6 +43,7 @@ LayerSpec parse_dropout(std::string_view rate_text) {
 }
 
 LayerSpec parse_layer(std::string_view text) {
+  if (text.starts_with('@')) return {.kind = LayerKind::custom, .name = std::string(text.substr(1))};
   if (std::isalpha(static_cast<unsigned char>(text.front())) == 0) return parse_dense(text);
   const std::size_t colon = text.find(':');
   const std::string name = lower_case(trim(text.substr(0, colon)));
@@ -58,6 +59,7 @@ LayerSpec parse_layer(std::string_view text) {
 
 std::string LayerSpec::text() const {
   if (kind == LayerKind::dense) return std::to_string(width);
+  if (kind == LayerKind::custom) return fmt::format("@{}", name);
   if (kind == LayerKind::dropout) return fmt::format("dropout:{}", rate);
   return std::string(kLayerNames.at(static_cast<std::size_t>(kind)));
 }

@@ -9,12 +9,13 @@
 
 namespace lockstep {
 
-enum class LayerKind { relu, gelu, tanh, sigmoid, dropout, layernorm, dense };
+enum class LayerKind { relu, gelu, tanh, sigmoid, dropout, layernorm, dense, custom };
 
 struct LayerSpec {
   LayerKind kind = LayerKind::dense;
   std::size_t width = 0;  ///< Of a dense layer.
   double rate = 0;        ///< Of dropout.
+  std::string name;       ///< Of a program's own layer, without its @.
 
   /// As in `--model`.
   std::string text() const;

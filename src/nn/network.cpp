@@ -26,7 +26,8 @@ std::string stage_name(const LayerSpec& spec, std::size_t index) {
 
 }  // namespace
 
-Network::Network(const ModelSpec& model, std::size_t features, bool sparse) : features_(features), sparse_(sparse) {
+Network::Network(const ModelSpec& model, std::size_t features, bool sparse, CustomParts custom)
+    : features_(features), sparse_(sparse), custom_(custom) {
   if (sparse && model.layers.front().kind != LayerKind::dense) {
     refuse("the model starts with {}, but sparse data needs a dense layer first; start --model with a width",
            model.layers.front().text());
@@ -48,6 +49,10 @@ std::unique_ptr<Layer> Network::make_layer(const ModelSpec& model, std::size_t i
     case LayerKind::dense:
       if (sparse_ && index == 0) return make_sparse_dense(place(index, {spec.width, inputs}), fusion_at(model, 1));
       return make_dense(place(index, {spec.width, inputs}), fusion_at(model, index - 1), fusion_at(model, index + 1));
+    case LayerKind::custom: {
+      const std::size_t count = custom_.parameter_count(spec.name, inputs);
+      return custom_.make_layer(spec.name, count == 0 ? Range{} : place_tensor(index, "weight", {count}));
+    }
     case LayerKind::layernorm:
       return make_layer_norm(place(index, {inputs}));
     case LayerKind::dropout:
@@ -64,17 +69,18 @@ std::unique_ptr<Layer> Network::make_layer(const ModelSpec& model, std::size_t i
   throw std::logic_error("unknown layer kind");
 }
 
+Range Network::place_tensor(std::size_t index, std::string_view name, const std::vector<std::size_t>& shape) {
+  double size = 1;
+  for (const std::size_t extent : shape) size *= static_cast<double>(extent);
+  if (size > kMostParameters) refuse("not enough memory for the model: layer {} has {:.3g} weights", index, size);
+  const Range range{flat_size_, flat_size_ + static_cast<std::size_t>(size)};
+  parameters_.push_back({fmt::format("{}.{}", index, name), shape, range});
+  flat_size_ = round_up(range.end, kAlignmentFloats);
+  return range;
+}
+
 WeightAndBias Network::place(std::size_t index, const std::vector<std::size_t>& weight_shape) {
-  const auto add = [&](std::string_view name, const std::vector<std::size_t>& shape) {
-    double size = 1;
-    for (const std::size_t extent : shape) size *= static_cast<double>(extent);
-    if (size > kMostParameters) refuse("not enough memory for the model: layer {} has {:.3g} weights", index, size);
-    const Range range{flat_size_, flat_size_ + static_cast<std::size_t>(size)};
-    parameters_.push_back({fmt::format("{}.{}", index, name), shape, range});
-    flat_size_ = round_up(range.end, kAlignmentFloats);
-    return range;
-  };
-  return {add("weight", weight_shape), add("bias", {weight_shape.front()})};
+  return {place_tensor(index, "weight", weight_shape), place_tensor(index, "bias", {weight_shape.front()})};
 }
 
 std::size_t Network::parameter_count() const {

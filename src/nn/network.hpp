@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/parameter.hpp"
+#include "nn/custom_parts.hpp"
 #include "nn/layers.hpp"
 #include "nn/model_spec.hpp"
 
@@ -23,9 +24,10 @@ struct Stage {
 class Network {
  public:
   /// For `sparse` input, the first layer must be dense.
-  Network(const ModelSpec& model, std::size_t features, bool sparse = false);
+  Network(const ModelSpec& model, std::size_t features, bool sparse = false, CustomParts custom = {});
 
   std::size_t features() const { return features_; }
+  const CustomParts& custom() const { return custom_; }
   bool is_sparse() const { return sparse_; }
   std::size_t outputs() const { return stages_.back().width; }
   std::span<const Stage> stages() const { return stages_; }
@@ -40,10 +42,12 @@ class Network {
 
  private:
   std::unique_ptr<Layer> make_layer(const ModelSpec& model, std::size_t index, std::size_t inputs);
+  Range place_tensor(std::size_t index, std::string_view name, const std::vector<std::size_t>& shape);
   WeightAndBias place(std::size_t index, const std::vector<std::size_t>& weight_shape);
 
   std::size_t features_;
   bool sparse_;
+  CustomParts custom_;
   std::vector<Stage> stages_;
   std::vector<Parameter> parameters_;
   std::size_t flat_size_ = 0;

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_rows, Use use, MemoryBudget& memory)
-    : stages_(network.stages()) {
+    : stages_(network.stages()), custom_(network.custom()) {
   const std::string purpose = fmt::format("the activations of {} at a time", format_count(most_rows, "row"));
   const auto allocate = [&](std::size_t width) {
     memory.reserve(static_cast<double>(most_rows) * static_cast<double>(width * sizeof(float)), purpose);
@@ -39,6 +39,7 @@ void Workspace::forward(Pass pass, InputRows input, Loss loss, ConstMatrix targe
     stages_[i].layer->forward(pass, input_of(i), output_of(i));
   }
   const Matrix gradient = pass.training() ? output_gradient_of(stages_.size() - 1) : Matrix{};
+  if (custom_.has_loss()) return custom_.loss(outputs(), targets, row_losses().data(), gradient);
   pass.backend.loss(loss, outputs(), targets, row_losses().data(), gradient);
 }
 

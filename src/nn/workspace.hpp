@@ -55,6 +55,7 @@ class Workspace {
   Matrix output_gradient_of(std::size_t stage) const;
 
   std::span<const Stage> stages_;
+  CustomParts custom_;
   std::size_t first_learning_stage_ = 0;
   std::vector<Buffer> outputs_;
   std::array<Buffer, 2> output_gradients_;  ///< Stages take turns.

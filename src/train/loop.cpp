@@ -91,6 +91,11 @@ void Loop::settle_before(std::uint64_t step, double now) {
     save_is_agreed_ = save_is_agreed_ || record.votes.save > 0;
     progress_->record(record, now);
     record_->add(record, now);
+    if (!options_.on_step) continue;
+    job_.phase("the program's on_step");
+    options_.on_step({record.steps_done, record.epoch + 1, record.samples,
+                      record.loss_sum / static_cast<double>(record.samples), record.gradient_norm,
+                      record.learning_rate});
   }
 }
 

@@ -12,10 +12,11 @@
 
 namespace lockstep {
 
-Model::Model(Engine& engine, ModelDescription description)
+Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions)
     : engine_(engine),
       description_(std::move(description)),
-      network_(parse_model(description_.layers), description_.features, description_.encoding.sparse) {
+      network_(parse_model(description_.layers), description_.features, description_.encoding.sparse,
+               {extensions, engine.job()}) {
   engine.computing("building the model");
   engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
   exchange_ = engine.make_exchange(network_);

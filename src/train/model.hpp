@@ -14,7 +14,8 @@ namespace lockstep {
 /// A network with its weights, as all ranks hold it. They call its members together.
 class Model {
  public:
-  Model(Engine& engine, ModelDescription description);
+  /// `extensions` must outlive it.
+  Model(Engine& engine, ModelDescription description, const Extensions& extensions);
 
   Engine& engine() const { return engine_; }
   const ModelDescription& description() const { return description_; }

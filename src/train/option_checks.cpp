@@ -83,15 +83,19 @@ void check_options(const EvalOptions& options) {
 
 ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted) {
   const bool sparse = names_sparse_data(problem.data, problem.read.format);
+  const bool custom = !problem.extensions.layers.empty() || problem.extensions.loss;
   for (const Refusal& refusal : std::to_array<Refusal>({
            {!sparse && problem.read.features, "--features is for LIBSVM data; add --format libsvm, or leave it out"},
            {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
            {sparse && wanted.precision != Precision::fp32, "sparse data is for fp32; leave out --precision"},
            {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
+           {custom && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
+            "a program's own layers and loss are for fp32 on CPUs"},
+           {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
        })) {
     if (refusal.applies) refuse("{}", refusal.reason);
   }
-  if (sparse) wanted.device = Device::cpu;
+  if (sparse || custom) wanted.device = Device::cpu;
   return wanted;
 }
 

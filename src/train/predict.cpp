@@ -144,7 +144,7 @@ Result predict(Job& job, const PredictOptions& options) {
   DataLoader loader(engine);
   std::unique_ptr<Dataset> data = loader.load(source, "--data").data;
   summarize_data(job, "data", *data);
-  Model model(engine, settle_model(options.problem, saved.description(), *data, job));
+  Model model(engine, settle_model(options.problem, saved.description(), *data, job), options.problem.extensions);
   const Samples samples(std::move(data), model.description(), engine.memory(), job, Samples::Labels::unused);
   model.set_weights(saved.read(model.network()));
   summarize_model(model);

@@ -40,7 +40,8 @@ Normalization settle_normalization(Normalize requested, const std::optional<Mode
 }  // namespace
 
 DataSource source_for(const ProblemOptions& options, const ModelDescription* model) {
-  DataSource source{.data = options.data, .labels = options.labels, .read = options.read};
+  DataSource source{
+      .data = options.data, .labels = options.labels, .read = options.read, .extensions = &options.extensions};
   if (model == nullptr) return source;
   source.encoding = &model->encoding;
   source.features = model->features;

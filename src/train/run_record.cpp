@@ -18,6 +18,7 @@ class FolderRecord final : public RunRecord {
       : job_(model.engine().job()),
         model_(model),
         interval_(options.checkpoint_every),
+        config_(options.config),
         total_steps_(total_steps),
         folder_(job_, options.out),
         checkpointer_(model, optimizer, best_weights, folder_, settings, options.keep) {}
@@ -28,6 +29,7 @@ class FolderRecord final : public RunRecord {
     was_finished_ = position && (position->steps == total_steps_ || position->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     if (folder_.writes_here() && !was_finished_) {
+      write_config();
       job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
       metrics_.emplace(
           folder_.path(), [&](std::string_view name) { return folder_.create(name); }, saved_steps_.value_or(0),
@@ -78,6 +80,13 @@ class FolderRecord final : public RunRecord {
   }
 
  private:
+  void write_config() const {
+    if (config_.empty()) return;
+    AtomicFile file = folder_.create("config.toml");
+    file.write(config_);
+    file.commit();
+  }
+
   // An earlier launch may have been killed between its last checkpoint and its model.
   bool holds_it_all(std::uint64_t steps) const {
     std::error_code missing;
@@ -87,6 +96,7 @@ class FolderRecord final : public RunRecord {
   Job& job_;
   const Model& model_;
   CheckpointInterval interval_;
+  std::string config_;
   std::uint64_t total_steps_;
   RunFolder folder_;
   Checkpointer checkpointer_;

@@ -57,7 +57,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   auto [data, data_hash] = loader.load(source_for(options.problem, or_null(saved)), "--data");
   summarize_data(job, "data", *data);
   TrainingProblem problem = settle_training(options, saved, std::move(data), engine.memory(), job);
-  Model model(engine, std::move(problem.model));
+  Model model(engine, std::move(problem.model), options.problem.extensions);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
 
   std::optional<Samples> eval_samples;
@@ -107,7 +107,7 @@ Result evaluate(Job& job, const EvalOptions& options) {
   DataLoader loader(engine);
   std::unique_ptr<Dataset> data = loader.load(source, "--data").data;
   summarize_data(job, "data", *data);
-  Model model(engine, settle_model(options.problem, saved.description(), *data, job));
+  Model model(engine, settle_model(options.problem, saved.description(), *data, job), options.problem.extensions);
   const Samples samples(std::move(data), model.description(), engine.memory(), job);
   model.set_weights(saved.read(model.network()));
   summarize_model(model);

@@ -35,5 +35,3 @@ finish() { wait $job && code=0 || code=$?; cat result; cat log >&2; }
 def scenario(script, hosts=1, env=None):
     Path("scenario").write_text(f"{PRELUDE}\n{script}\nexit ${{code:-0}}\n")
     return run("bash scenario", hosts=hosts, env={"LOCKSTEP": str(LOCKSTEP)} | (env or {}), limit_s=120)
-
-

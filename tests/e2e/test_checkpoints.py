@@ -75,8 +75,17 @@ def test_what_would_change_the_result_is_refused_by_name():
     options = "--steps 9 --schedule cosine --out run"
     train(JOB, options)
     before = snapshot()
-    message = refusal(options, "--lr 0.5 --seed 1 --reproducible --steps 10 --data synthetic:rows=9,features=30,classes=3")
-    for words in ("--lr was 0.001 and is now 0.5", "--seed", "--reproducible was not given", "--data", "--steps", "--init"):
+    message = refusal(
+        options, "--lr 0.5 --seed 1 --reproducible --steps 10 --data synthetic:rows=9,features=30,classes=3"
+    )
+    for words in (
+        "--lr was 0.001 and is now 0.5",
+        "--seed",
+        "--reproducible was not given",
+        "--data",
+        "--steps",
+        "--init",
+    ):
         assert words in message
     assert snapshot() == before
     train(JOB, "--steps 9 --out constant")
@@ -115,7 +124,9 @@ def test_a_time_limit_saves_and_stops():
 
 def test_ranks_with_folders_of_their_own_each_get_a_copy_and_share_the_newest():
     def on(*folders, steps):
-        commands = ([LOCKSTEP, "train --json --reproducible", JOB, "--out", folder, "--steps", steps] for folder in folders)
+        commands = (
+            [LOCKSTEP, "train --json --reproducible", JOB, "--out", folder, "--steps", steps] for folder in folders
+        )
         return run(mpirun(*commands)).expect(0).result
 
     on("a", "b", "b", steps=5)

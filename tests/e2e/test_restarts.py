@@ -16,7 +16,7 @@ ENDLESS = f"./noted $LOCKSTEP train --json {JOB} --out run --checkpoint-every 20
 HELPERS = """
 cd "$PWD" # Into this host's own mounts.
 saved() { ls run/checkpoint-* >/dev/null 2>&1; }
-attempt_trains() { [ "$(grep -c 'step.* loss' log)" -gt 0 ] && sed -n "/restart $1 of/,\\$p" log | grep -q 'step.* loss'; }
+attempt_trains() { sed -n "/restart $1 of/,\\$p" log | grep -q 'step.* loss'; }
 """
 
 
@@ -39,7 +39,9 @@ def test_a_signal_under_mpirun_stops_all_ranks_at_one_step(signal):
 
 
 def test_sigterm_to_mpirun_does_no_harm():
-    play(f"mpirun -n 2 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill -TERM $job; finish").expect(1)
+    play(f"mpirun -n 2 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill -TERM $job; finish").expect(
+        1
+    )
     newest = max(int(path.stem.split("-")[1]) for path in Path("run").glob("checkpoint-*"))
     assert train(JOB, "--out run --steps", newest + 1)["resumed_from_step"] == newest
 
@@ -125,7 +127,10 @@ def test_it_does_not_go_below_min_ranks():
 
 @pytest.mark.parametrize(
     ("line", "code", "restarts"),
-    [("--max-restarts 2 -- false --out run --json", 3, 2), ("-- train --json --out run --optimizer sgd --lr 1e30", 5, 0)],
+    [
+        ("--max-restarts 2 -- false --out run --json", 3, 2),
+        ("-- train --json --out run --optimizer sgd --lr 1e30", 5, 0),
+    ],
 )
 def test_it_gives_up(line, code, restarts):
     assert play(f"start -n 1 {line}; finish").expect(code).result["restarts"] == restarts

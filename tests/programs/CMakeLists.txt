@@ -46,3 +46,6 @@ if(TARGET nccl-headers)
 else()
   target_compile_definitions(mpi-tests PRIVATE STAND_IN_NCCL="")
 endif()
+
+add_executable(library-user library_user.cpp)
+target_link_libraries(library-user PRIVATE lockstep MPI::MPI_CXX)

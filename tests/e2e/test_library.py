@@ -1,0 +1,43 @@
+"""Programs on the public API: the two examples, and one that uses the rest of it."""
+
+import pytest
+
+from harness import BIN, ROOT, launch, lockstep
+
+USER = BIN / "library-user"
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_the_own_loop_example_finds_its_line(ranks):
+    assert launch(BIN / "own-loop", ranks=ranks).expect(0).stdout.strip() == "y = 3.000 x + 2.000"
+
+
+@pytest.mark.sanitize
+def test_the_custom_layer_example_learns_alike_on_any_rank_count():
+    alone, spread = (launch(BIN / "custom-layer", ranks=ranks).expect(0) for ranks in (None, 3))
+    assert alone.result["eval"]["accuracy"] > 0.95
+    assert spread.result["eval"]["loss"] == pytest.approx(alone.result["eval"]["loss"], rel=0.02)
+    assert spread.stderr.count("gradient norm") == 3
+
+
+def test_the_examples_are_short():
+    assert [len(path.read_text().splitlines()) < 60 for path in ROOT.glob("examples/*.cpp")] == [True, True]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("use", ["collectives", "adopt", "parts"])
+def test_the_api_gives_right_results(use):
+    launch(USER, use, ranks=3).expect(0)
+
+
+def test_another_operation_under_one_label_is_a_mismatch():
+    failure = launch(USER, "other-operation", ranks=3).expect(4).result["failure"]
+    assert [culprit["rank"] for culprit in failure["culprits"]] == [1]
+
+
+def test_a_layer_that_spins_is_named():
+    assert "the layer @spinner" in launch(USER, "spin").expect(3).result["failure"]["message"]
+
+
+def test_the_command_line_refuses_a_layer_that_it_does_not_have():
+    assert "only a program that defines it" in lockstep("train --model 4,@prelu,1").expect(2).stderr
