@@ -1,0 +1,31 @@
+# What lockstep builds and tests with, for a cluster where you are not root:
+#   micromamba create -f environment.yml && micromamba run -n lockstep scripts/demo
+name: lockstep
+channels:
+  - conda-forge
+dependencies:
+  - cmake
+  - cxx-compiler
+  - c-compiler
+  - ninja
+  - pkg-config
+  - cxxopts
+  - eigen
+  - fast_float
+  - fmt
+  - libhwloc
+  - libhwy
+  - libpmix-devel
+  - nlohmann_json
+  - onednn
+  - openmpi
+  - protozero
+  - tomlplusplus
+  - xxhash
+  - zlib
+  # For the tests.
+  - gmock
+  - numpy
+  - pytest
+  - pytest-timeout
+  - python=3.12
