@@ -39,7 +39,8 @@ if(TARGET nccl-headers)
   add_library(stand-in-nccl SHARED stand_in_nccl.cpp ${PROJECT_SOURCE_DIR}/src/comm/reduction.cpp)
   set_target_properties(stand-in-nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/stand-in-nccl)
-  target_include_directories(stand-in-nccl PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(stand-in-nccl PRIVATE ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(stand-in-nccl PRIVATE nccl-headers Eigen3::Eigen OpenMP::OpenMP_CXX)
   add_dependencies(mpi-tests stand-in-nccl)
   target_compile_definitions(mpi-tests PRIVATE STAND_IN_NCCL="$<TARGET_SONAME_FILE:stand-in-nccl>")

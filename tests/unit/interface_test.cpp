@@ -41,8 +41,8 @@ class Options : public testing::Test {
     table_.add_flag("dry-run", "Stop", [this](bool on) { options_.dry_run = on; });
   }
 
-  void parse(const std::vector<std::string>& arguments) const { table_.parse(arguments); }
-  void refused(const std::vector<std::string>& arguments, std::string_view words) const {
+  void parse(const std::vector<std::string>& arguments) { table_.parse(arguments); }
+  void refused(const std::vector<std::string>& arguments, std::string_view words) {
     expect_refusal([&] { parse(arguments); }, words);
   }
 

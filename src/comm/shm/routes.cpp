@@ -21,7 +21,7 @@ Routes::Routes(const Layout& layout, int rank) : parts_(layout.host_of_rank.size
     if (&host != &home) agents_.push_back(agent_on(host, own_part_));
   }
   // Each host starts with the next one, so that they do not all write to the first at once.
-  std::ranges::rotate(clients_, std::ranges::upper_bound(clients_, own_part_, {}, &Client::part));
+  std::rotate(clients_.begin(), std::ranges::upper_bound(clients_, own_part_, {}, &Client::part), clients_.end());
 }
 
 Range Routes::bytes_of(std::size_t part, std::size_t bytes) const {

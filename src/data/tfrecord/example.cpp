@@ -83,7 +83,8 @@ void parse_example(std::string_view record, std::vector<ExampleFeature>& feature
   // Of a name that comes twice, the last counts, and so comes first here.
   std::ranges::reverse(features);
   std::ranges::stable_sort(features, {}, &ExampleFeature::name);
-  features.erase(std::ranges::unique(features, {}, &ExampleFeature::name).begin(), features.end());
+  const auto same_name = [](const ExampleFeature& one, const ExampleFeature& other) { return one.name == other.name; };
+  features.erase(std::unique(features.begin(), features.end(), same_name), features.end());
 }
 
 }  // namespace lockstep
