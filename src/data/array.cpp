@@ -48,9 +48,7 @@ std::uint64_t ArrayLayout::checked_bytes(const std::string& name) const {
 }
 
 Array::Array(ArrayLayout layout, StoredBytes bytes)
-    : layout_(std::move(layout)),
-      bytes_(std::move(bytes)),
-      columns_(values_in_row(layout_)) {
+    : layout_(std::move(layout)), bytes_(std::move(bytes)), columns_(values_in_row(layout_)) {
   if (layout_.fortran_order) column_starts_ = fortran_column_starts(layout_.shape);
 }
 
