@@ -115,10 +115,10 @@ std::string to_json_text(const ModelDescription& description) {
   Json json = {{"version", kFormatVersion},
                {"layers", description.layers},
                {"features", description.features},
-               {"loss", kLossNames.at(static_cast<std::size_t>(description.task.loss))},
+               {"loss", name_in(kLossNames, description.task.loss)},
                {"outputs", description.task.outputs},
                {"classes", description.task.classes},
-               {"normalize", kNormalizeNames.at(static_cast<std::size_t>(description.normalization.kind))},
+               {"normalize", name_in(kNormalizeNames, description.normalization.kind)},
                {"mean", description.normalization.mean},
                {"deviation", description.normalization.deviation}};
   if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;

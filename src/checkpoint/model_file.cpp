@@ -9,6 +9,7 @@
 #include <map>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -29,12 +30,9 @@ TensorsByName by_name(const std::vector<Tensor>& tensors) {
 }
 
 std::string list_names(const std::vector<Tensor>& tensors) {
-  constexpr std::size_t kMostListed = 8;
-  if (tensors.empty()) return "none";
-  std::vector<std::string_view> names;
-  for (const Tensor& tensor : std::span(tensors).first(std::min(kMostListed, tensors.size())))
-    names.emplace_back(tensor.name);
-  return fmt::format("{}{}", fmt::join(names, ", "), tensors.size() > kMostListed ? ", ..." : "");
+  std::vector<std::string> names;
+  for (const Tensor& tensor : tensors) names.push_back(tensor.name);
+  return names.empty() ? "none" : format_list(names, 8);
 }
 
 void read_tensor(const std::string& file, const Tensor& tensor, const Parameter& parameter, std::span<float> weights) {

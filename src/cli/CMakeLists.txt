@@ -1,5 +1,7 @@
-add_library(lockstep-cli STATIC config_file.cpp doctor_command.cpp job_command.cpp model_commands.cpp option_table.cpp run_command.cpp)
-target_link_libraries(lockstep-cli PUBLIC lockstep lockstep-internals PRIVATE cxxopts::cxxopts tomlplusplus::tomlplusplus)
+add_library(lockstep-cli STATIC config_file.cpp doctor_command.cpp job_command.cpp model_commands.cpp option_table.cpp
+            run_command.cpp)
+target_link_libraries(lockstep-cli PUBLIC lockstep lockstep-internals
+                      PRIVATE cxxopts::cxxopts tomlplusplus::tomlplusplus)
 # cxxopts' regular expressions overflow the stack on a long argument.
 target_compile_definitions(lockstep-cli PRIVATE CXXOPTS_NO_REGEX)
 

@@ -16,7 +16,7 @@ std::string with_default(const std::string& help, const T& value) {
   return fmt::format("{} (default: {})", help, value);
 }
 
-std::string_view name_in(std::string_view argument) { return argument.substr(0, argument.find('=')); }
+std::string_view without_value(std::string_view argument) { return argument.substr(0, argument.find('=')); }
 
 template <class Target, class Parse>
 OptionTable::Setter setter(Target& target, Parse parse) {
@@ -103,10 +103,10 @@ void OptionTable::parse(Arguments arguments) {
   for (const std::string& argument : arguments) {
     // cxxopts would take -lr for -l and -r.
     const auto lacks_a_dash = [&](const Option& option) {
-      return argument.starts_with('-') && name_in(argument).substr(1) == option.long_name();
+      return argument.starts_with('-') && without_value(argument).substr(1) == option.long_name();
     };
     if (std::ranges::any_of(options_, lacks_a_dash)) {
-      refuse("unknown option {0}; did you mean -{0}?", name_in(argument));
+      refuse("unknown option {0}; did you mean -{0}?", without_value(argument));
     }
     words.push_back(argument.c_str());
   }
@@ -131,7 +131,7 @@ void OptionTable::refuse_unknown(const std::string& argument) const {
   }
   std::vector<std::string> names;
   for (const Option& option : options_) names.push_back(option.long_name());
-  const std::string_view name = name_in(argument);
+  const std::string_view name = without_value(argument);
   // Shared dashes would make any two short names look alike.
   const std::string_view word = name.substr(name.starts_with("--") ? 2 : 1);
   const std::string_view closest = closest_name(word, std::vector<std::string_view>(names.begin(), names.end()));

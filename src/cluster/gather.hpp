@@ -45,6 +45,23 @@ inline std::vector<int> ranks_where(Job& job, bool holds, std::string_view label
   return ranks;
 }
 
+/// The ranks that have a problem, ascending, and the first one's.
+struct Trouble {
+  std::vector<int> ranks;
+  std::string problem;
+};
+
+/// `own` is empty if this rank has none.
+inline Trouble compare_problems(Job& job, std::string_view own, std::string_view label) {
+  Trouble trouble;
+  for (int rank = 0; const std::string& problem : job.all_gather_text(own, label)) {
+    if (trouble.ranks.empty()) trouble.problem = problem;
+    if (!problem.empty()) trouble.ranks.push_back(rank);
+    ++rank;
+  }
+  return trouble;
+}
+
 template <class T>
 T broadcast_value(Job& job, T value, int root, std::string_view label) {
   static_assert(std::is_trivially_copyable_v<T>);

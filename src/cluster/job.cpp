@@ -52,8 +52,7 @@ void Job::start(const std::function<void()>& connect) {
   try {
     connect();
     agree_on_build(*this);
-    agree(*this, "options", std::array{Fact{"--trace", options.trace.empty() ? "not given" : "given"}},
-          "Give every rank the same command line.");
+    agree_on_options(*this, std::array{Fact{"--trace", options.trace.empty() ? "not given" : "given"}});
     if (!options.trace.empty()) start_trace(*this, options.trace);
     phase("working");
   } catch (...) {

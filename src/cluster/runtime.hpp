@@ -33,6 +33,7 @@ class Runtime {
   int size() const { return size_; }
   const Layout& layout() const { return layout_; }
   const Host& host() const { return layout_.host_of(rank_); }
+  int place_on_host() const { return rank_in(host_world()); }
 
   /// All ranks, and those of this host. A transport works on a duplicate.
   MPI_Comm world() const { return world_.get(); }

@@ -1,9 +1,7 @@
-target_sources(lockstep PRIVATE job_collectives.cpp known_answer.cpp mpi_collective.cpp mpi_reducer.cpp reduction.cpp shm_collective.cpp)
-foreach(name board routes shared_memory short_reducer transfer transfer_queue)
-  target_sources(lockstep PRIVATE shm/${name}.cpp)
-endforeach()
+target_sources(lockstep PRIVATE job_collectives.cpp known_answer.cpp mpi_collective.cpp mpi_reducer.cpp reduction.cpp
+               shm_collective.cpp staged_collective.cpp shm/board.cpp shm/routes.cpp shm/shared_memory.cpp
+               shm/short_reducer.cpp shm/transfer.cpp shm/transfer_queue.cpp)
 
-target_sources(lockstep PRIVATE staged_collective.cpp)
 if(TARGET nccl-headers)
   target_sources(lockstep PRIVATE nccl/communicator.cpp nccl/nccl_collective.cpp)
   get_target_property(nccl_includes nccl-headers INTERFACE_INCLUDE_DIRECTORIES)

@@ -12,27 +12,24 @@
 #include "core/error.hpp"
 #include "core/file_descriptor.hpp"
 #include "core/hash.hpp"
+#include "core/range.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kReadBytes = std::size_t{64} << 10;
-constexpr std::size_t kHashBytes = std::size_t{4} << 20;
 
 [[noreturn]] void refuse_unreadable(const std::string& name) { refuse("cannot read {}: {}", name, errno_text()); }
 
 }  // namespace
 
 std::uint64_t StoredBytes::hash(std::uint64_t seed, Monitor& monitor) const {
-  const std::span<const std::byte> bytes = view();
-  for (std::size_t done = 0; done < bytes.size(); done += kHashBytes) {
-    const std::size_t size = std::min(kHashBytes, bytes.size() - done);
-    seed = hash_bytes(bytes.subspan(done, size), seed);
+  for_each_run(view().size(), kHashPieceBytes, [&](Range piece) {
+    seed = hash_in_pieces(slice(view(), piece), seed, monitor);
     // Only advice. It counts from the mapping's start, which is on a page's boundary.
-    if (mapped_) madvise(memory_.as<std::byte>().subspan(done).data(), size, MADV_DONTNEED);
-    monitor.progress();
-  }
+    if (mapped_) madvise(&memory_.as<std::byte>()[piece.begin], piece.size(), MADV_DONTNEED);
+  });
   return seed;
 }
 
@@ -58,6 +55,13 @@ std::string InputFile::peek(std::size_t bytes) {
   peeked_.insert(0, text);
   position_ -= text.size();
   return text;
+}
+
+void InputFile::begin_text() {
+  if (peek(2) == "\xff\xfe" || peek(2) == "\xfe\xff") {
+    refuse("{} is UTF-16; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8", name_);
+  }
+  if (peek(3) == "\xef\xbb\xbf") read_header(3);
 }
 
 std::string InputFile::read_header(std::size_t bytes) {

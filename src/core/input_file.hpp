@@ -44,6 +44,9 @@ class InputFile {
   /// The next `bytes`, or as many as there are, left to be read again.
   std::string peek(std::size_t bytes);
 
+  /// Passes over the byte-order mark of UTF-8, and refuses that of UTF-16.
+  void begin_text();
+
   /// Each refuses a file that ends first. The number is little-endian, of at most 8 bytes.
   std::string read_header(std::size_t bytes);
   std::uint64_t read_header_number(std::size_t bytes);

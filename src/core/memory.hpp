@@ -29,6 +29,7 @@ class Buffer {
 };
 
 inline constexpr std::size_t kCacheLineBytes = 64;
+inline constexpr std::size_t kCacheLineFloats = kCacheLineBytes / sizeof(float);
 
 /// Zeroed host memory on a cache line's boundary. Large runs get huge pages where the kernel has them.
 Buffer allocate_host(std::size_t bytes);

@@ -1,10 +1,6 @@
-target_sources(lockstep PRIVATE classes.cpp eval_split.cpp)
-target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp dataset.cpp elements.cpp idx.cpp labels.cpp
-                                normalization.cpp npy.cpp concatenation.cpp custom_dataset.cpp shards.cpp source_files.cpp synthetic.cpp)
-foreach(name example record_file rows tfrecord_dataset)
-  target_sources(lockstep PRIVATE tfrecord/${name}.cpp)
-endforeach()
-target_sources(lockstep PRIVATE libsvm/libsvm_dataset.cpp libsvm/parser.cpp)
-foreach(name cells column_choice dialect parsed_table records table_dataset)
-  target_sources(lockstep PRIVATE table/${name}.cpp)
-endforeach()
+target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp classes.cpp concatenation.cpp
+               custom_dataset.cpp dataset.cpp elements.cpp eval_split.cpp growing_bytes.cpp idx.cpp labels.cpp
+               normalization.cpp npy.cpp shards.cpp source_files.cpp synthetic.cpp libsvm/libsvm_dataset.cpp
+               libsvm/parser.cpp table/cells.cpp table/column_choice.cpp table/dialect.cpp table/parsed_table.cpp
+               table/records.cpp table/survey.cpp table/table_dataset.cpp tfrecord/example.cpp tfrecord/record_file.cpp
+               tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp)

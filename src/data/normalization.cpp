@@ -39,30 +39,46 @@ double merge_shards(const Dataset& data, std::vector<double>& mean, std::vector<
   return total;
 }
 
-// Welford's method, which keeps its digits when a mean is far larger than its deviation.
-Normalization fit_standard(const Dataset& data, Monitor& monitor) {
-  const Schema& schema = data.schema();
-  monitor.phase("measuring the features of " + schema.name);
-  std::vector<double> mean(schema.features);
-  std::vector<double> squares(schema.features);
-  scan_features(data, monitor, [&](RowId row, std::span<const float> values) {
-    refuse_non_finite(schema, data.row_in_source(row), values);
+/// Welford's method, which keeps its digits when a mean is far larger than its deviation.
+class Moments {
+ public:
+  explicit Moments(std::size_t columns) : mean_(columns), squares_(columns) {}
+
+  /// Rows come in order, from 0.
+  template <class Value>
+  void add(RowId row, std::span<const Value> values) {
     const double weight = 1 / static_cast<double>(row + 1);
     for (std::size_t column = 0; column < values.size(); ++column) {
-      const double distance = values[column] - mean[column];
-      mean[column] += distance * weight;
-      squares[column] += distance * (values[column] - mean[column]);
+      const double distance = values[column] - mean_[column];
+      mean_[column] += distance * weight;
+      squares_[column] += distance * (values[column] - mean_[column]);
     }
-  });
-
-  const double rows = merge_shards(data, mean, squares);
-  Normalization fitted{.kind = Normalize::standard};
-  for (std::size_t column = 0; column < schema.features; ++column) {
-    const auto deviation = static_cast<float>(std::sqrt(squares[column] / rows));
-    fitted.mean.push_back(static_cast<float>(mean[column]));
-    fitted.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
   }
-  return fitted;
+
+  Normalization over_all_shards(const Dataset& data) && {
+    const double rows = merge_shards(data, mean_, squares_);
+    Normalization fitted{.kind = Normalize::standard};
+    for (std::size_t column = 0; column < mean_.size(); ++column) {
+      const auto deviation = static_cast<float>(std::sqrt(squares_[column] / rows));
+      fitted.mean.push_back(static_cast<float>(mean_[column]));
+      fitted.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
+    }
+    return fitted;
+  }
+
+ private:
+  std::vector<double> mean_;
+  std::vector<double> squares_;
+};
+
+Normalization fit_standard(const Dataset& data, Monitor& monitor) {
+  monitor.phase("measuring the features of " + data.schema().name);
+  Moments moments(data.schema().features);
+  scan_features(data, monitor, [&](RowId row, std::span<const float> values) {
+    refuse_non_finite(data.schema(), data.row_in_source(row), values);
+    moments.add(row, values);
+  });
+  return std::move(moments).over_all_shards(data);
 }
 
 }  // namespace
@@ -85,6 +101,13 @@ Normalization fit_normalization(Normalize requested, const Dataset& data, Monito
   if (requested == Normalize::standard) return fit_standard(data, monitor);
   if (requested != Normalize::automatic) return {.kind = requested};
   return {.kind = data.schema().holds_pixels ? Normalize::bytes : Normalize::none};
+}
+
+Normalization measure_labels(const Dataset& data, Monitor& monitor) {
+  monitor.phase("measuring the labels of " + data.schema().labels_name);
+  Moments moments(data.schema().label_columns);
+  scan_labels(data, monitor, [&](RowId row, std::span<const double> labels) { moments.add(row, labels); });
+  return std::move(moments).over_all_shards(data);
 }
 
 }  // namespace lockstep

@@ -21,4 +21,7 @@ struct Normalization {
 /// The same on every rank and any rank count.
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor);
 
+/// What would standardise the labels, which are finite.
+Normalization measure_labels(const Dataset& data, Monitor& monitor);
+
 }  // namespace lockstep

@@ -40,19 +40,22 @@ std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
 
 template <class Enum, std::size_t N>
 std::string names_of(const std::vector<Enum>& values, const std::array<std::string_view, N>& names) {
-  return values.size() == 1 ? std::string(names.at(static_cast<std::size_t>(values[0]))) : "all";
+  return values.size() == 1 ? name_in(names, values[0]) : "all";
 }
 
-void agree_on_options(Job& job, const BenchOptions& options) {
+auto facts_of(const BenchOptions& options) {
   const auto fact = [](const char* name, std::uint64_t value) { return Fact{name, std::to_string(value)}; };
-  agree(job, "options",
-        std::array{fact("-b", options.min_bytes), fact("-e", options.max_bytes), fact("-i", options.step_bytes),
-                   fact("-f", options.step_factor), fact("-n", options.iterations), fact("-w", options.warmups),
-                   fact("-c", options.checks), Fact{"-d", names_of(options.types, kDataTypeNames)},
-                   Fact{"-o", names_of(options.ops, kReduceOpNames)},
-                   Fact{"--buffers", options.placement == Placement::transport ? "transport" : "ordinary"},
-                   Fact{"--min-busbw", fmt::format("{}", options.least_bus_gb_per_second)}},
-        "Give every rank the same command line.");
+  return std::array{fact("-b", options.min_bytes),
+                    fact("-e", options.max_bytes),
+                    fact("-i", options.step_bytes),
+                    fact("-f", options.step_factor),
+                    fact("-n", options.iterations),
+                    fact("-w", options.warmups),
+                    fact("-c", options.checks),
+                    Fact{"-d", names_of(options.types, kDataTypeNames)},
+                    Fact{"-o", names_of(options.ops, kReduceOpNames)},
+                    Fact{"--buffers", options.placement == Placement::transport ? "transport" : "ordinary"},
+                    Fact{"--min-busbw", fmt::format("{}", options.least_bus_gb_per_second)}};
 }
 
 class Bench {
@@ -128,7 +131,7 @@ class Bench {
 Result run_allreduce_bench(Job& job, const BenchOptions& options) {
   if (options.iterations == 0) refuse("-n is 0; time at least 1 iteration");
   const std::vector<std::uint64_t> sizes = sizes_of(options);
-  agree_on_options(job, options);
+  agree_on_options(job, facts_of(options));
   Bench bench(job, options);
   bench.print_header();
   std::vector<BenchRow> rows;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/json.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -51,9 +52,8 @@ std::string table_header() {
 
 std::string table_row(const BenchRow& row) {
   return fmt::format("{:>12}  {:>12}  {:>8}  {:>6}  {:>6}  {}  {}", row.count * size_of(row.type), row.count,
-                     kDataTypeNames.at(static_cast<std::size_t>(row.type)),
-                     kReduceOpNames.at(static_cast<std::size_t>(row.op)), -1, columns_of(row.out_of_place),
-                     columns_of(row.in_place));
+                     name_in(kDataTypeNames, row.type), name_in(kReduceOpNames, row.op), -1,
+                     columns_of(row.out_of_place), columns_of(row.in_place));
 }
 
 std::string table_footer(std::span<const BenchRow> rows) {
@@ -67,8 +67,8 @@ std::string rows_as_json(std::span<const BenchRow> rows) {
   for (const BenchRow& row : rows) {
     list.push_back({{"size", row.count * size_of(row.type)},
                     {"count", row.count},
-                    {"type", kDataTypeNames.at(static_cast<std::size_t>(row.type))},
-                    {"redop", kReduceOpNames.at(static_cast<std::size_t>(row.op))},
+                    {"type", name_in(kDataTypeNames, row.type)},
+                    {"redop", name_in(kReduceOpNames, row.op)},
                     {"out_of_place", describe(row.out_of_place)},
                     {"in_place", describe(row.in_place)}});
   }

@@ -13,8 +13,6 @@ namespace {
 constexpr std::size_t kMostLinesOfACheck = 8;
 constexpr auto kLevelNames = std::to_array<std::string_view>({"ok", "warning", "failed"});
 
-std::string_view level_name(const Finding& finding) { return kLevelNames[static_cast<int>(finding.level)]; }
-
 std::vector<std::string> host_names(const Finding& finding, const Survey& survey) {
   std::vector<std::string> names;
   for (const int host : finding.hosts) names.push_back(survey.hosts[host].name());
@@ -28,7 +26,7 @@ std::string line(std::string_view level, std::string_view check, std::string_vie
 std::string describe(const Finding& finding, const Survey& survey) {
   const bool names_hosts = !finding.hosts.empty() && survey.hosts.size() > 1;
   const std::string where = names_hosts ? format_list(host_names(finding, survey)) + ": " : "";
-  return line(level_name(finding), finding.check, where + finding.message) +
+  return line(name_in(kLevelNames, finding.level), finding.check, where + finding.message) +
          (finding.fix.empty() ? "" : line("", "", "fix: " + finding.fix));
 }
 
@@ -62,7 +60,7 @@ std::vector<ExtraField> result_fields(std::span<const Finding> findings, std::sp
   Json finding_list = Json::array();
   for (const Finding& finding : findings) {
     finding_list.push_back({{"check", finding.check},
-                            {"level", level_name(finding)},
+                            {"level", name_in(kLevelNames, finding.level)},
                             {"hosts", host_names(finding, survey)},
                             {"message", finding.message},
                             {"fix", finding.fix.empty() ? Json() : Json(finding.fix)}});

@@ -176,7 +176,7 @@ Findings check_nccl(Job& job, const Survey& survey) {
   if (job.size() == 1 || std::ranges::any_of(survey.ranks, lacks_gpus)) return {};
   const Host& host = job.runtime().host();
   const std::vector<Gpu>& gpus = survey.ranks[job.rank()].gpu_view.gpus;
-  const std::size_t gpu = (std::ranges::find(host.ranks, job.rank()) - host.ranks.begin()) % gpus.size();
+  const std::size_t gpu = job.runtime().place_on_host() % gpus.size();
   const char* const host_id = std::getenv("NCCL_HOSTID");
   const std::vector<std::string> places = job.all_gather_text(
       fmt::format("{} {} {}", host.ranks.front(), host_id ? host_id : "", gpus[gpu].bus_id), "comparing the GPUs");

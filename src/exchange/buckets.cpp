@@ -6,12 +6,12 @@ namespace lockstep {
 
 std::vector<Range> cut_into_buckets(std::span<const Stage> stages, std::size_t flat_size, std::size_t least_floats,
                                     std::size_t most_floats) {
-  constexpr std::size_t kUnit = kCacheLineBytes / sizeof(float);
   std::vector<Range> buckets;
   std::size_t end = flat_size;
   const auto cut_from = [&](std::size_t begin) {
-    const std::size_t pieces = ceil_div(ceil_div(end - begin, kUnit), most_floats / kUnit);
-    for (std::size_t piece = pieces; piece-- > 0;) buckets.push_back(part_of({begin, end}, piece, pieces, kUnit));
+    const std::size_t pieces = ceil_div(ceil_div(end - begin, kCacheLineFloats), most_floats / kCacheLineFloats);
+    for (std::size_t piece = pieces; piece-- > 0;)
+      buckets.push_back(part_of({begin, end}, piece, pieces, kCacheLineFloats));
     end = begin;
   };
   // In the order of the backward pass.

@@ -61,7 +61,7 @@ std::string LayerSpec::text() const {
   if (kind == LayerKind::dense) return std::to_string(width);
   if (kind == LayerKind::custom) return fmt::format("@{}", name);
   if (kind == LayerKind::dropout) return fmt::format("dropout:{}", rate);
-  return std::string(kLayerNames.at(static_cast<std::size_t>(kind)));
+  return name_in(kLayerNames, kind);
 }
 
 std::size_t ModelSpec::outputs() const {
@@ -93,8 +93,8 @@ ModelSpec default_model(std::size_t outputs) { return parse_model(fmt::format("1
 void check_fits_loss(const ModelSpec& model, Loss loss) {
   if (loss == Loss::mse || model.layers.back().kind != LayerKind::sigmoid) return;
   const ModelSpec without{{model.layers.begin(), model.layers.end() - 1}};
-  refuse("--model ends in sigmoid, but the loss, {}, works on logits; use --model {}",
-         kLossNames.at(static_cast<std::size_t>(loss)), without.text());
+  refuse("--model ends in sigmoid, but the loss, {}, works on logits; use --model {}", name_in(kLossNames, loss),
+         without.text());
 }
 
 }  // namespace lockstep

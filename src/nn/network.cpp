@@ -7,7 +7,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kAlignmentFloats = kCacheLineBytes / sizeof(float);
 constexpr double kMostParameters = 0x1p48;  // Beyond any memory, and far from overflow.
 
 // Whether the layer at `index` is a ReLU that its two dense neighbours compute.
@@ -75,7 +74,7 @@ Range Network::place_tensor(std::size_t index, std::string_view name, const std:
   if (size > kMostParameters) refuse("not enough memory for the model: layer {} has {:.3g} weights", index, size);
   const Range range{flat_size_, flat_size_ + static_cast<std::size_t>(size)};
   parameters_.push_back({fmt::format("{}.{}", index, name), shape, range});
-  flat_size_ = round_up(range.end, kAlignmentFloats);
+  flat_size_ = round_up(range.end, kCacheLineFloats);
   return range;
 }
 

@@ -1,6 +1,5 @@
-target_sources(lockstep PRIVATE agreement.cpp batch_pass.cpp engine.cpp evaluator.cpp loop.cpp model.cpp
-               non_finite.cpp option_checks.cpp problem.cpp reduction_check.cpp checkpointer.cpp data_loader.cpp run_record.cpp settings.cpp samples.cpp saved_weights.cpp step_timer.cpp stepper.cpp
-               summary.cpp train.cpp)
-target_sources(lockstep PRIVATE early_stopping.cpp inference.cpp predict.cpp prediction_format.cpp scores.cpp)
-target_sources(lockstep PRIVATE device.cpp known_step.cpp resident_samples.cpp)
-target_sources(lockstep PRIVATE transport_choice.cpp)
+target_sources(lockstep PRIVATE agreement.cpp applied_model.cpp batch_pass.cpp checkpointer.cpp data_loader.cpp
+               device.cpp early_stopping.cpp engine.cpp evaluate.cpp evaluator.cpp inference.cpp known_step.cpp loop.cpp
+               model.cpp non_finite.cpp option_checks.cpp predict.cpp prediction_format.cpp problem.cpp
+               reduction_check.cpp resident_samples.cpp run_record.cpp samples.cpp saved_weights.cpp scores.cpp
+               settings.cpp starting_weights.cpp step_timer.cpp stepper.cpp summary.cpp train.cpp transport_choice.cpp)

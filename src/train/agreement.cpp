@@ -12,8 +12,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kOptionsAdvice = "Give every rank the same command line.";
-
 std::string given(bool is_given) { return is_given ? "given" : "not given"; }
 
 template <class T>
@@ -26,21 +24,16 @@ std::string text_of(const std::optional<T>& value) {
   return value ? text_of(*value) : given(false);
 }
 
-template <class Enum, std::size_t N>
-std::string text_of(Enum value, const std::array<std::string_view, N>& names) {
-  return std::string(names.at(static_cast<std::size_t>(value)));
-}
-
 std::vector<Fact> common_facts(const ProblemOptions& problem) {
   return {{"--model", problem.model.empty() ? given(false) : parse_model(problem.model).text()},
-          {"--loss", text_of(problem.loss, kLossNames)},
-          {"--format", text_of(problem.read.format, kFormatNames)},
+          {"--loss", name_in(kLossNames, problem.loss)},
+          {"--format", name_in(kFormatNames, problem.read.format)},
           {"--label-column", problem.read.label_column},
           {"--columns", fmt::to_string(fmt::join(problem.read.columns, ","))},
           {"--ignore-columns", fmt::to_string(fmt::join(problem.read.ignore_columns, ","))},
           {"--features", text_of(problem.read.features)},
           {"--positive-class", problem.positive_class},
-          {"--normalize", text_of(problem.normalize, kNormalizeNames)}};
+          {"--normalize", name_in(kNormalizeNames, problem.normalize)}};
 }
 
 }  // namespace
@@ -59,19 +52,15 @@ void agree_on_options(Job& job, const TrainOptions& options) {
                              {"--eval-every", text_of(options.eval_every_steps)},
                              {"--out", given(!options.out.empty())},
                              {"--dry-run", given(options.dry_run)}});
-  agree(job, "options", facts, kOptionsAdvice);
+  agree_on_options(job, facts);
 }
 
-void agree_on_options(Job& job, const EvalOptions& options) {
-  agree(job, "options", common_facts(options.problem), kOptionsAdvice);
-}
+void agree_on_options(Job& job, const EvalOptions& options) { agree_on_options(job, common_facts(options.problem)); }
 
 void agree_on_options(Job& job, const ComputeOptions& options) {
-  agree(job, "options",
-        std::array{Fact{"--device", text_of(options.device, kDeviceNames)},
-                   Fact{"--precision", text_of(options.precision, kPrecisionNames)},
-                   Fact{"--collective", text_of(options.collective, kTransportNames)}},
-        kOptionsAdvice);
+  agree_on_options(job, std::array{Fact{"--device", name_in(kDeviceNames, options.device)},
+                                   Fact{"--precision", name_in(kPrecisionNames, options.precision)},
+                                   Fact{"--collective", name_in(kTransportNames, options.collective)}});
 }
 
 std::uint64_t agree_on_data(Job& job, const Dataset& data, std::string_view option) {

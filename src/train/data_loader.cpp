@@ -104,8 +104,7 @@ std::uint64_t agree_on_shards(Job& job, const Dataset& data, std::string_view op
 DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) {
   Job& job = engine_.job();
   const bool sharded = names_shards(source.data);
-  agree(job, "options", std::array{Fact{fmt::format("{{rank}} in {}", option), sharded ? "there" : "missing"}},
-        "Give every rank the same command line.");
+  agree_on_options(job, std::array{Fact{fmt::format("{{rank}} in {}", option), sharded ? "there" : "missing"}});
   if (!source.labels.empty() && names_shards(source.labels) != sharded) {
     refuse("{} and {} must both have {{rank}} in them, or neither", option, source.labels_option);
   }

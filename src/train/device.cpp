@@ -14,32 +14,20 @@
 namespace lockstep {
 namespace {
 
-/// The ranks that have a problem, and the first one's.
-struct Trouble {
-  std::vector<int> ranks;
-  std::string place;  ///< "node2 (ranks 2-3)"
-  std::string problem;
-};
-
-Trouble compare_problems(Job& job, const std::string& own, std::string_view label) {
-  Trouble trouble;
+/// "node2 (ranks 2-3)"
+std::string place_of(Job& job, const Trouble& trouble) {
   std::vector<std::string> hosts;
-  const std::vector<std::string> problems = job.all_gather_text(own, label);
-  for (int rank = 0; rank < job.size(); ++rank) {
-    if (problems[rank].empty()) continue;
-    if (trouble.ranks.empty()) trouble.problem = problems[rank];
-    trouble.ranks.push_back(rank);
+  for (const int rank : trouble.ranks) {
     const std::string& host = job.runtime().layout().host_of(rank).name;
     if (std::ranges::find(hosts, host) == hosts.end()) hosts.push_back(host);
   }
-  if (!hosts.empty()) trouble.place = fmt::format("{} ({})", format_list(hosts), format_ranks(trouble.ranks));
-  return trouble;
+  return fmt::format("{} ({})", format_list(hosts), format_ranks(trouble.ranks));
 }
 
 bool all_have_gpus(Job& job, const GpuOffer& gpu, Device wanted) {
   const Trouble lack = compare_problems(job, gpu.problem, "choosing the device");
   if (lack.ranks.empty()) return true;
-  const std::string reason = fmt::format("there is no GPU to use on {}: {}", lack.place, lack.problem);
+  const std::string reason = fmt::format("there is no GPU to use on {}: {}", place_of(job, lack), lack.problem);
   if (wanted == Device::cuda) {
     throw JointError(FailureKind::input, fmt::format("--device is cuda, but {}. --device cpu needs none.", reason),
                      lack.ranks);
@@ -52,7 +40,7 @@ Precision settle_gpu_precision(Job& job, const GpuOffer& gpu, Precision wanted) 
   if (wanted == Precision::fp32) return wanted;
   const Trouble lack = compare_problems(job, gpu.has_bf16 ? "" : gpu.name, "looking for bf16");
   if (lack.ranks.empty()) return wanted;
-  job.note(fmt::format("computing in fp32, since the {} on {} has no bf16", lack.problem, lack.place));
+  job.note(fmt::format("computing in fp32, since the {} on {} has no bf16", lack.problem, place_of(job, lack)));
   return Precision::fp32;
 }
 
@@ -63,7 +51,7 @@ void require_known_step(Job& job, Backend& backend, const CudaSettings& settings
   throw JointError(FailureKind::internal,
                    fmt::format("a small training step came out wrong on the GPU of {}: {}. Suspect that GPU, its "
                                "driver or cuBLASLt. --device cpu avoids them.",
-                               wrong.place, wrong.problem),
+                               place_of(job, wrong), wrong.problem),
                    wrong.ranks);
 }
 
@@ -75,8 +63,7 @@ std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options) {
 
   // Loading the libraries and compiling PTX can take long.
   job.runtime().activity().begin_phase("opening the GPU", Renewal::by_cpu_time);
-  const std::vector<int>& neighbours = job.runtime().host().ranks;
-  const GpuOffer gpu = find_gpu(static_cast<int>(std::ranges::find(neighbours, job.rank()) - neighbours.begin()));
+  const GpuOffer gpu = find_gpu(job.runtime().place_on_host());
   std::unique_ptr<Backend> backend;
   if (all_have_gpus(job, gpu, options.device)) {
     const auto sharers = std::ranges::count(job.all_gather_text(gpu.id, "sharing out the GPUs"), gpu.id);

@@ -28,13 +28,6 @@ void Model::set_weights(std::span<const float> weights) {
   exchange_->await_weights();
 }
 
-void Model::set_random_weights(std::uint64_t seed) {
-  engine_.computing("drawing the starting weights");
-  std::vector<float> weights(network_.flat_size());
-  network_.initialize(seed, weights);
-  set_weights(weights);
-}
-
 std::uint64_t Model::verify_weights() const {
   engine_.computing("checking the weights");
   exchange_->await_weights();

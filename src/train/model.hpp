@@ -24,7 +24,6 @@ class Model {
 
   /// `weights` is a flat buffer on the host, the same on all ranks.
   void set_weights(std::span<const float> weights);
-  void set_random_weights(std::uint64_t seed);
 
   /// The hash of the weights. Fails unless they are finite, and the same on all ranks.
   std::uint64_t verify_weights() const;

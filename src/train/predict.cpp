@@ -12,28 +12,23 @@
 #include "data/synthetic.hpp"
 #include "lockstep/train.hpp"
 #include "train/agreement.hpp"
-#include "train/data_loader.hpp"
+#include "train/applied_model.hpp"
 #include "train/inference.hpp"
 #include "train/option_checks.hpp"
 #include "train/prediction_format.hpp"
-#include "train/problem.hpp"
-#include "train/saved_weights.hpp"
-#include "train/summary.hpp"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-void check_and_agree(Job& job, const PredictOptions& options) {
-  const EvalOptions shared{options.weights, options.problem, options.compute};
+void check_and_agree(Job& job, const EvalOptions& shared, const PredictOptions& options) {
   check_options(shared);
   PredictionFormat::check(options);
   agree_on_options(job, shared);
-  agree(job, "options",
-        std::array{Fact{"the extension of --output", lower_case(fs::path(options.output).extension().string())},
-                   Fact{"--keep-columns", fmt::to_string(fmt::join(options.keep_columns, ","))}},
-        "Give every rank the same command line.");
+  agree_on_options(
+      job, std::array{Fact{"the extension of --output", lower_case(fs::path(options.output).extension().string())},
+                      Fact{"--keep-columns", fmt::to_string(fmt::join(options.keep_columns, ","))}});
 }
 
 // Each rank answers for the files that it reads.
@@ -127,30 +122,15 @@ class PredictionWriter {
 }  // namespace
 
 Result predict(Job& job, const PredictOptions& options) {
-  check_and_agree(job, options);
+  const EvalOptions shared{options.weights, options.problem, options.compute};
+  check_and_agree(job, shared, options);
   job.phase("preparing " + options.output);
   refuse_to_replace_input(job, options);
   if (job.rank() == 0) try_output(options.output);
-  Engine engine(job, compute_for(options.problem, options.compute));
-  summarize_ranks(engine);
-
-  const SavedWeights saved(engine, options.weights);
-  saved.require_layers(options.problem);
-  DataSource source = source_for(options.problem, saved.description() ? &*saved.description() : nullptr);
-  source.split = Split::test;
-  source.labels.clear();
-  source.needs_labels = false;
-  source.kept_columns = options.keep_columns;
-  DataLoader loader(engine);
-  std::unique_ptr<Dataset> data = loader.load(source, "--data").data;
-  summarize_data(job, "data", *data);
-  Model model(engine, settle_model(options.problem, saved.description(), *data, job), options.problem.extensions);
-  const Samples samples(std::move(data), model.description(), engine.memory(), job, Samples::Labels::unused);
-  model.set_weights(saved.read(model.network()));
-  summarize_model(model);
-
-  Result result{.ranks = job.size(), .samples = samples.total_rows(), .weights_hash = model.verify_weights()};
-  PredictionWriter(model, samples, options).write_all();
+  const AppliedModel applied(job, shared, Samples::Labels::unused, options.keep_columns);
+  Result result{
+      .ranks = job.size(), .samples = applied.samples().total_rows(), .weights_hash = applied.model().verify_weights()};
+  PredictionWriter(applied.model(), applied.samples(), options).write_all();
   job.note(fmt::format("saved {} in {}", format_count(result.samples, "prediction"), options.output));
   return result;
 }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "backend/streams.hpp"
+#include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
 #include "comm/mpi_collective.hpp"
 #include "comm/nccl/nccl.hpp"
@@ -15,12 +16,7 @@
 namespace lockstep {
 namespace {
 
-struct Obstacle {
-  std::vector<int> ranks;  ///< Empty if there is no obstacle.
-  std::string reason;
-};
-
-Obstacle find_shared_devices(Job& job, const std::string& device) {
+Trouble find_shared_devices(Job& job, const std::string& device) {
   const std::vector<std::string> devices = job.all_gather_text(device, "comparing the GPUs");
   std::map<std::string, int> users;
   for (const std::string& one : devices) ++users[one];
@@ -33,14 +29,11 @@ Obstacle find_shared_devices(Job& job, const std::string& device) {
           fmt::format("{} share a GPU, which NCCL does not allow; start one rank for each GPU", format_ranks(ranks))};
 }
 
-Obstacle find_missing_nccl(Job& job) {
-  const std::vector<std::string> problems = job.all_gather_text(why_no_nccl(), "looking for NCCL");
-  std::vector<int> ranks;
-  for (int rank = 0; rank < job.size(); ++rank) {
-    if (!problems[rank].empty()) ranks.push_back(rank);
-  }
-  if (ranks.empty()) return {};
-  return {ranks, fmt::format("{} cannot load NCCL: {}", format_ranks(ranks), problems[ranks.front()])};
+Trouble find_missing_nccl(Job& job) {
+  Trouble lack = compare_problems(job, why_no_nccl(), "looking for NCCL");
+  if (!lack.ranks.empty())
+    lack.problem = fmt::format("{} cannot load NCCL: {}", format_ranks(lack.ranks), lack.problem);
+  return lack;
 }
 
 std::unique_ptr<Collective> make_gpu_collective(Job& job, Backend& backend, Transport transport) {
@@ -50,15 +43,15 @@ std::unique_ptr<Collective> make_gpu_collective(Job& job, Backend& backend, Tran
 
   // NCCL takes ranks with different NCCL_HOSTIDs for different hosts, which lets one GPU try it out.
   const char* const host_id = insists ? std::getenv("NCCL_HOSTID") : nullptr;
-  Obstacle obstacle = find_shared_devices(job, backend.streams()->device_id() + " " + (host_id ? host_id : ""));
+  Trouble obstacle = find_shared_devices(job, backend.streams()->device_id() + " " + (host_id ? host_id : ""));
   if (obstacle.ranks.empty()) obstacle = find_missing_nccl(job);
   if (obstacle.ranks.empty()) return make_nccl_collective(job, backend);
   if (insists) {
     throw JointError(FailureKind::input,
-                     fmt::format("--collective nccl cannot work, since {}. --collective mpi can.", obstacle.reason),
+                     fmt::format("--collective nccl cannot work, since {}. --collective mpi can.", obstacle.problem),
                      obstacle.ranks);
   }
-  job.note(fmt::format("gradients go through the host, which is slower, since {}", obstacle.reason));
+  job.note(fmt::format("gradients go through the host, which is slower, since {}", obstacle.problem));
   return make_staged_collective(job, backend);
 }
 

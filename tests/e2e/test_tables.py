@@ -4,6 +4,7 @@ import os
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from harness import evaluate, lockstep, train
@@ -43,3 +44,13 @@ def test_a_stray_word_in_one_shard_is_reported_once():
     Path("part1.csv").write_text(HEADER + "big,red,cat\n")
     run = lockstep("train --data part{rank}.csv", ranks=2).expect(2)
     assert run.stderr.count("part1.csv, line 2, column 1: 'big' is not a number") == 1
+
+
+@pytest.mark.parametrize(("data", "ranks"), [("part*.csv", None), ("part{rank}.csv", 2)])
+def test_the_defaults_learn_labels_in_the_hundreds_of_thousands(data, ranks):
+    random = np.random.default_rng(0)
+    for rank, rows in enumerate([900, 100]):
+        area, age = random.uniform(40, 200, rows), random.uniform(0, 80, rows)
+        table = np.column_stack([area, age, 100_000 + 3000 * area - 1000 * age])
+        np.savetxt(f"part{rank}.csv", table, "%.2f", ",", header="area,age,price", comments="")
+    assert train("--eval-split 0.1 --data", data, ranks=ranks)["eval"]["r2"] > 0.95

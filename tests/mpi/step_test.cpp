@@ -6,6 +6,7 @@
 #include "mpi/test_job.hpp"
 #include "support/allocations.hpp"
 #include "train/problem.hpp"
+#include "train/starting_weights.hpp"
 #include "train/stepper.hpp"
 
 namespace lockstep {
@@ -39,8 +40,8 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   Engine engine(job, {.collective = transport, .threads = 1});
   std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
   Model model(engine, settle_model(options.problem, {}, *data, job), options.problem.extensions);
-  model.set_random_weights(0);
   const Samples samples(std::move(data), model.description(), engine.memory(), job);
+  model.set_weights(starting_weights(model, samples, options));
   const BatchPlan plan(samples.data().rows(), options.batch_size, options.seed, options.shuffle);
   Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch);
 

@@ -10,8 +10,6 @@
 
 namespace lockstep {
 
-inline constexpr std::size_t kCacheLineFloats = kCacheLineBytes / sizeof(float);
-
 /// What `make_cpu_backend` makes. Each group of calls is defined in a file of its own.
 class CpuBackend final : public Backend {
  public:

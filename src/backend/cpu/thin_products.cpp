@@ -19,11 +19,7 @@ constexpr std::size_t kLeastDepthInPlace = 32;
 constexpr std::size_t kMostDepthInPlace = 64;
 constexpr std::size_t kLeastFloatsPastTheCache = 1 << 20;
 
-/// Calls `body` on runs of `most` that cover [0, count), or on even ones of at most that.
-template <class Body>
-void for_each_run(std::size_t count, std::size_t most, const Body& body) {
-  for (std::size_t begin = 0; begin < count; begin += most) body(Range{begin, std::min(begin + most, count)});
-}
+/// Like `for_each_run`, with runs of nearly one length.
 template <class Body>
 void for_each_even_run(std::size_t count, std::size_t most, const Body& body) {
   for_each_run(count, ceil_div(count, ceil_div(count, most)), body);
@@ -56,7 +52,7 @@ class ThinProducts final : public Products {
       }
       return step;
     }
-    for_each_run(depth.size(), kCacheLineBytes / sizeof(float), [&](Range line) {
+    for_each_run(depth.size(), kCacheLineFloats, [&](Range line) {
       for (std::size_t column = 0; column < columns.size(); ++column) {
         const float* const values = factor.at(depth.begin, columns.begin + column);
         for (std::size_t i = line.begin; i < line.end; ++i) packed[i * step + column] = values[i];

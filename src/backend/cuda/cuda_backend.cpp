@@ -4,13 +4,14 @@
 #include <utility>
 
 #include "backend/cuda/cuda_backend_class.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 
 CudaBackend::CudaBackend(GpuOffer gpu, CudaSettings settings) : gpu_(std::move(gpu)), settings_(std::move(settings)) {}
 
 std::string CudaBackend::description() const {
-  return fmt::format("CUDA, {}, {}", gpu_.name, kPrecisionNames.at(static_cast<std::size_t>(settings_.precision)));
+  return fmt::format("CUDA, {}, {}", gpu_.name, name_in(kPrecisionNames, settings_.precision));
 }
 
 Buffer CudaBackend::allocate(std::size_t bytes) {

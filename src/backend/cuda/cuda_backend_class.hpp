@@ -58,8 +58,8 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   void clear(std::span<std::byte> bytes);
   void launch(std::size_t items, const AnyKernel& kernel);
   Operand rounded(const Operand& operand, Scratch& scratch);
-  void multiply(const Product& product);
-  bool try_multiply(Product product);
+  void multiply(const LtProduct& product);
+  bool try_multiply(LtProduct product);
   void sum_all(SumKernel pass, float* total);
   void sum_columns(ColumnSumKernel pass, float* totals);
 

@@ -26,7 +26,7 @@ Operand CudaBackend::rounded(const Operand& operand, Scratch& scratch) {
   return {copy, operand.layout};
 }
 
-bool CudaBackend::try_multiply(Product product) {
+bool CudaBackend::try_multiply(LtProduct product) {
   if (multiplier_.run(product)) return true;
   const float* const bias = std::exchange(product.bias, nullptr);
   if (bias == nullptr || !multiplier_.run(product)) return false;
@@ -34,7 +34,7 @@ bool CudaBackend::try_multiply(Product product) {
   return true;
 }
 
-void CudaBackend::multiply(const Product& product) {
+void CudaBackend::multiply(const LtProduct& product) {
   const std::size_t multiplications = product.d.size() * product.depth();
   if (multiplications == 0) return clear(std::as_writable_bytes(product.d.values()));
   if (settings_.precision == Precision::bf16 && multiplications >= kLeastBf16Multiplications &&

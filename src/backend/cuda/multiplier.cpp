@@ -38,7 +38,7 @@ Multiplier::Multiplier(cudaStream_t stream) : stream_(stream), workspace_(alloca
   handle_.reset(handle);
 }
 
-bool Multiplier::run(const Product& product) {
+bool Multiplier::run(const LtProduct& product) {
   const Key key{product.a.layout,
                 product.b.layout,
                 product.bf16,
@@ -68,7 +68,7 @@ Multiplier::Owned<cublasLtMatrixLayout_t> Multiplier::describe(const ColumnLayou
   return Owned<cublasLtMatrixLayout_t>(made);
 }
 
-Multiplier::Plan Multiplier::make_plan(const Product& product) const {
+Multiplier::Plan Multiplier::make_plan(const LtProduct& product) const {
   cublasLtMatmulDesc_t operation = nullptr;
   // This compute type keeps all of fp32's bits; TF32 has another.
   check_cublas(cublas_lt().create_operation(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
@@ -84,7 +84,7 @@ Multiplier::Plan Multiplier::make_plan(const Product& product) const {
   return plan;
 }
 
-std::optional<cublasLtMatmulAlgo_t> Multiplier::choose_algorithm(const Product& product, const Plan& plan) const {
+std::optional<cublasLtMatmulAlgo_t> Multiplier::choose_algorithm(const LtProduct& product, const Plan& plan) const {
   cublasLtMatmulPreference_t preference = nullptr;
   check_cublas(cublas_lt().create_preference(&preference), "cublasLtMatmulPreferenceCreate");
   const Owned<cublasLtMatmulPreference_t> owner(preference);

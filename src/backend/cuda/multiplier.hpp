@@ -18,7 +18,7 @@ class Multiplier {
   explicit Multiplier(cudaStream_t stream);
 
   /// No size may be 0. False, with nothing done, if cuBLASLt has no algorithm for it.
-  [[nodiscard]] bool run(const Product& product);
+  [[nodiscard]] bool run(const LtProduct& product);
 
  private:
   struct Destroy {
@@ -49,8 +49,8 @@ class Multiplier {
   };
 
   static Owned<cublasLtMatrixLayout_t> describe(const ColumnLayout& layout, bool bf16);
-  Plan make_plan(const Product& product) const;
-  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(const Product& product, const Plan& plan) const;
+  Plan make_plan(const LtProduct& product) const;
+  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(const LtProduct& product, const Plan& plan) const;
 
   cudaStream_t stream_;
   Buffer workspace_;

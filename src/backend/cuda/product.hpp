@@ -25,7 +25,7 @@ struct Operand {
   ColumnLayout layout;
 };
 
-struct Product {
+struct LtProduct {
   Operand a;
   Operand b;
   Matrix d;
@@ -38,15 +38,15 @@ struct Product {
 inline Operand as_stored(ConstMatrix matrix) { return {matrix.data, {matrix.columns, matrix.rows, false}}; }
 inline Operand transposed(ConstMatrix matrix) { return {matrix.data, {matrix.columns, matrix.rows, true}}; }
 
-inline Product forward_product(ConstMatrix input, ConstMatrix weight, const float* bias, Matrix output) {
+inline LtProduct forward_product(ConstMatrix input, ConstMatrix weight, const float* bias, Matrix output) {
   return {transposed(weight), as_stored(input), output, bias};
 }
 
-inline Product weight_gradient_product(ConstMatrix input, ConstMatrix output_gradient, Matrix weight_gradient) {
+inline LtProduct weight_gradient_product(ConstMatrix input, ConstMatrix output_gradient, Matrix weight_gradient) {
   return {as_stored(input), transposed(output_gradient), weight_gradient};
 }
 
-inline Product input_gradient_product(ConstMatrix weight, ConstMatrix output_gradient, Matrix input_gradient) {
+inline LtProduct input_gradient_product(ConstMatrix weight, ConstMatrix output_gradient, Matrix input_gradient) {
   return {as_stored(weight), as_stored(output_gradient), input_gradient};
 }
 

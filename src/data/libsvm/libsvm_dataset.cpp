@@ -131,13 +131,7 @@ class LibsvmDataset final : public Dataset {
   }
 
   std::uint64_t content_hash(Monitor& monitor) const override {
-    constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
-    std::uint64_t hash = 2 * schema_.features + schema_.encoding.first_index;
-    for (std::size_t done = 0; done < rows_.contents.size(); done += kPieceBytes) {
-      hash = hash_bytes(rows_.contents.subspan(done, std::min(kPieceBytes, rows_.contents.size() - done)), hash);
-      monitor.progress();
-    }
-    return hash;
+    return hash_in_pieces(rows_.contents, 2 * schema_.features + schema_.encoding.first_index, monitor);
   }
 
  private:

@@ -6,18 +6,16 @@
 #include <limits>
 #include <optional>
 
-#include "core/clock.hpp"
-#include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/input_file.hpp"
 #include "core/text.hpp"
+#include "data/read_progress.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kMostLineBytes = std::size_t{64} << 20;
 constexpr std::size_t kReadBytes = std::size_t{256} << 10;
-constexpr double kSecondsBetweenReports = 2;
 
 bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
@@ -59,12 +57,7 @@ class Parser {
     InputFile file(files_[index], monitor);
     place_ = {index, 0, 1};
     purpose_ = "the rows of " + file.name();
-    const std::string start = file.peek(3);
-    if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
-      refuse("{} is UTF-16 text; save it as UTF-8", file.name());
-    }
-    if (start == "\xef\xbb\xbf") file.read_header(start.size());
-
+    file.begin_text();
     std::string text;  // Between reads, the start of a line.
     for (std::size_t arrived = kReadBytes; arrived == kReadBytes;) {
       const std::size_t kept = text.size();
@@ -78,7 +71,6 @@ class Parser {
       }
       text.erase(0, begin);
       check_length(text);
-      report_progress();
     }
     read_lines(text);
   }
@@ -108,12 +100,6 @@ class Parser {
     float value;
     std::uint32_t column;
   };
-
-  void report_progress() {
-    if (now_seconds() - reported_seconds_ < kSecondsBetweenReports) return;
-    reported_seconds_ = now_seconds();
-    say(fmt::format("reading {}: {} so far", files_[place_.file], format_count(labels_.size(), "row")));
-  }
 
   void check_length(std::string_view line) const {
     if (line.size() <= kMostLineBytes) return;
@@ -151,6 +137,7 @@ class Parser {
     for (; !word.empty(); word = take_word(text)) pairs_.push_back(read_pair(word));
     sort_pairs();
     append_row(label);
+    progress_.add_row(files_[place_.file]);
   }
 
   double read_label(std::string_view word) const {
@@ -206,7 +193,7 @@ class Parser {
   bool needs_labels_;
   MemoryBudget& memory_;
   std::string purpose_;
-  double reported_seconds_ = now_seconds();
+  ReadProgress progress_;
 
   TextPlace place_;
   const char* line_ = nullptr;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+
+#include "core/json.hpp"
 
 namespace lockstep {
 
@@ -46,16 +47,8 @@ bool is_formatted_number(std::string_view cell) {
          cell.find_first_not_of("0123456789+-.,'()%$ \u20ac\u00a3\u00a5\u00a0\u202f") == cell.npos;
 }
 
-bool is_utf8(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const int length = std::countl_one(static_cast<unsigned char>(text[at++]));
-    if (length == 1 || length > 4) return false;
-    for (int i = 1; i < length; ++i) {
-      if (at == text.size() || (text[at++] & 0xc0) != 0x80) return false;
-    }
-  }
-  return true;
-}
+// By the library that will save the text with the model, and that would otherwise change it.
+bool is_utf8(std::string_view text) { return Json::parse(json_line(text)).get<std::string>() == text; }
 
 std::string quoted_cell(std::string_view cell) {
   constexpr std::size_t kMostBytes = 60;

@@ -31,12 +31,9 @@ struct Sample {
 bool is_number(const std::string& cell) { return number_in(cell).has_value(); }
 bool is_word(const std::string& cell) { return !is_number(cell) && !is_missing(cell); }
 
-void refuse_other_than_utf8(const std::string& name, std::string_view text) {
+void refuse_binary(const std::string& name, std::string_view text) {
   if (text.starts_with("PK\x03\x04") || text.starts_with("\xd0\xcf\x11\xe0")) {
     refuse("{} is a workbook or a zip archive, not text; save it as CSV UTF-8", name);
-  }
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    refuse("{} is UTF-16; save it as CSV UTF-8, or convert it with iconv -f UTF-16 -t UTF-8", name);
   }
   if (text.find('\0') != text.npos) refuse("{} has zero bytes, so it is binary or UTF-16; save it as CSV UTF-8", name);
 }
@@ -115,9 +112,9 @@ bool starts_with_header(std::span<const Row> rows, std::span<const std::string> 
 }  // namespace
 
 Dialect find_dialect(InputFile& file, std::span<const std::string> known_names) {
-  if (file.peek(3) == "\xef\xbb\xbf") file.read_header(3);
+  file.begin_text();
   const std::string text = file.peek(kSampleBytes);
-  refuse_other_than_utf8(file.name(), text);
+  refuse_binary(file.name(), text);
   const Sample sample = best_sample(text);
   Dialect dialect{sample.separator};
   std::span<const Row> rows = sample.rows;

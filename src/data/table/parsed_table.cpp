@@ -2,62 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "core/clock.hpp"
-#include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/growing_bytes.hpp"
+#include "data/read_progress.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/column_choice.hpp"
 #include "data/table/records.hpp"
 
 namespace lockstep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, numbers, missing, sum, words, first_word_place)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, notes)
-
 namespace {
 
-constexpr double kSecondsBetweenReports = 2;
 constexpr std::size_t kMostWordBytes = 4096;
-
-/// Grows by realloc, which moves a large block's pages without copying them.
-class GrowingBytes {
- public:
-  GrowingBytes(MemoryBudget& memory, std::string what) : memory_(memory), what_(std::move(what)) {}
-
-  void append(const void* bytes, std::size_t count) {
-    if (count == 0) return;
-    if (size_ + count > capacity_) {
-      const std::size_t capacity = size_ + count + size_ / 8;
-      memory_.reserve(static_cast<double>(capacity - capacity_), what_);
-      void* const grown = std::realloc(data_.get(), capacity);
-      if (grown == nullptr) throw std::bad_alloc();
-      std::ignore = data_.release();
-      data_.reset(static_cast<char*>(grown));
-      capacity_ = capacity;
-    }
-    std::memcpy(data_.get() + size_, bytes, count);
-    size_ += count;
-  }
-
-  std::string_view view() const { return {data_.get(), size_}; }
-  Buffer finish() && {
-    return {data_.release(), size_, [](std::byte* bytes) { std::free(bytes); }};
-  }
-
- private:
-  MemoryBudget& memory_;
-  std::string what_;
-  std::unique_ptr<char, void (*)(void*)> data_{nullptr, std::free};
-  std::size_t size_ = 0;
-  std::size_t capacity_ = 0;
-};
 
 /// Makes sure that a file's commas and points can be read in one way only.
 class DecimalMarks {
@@ -107,25 +68,21 @@ class TableWriter {
     if (survey_.columns.empty()) {
       for (const std::string& name : choice_.names()) survey_.columns.push_back({name});
       words_.resize(survey_.columns.size());
-      row_.resize(survey_.row_cells());
+      row_.resize(cells_in_row(survey_));
     }
     marks_ = {};
     while (reader.next()) {
       if (reader.line() < dialect.first_line) continue;
       check_width(reader, dialect.names.size());
       add_row(reader, places);
-      if (survey_.rows % 1024 == 0) report_progress(file.name());
+      progress_.add_row(file.name());
     }
     marks_.check(dialect.separator);
   }
 
   Buffer finish() && {
-    const std::string survey = to_bytes(survey_);
-    const std::uint64_t size = survey.size();
-    rows_.append(kept_.view().data(), kept_.view().size());
-    rows_.append(survey.data(), size);
-    rows_.append(&size, sizeof size);
-    return std::move(rows_).finish();
+    rows_.append(kept_.view());
+    return std::move(rows_).finish(to_bytes(survey_));
   }
 
  private:
@@ -150,11 +107,10 @@ class TableWriter {
              reader.place(places.used.back()), survey_.columns.back().name);
     }
     std::memcpy(&row_[places.used.size()], &last_number, sizeof last_number);
-    rows_.append(row_.data(), row_.size() * sizeof(Cell));
+    rows_.append({reinterpret_cast<const char*>(row_.data()), row_.size() * sizeof(Cell)});
     for (const std::size_t index : places.kept) {
-      const auto size = static_cast<std::uint32_t>(reader.cells()[index].size());
-      kept_.append(&size, sizeof size);
-      kept_.append(reader.cells()[index].data(), size);
+      kept_.append_value(static_cast<std::uint32_t>(reader.cells()[index].size()));
+      kept_.append(reader.cells()[index]);
     }
     ++survey_.rows;
   }
@@ -201,12 +157,6 @@ class TableWriter {
            format_list(saved->class_names, 20));
   }
 
-  void report_progress(const std::string& file) {
-    if (now_seconds() < report_due_s_) return;
-    say(fmt::format("reading {}: {} so far", file, format_count(survey_.rows, "row")));
-    report_due_s_ = now_seconds() + kSecondsBetweenReports;
-  }
-
   const DataSource& source_;
   ColumnChoice choice_;
   GrowingBytes rows_;
@@ -216,18 +166,10 @@ class TableWriter {
   std::vector<std::map<std::string, Cell, std::less<>>> words_;
   std::vector<Cell> row_;
   DecimalMarks marks_;
-  double report_due_s_ = now_seconds() + kSecondsBetweenReports;
+  ReadProgress progress_;
 };
 
 }  // namespace
-
-std::string to_bytes(const TableSurvey& survey) {
-  std::string bytes;
-  nlohmann::json::to_cbor(survey, bytes);
-  return bytes;
-}
-
-TableSurvey survey_from_bytes(std::string_view bytes) { return nlohmann::json::from_cbor(bytes).get<TableSurvey>(); }
 
 Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
                     Monitor& monitor) {
@@ -240,13 +182,9 @@ Buffer parse_tables(const DataSource& source, std::span<const std::string> files
 }
 
 ParsedTable::ParsedTable(std::span<const std::byte> bytes) {
-  std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  std::uint64_t survey_bytes = 0;
-  std::memcpy(&survey_bytes, bytes.last(sizeof survey_bytes).data(), sizeof survey_bytes);
-  rest.remove_suffix(sizeof survey_bytes);
-  survey = survey_from_bytes(rest.substr(rest.size() - survey_bytes));
-  rest.remove_suffix(survey_bytes);
-  cells = {reinterpret_cast<const Cell*>(bytes.data()), survey.rows * survey.row_cells()};
+  auto [rest, summary] = split_summary(bytes);
+  survey = survey_from_bytes(summary);
+  cells = {reinterpret_cast<const Cell*>(bytes.data()), survey.rows * cells_in_row(survey)};
   rest.remove_prefix(cells.size_bytes());
   for (std::uint32_t size = 0; !rest.empty(); rest.remove_prefix(sizeof size + size)) {
     std::memcpy(&size, rest.data(), sizeof size);

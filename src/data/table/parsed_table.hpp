@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/dataset.hpp"
+#include "data/table/survey.hpp"
 
 namespace lockstep {
 
@@ -19,27 +20,10 @@ inline bool holds_word(Cell cell) { return static_cast<std::int32_t>(cell) > std
 
 inline constexpr std::size_t kMostCategories = 10'000;
 
-struct ColumnSurvey {
-  std::string name;
-  std::uint64_t numbers = 0;
-  std::uint64_t missing = 0;
-  double sum = 0;
-  std::vector<std::string> words;  ///< Distinct, in the order met.
-  std::string first_word_place;
-};
-
-/// What one rank's files hold.
-struct TableSurvey {
-  std::uint64_t rows = 0;
-  std::vector<ColumnSurvey> columns;  ///< The features, then the label if it is needed. None if the files are empty.
-  std::vector<std::string> notes;
-
-  /// A row is a Cell for each column, and then the label again as a double.
-  std::size_t row_cells() const { return columns.size() + sizeof(double) / sizeof(Cell); }
-};
-
-std::string to_bytes(const TableSurvey& survey);
-TableSurvey survey_from_bytes(std::string_view bytes);
+/// A row is a Cell for each column, and then the label again as a double.
+inline std::size_t cells_in_row(const TableSurvey& survey) {
+  return survey.columns.size() + sizeof(double) / sizeof(Cell);
+}
 
 /// Bytes without pointers, for `ParsedTable` to view.
 Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,

@@ -13,84 +13,10 @@
 #include "data/table/cells.hpp"
 #include "data/table/column_choice.hpp"
 #include "data/table/parsed_table.hpp"
+#include "data/table/survey.hpp"
 
 namespace lockstep {
 namespace {
-
-// Text that has more different values than this, and mostly ones of its own in each row, is taken for an id.
-constexpr std::size_t kFewCategories = 20;
-
-std::size_t place_of(const std::string& name, const TableSurvey& survey, std::size_t likely) {
-  if (survey.columns[likely].name == name) return likely;
-  auto found = std::ranges::find(survey.columns, name, &ColumnSurvey::name);
-  if (found == survey.columns.end()) {
-    found = std::ranges::find(survey.columns, lower_case(name), [](const auto& c) { return lower_case(c.name); });
-  }
-  return found - survey.columns.begin();
-}
-
-/// All shards as one, with the columns in the order of the first.
-TableSurvey merge_shards(const DataSource& source, const TableSurvey& own) {
-  TableSurvey all;
-  int shard = -1;
-  for (const std::string& bytes : source.group->across_shards(to_bytes(own))) {
-    ++shard;
-    const TableSurvey theirs = survey_from_bytes(bytes);
-    if (theirs.rows == 0) continue;
-    if (all.rows == 0) {
-      all = theirs;
-      continue;
-    }
-    all.rows += theirs.rows;
-    const std::size_t count = all.columns.size();
-    for (std::size_t i = 0; i < count; ++i) {
-      ColumnSurvey& column = all.columns[i];
-      const std::size_t place = theirs.columns.size() == count ? place_of(column.name, theirs, i) : count;
-      if (place == count || (source.needs_labels && (place + 1 == count) != (i + 1 == count))) {
-        refuse(
-            "the shard of rank {} has other columns, or another label, than those before it; see --columns and "
-            "--label-column",
-            shard);
-      }
-      const ColumnSurvey& more = theirs.columns[place];
-      column.numbers += more.numbers;
-      column.missing += more.missing;
-      column.sum += more.sum;
-      if (column.words.empty()) column.first_word_place = more.first_word_place;
-      column.words.insert(column.words.end(), more.words.begin(), more.words.end());
-    }
-  }
-  if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
-  return all;
-}
-
-/// Whether a column holds categories. `saved` says so, if a model was trained on it.
-bool holds_text(const ColumnSurvey& column, std::uint64_t rows, std::optional<bool> saved) {
-  if (saved == true || column.words.empty()) return saved.value_or(false);
-  if (saved == false || 2 * column.numbers >= rows - column.missing) {
-    refuse("{}: {} is not a number, but '{}' is a column of numbers; correct the cell, or leave it empty",
-           column.first_word_place, quoted_cell(column.words.front()), column.name);
-  }
-  if (std::ranges::all_of(column.words, is_formatted_number)) {
-    refuse("{}: {} is a formatted number or a date; save '{}' as plain numbers, or leave it out with --ignore-columns",
-           column.first_word_place, quoted_cell(column.words.front()), column.name);
-  }
-  return true;
-}
-
-/// Texts that differ only in letter case or in dots and spaces at the end are more often slips than meant.
-void note_lookalikes(const std::string& column, const std::vector<std::string>& texts,
-                     std::vector<std::string>& notes) {
-  std::map<std::string, std::string_view> by_plain_form;
-  for (const std::string& text : texts) {
-    const auto [entry, is_new] =
-        by_plain_form.emplace(lower_case(text.substr(0, text.find_last_not_of(". ") + 1)), text);
-    if (is_new) continue;
-    notes.push_back(fmt::format("'{}' has both {} and {}, which count as different values", column,
-                                quoted_cell(entry->second), quoted_cell(text)));
-    return;
-  }
-}
 
 class TableDataset final : public Dataset {
  public:
@@ -155,18 +81,12 @@ class TableDataset final : public Dataset {
 
   // Not the survey's notes and places, which change with a file's path.
   std::uint64_t content_hash(Monitor& monitor) const override {
-    constexpr std::size_t kPieceCells = std::size_t{1} << 20;
     std::uint64_t hash = 0;
     for (const ColumnSurvey& column : table_.survey.columns) {
       hash = hash_text(lower_case(column.name), hash);
       for (const std::string& word : column.words) hash = hash_text(word, hash);
     }
-    for (std::size_t done = 0; done < table_.cells.size(); done += kPieceCells) {
-      hash = hash_bytes(std::as_bytes(table_.cells.subspan(done, std::min(kPieceCells, table_.cells.size() - done))),
-                        hash);
-      monitor.progress();
-    }
-    return hash;
+    return hash_in_pieces(std::as_bytes(table_.cells), hash, monitor);
   }
 
  private:
@@ -176,7 +96,7 @@ class TableDataset final : public Dataset {
   };
   using Texts = std::map<Cell, std::string>;
 
-  const Cell* row(RowId id) const { return &table_.cells[id * table_.survey.row_cells()]; }
+  const Cell* row(RowId id) const { return &table_.cells[id * cells_in_row(table_.survey)]; }
 
   /// This rank's values in the latest column. Numbers among words, as in 1, 2, "many", are categories too.
   Texts own_texts(Monitor& monitor) const {
@@ -229,6 +149,13 @@ class TableDataset final : public Dataset {
     return unseen;
   }
 
+  void note_unseen(const InputColumn& column, std::vector<std::string> texts) {
+    std::erase_if(texts, [&](const auto& text) { return std::ranges::binary_search(column.categories, text); });
+    if (texts.empty()) return;
+    schema_.notes.push_back(fmt::format("'{}' has values that the model never saw, which become all zeros: {}",
+                                        column.name, format_list(texts)));
+  }
+
   void settle_feature(const DataSource& source, const TableSurvey& all, std::size_t index, Monitor& monitor) {
     const ColumnSurvey& survey = all.columns[index];
     const bool is_saved = saved_columns(source) != nullptr;
@@ -238,18 +165,9 @@ class TableDataset final : public Dataset {
       const Texts own = own_texts(monitor);
       std::vector<std::string> texts = agree_on_texts(survey, own);
       if (is_saved) {
-        std::erase_if(texts, [&](const auto& text) { return std::ranges::binary_search(column.categories, text); });
-        if (!texts.empty()) {
-          schema_.notes.push_back(fmt::format("'{}' has values that the model never saw, which become all zeros: {}",
-                                              column.name, format_list(texts)));
-        }
+        note_unseen(column, std::move(texts));
       } else {
-        if (source.read.columns.empty() && texts.size() > kFewCategories && 2 * texts.size() > all.rows) {
-          refuse(
-              "{}: '{}' looks like an id, with {} different texts in {}; leave it out with --ignore-columns, or "
-              "insist with --columns",
-              survey.first_word_place, column.name, format_count(texts.size()), format_count(all.rows, "row"));
-        }
+        if (source.read.columns.empty()) refuse_if_id(survey, texts.size(), all.rows);
         column.width = texts.size();
         column.categories = std::move(texts);
       }
@@ -291,8 +209,9 @@ class TableDataset final : public Dataset {
       if (!columns.empty()) schema_.notes.push_back(words + format_list(columns, 8));
     };
     if (schema_.label_columns > 0) schema_.notes.push_back("the label is the column '" + all.columns.back().name + "'");
-    for (const InputColumn& column : schema_.encoding.columns)
+    for (const InputColumn& column : schema_.encoding.columns) {
       note_lookalikes(column.name, column.categories, schema_.notes);
+    }
     note_lookalikes(schema_.encoding.label_column, schema_.encoding.class_names, schema_.notes);
     note("text columns are one-hot encoded: ", one_hot);
     note("empty or NA cells take the column's mean in the training data: ", filled);

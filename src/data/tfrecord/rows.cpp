@@ -10,6 +10,8 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/growing_bytes.hpp"
+#include "data/read_progress.hpp"
 #include "data/tfrecord/example.hpp"
 #include "data/tfrecord/record_file.hpp"
 
@@ -34,7 +36,8 @@ const char* image_format_of(std::string_view bytes) {
 /// Turns examples into rows. Its refusals leave the record's place to the caller.
 class RowWriter {
  public:
-  RowWriter(const DataSource& source, MemoryBudget& memory) : source_(source), memory_(memory) {
+  RowWriter(const DataSource& source, MemoryBudget& memory)
+      : source_(source), bytes_(memory, "the rows of " + source.data) {
     if (source.encoding != nullptr) {
       layout_.columns = source.encoding->columns;
       layout_.label_column = source.encoding->label_column;
@@ -46,7 +49,6 @@ class RowWriter {
     parse_example(record, features_);
     if (features_.empty()) refuse("it has no features; is it a tf.train.Example?");
     if (layout_.rows == 0) choose_columns();
-    make_room();
     if (source_.needs_labels) add_label(feature_named(layout_.label_column));
     for (const InputColumn& column : layout_.columns) {
       const std::size_t width = add_values(feature_named(column.name), column.holds_bytes);
@@ -57,27 +59,9 @@ class RowWriter {
     ++layout_.rows;
   }
 
-  Buffer finish() && {
-    const std::string layout = to_bytes(layout_);
-    bytes_ += layout;
-    append(std::uint64_t{layout.size()});
-    const auto owner = std::make_shared<std::string>(std::move(bytes_));
-    return {owner->data(), owner->size(), [owner](std::byte*) {}};
-  }
+  Buffer finish() && { return std::move(bytes_).finish(to_bytes(layout_)); }
 
  private:
-  template <class T>
-  void append(T value) {
-    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
-  }
-
-  void make_room() {
-    const std::size_t needed = bytes_.size() + layout_.row_bytes();
-    if (needed <= reserved_bytes_) return;
-    memory_.reserve(static_cast<double>(needed + needed / 8 - reserved_bytes_), "the rows of " + source_.data);
-    reserved_bytes_ = needed + needed / 8;
-  }
-
   const ExampleFeature& feature_named(std::string_view name) const {
     const auto found = std::ranges::lower_bound(features_, name, {}, &ExampleFeature::name);
     if (found != features_.end() && found->name == name) return *found;
@@ -113,25 +97,25 @@ class RowWriter {
       return add_numbers<float>(feature);
     }
     feature.read(texts_);
-    const std::size_t before = bytes_.size();
+    const std::size_t before = bytes_.view().size();
     for (const std::string_view text : texts_) {
       if (const char* const format = image_format_of(text)) {
         refuse("'{}' holds a {} image, which lockstep does not decode; store the raw pixels", feature.name, format);
       }
-      bytes_ += text;
+      bytes_.append(text);
     }
     if (!as_bytes) {
       refuse("'{0}' holds bytes; take them as numbers with --columns {0}{1}, or leave them out with --ignore-columns",
              feature.name, kRawSuffix);
     }
-    return bytes_.size() - before;
+    return bytes_.view().size() - before;
   }
 
   template <class Stored>
   std::size_t add_numbers(const ExampleFeature& feature) {
     const auto add_all = [&](auto& values) {
       feature.read(values);
-      for (const auto value : values) append(static_cast<Stored>(value));
+      for (const auto value : values) bytes_.append_value(static_cast<Stored>(value));
       return values.size();
     };
     return feature.kind == Kind::floats ? add_all(floats_) : add_all(integers_);
@@ -155,7 +139,7 @@ class RowWriter {
     if (is_new) layout_.label_names.push_back(entry->first);
     if (label_numbers_.size() > kMostClassNames)
       refuse("'{}' has more than the limit of {} names", feature.name, format_count(kMostClassNames));
-    append(static_cast<double>(entry->second));
+    bytes_.append_value(static_cast<double>(entry->second));
     return 1;
   }
 
@@ -168,10 +152,8 @@ class RowWriter {
   }
 
   const DataSource& source_;
-  MemoryBudget& memory_;
   ExampleLayout layout_;
-  std::string bytes_;
-  std::size_t reserved_bytes_ = 0;
+  GrowingBytes bytes_;
   std::map<std::string, std::size_t> label_numbers_;
 
   // Of the latest record.
@@ -203,9 +185,10 @@ ExampleLayout layout_from_bytes(std::string_view bytes) {
 Buffer parse_examples(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
                       Monitor& monitor) {
   RowWriter writer(source, memory);
+  ReadProgress progress;
   std::string record;
   for (const std::string& path : files) {
-    for (RecordFile file(path, monitor); file.next(record);) {
+    for (RecordFile file(path, monitor); file.next(record); progress.add_row(path)) {
       try {
         writer.add(record);
       } catch (const Error& error) {
@@ -219,9 +202,7 @@ Buffer parse_examples(const DataSource& source, std::span<const std::string> fil
 }
 
 ExampleLayout layout_of(const Buffer& parsed) {
-  std::uint64_t size = 0;
-  std::memcpy(&size, parsed.as<char>().last(sizeof size).data(), sizeof size);
-  return layout_from_bytes({parsed.as<char>().last(size + sizeof size).data(), size});
+  return layout_from_bytes(split_summary(parsed.as<std::byte>()).second);
 }
 
 }  // namespace lockstep

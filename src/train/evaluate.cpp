@@ -1,0 +1,22 @@
+#include "lockstep/train.hpp"
+#include "report/progress.hpp"
+#include "train/agreement.hpp"
+#include "train/applied_model.hpp"
+#include "train/evaluator.hpp"
+#include "train/option_checks.hpp"
+
+namespace lockstep {
+
+Result evaluate(Job& job, const EvalOptions& options) {
+  check_options(options);
+  agree_on_options(job, options);
+  const AppliedModel applied(job, options, Samples::Labels::used);
+
+  Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};
+  result.eval = Evaluator(applied.model(), applied.samples()).run();
+  job.note("evaluation: " + describe(*result.eval));
+  note_classes(job, *result.eval);
+  return result;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "lockstep/options.hpp"
+#include "train/model.hpp"
+#include "train/samples.hpp"
+
+namespace lockstep {
+
+/// The flat buffer of a run without `--init`. All ranks call it together, and get the same.
+std::vector<float> starting_weights(const Model& model, const Samples& samples, const TrainOptions& options);
+
+}  // namespace lockstep
