@@ -11,7 +11,6 @@ dependencies:
   - pkg-config
   - cxxopts
   - eigen
-  - fast_float
   - fmt
   - libhwloc
   - libhwy

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import FASHION_MNIST, REAL_GPUS, ROOT, evaluate, run
+from harness import BIN, FASHION_MNIST, REAL_GPUS, ROOT, evaluate, run
 
 EXAMPLES = ROOT / "mpirun-examples"
 
@@ -39,6 +39,21 @@ def test_gpus():
     if "no GPU to use" in ended.stderr:
         pytest.skip(ended.result["failure"]["message"])
     assert ended.expect(0).result["eval"]["accuracy"] > 0.6
+
+
+@pytest.mark.cluster
+@pytest.mark.stand_in_gpu
+def test_gpus_on_hosts(tmp_path):
+    noting = tmp_path / "lockstep"
+    noting.write_text(
+        '#!/bin/sh\necho "$(hostname) $CUDA_VISIBLE_DEVICES" >>seen\n'
+        f'exec "{BIN}/lockstep-on-stand-in-gpu" "$@" --collective mpi\n'
+    )
+    noting.chmod(0o755)
+    script = EXAMPLES / "gpus-on-hosts.sh"
+    ended = run(script, "host1:0,1 host2:3 --json --epochs 2", hosts=2, env={"LOCKSTEP_BIN": str(tmp_path)})
+    assert ended.expect(0).result["eval"]["accuracy"] > 0.6
+    assert sorted((tmp_path / "seen").read_text().splitlines()) == ["host1 0,1", "host1 0,1", "host2 3"]
 
 
 def test_bandwidth():
