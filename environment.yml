@@ -14,11 +14,10 @@ dependencies:
   - fmt
   - libhwloc
   - libhwy
-  - libpmix-devel
   - nlohmann_json
   - onednn
-  - openmpi
-  - protozero
+  - openmpi=5.0.5 # It carries PMIx with its headers. A later one needs libpmix-devel beside it.
+  - libprotobuf
   - tomlplusplus
   - xxhash
   - zlib

@@ -1,6 +1,6 @@
 // Times the dense layers' three products on each engine, on one thread, at the shapes of the benchmark's workloads.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>

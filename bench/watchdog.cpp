@@ -1,6 +1,6 @@
 // What the watchdog costs a job: mpirun -n 2 watchdog-bench
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>

@@ -3,12 +3,14 @@ add_library(lockstep::lockstep ALIAS lockstep)
 target_compile_features(lockstep PUBLIC cxx_std_20)
 target_include_directories(lockstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
+lockstep_add_protos(lockstep-protos data/tfrecord/example.proto report/event.proto)
+target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-protos>)
+
 # What the library's own sources, and its tests, compile against.
 add_library(lockstep-internals INTERFACE)
 target_include_directories(lockstep-internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
-target_include_directories(lockstep-internals SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_CXX Eigen3::Eigen fmt::fmt
-                      nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::XXHASH Threads::Threads)
+                      nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::XXHASH Threads::Threads lockstep-protos)
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
 foreach(folder core cluster backend comm data nn optim exchange checkpoint report train doctor launch cli)

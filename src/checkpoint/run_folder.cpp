@@ -1,6 +1,6 @@
 #include "checkpoint/run_folder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <utility>

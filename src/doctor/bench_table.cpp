@@ -1,6 +1,6 @@
 #include "doctor/bench_table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/json.hpp"
 #include "core/text.hpp"

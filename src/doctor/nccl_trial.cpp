@@ -1,6 +1,7 @@
 #include "doctor/nccl_trial.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

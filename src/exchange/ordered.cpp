@@ -1,6 +1,6 @@
 #include "exchange/ordered.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "launch/processes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cctype>

@@ -1,6 +1,7 @@
 #include "nn/model_spec.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "nn/workspace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <protozero/pbf_writer.hpp>
 #include <utility>
 
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/tfrecord.hpp"
+#include "report/event.pb.h"
 
 namespace lockstep {
 namespace {
@@ -16,38 +16,28 @@ namespace {
 constexpr std::string_view kLinesName = "metrics.jsonl";
 constexpr std::string_view kEventsName = "events.out.tfevents.lockstep";
 
-// The field numbers in TensorBoard's event.proto and summary.proto.
-enum EventField : protozero::pbf_tag_type { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5 };
-enum SummaryField : protozero::pbf_tag_type { kValue = 1, kTag = 1, kSimpleValue = 2 };
-
 double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 std::string first_event() {
-  std::string bytes;
-  protozero::pbf_writer event(bytes);
-  event.add_double(kWallTime, unix_seconds());
-  event.add_string(kFileVersion, "brain.Event:2");
-  return frame_record(bytes);
+  tf::Event event;
+  event.set_wall_time(unix_seconds());
+  event.set_file_version("brain.Event:2");
+  return frame_record(event.SerializeAsString());
 }
 
 std::string event_of(const Json& line) {
-  std::string bytes;
-  protozero::pbf_writer event(bytes);
-  event.add_double(kWallTime, line.at("time"));
-  event.add_uint64(kStep, line.at("step"));
-  {
-    protozero::pbf_writer summary(event, kSummary);
-    for (const auto& [name, figure] : line.items()) {
-      if (name == "time" || name == "step" || name == "epoch" || !figure.is_number()) continue;
-      protozero::pbf_writer value(summary, kValue);
-      value.add_string(
-          kTag, name.starts_with("eval_") ? fmt::format("eval/{}", name.substr(5)) : fmt::format("train/{}", name));
-      value.add_float(kSimpleValue, figure);
-    }
+  tf::Event event;
+  event.set_wall_time(line.at("time"));
+  event.set_step(line.at("step"));
+  for (const auto& [name, figure] : line.items()) {
+    if (name == "time" || name == "step" || name == "epoch" || !figure.is_number()) continue;
+    tf::Scalar& scalar = *event.mutable_summary()->add_scalars();
+    scalar.set_tag(name.starts_with("eval_") ? fmt::format("eval/{}", name.substr(5)) : fmt::format("train/{}", name));
+    scalar.set_value(figure);
   }
-  return frame_record(bytes);
+  return frame_record(event.SerializeAsString());
 }
 
 }  // namespace

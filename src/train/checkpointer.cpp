@@ -1,6 +1,7 @@
 #include "train/checkpointer.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "train/known_step.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "train/non_finite.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "train/prediction_format.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

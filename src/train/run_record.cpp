@@ -1,6 +1,6 @@
 #include "train/run_record.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/clock.hpp"
 #include "report/metrics_log.hpp"

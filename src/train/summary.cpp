@@ -1,6 +1,6 @@
 #include "train/summary.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cluster/runtime.hpp"
 #include "core/text.hpp"

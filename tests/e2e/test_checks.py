@@ -14,7 +14,7 @@ from harness import ROOT, run
     [
         ("src/train/loop.cpp", '"comm/collective.hpp"', True),
         ("src/backend/cpu/gemm.cpp", '"backend/backend.hpp"', True),
-        ("src/core/text.cpp", "<fmt/core.h>", True),
+        ("src/core/text.cpp", "<fmt/format.h>", True),
         ("tests/unit/cli_test.cpp", '"cli/options.hpp"', True),
         ("src/core/text.cpp", '"train/loop.hpp"', False),
         ("src/core/text.cpp", "<train/loop.hpp>", False),

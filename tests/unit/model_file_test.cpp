@@ -1,6 +1,6 @@
 #include "checkpoint/model_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <bit>

@@ -2,13 +2,13 @@
 
 #include <gmock/gmock.h>
 
-#include <protozero/pbf_writer.hpp>
 #include <random>
 
 #include "core/tfrecord.hpp"
 #include "data/batch_plan.hpp"
 #include "data/scan.hpp"
 #include "data/source_files.hpp"
+#include "data/tfrecord/example.pb.h"
 #include "support/files.hpp"
 
 namespace lockstep {
@@ -54,25 +54,17 @@ TEST(Shards, ThatNoRankReadsAreFoundByTheirNumbers) {
               testing::ElementsAre((folder / "7-01.csv").string(), (folder / "7-2.csv").string()));
 }
 
-// An Example with the floats "x", packed or not, and the integer "label".
-std::string example_of(const std::vector<float>& x, std::int64_t label, bool packed) {
-  std::string bytes;
-  protozero::pbf_writer example(bytes);
-  protozero::pbf_writer features(example, 1);
-  const auto add = [&](const char* name, protozero::pbf_tag_type kind, const auto& fill) {
-    protozero::pbf_writer entry(features, 1);
-    entry.add_string(1, name);
-    protozero::pbf_writer feature(entry, 2);
-    protozero::pbf_writer list(feature, kind);
-    fill(list);
+// An Example with the floats "x" and the integer "label".
+std::string example_of(const std::vector<float>& x, std::int64_t label) {
+  tf::Example example;
+  const auto add = [&](const char* name) {
+    tf::NamedFeature& entry = *example.mutable_features()->add_entries();
+    entry.set_name(name);
+    return entry.mutable_feature();
   };
-  add("x", 2, [&](protozero::pbf_writer& list) {
-    if (packed) list.add_packed_float(1, x.begin(), x.end());
-    for (std::size_t i = 0; !packed && i < x.size(); ++i) list.add_float(1, x[i]);
-  });
-  add("label", 3, [&](protozero::pbf_writer& list) { list.add_int64(1, label); });
-  features.commit();
-  return bytes;
+  add("x")->mutable_floats()->mutable_values()->Add(x.begin(), x.end());
+  add("label")->mutable_integers()->add_values(label);
+  return example.SerializeAsString();
 }
 
 std::vector<float> read_records(const std::string& bytes) {
@@ -96,7 +88,7 @@ TEST(TfRecord, ReadsWhatWasWrittenAndRefusesAnyDamage) {
       std::vector<float> x(1 + seed % 7);
       for (std::size_t i = 0; i < x.size(); ++i) x[i] = key.fork(row).uniform(i);
       expected.insert(expected.end(), x.begin(), x.end());
-      example = example_of(x, -static_cast<std::int64_t>(row), key.bits(row) % 2 == 0);
+      example = example_of(x, -static_cast<std::int64_t>(row));
       file += frame_record(example);
     }
     ASSERT_EQ(read_records(seed % 2 == 0 ? file : gzipped(file)), expected);

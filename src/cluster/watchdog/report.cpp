@@ -1,6 +1,7 @@
 #include "cluster/watchdog/report.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

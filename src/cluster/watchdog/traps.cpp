@@ -1,6 +1,6 @@
 #include "cluster/watchdog/traps.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "comm/nccl/communicator.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nccl.h>
 
 #include <bit>

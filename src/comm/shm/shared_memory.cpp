@@ -1,6 +1,6 @@
 #include "comm/shm/shared_memory.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

@@ -1,90 +1,38 @@
 #include "data/tfrecord/example.hpp"
 
 #include <algorithm>
-#include <protozero/pbf_reader.hpp>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
 
-using protozero::pbf_reader;
-using Wire = protozero::pbf_wire_type;
-
-pbf_reader reader_of(std::string_view message) { return {message.data(), message.size()}; }
-
-std::string_view view_in(pbf_reader& reader) {
-  const protozero::data_view view = reader.get_view();
-  return {view.data(), view.size()};
-}
-
-// In example.proto and feature.proto, every message's repeated or only field is number 1.
-template <class Visit>
-void for_each_part(std::string_view message, const Visit& visit) {
-  for (pbf_reader reader = reader_of(message); reader.next(1, Wire::length_delimited);) visit(view_in(reader));
-}
-
-// A Feature's field is 1, 2 or 3, in the order of `Kind`.
-void parse_value(std::string_view message, ExampleFeature& feature) {
-  for (pbf_reader reader = reader_of(message); reader.next();) {
-    if (reader.wire_type() != Wire::length_delimited || reader.tag() > 3) {
-      reader.skip();
-      continue;
-    }
-    feature.kind = static_cast<ExampleFeature::Kind>(reader.tag());
-    feature.list = view_in(reader);
-  }
-}
-
-ExampleFeature parse_entry(std::string_view entry) {
-  ExampleFeature feature;
-  for_each_part(entry, [&](std::string_view key) { feature.name = key; });
-  for (pbf_reader reader = reader_of(entry); reader.next(2, Wire::length_delimited);)
-    parse_value(view_in(reader), feature);
-  return feature;
-}
-
-// A writer may pack the numbers or not.
-template <class Value, class Packed>
-void read_numbers(std::string_view list, std::vector<Value>& values, Wire wire, Value (pbf_reader::*get_one)(),
-                  const Packed& get_packed) {
-  values.clear();
-  for (pbf_reader reader = reader_of(list); reader.next(1);) {
-    if (reader.wire_type() == wire) {
-      values.push_back((reader.*get_one)());
-    } else if (reader.wire_type() == Wire::length_delimited) {
-      for (const Value value : get_packed(reader)) values.push_back(value);
-    } else {
-      throw protozero::unknown_pbf_wire_type_exception();
-    }
-  }
-}
+std::string_view name_at(const tf::NamedFeature* feature) { return feature->name(); }
 
 }  // namespace
 
-void ExampleFeature::read(std::vector<std::string_view>& values) const {
-  values.clear();
-  for_each_part(list, [&](std::string_view value) { values.push_back(value); });
-}
+void ExampleParser::parse(std::string_view record) {
+  features_.clear();
+  if (!std::in_range<int>(record.size()) || !example_.ParseFromArray(record.data(), static_cast<int>(record.size())))
+    refuse("it is not a tf.train.Example");
+  for (const tf::NamedFeature& feature : example_.features().entries()) features_.push_back(&feature);
+  if (features_.empty()) refuse("it has no features; is it a tf.train.Example?");
 
-void ExampleFeature::read(std::vector<float>& values) const {
-  read_numbers(list, values, Wire::fixed32, &pbf_reader::get_float,
-               [](pbf_reader& in) { return in.get_packed_float(); });
-}
-
-void ExampleFeature::read(std::vector<std::int64_t>& values) const {
-  read_numbers(list, values, Wire::varint, &pbf_reader::get_int64,
-               [](pbf_reader& in) { return in.get_packed_int64(); });
-}
-
-void parse_example(std::string_view record, std::vector<ExampleFeature>& features) {
-  features.clear();
-  for_each_part(record, [&](std::string_view map) {
-    for_each_part(map, [&](std::string_view entry) { features.push_back(parse_entry(entry)); });
-  });
   // Of a name that comes twice, the last counts, and so comes first here.
-  std::ranges::reverse(features);
-  std::ranges::stable_sort(features, {}, &ExampleFeature::name);
-  const auto same_name = [](const ExampleFeature& one, const ExampleFeature& other) { return one.name == other.name; };
-  features.erase(std::unique(features.begin(), features.end(), same_name), features.end());
+  std::ranges::reverse(features_);
+  std::ranges::stable_sort(features_, {}, name_at);
+  const auto same_name = [](const auto* one, const auto* other) { return one->name() == other->name(); };
+  features_.erase(std::unique(features_.begin(), features_.end(), same_name), features_.end());
+}
+
+const tf::NamedFeature& ExampleParser::feature(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(features_, name, {}, name_at);
+  if (found != features_.end() && name_at(*found) == name) return **found;
+  std::vector<std::string> names;
+  for (const tf::NamedFeature* feature : features_) names.push_back(feature->name());
+  refuse("it has no feature '{}', only {}. See --columns and --label-column", name, format_list(names, 20));
 }
 
 }  // namespace lockstep

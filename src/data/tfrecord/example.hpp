@@ -1,26 +1,28 @@
 #pragma once
 
-#include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "data/tfrecord/example.pb.h"
+
 namespace lockstep {
 
-/// One feature of a `tf.train.Example`. Its views are into the record.
-struct ExampleFeature {
-  enum class Kind { none, bytes, floats, integers };
+/// Holds the latest `tf.train.Example` that it was given.
+class ExampleParser {
+ public:
+  /// Refuses a record that is no such message, or has no features.
+  void parse(std::string_view record);
 
-  std::string_view name;
-  Kind kind = Kind::none;
-  std::string_view list;  ///< Still encoded.
+  /// By name, and each name once.
+  std::span<const tf::NamedFeature* const> features() const { return features_; }
 
-  // Each replaces `values`, and is for its own kind alone.
-  void read(std::vector<std::string_view>& values) const;
-  void read(std::vector<float>& values) const;
-  void read(std::vector<std::int64_t>& values) const;
+  /// Refuses a name that the example lacks.
+  const tf::NamedFeature& feature(std::string_view name) const;
+
+ private:
+  tf::Example example_;
+  std::vector<const tf::NamedFeature*> features_;
 };
-
-/// Replaces `features` with the record's, by name. These throw `protozero::exception` on what is no such message.
-void parse_example(std::string_view record, std::vector<ExampleFeature>& features);
 
 }  // namespace lockstep

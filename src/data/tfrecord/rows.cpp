@@ -1,12 +1,12 @@
 #include "data/tfrecord/rows.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <protozero/exception.hpp>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -22,8 +22,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExampleLayout, rows, columns, label_column, l
 
 namespace {
 
-using Kind = ExampleFeature::Kind;
-
 constexpr std::size_t kMostClassNames = 100'000;
 constexpr std::string_view kRawSuffix = ":uint8";
 
@@ -31,6 +29,12 @@ const char* image_format_of(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1a\n")) return "PNG";
   // Pixels may start like a JPEG by chance, but hardly end like one too.
   return bytes.starts_with("\xff\xd8\xff") && bytes.ends_with("\xff\xd9") ? "JPEG" : nullptr;
+}
+
+std::string text_of(const tf::Feature& feature) {
+  const auto join = [](const auto& list) { return fmt::format("{}", fmt::join(list.values(), " ")); };
+  if (feature.has_texts()) return join(feature.texts());
+  return feature.has_floats() ? join(feature.floats()) : join(feature.integers());
 }
 
 /// Turns examples into rows. Its refusals leave the record's place to the caller.
@@ -46,44 +50,36 @@ class RowWriter {
   }
 
   void add(std::string_view record) {
-    parse_example(record, features_);
-    if (features_.empty()) refuse("it has no features; is it a tf.train.Example?");
+    example_.parse(record);
     if (layout_.rows == 0) choose_columns();
-    if (source_.needs_labels) add_label(feature_named(layout_.label_column));
+    if (source_.needs_labels) add_label(example_.feature(layout_.label_column));
     for (const InputColumn& column : layout_.columns) {
-      const std::size_t width = add_values(feature_named(column.name), column.holds_bytes);
+      const std::size_t width = add_values(example_.feature(column.name), column.holds_bytes);
       if (width != column.width)
         refuse("'{}' has {}, where {} are due", column.name, format_count(width, "value"), column.width);
     }
-    for (const std::string& name : source_.kept_columns) layout_.kept_cells.push_back(text_of(feature_named(name)));
+    for (const std::string& name : source_.kept_columns)
+      layout_.kept_cells.push_back(text_of(example_.feature(name).feature()));
     ++layout_.rows;
   }
 
   Buffer finish() && { return std::move(bytes_).finish(to_bytes(layout_)); }
 
  private:
-  const ExampleFeature& feature_named(std::string_view name) const {
-    const auto found = std::ranges::lower_bound(features_, name, {}, &ExampleFeature::name);
-    if (found != features_.end() && found->name == name) return *found;
-    std::vector<std::string> names;
-    for (const ExampleFeature& feature : features_) names.emplace_back(feature.name);
-    refuse("it has no feature '{}', only {}. See --columns and --label-column", name, format_list(names, 20));
-  }
-
   void choose_columns() {
     std::vector<std::string> wanted = source_.read.columns;
     if (layout_.label_column.empty()) layout_.label_column = "label";
     if (!layout_.columns.empty()) return;
     if (wanted.empty()) {
-      for (const ExampleFeature& feature : features_) wanted.emplace_back(feature.name);
+      for (const tf::NamedFeature* entry : example_.features()) wanted.push_back(entry->name());
     }
-    for (const std::string& name : source_.read.ignore_columns) std::erase(wanted, feature_named(name).name);
+    for (const std::string& name : source_.read.ignore_columns) std::erase(wanted, example_.feature(name).name());
     std::erase(wanted, layout_.label_column);
     if (wanted.empty()) refuse("it has no feature but the label");
     for (std::string_view name : wanted) {
       const bool is_raw = name.ends_with(kRawSuffix);
       name.remove_suffix(is_raw ? kRawSuffix.size() : 0);
-      const std::size_t width = add_values(feature_named(name), is_raw);
+      const std::size_t width = add_values(example_.feature(name), is_raw);
       if (width == 0) refuse("'{}' has no values", name);
       layout_.columns.push_back({.name = std::string(name), .width = width, .holds_bytes = is_raw});
     }
@@ -91,76 +87,60 @@ class RowWriter {
   }
 
   /// Returns how many there were.
-  std::size_t add_values(const ExampleFeature& feature, bool as_bytes) {
-    if (feature.kind != Kind::bytes) {
-      if (as_bytes) refuse("'{}' holds numbers, not raw bytes; name it without {}", feature.name, kRawSuffix);
-      return add_numbers<float>(feature);
+  std::size_t add_values(const tf::NamedFeature& entry, bool as_bytes) {
+    if (!entry.feature().has_texts()) {
+      if (as_bytes) refuse("'{}' holds numbers, not raw bytes; name it without {}", entry.name(), kRawSuffix);
+      return add_numbers<float>(entry.feature());
     }
-    feature.read(texts_);
     const std::size_t before = bytes_.view().size();
-    for (const std::string_view text : texts_) {
+    for (const std::string_view text : entry.feature().texts().values()) {
       if (const char* const format = image_format_of(text)) {
-        refuse("'{}' holds a {} image, which lockstep does not decode; store the raw pixels", feature.name, format);
+        refuse("'{}' holds a {} image, which lockstep does not decode; store the raw pixels", entry.name(), format);
       }
       bytes_.append(text);
     }
     if (!as_bytes) {
       refuse("'{0}' holds bytes; take them as numbers with --columns {0}{1}, or leave them out with --ignore-columns",
-             feature.name, kRawSuffix);
+             entry.name(), kRawSuffix);
     }
     return bytes_.view().size() - before;
   }
 
   template <class Stored>
-  std::size_t add_numbers(const ExampleFeature& feature) {
-    const auto add_all = [&](auto& values) {
-      feature.read(values);
+  std::size_t add_numbers(const tf::Feature& feature) {
+    const auto add_all = [&](const auto& values) {
       for (const auto value : values) bytes_.append_value(static_cast<Stored>(value));
       return values.size();
     };
-    return feature.kind == Kind::floats ? add_all(floats_) : add_all(integers_);
+    return feature.has_floats() ? add_all(feature.floats().values()) : add_all(feature.integers().values());
   }
 
-  void add_label(const ExampleFeature& feature) {
-    const bool is_name = feature.kind == Kind::bytes;
+  void add_label(const tf::NamedFeature& entry) {
+    const bool is_name = entry.feature().has_texts();
     if (layout_.rows > 0 && is_name == layout_.label_names.empty())
-      refuse("'{}' mixes names and numbers", feature.name);
-    const std::size_t width = is_name ? add_label_name(feature) : add_numbers<double>(feature);
+      refuse("'{}' mixes names and numbers", entry.name());
+    const std::size_t width = is_name ? add_label_name(entry) : add_numbers<double>(entry.feature());
     if (layout_.rows == 0) layout_.label_width = std::max<std::size_t>(width, 1);
     if (width != layout_.label_width)
-      refuse("'{}' has {}, where {} are due", feature.name, format_count(width, "value"), layout_.label_width);
+      refuse("'{}' has {}, where {} are due", entry.name(), format_count(width, "value"), layout_.label_width);
   }
 
-  std::size_t add_label_name(const ExampleFeature& feature) {
-    feature.read(texts_);
-    if (texts_.size() != 1)
-      refuse("'{}' has {}, and a label is one", feature.name, format_count(texts_.size(), "name"));
-    const auto [entry, is_new] = label_numbers_.try_emplace(std::string(texts_[0]), label_numbers_.size());
-    if (is_new) layout_.label_names.push_back(entry->first);
+  std::size_t add_label_name(const tf::NamedFeature& entry) {
+    const auto& names = entry.feature().texts().values();
+    if (names.size() != 1) refuse("'{}' has {}, and a label is one", entry.name(), format_count(names.size(), "name"));
+    const auto [number, is_new] = label_numbers_.try_emplace(names[0], label_numbers_.size());
+    if (is_new) layout_.label_names.push_back(names[0]);
     if (label_numbers_.size() > kMostClassNames)
-      refuse("'{}' has more than the limit of {} names", feature.name, format_count(kMostClassNames));
-    bytes_.append_value(static_cast<double>(entry->second));
+      refuse("'{}' has more than the limit of {} names", entry.name(), format_count(kMostClassNames));
+    bytes_.append_value(static_cast<double>(number->second));
     return 1;
-  }
-
-  std::string text_of(const ExampleFeature& feature) {
-    const auto join = [&](auto& values) {
-      feature.read(values);
-      return fmt::format("{}", fmt::join(values, " "));
-    };
-    return feature.kind == Kind::bytes ? join(texts_) : feature.kind == Kind::floats ? join(floats_) : join(integers_);
   }
 
   const DataSource& source_;
   ExampleLayout layout_;
   GrowingBytes bytes_;
   std::map<std::string, std::size_t> label_numbers_;
-
-  // Of the latest record.
-  std::vector<ExampleFeature> features_;
-  std::vector<std::string_view> texts_;
-  std::vector<float> floats_;
-  std::vector<std::int64_t> integers_;
+  ExampleParser example_;
 };
 
 }  // namespace
@@ -193,8 +173,6 @@ Buffer parse_examples(const DataSource& source, std::span<const std::string> fil
         writer.add(record);
       } catch (const Error& error) {
         refuse("{}: {}", file.place(), error.what());
-      } catch (const protozero::exception&) {
-        refuse("{}: it is not a tf.train.Example", file.place());
       }
     }
   }
