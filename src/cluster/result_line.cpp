@@ -12,9 +12,15 @@
 namespace lockstep {
 namespace {
 
+// Read once, before the watchdog's thread starts: MPI_Init changes the environment, and getenv would race with it.
+const char* supervisor_word() {
+  static const char* const word = std::getenv(kSupervisorVariable);
+  return word;
+}
+
 // Not through the console, which would erase the progress bar.
 bool tell_supervisor(std::string_view text, int most_wait_ms) {
-  const char* const word = std::getenv(kSupervisorVariable);
+  const char* const word = supervisor_word();
   if (word == nullptr) return true;
   const std::string line = fmt::format("{}{}\n", word, text);
   pollfd output{STDERR_FILENO, POLLOUT};
@@ -24,11 +30,13 @@ bool tell_supervisor(std::string_view text, int most_wait_ms) {
 }  // namespace
 
 bool publish_result(const Result& result, bool json) {
-  if (const char* const word = std::getenv(kSupervisorVariable)) return print_error_line(word + to_json(result));
+  if (const char* const word = supervisor_word()) return print_error_line(word + to_json(result));
   return !json || print_line(to_json(result));
 }
 
 void publish_finish() { tell_supervisor(kFinishedLine, 5000); }
+
+Pulse::Pulse(int rank) : rank_(rank) { supervisor_word(); }
 
 void Pulse::tick(double now, double timeout_seconds, std::string_view host) {
   if (now < next_at_ || !tell_supervisor(fmt::format("{} {} {} {}", kAliveLine, rank_, timeout_seconds, host), 0))

@@ -23,7 +23,7 @@ void publish_finish();
 /// Tells a supervisor that this rank has started, and on rank 0, each second, that it can still be heard.
 class Pulse {
  public:
-  explicit Pulse(int rank) : rank_(rank) {}
+  explicit Pulse(int rank);
 
   /// Never blocks.
   void tick(double now, double timeout_seconds, std::string_view host);

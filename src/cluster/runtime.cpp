@@ -88,6 +88,8 @@ std::vector<Contact> Runtime::introduce(const std::vector<std::string>& texts) {
 void Runtime::start_mpi() {
   // A process started by hand needs no helper daemon, and starts sooner without one.
   if (!roll_call_ && setenv("OMPI_MCA_ess_singleton_isolated", "1", 0) != 0) throw std::bad_alloc();
+  // In Open MPI 4 all such processes have one session folder, which the first to end removes under the others.
+  if (!launch_ && setenv("OMPI_MCA_orte_create_session_dirs", "0", 0) != 0) throw std::bad_alloc();
   blocking("MPI_Init", 0, [&] {
     int thread_level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init_thread");

@@ -17,20 +17,29 @@
 namespace lockstep {
 namespace {
 
+/// Whether the ranks of each host name one source, of the same kind on all hosts, and some host has several ranks.
+bool can_share_parsing(Job& job, const std::string& source) {
+  const std::string own = source.empty() ? "" : std::filesystem::absolute(source).string();
+  const std::vector<std::string> paths = job.all_gather_text(own, "comparing the data's paths");
+  const auto extension = [&](int rank) { return std::filesystem::path(paths[rank]).extension(); };
+  const auto& hosts = job.runtime().layout().hosts;
+  for (const auto& host : hosts) {
+    for (const int rank : host.ranks) {
+      if (paths[rank] != paths[host.ranks.front()] || extension(rank) != extension(0)) return false;
+    }
+  }
+  return hosts.size() < paths.size();
+}
+
 /// Every rank reads all rows.
 class WholeCopies final : public ReadingGroup {
  public:
-  WholeCopies(Job& job, SharedMemory& memory, std::string source)
-      : job_(job), memory_(memory), source_(std::move(source)) {}
+  WholeCopies(Job& job, SharedMemory& memory, const std::string& source)
+      : job_(job), memory_(memory), shares_parsing_(can_share_parsing(job, source)) {}
 
   Buffer parse_once(const std::function<Buffer()>& parse) override {
-    Runtime& runtime = job_.runtime();
-    const int first = runtime.host().ranks.front();
-    const bool is_odd = job_.all_gather_text(source_, "comparing the data's paths")[first] != source_;
-    if (!ranks_where(job_, is_odd, "comparing the data's paths").empty() ||
-        runtime.layout().hosts.size() == std::size_t(job_.size())) {
-      return parse();
-    }
+    if (!shares_parsing_) return parse();
+    const int first = job_.runtime().host().ranks.front();
     Buffer parsed = job_.rank() == first ? parse() : Buffer();
     const std::vector<std::size_t> sizes =
         all_gather_value(job_, parsed.as<std::byte>().size(), "sharing the parsed data");
@@ -60,7 +69,7 @@ class WholeCopies final : public ReadingGroup {
 
   Job& job_;
   SharedMemory& memory_;
-  std::string source_;
+  bool shares_parsing_;
 };
 
 /// Each rank reads rows of its own.
@@ -114,8 +123,7 @@ DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) 
     source.labels = shard_of(source.labels, job.rank());
     groups_.push_back(std::make_unique<OwnShards>(job));
   } else {
-    const std::string path = source.data.empty() ? "" : std::filesystem::absolute(source.data).string();
-    groups_.push_back(std::make_unique<WholeCopies>(job, shared_memory_, path));
+    groups_.push_back(std::make_unique<WholeCopies>(job, shared_memory_, source.data));
   }
   source.group = groups_.back().get();
   std::unique_ptr<Dataset> data = open_dataset(source, engine_.memory(), job);

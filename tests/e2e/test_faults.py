@@ -268,6 +268,13 @@ def test_a_crash(outcome, scenario):
     assert "crash_in_user_code" in outcome.run.stderr.partition(f"The stack of rank {culprit}:")[2], outcome.run
 
 
+@scenarios(Scenario(1, probe("crash-watchdog"), hosts=(1,)))
+def test_a_crash_of_the_watchdog_is_not_silent(outcome):
+    outcome.expect_an_end()
+    assert "its watchdog could not report" in outcome.run.stderr, outcome.run
+    assert "Watchdog" in outcome.run.stderr.partition("Its stack:")[2], outcome.run
+
+
 BENCHMARK = [BIN / "lockstep-allreduce-bench", "--json --device cpu --collective mpi --timeout 2"]
 
 

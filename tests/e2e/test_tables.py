@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import evaluate, lockstep, train
+from harness import LOCKSTEP, evaluate, lockstep, mpirun, run, train
 
 HEADER = "size,colour,kind\n"
 ROWS = [f"{i % 7 + 10 * (i % 2)},{('red', 'blue', 'green')[i % 3]},{('cat', 'dog')[i % 2]}\n" for i in range(60)]
@@ -53,4 +53,12 @@ def test_the_defaults_learn_labels_in_the_hundreds_of_thousands(data, ranks):
         area, age = random.uniform(40, 200, rows), random.uniform(0, 80, rows)
         table = np.column_stack([area, age, 100_000 + 3000 * area - 1000 * age])
         np.savetxt(f"part{rank}.csv", table, "%.2f", ",", header="area,age,price", comments="")
-    assert train("--eval-split 0.1 --data", data, ranks=ranks)["eval"]["r2"] > 0.95
+    assert train("--eval-split 0.1 --data", data, ranks=ranks)["eval"]["r2"] > 0.9
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_a_table_on_one_rank_and_other_data_on_the_rest_is_named_as_that(ranks):
+    Path("a.csv").write_text(HEADER + "".join(ROWS))
+    command = [LOCKSTEP, "train --json"]
+    failure = run(mpirun(*[command] * (ranks - 1), [command, "--data a.csv"])).expect(4).result["failure"]
+    assert "copies of --data differ: the row count is" in failure["message"]

@@ -1,8 +1,11 @@
 // fault-probe BEHAVIOUR TIMEOUT_SECONDS: a user's loop of all-reduces, with a mistake that a user could make in step 6.
 
+#include <unistd.h>
+
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -25,6 +28,13 @@ constexpr std::uint64_t kStepsBeforeFault = 5;
 
 void rest(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
 
+// It is the first thread that a job starts.
+void crash_the_watchdog() {
+  const std::filesystem::path second = *std::next(std::filesystem::directory_iterator("/proc/self/task"));
+  if (tgkill(getpid(), std::stoi(second.filename()), SIGSEGV) != 0) throw std::runtime_error("cannot send SIGSEGV");
+  rest(60);
+}
+
 void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std::vector<float>& values) {
   if (behaviour == "exit") {
     std::exit(0);
@@ -32,6 +42,8 @@ void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std
     throw std::runtime_error("the \"probe\" gave up");
   } else if (behaviour == "crash") {
     crash_in_user_code();
+  } else if (behaviour == "crash-watchdog") {
+    crash_the_watchdog();
   } else if (behaviour == "barrier") {
     job.barrier("a barrier of its own");
   } else if (behaviour == "resize") {

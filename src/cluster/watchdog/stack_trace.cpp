@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -23,6 +24,8 @@ std::string function_name(const char* symbol) {
 }  // namespace
 
 void StackTrace::capture() { depth_ = backtrace(frames_.data(), static_cast<int>(frames_.size())); }
+
+void StackTrace::print() const { backtrace_symbols_fd(frames_.data(), depth_, STDERR_FILENO); }
 
 std::string StackTrace::describe(int skipped) const {
   std::string text;

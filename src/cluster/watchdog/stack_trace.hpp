@@ -13,6 +13,9 @@ class StackTrace {
   /// A line for each frame outside the innermost `skipped`. Each starts with a newline.
   std::string describe(int skipped) const;
 
+  /// Prints the bare frames on standard error. For a signal handler, since it allocates nothing.
+  void print() const;
+
  private:
   std::array<void*, 24> frames_{};
   int depth_ = 0;

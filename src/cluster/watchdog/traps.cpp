@@ -62,8 +62,16 @@ void die_of(int signal) {
   if (std::signal(signal, SIG_DFL) == SIG_ERR || raise(signal) != 0) _exit(128 + signal);
 }
 
+void speak_for_the_watchdog() {
+  constexpr std::string_view kLine =
+      "lockstep: error: this rank crashed, and its watchdog could not report. Its stack:\n";
+  alarm(2);  // Printing may block, on a pipe or on the loader's lock.
+  if (write(STDERR_FILENO, kLine.data(), kLine.size()) > 0) end_stack.print();
+}
+
 void on_crash(int signal) {
   hold_for_the_watchdog(Fate::crashed, signal);
+  if (is_watched()) speak_for_the_watchdog();
   die_of(signal);
 }
 
