@@ -59,7 +59,7 @@ def observe(options):
         "code": job.poll(),
         "stdout": Path("stdout").read_text(errors="replace"),
         "stderr": Path("stderr").read_text(errors="replace"),
-        "left": [name for name in left if not (options.launcher_hangs and name in ("mpirun", "orted", "prted"))],
+        "left": [name for name in left if not (options.launcher_hangs and name in ("mpirun", "orted", "prted", "prterun"))],
         "action_code": action.poll() if action else None,
         "reported_at": reported_at,
         "ended_at": ended_at,

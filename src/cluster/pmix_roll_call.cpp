@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <pmix.h>
 
 #include <atomic>
@@ -12,6 +13,8 @@ namespace lockstep {
 namespace {
 
 constexpr pmix_status_t kPending = 1;  // PMIx's own statuses are 0 or below.
+
+std::atomic<bool> connection_is_news_to_mpi = false;
 
 void check_pmix(pmix_status_t status, const char* call) {
   if (status == PMIX_SUCCESS) return;
@@ -137,7 +140,17 @@ std::unique_ptr<RollCall> RollCall::open() {
   if (std::getenv("PMIX_NAMESPACE") == nullptr) return nullptr;
   pmix_proc_t self{};
   check_pmix(PMIx_Init(&self, nullptr, 0), "PMIx_Init");
+  connection_is_news_to_mpi = true;
   return std::make_unique<PmixRollCall>(self);
 }
 
 }  // namespace lockstep
+
+// This stands before PMIx's own. Open MPI 5 asks once, and on a yes it skips its PMIx_Init, never learns its rank, and
+// fails with "local rank: Not found" (ompi_rte_init). A second PMIx_Init is harmless, but one after PMIx_Finalize
+// crashes.
+extern "C" int PMIx_Initialized() {
+  if (lockstep::connection_is_news_to_mpi.exchange(false)) return 0;
+  const auto original = reinterpret_cast<int (*)()>(dlsym(RTLD_NEXT, "PMIx_Initialized"));
+  return original != nullptr ? original() : 0;
+}

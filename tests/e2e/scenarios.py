@@ -13,8 +13,8 @@ mkfifo calls
 printf '#!/bin/sh\nprintf "%%s\\n" "$*" >calls\n' >remote
 printf '#!/bin/sh\necho $$ >pid$OMPI_COMM_WORLD_RANK\nexec "$@"\n' >noted
 chmod +x remote noted
-export OMPI_MCA_plm_rsh_agent=$PWD/remote
-unset OMPI_MCA_plm_rsh_no_tree_spawn
+export OMPI_MCA_plm_rsh_agent=$PWD/remote PRTE_MCA_plm_ssh_agent=$PWD/remote
+unset OMPI_MCA_plm_rsh_no_tree_spawn PRTE_MCA_plm_ssh_no_tree_spawn
 
 await() { for _ in $(seq 300); do "$@" && return; sleep 0.1; done; echo "never: $*" >&2; cat log >&2; exit 99; }
 state() { cut -d ' ' -f 3 "/proc/$1/stat"; }

@@ -142,7 +142,8 @@ def test_mpirun_is_ended_after_a_host_is_cut_off(hosts, culprits):
 def test_the_host_whose_ssh_hangs_or_fails_is_named(fault):
     agent = script("agent", f'[ "$1" != host3 ] || {fault}\nexec ./remote "$@"')
     ended = scenario(
-        f"""OMPI_MCA_plm_rsh_agent={agent} start --hosts host1,host2,host3 -- train --json --startup-timeout=3
+        f"""export {{OMPI_MCA_plm_rsh,PRTE_MCA_plm_ssh}}_agent={agent}
+        start --hosts host1,host2,host3 -- train --json --startup-timeout=3
         within_10_s finish; await gone; gone tail""",
         hosts=3,
     )
