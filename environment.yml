@@ -19,6 +19,7 @@ dependencies:
   - openmpi=5.0.5 # It carries PMIx with its headers. A later one needs libpmix-devel beside it.
   - libprotobuf
   - tomlplusplus
+  - ucx # Otherwise Open MPI may load an older one from the system.
   - xxhash
   - zlib
   # For the tests.

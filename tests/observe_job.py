@@ -12,6 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
+LAUNCHER = ("mpirun", "orted", "prterun", "prted", "sh")  # Open MPI 5 starts prted in a shell that stays.
 SECONDS_TO_END = 12  # That ranks get after a report, and mpirun after its ranks.
 
 
@@ -44,7 +45,7 @@ def observe(options):
         started = len(pids) == options.ranks
         if options.action and not action and started and options.cue in said:
             action = subprocess.Popen(["sh", "-ec", options.action], stdout=subprocess.DEVNULL)
-        if not reported_at and re.search(r"^(lockstep: )?error: ", said, re.MULTILINE):
+        if not reported_at and re.search(r"^[ \0]?(lockstep: )?error: ", said, re.MULTILINE):
             reported_at = time.time()
             deadline = reported_at + SECONDS_TO_END
         if not ended_at and (started or job.poll() is not None) and not any(Path(f"/proc/{p}").exists() for p in pids):
@@ -59,7 +60,7 @@ def observe(options):
         "code": job.poll(),
         "stdout": Path("stdout").read_text(errors="replace"),
         "stderr": Path("stderr").read_text(errors="replace"),
-        "left": [name for name in left if not (options.launcher_hangs and name in ("mpirun", "orted", "prted", "prterun"))],
+        "left": [name for name in left if not (options.launcher_hangs and name in LAUNCHER)],
         "action_code": action.poll() if action else None,
         "reported_at": reported_at,
         "ended_at": ended_at,

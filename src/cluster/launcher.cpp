@@ -34,8 +34,9 @@ std::optional<Launch> find_launch() {
   for (const LauncherVariables& names : kLaunchers) {
     const std::optional<int> rank = number_in_environment(names.rank);
     const std::optional<int> size = number_in_environment(names.size);
-    if (rank && (size || !names.needs_size))
-      return Launch{*rank, size, number_in_environment("OMPI_COMM_WORLD_LOCAL_SIZE")};
+    if (!rank || (!size && names.needs_size)) continue;
+    return Launch{*rank, size, number_in_environment("OMPI_COMM_WORLD_LOCAL_SIZE"),
+                  number_in_environment("OMPI_VERSION").value_or(0) >= 5};
   }
   return {};
 }

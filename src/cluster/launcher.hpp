@@ -9,6 +9,7 @@ struct Launch {
   int rank = 0;
   std::optional<int> size;
   std::optional<int> size_on_host;
+  bool by_open_mpi_5 = false;  ///< Or a later one.
 };
 
 /// Nothing if the process was started by hand.

@@ -16,6 +16,10 @@
 namespace lockstep {
 namespace {
 
+void set_unless_set(const char* variable, const char* value) {
+  if (setenv(variable, value, /*replace=*/0) != 0) throw std::bad_alloc();
+}
+
 OwnError describe(const std::exception_ptr& error, int rank) {
   try {
     std::rethrow_exception(error);
@@ -49,8 +53,7 @@ void Runtime::watch_as(int rank, int size) {
   rank_ = rank;
   size_ = size;
   watchdog_.reset();
-  watchdog_ = std::make_unique<Watchdog>(rank, size, launch_ && launch_->size && launch_->size_on_host == launch_->size,
-                                         options_, activity_);
+  watchdog_ = std::make_unique<Watchdog>(rank, size, launch_, options_, activity_);
 }
 
 void Runtime::meet() {
@@ -87,9 +90,11 @@ std::vector<Contact> Runtime::introduce(const std::vector<std::string>& texts) {
 
 void Runtime::start_mpi() {
   // A process started by hand needs no helper daemon, and starts sooner without one.
-  if (!roll_call_ && setenv("OMPI_MCA_ess_singleton_isolated", "1", 0) != 0) throw std::bad_alloc();
+  if (!roll_call_) set_unless_set("OMPI_MCA_ess_singleton_isolated", "1");
   // In Open MPI 4 all such processes have one session folder, which the first to end removes under the others.
-  if (!launch_ && setenv("OMPI_MCA_orte_create_session_dirs", "0", 0) != 0) throw std::bad_alloc();
+  if (!launch_) set_unless_set("OMPI_MCA_orte_create_session_dirs", "0");
+  // Open MPI 5 aborts a rank whose peer's socket closes, before the watchdog could say which of them died.
+  if (launch_ && launch_->by_open_mpi_5) set_unless_set("OMPI_MCA_opal_abort_delay", "5");
   blocking("MPI_Init", 0, [&] {
     int thread_level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init_thread");

@@ -50,6 +50,10 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
   for (const HostSlots& host : placed) hosts += fmt::format(",{}:{}", host.name, host.slots.value_or(1));
   if (!placed.empty()) call.words.insert(call.words.end(), {"--host", hosts.substr(1)});
   if (!mentions(plan, {"oversubscribe"})) call.words.emplace_back("--oversubscribe");
+  // Open MPI 5 would fill the first host's cores, whatever slots it is given.
+  if (!placed.empty() && !mentions(plan, {"map-by", "mapping_policy", "mapby", "npernode", "rankfile"})) {
+    call.words.insert(call.words.end(), {"--map-by", "slot"});
+  }
   // mpirun would tie a rank, with all its threads, to one core or socket.
   if (!mentions(plan, {"bind-to", "binding_policy", ":pe=", "cpu-set", "cpu-list", "pe-list", "rankfile"})) {
     call.words.insert(call.words.end(), {"--bind-to", "none"});

@@ -16,6 +16,7 @@ import pytest
 
 from harness import BIN, LOCKSTEP, ROOT, Run, Word, mpirun, run
 
+OPEN_MPI_5 = "Open MPI) 5" in run("mpirun --version").stdout
 TIMEOUT_S = 2
 EXIT_CODES = {"internal": 1, "absent": 3, "silent": 3, "stalled": 3, "network": 3, "mismatch": 4, "non_finite": 5}
 HOSTS_OF_RANKS = {2: (1, 2), 3: (1, 2, 3), 5: (1, 1, 2, 3, 3)}
@@ -106,7 +107,8 @@ class Outcome:
     action_code: int | None
 
     def lines(self, start):
-        return re.findall(rf"^(?:lockstep: )?({start}.*)", self.run.stderr, re.MULTILINE)
+        # Open MPI 5 leaves a stray byte after its own messages.
+        return re.findall(rf"^[ \0]?(?:lockstep: )?({start}.*)", self.run.stderr, re.MULTILINE)
 
     def expect_an_end(self):
         assert self.left == [], self.run
@@ -120,13 +122,23 @@ class Outcome:
         failure = result["failure"]
         assert (result["status"], result["exit_code"], failure["kind"]) == ("failed", EXIT_CODES[kind], kind), self.run
         if not self.scenario.launcher_hangs:
-            self.run.expect(launcher_code or EXIT_CODES[kind])
+            # Open MPI 5 may show the code of the rank that reported.
+            assert self.run.code in (launcher_code, EXIT_CODES[kind]), self.run
         ranks = sorted(self.scenario.odd) if culprits is None else culprits
         named = [{"rank": rank, "host": f"host{self.scenario.hosts[rank]}"} for rank in ranks]
         assert failure["culprits"] == named, self.run
         assert self.lines("error: ") == [f"error: {failure['message']}"], self.run
         assert says in failure["message"], self.run
         return failure
+
+    def was_ended_by_the_launcher(self, kind, says, launcher_code):
+        """Open MPI 5 sometimes kills the other ranks before they can report. It must then name the odd rank itself."""
+        if not OPEN_MPI_5 or self.lines("error: "):
+            self.failed(kind, says=says, launcher_code=launcher_code)
+            return
+        self.expect_an_end()
+        (culprit,) = self.scenario.odd
+        assert f"process rank {culprit} with PID" in self.run.stderr, self.run
 
     def succeeded(self):
         self.expect_an_end()

@@ -8,7 +8,20 @@ import shlex
 import numpy as np
 import pytest
 
-from faults import BRIDGE, FREEZE, KILL, MPI_PORTS, Scenario, at, drop, on_each_host, probe, scenarios, train
+from faults import (
+    BRIDGE,
+    FREEZE,
+    KILL,
+    MPI_PORTS,
+    OPEN_MPI_5,
+    Scenario,
+    at,
+    drop,
+    on_each_host,
+    probe,
+    scenarios,
+    train,
+)
 from harness import BIN, Word, words
 
 pytestmark = pytest.mark.cluster
@@ -46,13 +59,17 @@ def test_a_rank_that_exits_with_0_before_joining_alone_on_its_host(outcome):
 
 
 # mpirun notices this one itself, and leaves the others a second in which to speak.
-@scenarios(*one_odd([(5, 0), (5, 4)], train(), ["sleep 2"]), *one_odd([(3, 1)], train(), ["sleep 2"], hosts=(1, 1, 1)))
+# That of Open MPI 5 may hang when it ends a job on several hosts during the start-up.
+@scenarios(
+    *one_odd([(5, 0), (5, 4)], train(), ["sleep 2"], launcher_hangs=OPEN_MPI_5),
+    *one_odd([(3, 1)], train(), ["sleep 2"], hosts=(1, 1, 1)),
+)
 def test_a_rank_that_exits_with_0_before_joining_beside_others(outcome):
-    outcome.failed("absent", says="never joined", launcher_code=1)
+    outcome.was_ended_by_the_launcher("absent", "never joined", 1)
 
 
 # Once mpirun is ending the job, it no longer tells one host of another's ranks.
-@scenarios(Scenario(3, train(), {1: ["sh -c", Word("sleep 0.3; kill -KILL $$")]}))
+@scenarios(Scenario(3, train(), {1: ["sh -c", Word("sleep 0.3; kill -KILL $$")]}, launcher_hangs=OPEN_MPI_5))
 def test_a_rank_killed_before_the_others_have_met_gets_no_other_blamed(outcome):
     named = [culprit["rank"] for culprit in outcome.run.result["failure"]["culprits"]]
     assert named in ([], [1]), outcome.run
@@ -114,7 +131,7 @@ KILLED = [at(IN_A_STEP, KILL), PATIENT]
 
 @scenarios(*one_odd(PLACES + OTHER_PLACES, PATIENT, KILLED), *one_odd([(3, 0)], PATIENT, KILLED, hosts=(1, 1, 1)))
 def test_a_rank_killed(outcome):
-    outcome.failed("silent", says="died", launcher_code=128 + 9)
+    outcome.was_ended_by_the_launcher("silent", "died", 128 + 9)
 
 
 CUT_OFF = [at(IN_A_STEP, "ip link set eth0 down"), train()]

@@ -71,8 +71,9 @@ TEST(MpirunLine, HasSoundSettings) {
   const Plan plan{
       "/bin/mpirun", {"--tag"}, {"/p", "a b"}, {{"NCCL_DEBUG", "x y"}, {"HOME", "/"}, {"LD_LIBRARY_PATH", "/l"}}};
   const Invocation call = mpirun_line(plan, {{"a", 2}, {"b", 1}}, 3);
-  EXPECT_THAT(call.words, ElementsAre("/bin/mpirun", "-n", "3", "--host", "a:2,b:1", "--oversubscribe", "--bind-to",
-                                      "none", "-x", "LD_LIBRARY_PATH", "-x", "NCCL_DEBUG", "--tag", "/p", "a b"));
+  EXPECT_THAT(call.words,
+              ElementsAre("/bin/mpirun", "-n", "3", "--host", "a:2,b:1", "--oversubscribe", "--map-by", "slot",
+                          "--bind-to", "none", "-x", "LD_LIBRARY_PATH", "-x", "NCCL_DEBUG", "--tag", "/p", "a b"));
   EXPECT_EQ(call.environment.at("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1");
   expect_refusal([] { mpirun_line({.command = {"/p", ":"}}, {}, 1); }, "lone ':'");
 }

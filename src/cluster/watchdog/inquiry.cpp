@@ -7,8 +7,6 @@ namespace {
 
 constexpr int kAskedAtATime = 64;
 constexpr double kSecondsBetweenRounds = 0.1;
-// mpirun leaves one second between SIGTERM and SIGKILL, in which an inquiry must end in a report.
-constexpr double kSecondsToAnswer = 0.45;
 
 }  // namespace
 
@@ -36,8 +34,8 @@ void Inquiry::record(int rank, Testimony testimony) {
   answers_[rank] = std::move(testimony);
 }
 
-bool Inquiry::is_over(double now) const {
-  return unanswered_ == 0 || (all_asked_at_ && now >= *all_asked_at_ + kSecondsToAnswer);
+bool Inquiry::is_over(double now, double seconds_to_answer) const {
+  return unanswered_ == 0 || (all_asked_at_ && now >= *all_asked_at_ + seconds_to_answer);
 }
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ class Inquiry {
   void record(int rank, Testimony testimony);
 
   /// All have answered, or have had time to.
-  bool is_over(double now) const;
+  bool is_over(double now, double seconds_to_answer) const;
 
   double start() const { return start_; }
   std::vector<std::optional<Testimony>>& answers() { return answers_; }

@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kSecondsToNote = 0.15;
+constexpr double kSecondsToAnswer = 0.45;
 constexpr double kSecondsBetweenConcerns = 0.25;
 constexpr double kSecondsBetweenUrgentInquiries = 0.02;
 constexpr int kCopiesOfLastWords = 3;  // Of messages that the sender will not be there to repeat.
@@ -101,6 +102,7 @@ void Watch::receive(Message message, double now) {
 void Watch::tick(double now) {
   const Status own = status(now);
   starting_ = own.position.starting;
+  if (own.fate == Fate::terminated) pace_ = timeouts_.after_sigterm_seconds;
   beat(now);
   if (own.fate != Fate::running || is_concerned(own)) raise_concern(own.fate != Fate::running, now);
   if (take_over_at_ && now >= *take_over_at_) {
@@ -155,7 +157,7 @@ void Watch::raise_concern(bool urgent, double now) {
     send(watched_by(rank_, link, ranks_), Subject::concern, urgent ? 1 : 0);
   }
   urgent_ = urgent_ || urgent;
-  if (!take_over_at_) take_over_at_ = rank_ == 0 ? now : now + kSecondsToNote;
+  if (!take_over_at_) take_over_at_ = rank_ == 0 ? now : now + pace_ * kSecondsToNote;
 }
 
 void Watch::inquire_by(double time) { inquire_at_ = std::min(time, inquire_at_.value_or(time)); }
@@ -168,7 +170,7 @@ void Watch::conduct_inquiry(double now) {
   }
   if (!inquiry_) return;
   inquiry_->advance(now, [&](int rank) { send(rank, Subject::inquiry, inquiries_); });
-  if (!inquiry_->is_over(now)) return;
+  if (!inquiry_->is_over(now, pace_ * kSecondsToAnswer)) return;
 
   const std::unique_ptr<Inquiry> inquiry = std::move(inquiry_);
   inquiry->answers()[rank_] = testimony(now, timeout_seconds());
@@ -208,7 +210,7 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
   if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) return 5;
 
   if (verdict.takes_time() || is_settled(states, verdict)) return 0;
-  if (verdict.cause == Cause::terminated) return 0.2;
+  if (verdict.cause == Cause::terminated) return pace_ * 0.2;
   // All ranks are sure to reach a joint error, and only then does each say whether it is to blame.
   return states[verdict.witness].answer->status.fate == Fate::failed_jointly ? 5 : 1;
 }

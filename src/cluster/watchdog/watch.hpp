@@ -33,6 +33,7 @@ class Surroundings {
 struct Timeouts {
   double running_seconds = 0;  ///< 0 for none.
   double starting_seconds = 0;
+  double after_sigterm_seconds = 1;  ///< Until the launcher sends SIGKILL.
 };
 
 /// One rank's part in the watchdogs' protocol, with no clock, socket or thread of its own.
@@ -88,6 +89,7 @@ class Watch {
   double heartbeat_seconds_;
   Surroundings& surroundings_;
   bool starting_ = true;
+  double pace_ = 1;  ///< Scales the waits before a report, which add up to under a second.
 
   std::array<Link, kMostLinks> watched_;
   double next_heartbeat_;

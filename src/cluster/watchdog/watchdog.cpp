@@ -27,6 +27,10 @@ double longest_gap_seconds(const JobOptions& options) {
   return options.timeout_seconds > 0 ? std::clamp(options.timeout_seconds / 4, 0.02, 0.5) : 0.5;
 }
 
+Timeouts timeouts_of(const JobOptions& options, const std::optional<Launch>& launch) {
+  return {options.timeout_seconds, options.startup_timeout_seconds, launch && launch->by_open_mpi_5 ? 0.25 : 1};
+}
+
 // Last words may block, on a full pipe or a dead disk.
 void exit_soon(int code, std::chrono::seconds delay = kTimeForLastWords) {
   std::thread([code, delay] {
@@ -37,13 +41,14 @@ void exit_soon(int code, std::chrono::seconds delay = kTimeForLastWords) {
 
 }  // namespace
 
-Watchdog::Watchdog(int rank, int ranks, bool one_host, const JobOptions& options, const Activity& activity)
+Watchdog::Watchdog(int rank, int ranks, const std::optional<Launch>& launch, const JobOptions& options,
+                   const Activity& activity)
     : json_(options.json),
       wake_event_(open_event()),
-      mesh_(ranks, one_host),
+      mesh_(ranks, /*one_host=*/launch && launch->size && launch->size_on_host == launch->size),
       traps_(wake_event_.get()),
       observer_(activity, longest_gap_seconds(options)),
-      watch_(rank, ranks, {options.timeout_seconds, options.startup_timeout_seconds}, *this),
+      watch_(rank, ranks, timeouts_of(options, launch), *this),
       pulse_(rank) {
   mesh_.introduce(rank, own_contact());
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });

@@ -31,7 +31,8 @@ struct OwnError {
 /// that cannot go on. Its members are for the job's thread.
 class Watchdog final : private Surroundings {
  public:
-  Watchdog(int rank, int ranks, bool one_host, const JobOptions& options, const Activity& activity);
+  Watchdog(int rank, int ranks, const std::optional<Launch>& launch, const JobOptions& options,
+           const Activity& activity);
   ~Watchdog() override;
 
   const Contact& own_contact() const { return mesh_.own_contact(); }
