@@ -14,6 +14,7 @@ dependencies:
   - fmt
   - libhwloc
   - libhwy
+  - libutf8proc
   - nlohmann_json
   - onednn
   - openmpi=5.0.5 # It carries PMIx with its headers. A later one needs libpmix-devel beside it.

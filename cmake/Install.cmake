@@ -9,7 +9,8 @@ install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples mpirun-examples TYPE DOC USE_SOURCE_PERMISSIONS)
 
 set(linked_libraries ${MPI_CXX_LIBRARIES} $<TARGET_LINKER_FILE:fmt::fmt> ${ZLIB_LIBRARIES} ${XXHASH_LINK_LIBRARIES}
-                     ${HWLOC_LINK_LIBRARIES} ${HIGHWAY_LINK_LIBRARIES} ${PROTOBUF_LINK_LIBRARIES})
+                     ${HWLOC_LINK_LIBRARIES} ${HIGHWAY_LINK_LIBRARIES} ${PROTOBUF_LINK_LIBRARIES}
+                     ${UTF8PROC_LINK_LIBRARIES})
 if(LOCKSTEP_PMIX AND PMIX_FOUND)
   list(APPEND linked_libraries ${PMIX_LINK_LIBRARIES})
 endif()
@@ -37,6 +38,6 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 # What a program on the library links.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-    "libdnnl-dev, libfmt-dev, libhwloc-dev, libhwy-dev, libopenmpi-dev, libpmix-dev, libprotobuf-dev, libxxhash-dev, \
-zlib1g-dev")
+    "libdnnl-dev, libfmt-dev, libhwloc-dev, libhwy-dev, libopenmpi-dev, libpmix-dev, libprotobuf-dev, libutf8proc-dev, \
+libxxhash-dev, zlib1g-dev")
 include(CPack)

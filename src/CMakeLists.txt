@@ -10,7 +10,8 @@ target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-protos>)
 add_library(lockstep-internals INTERFACE)
 target_include_directories(lockstep-internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_CXX Eigen3::Eigen fmt::fmt
-                      nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::XXHASH Threads::Threads lockstep-protos)
+                      nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::UTF8PROC PkgConfig::XXHASH Threads::Threads
+                      lockstep-protos)
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
 foreach(folder core cluster backend comm data nn optim exchange checkpoint report train doctor launch cli)

@@ -43,6 +43,15 @@ class Tables : public testing::Test {
   std::vector<double> labels;
 };
 
+TEST_F(Tables, TakesAnAccentInEitherSpellingAndPointsOutLookalikes) {
+  read("size,kind\n1,caf\u00e9\n2,bar\n3,cafe\u0301\n");
+  EXPECT_THAT(labels, ElementsAre(1, 0, 1));
+  for (const char* const lookalike : {"CAF\u00c9", "caf\u00e9.", "\uff43af\u00e9"}) {
+    read(fmt::format("size,kind\n1,caf\u00e9\n2,{}\n", lookalike));
+    EXPECT_THAT(data->schema().notes, Contains(HasSubstr("count as different values"))) << lookalike;
+  }
+}
+
 /// A random table in a random one of the ordinary spellings, and what it means.
 struct SpeltTable {
   explicit SpeltTable(unsigned seed) : random(seed) {

@@ -1,14 +1,28 @@
 #include "data/table/cells.hpp"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
-
-#include "core/json.hpp"
+#include <memory>
 
 namespace lockstep {
+namespace {
+
+std::optional<std::string> normalized(std::string_view text, int options) {
+  utf8proc_uint8_t* bytes = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
+  if (size < 0) return {};
+  return std::string(bytes, bytes + size);
+}
+
+}  // namespace
 
 std::optional<double> number_in(std::string_view cell) {
   constexpr std::string_view kMinusSign = "\u2212";
@@ -48,7 +62,11 @@ bool is_formatted_number(std::string_view cell) {
 }
 
 // By the library that will save the text with the model, and that would otherwise change it.
-bool is_utf8(std::string_view text) { return Json::parse(json_line(text)).get<std::string>() == text; }
+std::optional<std::string> composed(std::string_view text) { return normalized(text, 0); }
+
+std::string plain_form(std::string_view text) {
+  return normalized(text.substr(0, text.find_last_not_of(". ") + 1), UTF8PROC_COMPAT | UTF8PROC_CASEFOLD).value_or("");
+}
 
 std::string quoted_cell(std::string_view cell) {
   constexpr std::size_t kMostBytes = 60;

@@ -18,7 +18,11 @@ bool may_group_thousands(std::string_view number);
 /// Digits with a currency, a percent sign or separators of thousands.
 bool is_formatted_number(std::string_view cell);
 
-bool is_utf8(std::string_view text);
+/// With each accent joined to its letter (NFC), however the file spells it. Nothing if the text is not UTF-8.
+std::optional<std::string> composed(std::string_view text);
+
+/// The same for texts that differ only in letter case or width, or in stops and spaces at the end.
+std::string plain_form(std::string_view text);
 
 /// In quotes and cut short, for a message.
 std::string quoted_cell(std::string_view cell);

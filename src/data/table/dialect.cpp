@@ -131,7 +131,7 @@ Dialect find_dialect(InputFile& file, std::span<const std::string> known_names) 
   dialect.names = rows.front().cells;
   for (std::size_t column = 0; column < dialect.names.size(); ++column) {
     if (!dialect.has_header) dialect.names[column] = std::to_string(column + 1);
-    if (is_utf8(dialect.names[column])) continue;
+    if (composed(dialect.names[column])) continue;
     refuse("{}, line {}, column {}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", file.name(),
            rows.front().line, column + 1);
   }

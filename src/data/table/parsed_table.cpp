@@ -129,19 +129,23 @@ class TableWriter {
   Cell add_other(const RecordReader& reader, std::size_t index, std::size_t column) {
     const std::string_view text = reader.cells()[index];
     if (const auto found = words_[column].find(text); found != words_[column].end()) return found->second;
-    ColumnSurvey& survey = survey_.columns[column];
     if (is_missing(text)) {
-      ++survey.missing;
+      ++survey_.columns[column].missing;
       return kMissingCell;
     }
-    if (!is_utf8(text)) {
-      refuse("{}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", reader.place(index));
-    }
+    const std::optional<std::string> word = composed(text);
+    if (!word) refuse("{}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", reader.place(index));
+    const auto found = words_[column].find(*word);
+    return found != words_[column].end() ? found->second : add_word(reader, index, column, *word);
+  }
+
+  Cell add_word(const RecordReader& reader, std::size_t index, std::size_t column, std::string_view text) {
+    ColumnSurvey& survey = survey_.columns[column];
     if (survey.words.size() == kMostCategories || text.size() > kMostWordBytes) {
       refuse("{}: '{}' is past the limit of {} different texts of up to {} bytes; leave it out with --ignore-columns",
              reader.place(index), survey.name, format_count(kMostCategories), format_count(kMostWordBytes));
     }
-    if (source_.needs_labels && column + 1 == survey_.columns.size()) check_class(reader, index);
+    if (source_.needs_labels && column + 1 == survey_.columns.size()) check_class(text, reader.place(index));
     constexpr std::size_t kCopies = 6;  // In maps, surveys and the encoding.
     memory_.reserve(static_cast<double>(kCopies * (sizeof(std::string) + text.size())), "the text of " + source_.data);
     if (survey.words.empty()) survey.first_word_place = reader.place(index);
@@ -149,11 +153,10 @@ class TableWriter {
     return words_[column].emplace(text, static_cast<Cell>(kFirstWord + survey.words.size() - 1)).first->second;
   }
 
-  void check_class(const RecordReader& reader, std::size_t index) const {
+  void check_class(std::string_view name, const std::string& place) const {
     const Encoding* const saved = saved_columns(source_);
-    const std::string_view name = reader.cells()[index];
     if (saved == nullptr || saved->class_names.empty() || std::ranges::binary_search(saved->class_names, name)) return;
-    refuse("{}: the label {} is none of the model's classes, {}", reader.place(index), quoted_cell(name),
+    refuse("{}: the label {} is none of the model's classes, {}", place, quoted_cell(name),
            format_list(saved->class_names, 20));
   }
 

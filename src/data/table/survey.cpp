@@ -81,8 +81,7 @@ void note_lookalikes(const std::string& column, const std::vector<std::string>& 
                      std::vector<std::string>& notes) {
   std::map<std::string, std::string_view> by_plain_form;
   for (const std::string& text : texts) {
-    const auto [entry, is_new] =
-        by_plain_form.emplace(lower_case(text.substr(0, text.find_last_not_of(". ") + 1)), text);
+    const auto [entry, is_new] = by_plain_form.emplace(plain_form(text), text);
     if (is_new) continue;
     notes.push_back(fmt::format("'{}' has both {} and {}, which count as different values", column,
                                 quoted_cell(entry->second), quoted_cell(text)));
