@@ -9,6 +9,10 @@ endif()
 
 set(cxx_options -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
                 -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math)
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  # A template's `omp simd` is a hint, which some element types cannot follow.
+  list(APPEND cxx_options -Wno-pass-failed)
+endif()
 if(LOCKSTEP_ARCH)
   list(APPEND cxx_options -march=${LOCKSTEP_ARCH})
 endif()

@@ -110,7 +110,7 @@ TEST_F(Tables, OrdinarySpellingsGiveTheCleanResult) {
 TEST_F(Tables, DamagedFilesAreReadOrRefusedByName) {
   int refusals = 0;
   for (unsigned seed = 1; seed < 1000; ++seed) {
-    const std::string text = mutated(SpeltTable(1 + seed % 99).text, 200, RandomKey(seed));
+    const std::string text = mutated(SpeltTable(1 + seed % 99).text, 200, RandomKey{seed});
     refusals += refuses_naming("t.csv", [&] { read(text); }) ? 1 : 0;
   }
   EXPECT_GT(refusals, 100);
