@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/table/cells.hpp"
 
 namespace lockstep {
 namespace {
@@ -41,7 +42,7 @@ std::size_t find_positive_class(const std::string& wanted, const Task& task, con
   const std::vector<std::string> names = class_names(task, encoding);
   if (const auto found = std::ranges::find(names, wanted); found != names.end()) return found - names.begin();
   for (const std::size_t index : {0, 1}) {
-    if (lower_case(names[index]) == lower_case(trim(wanted))) return index;
+    if (caseless(names[index]) == caseless(trim(wanted))) return index;
     if (encoding.class_names.empty() && is_number(wanted, label_of(task, index))) return index;
   }
   refuse("--positive-class is '{}', but the classes are '{}' and '{}'", wanted, names[0], names[1]);

@@ -23,6 +23,17 @@ def test_a_saved_model_matches_columns_by_name():
     assert evaluate("--weights run/model.safetensors --data b.tsv")["accuracy"] == 1
 
 
+@pytest.mark.parametrize("spelling", ["H\u00d6HE", "ho\u0308he"])
+def test_names_match_in_any_alphabets_case_and_either_spelling_of_accents(spelling):
+    rows = "".join(ROWS).replace("cat", "\u00e2ne")
+    Path("part0.csv").write_text("h\u00f6he,colour,kind\n" + rows)
+    Path("part1.csv").write_text(f"{spelling},colour,kind\n" + rows)
+    options = f"--columns {spelling},colour --positive-class \u00c2NE --out run"
+    assert train("--data part{rank}.csv --epochs 1", options, ranks=2)["samples"] == 120
+    first, second = (evaluate(f"--weights run/model.safetensors --data part{rank}.csv") for rank in (0, 1))
+    assert first == second
+
+
 def test_shards_agree_with_one_file():
     shards = [HEADER + "".join(ROWS[::2]), "", HEADER, "colour,size,kind\npink,,bird\n"]
     for rank, text in enumerate(shards):

@@ -61,8 +61,9 @@ bool is_formatted_number(std::string_view cell) {
          cell.find_first_not_of("0123456789+-.,'()%$ \u20ac\u00a3\u00a5\u00a0\u202f") == cell.npos;
 }
 
-// By the library that will save the text with the model, and that would otherwise change it.
 std::optional<std::string> composed(std::string_view text) { return normalized(text, 0); }
+
+std::string caseless(std::string_view name) { return normalized(name, UTF8PROC_CASEFOLD).value_or(std::string(name)); }
 
 std::string plain_form(std::string_view text) {
   return normalized(text.substr(0, text.find_last_not_of(". ") + 1), UTF8PROC_COMPAT | UTF8PROC_CASEFOLD).value_or("");

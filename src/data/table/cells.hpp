@@ -21,6 +21,9 @@ bool is_formatted_number(std::string_view cell);
 /// With each accent joined to its letter (NFC), however the file spells it. Nothing if the text is not UTF-8.
 std::optional<std::string> composed(std::string_view text);
 
+/// The same for names that differ only in letter case, in any alphabet, or in how accents are spelt.
+std::string caseless(std::string_view name);
+
 /// The same for texts that differ only in letter case or width, or in stops and spaces at the end.
 std::string plain_form(std::string_view text);
 

@@ -14,7 +14,7 @@ namespace {
 class Header {
  public:
   Header(const std::string& file, const Dialect& dialect) : file_(file), dialect_(dialect) {
-    for (std::size_t i = 0; i < size(); ++i) places_.emplace(lower_case(name(i)), i);
+    for (std::size_t i = 0; i < size(); ++i) places_.emplace(caseless(name(i)), i);
   }
 
   std::size_t size() const { return dialect_.names.size(); }
@@ -26,7 +26,7 @@ class Header {
   /// The exact spelling wins over another letter case.
   std::size_t find(const std::string& wanted) const {
     std::vector<std::size_t> found;
-    for (auto [at, end] = places_.equal_range(lower_case(trim(wanted))); at != end; ++at) found.push_back(at->second);
+    for (auto [at, end] = places_.equal_range(caseless(trim(wanted))); at != end; ++at) found.push_back(at->second);
     const auto differs = [&](std::size_t place) { return name(place) != wanted; };
     if (!std::ranges::all_of(found, differs)) std::erase_if(found, differs);
     if (found.size() == 1) return found.front();

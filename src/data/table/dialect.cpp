@@ -91,13 +91,13 @@ bool starts_with_header(std::span<const Row> rows, std::span<const std::string> 
   const std::vector<std::string>& first = rows.front().cells;
   if (counts_from_zero(first)) return true;
   std::set<std::string> known;
-  for (const std::string& name : known_names) known.insert(lower_case(name));
+  for (const std::string& name : known_names) known.insert(caseless(name));
   bool word_above_numbers = false;
   bool word_recurs = false;
   for (std::size_t column = 0; column < first.size(); ++column) {
     if (const auto number = number_in(first[column]); number && *number != std::floor(*number)) return false;
     if (!is_word(first[column])) continue;
-    if (known.contains(lower_case(first[column]))) return true;
+    if (known.contains(caseless(first[column]))) return true;
     std::ptrdiff_t lead_of_numbers = 0;
     for (const Row& row : rows.subspan(1)) {
       if (column >= row.cells.size()) continue;

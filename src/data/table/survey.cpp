@@ -25,7 +25,7 @@ std::size_t place_of(const std::string& name, const TableSurvey& survey, std::si
   if (survey.columns[likely].name == name) return likely;
   auto found = std::ranges::find(survey.columns, name, &ColumnSurvey::name);
   if (found == survey.columns.end()) {
-    found = std::ranges::find(survey.columns, lower_case(name), [](const auto& c) { return lower_case(c.name); });
+    found = std::ranges::find(survey.columns, caseless(name), [](const auto& c) { return caseless(c.name); });
   }
   return found - survey.columns.begin();
 }

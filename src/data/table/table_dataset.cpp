@@ -83,7 +83,7 @@ class TableDataset final : public Dataset {
   std::uint64_t content_hash(Monitor& monitor) const override {
     std::uint64_t hash = 0;
     for (const ColumnSurvey& column : table_.survey.columns) {
-      hash = hash_text(lower_case(column.name), hash);
+      hash = hash_text(caseless(column.name), hash);
       for (const std::string& word : column.words) hash = hash_text(word, hash);
     }
     return hash_in_pieces(std::as_bytes(table_.cells), hash, monitor);
