@@ -26,6 +26,8 @@ foreach(ranks 1 2 3 5)
   set_property(TEST mpi-${ranks} APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 endforeach()
 
+lockstep_compile_by_folder(unit-tests mpi-tests)
+
 add_subdirectory(fuzz)
 add_subdirectory(programs)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")

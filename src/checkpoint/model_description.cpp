@@ -1,16 +1,14 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <nlohmann/json.hpp>
 
 #include "checkpoint/model_file.hpp"
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::uint64_t kFormatVersion = 1;
 
@@ -18,15 +16,15 @@ constexpr std::uint64_t kFormatVersion = 1;
   refuse("{} has a damaged description of its model: {}", origin, cause);
 }
 
-std::uint64_t count_at(const Json& json, const char* key, const std::string& origin) {
-  const Json& value = json.at(key);
+std::uint64_t count_at(const SortedJson& json, const char* key, const std::string& origin) {
+  const SortedJson& value = json.at(key);
   if (value.is_number_unsigned() && value.get<std::uint64_t>() > 0) return value.get<std::uint64_t>();
   refuse_description(origin, fmt::format("{} must be a whole number from 1", key));
 }
 
 // The first name is "auto", which is settled before a model is saved.
 template <class Enum, std::size_t N>
-Enum choice_at(const Json& json, const char* key, const std::array<std::string_view, N>& names,
+Enum choice_at(const SortedJson& json, const char* key, const std::array<std::string_view, N>& names,
                const std::string& origin) {
   const std::string what = fmt::format("the {} saved in {}", key, origin);
   return static_cast<Enum>(1 + parse_choice(json.at(key).get<std::string>(), std::span(names).subspan(1), what));
@@ -47,17 +45,17 @@ bool statistics_fit(const Normalization& normalization, std::size_t features) {
          std::ranges::all_of(normalization.deviation, [](float value) { return std::isfinite(value) && value > 0; });
 }
 
-Encoding parse_encoding(const Json& json) {
+Encoding parse_encoding(const SortedJson& json) {
   Encoding encoding{{}, json.at("label_column"), json.at("class_names"), json.at("sparse"), json.at("first_index")};
-  for (const Json& column : json.at("columns")) {
+  for (const SortedJson& column : json.at("columns")) {
     encoding.columns.push_back(
         {column.at("name"), column.at("width"), column.at("categories"), column.at("fill"), column.at("bytes")});
   }
   return encoding;
 }
 
-Json describe(const Encoding& encoding) {
-  Json columns = Json::array();
+SortedJson describe(const Encoding& encoding) {
+  SortedJson columns = SortedJson::array();
   for (const InputColumn& column : encoding.columns) {
     columns.push_back({{"name", column.name},
                        {"width", column.width},
@@ -81,7 +79,7 @@ bool columns_fit(const Encoding& encoding, std::size_t features) {
   return encoding.first_index <= 1 && (encoding.columns.empty() || features == 0);
 }
 
-ModelDescription from_fields(const Json& json, const std::string& origin) {
+ModelDescription from_fields(const SortedJson& json, const std::string& origin) {
   if (const std::uint64_t version = count_at(json, "version", origin); version > kFormatVersion) {
     refuse(
         "{} was written by a newer lockstep: its format is version {}, and this one reads up to {}; upgrade lockstep",
@@ -112,24 +110,24 @@ ModelDescription from_fields(const Json& json, const std::string& origin) {
 
 // Floats are widened to doubles, and those are written with the digits that read back exactly.
 std::string to_json_text(const ModelDescription& description) {
-  Json json = {{"version", kFormatVersion},
-               {"layers", description.layers},
-               {"features", description.features},
-               {"loss", name_in(kLossNames, description.task.loss)},
-               {"outputs", description.task.outputs},
-               {"classes", description.task.classes},
-               {"normalize", name_in(kNormalizeNames, description.normalization.kind)},
-               {"mean", description.normalization.mean},
-               {"deviation", description.normalization.deviation}};
+  SortedJson json = {{"version", kFormatVersion},
+                     {"layers", description.layers},
+                     {"features", description.features},
+                     {"loss", name_in(kLossNames, description.task.loss)},
+                     {"outputs", description.task.outputs},
+                     {"classes", description.task.classes},
+                     {"normalize", name_in(kNormalizeNames, description.normalization.kind)},
+                     {"mean", description.normalization.mean},
+                     {"deviation", description.normalization.deviation}};
   if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;
   if (description.encoding != Encoding()) json["encoding"] = describe(description.encoding);
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
 }
 
 ModelDescription parse_model_description(std::string_view json, const std::string& origin) {
   try {
-    return from_fields(Json::parse(json), origin);
-  } catch (const Json::exception& error) {
+    return from_fields(SortedJson::parse(json), origin);
+  } catch (const SortedJson::exception& error) {
     refuse_description(origin, error.what());
   }
 }

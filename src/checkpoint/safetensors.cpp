@@ -2,18 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/range.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
 constexpr std::size_t kMostHeaderTokens = 200'000;
@@ -42,18 +40,18 @@ std::string read_header_text(InputFile& file) {
                                           format_count(kMostHeaderBytes)));
 }
 
-Json parse_header(const std::string& text, const std::string& file) {
+SortedJson parse_header(const std::string& text, const std::string& file) {
   // The parser would take a zero byte for the end, and would let the last of two equal keys win.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos) refuse_damaged(file, "its header is not JSON");
   std::vector<std::set<std::string>> open_objects;
   std::size_t tokens = 0;
-  return Json::parse(text, [&](int, Json::parse_event_t event, const Json& value) {
+  return SortedJson::parse(text, [&](int, SortedJson::parse_event_t event, const SortedJson& value) {
     if (++tokens > kMostHeaderTokens) {
       refuse("{} has a header of more than {} JSON tokens, which is the limit", file, format_count(kMostHeaderTokens));
     }
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(value.get<std::string>()).second) {
+    if (event == SortedJson::parse_event_t::object_start) open_objects.emplace_back();
+    if (event == SortedJson::parse_event_t::object_end) open_objects.pop_back();
+    if (event == SortedJson::parse_event_t::key && !open_objects.back().insert(value.get<std::string>()).second) {
       refuse_damaged(file, fmt::format("the key '{}' appears twice", value.get<std::string>()));
     }
     return true;
@@ -65,10 +63,10 @@ struct Entry {
   Range place;
 };
 
-Entry parse_entry(const std::string& name, const Json& fields, const std::string& file) {
+Entry parse_entry(const std::string& name, const SortedJson& fields, const std::string& file) {
   const auto sizes = [&](const char* key) {
-    const Json& list = fields.at(key);
-    if (!std::all_of(list.begin(), list.end(), [](const Json& size) { return size.is_number_unsigned(); })) {
+    const SortedJson& list = fields.at(key);
+    if (!std::all_of(list.begin(), list.end(), [](const SortedJson& size) { return size.is_number_unsigned(); })) {
       refuse_damaged(file, fmt::format("the {} of '{}' must be whole numbers from 0", key, name));
     }
     return list.get<std::vector<std::uint64_t>>();
@@ -95,7 +93,7 @@ struct Header {
 Header read_header(const std::string& text, const std::string& file) {
   Header header;
   try {
-    const Json json = parse_header(text, file);
+    const SortedJson json = parse_header(text, file);
     for (const auto& item : json.items()) {
       if (item.key() != kMetadataKey) {
         header.entries.push_back(parse_entry(item.key(), item.value(), file));
@@ -103,7 +101,7 @@ Header read_header(const std::string& text, const std::string& file) {
         header.metadata = item.value().get<Metadata>();
       }
     }
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     constexpr std::size_t kMostQuoted = 200;  // The parser quotes a bad token whole.
     refuse_damaged(file, "its header is damaged: " + std::string(error.what()).substr(0, kMostQuoted));
   }
@@ -115,7 +113,7 @@ Header read_header(const std::string& text, const std::string& file) {
 }  // namespace
 
 std::string safetensors_header(std::span<const Tensor> tensors, const Metadata& metadata) {
-  Json header = {{kMetadataKey, metadata}};
+  SortedJson header = {{kMetadataKey, metadata}};
   std::uint64_t offset = 0;
   for (const Tensor& tensor : tensors) {
     const std::uint64_t end = offset + array_bytes(tensor.type, tensor.shape).value();
@@ -123,7 +121,7 @@ std::string safetensors_header(std::span<const Tensor> tensors, const Metadata& 
                            {"shape", tensor.shape},
                            {"data_offsets", {std::exchange(offset, end), end}}};
   }
-  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = header.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
   const std::uint64_t bytes = round_up(text.size(), sizeof bytes);
   if (bytes > kMostHeaderBytes) {
     throw_error(FailureKind::storage,

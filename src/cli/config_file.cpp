@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kOption = "--config";
+constexpr std::string_view kConfigOption = "--config";
 
 std::string text_of(const toml::node& value, const std::string& path) {
   if (const auto* const text = value.as_string()) return text->get();
@@ -62,12 +62,13 @@ std::vector<std::string> with_config_expanded(Arguments arguments) {
   std::vector<std::string> typed;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
-    if (word != kOption && !word.starts_with(fmt::format("{}=", kOption))) {
+    if (word != kConfigOption && !word.starts_with(fmt::format("{}=", kConfigOption))) {
       typed.push_back(word);
       continue;
     }
-    if (word == kOption && ++i == arguments.size()) refuse("{} needs a file", kOption);
-    for (const auto& [name, value] : read_config(word == kOption ? arguments[i] : word.substr(kOption.size() + 1))) {
+    if (word == kConfigOption && ++i == arguments.size()) refuse("{} needs a file", kConfigOption);
+    for (const auto& [name, value] :
+         read_config(word == kConfigOption ? arguments[i] : word.substr(kConfigOption.size() + 1))) {
       from_files.push_back(fmt::format("--{}={}", name, value));
     }
   }

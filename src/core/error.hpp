@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "lockstep/error.hpp"
@@ -22,5 +23,10 @@ template <class... Args>
 
 /// The text of the current errno.
 std::string errno_text();
+
+/// Checks a system call that sets errno, and that only a broken host fails. The message is "cannot ACTION: CAUSE".
+inline void require_call(bool succeeded, std::string_view action) {
+  if (!succeeded) throw_error(FailureKind::internal, "cannot {}: {}", action, errno_text());
+}
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 namespace lockstep {
 
 using Json = nlohmann::ordered_json;
+using SortedJson = nlohmann::json;  // For files that users give: it finds a key without a linear search.
 
 /// One line. Bytes that are not UTF-8, as a file's name may hold, become U+FFFD.
 inline std::string json_line(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMostClasses = 100'000;
+constexpr std::uint64_t kMostSyntheticClasses = 100'000;
 
 enum class Stream : std::uint64_t { directions = 0, train_rows = 1, test_rows = 2 };
 
@@ -45,8 +45,9 @@ Sizes parse_sizes(std::string_view data) {
     *fields.at(key) = parse_count(sides[1], fmt::format("synthetic data's {}", kKeys.at(key)));
     if (*fields.at(key) == 0) refuse("synthetic data's {} must be at least 1, not 0", kKeys.at(key));
   }
-  if (sizes.classes < 2 || sizes.classes > kMostClasses) {
-    refuse("synthetic data has from 2 to {} classes, not {}", format_count(kMostClasses), format_count(sizes.classes));
+  if (sizes.classes < 2 || sizes.classes > kMostSyntheticClasses) {
+    refuse("synthetic data has from 2 to {} classes, not {}", format_count(kMostSyntheticClasses),
+           format_count(sizes.classes));
   }
   return sizes;
 }

@@ -50,10 +50,6 @@ struct Outcome {
   bool right() const { return !stuck && error.empty(); }
 };
 
-void require(bool succeeded, const char* call) {
-  if (!succeeded) throw_error(FailureKind::internal, "cannot try NCCL, since {} failed: {}", call, errno_text());
-}
-
 pid_t spawn_child(int input, int output, std::vector<std::string> environment) {
   // The first of two settings counts. NCCL logs to standard output unless it is given a file.
   environment.insert(environment.end(), {"NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=INIT,P2P,SHM,NET"});
@@ -65,23 +61,23 @@ pid_t spawn_child(int input, int output, std::vector<std::string> environment) {
   settings.push_back(nullptr);
   std::array<const char*, 4> words{"lockstep", "doctor", kNcclTrialArgument, nullptr};
   posix_spawn_file_actions_t files{};
-  require((errno = posix_spawn_file_actions_init(&files)) == 0, "posix_spawn_file_actions_init");
+  require_call((errno = posix_spawn_file_actions_init(&files)) == 0, "prepare the NCCL trial");
   const std::unique_ptr<posix_spawn_file_actions_t, int (*)(posix_spawn_file_actions_t*)> owner(
       &files, posix_spawn_file_actions_destroy);
   for (const auto& [from, to] : {std::pair(input, 0), std::pair(output, 1), std::pair(output, 2)}) {
-    require((errno = posix_spawn_file_actions_adddup2(&files, from, to)) == 0, "posix_spawn_file_actions_adddup2");
+    require_call((errno = posix_spawn_file_actions_adddup2(&files, from, to)) == 0, "prepare the NCCL trial");
   }
   pid_t child = 0;
   errno = posix_spawn(&child, "/proc/self/exe", &files, nullptr, const_cast<char**>(words.data()), settings.data());
-  require(errno == 0, "posix_spawn");
+  require_call(errno == 0, "start the NCCL trial");
   return child;
 }
 
 std::string contents_of(int file) {
   struct stat status {};
-  require(fstat(file, &status) == 0, "fstat");
+  require_call(fstat(file, &status) == 0, "read the NCCL trial's output");
   std::string text(status.st_size, '\0');
-  require(pread(file, text.data(), text.size(), 0) >= 0, "pread");
+  require_call(pread(file, text.data(), text.size(), 0) >= 0, "read the NCCL trial's output");
   return text;
 }
 
@@ -98,8 +94,8 @@ std::pair<std::string, std::string> run_child(Job& job, const Orders& orders, st
   job.phase("trying an all-reduce through NCCL");
   const FileDescriptor input(memfd_create("orders", MFD_CLOEXEC));
   const FileDescriptor output(memfd_create("log", MFD_CLOEXEC));
-  require(input && output, "memfd_create");
-  require(pwrite(input.get(), &orders, sizeof orders, 0) == sizeof orders, "pwrite");
+  require_call(input && output, "create the NCCL trial's files");
+  require_call(pwrite(input.get(), &orders, sizeof orders, 0) == sizeof orders, "write the NCCL trial's orders");
   const pid_t child = spawn_child(input.get(), output.get(), std::move(environment));
   const double deadline = now_seconds() + trial_seconds(job);
   std::string verdict;
@@ -107,13 +103,13 @@ std::pair<std::string, std::string> run_child(Job& job, const Orders& orders, st
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     job.progress();
     siginfo_t end{};
-    require(waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0, "waitid");
+    require_call(waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0, "wait for the NCCL trial");
     verdict = verdict_in(contents_of(output.get()));
     if (verdict.empty() && end.si_pid != 0) verdict = fmt::format("its process died with status {}", end.si_status);
     if (verdict.empty() && trial_seconds(job) > 0 && now_seconds() > deadline) verdict = kStuck;
   }
   job.barrier("the end of NCCL's trial");
-  require(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child, "ending the trial");
+  require_call(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child, "end the NCCL trial");
   return {verdict, contents_of(output.get())};
 }
 

@@ -33,19 +33,16 @@ struct Endpoint {
   socklen_t size = sizeof address;
 };
 
-void require(bool succeeded, const char* call) {
-  if (!succeeded) throw_error(FailureKind::internal, "cannot probe the network: {} failed: {}", call, errno_text());
-}
-
 FileDescriptor open_socket(int type) {
   FileDescriptor opened(socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  require(static_cast<bool>(opened), "socket");
+  require_call(static_cast<bool>(opened), "open a socket for the probes");
   return opened;
 }
 
 std::uint16_t bind_to_free_port(const FileDescriptor& socket, std::uint32_t address) {
   Endpoint own(address, 0);
-  require(bind(socket.get(), own.get(), own.size) == 0 && getsockname(socket.get(), own.get(), &own.size) == 0, "bind");
+  require_call(bind(socket.get(), own.get(), own.size) == 0 && getsockname(socket.get(), own.get(), &own.size) == 0,
+               "bind a socket for the probes");
   return ntohs(own.address.sin_port);
 }
 
@@ -126,9 +123,9 @@ ProbeResponder::ProbeResponder(std::uint32_t address)
     : listener_(open_socket(SOCK_STREAM)), datagrams_(open_socket(SOCK_DGRAM)) {
   contact_.tcp_port = bind_to_free_port(listener_, address);
   contact_.udp_port = bind_to_free_port(datagrams_, address);
-  require(listen(listener_.get(), SOMAXCONN) == 0, "listen");
+  require_call(listen(listener_.get(), SOMAXCONN) == 0, "listen for probes");
   for (auto* secret : {&contact_.question, &contact_.answer})
-    require(getentropy(secret, sizeof *secret) == 0, "getentropy");
+    require_call(getentropy(secret, sizeof *secret) == 0, "draw a secret for the probes");
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
 

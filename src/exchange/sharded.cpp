@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kLeastBucketFloats = 64 << 10;
+constexpr std::size_t kLeastShardedBucketFloats = 64 << 10;
 
 class ShardedExchange final : public Exchange {
  public:
@@ -15,7 +15,8 @@ class ShardedExchange final : public Exchange {
         collective_(collective),
         sharding_(*collective.sharding()),
         buffers_(std::move(buffers)),
-        buckets_(cut_into_buckets(network.stages(), network.flat_size(), kLeastBucketFloats, sharding_.most_floats())),
+        buckets_(cut_into_buckets(network.stages(), network.flat_size(), kLeastShardedBucketFloats,
+                                  sharding_.most_floats())),
         requests_(buckets_.size()),
         unsent_(buckets_.size()),
         arrived_(buckets_.size()),

@@ -20,18 +20,14 @@ namespace {
 
 constexpr double kSecondsToTidyUp = 3;  // mpirun takes two to end its ranks, and then removes their files.
 constexpr double kSecondsToDie = 2;     // A process that waits for a dead disk outlasts SIGKILL.
-constexpr int kTickMs = 20;
+constexpr int kReapEveryMs = 20;
 constexpr int kKilled = SIGKILL;  // As a status.
-
-void require(bool succeeded) {
-  if (!succeeded) throw_error(FailureKind::internal, "cannot start mpirun: {}", errno_text());
-}
 
 // A fork must never return or unwind into its parent's code.
 template <class Body>
 pid_t fork_to(Body body) {
   const pid_t child = fork();
-  require(child >= 0);
+  require_call(child >= 0, "fork for mpirun");
   if (child > 0) return child;
   try {
     body();
@@ -43,14 +39,17 @@ pid_t fork_to(Body body) {
 }
 
 void become_mpirun(const Invocation& call, int output, bool takes_standard_output) {
-  require(dup2(output, STDERR_FILENO) >= 0);
-  if (takes_standard_output) require(dup2(output, STDOUT_FILENO) >= 0);
-  if (isatty(STDIN_FILENO) != 0) require(dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0);
+  require_call(dup2(output, STDERR_FILENO) >= 0, "redirect mpirun's output");
+  if (takes_standard_output) require_call(dup2(output, STDOUT_FILENO) >= 0, "redirect mpirun's output");
+  if (isatty(STDIN_FILENO) != 0)
+    require_call(dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0, "redirect mpirun's input");
   sigset_t none;
   sigemptyset(&none);
-  require(setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && sigprocmask(SIG_SETMASK, &none, nullptr) == 0);
+  require_call(
+      setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && sigprocmask(SIG_SETMASK, &none, nullptr) == 0,
+      "prepare a process for mpirun");
   become(call.words, call.environment);
-  require(false);
+  require_call(false, "start mpirun");
 }
 
 // Nothing if mpirun has outlived the supervisor's patience.
@@ -63,7 +62,7 @@ std::optional<int> attend(pid_t mpirun, int line) {
       if (ended <= 0) break;
     }
     pollfd supervisor{deadline ? -1 : line, POLLIN};
-    if (poll(&supervisor, 1, kTickMs) <= 0) continue;
+    if (poll(&supervisor, 1, kReapEveryMs) <= 0) continue;
     if (char signal = 0; read(line, &signal, 1) == 1) {
       kill(mpirun, signal);
     } else {
@@ -82,7 +81,7 @@ void kill_all_descendants() {
     while ((ended = waitpid(-1, nullptr, WNOHANG)) > 0) continue;
     if (ended < 0) return;
     for (const pid_t child : children_of(getpid())) kill(child, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(kTickMs));
+    std::this_thread::sleep_for(std::chrono::milliseconds(kReapEveryMs));
   }
 }
 
@@ -90,17 +89,19 @@ void kill_all_descendants() {
 
 Keeper::Keeper(const Invocation& call, bool takes_standard_output) {
   std::array<int, 2> ends{};
-  require(pipe2(ends.data(), O_CLOEXEC) == 0);
+  require_call(pipe2(ends.data(), O_CLOEXEC) == 0, "open a pipe for mpirun");
   output_ = FileDescriptor(ends[0]);
   const FileDescriptor far_output(ends[1]);
-  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
+  require_call(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0, "open a line to mpirun's keeper");
   line_ = FileDescriptor(ends[0]);
   const FileDescriptor far_line(ends[1]);
-  require(fcntl(output_.get(), F_SETFL, O_NONBLOCK) == 0 && std::signal(SIGCHLD, SIG_DFL) != SIG_ERR);
+  require_call(fcntl(output_.get(), F_SETFL, O_NONBLOCK) == 0 && std::signal(SIGCHLD, SIG_DFL) != SIG_ERR,
+               "watch mpirun");
 
   process_ = fork_to([&] {
     line_ = FileDescriptor();
-    require(setsid() >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && prctl(PR_SET_NAME, "mpirun-keeper") == 0);
+    require_call(setsid() >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && prctl(PR_SET_NAME, "mpirun-keeper") == 0,
+                 "start mpirun's keeper");
     const pid_t mpirun = fork_to([&] { become_mpirun(call, far_output.get(), takes_standard_output); });
     const int status = attend(mpirun, far_line.get()).value_or(kKilled);
     kill_all_descendants();

@@ -5,24 +5,17 @@
 #include "core/error.hpp"
 
 namespace lockstep {
-namespace {
-
-void require(bool succeeded) {
-  if (!succeeded) throw_error(FailureKind::internal, "cannot handle signals: {}", errno_text());
-}
-
-}  // namespace
 
 Signals::Signals() {
   sigset_t queued;
   sigemptyset(&queued);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGTSTP, SIGUSR1}) {
     struct sigaction action {};
-    require(sigaction(signal, nullptr, &action) == 0);
+    require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
     if (action.sa_handler != SIG_IGN) sigaddset(&queued, signal);
   }
   queue_ = FileDescriptor(signalfd(-1, &queued, SFD_NONBLOCK | SFD_CLOEXEC));
-  require(queue_ && sigprocmask(SIG_BLOCK, &queued, &earlier_mask_) == 0);
+  require_call(queue_ && sigprocmask(SIG_BLOCK, &queued, &earlier_mask_) == 0, "queue signals");
 }
 
 // What is still queued was meant for a job that has ended.
@@ -41,8 +34,9 @@ void Signals::suspend() {
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTSTP);
-  require(raise(SIGTSTP) == 0 && sigprocmask(SIG_UNBLOCK, &stop, nullptr) == 0 &&
-          sigprocmask(SIG_BLOCK, &stop, nullptr) == 0);
+  require_call(raise(SIGTSTP) == 0 && sigprocmask(SIG_UNBLOCK, &stop, nullptr) == 0 &&
+                   sigprocmask(SIG_BLOCK, &stop, nullptr) == 0,
+               "suspend this process");
 }
 
 }  // namespace lockstep

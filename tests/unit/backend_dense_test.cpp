@@ -10,9 +10,9 @@ struct DenseShape {
 };
 
 // No rows, vectors, odd sizes, and each size in turn beyond a block of the products.
-constexpr DenseShape kShapes[] = {{0, 5, 3},     {1, 1, 1},     {1, 19, 7},     {32, 10, 16},   {33, 17, 1},
-                                  {5, 1, 9},     {67, 131, 83}, {531, 23, 29},  {3, 1103, 101}, {7, 61, 1109},
-                                  {701, 503, 1}, {9, 256, 256}, {70, 1100, 16}, {4, 1024, 1030}};
+constexpr DenseShape kDenseShapes[] = {{0, 5, 3},     {1, 1, 1},     {1, 19, 7},     {32, 10, 16},   {33, 17, 1},
+                                       {5, 1, 9},     {67, 131, 83}, {531, 23, 29},  {3, 1103, 101}, {7, 61, 1109},
+                                       {701, 503, 1}, {9, 256, 256}, {70, 1100, 16}, {4, 1024, 1030}};
 
 std::string name_of(const DenseShape& shape) {
   return testing::PrintToString(std::vector{shape.rows, shape.inputs, shape.outputs});
@@ -92,7 +92,7 @@ void check_all(BackendRig& rig, const DenseCase& c) {
 }
 
 TEST_P(BackendConformance, DenseAndItsGradientsMatchTheReference) {
-  for (const DenseShape shape : kShapes) check_all(rig_, {shape});
+  for (const DenseShape shape : kDenseShapes) check_all(rig_, {shape});
 }
 
 TEST_P(BackendConformance, NanPassesThroughDenseAndAFusedRelu) {

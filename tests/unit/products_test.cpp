@@ -14,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-using Shape = std::array<std::size_t, 3>;  // Rows, columns and depth.
+using ProductShape = std::array<std::size_t, 3>;  // Rows, columns and depth.
 using Rounding = float (*)(float);
 
 float unrounded(float value) { return value; }
@@ -25,8 +25,8 @@ float to_bf16(float value) {
 }
 
 /// It ends with its last element, so that AddressSanitizer sees any step past that.
-struct Stored {
-  Stored(std::size_t rows, std::size_t columns, bool transposed, std::size_t gap, std::mt19937& random) {
+struct StoredMatrix {
+  StoredMatrix(std::size_t rows, std::size_t columns, bool transposed, std::size_t gap, std::mt19937& random) {
     if (transposed) std::swap(rows, columns);
     values.resize(rows * (columns + gap) - gap);
     std::uniform_real_distribution<float> uniform(-1, 1);
@@ -57,15 +57,15 @@ std::size_t count_wrong(Products& engine, const Product& product, const std::vec
   return wrong;
 }
 
-void expect_products(Products& engine, Shape shape, Rounding round) {
+void expect_products(Products& engine, ProductShape shape, Rounding round) {
   const auto [rows, columns, depth] = shape;
   std::mt19937 random(rows + columns + depth);
   for (const std::string_view transposed : {"neither", "left", "right"}) {
     for (const bool accumulate : {false, true}) {
       const std::size_t gap = accumulate ? 3 : 0;
-      const Stored left(rows, depth, transposed == "left", gap, random);
-      const Stored right(depth, columns, transposed == "right", gap, random);
-      Stored result(rows, columns, false, gap, random);
+      const StoredMatrix left(rows, depth, transposed == "left", gap, random);
+      const StoredMatrix right(depth, columns, transposed == "right", gap, random);
+      StoredMatrix result(rows, columns, false, gap, random);
       const Product product{rows,          columns,   depth, left.factor, right.factor, result.values.data(),
                             columns + gap, accumulate};
       EXPECT_EQ(count_wrong(engine, product, result.values, round), 0U)
@@ -89,7 +89,7 @@ TEST_P(ThinProducts, AreRightAtEveryEdgeOfATileAndABlock) {
     for (const std::size_t columns : {1, 8, 16, 33, 48, 64, 80})
       expect_products(*engine, {rows, columns, 5}, unrounded);
   }
-  for (const Shape& shape : {Shape{1, 1, 1}, {64, 16, 1100}, {7, 528, 257}, {1027, 1024, 2}}) {
+  for (const ProductShape& shape : {ProductShape{1, 1, 1}, {64, 16, 1100}, {7, 528, 257}, {1027, 1024, 2}}) {
     expect_products(*engine, shape, unrounded);
   }
 }
@@ -106,7 +106,8 @@ TEST(Bf16Products, RoundTheFactorsOfLargeProductsOnlyWhereBf16IsNative) {
 TEST(Bf16Products, TakeAnyShapeAgainAfterTheirScratchHasGrown) {
   const std::unique_ptr<Products> native = make_onednn_bf16_products();
   const std::unique_ptr<Products> fallback = make_fastest_bf16_products();
-  for (const Shape& shape : {Shape{3, 5, 7}, {1, 33, 2}, {65, 130, 99}, {33, 1, 17}, {9, 4, 1}, {3, 5, 7}}) {
+  for (const ProductShape& shape :
+       {ProductShape{3, 5, 7}, {1, 33, 2}, {65, 130, 99}, {33, 1, 17}, {9, 4, 1}, {3, 5, 7}}) {
     expect_products(native ? *native : *fallback, shape, native ? to_bf16 : unrounded);
   }
 }

@@ -15,7 +15,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 
 constexpr int kRanks = 4096;
-constexpr double kTimeout = 30;
+constexpr double kDeadline = 30;
 
 RankState waiting_in(std::initializer_list<std::string_view> labels, std::uint64_t bytes = 0) {
   Activity activity;
@@ -37,8 +37,8 @@ class VerdictOn : public testing::Test {
     }
   }
 
-  Failure failure() const { return *result_of(states_, judge(states_, kTimeout).value()).failure; }
-  std::vector<int> culprits() const { return judge(states_, kTimeout).value().culprits; }
+  Failure failure() const { return *result_of(states_, judge(states_, kDeadline).value()).failure; }
+  std::vector<int> culprits() const { return judge(states_, kDeadline).value().culprits; }
 
   std::vector<RankState> states_{kRanks, waiting_in({"a", "b"})};
 };
@@ -75,19 +75,19 @@ TEST_F(VerdictOn, ARankThatIsOnlyBehindIsNoMismatch) {
 TEST_F(VerdictOn, OneAdvancingRankIsNone) {
   status(100).position.waiting = false;
   status(100).idle_seconds = 1;
-  EXPECT_FALSE(judge(states_, kTimeout));
+  EXPECT_FALSE(judge(states_, kDeadline));
 }
 
 TEST_F(VerdictOn, AShortSilenceIsNeitherSilentNorTheNetwork) {
   silence(3, 29);
-  EXPECT_FALSE(judge(states_, kTimeout));
-  EXPECT_THAT(judge(states_, kTimeout / 3).value().culprits, ElementsAre(3));
+  EXPECT_FALSE(judge(states_, kDeadline));
+  EXPECT_THAT(judge(states_, kDeadline / 3).value().culprits, ElementsAre(3));
 }
 
 TEST_F(VerdictOn, ASilentRankThatStillDoesItsPartIsNone) {
   silence(3, 100);
   status(4).apart_seconds = 0;
-  EXPECT_FALSE(judge(states_, kTimeout));
+  EXPECT_FALSE(judge(states_, kDeadline));
 }
 
 TEST_F(VerdictOn, AnErrorFromMpiBlamesTheRankThatDied) {
@@ -107,7 +107,7 @@ TEST_F(VerdictOn, AnErrorNamesItsRanksUnlessAllHaveIt) {
   fail(7);
   EXPECT_EQ(failure().message, "rank 7 on host: no such file");
   for (int rank = 0; rank < kRanks; ++rank) fail(rank);
-  EXPECT_EQ(write_report(states_, judge(states_, kTimeout).value()), "error: no such file");
+  EXPECT_EQ(write_report(states_, judge(states_, kDeadline).value()), "error: no such file");
 }
 
 TEST_F(VerdictOn, AMissingRankNamesItsHostOnlyWithARollCall) {
@@ -125,7 +125,7 @@ TEST_F(VerdictOn, RanksInAsManyStatesIsStillShort) {
     status(rank).position.phase.assign("reading part " + std::to_string(rank));
     status(rank).position.waiting = rank % 2 == 0;
   }
-  const std::string report = write_report(states_, judge(states_, kTimeout).value());
+  const std::string report = write_report(states_, judge(states_, kDeadline).value());
   EXPECT_THAT(report, HasSubstr("and 4,088 ranks in other states"));
   EXPECT_LT(report.size(), 2000);
 }

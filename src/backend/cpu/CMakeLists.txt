@@ -5,6 +5,8 @@ target_link_libraries(lockstep PRIVATE PkgConfig::HWLOC PkgConfig::HIGHWAY)
 
 # A compiler may fuse a multiply and an add in a loop's body and not in its tail, which would tie bits to position.
 set_source_files_properties(${element_sources} TARGET_DIRECTORY lockstep PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# Highway includes this file again for each instruction set.
+set_source_files_properties(tile_kernel.cpp TARGET_DIRECTORY lockstep PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(LOCKSTEP_ONEDNN AND ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   target_sources(lockstep PRIVATE onednn_bf16_products.cpp onednn_products.cpp)

@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-dnnl_dim_t dim(std::size_t size) { return static_cast<dnnl_dim_t>(size); }
+dnnl_dim_t blas_size(std::size_t size) { return static_cast<dnnl_dim_t>(size); }
 char layout(const Factor& factor) { return factor.transposed ? 'T' : 'N'; }
 
 class OneDnnProducts final : public Products {
@@ -17,10 +17,10 @@ class OneDnnProducts final : public Products {
 
   void multiply(const Product& product) override {
     const OneThread one_thread;
-    const dnnl_status_t status =
-        dnnl_sgemm(layout(product.left), layout(product.right), dim(product.rows), dim(product.columns),
-                   dim(product.depth), 1, product.left.data, dim(product.left.stride), product.right.data,
-                   dim(product.right.stride), product.accumulate ? 1 : 0, product.result, dim(product.result_stride));
+    const dnnl_status_t status = dnnl_sgemm(
+        layout(product.left), layout(product.right), blas_size(product.rows), blas_size(product.columns),
+        blas_size(product.depth), 1, product.left.data, blas_size(product.left.stride), product.right.data,
+        blas_size(product.right.stride), product.accumulate ? 1 : 0, product.result, blas_size(product.result_stride));
     if (status != dnnl_success) throw_error(FailureKind::internal, "dnnl_sgemm failed: {}", dnnl_status2str(status));
   }
 };

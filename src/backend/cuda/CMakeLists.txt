@@ -6,6 +6,7 @@ if(LOCKSTEP_HAS_CUDA_HEADERS)
   target_include_directories(lockstep-cuda-host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(lockstep-cuda-host PRIVATE lockstep-internals)
   target_compile_definitions(lockstep-cuda-host PRIVATE LOCKSTEP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  lockstep_compile_by_folder(lockstep-cuda-host)
 endif()
 
 if(LOCKSTEP_HAS_CUDA)

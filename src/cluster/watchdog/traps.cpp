@@ -26,7 +26,7 @@ std::atomic<int> alarm_event = -1;
 pid_t job_process = 0;
 pthread_t job_thread{};
 
-std::atomic<bool> terminated = false;
+std::atomic<bool> sigterm_arrived = false;
 std::atomic<bool> asked_to_stop = false;
 std::atomic_flag ending;
 std::atomic<Fate> end_fate = Fate::running;  // Set after these two.
@@ -79,7 +79,7 @@ void on_exit_call() { hold_for_the_watchdog(Fate::left, 0); }
 
 void on_terminate(int signal) {
   if (!is_watched()) return die_of(signal);
-  terminated = true;
+  sigterm_arrived = true;
   sound_alarm();
 }
 
@@ -88,10 +88,6 @@ void on_stop_request(int /*signal*/) { asked_to_stop = true; }
 void on_probe(int /*signal*/) {
   probe_stack.capture();
   probe_is_done = true;
-}
-
-void require(bool succeeded) {
-  if (!succeeded) throw_error(FailureKind::internal, "cannot set the watchdog's signal handlers: {}", errno_text());
 }
 
 }  // namespace
@@ -103,18 +99,18 @@ Traps::Traps(int alarm_descriptor) {
   probe_stack.capture();  // The first call loads the unwinder.
 
   stack_t stack{};
-  require(sigaltstack(nullptr, &stack) == 0);
+  require_call(sigaltstack(nullptr, &stack) == 0, "read the signal stack");
   if (stack.ss_flags == SS_DISABLE) {
     signal_stack_.resize(kSignalStackBytes);
     stack = {.ss_sp = signal_stack_.data(), .ss_flags = 0, .ss_size = signal_stack_.size()};
-    require(sigaltstack(&stack, nullptr) == 0);
+    require_call(sigaltstack(&stack, nullptr) == 0, "set a signal stack");
   }
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) trap(signal, on_crash);
   trap(SIGTERM, on_terminate);
   trap(SIGUSR1, on_stop_request);
   trap(probe_signal(), on_probe);
   static const bool exit_is_trapped = std::atexit(on_exit_call) == 0;
-  require(exit_is_trapped);
+  require_call(exit_is_trapped, "watch for an early exit");
 }
 
 // These calls fail only on arguments that have already been accepted.
@@ -128,21 +124,21 @@ Traps::~Traps() {
 
 void Traps::trap(int signal, void (*handler)(int)) {
   struct sigaction action {};
-  require(sigaction(signal, nullptr, &action) == 0);
+  require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
   if (action.sa_handler != SIG_DFL) return;
   action = {};
   action.sa_handler = handler;
   action.sa_flags = SA_RESTART | SA_ONSTACK;
-  require(sigaction(signal, &action, nullptr) == 0);
+  require_call(sigaction(signal, &action, nullptr) == 0, "set a signal's handler");
   trapped_.push_back(signal);
 }
 
 Fate Traps::fate() const {
   if (end_fate != Fate::running) return end_fate;
-  return terminated ? Fate::terminated : Fate::running;
+  return sigterm_arrived ? Fate::terminated : Fate::running;
 }
 
-bool Traps::got_sigterm() { return terminated; }
+bool Traps::got_sigterm() { return sigterm_arrived; }
 bool Traps::got_sigusr1() { return asked_to_stop; }
 
 void Traps::describe_end(Testimony& testimony) const {
