@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 DESCRIPTION "A data-parallel neural-network train
 option(LOCKSTEP_BUILD_TESTS "Build the tests and the benchmarks' helpers" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(LOCKSTEP_SANITIZE_EXCEPT "" CACHE STRING "The checks that LOCKSTEP_SANITIZE leaves out, as for -fno-sanitize")
 option(LOCKSTEP_UNITY "Compile each folder as one unit: a faster first build, and slower rebuilds" ON)
 option(LOCKSTEP_CUDA "Build the CUDA back end where the toolkit is installed" ON)
 option(LOCKSTEP_NCCL "Reduce through NCCL on GPUs where its header is installed" ON)

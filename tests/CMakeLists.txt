@@ -18,7 +18,12 @@ set_tests_properties(real-gpu PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "PA
 file(GLOB mpi_sources CONFIGURE_DEPENDS mpi/*.cpp)
 add_executable(mpi-tests ${mpi_sources})
 target_link_libraries(mpi-tests PRIVATE test-support deferred-backend)
-foreach(ranks 1 2 3 5)
+set(rank_counts 1 2 3 5)
+if(LOCKSTEP_SANITIZE) # Everything takes five times as long.
+  set(rank_counts 3)
+  set(e2e_subset -m sanitize)
+endif()
+foreach(ranks ${rank_counts})
   add_test(NAME mpi-${ranks} COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} --oversubscribe $<TARGET_FILE:mpi-tests>
                                      --gtest_brief=1)
   set_tests_properties(mpi-${ranks} PROPERTIES TIMEOUT 300 PROCESSORS ${ranks} ENVIRONMENT
@@ -31,9 +36,6 @@ lockstep_compile_by_folder(unit-tests mpi-tests)
 add_subdirectory(fuzz)
 add_subdirectory(programs)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")
-if(LOCKSTEP_SANITIZE)
-  set(e2e_subset -m sanitize)
-endif()
 add_test(NAME e2e WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_subset})
 set_tests_properties(e2e PROPERTIES TIMEOUT 1800 ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
