@@ -4,6 +4,7 @@ name: lockstep
 channels:
   - conda-forge
 dependencies:
+  - binutils # The compilers come without `ar`.
   - cmake
   - cxx-compiler
   - c-compiler
