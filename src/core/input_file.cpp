@@ -1,16 +1,12 @@
 #include "core/input_file.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
-#include <new>
 
 #include "core/error.hpp"
-#include "core/file_descriptor.hpp"
 #include "core/hash.hpp"
 #include "core/range.hpp"
 #include "core/text.hpp"
@@ -21,6 +17,12 @@ namespace {
 constexpr std::size_t kReadBytes = std::size_t{64} << 10;
 
 [[noreturn]] void refuse_unreadable(const std::string& name) { refuse("cannot read {}: {}", name, errno_text()); }
+
+std::size_t read_stored(std::FILE* file, std::span<char> into, const std::string& name) {
+  const std::size_t arrived = std::fread(into.data(), 1, into.size(), file);
+  if (std::ferror(file) != 0) refuse_unreadable(name);
+  return arrived;
+}
 
 }  // namespace
 
@@ -34,20 +36,19 @@ std::uint64_t StoredBytes::hash(std::uint64_t seed, Monitor& monitor) const {
 }
 
 InputFile::InputFile(const std::filesystem::path& path, Monitor& monitor)
-    : name_(path.string()), monitor_(&monitor), stream_(nullptr, gzclose) {
+    : name_(path.string()), monitor_(&monitor), file_(nullptr, std::fclose) {
   monitor.phase("reading " + name_);  // First, because opening a FIFO waits for its writer.
-  FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  file_.reset(std::fopen(path.c_str(), "re"));
   struct stat status {};
-  if (!file || fstat(file.get(), &status) != 0) refuse_unreadable(name_);
+  if (!file_ || fstat(fileno(file_.get()), &status) != 0) refuse_unreadable(name_);
   if (S_ISDIR(status.st_mode)) refuse("{} is a folder; name a file", name_);
   if (S_ISREG(status.st_mode)) file_bytes_ = status.st_size;
 
-  stream_.reset(gzdopen(file.get(), "rb"));
-  if (!stream_) throw std::bad_alloc();
-  descriptor_ = file.release();
+  if (peek(GzipReader::kMagic.size()) != GzipReader::kMagic) return;
+  peeked_.clear();
+  gzip_.emplace(name_,
+                [file = file_.get(), name = name_](std::span<char> into) { return read_stored(file, into, name); });
 }
-
-bool InputFile::compressed() const { return gzdirect(stream_.get()) == 0; }
 
 std::string InputFile::peek(std::size_t bytes) {
   std::string text(bytes, '\0');
@@ -83,8 +84,6 @@ StoredBytes InputFile::read_rest(std::uint64_t bytes, MemoryBudget& memory) {
   memory.reserve(static_cast<double>(bytes), "the contents of " + name_);
   Buffer contents = allocate_host(bytes);
   std::size_t found = read(contents.as<char>());
-  // Once zlib has seen the file's end it would not look for the checksum that is still due.
-  gzclearerr(stream_.get());
   found += peek(1).size();
   check_length(found, bytes);
   return StoredBytes(std::move(contents));
@@ -94,7 +93,8 @@ std::size_t InputFile::read(std::span<char> into) {
   std::size_t done = peeked_.copy(into.data(), into.size());
   peeked_.erase(0, done);
   while (done < into.size()) {
-    const std::size_t arrived = read_stream(into.subspan(done, std::min(kReadBytes, into.size() - done)));
+    const std::span<char> piece = into.subspan(done, std::min(kReadBytes, into.size() - done));
+    const std::size_t arrived = gzip_ ? gzip_->read(piece) : read_stored(file_.get(), piece, name_);
     if (arrived == 0) break;
     done += arrived;
     monitor_->progress();
@@ -103,20 +103,9 @@ std::size_t InputFile::read(std::span<char> into) {
   return done;
 }
 
-std::size_t InputFile::read_stream(std::span<char> into) {
-  const int arrived = gzread(stream_.get(), into.data(), static_cast<unsigned>(into.size()));
-  int status = Z_OK;
-  gzerror(stream_.get(), &status);
-  if (status == Z_OK) return arrived;
-  if (status == Z_ERRNO) refuse_unreadable(name_);
-  if (status == Z_MEM_ERROR) throw std::bad_alloc();
-  if (status == Z_BUF_ERROR) refuse("{} is cut short: its gzip stream ends early; fetch or write it again", name_);
-  refuse("{} is damaged: its gzip stream is corrupt; fetch or write it again", name_);
-}
-
 StoredBytes InputFile::map_rest(std::uint64_t bytes) const {
   check_length(file_bytes_ - std::min(position_, file_bytes_), bytes);
-  void* const base = mmap(nullptr, file_bytes_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  void* const base = mmap(nullptr, file_bytes_, PROT_READ, MAP_PRIVATE, fileno(file_.get()), 0);
   if (base == MAP_FAILED) refuse("cannot map {} into memory: {}", name_, errno_text());
   return {Buffer(base, file_bytes_, [size = file_bytes_](std::byte* start) { munmap(start, size); }), position_};
 }

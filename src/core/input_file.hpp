@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "core/gzip_reader.hpp"
 #include "core/memory.hpp"
 #include "lockstep/monitor.hpp"
-
-struct gzFile_s;
 
 namespace lockstep {
 
@@ -39,7 +40,7 @@ class InputFile {
   InputFile(const std::filesystem::path& path, Monitor& monitor);
 
   const std::string& name() const { return name_; }
-  bool compressed() const;
+  bool compressed() const { return gzip_.has_value(); }
 
   /// The next `bytes`, or as many as there are, left to be read again.
   std::string peek(std::size_t bytes);
@@ -58,14 +59,13 @@ class InputFile {
   StoredBytes read_rest(std::uint64_t bytes, MemoryBudget& memory);
 
  private:
-  std::size_t read_stream(std::span<char> into);
   StoredBytes map_rest(std::uint64_t bytes) const;
   void check_length(std::uint64_t found, std::uint64_t expected) const;
 
   std::string name_;
   Monitor* monitor_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream_;
-  int descriptor_ = -1;           ///< Owned by `stream_`.
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::optional<GzipReader> gzip_;
   std::uint64_t file_bytes_ = 0;  ///< 0 for a pipe.
   std::uint64_t position_ = 0;
   std::string peeked_;

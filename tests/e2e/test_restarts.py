@@ -87,8 +87,8 @@ def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one():
     Path("run").mkdir()
     ended = play(
         f"""start --hosts host1,host2,host3 -- {ENDLESS} --steps {steps} --checkpoint-every 100; await saved
-        $ON_HOST host2 ip link set eth0 down; cut=$(date +%s.%N)
-        await grep -q 'going on from' log; echo "training again after $(date +%s.%N) - $cut" >&2
+        $ON_HOST host2 ip link set eth0 down
+        await grep -q 'going on from' log
         finish; $ON_HOST host3 ls run >third""",
         hosts=3,
         env={"PRIVATE_DIRS": str(Path("run").resolve())},

@@ -101,6 +101,19 @@ TEST_F(InputFileTest, RefusesGzipWithALostOrWrongChecksum) {
   }
 }
 
+TEST_F(InputFileTest, RefusesGzipThatIsCutWhereAReadEnds) {
+  std::string text(std::size_t{64} << 10, 'x');
+  const std::string packed = gzipped(text);
+  InputFile file(folder.write("cut", packed.substr(0, packed.size() - 8)), monitor);
+  EXPECT_EQ(file.read(text), text.size());
+  expect_refusal([&] { file.read(text); }, "cut is cut short");
+}
+
+TEST_F(InputFileTest, LetsOnlyZerosFollowGzip) {
+  EXPECT_EQ(read(folder.write("padded", gzipped("head123") + std::string(100'000, '\0')), 3).view().size(), 3);
+  expect_refusal([&] { read(folder.write("appended", gzipped("head123") + "4,5,6\n"), 3); }, "appended is damaged");
+}
+
 TEST_F(InputFileTest, RefusesByCause) {
   expect_refusal([&] { read(folder / "missing", 1); }, "missing: No such file");
   EXPECT_EQ(monitor.last_phase, "reading " + (folder / "missing").string());
