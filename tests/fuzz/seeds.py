@@ -1,5 +1,6 @@
 """seeds.py FOLDER: writes a few sound inputs for each target, from which the fuzzer sets out."""
 
+import gzip
 import json
 import sys
 from pathlib import Path
@@ -52,3 +53,4 @@ for target, seeds in SEEDS.items():
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
         (folder / f"seed-{number}").write_bytes(seed)
+    (folder / "seed-packed").write_bytes(gzip.compress(seeds[0]))
