@@ -103,7 +103,7 @@ def test_an_unconnected_interface_fails_and_the_fix_mends_it():
 
 @pytest.mark.cluster
 def test_a_firewall_that_stops_udp():
-    ended = on_hosts(2, setup={2: "ip rule add ipproto udp to 10.77.0.1 blackhole"}).expect(0)
+    ended = on_hosts(2, setup={2: "ip rule add ipproto 17 to 10.77.0.1 blackhole"}).expect(0)
     assert [one["hosts"] for one in findings(ended, "heartbeats", "warning")] == [["host1"], ["host2"]]
 
 

@@ -12,7 +12,8 @@ endif()
 if(LOCKSTEP_HAS_CUDA)
   add_library(lockstep-kernels OBJECT ${PROJECT_SOURCE_DIR}/kernels/launch.cu)
   target_include_directories(lockstep-kernels PRIVATE ${PROJECT_SOURCE_DIR})
-  set_target_properties(lockstep-kernels PROPERTIES CUDA_STANDARD 17)
+  # The library too: Makefiles work out flags for the objects that it takes in, and CMake 3.25.1 has none for CUDA 20.
+  set_target_properties(lockstep-kernels lockstep PROPERTIES CUDA_STANDARD 17)
   # Without fused multiply-adds the element maths rounds as on the CPU. Memory bounds these kernels anyway.
   target_compile_options(lockstep-kernels PRIVATE --fmad=false $<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>)
   target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-cuda-host> $<TARGET_OBJECTS:lockstep-kernels>)
