@@ -3,16 +3,18 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <optional>
+#include <thread>
 
 #include "cluster/echo_error.hpp"
 #include "cluster/roll_call.hpp"
+#include "core/clock.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr pmix_status_t kPending = 1;  // PMIx's own statuses are 0 or below.
+constexpr double kSecondsForOpenQuestions = 1;
 
 std::atomic<bool> connection_is_news_to_mpi = false;
 
@@ -70,9 +72,18 @@ class PmixRollCall final : public RollCall, private WorkQueue {
   }
 
   std::vector<std::string> collect(const std::string& topic) override {
+    const double patience_ends = now_seconds() + kSecondsForOpenQuestions;
     std::vector<std::string> texts;
     for (pmix_rank_t rank = 0; rank < hosts_.size(); ++rank) {
+      // PMIx pools the open requests about a rank, and 5.0.3 may then crash as it ends. So this takes the turn of
+      // `ask`.
+      std::atomic<bool>& open = questions_[rank].open;
+      bool has_turn = false;
+      while (!(has_turn = !open.exchange(true)) && now_seconds() < patience_ends) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
       const Value text = get(rank, key_of(topic).c_str(), nullptr);
+      if (has_turn) open = false;
       check_pmix(is_text(text.get()) ? PMIX_SUCCESS : PMIX_ERR_NOT_FOUND, "PMIx_Get");
       texts.emplace_back(text->data.string);
     }
