@@ -14,7 +14,9 @@ namespace lockstep {
 namespace {
 
 constexpr pmix_status_t kPending = 1;  // PMIx's own statuses are 0 or below.
-constexpr double kSecondsForOpenQuestions = 1;
+// While a request about a rank is open, PMIx 5.0.3 answers another with no value, and crashes as it ends. The launcher
+// may take seconds to answer one that came before the rank did.
+constexpr double kSecondsForOpenQuestions = PMIX_VERSION_MAJOR >= 5 ? 15 : 0;
 
 std::atomic<bool> connection_is_news_to_mpi = false;
 
@@ -75,8 +77,6 @@ class PmixRollCall final : public RollCall, private WorkQueue {
     const double patience_ends = now_seconds() + kSecondsForOpenQuestions;
     std::vector<std::string> texts;
     for (pmix_rank_t rank = 0; rank < hosts_.size(); ++rank) {
-      // PMIx pools the open requests about a rank, and 5.0.3 may then crash as it ends. So this takes the turn of
-      // `ask`.
       std::atomic<bool>& open = questions_[rank].open;
       bool has_turn = false;
       while (!(has_turn = !open.exchange(true)) && now_seconds() < patience_ends) {

@@ -57,8 +57,6 @@ void Runtime::watch_as(int rank, int size) {
 }
 
 void Runtime::meet() {
-  // The shared store of PMIx 5.0.3 loses a text that the watchdog asked for before all ranks had come.
-  if (launch_ && launch_->by_open_mpi_5) set_unless_set("PMIX_MCA_gds", "hash");
   if (launch_) roll_call_ = RollCall::open();
   if (!roll_call_) return;
   watch_as(roll_call_->rank(), static_cast<int>(roll_call_->hosts().size()));
