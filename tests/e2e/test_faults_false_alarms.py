@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from faults import BRIDGE, FREEZE, TIMEOUT_S, Scenario, at, drop, on_each_host, probe, scenarios, train
+from harness import Word
 
 pytestmark = pytest.mark.cluster
 
@@ -31,6 +32,15 @@ def test_a_pause_shorter_than_the_timeout_gives_one_warning(outcome, scenario):
     (warning,) = outcome.lines("warning: ")
     assert f"rank {slow} on host{scenario.hosts[slow]} made no progress during 'probing'" in warning
     assert "waiting in 'summing'" in warning
+
+
+START_LATE = ["sh -c", Word(f'sleep {LONG_S}; exec "$@"'), "sh", train()]
+
+
+@scenarios(*(Scenario(ranks, train(), {late: START_LATE}) for ranks, late in PLACES))
+def test_a_rank_that_starts_late(outcome):
+    """The others have by then asked the launcher for its address, and still await the answer."""
+    outcome.succeeded()
 
 
 SLOW_WRITER = f"for i in $(seq 0 19); do sleep {LONG_S / 20}; dd if=x.npy bs=128K skip=$i count=1 status=none; done"
