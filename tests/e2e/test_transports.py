@@ -43,9 +43,10 @@ def expect_mpi_s_result(tmp_path_factory):
 @pytest.mark.parametrize(
     "hosts", [pytest.param((1, 1, 2), marks=pytest.mark.sanitize), (1, 2), (1, 2, 1, 2, 3)], ids=str
 )
+@pytest.mark.timeout(420)  # Under sanitizers it takes 100 s on an idle machine.
 def test_every_transport_conforms_across_hosts(hosts):
     ended = on_hosts(
-        hosts, BIN / "mpi-tests", "--gtest_color=no --gtest_filter=*Conformance*:Sharding*", limit_s=170
+        hosts, BIN / "mpi-tests", "--gtest_color=no --gtest_filter=*Conformance*:Sharding*", limit_s=400
     ).expect(0)
     assert "OK ] Sharding." in ended.stdout
     assert "OK ] Transports/Conformance." in ended.stdout
