@@ -57,9 +57,8 @@ bool user_chose_for_nccl() {
 HostInterfaces read_host_interfaces() {
   std::array<char, 256> name{};
   ifaddrs* first = nullptr;
-  if (gethostname(name.data(), name.size() - 1) != 0 || getifaddrs(&first) != 0) {
-    throw_error(FailureKind::internal, "cannot read this host's name and interfaces: {}", errno_text());
-  }
+  require_call(gethostname(name.data(), name.size() - 1) == 0 && getifaddrs(&first) == 0,
+               "read this host's name and interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   HostInterfaces host{name.data()};
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {

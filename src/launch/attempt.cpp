@@ -66,9 +66,7 @@ class Supervisor {
                                    {is_listening() ? keeper_.output() : -1, POLLIN},
                                    {relay_.is_empty() ? -1 : STDERR_FILENO, POLLOUT},
                                    {signals_.descriptor(), POLLIN}}};
-    if (poll(sources.data(), sources.size(), kTickMs) < 0 && errno != EINTR) {
-      throw_error(FailureKind::internal, "cannot wait for mpirun: {}", errno_text());
-    }
+    require_call(poll(sources.data(), sources.size(), kTickMs) >= 0 || errno == EINTR, "wait for mpirun");
     if (sources[1].revents != 0) read_output();
     if (sources[2].revents != 0) relay_.write_some();
     while (const std::optional<int> signal = signals_.next()) obey(*signal);

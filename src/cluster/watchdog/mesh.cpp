@@ -76,11 +76,10 @@ Mesh::Mesh(int ranks, bool one_host) : own_{read_host_interfaces(), getpid()}, p
   sockaddr_in address = socket_address(one_host ? INADDR_LOOPBACK : INADDR_ANY, 0);
   auto* const any_address = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
-  if (!socket_ || bind(socket_.get(), any_address, size) != 0 || getsockname(socket_.get(), any_address, &size) != 0 ||
-      setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &kReceiveBufferBytes, sizeof kReceiveBufferBytes) != 0 ||
-      getentropy(&own_.token, sizeof own_.token) != 0) {
-    throw_error(FailureKind::internal, "cannot open the watchdog's socket: {}", errno_text());
-  }
+  const bool is_open =
+      socket_ && bind(socket_.get(), any_address, size) == 0 && getsockname(socket_.get(), any_address, &size) == 0 &&
+      setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &kReceiveBufferBytes, sizeof kReceiveBufferBytes) == 0;
+  require_call(is_open && getentropy(&own_.token, sizeof own_.token) == 0, "open the watchdog's socket");
   own_.port = ntohs(address.sin_port);
 }
 

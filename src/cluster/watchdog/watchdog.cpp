@@ -19,7 +19,7 @@ constexpr auto kTimeToRelease = std::chrono::seconds(2);
 
 FileDescriptor open_event() {
   FileDescriptor event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
-  if (!event) throw_error(FailureKind::internal, "cannot start the watchdog: {}", errno_text());
+  require_call(static_cast<bool>(event), "start the watchdog");
   return event;
 }
 
