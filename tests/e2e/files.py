@@ -28,8 +28,12 @@ def save_idx(path, values):
 
 
 def load_weights(folder):
-    """The tensors of a run's model.safetensors, by name."""
-    content = Path(folder, "model.safetensors").read_bytes()
+    return load_tensors(Path(folder, "model.safetensors"))
+
+
+def load_tensors(path):
+    """The float32 tensors of a safetensors file, by name."""
+    content = Path(path).read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
     header.pop("__metadata__", None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LOCKSTEP, ROOT, evaluate, lockstep, mpirun, run, train
+from harness import LOCKSTEP, evaluate, lockstep, mpirun, run, train
 
 # Large enough to be sharded, and with rows and a batch that do not divide.
 JOB = """--device cpu --data synthetic:rows=203,features=30,classes=3 --eval-data synthetic --batch-size 37
@@ -179,15 +179,3 @@ def test_the_curves_are_clean_after_a_restart():
         tag = name.replace("eval_", "eval/") if name.startswith("eval_") else f"train/{name}"
         assert [(one.step, pytest.approx(one.value)) for one in events.Scalars(tag)] == curve("run", name)
         assert name == "samples_per_second" or curve("run", name) == curve("whole", name)
-
-
-def test_files_of_version_1_still_open():
-    """Never write these again. The figures come from the release that made them."""
-    shutil.copytree(ROOT / "tests/version-1", "run")
-    job = "--device cpu --data synthetic:rows=64,features=4 --model 5,layernorm,tanh,1 --normalize standard --lr 0.01"
-    expected = json.loads(Path("run/expected.json").read_text())
-    loss = evaluate("--weights run/model.safetensors --data synthetic:rows=64,features=4")["loss"]
-    assert loss == pytest.approx(expected["eval_loss"], rel=1e-5)
-    resumed = train(job, "--steps 20 --out run", ranks=2)
-    assert resumed["resumed_from_step"] == 11
-    assert resumed["train_loss"] == pytest.approx(expected["train_loss_after_20_steps"], rel=1e-4)

@@ -51,3 +51,6 @@ endif()
 
 add_executable(library-user library_user.cpp)
 target_link_libraries(library-user PRIVATE lockstep MPI::MPI_CXX)
+
+add_executable(released-api released_api.cpp)
+target_link_libraries(released-api PRIVATE lockstep MPI::MPI_CXX)
