@@ -156,6 +156,7 @@ int conclude(const Outcome& outcome, bool json, Relay& relay) {
 }  // namespace
 
 int run_command(Arguments arguments, std::span<const std::string_view> commands) {
+  reserve_standard_streams();
   const auto dashes = std::ranges::find(arguments, "--");
   const Arguments own(arguments.begin(), dashes);
   const Arguments command = arguments.subspan(std::min(own.size() + 1, arguments.size()));

@@ -42,6 +42,7 @@ OwnError describe(const std::exception_ptr& error, int rank) {
 }  // namespace
 
 Runtime::Runtime(const JobOptions& options) : options_(options), launch_(find_launch()) {
+  reserve_standard_streams();
   activity_.begin_phase("starting", Renewal::by_progress);
   const bool knows_size = launch_ && launch_->size && launch_->rank >= 0 && launch_->rank < *launch_->size;
   watch_as(knows_size ? launch_->rank : 0, knows_size ? *launch_->size : 1);

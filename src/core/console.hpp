@@ -1,19 +1,29 @@
 #pragma once
 
-// What a person reads goes to standard error, and what a script reads to standard output. Each call is one write,
-// without a lock, so that the watchdog can speak whatever another thread is stuck in.
+// What a person reads goes to standard error, and what a script reads to standard output. No call takes a lock, so
+// that the watchdog can speak whatever another thread is stuck in, and none raises SIGPIPE.
 
 #include <string_view>
 
 namespace lockstep {
 
-/// Writes "lockstep: ", `message` and a newline to standard error, in place of the status line.
+/// Keeps files from getting the number of a standard stream that was closed, and with it that stream's text.
+void reserve_standard_streams();
+
+// A job matters more than its messages, so these drop their text if standard error is closed or stays full.
+
+/// Writes "lockstep: ", `message` and a newline, in place of the status line. Each line is made `printable`.
 void say(std::string_view message);
 
 /// Replaces the line that is redrawn on a terminal. Empty text erases it.
 void show_status(std::string_view text);
 
-/// Writes `line` and a newline to standard output. False if that failed.
+/// Writes `text` as it is.
+void pass_on(std::string_view text);
+
+// These wait for their reader, and return false, with errno set, if they failed.
+
+/// Writes `line` and a newline to standard output.
 bool print_line(std::string_view line);
 
 /// The same on standard error, in place of the status line.

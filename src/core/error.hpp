@@ -6,13 +6,15 @@
 #include <string_view>
 #include <utility>
 
+#include "core/text.hpp"
 #include "lockstep/error.hpp"
 
 namespace lockstep {
 
+/// The arguments may be a file's own text, of any length and with any characters.
 template <class... Args>
 [[noreturn]] void throw_error(FailureKind kind, fmt::format_string<Args...> message, Args&&... args) {
-  throw Error(kind, fmt::format(message, std::forward<Args>(args)...));
+  throw Error(kind, printable(fmt::format(message, std::forward<Args>(args)...)));
 }
 
 /// Rejects bad input. The message gives the bad value, then the valid ones or the next step.

@@ -40,6 +40,24 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+// The nearest start of a UTF-8 character at or before `place`.
+std::size_t character_start(std::string_view text, std::size_t place) {
+  while (place > 0 && (text[place] & 0xc0) == 0x80) --place;
+  return place;
+}
+
+// Terminals also obey U+0080 to U+009F.
+std::string without_controls(std::string_view text) {
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool is_wide_control = text[i] == '\xc2' && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80;
+    const auto byte = static_cast<unsigned char>(text[is_wide_control ? ++i : i]);
+    const bool is_control = is_wide_control || (byte < ' ' && byte != '\t') || byte == 0x7f;
+    shown += is_control ? fmt::format("\\x{:02x}", byte) : std::string(1, text[i]);
+  }
+  return shown;
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -103,6 +121,13 @@ std::size_t parse_choice(std::string_view text, std::span<const std::string_view
   return found - names.begin();
 }
 
+std::string printable(std::string_view text, std::size_t most_bytes) {
+  if (text.size() <= most_bytes) return without_controls(text);
+  const std::size_t kept = most_bytes / 3;
+  return fmt::format("{}[...]{}", without_controls(text.substr(0, character_start(text, kept))),
+                     without_controls(text.substr(character_start(text, text.size() - kept))));
+}
+
 std::string format_count(std::uint64_t count) { return fmt::format("{}", fmt::group_digits(count)); }
 
 std::string format_count(std::uint64_t count, std::string_view noun) {
@@ -142,8 +167,10 @@ std::string format_ranks(std::span<const int> ranks) {
 }
 
 std::string format_list(std::span<const std::string> items, std::size_t most) {
+  constexpr std::size_t kMostItemBytes = 400;
   const std::size_t shown = std::min(items.size(), most);
-  const std::string text = fmt::format("{}", fmt::join(items.first(shown), ", "));
+  std::string text;
+  for (std::size_t i = 0; i < shown; ++i) text += (i == 0 ? "" : ", ") + printable(items[i], kMostItemBytes);
   return shown < items.size() ? fmt::format("{} and {} more", text, format_count(items.size() - shown)) : text;
 }
 
@@ -151,6 +178,7 @@ std::string_view closest_name(std::string_view word, std::span<const std::string
   std::string_view best;
   std::size_t best_distance = std::min<std::size_t>(word.size() / 2, 2) + 1;
   for (const std::string_view name : names) {
+    if (word.size() >= name.size() + best_distance) continue;
     const std::size_t distance = word.size() > 2 && name.starts_with(word) ? 1 : edit_distance(word, name);
     if (distance < best_distance) std::tie(best, best_distance) = std::pair(name, distance);
   }

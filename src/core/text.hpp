@@ -36,6 +36,9 @@ std::string name_in(const std::array<std::string_view, N>& names, Enum value) {
   return std::string(names.at(static_cast<std::size_t>(value)));
 }
 
+/// Safe to show: control characters are spelt out, as in \x1b, and a text beyond `most_bytes` loses its middle.
+std::string printable(std::string_view text, std::size_t most_bytes = 4000);
+
 /// "60,000"
 std::string format_count(std::uint64_t count);
 /// "1 rank", "60,000 rows"
@@ -48,7 +51,7 @@ std::string format_seconds(double seconds);
 std::string format_hash(std::uint64_t hash);
 /// "rank 3", "ranks 0-2, 5". `ranks` ascends; a long list is cut short, and counted.
 std::string format_ranks(std::span<const int> ranks);
-/// "a, b, c", cut short likewise.
+/// "a, b, c", cut short likewise, as is a long item.
 std::string format_list(std::span<const std::string> items, std::size_t most = 4);
 
 /// The one of `names` that `word` is most likely a slip for, or nothing.

@@ -69,7 +69,9 @@ class Bench {
   }
 
   void print(std::string_view text) const {
-    if (job_.rank() != 0 || (job_.runtime().options().json ? print_error_line(text) : print_line(text))) return;
+    if (job_.rank() != 0) return;
+    if (job_.runtime().options().json) return pass_on(fmt::format("{}\n", text));
+    if (print_line(text)) return;
     throw_error(FailureKind::storage, "cannot write to standard output: {}", errno_text());
   }
 

@@ -35,7 +35,7 @@ class Supervisor {
     for (double then = now_seconds(); serve();) {
       const double now = now_seconds();
       const double gap = now - std::exchange(then, now);
-      if (is_listening()) quiet_seconds_ += std::min(gap, kLongestGapSeconds);
+      quiet_seconds_ += std::min(gap, kLongestGapSeconds);
       if (!is_ending() && patience_seconds() > 0 && quiet_seconds_ >= patience_seconds()) give_up(placed);
       // mpirun loses the signal, or dies of it, while it starts the ranks.
       const bool all_started = std::ssize(heard().host_of_rank) >= ranks;
@@ -51,7 +51,6 @@ class Supervisor {
  private:
   const Heard& heard() const { return transcript_.heard(); }
   bool is_ending() const { return ending_.cause != Ending::Cause::mpirun_exited; }
-  bool is_listening() const { return !relay_.is_full() || is_ending(); }
 
   // 0 for ever.
   double patience_seconds() const {
@@ -63,7 +62,7 @@ class Supervisor {
   // False once all processes are gone.
   bool serve() {
     std::array<pollfd, 4> sources{{{keeper_.end_event(), POLLIN},
-                                   {is_listening() ? keeper_.output() : -1, POLLIN},
+                                   {keeper_.output(), POLLIN},
                                    {relay_.is_empty() ? -1 : STDERR_FILENO, POLLOUT},
                                    {signals_.descriptor(), POLLIN}}};
     require_call(poll(sources.data(), sources.size(), kTickMs) >= 0 || errno == EINTR, "wait for mpirun");

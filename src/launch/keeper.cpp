@@ -41,7 +41,7 @@ pid_t fork_to(Body body) {
 void become_mpirun(const Invocation& call, int output, bool takes_standard_output) {
   require_call(dup2(output, STDERR_FILENO) >= 0, "redirect mpirun's output");
   if (takes_standard_output) require_call(dup2(output, STDOUT_FILENO) >= 0, "redirect mpirun's output");
-  if (isatty(STDIN_FILENO) != 0)
+  if (!call.takes_standard_input || isatty(STDIN_FILENO) != 0)
     require_call(dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0, "redirect mpirun's input");
   sigset_t none;
   sigemptyset(&none);

@@ -20,6 +20,12 @@ bool mentions(const Plan& plan, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(plan.mpirun_arguments, has_one) || std::ranges::any_of(plan.environment, sets_one);
 }
 
+// mpirun reads all of its standard input, wanted or not, which would end a shell's `while read` loop.
+bool names_standard_input(std::string_view word) {
+  constexpr auto kNames = std::to_array<std::string_view>({"-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"});
+  return std::ranges::count(kNames, word.substr(word.find('=') + 1)) > 0;
+}
+
 bool is_forwarded(std::string_view name) {
   constexpr std::array kPrefixes{"NCCL_", "OMP_", "CUDA_", "UCX_", "FI_", "LOCKSTEP_"};
   return name == "LD_LIBRARY_PATH" ||
@@ -59,6 +65,7 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
     call.words.insert(call.words.end(), {"--bind-to", "none"});
   }
   forward_variables(call);
+  call.takes_standard_input = std::ranges::any_of(plan.command, names_standard_input) || mentions(plan, {"-stdin"});
   call.words.insert(call.words.end(), plan.mpirun_arguments.begin(), plan.mpirun_arguments.end());
   call.words.insert(call.words.end(), plan.command.begin(), plan.command.end());
 

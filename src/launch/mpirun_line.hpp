@@ -8,6 +8,7 @@ namespace lockstep {
 struct Invocation {
   std::vector<std::string> words;
   Environment environment;
+  bool takes_standard_input = false;
 };
 
 /// How to call mpirun, in terms common to Open MPI 4.1 and 5. `placed` comes from `place_ranks`.

@@ -5,7 +5,8 @@
 
 namespace lockstep {
 
-/// Text on its way to standard error. It waits here, so that a slow reader cannot keep the supervisor from its job.
+/// Text on its way to standard error. It waits here, so that a slow reader cannot keep the supervisor or the ranks from
+/// their job. If too much piles up, the oldest is dropped, since a job's last words say most.
 class Relay {
  public:
   void add(std::string_view text);
@@ -14,10 +15,11 @@ class Relay {
   void say(std::string_view message);
 
   bool is_empty() const { return backlog_.empty(); }
-  bool is_full() const { return backlog_.size() > (1 << 20); }
 
   /// Does not block if standard error has just been found writable.
   void write_some();
+
+  /// Drops what a stuck reader does not take.
   void flush();
 
  private:

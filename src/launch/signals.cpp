@@ -9,7 +9,7 @@ namespace lockstep {
 Signals::Signals() {
   sigset_t queued;
   sigemptyset(&queued);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGTSTP, SIGUSR1}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1}) {
     struct sigaction action {};
     require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
     if (action.sa_handler != SIG_IGN) sigaddset(&queued, signal);
