@@ -12,7 +12,7 @@ LAYERS = (
     ("core",),
     ("cluster", "backend"),
     ("comm", "data", "nn", "optim"),
-    ("exchange",),
+    ("exchange", "options"),
     ("checkpoint", "report"),
     ("train",),
     ("doctor", "launch"),

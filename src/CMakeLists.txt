@@ -14,7 +14,7 @@ target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_C
                       lockstep-protos)
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
-foreach(folder core cluster backend comm data nn optim exchange checkpoint report train doctor launch cli)
+foreach(folder core cluster backend comm data nn optim exchange options checkpoint report train doctor launch cli)
   add_subdirectory(${folder})
 endforeach()
 lockstep_compile_by_folder(lockstep lockstep-cli)

@@ -20,6 +20,7 @@ struct JobOptions {
   double startup_timeout_seconds = 120;  ///< How long the ranks may take to join; 0 for ever.
   bool json = false;                     ///< Print the result on standard output, on failure too.
   std::string trace;                     ///< A file for a Chrome trace of all ranks; empty for none.
+  bool quiet = false;                    ///< Of the notes, print only warnings and the last.
 };
 
 enum class ReduceOp { sum, prod, max, min, avg };
@@ -46,7 +47,7 @@ class Job final : public Monitor {
   void phase(std::string_view name) override;
   void progress() override;
 
-  /// Prints on standard error, on rank 0 alone.
+  /// Prints on standard error, on rank 0 alone. Control characters are spelt out.
   void note(std::string_view message) const;
 
   void barrier(std::string_view label);

@@ -1,5 +1,4 @@
-add_library(lockstep-cli STATIC config_file.cpp doctor_command.cpp job_command.cpp model_commands.cpp option_table.cpp
-            run_command.cpp)
+add_library(lockstep-cli STATIC command_line.cpp commands.cpp config_file.cpp job_command.cpp run_command.cpp)
 target_link_libraries(lockstep-cli PUBLIC lockstep lockstep-internals
                       PRIVATE cxxopts::cxxopts tomlplusplus::tomlplusplus)
 # cxxopts' regular expressions overflow the stack on a long argument.

@@ -5,12 +5,12 @@
 namespace lockstep {
 namespace {
 
-OptionTable::Setter size_setter(std::uint64_t& target) {
+Option::Setter size_setter(std::uint64_t& target) {
   return [&](const std::string& value, const std::string& option) { target = parse_bytes(value, option); };
 }
 
 template <class Enum, std::size_t N>
-OptionTable::Setter one_or_all(std::vector<Enum>& target, const std::array<std::string_view, N>& names) {
+Option::Setter one_or_all(std::vector<Enum>& target, const std::array<std::string_view, N>& names) {
   return [&](const std::string& value, const std::string& option) {
     std::vector<std::string_view> choices(names.begin(), names.end());
     choices.emplace_back("all");
@@ -26,7 +26,7 @@ void require_one(const std::string& value, const std::string& option) {
   if (parse_count(value, option) != 1) refuse("{} is {}; it can only be 1, so start more ranks instead", option, value);
 }
 
-void add_bench_options(OptionTable& table, BenchOptions& options) {
+void declare_bench(OptionTable& table, BenchOptions& options) {
   table.group("Size");
   table.add("b,minbytes", "SIZE", "The first size (default: 32M)", size_setter(options.min_bytes));
   table.add("e,maxbytes", "SIZE", "The last size (default: 32M)", size_setter(options.max_bytes));
@@ -47,21 +47,28 @@ void add_bench_options(OptionTable& table, BenchOptions& options) {
   table.add("min-busbw", "Fail if the average bus bandwidth, in GB/s, is lower", options.least_bus_gb_per_second);
   table.add("g,ngpus", "1", "Devices in a rank", require_one);
   table.add("t,nthreads", "1", "Threads that call the all-reduce in a rank", require_one);
-  add_compute_options(table, options.compute);
+  declare(table, options.compute);
 }
 
-int bench_command(Arguments arguments) {
-  OptionTable table("[mpirun -n N] lockstep-allreduce-bench [options]",
+class BenchCommand final : public JobCommand {
+ public:
+  BenchCommand()
+      : JobCommand({"[mpirun -n N] lockstep-allreduce-bench [options]",
                     "Measures and checks the all-reduce, with the flags and columns of nccl-tests' all_reduce_perf.",
-                    "mpirun -n 2 lockstep-allreduce-bench -b 8 -e 128M -f 2");
-  BenchOptions options;
-  JobOptions job_options;
-  add_bench_options(table, options);
-  add_job_options(table, job_options);
-  return run_job_command(table, arguments, job_options, [&](Job& job) { return run_allreduce_bench(job, options); });
-}
+                    "mpirun -n 2 lockstep-allreduce-bench -b 8 -e 128M -f 2"}) {
+    declare_bench(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override { return run_allreduce_bench(job, options_); }
+
+  BenchOptions options_;
+};
 
 }  // namespace
 }  // namespace lockstep
 
-int main(int argc, char** argv) { return lockstep::bench_command(std::vector<std::string>(argv + 1, argv + argc)); }
+int main(int argc, char** argv) {
+  return lockstep::BenchCommand().run(std::vector<std::string>(argv + 1, argv + argc));
+}

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <sstream>
 
 #include "core/error.hpp"
@@ -28,52 +29,108 @@ std::string text_of(const toml::node& value, const std::string& path) {
   return fmt::to_string(fmt::join(items, ","));
 }
 
+struct Entry {
+  std::string value;
+  std::string place;
+};
+using Entries = std::map<std::string, Entry>;
+
 // A section's name only groups its options.
-void collect(const toml::table& table, const std::string& path, std::map<std::string, std::string>& options) {
+void collect(const toml::table& table, const std::string& path, Entries& entries) {
   for (const auto& [key, value] : table) {
     if (const toml::table* const section = value.as_table()) {
-      collect(*section, path, options);
+      collect(*section, path, entries);
       continue;
     }
     std::string name = lower_case(key.str());
     std::ranges::replace(name, '_', '-');
-    if (!options.emplace(name, text_of(value, path)).second) refuse("{} sets {} twice", path, name);
+    const Entry entry{text_of(value, path), fmt::format("{}, line {}", path, value.source().begin.line)};
+    const auto [other, is_new] = entries.emplace(name, entry);
+    if (!is_new) refuse("{} sets {} twice: see also {}", entry.place, name, other->second.place);
   }
 }
 
-std::map<std::string, std::string> read_config(const std::string& path) {
+// The place of the last character of the string that opens at `start`.
+std::size_t end_of_string(std::string_view text, std::size_t start) {
+  const std::string triple(3, text[start]);
+  const std::string quote = text.substr(start, 3) == triple ? triple : triple.substr(2);
+  std::size_t at = start + quote.size();
+  while (at < text.size() && text.substr(at, quote.size()) != quote) at += quote[0] == '"' && text[at] == '\\' ? 2 : 1;
+  // Such a string may end in quotes of its own.
+  return quote == triple ? std::min(text.find_first_not_of(quote, at), text.size()) - 1 : at;
+}
+
+// Each dot in a key nests a table, and toml++ walks them by recursion, with no limit of its own.
+void refuse_deep_keys(std::string_view text, const std::string& path) {
+  constexpr std::size_t kMostDots = 1000;
+  std::size_t dots = 0;
+  for (std::size_t at = 0; (at = text.find_first_of("#\"'.", at)) < text.size(); ++at) {
+    if (text[at] != '.') {
+      at = text[at] == '#' ? std::min(text.find('\n', at), text.size()) : end_of_string(text, at);
+    } else if (++dots > kMostDots) {
+      refuse("{}, line {}: the file's keys and numbers have more than the limit of {} dots", path,
+             1 + std::ranges::count(text.substr(0, at), '\n'), format_count(kMostDots));
+    }
+  }
+}
+
+std::string read_config_text(const std::string& path) {
+  constexpr std::size_t kMostBytes = std::size_t{8} << 20;
   if (std::error_code unreadable; std::filesystem::is_directory(path, unreadable))
     refuse("{} is a folder; name a file", path);
-  std::map<std::string, std::string> options;
+  std::ifstream file(path, std::ios::binary);
+  if (!file) refuse("cannot read {}: {}", path, errno_text());
+  std::string text(kMostBytes + 1, '\0');
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  if (text.size() > kMostBytes) refuse("{} is larger than the limit of {}", path, format_bytes(kMostBytes));
+  return text;
+}
+
+Entries read_config(const std::string& path) {
+  const std::string text = read_config_text(path);
+  refuse_deep_keys(text, path);
+  Entries entries;
   try {
-    collect(toml::parse_file(path), path, options);
+    collect(toml::parse(text), path, entries);
   } catch (const toml::parse_error& error) {
     const toml::source_position place = error.source().begin;
-    refuse("{}{}: {}", path, place ? fmt::format(", line {}, column {}", place.line, place.column) : "",
-           error.description());
+    refuse("{}, line {}, column {}: {}", path, place.line, place.column, error.description());
   }
-  return options;
+  return entries;
 }
+
+bool gives(std::string_view word, std::string_view option) { return word.substr(0, word.find('=')) == option; }
 
 }  // namespace
 
-std::vector<std::string> with_config_expanded(Arguments arguments) {
-  std::vector<std::string> from_files;
+std::vector<std::string> with_config_expanded(const OptionTable& table, Arguments arguments) {
+  std::map<std::string, std::string> from_files;
   std::vector<std::string> typed;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
-    if (word != kConfigOption && !word.starts_with(fmt::format("{}=", kConfigOption))) {
+    if (!gives(word, kConfigOption)) {
       typed.push_back(word);
       continue;
     }
     if (word == kConfigOption && ++i == arguments.size()) refuse("{} needs a file", kConfigOption);
-    for (const auto& [name, value] :
+    for (const auto& [name, entry] :
          read_config(word == kConfigOption ? arguments[i] : word.substr(kConfigOption.size() + 1))) {
-      from_files.push_back(fmt::format("--{}={}", name, value));
+      const std::string option = "--" + name;
+      try {
+        table.find(option).set(entry.value, option);
+      } catch (const Error& error) {
+        refuse("{}: {}", entry.place, error.what());
+      }
+      from_files[option] = entry.value;
     }
   }
-  from_files.insert(from_files.end(), typed.begin(), typed.end());
-  return from_files;
+  std::vector<std::string> expanded;
+  for (const auto& entry : from_files) {
+    const auto overrides = [&](const std::string& word) { return gives(word, entry.first); };
+    if (std::ranges::none_of(typed, overrides)) expanded.push_back(fmt::format("{}={}", entry.first, entry.second));
+  }
+  expanded.insert(expanded.end(), typed.begin(), typed.end());
+  return expanded;
 }
 
 std::string to_config(const std::map<std::string, std::string>& options) {

@@ -1,26 +1,39 @@
 #pragma once
 
-#include <functional>
-
-#include "cli/option_table.hpp"
-#include "cluster/run_job.hpp"
+#include "cli/command_line.hpp"
 #include "lockstep/job.hpp"
-#include "lockstep/options.hpp"
+#include "options/declarations.hpp"
 
 namespace lockstep {
 
-/// Adds --config, --timeout, --startup-timeout, --trace and --json.
-void add_job_options(OptionTable& table, JobOptions& options);
-void add_compute_options(OptionTable& table, ComputeOptions& options);
+/// A command that runs as a job on all ranks. Its constructor declares its options, and then calls `declare_job`.
+class JobCommand {
+ public:
+  JobCommand(const JobCommand&) = delete;
+  JobCommand& operator=(const JobCommand&) = delete;
+  virtual ~JobCommand() = default;
 
-/// Prints on standard output, once however many ranks were started. Returns the exit code.
-int print_once(std::string_view text);
+  const OptionTable& options() const { return table_; }
 
-bool asks_for_help(Arguments arguments);
+  /// Returns the exit code. The job starts even if the arguments are bad, so that the message comes once, and so that
+  /// no rank with good ones is left waiting.
+  virtual int run(Arguments arguments);
 
-/// Parses `arguments` and runs `work` as a job. The job starts even if they are bad, so that the message comes once,
-/// and so that no rank with good ones is left waiting.
-int run_job_command(OptionTable& table, Arguments arguments, JobOptions& options,
-                    const std::function<Result(Job&)>& work, const BeforeMpi& before_mpi = {});
+ protected:
+  explicit JobCommand(Usage usage, JobOptions defaults = {}) : usage_(std::move(usage)), job_(std::move(defaults)) {}
+
+  OptionTable& table() { return table_; }
+  void declare_job() { declare(table_, job_); }
+  const ParsedArguments& parsed() const { return parsed_; }
+
+ private:
+  virtual void before_mpi(Runtime& /*runtime*/) {}
+  virtual Result work(Job& job) = 0;
+
+  Usage usage_;
+  JobOptions job_;
+  OptionTable table_;
+  ParsedArguments parsed_;
+};
 
 }  // namespace lockstep

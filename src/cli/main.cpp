@@ -2,11 +2,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
-#include "cli/doctor_command.hpp"
-#include "cli/job_command.hpp"
-#include "cli/model_commands.hpp"
+#include "cli/commands.hpp"
 #include "cli/run_command.hpp"
 #include "core/error.hpp"
 #include "core/version.hpp"
@@ -14,33 +11,10 @@
 namespace lockstep {
 namespace {
 
-struct Command {
-  std::string_view name;
-  std::string_view summary;
-  int (*run)(Arguments);
-};
-
-std::vector<std::string_view> command_names();
-
-constexpr auto kCommands = std::to_array<Command>({
-    {"train", "Train a model", train_command},
-    {"eval", "Score a saved model", eval_command},
-    {"predict", "Write a saved model's predictions", predict_command},
-    {"doctor", "Find out why a job would hang on these hosts", doctor_command},
-    {"run", "Start a command on several ranks, and see it to its end",
-     [](Arguments arguments) { return run_command(arguments, command_names()); }},
-});
-
-std::vector<std::string_view> command_names() {
-  std::vector<std::string_view> names;
-  for (const Command& command : kCommands) names.push_back(command.name);
-  return names;
-}
-
 std::string usage() {
   std::string text = "A data-parallel neural-network trainer that never hangs.\n\n";
   text += "Usage:\n  [mpirun -n N] lockstep COMMAND [options]\n\nCommands:\n";
-  for (const Command& command : kCommands) text += fmt::format("  {:<9}{}\n", command.name, command.summary);
+  for (const Command& command : commands()) text += fmt::format("  {:<9}{}\n", command.name, command.summary);
   return text + "\nlockstep COMMAND --help lists a command's options, and lockstep --version gives the version.";
 }
 
@@ -56,8 +30,9 @@ int refuse_command(Arguments arguments) {
 
 int dispatch(Arguments arguments) {
   const std::string_view name = arguments.empty() ? std::string_view() : arguments.front();
-  const auto* const command = std::ranges::find(kCommands, name, &Command::name);
-  if (command != kCommands.end()) return command->run(arguments.subspan(1));
+  if (const Command* const command = find_command(name)) {
+    return command->make == nullptr ? run_command(arguments.subspan(1)) : command->make()->run(arguments.subspan(1));
+  }
   if (name == "--version") return print_once(fmt::format("lockstep {}", version()));
   if (name == "help" || asks_for_help(arguments)) return print_once(usage());
   return refuse_command(arguments);

@@ -6,8 +6,8 @@
 #include <iomanip>
 #include <sstream>
 
+#include "cli/commands.hpp"
 #include "cli/config_file.hpp"
-#include "cli/job_command.hpp"
 #include "cluster/launcher.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
@@ -30,12 +30,15 @@ struct RunOptions {
   std::vector<std::string> mpirun_arguments;
 };
 
+Usage usage_of_run() {
+  return {"lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
+          "Starts a job under mpirun, ends it if it hangs, restarts it if it can, and exits with its true code.\n"
+          "COMMAND is one of lockstep's, or any program built on its library.",
+          "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a"};
+}
+
 OptionTable option_table(RunOptions& options) {
-  OptionTable table(
-      "lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
-      "Starts a job under mpirun, ends it if it hangs, restarts it if it can, and exits with its true code.\n"
-      "COMMAND is one of lockstep's, or any program built on its library.",
-      "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a");
+  OptionTable table;
   table.group("Launch");
   table.add("n,ranks", "Ranks to start (default: one for each slot of the hosts)", options.ranks);
   table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
@@ -69,19 +72,20 @@ std::string_view value_in(const Environment& environment, std::string_view name)
   return found == environment.end() ? std::string_view() : found->second;
 }
 
-std::vector<std::string> resolve(Arguments command, std::span<const std::string_view> commands, std::string_view path) {
+std::vector<std::string> resolve(Arguments command, std::string_view path) {
   if (command.empty()) refuse("no command; it follows --, as in: lockstep run -n 2 -- train");
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
   std::vector<std::string> words(command.begin(), command.end());
   const std::string& name = command.front();
   if (name == "run") refuse("lockstep run cannot run itself");
-  if (std::ranges::count(commands, name) > 0) {
-    words = with_config_expanded(command.subspan(1));  // Here, so that the other hosts need not have the file.
+  if (const Command* const own = find_command(name)) {
+    // Here, so that the other hosts need not have the file.
+    words = with_config_expanded(own->make()->options(), command.subspan(1));
     words.insert(words.begin(), {self.string(), name});
   } else if (const auto program = find_program(name, fmt::format("{}:{}", self.parent_path().string(), path))) {
     words[0] = *program;
   } else if (!name.starts_with('/')) {  // A whole path may exist on the other hosts alone.
-    const std::string_view closest = closest_name(name, commands);
+    const std::string_view closest = closest_name(name, command_names());
     refuse("'{}' is neither a command nor a program that can be run{}", name,
            closest.empty() ? "" : fmt::format("; did you mean {}?", closest));
   }
@@ -155,14 +159,14 @@ int conclude(const Outcome& outcome, bool json, Relay& relay) {
 
 }  // namespace
 
-int run_command(Arguments arguments, std::span<const std::string_view> commands) {
+int run_command(Arguments arguments) {
   reserve_standard_streams();
   const auto dashes = std::ranges::find(arguments, "--");
   const Arguments own(arguments.begin(), dashes);
   const Arguments command = arguments.subspan(std::min(own.size() + 1, arguments.size()));
   RunOptions options;
-  OptionTable table = option_table(options);
-  if (asks_for_help(own)) return print_once(table.help());
+  const OptionTable table = option_table(options);
+  if (asks_for_help(own)) return print_once(help_for(table, usage_of_run()));
 
   Plan plan{.environment = own_environment(), .job = {.json = asks_for_json(arguments)}};
   Relay relay;
@@ -170,9 +174,9 @@ int run_command(Arguments arguments, std::span<const std::string_view> commands)
     return conclude(failed_outcome({kind, message}, 0), plan.job.json, relay);
   };
   try {
-    plan.command = resolve(command, commands, value_in(plan.environment, "PATH"));
+    plan.command = resolve(command, value_in(plan.environment, "PATH"));
     plan.job.json = plan.job.json || asks_for_json(plan.command);
-    table.parse(with_mpirun_args_shielded(own));
+    parse_arguments(table, with_mpirun_args_shielded(own));
     show_help_if_asked(plan);
     return conclude(launch(options, plan, relay), plan.job.json, relay);
   } catch (const Error& error) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "cli/option_table.hpp"
+#include "cli/command_line.hpp"
 
 namespace lockstep {
 
-/// `lockstep run`, which returns the job's exit code. `commands` are those of this program.
-int run_command(Arguments arguments, std::span<const std::string_view> commands);
+/// `lockstep run`, which returns the job's exit code.
+int run_command(Arguments arguments);
 
 }  // namespace lockstep

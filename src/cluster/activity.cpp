@@ -12,9 +12,9 @@ void Activity::end_start_up() {
   position_.starting = false;
 }
 
-void Activity::stop_on_sigterm() {
+void Activity::stop_on_sigterm(bool stops) {
   const std::lock_guard lock(mutex_);
-  position_.stops_on_sigterm = true;
+  position_.stops_on_sigterm = stops;
 }
 
 void Activity::begin_phase(std::string_view name, Renewal renewal) {
@@ -32,9 +32,12 @@ void Activity::begin_step(std::uint64_t steps_done, std::uint64_t samples_done) 
   position_.training = true;
 }
 
-std::uint64_t Activity::begin_collective(std::string_view label, std::uint64_t bytes, std::uint64_t variant) {
+std::uint64_t Activity::begin_collective(std::string_view label, std::uint64_t bytes, Signature signature) {
   const std::lock_guard lock(mutex_);
-  const std::uint64_t history = hash_text(label, position_.last_call().history + bytes + (variant << 44));
+  const std::array<std::uint64_t, 3> parts{bytes, static_cast<std::uint64_t>(signature.kind),
+                                           static_cast<std::uint64_t>(signature.detail)};
+  const std::uint64_t history =
+      hash_text(label, hash_bytes(std::as_bytes(std::span(parts)), position_.last_call().history));
   CollectiveCall& call = position_.calls[++position_.collectives % position_.calls.size()];
   call.label.assign(label);
   call.bytes = bytes;

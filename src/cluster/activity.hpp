@@ -12,13 +12,21 @@
 
 namespace lockstep {
 
+/// What must match in a collective, beside its label and size.
+struct Signature {
+  enum class Kind { other, barrier, broadcast, broadcast_text, gather_text, all_gather, all_gather_text, all_reduce };
+
+  Kind kind = Kind::other;
+  int detail = 0;  ///< The root, or a reduction's type and operation.
+};
+
 /// What this rank is doing. The job's thread writes it, and the watchdog's reads it.
 class Activity {
  public:
   void end_start_up();
 
-  /// From now on the job's thread sees to SIGTERM, by saving and stopping, and the watchdog lets it.
-  void stop_on_sigterm();
+  /// While this is on, the job's thread sees to SIGTERM, by saving and stopping, and the watchdog lets it.
+  void stop_on_sigterm(bool stops);
   bool stops_on_sigterm() const { return position_.stops_on_sigterm; }
 
   void begin_phase(std::string_view name, Renewal renewal);
@@ -28,8 +36,7 @@ class Activity {
   void advance() { advances_.fetch_add(1, std::memory_order_relaxed); }
 
   /// Returns a hash of all collectives so far, which is equal on ranks that are in step.
-  /// `variant` stands for anything else that must match, such as a root.
-  std::uint64_t begin_collective(std::string_view label, std::uint64_t bytes, std::uint64_t variant = 0);
+  std::uint64_t begin_collective(std::string_view label, std::uint64_t bytes, Signature signature = {});
 
   void begin_wait();
   void end_wait();

@@ -75,22 +75,22 @@ void Job::phase(std::string_view name) { runtime_->activity().begin_phase(name, 
 void Job::progress() { runtime_->activity().advance(); }
 
 void Job::note(std::string_view message) const {
-  if (rank() == 0) say(message);
+  if (rank() == 0) lockstep::note(message);
 }
 
 // The check that all ranks are in the same collective is itself a barrier.
 void Job::barrier(std::string_view label) {
-  runtime_->checked(label, 0, [] {});
+  runtime_->checked(label, 0, {Signature::Kind::barrier}, [] {});
 }
 
 void Job::broadcast(std::span<std::byte> bytes, int root, std::string_view label) {
-  runtime_->checked(
-      label, bytes.size(), [&] { broadcast_in_pieces(*runtime_, bytes, root); }, root);
+  runtime_->checked(label, bytes.size(), {Signature::Kind::broadcast, root},
+                    [&] { broadcast_in_pieces(*runtime_, bytes, root); });
 }
 
 std::string Job::broadcast_text(std::string_view text, int root, std::string_view label) {
   std::string received(text);
-  runtime_->checked(label, 0, [&] {
+  runtime_->checked(label, 0, {Signature::Kind::broadcast_text, root}, [&] {
     std::uint64_t size = text.size();
     check_mpi(MPI_Bcast(&size, 1, MPI_UINT64_T, root, runtime_->world()), "MPI_Bcast");
     received.resize(size);
@@ -101,13 +101,14 @@ std::string Job::broadcast_text(std::string_view text, int root, std::string_vie
 
 std::vector<std::string> Job::gather_text(std::string_view text, std::string_view label) {
   std::vector<std::string> texts;
-  runtime_->checked(label, 0, [&] { texts = gather_texts(text, runtime_->world()); });
+  runtime_->checked(label, 0, {Signature::Kind::gather_text}, [&] { texts = gather_texts(text, runtime_->world()); });
   return texts;
 }
 
 std::vector<std::string> Job::all_gather_text(std::string_view text, std::string_view label) {
   std::vector<std::string> texts;
-  runtime_->checked(label, 0, [&] { texts = all_gather_texts(text, runtime_->world()); });
+  runtime_->checked(label, 0, {Signature::Kind::all_gather_text},
+                    [&] { texts = all_gather_texts(text, runtime_->world()); });
   return texts;
 }
 

@@ -43,6 +43,7 @@ OwnError describe(const std::exception_ptr& error, int rank) {
 
 Runtime::Runtime(const JobOptions& options) : options_(options), launch_(find_launch()) {
   reserve_standard_streams();
+  keep_notes_back(options.quiet);
   activity_.begin_phase("starting", Renewal::by_progress);
   const bool knows_size = launch_ && launch_->size && launch_->rank >= 0 && launch_->rank < *launch_->size;
   watch_as(knows_size ? launch_->rank : 0, knows_size ? *launch_->size : 1);
@@ -192,6 +193,7 @@ void Runtime::fail(const std::exception_ptr& error) { watchdog_->fail(describe(e
 
 void Runtime::finish() {
   finished_ = true;
+  say_last_note();
   activity_.begin_phase("shutting down", Renewal::by_progress);
   if (straggler_) checked(kEndOfJob, 0, [] {});
   straggler();
@@ -205,6 +207,18 @@ void Runtime::finish() {
   blocking("the farewell", 0, [&] { watchdog_->say_farewell(); });
   watchdog_.reset();
   if (rank_ == 0) publish_finish();
+}
+
+StopOnSigterm::StopOnSigterm(Job& job)
+    : activity_(job.runtime().activity()), stopped_before_(activity_.stops_on_sigterm()) {
+  activity_.stop_on_sigterm(true);
+}
+
+// In this order, so that the watchdog never sees a signal that has been obeyed as one that nobody will obey.
+StopOnSigterm::~StopOnSigterm() {
+  if (stopped_before_) return;
+  Traps::take_sigterm_for_sigusr1();
+  activity_.stop_on_sigterm(false);
 }
 
 }  // namespace lockstep

@@ -79,8 +79,12 @@ class Runtime {
 
   /// Like `blocking`, but first makes sure that all ranks are in this same collective.
   template <class Call>
-  void checked(std::string_view label, std::uint64_t bytes, Call call, std::uint64_t variant = 0) {
-    const std::uint64_t history = activity_.begin_collective(label, bytes, variant);
+  void checked(std::string_view label, std::uint64_t bytes, Call call) {
+    checked(label, bytes, {}, call);
+  }
+  template <class Call>
+  void checked(std::string_view label, std::uint64_t bytes, Signature signature, Call call) {
+    const std::uint64_t history = activity_.begin_collective(label, bytes, signature);
     const TracedSpan span(activity_.trace(), Track::communication, label);
     const WaitScope waiting(activity_);
     require_same_history(history);
@@ -129,6 +133,19 @@ class Runtime {
   std::function<void()> before_farewell_;
   bool owns_mpi_ = false;
   bool finished_ = false;
+};
+
+/// While it lives, SIGTERM asks the job to save and stop, and does not end it.
+class StopOnSigterm {
+ public:
+  explicit StopOnSigterm(Job& job);
+  StopOnSigterm(const StopOnSigterm&) = delete;
+  StopOnSigterm& operator=(const StopOnSigterm&) = delete;
+  ~StopOnSigterm();
+
+ private:
+  Activity& activity_;
+  bool stopped_before_;
 };
 
 }  // namespace lockstep

@@ -21,11 +21,9 @@ DataType type_of(Job::Element element) {
 
 void Job::all_reduce_elements(void* values, std::size_t count, Element element, ReduceOp op, std::string_view label) {
   const Reduction reduction{values, values, count, type_of(element), op};
-  const auto variant =
-      static_cast<std::uint64_t>(reduction.type) * kReduceOpNames.size() + static_cast<std::uint64_t>(op);
-  runtime_->checked(
-      label, reduction.bytes(), [&] { MpiReducer(runtime_->activity()).all_reduce(reduction, runtime_->world()); },
-      1 + variant);
+  const int detail = static_cast<int>(reduction.type) * int{kReduceOpNames.size()} + static_cast<int>(op);
+  runtime_->checked(label, reduction.bytes(), {Signature::Kind::all_reduce, detail},
+                    [&] { MpiReducer(runtime_->activity()).all_reduce(reduction, runtime_->world()); });
 }
 
 void Job::all_gather_bytes(std::span<const std::byte> own, std::span<std::byte> all, std::string_view label) {
@@ -34,7 +32,7 @@ void Job::all_gather_bytes(std::span<const std::byte> own, std::span<std::byte> 
                 all.size());
   }
   if (own.size() > std::numeric_limits<int>::max()) refuse("'{}' gathers more than the limit of 2 GiB a rank", label);
-  runtime_->checked(label, own.size(), [&] {
+  runtime_->checked(label, own.size(), {Signature::Kind::all_gather}, [&] {
     const auto count = static_cast<int>(own.size());
     // The caller's part may already be in its place.
     std::byte* const place = all.data() + own.size() * rank();

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -23,6 +24,8 @@ constexpr int kForEver = -1;
 
 std::atomic<bool> status_is_shown = false;
 std::atomic<bool> reader_is_stuck = false;
+bool keeps_notes_back = false;
+std::string last_note;
 
 /// Turns this thread's SIGPIPE into EPIPE. The signal's handler is the program's to choose, not the library's.
 class WithoutSigpipe {
@@ -91,6 +94,18 @@ void say(std::string_view message) {
 void show_status(std::string_view text) {
   const bool was_shown = status_is_shown.exchange(!text.empty());
   if (was_shown || !text.empty()) pass_on(fmt::format("{}{}", kEraseLine, text));
+}
+
+void note(std::string_view message) {
+  if (!keeps_notes_back || message.starts_with("warning: ")) return say(message);
+  if (!message.starts_with(' ')) last_note = message;
+}
+
+void keep_notes_back(bool quiet) { keeps_notes_back = quiet; }
+bool notes_are_kept_back() { return keeps_notes_back; }
+
+void say_last_note() {
+  if (!last_note.empty()) say(std::exchange(last_note, ""));
 }
 
 bool print_line(std::string_view line) { return write_to_stream(STDOUT_FILENO, fmt::format("{}\n", line), kForEver); }

@@ -21,6 +21,17 @@ void show_status(std::string_view text);
 /// Writes `text` as it is.
 void pass_on(std::string_view text);
 
+// Notes are for the job's thread alone.
+
+/// Like `say`, for what `--quiet` leaves out: all that does not start with "warning: ".
+void note(std::string_view message);
+
+void keep_notes_back(bool quiet);
+bool notes_are_kept_back();
+
+/// Says the last note that was kept back. One that is indented only adds detail to another, and does not count.
+void say_last_note();
+
 // These wait for their reader, and return false, with errno set, if they failed.
 
 /// Writes `line` and a newline to standard output.

@@ -16,7 +16,7 @@ class ReadProgress {
  public:
   void add_row(std::string_view file) {
     if (++rows_ % kRowsBetweenLooks != 0 || now_seconds() < due_seconds_) return;
-    say(fmt::format("reading {}: {} so far", file, format_count(rows_, "row")));
+    note(fmt::format("reading {}: {} so far", file, format_count(rows_, "row")));
     due_seconds_ = now_seconds() + kSecondsBetweenLines;
   }
 

@@ -49,7 +49,10 @@ void Doctor::report(Runtime& runtime, std::string_view heading, const Findings& 
   findings_.insert(findings_.end(), findings.begin(), findings.end());
   runtime.watchdog().set_extra_fields(result_fields(findings_, links_, *survey_));
   if (runtime.rank() != 0 || findings.empty()) return;
-  say(fmt::format("{}:{}", heading, describe_findings(findings, *survey_)));
+  const bool needs_attention = std::ranges::any_of(findings, [](const Finding& finding) {
+    return finding.level == Level::warning || finding.level == Level::failed;
+  });
+  (needs_attention ? say : note)(fmt::format("{}:{}", heading, describe_findings(findings, *survey_)));
 }
 
 void Doctor::fail_if_a_check_did() const {

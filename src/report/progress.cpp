@@ -25,7 +25,7 @@ Progress::Progress(const Job& job, ProgressStyle style, std::uint64_t total_step
       total_epochs_(total_epochs),
       start_(now_seconds()),
       stretch_{start_} {
-  if (silent_ || style == ProgressStyle::plain) return;
+  if (silent_ || style == ProgressStyle::plain || notes_are_kept_back()) return;
   bar_columns_ = terminal_columns().value_or(style == ProgressStyle::bar ? 100 : 0);
 }
 
@@ -37,7 +37,7 @@ void Progress::record(const StepRecord& step, double now) {
   if (!line_is_due(step, now)) return;
   const std::string text = describe(step, now);
   if (bar_columns_ > 0) show_status(with_bar(text, step));
-  if (bar_columns_ == 0 || step.steps_done == total_steps_) say(text);
+  if (bar_columns_ == 0 || step.steps_done == total_steps_) note(text);
   stretch_ = {now};
 }
 

@@ -50,7 +50,7 @@ Precision settle_precision(Job& job, Precision wanted) {
 
 Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend)
     : job_(job), memory_(MemoryBudget::share_of_host(static_cast<int>(job.runtime().host().ranks.size()))) {
-  agree_on_options(job, options);
+  agree_on(job, options);
   const int threads = thread_count(job, options);
   backend_ = backend ? std::move(backend) : open_gpu(job, options);
   if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));

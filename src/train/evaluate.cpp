@@ -9,7 +9,7 @@ namespace lockstep {
 
 Result evaluate(Job& job, const EvalOptions& options) {
   check_options(options);
-  agree_on_options(job, options);
+  agree_on(job, options);
   const AppliedModel applied(job, options, Samples::Labels::used);
 
   Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};

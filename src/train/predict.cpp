@@ -1,12 +1,9 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <filesystem>
 
-#include "cluster/agree.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/source_files.hpp"
@@ -22,15 +19,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-void check_and_agree(Job& job, const EvalOptions& shared, const PredictOptions& options) {
-  check_options(shared);
-  PredictionFormat::check(options);
-  agree_on_options(job, shared);
-  agree_on_options(
-      job, std::array{Fact{"the extension of --output", lower_case(fs::path(options.output).extension().string())},
-                      Fact{"--keep-columns", fmt::to_string(fmt::join(options.keep_columns, ","))}});
-}
 
 // Each rank answers for the files that it reads.
 void refuse_to_replace_input(const Job& job, const PredictOptions& options) {
@@ -124,7 +112,9 @@ class PredictionWriter {
 
 Result predict(Job& job, const PredictOptions& options) {
   const EvalOptions shared{options.weights, options.problem, options.compute};
-  check_and_agree(job, shared, options);
+  check_options(shared);
+  PredictionFormat::check(options);
+  agree_on(job, options);
   job.phase("preparing " + options.output);
   refuse_to_replace_input(job, options);
   if (job.rank() == 0) try_output(options.output);

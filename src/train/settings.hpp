@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -9,16 +8,7 @@
 
 namespace lockstep {
 
-// What shapes a run's result. Checkpoints hold these names and values, so neither may ever be reworded, and a new
-// setting is left out wherever it has the value that earlier versions implied.
-
-/// The options that do so as they stand.
-Settings settings_of(const TrainOptions& options);
-
-/// Those of them that may be left out.
-inline constexpr std::array kOptionalSettings{"--clip-norm", "--no-shuffle",   "--reproducible",
-                                              "--pieces",    "--class-weight", "--eval-split",
-                                              "--patience",  "--l1",           "--l2"};
+inline constexpr const char* kDataSetting = "the hash of --data";
 
 /// What the options came to, once the data was read.
 struct Settled {
@@ -30,6 +20,8 @@ struct Settled {
   std::optional<std::uint64_t> eval_data_hash;
 };
 
+/// What shapes a run's result: the options that their table marks, and what they came to. Checkpoints hold these names
+/// and values, so neither may ever be reworded.
 Settings settings_of(const TrainOptions& options, const Settled& settled);
 
 }  // namespace lockstep

@@ -64,9 +64,10 @@ EvalSet find_eval_set(DataLoader& loader, const Model& model, const Samples& tra
 Result train(Job& job, const TrainOptions& options) { return train_on(nullptr, job, options); }
 
 Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& options) {
-  if (!options.out.empty()) job.runtime().activity().stop_on_sigterm();
+  std::optional<StopOnSigterm> saves_first;
+  if (!options.out.empty()) saves_first.emplace(job);
   check_options(options);
-  agree_on_options(job, options);
+  agree_on(job, options);
   Engine engine(job, compute_for(options.problem, options.compute), std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);

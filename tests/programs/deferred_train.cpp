@@ -4,21 +4,25 @@
 #include "support/deferred_backend.hpp"
 #include "train/train_on.hpp"
 
+namespace lockstep {
+namespace {
+
+class DeferredTrain final : public JobCommand {
+ public:
+  DeferredTrain() : JobCommand({"deferred-train [options]", "Like lockstep train."}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override { return train_on(make_deferred_backend(), job, options_); }
+
+  TrainOptions options_;
+};
+
+}  // namespace
+}  // namespace lockstep
+
 int main(int argc, char** argv) {
-  using namespace lockstep;
-  OptionTable table("deferred-train [options]", "Like lockstep train, with fewer options.", "");
-  TrainOptions options;
-  JobOptions job_options;
-  table.add("data", "SOURCE", "", options.problem.data);
-  table.add("eval-data", "SOURCE", "", options.eval_data);
-  table.add("model", "LAYERS", "", options.problem.model);
-  table.add("optimizer", "", options.optimizer.kind, kOptimizerNames);
-  table.add("lr", "", options.optimizer.learning_rate);
-  table.add("clip-norm", "", options.optimizer.clip_norm);
-  table.add("steps", "", options.steps);
-  table.add("out", "DIR", "", options.out);
-  add_compute_options(table, options.compute);
-  add_job_options(table, job_options);
-  return run_job_command(table, std::vector<std::string>(argv + 1, argv + argc), job_options,
-                         [&](Job& job) { return train_on(make_deferred_backend(), job, options); });
+  return lockstep::DeferredTrain().run(std::vector<std::string>(argv + 1, argv + argc));
 }

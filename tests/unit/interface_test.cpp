@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "cli/option_table.hpp"
+#include "cli/command_line.hpp"
 #include "lockstep/options.hpp"
 #include "lockstep/result.hpp"
 #include "support/helpers.hpp"
@@ -38,17 +38,17 @@ class Options : public testing::Test {
     table_.add("out", "DIR", "Folder", options_.out);
     table_.add("loss", "Loss", options_.problem.loss, kLossNames);
     table_.add_seconds("timeout", "Wait", timeout_seconds_);
-    table_.add_flag("dry-run", "Stop", [this](bool on) { options_.dry_run = on; });
+    table_.add_flag("dry-run", "Stop", options_.dry_run);
   }
 
-  void parse(const std::vector<std::string>& arguments) { table_.parse(arguments); }
+  void parse(const std::vector<std::string>& arguments) { parse_arguments(table_, arguments); }
   void refused(const std::vector<std::string>& arguments, std::string_view words) {
     expect_refusal([&] { parse(arguments); }, words);
   }
 
   TrainOptions options_;
   double timeout_seconds_ = 30;
-  OptionTable table_{"tool [options]", "A tool.", "tool --lr 1"};
+  OptionTable table_;
 };
 
 TEST_F(Options, SetTheirVariablesAndNoOthers) {
@@ -86,8 +86,9 @@ TEST_F(Options, ASlipGetsASuggestionAndAStrangerNone) {
 }
 
 TEST_F(Options, HelpShowsDefaultsChoicesAndTheExample) {
+  const std::string help = help_for(table_, {"tool [options]", "A tool.", "tool --lr 1"});
   for (const char* words : {"-b, --batch-size N", "(default: 32)", "(default: 30s)", "auto, ce, bce", "tool --lr 1"}) {
-    EXPECT_NE(table_.help().find(words), std::string::npos) << words;
+    EXPECT_NE(help.find(words), std::string::npos) << words;
   }
 }
 

@@ -141,6 +141,10 @@ Fate Traps::fate() const {
 bool Traps::got_sigterm() { return sigterm_arrived; }
 bool Traps::got_sigusr1() { return asked_to_stop; }
 
+void Traps::take_sigterm_for_sigusr1() {
+  if (sigterm_arrived.exchange(false)) asked_to_stop = true;
+}
+
 void Traps::describe_end(Testimony& testimony) const {
   if (end_fate == Fate::running) return;
   if (end_signal != 0) testimony.message = fmt::format("SIG{} ({})", sigabbrev_np(end_signal), sigdescr_np(end_signal));

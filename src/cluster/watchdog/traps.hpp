@@ -24,6 +24,9 @@ class Traps {
   static bool got_sigterm();
   static bool got_sigusr1();
 
+  /// A SIGTERM that has come stays a request to stop, and no longer ends the job. The next one does.
+  static void take_sigterm_for_sigusr1();
+
   /// Adds the signal's name, and the stack of the thread that crashed or called `exit`.
   void describe_end(Testimony& testimony) const;
 

@@ -1,0 +1,117 @@
+#include "cli/commands.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "cli/config_file.hpp"
+#include "cluster/runtime.hpp"
+#include "doctor/doctor.hpp"
+#include "doctor/nccl_trial.hpp"
+#include "lockstep/train.hpp"
+
+namespace lockstep {
+namespace {
+
+class TrainCommand final : public JobCommand {
+ public:
+  TrainCommand()
+      : JobCommand({"[mpirun -n N] lockstep train [options]", "Trains a model on all ranks.",
+                    "mpirun -n 2 lockstep train --data x.npy --labels y.npy --model 256,relu,10 --out runs/a"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override {
+    // To the process's end, which is near once training is over. A scheduler may well send SIGTERM twice.
+    job.runtime().activity().stop_on_sigterm(!options_.out.empty());
+    options_.config = to_config(parsed().given);
+    return train(job, options_);
+  }
+
+  TrainOptions options_;
+};
+
+class EvalCommand final : public JobCommand {
+ public:
+  EvalCommand()
+      : JobCommand({"[mpirun -n N] lockstep eval --weights FILE --data SOURCE [options]", "Scores a saved model.",
+                    "lockstep eval --weights runs/a/model.safetensors --data x.npy --labels y.npy"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override { return evaluate(job, options_); }
+
+  EvalOptions options_{.problem{.data = ""}};
+};
+
+class PredictCommand final : public JobCommand {
+ public:
+  PredictCommand()
+      : JobCommand(
+            {"[mpirun -n N] lockstep predict --weights FILE --data SOURCE --output FILE [options]",
+             "Writes a saved model's probabilities and classes, or values, in the order of the data.",
+             "lockstep predict --weights runs/a/model.safetensors --data new.csv --keep-columns id --output out.csv"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override { return predict(job, options_); }
+
+  PredictOptions options_{.problem{.data = ""}};
+};
+
+class DoctorCommand final : public JobCommand {
+ public:
+  DoctorCommand()
+      : JobCommand({"[mpirun ...] lockstep doctor [options]",
+                    "Finds out why a job would hang or crawl on these hosts. Launch it as you launch the job.",
+                    "mpirun --hostfile hosts lockstep doctor"},
+                   {.timeout_seconds = 10, .startup_timeout_seconds = 15}) {
+    declare_job();
+  }
+
+  int run(Arguments arguments) override {
+    if (arguments.size() == 1 && arguments.front() == kNcclTrialArgument) run_nccl_trial();
+    return JobCommand::run(arguments);
+  }
+
+ private:
+  void before_mpi(Runtime& runtime) override { doctor_.before_mpi(runtime); }
+  Result work(Job& job) override { return doctor_.with_mpi(job); }
+
+  Doctor doctor_;
+};
+
+template <class Kind>
+std::unique_ptr<JobCommand> make_command() {
+  return std::make_unique<Kind>();
+}
+
+constexpr auto kCommands = std::to_array<Command>({
+    {"train", "Train a model", make_command<TrainCommand>},
+    {"eval", "Score a saved model", make_command<EvalCommand>},
+    {"predict", "Write a saved model's predictions", make_command<PredictCommand>},
+    {"doctor", "Find out why a job would hang on these hosts", make_command<DoctorCommand>},
+    {"run", "Start a command on several ranks, and see it to its end", nullptr},
+});
+
+}  // namespace
+
+std::span<const Command> commands() { return kCommands; }
+
+std::vector<std::string_view> command_names() {
+  std::vector<std::string_view> names;
+  for (const Command& command : kCommands) names.push_back(command.name);
+  return names;
+}
+
+const Command* find_command(std::string_view name) {
+  const auto* const found = std::ranges::find(kCommands, name, &Command::name);
+  return found == kCommands.end() ? nullptr : found;
+}
+
+}  // namespace lockstep

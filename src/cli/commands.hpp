@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "cli/job_command.hpp"
+
+namespace lockstep {
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  std::unique_ptr<JobCommand> (*make)();  ///< Null for `run`, which is no job but starts one.
+};
+
+/// Those of the program `lockstep`.
+std::span<const Command> commands();
+std::vector<std::string_view> command_names();
+
+/// Null if there is none of that name.
+const Command* find_command(std::string_view name);
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+target_sources(lockstep PRIVATE declarations.cpp option_table.cpp)

@@ -1,0 +1,184 @@
+#include "options/declarations.hpp"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "core/error.hpp"
+#include "nn/model_spec.hpp"
+#include "optim/optimizer.hpp"
+
+namespace lockstep {
+namespace {
+
+using enum Match;
+
+// Paths may differ between hosts, so files are compared by their contents, later.
+Option::Getter whether_given(const std::string& path) {
+  return [&path] { return std::string(path.empty() ? kNotGiven : "given"); };
+}
+
+void declare_data(OptionTable& table, ProblemOptions& options) {
+  ReadOptions& read = options.read;
+  table.group("Data");
+  table
+      .add("data", "SOURCE",
+           "A file or quoted glob, a path with {rank} in it, a folder laid out like MNIST, or "
+           "synthetic[:rows=1024,features=10,classes=2]",
+           options.data)
+      .warn_if_repeated();
+  table.add("labels", "FILE", "The labels of an IDX or .npy file", options.labels).warn_if_repeated();
+  table.add("format", "The files' format; auto goes by their extension", read.format, kFormatNames).must_match(ranks);
+  table.add("label-column", "NAME", "The label's column or feature (default: the last)", read.label_column)
+      .must_match(ranks)
+      .warn_if_repeated();
+  table.add("columns", "The only columns to use; in a TFRecord, NAME:uint8 picks raw bytes", read.columns)
+      .must_match(ranks);
+  table.add("ignore-columns", "Columns to leave out, such as ids", read.ignore_columns).must_match(ranks);
+  table.add("features", "The width of LIBSVM data (default: by its largest index)", read.features).must_match(ranks);
+  table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
+      .must_match(ranks);
+  table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames).must_match(ranks);
+}
+
+void declare_model(OptionTable& table, ProblemOptions& options) {
+  table.group("Model");
+  table
+      .add("model", "LAYERS",
+           "Widths of dense layers, with relu, gelu, tanh, sigmoid, dropout:RATE or layernorm between them "
+           "(default: as saved with the weights, or 128,relu, and the outputs that the labels need)",
+           options.model)
+      .must_match(ranks,
+                  [&] { return options.model.empty() ? std::string(kNotGiven) : parse_model(options.model).text(); });
+  table.add("loss", "The loss; ce and bce work on logits", options.loss, kLossNames).must_match(ranks);
+}
+
+void declare_saved_model(OptionTable& table, ProblemOptions& problem, std::string& weights) {
+  declare_data(table, problem);
+  declare_model(table, problem);
+  table.add("weights", "FILE", "The model, from lockstep or PyTorch, as safetensors", weights);
+}
+
+void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
+  table.group("Optimizer");
+  table.add("optimizer", "The optimizer", options.kind, kOptimizerNames).must_match(checkpoints_always);
+  table.add("lr", "The learning rate", options.learning_rate).must_match(checkpoints_always);
+  table.add("momentum", "SGD's momentum", options.momentum).must_match(checkpoints_always);
+  table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay)
+      .must_match(checkpoints_always, [&] { return fmt::to_string(weight_decay_of(options)); });
+  table.add("l1", "FTRL's L1 strength", options.l1).must_match(checkpoints);
+  table.add("l2", "FTRL's L2 strength", options.l2).must_match(checkpoints);
+  table.add("clip-norm", "Clip the gradient to this global norm", options.clip_norm).must_match(checkpoints);
+  table.add("schedule", "The learning rate's course", options.schedule, kScheduleNames).must_match(checkpoints_always);
+  table.add("warmup-steps", "Steps in which the learning rate climbs to --lr", options.warmup_steps)
+      .must_match(checkpoints_always);
+}
+
+void declare_batch(OptionTable& table, TrainOptions& options) {
+  ComputeOptions& compute = options.compute;
+  table.group("Batch");
+  table.add("batch-size", "Samples in a step, over all ranks", options.batch_size).must_match(checkpoints_always);
+  table.add("epochs", "Passes over the data", options.epochs).must_match(ranks, [&] {
+    return options.steps ? "replaced by --steps" : fmt::to_string(options.epochs);
+  });
+  table.add("steps", "A total of steps, in place of --epochs", options.steps).must_match(ranks);
+  table.add("seed", "Decides the starting weights, the order of samples and dropout", options.seed)
+      .must_match(checkpoints_always);
+  table.add_flag("no-shuffle", "Take the samples in file order", options.shuffle, false).must_match(checkpoints);
+  table.add_flag("reproducible", "Train to the same bits on any number of ranks and threads", compute.reproducible)
+      .must_match(checkpoints);
+  table.add("pieces", "What --reproducible cuts a batch into; no more cores than this have work", compute.pieces)
+      .must_match(checkpoints,
+                  [&] { return compute.reproducible ? fmt::to_string(compute.pieces) : std::string(kNotGiven); });
+}
+
+void declare_evaluation(OptionTable& table, TrainOptions& options) {
+  table.group("Evaluation");
+  table.add("eval-data", "SOURCE", "Like --data (default: the test set of a folder)", options.eval_data)
+      .must_match(ranks, whether_given(options.eval_data))
+      .warn_if_repeated();
+  table.add("eval-labels", "FILE", "Like --labels", options.eval_labels);
+  table
+      .add("eval-every", "Steps between evaluations; 0 for the end alone (default: each epoch)",
+           options.eval_every_steps)
+      .must_match(ranks);
+  table.add("eval-split", "The share of --data to hold out for evaluation", options.eval_split).must_match(checkpoints);
+  table.add("patience", "Stop after this many evaluations without a lower loss, and keep the best", options.patience)
+      .must_match(checkpoints);
+}
+
+void declare_output(OptionTable& table, TrainOptions& options) {
+  const auto set_interval = [&](const std::string& value, const std::string& option) {
+    const bool has_unit = value.find_first_of("smhSMH") != std::string::npos;
+    options.checkpoint_every = has_unit ? CheckpointInterval{0, parse_seconds(value, option)}
+                                        : CheckpointInterval{parse_count(value, option), 0};
+  };
+  table.group("Output");
+  table
+      .add("out", "DIR", "The run's folder; a run goes on from its checkpoint, and without it nothing is kept",
+           options.out)
+      .must_match(ranks, whether_given(options.out));
+  table.add("checkpoint-every", "N|TIME", "Steps, as in 100, or time between checkpoints (default: 600s)", set_interval)
+      .must_match(ranks, [&] { return fmt::to_string(options.checkpoint_every.steps); });
+  table.add("keep", "Checkpoints to keep", options.keep);
+  table.add_seconds("time-limit", "Save and stop this long after the launch; 0 for never", options.time_limit_seconds);
+  table.add("progress", "How progress is shown", options.progress, kProgressNames);
+  table.add_flag("dry-run", "Show the data, model and memory as understood, and stop", options.dry_run)
+      .must_match(ranks);
+}
+
+}  // namespace
+
+void declare(OptionTable& table, TrainOptions& options) {
+  declare_data(table, options.problem);
+  declare_model(table, options.problem);
+  table.add("init", "FILE", "Starting weights, from lockstep or PyTorch, as safetensors", options.init)
+      .must_match(ranks, whether_given(options.init));
+  table.add("class-weight", "balanced weighs each class by its rarity", options.class_weight, kClassWeightNames)
+      .must_match(checkpoints);
+  declare_optimizer(table, options.optimizer);
+  declare_batch(table, options);
+  declare_evaluation(table, options);
+  declare_output(table, options);
+  declare(table, options.compute);
+}
+
+void declare(OptionTable& table, EvalOptions& options) {
+  declare_saved_model(table, options.problem, options.weights);
+  declare(table, options.compute);
+}
+
+void declare(OptionTable& table, PredictOptions& options) {
+  declare_saved_model(table, options.problem, options.weights);
+  table.group("Output");
+  table.add("output", "FILE", "A .csv or .npy file, which rank 0 writes", options.output).must_match(ranks, [&] {
+    return fmt::format("a {} file", lower_case(std::filesystem::path(options.output).extension().string()));
+  });
+  table.add("keep-columns", "Columns to copy from the data to a .csv output, such as ids", options.keep_columns)
+      .must_match(ranks);
+  declare(table, options.compute);
+}
+
+void declare(OptionTable& table, ComputeOptions& options) {
+  table.group("Hardware");
+  table.add("device", "Where to compute", options.device, kDeviceNames).must_match(ranks);
+  table.add("precision", "What the factors of large products are rounded to", options.precision, kPrecisionNames)
+      .must_match(checkpoints_always);
+  table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
+  table.add("collective", "How ranks reduce", options.collective, kTransportNames).must_match(ranks);
+}
+
+void declare(OptionTable& table, JobOptions& options) {
+  table.group("Job");
+  // For the help alone, since it is expanded before the rest is parsed.
+  table.add("config", "FILE", "Options in TOML, which those given here override",
+            [](const std::string&, const std::string&) { refuse("--config cannot name another --config"); });
+  table.add_seconds("timeout", "How long a rank may go without advancing; 0 for ever", options.timeout_seconds);
+  table.add_seconds("startup-timeout", "How long the ranks may take to join; 0 for ever",
+                    options.startup_timeout_seconds);
+  table.add("trace", "FILE", "Write a Chrome trace of all ranks", options.trace);
+  table.add_flag("json", "Print the result on standard output, as one line", options.json);
+  table.add_flag("quiet", "Show only warnings, errors and the last line", options.quiet);
+}
+
+}  // namespace lockstep
