@@ -59,6 +59,9 @@ class Backend {
   /// For people: "CPU, 2 threads, oneDNN".
   virtual std::string description() const = 0;
 
+  /// The one in use, which hardware may have made another than the one asked for.
+  virtual Precision precision() const = 0;
+
   /// Zeroed, and aligned to a cache line at least.
   virtual Buffer allocate(std::size_t bytes) = 0;
 

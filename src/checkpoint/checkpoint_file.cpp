@@ -18,40 +18,50 @@ std::string tensor_name(const std::string& plane, const Parameter& parameter) {
   return plane.empty() ? parameter.name : fmt::format("{}{}.{}", kRunStatePrefix, plane, parameter.name);
 }
 
-std::string describe_run(const Settings& settings, const RunPosition& position) {
+std::vector<StoredTensor> tensors_of(const CheckpointLayout& layout) {
+  std::vector<StoredTensor> tensors;
+  for (const std::string& plane : layout.planes) {
+    for (const Parameter& parameter : layout.parameters) {
+      tensors.push_back({tensor_name(plane, parameter), ElementType::float32, parameter.shape});
+    }
+  }
+  tensors.push_back({kChecksumName, ElementType::uint8, {kChecksumBytes}});
+  return tensors;
+}
+
+Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position) {
   Json run({{"version", kVersion},
             {"steps", position.steps},
             {"samples", position.samples},
             {"epoch", position.epoch},
             {"epoch_samples", position.epoch_samples},
             {"epoch_loss_sum", position.epoch_loss_sum},
-            {"settings", settings}});
+            {"settings", layout.settings},
+            {"precision_used", layout.precision_used}});
   if (const std::optional<BestEvaluation>& best = position.best) {
     run["best"] = {{"steps", best->steps}, {"loss", best->loss}, {"evaluations_since", best->evaluations_since}};
     run["stopped_early"] = position.stopped_early;
   }
-  return json_line(run);
+  Metadata metadata = model_metadata(layout.model);
+  metadata[kRunKey] = json_line(run);
+  return metadata;
 }
 
 }  // namespace
 
-CheckpointDraft::CheckpointDraft(const ModelDescription& model, std::span<const Parameter> parameters,
-                                 std::span<const std::string> planes, const Settings& settings,
-                                 const RunPosition& position) {
-  for (const Parameter& parameter : parameters) ranges_.push_back(parameter.range);
-  std::vector<Tensor> tensors;
-  for (const std::string& plane : planes) {
-    for (const Parameter& parameter : parameters) {
-      tensors.push_back({tensor_name(plane, parameter), ElementType::float32, parameter.shape});
-    }
-  }
-  tensors.push_back({fmt::format("{}checksum", kRunStatePrefix), ElementType::uint8, {kChecksumBytes}});
-  Metadata metadata = model_metadata(model);
-  metadata[kRunKey] = describe_run(settings, position);
+void require_readable(const CheckpointLayout& layout) {
+  const Metadata metadata = metadata_of(layout, {});
+  require_readable_header(tensors_of(layout), metadata);
+  if (parse_model_description(to_json_text(layout.model), "a checkpoint").encoding == layout.model.encoding) return;
+  refuse("this model could not be read back, since the name of a column or a class is not UTF-8; rename it");
+}
 
-  const std::string header = safetensors_header(tensors, metadata);
+CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position) {
+  for (const Parameter& parameter : layout.parameters) ranges_.push_back(parameter.range);
+  const std::vector<StoredTensor> tensors = tensors_of(layout);
+  const std::string header = safetensors_header(tensors, metadata_of(layout, position));
   std::size_t end = header.size();
-  for (const Tensor& tensor : tensors) {
+  for (const StoredTensor& tensor : tensors) {
     tensor_starts_.push_back(end);
     end += array_bytes(tensor.type, tensor.shape).value();
   }
@@ -97,17 +107,23 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
       position_.stopped_early = run.at("stopped_early");
     }
     settings_ = run.at("settings").get<Settings>();
+    precision_used_ = run.value("precision_used", "");
   } catch (const Json::exception& error) {
     refuse("{} does not describe a run: {}", name, error.what());
   }
+  std::optional<ModelDescription> model = description_in(file_);
+  if (!model) refuse("{} does not describe a model", name);
+  model_ = std::move(*model);
 }
 
 void Checkpoint::read_plane(const std::string& plane, std::span<const Parameter> parameters,
                             std::span<float> flat) const {
+  std::map<std::string_view, const StoredTensor*> by_name;
+  for (const StoredTensor& tensor : file_.tensors()) by_name[tensor.name] = &tensor;
   for (const Parameter& parameter : parameters) {
     const std::string wanted = tensor_name(plane, parameter);
-    const auto tensor = std::ranges::find(file_.tensors(), wanted, &Tensor::name);
-    if (tensor == file_.tensors().end() || tensor->type != ElementType::float32 || tensor->shape != parameter.shape) {
+    const StoredTensor* const tensor = by_name.contains(wanted) ? by_name.at(wanted) : nullptr;
+    if (tensor == nullptr || tensor->type != ElementType::float32 || tensor->shape != parameter.shape) {
       refuse("{} lacks the tensor {}, or has it in another shape or type", name(), wanted);
     }
     std::memcpy(&flat[parameter.range.begin], tensor->bytes.data(), tensor->bytes.size());

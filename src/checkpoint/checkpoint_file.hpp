@@ -42,12 +42,26 @@ struct RunPosition {
 /// What shapes a run's result, by the name of its option.
 using Settings = std::map<std::string, std::string>;
 
-/// A checkpoint being put together. It holds planes: flat buffers with one value for each weight. The plane with the
-/// empty name is the weights, and the rest are such as the optimizer's state.
+/// What all checkpoints of a launch have in common.
+struct CheckpointLayout {
+  const ModelDescription& model;
+  std::span<const Parameter> parameters;
+
+  /// A plane is a flat buffer with one value for each weight. The one with the empty name is the weights, and the rest
+  /// are such as the optimizer's state.
+  std::vector<std::string> planes;
+
+  Settings settings;
+  std::string precision_used;  ///< Which hardware may have made another than the one in `settings`.
+};
+
+/// Refuses a run whose checkpoints or model could not be read back.
+void require_readable(const CheckpointLayout& layout);
+
+/// A checkpoint being put together.
 class CheckpointDraft {
  public:
-  CheckpointDraft(const ModelDescription& model, std::span<const Parameter> parameters,
-                  std::span<const std::string> planes, const Settings& settings, const RunPosition& position);
+  CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position);
 
   /// Copies in a run of a plane, which starts at `first` in the flat buffer.
   void fill(std::size_t plane, std::size_t first, std::span<const float> values);
@@ -72,6 +86,9 @@ class Checkpoint {
   const std::string& name() const { return file_.name(); }
   const RunPosition& position() const { return position_; }
   const Settings& settings() const { return settings_; }
+  const ModelDescription& model() const { return model_; }
+  /// Empty if the file does not say.
+  const std::string& precision_used() const { return precision_used_; }
 
   /// Fills each parameter's range of `flat`.
   void read_plane(const std::string& plane, std::span<const Parameter> parameters, std::span<float> flat) const;
@@ -80,6 +97,8 @@ class Checkpoint {
   SafetensorsFile file_;
   RunPosition position_;
   Settings settings_;
+  ModelDescription model_;
+  std::string precision_used_;
 };
 
 }  // namespace lockstep

@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kWorkplacePrefix = ".attempt-";
+constexpr std::string_view kLockName = ".lock";
 
 // The ranks of a job whose mpirun was killed live on for a second or two.
 constexpr double kSecondsForTheDying = 3;
@@ -81,23 +82,38 @@ fs::path Attempt::workplace_in(const fs::path& folder) const {
   return folder / fmt::format("{}{}-{}", kWorkplacePrefix, run, number);
 }
 
+bool Attempt::was_last_to_take(const fs::path& folder) const {
+  return read_holder(folder / kLockName).attempt == *this;
+}
+
 FolderLock::FolderLock(const fs::path& folder, const Attempt& attempt, const std::string& host)
-    : workplace_(attempt.workplace_in(folder)) {
+    : folder_(folder), attempt_(attempt), host_(host), workplace_(attempt.workplace_in(folder)) {
+  take();
+}
+
+bool FolderLock::restore() {
+  std::error_code shows_in_the_write;
+  if (fs::exists(workplace_, shows_in_the_write)) return false;
+  if (attempt_.was_last_to_take(folder_)) return fs::create_directory(workplace_, shows_in_the_write);
+  if (fs::exists(folder_ / kLockName, shows_in_the_write)) return false;
+  take();
+  return true;
+}
+
+void FolderLock::take() {
   try {
-    fs::create_directories(folder);
-    const fs::path lock = folder / ".lock";
-    file_ = acquire(lock, attempt);
+    fs::create_directories(folder_);
+    const fs::path lock = folder_ / kLockName;
+    file_ = acquire(lock, attempt_);
     if (!file_) return;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
       // NFS cannot remove a folder in which a leftover rank has a file open, but it does take that file's name away.
       std::error_code in_use;
       const bool is_workplace = entry.path().filename().string().starts_with(kWorkplacePrefix);
       if (is_workplace && entry.path() != workplace_) fs::remove_all(entry.path(), in_use);
     }
-    const std::string holder = fmt::format("{} {} {} {}\n", attempt.run, attempt.number, getpid(), host);
-    require(ftruncate(file_.get(), 0) == 0 && write(file_.get(), holder.data(), holder.size()) == std::ssize(holder) &&
-                fsync(file_.get()) == 0,
-            lock);
+    const std::string holder = fmt::format("{} {} {} {}\n", attempt_.run, attempt_.number, getpid(), host_);
+    require(ftruncate(file_.get(), 0) == 0 && file_.write_all(holder) && fsync(file_.get()) == 0, lock);
     fs::create_directory(workplace_);
   } catch (const fs::filesystem_error& error) {
     throw_error(FailureKind::storage, "cannot make the folder {}: {}", error.path1().string(), error.code().message());

@@ -24,6 +24,8 @@ struct Attempt {
   /// leftover rank has begun to write can then never be renamed into place.
   std::filesystem::path workplace_in(const std::filesystem::path& folder) const;
 
+  bool was_last_to_take(const std::filesystem::path& folder) const;
+
   bool operator==(const Attempt&) const = default;
 };
 
@@ -40,7 +42,15 @@ class FolderLock {
   /// False if another rank of this attempt has it, which shows that the two share a disk.
   bool is_held() const { return static_cast<bool>(file_); }
 
+  /// Makes the folder or the workplace again if it was deleted, and not taken over. True if it did.
+  bool restore();
+
  private:
+  void take();
+
+  std::filesystem::path folder_;
+  Attempt attempt_;
+  std::string host_;
   std::filesystem::path workplace_;
   FileDescriptor file_;
 };

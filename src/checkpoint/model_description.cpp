@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 
 #include "checkpoint/model_file.hpp"
 #include "core/error.hpp"
@@ -10,10 +11,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kFormatVersion = 1;
+constexpr std::uint64_t kFormatVersion = 2;
 
-[[noreturn]] void refuse_description(const std::string& origin, std::string_view cause) {
-  refuse("{} has a damaged description of its model: {}", origin, cause);
+// A file carries the lowest version that can hold it.
+std::uint64_t version_for(const ModelDescription& description) {
+  return description.encoding.exact_cells || description.normalization.in_doubles ? 2 : 1;
 }
 
 std::uint64_t count_at(const SortedJson& json, const char* key, const std::string& origin) {
@@ -41,12 +43,15 @@ bool classes_fit(const Task& task) {
 bool statistics_fit(const Normalization& normalization, std::size_t features) {
   const std::size_t count = normalization.kind == Normalize::standard ? features : 0;
   return normalization.mean.size() == count && normalization.deviation.size() == count &&
-         std::ranges::all_of(normalization.mean, [](float mean) { return std::isfinite(mean); }) &&
+         std::ranges::all_of(normalization.mean, [](double mean) { return std::isfinite(mean); }) &&
          std::ranges::all_of(normalization.deviation, [](float value) { return std::isfinite(value) && value > 0; });
 }
 
 Encoding parse_encoding(const SortedJson& json) {
   Encoding encoding{{}, json.at("label_column"), json.at("class_names"), json.at("sparse"), json.at("first_index")};
+  encoding.exact_cells = json.value("exact_cells", false);
+  encoding.unnamed_columns = json.value("unnamed_columns", std::size_t{0});
+  encoding.padded_labels = json.value("padded_labels", std::vector<std::string>());
   for (const SortedJson& column : json.at("columns")) {
     encoding.columns.push_back(
         {column.at("name"), column.at("width"), column.at("categories"), column.at("fill"), column.at("bytes")});
@@ -63,16 +68,32 @@ SortedJson describe(const Encoding& encoding) {
                        {"fill", column.fill},
                        {"bytes", column.holds_bytes}});
   }
-  return {{"columns", columns},
-          {"label_column", encoding.label_column},
-          {"class_names", encoding.class_names},
-          {"sparse", encoding.sparse},
-          {"first_index", encoding.first_index}};
+  SortedJson json{{"columns", columns},
+                  {"label_column", encoding.label_column},
+                  {"class_names", encoding.class_names},
+                  {"sparse", encoding.sparse},
+                  {"first_index", encoding.first_index}};
+  if (encoding.exact_cells) json["exact_cells"] = true;
+  if (encoding.unnamed_columns > 0) json["unnamed_columns"] = encoding.unnamed_columns;
+  if (!encoding.padded_labels.empty()) json["padded_labels"] = encoding.padded_labels;
+  return json;
+}
+
+// Names are looked up by bisection. Version 1 stored bytes that are not UTF-8 as U+FFFD, which may upset the order.
+bool ascends(const std::vector<std::string>& names) {
+  return std::ranges::adjacent_find(names, std::greater_equal()) == names.end() ||
+         std::ranges::any_of(names, [](const std::string& name) { return name.find("\uFFFD") != std::string::npos; });
+}
+
+bool names_fit(const Encoding& encoding, const Task& task) {
+  return encoding.class_names.empty() ||
+         (encoding.class_names.size() == task.class_count() && ascends(encoding.class_names));
 }
 
 bool columns_fit(const Encoding& encoding, std::size_t features) {
   for (const InputColumn& column : encoding.columns) {
-    if (column.width > features || (!column.categories.empty() && column.categories.size() != column.width))
+    if (column.width > features || (!column.categories.empty() && column.categories.size() != column.width) ||
+        !ascends(column.categories) || !(std::abs(column.fill) <= std::numeric_limits<float>::max()))
       return false;
     features -= column.width;
   }
@@ -94,12 +115,14 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   description.normalization.kind = choice_at<Normalize>(json, "normalize", kNormalizeNames, origin);
   json.at("mean").get_to(description.normalization.mean);
   json.at("deviation").get_to(description.normalization.deviation);
+  description.normalization.in_doubles = json.value("in_doubles", false);
   description.task.positive_class = json.value("positive_class", std::size_t{1});
   if (json.contains("encoding")) description.encoding = parse_encoding(json["encoding"]);
 
   if (!columns_fit(description.encoding, description.features))
     refuse_description(origin, "its columns do not fit its features");
-  if (!classes_fit(description.task)) refuse_description(origin, "its classes do not fit its loss and outputs");
+  if (!classes_fit(description.task) || !names_fit(description.encoding, description.task))
+    refuse_description(origin, "its classes do not fit its loss and outputs");
   if (!statistics_fit(description.normalization, description.features)) {
     refuse_description(origin, "its means and deviations do not fit its features");
   }
@@ -108,9 +131,13 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
 
 }  // namespace
 
+void refuse_description(const std::string& origin, std::string_view cause) {
+  refuse("{} has a damaged description of its model: {}", origin, cause);
+}
+
 // Floats are widened to doubles, and those are written with the digits that read back exactly.
 std::string to_json_text(const ModelDescription& description) {
-  SortedJson json = {{"version", kFormatVersion},
+  SortedJson json = {{"version", version_for(description)},
                      {"layers", description.layers},
                      {"features", description.features},
                      {"loss", name_in(kLossNames, description.task.loss)},
@@ -119,6 +146,7 @@ std::string to_json_text(const ModelDescription& description) {
                      {"normalize", name_in(kNormalizeNames, description.normalization.kind)},
                      {"mean", description.normalization.mean},
                      {"deviation", description.normalization.deviation}};
+  if (description.normalization.in_doubles) json["in_doubles"] = true;
   if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;
   if (description.encoding != Encoding()) json["encoding"] = describe(description.encoding);
   return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);

@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <map>
 
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -16,26 +18,73 @@ namespace {
 
 constexpr const char* kDescriptionKey = "lockstep";
 
-using TensorsByName = std::map<std::string_view, const Tensor*>;
+using TensorsByName = std::map<std::string_view, const StoredTensor*>;
 
-// DistributedDataParallel puts "module." before every name.
-TensorsByName by_name(const std::vector<Tensor>& tensors) {
-  constexpr std::string_view kPrefix = "module.";
-  const bool wrapped =
-      std::ranges::all_of(tensors, [&](const Tensor& tensor) { return tensor.name.starts_with(kPrefix); });
+// DistributedDataParallel and torch.compile each put a word before every name, in either order.
+TensorsByName weights_by_name(const std::vector<StoredTensor>& tensors) {
   TensorsByName named;
-  for (const Tensor& tensor : tensors)
-    named[std::string_view(tensor.name).substr(wrapped ? kPrefix.size() : 0)] = &tensor;
+  std::size_t cut = 0;
+  for (bool unwrapped = tensors.empty(); !std::exchange(unwrapped, true);) {
+    for (const std::string_view wrapper : {"module.", "_orig_mod."}) {
+      const auto is_wrapped = [&](const StoredTensor& tensor) {
+        return std::string_view(tensor.name).substr(cut).starts_with(wrapper);
+      };
+      if (!std::ranges::all_of(tensors, is_wrapped)) continue;
+      cut += wrapper.size();
+      unwrapped = false;
+    }
+  }
+  for (const StoredTensor& tensor : tensors) {
+    if (!tensor.name.starts_with(kRunStatePrefix)) named[std::string_view(tensor.name).substr(cut)] = &tensor;
+  }
   return named;
 }
 
-std::string list_names(const std::vector<Tensor>& tensors) {
+// By the first layer that has a weight, which is as wide as the input in its last axis.
+std::optional<std::size_t> input_width_of(const std::vector<StoredTensor>& tensors) {
+  std::map<std::size_t, std::size_t> width_by_layer;
+  for (const auto& [name, tensor] : weights_by_name(tensors)) {
+    std::size_t layer = 0;
+    const char* const rest = std::from_chars(name.begin(), name.end(), layer).ptr;
+    if (std::string_view(rest, name.end()) == ".weight" && !tensor->bytes.empty() && !tensor->shape.empty())
+      width_by_layer[layer] = tensor->shape.back();
+  }
+  return width_by_layer.empty() ? std::nullopt : std::optional(width_by_layer.begin()->second);
+}
+
+// A description lists some things for each feature and each class, so the tensors show how long it can rightly be.
+std::size_t most_description_tokens(const std::vector<StoredTensor>& tensors) {
+  constexpr std::size_t kForTheRest = 200'000;
+  constexpr std::size_t kForEachFeatureAndClass = 20;
+  std::size_t longest_axis = 0;
+  for (const StoredTensor& tensor : tensors) {
+    if (!tensor.bytes.empty() && !tensor.shape.empty())
+      longest_axis = std::max(longest_axis, std::ranges::max(tensor.shape));
+  }
+  return kForTheRest + kForEachFeatureAndClass * longest_axis;
+}
+
+// A model file has it in its metadata, where PyTorch does not look, and a checkpoint as its last tensor.
+bool matches_its_checksum(const SafetensorsFile& file, Monitor& monitor) {
+  const std::span<const StoredTensor> tensors = file.tensors();
+  if (!tensors.empty() && tensors.back().name == kChecksumName) {
+    const std::uint64_t checksum =
+        checksum_of(safetensors_header(tensors, file.metadata()), tensors.first(tensors.size() - 1), monitor);
+    return std::ranges::equal(tensors.back().bytes, std::as_bytes(std::span(&checksum, 1)));
+  }
+  Metadata rest = file.metadata();
+  const auto stored = rest.extract(kChecksumName);
+  return !stored || stored.mapped() == format_hash(checksum_of(safetensors_header(tensors, rest), tensors, monitor));
+}
+
+std::string list_names(const std::vector<StoredTensor>& tensors) {
   std::vector<std::string> names;
-  for (const Tensor& tensor : tensors) names.push_back(tensor.name);
+  for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
   return names.empty() ? "none" : format_list(names, 8);
 }
 
-void read_tensor(const std::string& file, const Tensor& tensor, const Parameter& parameter, std::span<float> weights) {
+void read_tensor(const std::string& file, const StoredTensor& tensor, const Parameter& parameter,
+                 std::span<float> weights) {
   constexpr std::array kFloats{ElementType::float32, ElementType::float64, ElementType::float16, ElementType::bfloat16};
   if (std::ranges::find(kFloats, tensor.type) == kFloats.end()) {
     refuse("{} holds {} as {}; weights must be float32, float64, float16 or bfloat16", file, tensor.name,
@@ -64,47 +113,54 @@ Metadata model_metadata(const ModelDescription& description) {
 
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
                 std::span<const float> weights, Monitor& monitor) {
-  std::vector<Tensor> tensors;
+  std::vector<StoredTensor> tensors;
   for (const Parameter& parameter : parameters) {
     tensors.push_back(
         {parameter.name, ElementType::float32, parameter.shape, std::as_bytes(slice(weights, parameter.range))});
   }
-  write_safetensors(std::move(file), tensors, model_metadata(description), monitor);
+  Metadata metadata = model_metadata(description);
+  monitor.phase("writing " + file.path().string());
+  metadata.emplace(kChecksumName, format_hash(checksum_of(safetensors_header(tensors, metadata), tensors, monitor)));
+  write_safetensors(std::move(file), tensors, metadata, monitor);
 }
 
-struct ModelFile::Contents {
-  SafetensorsFile file;
-  std::optional<ModelDescription> description;
-};
-
-ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
-    : contents_(std::make_unique<Contents>(Contents{.file = {path, memory, monitor}})) {
-  const Metadata& metadata = contents_->file.metadata();
-  if (const auto found = metadata.find(kDescriptionKey); found != metadata.end()) {
-    contents_->description = parse_model_description(found->second, path.string());
+std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
+  const auto found = file.metadata().find(kDescriptionKey);
+  if (found == file.metadata().end()) return {};
+  const std::string fault = find_json_fault(found->second, most_description_tokens(file.tensors()));
+  if (!fault.empty()) refuse_description(file.name(), fault);
+  ModelDescription description = parse_model_description(found->second, file.name());
+  if (const std::optional<std::size_t> width = input_width_of(file.tensors());
+      width && *width != description.features) {
+    refuse_description(file.name(), fmt::format("it has {}, and the tensors take {}",
+                                                format_count(description.features, "feature"), format_count(*width)));
   }
+  return description;
 }
 
-ModelFile::~ModelFile() = default;
+// What another program has saved again, perhaps with other weights, carries a checksum that was never meant for it.
+ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
+    : file_(path, memory, monitor), description_(description_in(file_)) {
+  if (!file_.has_our_header() || matches_its_checksum(file_, monitor)) return;
+  refuse("{} is damaged: it does not match its checksum; copy it again, or use an earlier checkpoint", file_.name());
+}
 
-const std::optional<ModelDescription>& ModelFile::description() const { return contents_->description; }
+std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(file_.tensors()); }
 
 void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights) const {
-  const SafetensorsFile& file = contents_->file;
-  TensorsByName unread = by_name(file.tensors());
-  std::erase_if(unread, [](const auto& entry) { return entry.first.starts_with(kRunStatePrefix); });
+  TensorsByName unread = weights_by_name(file_.tensors());
   for (const Parameter& parameter : parameters) {
     const auto found = unread.find(parameter.name);
     if (found == unread.end()) {
       refuse("{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved",
-             file.name(), parameter.name, list_names(file.tensors()));
+             file_.name(), parameter.name, list_names(file_.tensors()));
     }
-    read_tensor(file.name(), *found->second, parameter, weights);
+    read_tensor(file_.name(), *found->second, parameter, weights);
     unread.erase(found);
   }
   if (!unread.empty()) {
     refuse("{} has the tensor {}, for which the model has no place; --model must list all the layers that were saved",
-           file.name(), unread.begin()->second->name);
+           file_.name(), unread.begin()->second->name);
   }
 }
 

@@ -3,7 +3,6 @@
 // model.safetensors: the weights under PyTorch's names, and in the metadata what `eval` needs to use them.
 
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -28,8 +27,14 @@ std::string to_json_text(const ModelDescription& description);
 /// `origin` names the file in messages.
 ModelDescription parse_model_description(std::string_view json, const std::string& origin);
 
+[[noreturn]] void refuse_description(const std::string& origin, std::string_view cause);
+
+/// Empty for a file that lockstep did not write. Refuses one that does not fit the file's tensors.
+std::optional<ModelDescription> description_in(const SafetensorsFile& file);
+
 /// Starts the names of a checkpoint's tensors that are not weights, so that it can serve as a weights file.
 inline constexpr std::string_view kRunStatePrefix = "lockstep.";
+inline constexpr const char* kChecksumName = "lockstep.checksum";
 
 Metadata model_metadata(const ModelDescription& description);
 
@@ -37,21 +42,23 @@ Metadata model_metadata(const ModelDescription& description);
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
                 std::span<const float> weights, Monitor& monitor);
 
-/// A weights file, ours or PyTorch's. It is opened once, so it may be a pipe.
+/// A weights file, ours or PyTorch's. It is opened once, so it may be a pipe. Its checksum, if any, is verified.
 class ModelFile {
  public:
   ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
-  ~ModelFile();
 
   /// Empty for a file that lockstep did not write.
-  const std::optional<ModelDescription>& description() const;
+  const std::optional<ModelDescription>& description() const { return description_; }
+
+  /// The features that the tensors take, if their names are those of a Sequential.
+  std::optional<std::size_t> input_width() const;
 
   /// Fills each parameter's range of `weights`. Refuses a tensor that is missing, extra, misshapen or not finite.
   void read_weights(std::span<const Parameter> parameters, std::span<float> weights) const;
 
  private:
-  struct Contents;
-  std::unique_ptr<Contents> contents_;
+  SafetensorsFile file_;
+  std::optional<ModelDescription> description_;
 };
 
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <mutex>
 #include <optional>
 #include <string_view>
 
@@ -18,18 +20,26 @@ class RunFolder {
   RunFolder(Job& job, std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
-  bool writes_here() const { return lock_ && lock_->is_held(); }
+  bool writes_here() const { return writes_here_; }
 
-  /// Its commit fails if a later attempt has taken the folder over.
-  AtomicFile create(std::string_view name) const { return AtomicFile(path_ / name, workplace_); }
+  /// Calls `fill`, which commits the file. That fails if a later attempt has taken the folder over. A folder that has
+  /// been deleted is made again, and `fill` may then be called twice. Any thread may call this.
+  void write(std::string_view name, const std::function<void(AtomicFile&&)>& fill);
+  void write(std::string_view name, std::string_view text);
 
-  void write_result(const Result& result) const;
+  bool holds(std::string_view name) const;
+
+  void write_result(const Result& result);
   bool holds_result_of_finished(std::uint64_t steps) const;
 
  private:
+  bool restore();
+
   std::filesystem::path path_;
   std::filesystem::path workplace_;
   std::optional<FolderLock> lock_;
+  std::mutex restoring_;
+  bool writes_here_ = false;
 };
 
 }  // namespace lockstep

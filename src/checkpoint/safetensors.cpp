@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/hash.hpp"
 #include "core/json.hpp"
 #include "core/range.hpp"
 #include "core/text.hpp"
@@ -14,7 +14,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
-constexpr std::size_t kMostHeaderTokens = 200'000;
+constexpr std::size_t kMostHeaderTokens = 2'000'000;  // A tensor takes about 12.
 constexpr const char* kMetadataKey = "__metadata__";
 
 // In the order of ElementType.
@@ -41,25 +41,15 @@ std::string read_header_text(InputFile& file) {
 }
 
 SortedJson parse_header(const std::string& text, const std::string& file) {
-  // The parser would take a zero byte for the end, and would let the last of two equal keys win.
+  // The parser would take a zero byte for the end.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos) refuse_damaged(file, "its header is not JSON");
-  std::vector<std::set<std::string>> open_objects;
-  std::size_t tokens = 0;
-  return SortedJson::parse(text, [&](int, SortedJson::parse_event_t event, const SortedJson& value) {
-    if (++tokens > kMostHeaderTokens) {
-      refuse("{} has a header of more than {} JSON tokens, which is the limit", file, format_count(kMostHeaderTokens));
-    }
-    if (event == SortedJson::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == SortedJson::parse_event_t::object_end) open_objects.pop_back();
-    if (event == SortedJson::parse_event_t::key && !open_objects.back().insert(value.get<std::string>()).second) {
-      refuse_damaged(file, fmt::format("the key '{}' appears twice", value.get<std::string>()));
-    }
-    return true;
-  });
+  if (const std::string fault = find_json_fault(text, kMostHeaderTokens); !fault.empty())
+    refuse_damaged(file, "its header is damaged: " + fault);
+  return SortedJson::parse(text);
 }
 
 struct Entry {
-  Tensor tensor;
+  StoredTensor tensor;
   Range place;
 };
 
@@ -76,7 +66,7 @@ Entry parse_entry(const std::string& name, const SortedJson& fields, const std::
   if (type == kTypeNames.end()) {
     refuse("{} holds '{}' as {}, which lockstep does not read; save it as F32", file, name, type_name);
   }
-  Tensor tensor{name, static_cast<ElementType>(type - kTypeNames.begin()), sizes("shape")};
+  StoredTensor tensor{name, static_cast<ElementType>(type - kTypeNames.begin()), sizes("shape")};
   const std::vector<std::uint64_t> offsets = sizes("data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1] ||
       array_bytes(tensor.type, tensor.shape) != offsets[1] - offsets[0]) {
@@ -102,40 +92,59 @@ Header read_header(const std::string& text, const std::string& file) {
       }
     }
   } catch (const SortedJson::exception& error) {
-    constexpr std::size_t kMostQuoted = 200;  // The parser quotes a bad token whole.
-    refuse_damaged(file, "its header is damaged: " + std::string(error.what()).substr(0, kMostQuoted));
+    refuse_damaged(file, fmt::format("its header is damaged: {}", error.what()));
   }
   std::ranges::sort(header.entries, {},
                     [](const Entry& entry) { return std::pair(entry.place.begin, entry.place.end); });
   return header;
 }
 
-}  // namespace
-
-std::string safetensors_header(std::span<const Tensor> tensors, const Metadata& metadata) {
+std::string own_header_text(std::span<const StoredTensor> tensors, const Metadata& metadata) {
   SortedJson header = {{kMetadataKey, metadata}};
   std::uint64_t offset = 0;
-  for (const Tensor& tensor : tensors) {
+  for (const StoredTensor& tensor : tensors) {
     const std::uint64_t end = offset + array_bytes(tensor.type, tensor.shape).value();
     header[tensor.name] = {{"dtype", name_in(kTypeNames, tensor.type)},
                            {"shape", tensor.shape},
                            {"data_offsets", {std::exchange(offset, end), end}}};
   }
   std::string text = header.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
-  const std::uint64_t bytes = round_up(text.size(), sizeof bytes);
-  if (bytes > kMostHeaderBytes) {
-    throw_error(FailureKind::storage,
-                "cannot save the model: its header would take {} bytes, and safetensors allows {}", format_count(bytes),
-                format_count(kMostHeaderBytes));
-  }
-  text.resize(bytes, ' ');
+  text.resize(round_up(text.size(), sizeof(std::uint64_t)), ' ');
+  return text;
+}
+
+}  // namespace
+
+std::string safetensors_header(std::span<const StoredTensor> tensors, const Metadata& metadata) {
+  std::string text = own_header_text(tensors, metadata);
+  const std::uint64_t bytes = text.size();
   return text.insert(0, reinterpret_cast<const char*>(&bytes), sizeof bytes);
 }
 
-void write_safetensors(AtomicFile&& file, std::span<const Tensor> tensors, const Metadata& metadata, Monitor& monitor) {
+void require_readable_header(std::span<const StoredTensor> tensors, const Metadata& metadata) {
+  constexpr std::size_t kRoom = 1000;  // For figures that grow as a run goes on.
+  const std::string text = own_header_text(tensors, metadata);
+  if (text.size() + kRoom > kMostHeaderBytes) {
+    refuse(
+        "this model could not be saved: its header would take {} bytes, and safetensors allows {}; use fewer "
+        "columns or categories, or --normalize none",
+        format_count(text.size()), format_count(kMostHeaderBytes));
+  }
+  if (const std::string fault = find_json_fault(text, kMostHeaderTokens); !fault.empty())
+    refuse("this model could not be read back, since {} in its header; use fewer layers", fault);
+}
+
+std::uint64_t checksum_of(const std::string& header, std::span<const StoredTensor> tensors, Monitor& monitor) {
+  std::vector parts{std::as_bytes(std::span(header))};
+  for (const StoredTensor& tensor : tensors) parts.push_back(tensor.bytes);
+  return hash_joined(parts, monitor);
+}
+
+void write_safetensors(AtomicFile&& file, std::span<const StoredTensor> tensors, const Metadata& metadata,
+                       Monitor& monitor) {
   monitor.phase("writing " + file.path().string());
   file.write(safetensors_header(tensors, metadata));
-  for (const Tensor& tensor : tensors) file.write(tensor.bytes, monitor);
+  for (const StoredTensor& tensor : tensors) file.write(tensor.bytes, monitor);
   file.commit();
 }
 
@@ -155,9 +164,12 @@ SafetensorsFile::SafetensorsFile(std::string name, Buffer whole_file) : name_(st
   });
 }
 
+bool SafetensorsFile::has_our_header() const { return hash_text(own_header_text(tensors_, metadata_)) == header_hash_; }
+
 void SafetensorsFile::load(const std::string& header_text, const std::function<StoredBytes(std::uint64_t)>& take_data) {
   Header header = read_header(header_text, name_);
   metadata_ = std::move(header.metadata);
+  header_hash_ = hash_text(header_text);
 
   std::uint64_t end = 0;
   for (const Entry& entry : header.entries) {

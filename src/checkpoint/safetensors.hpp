@@ -16,7 +16,7 @@
 namespace lockstep {
 
 /// A view of little-endian elements in row-major order.
-struct Tensor {
+struct StoredTensor {
   std::string name;
   ElementType type = ElementType::float32;
   std::vector<std::uint64_t> shape;
@@ -26,10 +26,17 @@ struct Tensor {
 using Metadata = std::map<std::string, std::string>;
 
 /// All that comes before the data, for tensors that lie end to end in this order. It ignores their bytes.
-std::string safetensors_header(std::span<const Tensor> tensors, const Metadata& metadata);
+std::string safetensors_header(std::span<const StoredTensor> tensors, const Metadata& metadata);
+
+/// Refuses what would be past the reader's limits.
+void require_readable_header(std::span<const StoredTensor> tensors, const Metadata& metadata);
+
+/// The hash of `header` with the tensors' bytes behind it.
+std::uint64_t checksum_of(const std::string& header, std::span<const StoredTensor> tensors, Monitor& monitor);
 
 /// Commits the file. Throws a `storage` error.
-void write_safetensors(AtomicFile&& file, std::span<const Tensor> tensors, const Metadata& metadata, Monitor& monitor);
+void write_safetensors(AtomicFile&& file, std::span<const StoredTensor> tensors, const Metadata& metadata,
+                       Monitor& monitor);
 
 /// Refuses gaps, overlaps, trailing bytes, duplicate keys, and sizes that do not match their shapes.
 class SafetensorsFile {
@@ -40,7 +47,10 @@ class SafetensorsFile {
   const std::string& name() const { return name_; }
   const Metadata& metadata() const { return metadata_; }
   /// In the file's order. Their bytes last as long as this object.
-  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }
+
+  /// Whether the header is spelt as lockstep spells it. Another program that saves the file again spells it otherwise.
+  bool has_our_header() const;
 
  private:
   /// `take_data` gets the size that the header gives the data, and returns that data.
@@ -48,7 +58,8 @@ class SafetensorsFile {
 
   std::string name_;
   Metadata metadata_;
-  std::vector<Tensor> tensors_;
+  std::uint64_t header_hash_ = 0;
+  std::vector<StoredTensor> tensors_;
   StoredBytes data_;
 };
 

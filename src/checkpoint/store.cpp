@@ -48,7 +48,7 @@ struct Offer {
 
 }  // namespace
 
-CheckpointStore::CheckpointStore(Job& job, const RunFolder& folder, std::uint64_t keep)
+CheckpointStore::CheckpointStore(Job& job, RunFolder& folder, std::uint64_t keep)
     : job_(job), folder_(folder), keep_(keep) {}
 
 fs::path CheckpointStore::path_of(std::uint64_t step) const { return folder_.path() / file_name(step); }
@@ -59,7 +59,8 @@ std::vector<std::uint64_t> CheckpointStore::steps_newest_first() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_.path(), error)) {
     if (const std::optional<std::uint64_t> step = step_in(entry.path().filename())) steps.push_back(*step);
   }
-  if (error) throw_error(FailureKind::storage, "cannot list {}: {}", folder_.path().string(), error.message());
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw_error(FailureKind::storage, "cannot list {}: {}", folder_.path().string(), error.message());
   std::ranges::sort(steps, std::greater());
   return steps;
 }
@@ -116,9 +117,10 @@ void CheckpointStore::await_write() {
 }
 
 void CheckpointStore::write_and_prune(std::uint64_t step, std::span<const std::byte> bytes) const {
-  AtomicFile file = folder_.create(file_name(step));
-  file.write(bytes, job_);
-  file.commit();
+  folder_.write(file_name(step), [&](AtomicFile&& file) {
+    file.write(bytes, job_);
+    file.commit();
+  });
   // Any that are newer are damaged, and must not push out the sound ones.
   std::uint64_t kept = 0;
   for (const std::uint64_t other : steps_newest_first()) {

@@ -12,7 +12,7 @@ namespace lockstep {
 /// The checkpoints in a run's folder.
 class CheckpointStore {
  public:
-  CheckpointStore(Job& job, const RunFolder& folder, std::uint64_t keep);
+  CheckpointStore(Job& job, RunFolder& folder, std::uint64_t keep);
 
   /// The newest sound checkpoint on any of the job's disks, on all ranks, or nothing if there are none at all.
   /// It names those that are damaged, and refuses if all are. All ranks call it together.
@@ -34,7 +34,7 @@ class CheckpointStore {
   void write_and_prune(std::uint64_t step, std::span<const std::byte> bytes) const;
 
   Job& job_;
-  const RunFolder& folder_;
+  RunFolder& folder_;
   std::uint64_t keep_;
   std::atomic<bool> write_failed_ = false;
   std::future<void> write_;

@@ -15,11 +15,15 @@ namespace {
 // About 100 MB, which a viewer still opens.
 std::size_t most_spans_a_rank(const Job& job) { return std::clamp(1'000'000 / job.size(), 1'000, 250'000); }
 
-// The folder is often that of --out, which does not exist yet.
-void try_writing(const std::filesystem::path& path) {
+// The folder is often that of --out, which does not exist at first, and may be deleted later.
+void make_folder_for(const std::filesystem::path& path) {
   std::error_code left_to_the_write;
   std::filesystem::create_directories(path.parent_path(), left_to_the_write);
-  if (std::filesystem::is_directory(path, left_to_the_write)) {
+}
+
+void try_writing(const std::filesystem::path& path) {
+  make_folder_for(path);
+  if (std::error_code left_to_the_write; std::filesystem::is_directory(path, left_to_the_write)) {
     throw_error(FailureKind::storage, "cannot write {}: it is a folder, and --trace needs a file's name",
                 path.string());
   }
@@ -42,6 +46,7 @@ void write_trace(Job& job, const std::filesystem::path& path) {
   const std::vector<std::string> events =
       job.gather_text(trace.to_events(job.rank(), job.runtime().host().name), kEndOfJob);
   if (job.rank() != 0) return;
+  make_folder_for(path);
   AtomicFile file(path);
   for (const std::string& text : events) {
     file.write(&text == events.data() ? "{\"traceEvents\":[\n" : ",\n");

@@ -24,11 +24,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail();
-    if (written > 0) bytes = bytes.subspan(written);
-  }
+  if (!file_.write_all({reinterpret_cast<const char*>(bytes.data()), bytes.size()})) fail();
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes, Monitor& monitor) {

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kGzipBufferBytes = std::size_t{64} << 10;
-constexpr int kGzipWindowBits = MAX_WBITS + 16;  // The 16 asks for gzip's header and checksum.
+constexpr int kGzipWindowBits = MAX_WBITS + 32;  // The 32 asks for the header and checksum of gzip or zlib.
 
 void end_stream(z_stream* stream) {
   inflateEnd(stream);  // Fails only for one that never began.
@@ -20,12 +20,13 @@ void end_stream(z_stream* stream) {
 
 }  // namespace
 
-GzipReader::GzipReader(std::string name, Source source)
+GzipReader::GzipReader(std::string name, std::string_view start, Source source)
     : name_(std::move(name)),
       source_(std::move(source)),
       stream_(new z_stream{}, end_stream),
-      packed_buffer_(kGzipBufferBytes),
-      unpacked_buffer_(kGzipBufferBytes) {
+      packed_buffer_(std::max(kGzipBufferBytes, start.size())),
+      unpacked_buffer_(kGzipBufferBytes),
+      packed_(packed_buffer_.data(), start.copy(packed_buffer_.data(), start.size())) {
   if (inflateInit2(stream_.get(), kGzipWindowBits) != Z_OK) throw std::bad_alloc();
 }
 

@@ -16,6 +16,9 @@ std::uint64_t hash_bytes(std::span<const std::byte> bytes, std::uint64_t seed = 
 inline constexpr std::size_t kHashPieceBytes = std::size_t{4} << 20;
 std::uint64_t hash_in_pieces(std::span<const std::byte> bytes, std::uint64_t seed, Monitor& monitor);
 
+/// What `hash_bytes` would give for these parts laid end to end.
+std::uint64_t hash_joined(std::span<const std::span<const std::byte>> parts, Monitor& monitor);
+
 inline std::uint64_t hash_text(std::string_view text, std::uint64_t seed = 0) {
   return hash_bytes(std::as_bytes(std::span(text)), seed);
 }

@@ -24,6 +24,18 @@ std::size_t read_stored(std::FILE* file, std::span<char> into, const std::string
   return arrived;
 }
 
+void refuse_other_compression(const std::string& name, std::string_view start) {
+  const auto refuse_as = [&](std::string_view program) {
+    refuse("{0} is compressed with {1}, and lockstep reads only gzip; unpack it with {1} -d", name, program);
+  };
+  if (start.starts_with("\x28\xb5\x2f\xfd")) refuse_as("zstd");
+  if (start.starts_with("\xfd"
+                        "7zXZ"))
+    refuse_as("xz");
+  if (start.starts_with("\x04\x22\x4d\x18")) refuse_as("lz4");
+  if (start.starts_with("BZh") && start.ends_with("1AY&SY")) refuse_as("bzip2");
+}
+
 }  // namespace
 
 std::uint64_t StoredBytes::hash(std::uint64_t seed, Monitor& monitor) const {
@@ -44,9 +56,12 @@ InputFile::InputFile(const std::filesystem::path& path, Monitor& monitor)
   if (S_ISDIR(status.st_mode)) refuse("{} is a folder; name a file", name_);
   if (S_ISREG(status.st_mode)) file_bytes_ = status.st_size;
 
-  if (peek(GzipReader::kMagic.size()) != GzipReader::kMagic) return;
-  peeked_.clear();
-  gzip_.emplace(name_,
+  if (peek(GzipReader::kMagic.size()) == GzipReader::kMagic) unpack();
+  refuse_other_compression(name_, peek(10));
+}
+
+void InputFile::unpack() {
+  gzip_.emplace(name_, std::exchange(peeked_, ""),
                 [file = file_.get(), name = name_](std::span<char> into) { return read_stored(file, into, name); });
 }
 

@@ -42,6 +42,9 @@ class InputFile {
   const std::string& name() const { return name_; }
   bool compressed() const { return gzip_.has_value(); }
 
+  /// Takes the file for a zlib stream, whose first bytes say too little to go by. Nothing may have been read yet.
+  void unpack();
+
   /// The next `bytes`, or as many as there are, left to be read again.
   std::string peek(std::size_t bytes);
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cctype>
@@ -46,14 +47,20 @@ std::size_t character_start(std::string_view text, std::size_t place) {
   return place;
 }
 
-// Terminals also obey U+0080 to U+009F.
 std::string without_controls(std::string_view text) {
   std::string shown;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const bool is_wide_control = text[i] == '\xc2' && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80;
-    const auto byte = static_cast<unsigned char>(text[is_wide_control ? ++i : i]);
-    const bool is_control = is_wide_control || (byte < ' ' && byte != '\t') || byte == 0x7f;
-    shown += is_control ? fmt::format("\\x{:02x}", byte) : std::string(1, text[i]);
+  while (!text.empty()) {
+    utf8proc_int32_t letter = 0;
+    const auto bytes =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &letter);
+    if (bytes < 0) {
+      shown += "\uFFFD";
+    } else if (utf8proc_category(letter) == UTF8PROC_CATEGORY_CC && letter != '\t') {
+      shown += fmt::format("\\x{:02x}", letter);
+    } else {
+      shown += text.substr(0, bytes);
+    }
+    text.remove_prefix(std::max<std::ptrdiff_t>(bytes, 1));
   }
   return shown;
 }

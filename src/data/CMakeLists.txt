@@ -2,5 +2,5 @@ target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp class
                custom_dataset.cpp dataset.cpp elements.cpp eval_split.cpp growing_bytes.cpp idx.cpp labels.cpp
                normalization.cpp npy.cpp shards.cpp source_files.cpp synthetic.cpp libsvm/libsvm_dataset.cpp
                libsvm/parser.cpp table/cells.cpp table/column_choice.cpp table/dialect.cpp table/parsed_table.cpp
-               table/records.cpp table/survey.cpp table/table_dataset.cpp tfrecord/example.cpp tfrecord/record_file.cpp
-               tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp)
+               table/records.cpp table/survey.cpp table/table_dataset.cpp table/table_notes.cpp table/table_parser.cpp
+               tfrecord/example.cpp tfrecord/record_file.cpp tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp)

@@ -22,6 +22,10 @@ class ArrayDataset final : public Dataset {
     features_.table().convert(ids, features);
   }
 
+  void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
+    features_.table().convert(ids, features);
+  }
+
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
     if (labels_) labels_->table().convert(ids, labels);
   }
@@ -37,18 +41,23 @@ class ArrayDataset final : public Dataset {
   std::optional<Array> labels_;
 };
 
-ArrayLayout read_layout(InputFile& file) {
+ArrayLayout read_layout(InputFile& file, bool holds_labels) {
   if (is_idx(file)) return read_idx_header(file);
   if (is_npy(file)) return read_npy_header(file);
   if (file.peek(1).empty()) refuse("{} is empty", file.name());
   if (file.peek(4) == "PK\3\4") {
-    refuse("{} is a zip archive, such as .npz; unzip it, or save each array with numpy.save", file.name());
+    refuse("{} is a zip archive, such as .npz or .xlsx; unzip it, or save its table as CSV", file.name());
   }
-  refuse("{} is neither a .npy file nor an IDX file; save the array with numpy.save", file.name());
+  if (file.peek(4) == "PAR1") refuse("{} is Parquet, which lockstep does not read; save it as CSV", file.name());
+  if (holds_labels) refuse("{} is neither a .npy file nor an IDX file; save the labels with numpy.save", file.name());
+  refuse(
+      "{} is neither a .npy file nor an IDX file, and its name gives no other format; add --format csv, tsv, libsvm or "
+      "tfrecord",
+      file.name());
 }
 
-Array read_array(InputFile& file, MemoryBudget& memory) {
-  ArrayLayout layout = read_layout(file);
+Array read_array(InputFile& file, bool holds_labels, MemoryBudget& memory) {
+  ArrayLayout layout = read_layout(file, holds_labels);
   StoredBytes bytes = file.read_rest(layout.checked_bytes(file.name()), memory);
   return {std::move(layout), std::move(bytes)};
 }
@@ -68,14 +77,17 @@ std::unique_ptr<Dataset> make_array_dataset(Schema schema, Array features, Array
 std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   InputFile file(source.data, monitor);
   const bool idx = is_idx(file);
-  Array features = read_array(file, memory);
+  Array features = read_array(file, /*holds_labels=*/false, memory);
   if (features.rows() == 0 && !source.group->is_sharded()) refuse("{} has no rows", source.data);
 
+  const ElementType type = features.layout().type;
   const char* const unmapped = file.compressed() ? "gzip" : "in memory";
   Schema schema{.name = source.data,
                 .labels_name = source.labels,
                 .storage = fmt::format("{}, {}", features.describe_row(), features.mapped() ? "mapped" : unmapped),
-                .holds_pixels = idx && features.layout().type == ElementType::uint8,
+                .holds_pixels = idx && type == ElementType::uint8,
+                .holds_bytes = type == ElementType::uint8,
+                .holds_doubles = size_of(type) >= sizeof(float) && type != ElementType::float32,
                 .group = source.group};
   if (!source.needs_labels) {
     schema.features = features.columns();
@@ -84,7 +96,8 @@ std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget
   }
   if (source.labels.empty()) refuse("{} holds no labels; name their file with {}", source.data, source.labels_option);
   InputFile labels_file(source.labels, monitor);
-  return make_array_dataset(std::move(schema), std::move(features), read_array(labels_file, memory));
+  return make_array_dataset(std::move(schema), std::move(features),
+                            read_array(labels_file, /*holds_labels=*/true, memory));
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <numeric>
 
 #include "core/error.hpp"
@@ -25,11 +26,17 @@ bool is_number(const std::string& text, double value) {
 }  // namespace
 
 std::vector<std::string> class_names(const Task& task, const Encoding& encoding) {
+  std::map<double, std::string> padded;
+  for (const std::string& text : encoding.padded_labels) padded.emplace(number_in(text).value_or(0), text);
   std::vector<std::string> names;
   for (std::size_t index = 0; index < task.class_count(); ++index) {
     const double label = label_of(task, index);
     const bool is_named = label >= 0 && label < static_cast<double>(encoding.class_names.size());
-    names.push_back(is_named ? encoding.class_names[static_cast<std::size_t>(label)] : fmt::to_string(label));
+    if (is_named) {
+      names.push_back(encoding.class_names[static_cast<std::size_t>(label)]);
+    } else {
+      names.push_back(padded.contains(label) ? padded.at(label) : fmt::to_string(label));
+    }
   }
   return names;
 }

@@ -19,6 +19,7 @@ class Concatenation final : public Dataset {
         refuse("{} has {} and {} in a row, but {} has {} and {}", theirs.name, format_count(theirs.features, "feature"),
                format_count(theirs.label_columns, "label"), schema_.name, schema_.features, schema_.label_columns);
       }
+      schema_.holds_doubles = schema_.holds_doubles || theirs.holds_doubles;
       starts_.push_back(starts_.back() + part->rows());
     }
     schema_.name = source.data;
@@ -31,6 +32,10 @@ class Concatenation final : public Dataset {
 
   void gather(std::span<const RowId> ids, std::span<float> features) const override {
     gather_each(&Dataset::gather, ids, features, schema_.features);
+  }
+
+  void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
+    gather_each(&Dataset::gather_doubles, ids, features, schema_.features);
   }
 
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {

@@ -1,5 +1,6 @@
 #include "data/dataset.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <numeric>
 #include <optional>
@@ -43,6 +44,8 @@ struct MnistFile {
 
   std::string require_in(const std::string& folder) const {
     if (auto path = find_in(folder)) return *path;
+    if (const std::string glob = glob_for_parts(folder); !glob.empty())
+      refuse("{} is a folder; to read its parts, give the glob '{}', in quotes", folder, glob);
     refuse("{} is a folder with no {} (or .gz) to read; name a file, or a folder laid out like MNIST", folder,
            name('-'));
   }
@@ -90,6 +93,12 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
 }
 
 }  // namespace
+
+void Dataset::gather_doubles(std::span<const RowId> ids, std::span<double> features) const {
+  std::vector<float> floats(features.size());
+  gather(ids, floats);
+  std::ranges::copy(floats, features.begin());
+}
 
 void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/) const {
   throw std::logic_error(schema().name + " is not sparse");

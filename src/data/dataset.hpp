@@ -25,6 +25,8 @@ struct Schema {
   std::size_t label_columns = 1;     ///< 0 if there are no labels, and none were needed.
   std::size_t declared_classes = 0;  ///< Labels count from 0 up to this, if the source says so; otherwise 0.
   bool holds_pixels = false;         ///< IDX bytes, which `--normalize auto` divides by 255.
+  bool holds_bytes = false;          ///< Any uint8 array, which may be pixels too.
+  bool holds_doubles = false;        ///< Some features may have more digits than a float holds.
   bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
   Encoding encoding;
   std::vector<std::string> notes;  ///< What the user should be told of how it was read, a line each.
@@ -42,6 +44,9 @@ class Dataset {
   /// Writes one row of `features` floats for each id. Allocates nothing.
   virtual void gather(std::span<const RowId> ids, std::span<float> features) const = 0;
 
+  /// The same, with all digits.
+  virtual void gather_doubles(std::span<const RowId> ids, std::span<double> features) const;
+
   /// Replaces `rows`. Only for data whose encoding is sparse.
   virtual void gather_sparse(std::span<const RowId> ids, SparseRows& rows) const;
 
@@ -53,6 +58,14 @@ class Dataset {
 
   /// For messages: where a row stands in the source, of which this may be only a part.
   virtual RowId row_in_source(RowId id) const { return id; }
+
+  // For a reader whose encoding depends on the rows. All ranks call these together.
+
+  /// Works it out again from `ids` alone, and returns what the user should know of the change.
+  virtual std::vector<std::string> fit_encoding(std::span<const RowId> /*ids*/, Monitor& /*monitor*/) { return {}; }
+
+  /// Replaces it with one that was worked out from these same files.
+  virtual void adopt_encoding(const Encoding& /*encoding*/, Monitor& /*monitor*/) {}
 
   /// Equal on ranks that hold the same samples and labels.
   virtual std::uint64_t content_hash(Monitor& monitor) const = 0;
@@ -74,8 +87,11 @@ struct DataSource {
   // For data that a model is applied to: how its training data was read, and how wide that came out.
   const Encoding* encoding = nullptr;
   std::size_t features = 0;
-  bool needs_labels = true;  ///< If not, any that there are go unread.
+  bool is_for_training = true;  ///< If not, nothing may be fitted: a row's features depend on that row alone.
+  bool needs_labels = true;     ///< If not, any that there are go unread.
   std::vector<std::string> kept_columns;
+
+  bool exact_cells = true;  ///< As in `Encoding`, where there is none yet.
 };
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor);

@@ -11,7 +11,7 @@ struct InputColumn {
   std::string name;
   std::size_t width = 1;                ///< In features.
   std::vector<std::string> categories;  ///< Ascending, for a column of text, which is one-hot. Empty for numbers.
-  float fill = 0;                       ///< What a missing number becomes.
+  double fill = 0;                      ///< What a missing number becomes.
   bool holds_bytes = false;             ///< Raw bytes, which are scaled like pixels.
 
   bool operator==(const InputColumn&) const = default;
@@ -26,6 +26,12 @@ struct Encoding {
 
   bool sparse = false;
   std::size_t first_index = 0;  ///< Of sparse features, as the file counts them: 0 or 1.
+
+  /// A table's numbers are read as doubles, and among categories as they are spelt. Version 1 rounded them to float32
+  /// at once, and its models and checkpoints still do.
+  bool exact_cells = false;
+  std::size_t unnamed_columns = 0;         ///< All of a table's, if it had no header.
+  std::vector<std::string> padded_labels;  ///< The labels that are spelt with leading zeros, such as 007.
 
   bool operator==(const Encoding&) const = default;
 };

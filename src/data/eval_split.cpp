@@ -25,6 +25,10 @@ class Subset final : public Dataset {
     gather_in_blocks(&Dataset::gather, ids, features, schema().features);
   }
 
+  void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
+    gather_in_blocks(&Dataset::gather_doubles, ids, features, schema().features);
+  }
+
   void gather_sparse(std::span<const RowId> ids, SparseRows& rows) const override {
     thread_local std::vector<RowId> in_whole;  // Like `rows`, it soon stops growing.
     in_whole.resize(ids.size());
@@ -113,8 +117,11 @@ SplitData hold_out(std::unique_ptr<Dataset> data, const Task& task, const SplitR
     if (holds) --stratum.to_hold;
     (holds ? held : training).push_back(row);
   }
+  std::vector<std::string> notes =
+      rule.fits_encoding ? data->fit_encoding(training, monitor) : std::vector<std::string>();
   const std::shared_ptr<const Dataset> whole = std::move(data);
-  return {std::make_unique<Subset>(whole, std::move(training)), std::make_unique<Subset>(whole, std::move(held))};
+  return {std::make_unique<Subset>(whole, std::move(training)), std::make_unique<Subset>(whole, std::move(held)),
+          std::move(notes)};
 }
 
 }  // namespace lockstep

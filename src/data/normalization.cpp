@@ -55,13 +55,12 @@ class Moments {
     }
   }
 
-  Normalization over_all_shards(const Dataset& data) && {
+  Normalization over_all_shards(const Dataset& data, bool in_doubles = false) && {
     const double rows = merge_shards(data, mean_, squares_);
-    Normalization fitted{.kind = Normalize::standard};
+    Normalization fitted{.kind = Normalize::standard, .in_doubles = in_doubles};
     for (std::size_t column = 0; column < mean_.size(); ++column) {
-      const auto deviation = static_cast<float>(std::sqrt(squares_[column] / rows));
-      fitted.mean.push_back(static_cast<float>(mean_[column]));
-      fitted.deviation.push_back(std::isnormal(deviation) ? deviation : 1);
+      fitted.mean.push_back(in_doubles ? mean_[column] : static_cast<float>(mean_[column]));
+      fitted.deviation.push_back(static_cast<float>(std::sqrt(squares_[column] / rows)));
     }
     return fitted;
   }
@@ -71,17 +70,70 @@ class Moments {
   std::vector<double> squares_;
 };
 
-Normalization fit_standard(const Dataset& data, Monitor& monitor) {
-  monitor.phase("measuring the features of " + data.schema().name);
-  Moments moments(data.schema().features);
+Normalization with_constants_unscaled(Normalization fitted) {
+  std::ranges::replace_if(
+      fitted.deviation, [](float deviation) { return !std::isnormal(deviation); }, 1.0F);
+  return fitted;
+}
+
+// A rare category's deviation is tiny, and dividing by it would make that input drown all others.
+Normalization with_indicators_unscaled(Normalization fitted, const Encoding& encoding) {
+  for (std::size_t first = 0; const InputColumn& column : encoding.columns) {
+    std::fill_n(&fitted.mean[first], column.categories.size(), 0.0);
+    std::fill_n(&fitted.deviation[first], column.categories.size(), 1.0F);
+    first += column.width;
+  }
+  return fitted;
+}
+
+// Whether a float would keep under 14 bits of some feature's differences. A constant has none, if it truly is one.
+bool lies_far_from_zero(const Normalization& fitted) {
+  constexpr double kMostDeviations = 1024;
+  for (std::size_t column = 0; column < fitted.mean.size(); ++column) {
+    if (fitted.in_doubles && fitted.deviation[column] == 0) continue;
+    if (std::abs(fitted.mean[column]) > kMostDeviations * fitted.deviation[column]) return true;
+  }
+  return false;
+}
+
+bool any_shard_holds_doubles(const Schema& schema) {
+  return std::ranges::count(schema.group->across_shards(schema.holds_doubles ? "yes" : "no"), "yes") > 0;
+}
+
+// In floats where they do, so that a table and its float32 array give the same model.
+Normalization measure_features(const Dataset& data, Monitor& monitor) {
+  const Schema& schema = data.schema();
+  monitor.phase("measuring the features of " + schema.name);
+  Moments of_floats(schema.features);
   scan_features(data, monitor, [&](RowId row, std::span<const float> values) {
-    refuse_non_finite(data.schema(), data.row_in_source(row), values);
-    moments.add(row, values);
+    refuse_non_finite(schema, data.row_in_source(row), values);
+    of_floats.add(row, values);
   });
-  return std::move(moments).over_all_shards(data);
+  Normalization rounded = std::move(of_floats).over_all_shards(data);
+  if (!lies_far_from_zero(rounded) || !any_shard_holds_doubles(schema)) return rounded;
+
+  Moments of_doubles(schema.features);
+  scan_rows(data, &Dataset::gather_doubles, schema.features, monitor,
+            [&](RowId row, std::span<const double> values) { of_doubles.add(row, values); });
+  Normalization exact = std::move(of_doubles).over_all_shards(data, /*in_doubles=*/true);
+  return lies_far_from_zero(exact) ? exact : rounded;
 }
 
 }  // namespace
+
+void Normalization::gather(const Dataset& data, std::span<const RowId> ids, std::span<float> inputs) const {
+  if (!in_doubles) {
+    data.gather(ids, inputs);
+    return apply(inputs);
+  }
+  thread_local std::vector<double> row;
+  row.resize(mean.size());
+  for (float* input = inputs.data(); const RowId& id : ids) {
+    data.gather_doubles({&id, 1}, row);
+    for (std::size_t column = 0; column < row.size(); ++column)
+      *input++ = static_cast<float>((row[column] - mean[column]) / deviation[column]);
+  }
+}
 
 void Normalization::apply(std::span<float> rows) const {
   if (kind == Normalize::bytes) {
@@ -91,23 +143,28 @@ void Normalization::apply(std::span<float> rows) const {
     for (std::size_t start = 0; start < rows.size(); start += features) {
       const std::span<float> row = rows.subspan(start, features);
       for (std::size_t column = 0; column < features; ++column)
-        row[column] = (row[column] - mean[column]) / deviation[column];
+        row[column] = (row[column] - static_cast<float>(mean[column])) / deviation[column];
     }
   }
 }
 
+Normalize settle_normalize(Normalize requested, const Schema& schema) {
+  if (requested != Normalize::automatic) return requested;
+  if (schema.is_table) return Normalize::standard;
+  return schema.holds_pixels ? Normalize::bytes : Normalize::none;
+}
+
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor) {
-  if (requested == Normalize::automatic && data.schema().is_table) requested = Normalize::standard;
-  if (requested == Normalize::standard) return fit_standard(data, monitor);
-  if (requested != Normalize::automatic) return {.kind = requested};
-  return {.kind = data.schema().holds_pixels ? Normalize::bytes : Normalize::none};
+  const Normalize kind = settle_normalize(requested, data.schema());
+  if (kind != Normalize::standard) return {.kind = kind};
+  return with_indicators_unscaled(with_constants_unscaled(measure_features(data, monitor)), data.schema().encoding);
 }
 
 Normalization measure_labels(const Dataset& data, Monitor& monitor) {
   monitor.phase("measuring the labels of " + data.schema().labels_name);
   Moments moments(data.schema().label_columns);
   scan_labels(data, monitor, [&](RowId row, std::span<const double> labels) { moments.add(row, labels); });
-  return std::move(moments).over_all_shards(data);
+  return with_constants_unscaled(std::move(moments).over_all_shards(data));
 }
 
 }  // namespace lockstep

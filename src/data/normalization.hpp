@@ -11,14 +11,21 @@ namespace lockstep {
 /// How stored features become a model's inputs. It is saved with the model.
 struct Normalization {
   Normalize kind = Normalize::none;  ///< Never `automatic`.
-  std::vector<float> mean;           ///< One for each feature if `standard`, and otherwise empty.
+  std::vector<double> mean;          ///< One for each feature if `standard`, and otherwise empty.
   std::vector<float> deviation;      ///< Likewise. 1 for a constant feature.
+  bool in_doubles = false;           ///< For features far from 0, such as times. Otherwise each mean is a float.
+
+  /// Writes one row of inputs for each id.
+  void gather(const Dataset& data, std::span<const RowId> ids, std::span<float> inputs) const;
 
   /// In place, on whole rows. `bytes` gives exactly x / 255, and `standard` (x - mean) / deviation.
   void apply(std::span<float> rows) const;
 };
 
-/// The same on every rank and any rank count.
+/// What `requested` comes to on this data, without a look at its values.
+Normalize settle_normalize(Normalize requested, const Schema& schema);
+
+/// The same on every rank and any rank count. A category's indicators stay 0 and 1.
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor);
 
 /// What would standardise the labels, which are finite.

@@ -16,7 +16,7 @@ class ReadProgress {
  public:
   void add_row(std::string_view file) {
     if (++rows_ % kRowsBetweenLooks != 0 || now_seconds() < due_seconds_) return;
-    note(fmt::format("reading {}: {} so far", file, format_count(rows_, "row")));
+    if (!notes_are_kept_back()) say(fmt::format("reading {}: {} so far", file, format_count(rows_, "row")));
     due_seconds_ = now_seconds() + kSecondsBetweenLines;
   }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <set>
 
@@ -61,6 +62,26 @@ DataFormat format_of(const std::vector<std::string>& files, DataFormat requested
     refuse("{} and {} look like files of different formats; narrow the glob, or give --format", files.front(), file);
   }
   return format;
+}
+
+std::string glob_for_parts(const std::string& folder) {
+  const std::filesystem::path top(folder);
+  std::map<std::string, std::size_t> files_by_glob;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(top, unreadable)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.') || name.starts_with('_')) continue;  // Spark's and Hadoop's own.
+    const std::size_t dot = name.rfind('.', name.ends_with(".gz") ? name.size() - 4 : name.npos);
+    if (format_by_extension(name) == DataFormat::tfrecord) {
+      ++files_by_glob["*.tfrec*"];
+    } else if (format_by_extension(name) != DataFormat::automatic) {
+      ++files_by_glob[fmt::format("*{}", name.substr(dot))];
+    } else if (name.starts_with("part-")) {
+      ++files_by_glob["part-*"];
+    }
+  }
+  if (files_by_glob.empty()) return "";
+  return top / std::ranges::max_element(files_by_glob, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 bool names_sparse_data(const std::string& pattern, DataFormat requested) {

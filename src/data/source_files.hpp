@@ -15,6 +15,9 @@ std::vector<std::string> expand_glob(const std::string& pattern);
 /// are told by their first bytes.
 DataFormat format_of(const std::vector<std::string>& files, DataFormat requested);
 
+/// A glob for the files in `folder` that look like the parts of one data set. Empty if there are none.
+std::string glob_for_parts(const std::string& folder);
+
 /// Whether `--data` names LIBSVM files, without opening any.
 bool names_sparse_data(const std::string& pattern, DataFormat requested);
 

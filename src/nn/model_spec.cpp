@@ -77,9 +77,11 @@ std::string ModelSpec::text() const {
 }
 
 ModelSpec parse_model(std::string_view text) {
+  const std::size_t commas = std::ranges::count(trim(text), ',');
+  if (commas + (trim(text).ends_with(',') ? 0 : 1) > kMostLayers)
+    refuse("--model has more than the limit of {} layers", format_count(kMostLayers));
   std::vector<std::string_view> pieces = split(text, ',');
   if (pieces.size() > 1 && pieces.back().empty()) pieces.pop_back();
-  if (pieces.size() > kMostLayers) refuse("--model has more than the limit of {} layers", format_count(kMostLayers));
   ModelSpec model;
   for (const std::string_view piece : pieces) {
     if (piece.empty()) refuse("--model '{}' has an empty layer; write it like 256,relu,10", text);

@@ -14,6 +14,7 @@ bool is_signed_number(std::string_view text) {
 
 bool looks_like_formula(std::string_view text) {
   const std::size_t first = text.find_first_not_of(" \t\r\n");
+  if (text == "+" || text == "-") return false;
   return first != std::string_view::npos && text.find_first_of("=+-@") == first && !is_signed_number(text);
 }
 

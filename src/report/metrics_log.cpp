@@ -1,6 +1,9 @@
 #include "report/metrics_log.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <utility>
 
@@ -40,70 +43,109 @@ std::string event_of(const Json& line) {
   return frame_record(event.SerializeAsString());
 }
 
+// Has TensorBoard forget what earlier files say from `step` on. It passes over the first such event that it meets.
+std::string restart_events(std::uint64_t step) {
+  tf::Event event;
+  event.set_wall_time(unix_seconds());
+  event.set_step(step);
+  event.mutable_session_log()->set_status(tf::SessionLog::START);
+  const std::string record = frame_record(event.SerializeAsString());
+  return record + record;
+}
+
+// TensorBoard reads the files in the order of their names, and never goes back in one. Empty if there is none yet.
+std::string next_events_name(const std::filesystem::path& folder) {
+  std::optional<std::uint64_t> latest;
+  std::error_code shows_in_the_write;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, shows_in_the_write)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kEventsName)) continue;
+    std::uint64_t number = 0;
+    std::from_chars(&name[name.rfind('.') + 1], name.data() + name.size(), number);
+    latest = std::max(number, latest.value_or(0));
+  }
+  return latest ? fmt::format("{}.{:06}", kEventsName, *latest + 1) : "";
+}
+
 }  // namespace
 
-MetricsLog::MetricsLog(const std::filesystem::path& folder, const std::function<AtomicFile(std::string_view)>& create,
-                       std::uint64_t steps_done, std::uint64_t total_steps)
-    : lines_path_(folder / kLinesName),
+MetricsLog::MetricsLog(std::filesystem::path folder, WriteFile write_file, std::uint64_t steps_done,
+                       std::uint64_t total_steps)
+    : folder_(std::move(folder)),
+      write_file_(std::move(write_file)),
+      earlier_lines_(folder_ / kLinesName),
+      latest_step_(steps_done),
       total_steps_(total_steps),
       steps_between_lines_(std::clamp<std::uint64_t>(total_steps / 1000, 1, 100)) {
+  start_files(steps_done);
+  last_line_seconds_ = now_seconds();
+}
+
+void MetricsLog::start_files(std::uint64_t steps_done) {
+  const std::string later_name = next_events_name(folder_);
   std::string kept_lines;
-  std::string kept_events = first_event();
-  std::ifstream earlier(lines_path_);
-  for (std::string text; steps_done > 0 && std::getline(earlier, text);) {
+  std::string events = first_event();
+  for (std::string text; steps_done > 0 && std::getline(earlier_lines_, text);) {
     Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
     const bool is_whole = line.is_object() && line["step"].is_number_unsigned() && line["time"].is_number();
     if (!is_whole || line["step"] > steps_done) continue;
     kept_lines.append(text) += '\n';
-    kept_events += event_of(line);
+    if (later_name.empty()) events += event_of(line);
   }
-  const auto start_anew = [&](std::string_view name, const std::string& text, std::ofstream& stream) {
-    AtomicFile file = create(name);
-    file.write(text);
-    file.commit();
-    stream.open(folder / name, std::ios::binary | std::ios::app);
-  };
-  start_anew(kLinesName, kept_lines, lines_);
-  start_anew(kEventsName, kept_events, events_);
-  last_line_seconds_ = now_seconds();
+  if (!later_name.empty()) events += restart_events(steps_done == 0 ? 0 : steps_done + 1);
+  start_file(lines_, kLinesName, kept_lines);
+  start_file(events_, later_name.empty() ? kEventsName : later_name, events);
+  earlier_lines_ = std::ifstream(lines_.path);
+}
+
+void MetricsLog::start_file(Log& log, std::string_view name, std::string_view text) {
+  write_file_(name, text);
+  log.path = folder_ / name;
+  log.file = FileDescriptor(open(log.path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (!log.file) throw_error(FailureKind::storage, "cannot write {}: {}", log.path.string(), errno_text());
 }
 
 void MetricsLog::record(const StepRecord& step, double now) {
   samples_since_line_ += step.samples;
   if (step.steps_done % steps_between_lines_ != 0 && step.steps_done != total_steps_) return;
   const double seconds = std::max(now - std::exchange(last_line_seconds_, now), 1e-9);
-  append(json_line({{"step", step.steps_done},
-                    {"time", unix_seconds()},
-                    {"epoch", step.epoch + 1},
-                    {"loss", step.loss_sum / static_cast<double>(step.samples)},
-                    {"learning_rate", step.learning_rate},
-                    {"gradient_norm", step.gradient_norm},
-                    {"samples_per_second", static_cast<double>(std::exchange(samples_since_line_, 0)) / seconds}}));
+  append(Json({{"step", step.steps_done},
+               {"time", unix_seconds()},
+               {"epoch", step.epoch + 1},
+               {"loss", step.loss_sum / static_cast<double>(step.samples)},
+               {"learning_rate", step.learning_rate},
+               {"gradient_norm", step.gradient_norm},
+               {"samples_per_second", static_cast<double>(std::exchange(samples_since_line_, 0)) / seconds}}));
   if (now - last_flush_seconds_ >= 1) flush();
 }
 
 void MetricsLog::record(std::uint64_t steps_done, const Evaluation& evaluation) {
-  append(json_line({{"step", steps_done},
-                    {"time", unix_seconds()},
-                    {"eval_loss", evaluation.loss},
-                    {"eval_accuracy", or_null(evaluation.accuracy)},
-                    {"eval_auc", or_null(evaluation.auc)},
-                    {"eval_baseline_accuracy", or_null(evaluation.baseline_accuracy)},
-                    {"eval_pr_auc", or_null(evaluation.pr_auc)},
-                    {"eval_rmse", or_null(evaluation.rmse)},
-                    {"eval_r2", or_null(evaluation.r2)}}));
+  append(Json({{"step", steps_done},
+               {"time", unix_seconds()},
+               {"eval_loss", evaluation.loss},
+               {"eval_accuracy", or_null(evaluation.accuracy)},
+               {"eval_auc", or_null(evaluation.auc)},
+               {"eval_baseline_accuracy", or_null(evaluation.baseline_accuracy)},
+               {"eval_pr_auc", or_null(evaluation.pr_auc)},
+               {"eval_rmse", or_null(evaluation.rmse)},
+               {"eval_r2", or_null(evaluation.r2)}}));
   flush();
 }
 
-void MetricsLog::append(const std::string& line) {
-  lines_ << line << '\n';
-  events_ << event_of(Json::parse(line));
+void MetricsLog::append(const Json& line) {
+  latest_step_ = line.at("step");
+  lines_.unwritten += json_line(line) + '\n';
+  events_.unwritten += event_of(line);
 }
 
 void MetricsLog::flush() {
   last_flush_seconds_ = now_seconds();
-  if (lines_.flush() && events_.flush()) return;
-  throw_error(FailureKind::storage, "cannot write {} or its events: {}", lines_path_.string(), errno_text());
+  for (Log* const log : {&lines_, &events_}) {
+    if (log->file.write_all(std::exchange(log->unwritten, ""))) continue;
+    const std::string cause = errno_text();
+    throw_error(FailureKind::storage, "cannot write {}: {}", log->path.string(), cause);
+  }
+  if (std::error_code unknown; !std::filesystem::exists(lines_.path, unknown)) start_files(latest_step_);
 }
 
 }  // namespace lockstep

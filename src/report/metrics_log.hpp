@@ -6,7 +6,8 @@
 #include <functional>
 #include <string_view>
 
-#include "core/atomic_file.hpp"
+#include "core/file_descriptor.hpp"
+#include "core/json.hpp"
 #include "lockstep/result.hpp"
 #include "report/step_record.hpp"
 
@@ -15,22 +16,38 @@ namespace lockstep {
 /// Writes a run's curves as it goes: metrics.jsonl, and the same figures as TensorBoard's events.
 class MetricsLog {
  public:
+  /// Replaces a file in the folder, whole.
+  using WriteFile = std::function<void(std::string_view name, std::string_view text)>;
+
   /// Keeps what the folder has of the first `steps_done` steps, and drops the rest, so that a restart leaves one
-  /// clean curve. The files are made anew through `create`, and a leftover rank goes on writing to the old ones.
-  MetricsLog(const std::filesystem::path& folder, const std::function<AtomicFile(std::string_view)>& create,
-             std::uint64_t steps_done, std::uint64_t total_steps);
+  /// clean curve. It writes to new files, and a leftover rank goes on writing to the old ones.
+  MetricsLog(std::filesystem::path folder, WriteFile write_file, std::uint64_t steps_done, std::uint64_t total_steps);
 
   /// `now` is from `now_seconds`.
   void record(const StepRecord& step, double now);
   void record(std::uint64_t steps_done, const Evaluation& evaluation);
+
+  /// Writes the files again if they have been deleted.
   void flush();
 
  private:
-  void append(const std::string& line);
+  /// A file that grows.
+  struct Log {
+    std::filesystem::path path;
+    FileDescriptor file;
+    std::string unwritten;
+  };
 
-  std::filesystem::path lines_path_;
-  std::ofstream lines_;
-  std::ofstream events_;
+  void start_files(std::uint64_t steps_done);
+  void start_file(Log& log, std::string_view name, std::string_view text);
+  void append(const Json& line);
+
+  std::filesystem::path folder_;
+  WriteFile write_file_;
+  Log lines_;
+  Log events_;
+  std::ifstream earlier_lines_;  ///< It stays open, so that the curve outlives the file's name.
+  std::uint64_t latest_step_;
   std::uint64_t total_steps_;
   std::uint64_t steps_between_lines_;
   std::uint64_t samples_since_line_ = 0;

@@ -17,23 +17,28 @@ constexpr std::string_view kFreshStart =
 
 }  // namespace
 
-Checkpointer::Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
-                           const RunFolder& folder, Settings settings, std::uint64_t keep)
+Checkpointer::Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights, RunArchive& archive,
+                           Settings settings)
     : model_(model),
       optimizer_(optimizer),
       best_weights_(best_weights),
-      writes_here_(folder.writes_here()),
-      settings_(std::move(settings)),
-      planes_{""},
-      store_(model.engine().job(), folder, keep) {
-  for (const std::string_view name : optimizer.state_names()) planes_.emplace_back(name);
-  if (!best_weights.empty()) planes_.emplace_back("best");
-  const auto bytes = static_cast<double>(planes_.size() * model.network().flat_size() * sizeof(float));
-  if (writes_here_) model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
+      archive_(archive),
+      layout_{model.description(),
+              model.network().parameters(),
+              {""},
+              std::move(settings),
+              name_in(kPrecisionNames, model.engine().backend().precision())} {
+  for (const std::string_view name : optimizer.state_names()) layout_.planes.emplace_back(name);
+  if (!best_weights.empty()) layout_.planes.emplace_back("best");
+  model.engine().computing("planning the checkpoints");
+  if (archive.checkpoint() == nullptr) require_readable(layout_);
+  archive.open();
+  const auto bytes = static_cast<double>(layout_.planes.size() * model.network().flat_size() * sizeof(float));
+  if (archive.folder().writes_here()) model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
 }
 
 void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
-  Settings all = settings_;
+  Settings all = layout_.settings;
   all.insert(checkpoint.settings().begin(), checkpoint.settings().end());
   std::vector<std::string> differences;
   for (const auto& entry : all) {
@@ -41,7 +46,7 @@ void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
     const auto value_in = [&](const Settings& settings) {
       return settings.contains(entry.first) ? settings.at(entry.first) : "not given";
     };
-    const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(settings_));
+    const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(layout_.settings));
     if (then != now) differences.push_back(fmt::format("{} was {} and is now {}", entry.first, then, now));
   }
   if (differences.empty()) return;
@@ -50,7 +55,7 @@ void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
 }
 
 std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
-  const std::optional<Checkpoint> checkpoint = store_.load_newest();
+  const std::optional<Checkpoint> checkpoint = archive_.take_checkpoint();
   if (!checkpoint) return {};
   require_same_settings(*checkpoint);
   if (checkpoint->position().steps > total_steps) {
@@ -59,11 +64,12 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   }
   model_.engine().computing("restoring a checkpoint");
   std::vector<float> flat(model_.network().flat_size());
-  checkpoint->read_plane(planes_[0], model_.network().parameters(), flat);
+  checkpoint->read_plane(layout_.planes[0], model_.network().parameters(), flat);
   model_.set_weights(flat);
-  if (!best_weights_.empty()) checkpoint->read_plane(planes_.back(), model_.network().parameters(), best_weights_);
+  if (!best_weights_.empty())
+    checkpoint->read_plane(layout_.planes.back(), model_.network().parameters(), best_weights_);
   for (std::size_t plane = 1; plane <= optimizer_.state_names().size(); ++plane) {
-    checkpoint->read_plane(planes_[plane], model_.network().parameters(), flat);
+    checkpoint->read_plane(layout_.planes[plane], model_.network().parameters(), flat);
     std::span<float> state = optimizer_.state(plane - 1);
     for (const Range range : model_.exchange().owned()) {
       model_.engine().write(state.first(range.size()), slice(std::span(flat), range));
@@ -71,15 +77,19 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
     }
   }
   model_.engine().job().note(fmt::format("going on from {}", checkpoint->name()));
+  if (const std::string& used = checkpoint->precision_used(); !used.empty() && used != layout_.precision_used) {
+    model_.engine().job().note(
+        fmt::format("warning: it was computed in {}, and goes on in {}", used, layout_.precision_used));
+  }
   return checkpoint->position();
 }
 
 void Checkpointer::save(const RunPosition& position) {
-  store_.await_write();  // So that there is never more than one copy.
+  archive_.store().await_write();  // So that there is never more than one copy.
   model_.engine().computing("copying a checkpoint");
   model_.exchange().await_weights();
   std::optional<CheckpointDraft> draft;
-  if (writes_here_) draft.emplace(model_.description(), model_.network().parameters(), planes_, settings_, position);
+  if (archive_.folder().writes_here()) draft.emplace(layout_, position);
   const auto copy_whole = [&](std::span<const float> values, std::size_t plane) {
     std::size_t first = 0;
     model_.engine().read(values, [&](std::span<const float> piece) {
@@ -87,7 +97,7 @@ void Checkpointer::save(const RunPosition& position) {
     });
   };
   if (draft) copy_whole(model_.exchange().weights(), 0);
-  if (draft && !best_weights_.empty()) draft->fill(planes_.size() - 1, 0, best_weights_);
+  if (draft && !best_weights_.empty()) draft->fill(layout_.planes.size() - 1, 0, best_weights_);
   for (std::size_t plane = 1; plane <= optimizer_.state_names().size(); ++plane) {
     const std::span<const float> state = optimizer_.state(plane - 1);
     if (state.size() < model_.network().flat_size()) {
@@ -96,7 +106,7 @@ void Checkpointer::save(const RunPosition& position) {
       copy_whole(state, plane);
     }
   }
-  if (draft) store_.write(position.steps, std::move(*draft));
+  if (draft) archive_.store().write(position.steps, std::move(*draft));
 }
 
 // State is sharded only on the host. Each value has one owner, and its bits plus the others' zeros are its bits.

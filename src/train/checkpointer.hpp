@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "checkpoint/store.hpp"
 #include "optim/optimizer.hpp"
 #include "train/model.hpp"
+#include "train/run_archive.hpp"
 
 namespace lockstep {
 
@@ -12,16 +12,14 @@ namespace lockstep {
 class Checkpointer {
  public:
   /// `best_weights` is a flat buffer on the host, or empty.
-  Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights, const RunFolder& folder,
-               Settings settings, std::uint64_t keep);
+  Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights, RunArchive& archive,
+               Settings settings);
 
-  /// Restores the newest checkpoint, if there is one. Refuses one that other settings made, or that is past the end.
+  /// Restores the archive's checkpoint, if it has one. Refuses one that other settings made, or that is past the end.
   std::optional<RunPosition> resume(std::uint64_t total_steps);
 
   /// Returns once the state has been copied into memory.
   void save(const RunPosition& position);
-
-  CheckpointStore& store() { return store_; }
 
  private:
   void require_same_settings(const Checkpoint& checkpoint) const;
@@ -30,10 +28,8 @@ class Checkpointer {
   Model& model_;
   const Optimizer& optimizer_;
   std::span<float> best_weights_;
-  bool writes_here_;
-  Settings settings_;
-  std::vector<std::string> planes_;
-  CheckpointStore store_;
+  RunArchive& archive_;
+  CheckpointLayout layout_;
 };
 
 }  // namespace lockstep

@@ -106,6 +106,7 @@ void Loop::evaluate() {
   result_.eval = evaluator_->run();
   job_.note(fmt::format("evaluation at step {}: {}", position_.steps, describe(*result_.eval)));
   record_->add(position_.steps, *result_.eval);
+  eval_losses_.add(position_.steps, result_.eval->loss);
 }
 
 void Loop::finish_with_best() {
@@ -135,6 +136,10 @@ void Loop::conclude() {
     evaluate();
     finish_with_best();
     if (result_.eval) note_classes(job_, *result_.eval);
+    if (!position_.stopped_early && eval_losses_.is_falling_fast()) {
+      job_.note(fmt::format("warning: the evaluation loss was still falling fast; raise {}",
+                            options_.steps ? "--steps" : "--epochs"));
+    }
   }
   result_.ranks = job_.size();
   result_.steps = position_.steps;

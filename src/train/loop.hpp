@@ -10,6 +10,7 @@
 #include "train/evaluator.hpp"
 #include "train/run_record.hpp"
 #include "train/stepper.hpp"
+#include "train/warnings.hpp"
 
 namespace lockstep {
 
@@ -45,6 +46,7 @@ class Loop {
   std::optional<Evaluator> evaluator_;
   EarlyStopping early_stopping_;
   std::optional<std::uint64_t> evaluated_at_steps_;
+  LossHistory eval_losses_;
   RunRecord* record_ = nullptr;
   std::optional<Progress> progress_;
   RunningMedian step_ms_;

@@ -14,14 +14,15 @@ constexpr std::string_view kModelName = "model.safetensors";
 class FolderRecord final : public RunRecord {
  public:
   FolderRecord(Model& model, const Optimizer& optimizer, std::span<float> best_weights, const TrainOptions& options,
-               const Settings& settings, std::uint64_t total_steps)
+               RunArchive& archive, const Settings& settings, std::uint64_t total_steps)
       : job_(model.engine().job()),
         model_(model),
         interval_(options.checkpoint_every),
         config_(options.config),
         total_steps_(total_steps),
-        folder_(job_, options.out),
-        checkpointer_(model, optimizer, best_weights, folder_, settings, options.keep) {}
+        checkpointer_(model, optimizer, best_weights, archive, settings),
+        folder_(archive.folder()),
+        store_(archive.store()) {}
 
   std::optional<RunPosition> resume() override {
     const std::optional<RunPosition> position = checkpointer_.resume(total_steps_);
@@ -29,18 +30,18 @@ class FolderRecord final : public RunRecord {
     was_finished_ = position && (position->steps == total_steps_ || position->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     if (folder_.writes_here() && !was_finished_) {
-      write_config();
+      if (!config_.empty()) folder_.write(kConfigName, config_);
       job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
       metrics_.emplace(
-          folder_.path(), [&](std::string_view name) { return folder_.create(name); }, saved_steps_.value_or(0),
-          total_steps_);
+          folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
+          saved_steps_.value_or(0), total_steps_);
     }
     saved_at_seconds_ = now_seconds();
     return position;
   }
 
   void add(const StepRecord& step, double now) override {
-    checkpointer_.store().check_write();
+    store_.check_write();
     if (metrics_) metrics_->record(step, now);
   }
 
@@ -59,38 +60,30 @@ class FolderRecord final : public RunRecord {
   void save(const RunPosition& position) override {
     if (std::exchange(saved_steps_, position.steps) == position.steps) return;
     if (metrics_) metrics_->flush();  // A checkpoint is never ahead of its curve.
+    if (metrics_ && !config_.empty() && !folder_.holds(kConfigName)) folder_.write(kConfigName, config_);
     checkpointer_.save(position);
     saved_at_seconds_ = now_seconds();
   }
 
   void close(const RunPosition& position, const Result& result) override {
     save(position);
-    checkpointer_.store().await_write();
+    store_.await_write();
     if (folder_.writes_here() && !holds_it_all(position.steps)) {
-      if (!result.stopped) model_.save(folder_.create(kModelName));
+      if (!result.stopped) folder_.write(kModelName, [&](AtomicFile&& file) { model_.save(std::move(file)); });
       folder_.write_result(result);
     }
     job_.barrier("saving the run");
     if (result.stopped) {
-      job_.note(fmt::format("saved {}; run the same command to go on",
-                            checkpointer_.store().path_of(position.steps).string()));
+      job_.note(fmt::format("saved {}; run the same command to go on", store_.path_of(position.steps).string()));
     } else if (!was_finished_) {
       job_.note(fmt::format("saved {}", (folder_.path() / kModelName).string()));
     }
   }
 
  private:
-  void write_config() const {
-    if (config_.empty()) return;
-    AtomicFile file = folder_.create("config.toml");
-    file.write(config_);
-    file.commit();
-  }
-
   // An earlier launch may have been killed between its last checkpoint and its model.
   bool holds_it_all(std::uint64_t steps) const {
-    std::error_code missing;
-    return was_finished_ && folder_.holds_result_of_finished(steps) && exists(folder_.path() / kModelName, missing);
+    return was_finished_ && folder_.holds_result_of_finished(steps) && folder_.holds(kModelName);
   }
 
   Job& job_;
@@ -98,8 +91,9 @@ class FolderRecord final : public RunRecord {
   CheckpointInterval interval_;
   std::string config_;
   std::uint64_t total_steps_;
-  RunFolder folder_;
   Checkpointer checkpointer_;
+  RunFolder& folder_;
+  CheckpointStore& store_;
   std::optional<MetricsLog> metrics_;
   std::optional<std::uint64_t> saved_steps_;
   double saved_at_seconds_ = 0;
@@ -109,10 +103,10 @@ class FolderRecord final : public RunRecord {
 }  // namespace
 
 std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
-                                           const TrainOptions& options, const Settings& settings,
+                                           const TrainOptions& options, RunArchive& archive, const Settings& settings,
                                            std::uint64_t total_steps) {
   if (!options.out.empty())
-    return std::make_unique<FolderRecord>(model, optimizer, best_weights, options, settings, total_steps);
+    return std::make_unique<FolderRecord>(model, optimizer, best_weights, options, archive, settings, total_steps);
   model.engine().job().note("nothing will be kept, since there is no --out");
   return std::make_unique<RunRecord>();
 }

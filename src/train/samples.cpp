@@ -46,8 +46,7 @@ Range Samples::own_rows(int rank, int ranks) const {
 }
 
 void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs) const {
-  data_->gather(rows, inputs);
-  normalization_.apply(inputs);
+  normalization_.gather(*data_, rows, inputs);
 }
 
 void Samples::gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const {

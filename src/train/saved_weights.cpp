@@ -1,5 +1,6 @@
 #include "train/saved_weights.hpp"
 
+#include "cluster/gather.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
@@ -8,7 +9,17 @@ SavedWeights::SavedWeights(Engine& engine, const std::string& path) : job_(engin
   if (job_.rank() == 0) file_.emplace(path, engine.memory(), job_);
   const std::string own = file_ && file_->description() ? to_json_text(*file_->description()) : "";
   const std::string text = job_.broadcast_text(own, 0, "sending the model's description");
-  if (!text.empty()) description_ = parse_model_description(text, path);
+  if (text.empty()) {
+    features_ =
+        broadcast_value(job_, file_ ? file_->input_width().value_or(0) : 0, 0, "sending the model's description");
+    return;
+  }
+  description_ = parse_model_description(text, path);
+  features_ = description_->features;
+  if (const std::size_t outputs = parse_model(description_->layers).outputs(); outputs != description_->task.outputs) {
+    refuse_description(path, fmt::format("it has {}, and its layers give {}",
+                                         format_count(description_->task.outputs, "output"), outputs));
+  }
 }
 
 void SavedWeights::require_layers(const ProblemOptions& options) const {

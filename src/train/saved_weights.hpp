@@ -15,7 +15,11 @@ class SavedWeights {
  public:
   SavedWeights(Engine& engine, const std::string& path);
 
-  const std::optional<ModelDescription>& description() const { return description_; }
+  /// Null if lockstep did not write the file.
+  const ModelDescription* description() const { return description_ ? &*description_ : nullptr; }
+
+  /// What the weights take; 0 if that is unknown.
+  std::size_t features() const { return features_; }
 
   /// Refuses if neither the file nor the options give the layers.
   void require_layers(const ProblemOptions& options) const;
@@ -28,6 +32,7 @@ class SavedWeights {
   std::string path_;
   std::optional<ModelFile> file_;
   std::optional<ModelDescription> description_;
+  std::size_t features_ = 0;
 };
 
 }  // namespace lockstep

@@ -17,6 +17,7 @@
 #include "train/starting_weights.hpp"
 #include "train/summary.hpp"
 #include "train/train_on.hpp"
+#include "train/warnings.hpp"
 
 namespace lockstep {
 namespace {
@@ -24,6 +25,7 @@ namespace {
 DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, const TrainOptions& options) {
   DataSource source = source_for(options.problem, &model.description());
   source.split = Split::test;
+  source.is_for_training = false;
   source.labels = options.eval_labels;
   source.labels_option = "--eval-labels";
   if (!options.eval_data.empty()) {
@@ -59,6 +61,17 @@ EvalSet find_eval_set(DataLoader& loader, const Model& model, const Samples& tra
   return {samples_of(std::move(data)), hash};
 }
 
+// Null unless the archive has a checkpoint of this data. Any other is refused later, with all that differs.
+const ModelDescription* model_to_resume(RunArchive& archive, const TrainOptions& options, std::uint64_t data_hash) {
+  const Checkpoint* const checkpoint = archive.checkpoint();
+  if (checkpoint == nullptr) return nullptr;
+  const auto stored = checkpoint->settings().find(kDataSetting);
+  if (stored != checkpoint->settings().end() && stored->second == format_hash(data_hash)) return &checkpoint->model();
+  if (options.problem.data != ProblemOptions().data || !archive.folder().holds(kConfigName)) return nullptr;
+  refuse("{} holds a run on other data, and --data is not given; to go on with that run, give --config {}", options.out,
+         (archive.folder().path() / kConfigName).string());
+}
+
 }  // namespace
 
 Result train(Job& job, const TrainOptions& options) { return train_on(nullptr, job, options); }
@@ -72,13 +85,17 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   summarize_ranks(engine);
   check_transport(engine);
 
+  RunArchive archive(job, options);
   std::optional<SavedWeights> init;
   if (!options.init.empty()) init.emplace(engine, options.init);
-  const std::optional<ModelDescription> saved = init ? init->description() : std::nullopt;
+  const ModelDescription* const saved = init ? init->description() : nullptr;
+  DataSource source = source_for(options.problem, saved);
+  if (archive.checkpoint() != nullptr) source.exact_cells = archive.checkpoint()->model().encoding.exact_cells;
   DataLoader loader(engine);
-  auto [data, data_hash] = loader.load(source_for(options.problem, saved ? &*saved : nullptr), "--data");
+  auto [data, data_hash] = loader.load(source, "--data");
   summarize_data(job, "data", *data);
-  TrainingProblem problem = settle_training(options, saved, std::move(data), engine.memory(), job);
+  TrainingProblem problem = settle_training(options, {saved, model_to_resume(archive, options, data_hash)},
+                                            std::move(data), engine.memory(), job);
   Model model(engine, std::move(problem.model), options.problem.extensions);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
 
@@ -95,12 +112,14 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
     model.set_weights(starting_weights(model, samples, options));
   }
   summarize_model(model);
+  warn_of_labels(model, samples, options.problem);
+  if (options.init.empty()) warn_of_unscaled_bytes(model, samples, options.problem);
   if (options.dry_run) summarize_encoding(model, samples);
   summarize_training(model, loop, options);
   if (options.dry_run) return {.ranks = job.size()};
 
-  return loop.run(*open_run_record(model, loop.optimizer(), loop.best_weights(), options, settings_of(options, settled),
-                                   loop.total_steps()));
+  return loop.run(*open_run_record(model, loop.optimizer(), loop.best_weights(), options, archive,
+                                   settings_of(options, settled), loop.total_steps()));
 }
 
 }  // namespace lockstep

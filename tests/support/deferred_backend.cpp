@@ -80,6 +80,7 @@ class DeferredStream final : public Stream {
 class DeferredBackend final : public Backend, private Streams {
  public:
   std::string description() const override { return "CPU, deferred"; }
+  Precision precision() const override { return Precision::fp32; }
 
   // Freeing waits for the device, as cudaFree does.
   Buffer allocate(std::size_t bytes) override {

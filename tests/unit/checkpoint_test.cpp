@@ -29,7 +29,8 @@ std::vector<float> plane_values(std::size_t plane) {
 }
 
 Buffer sealed(std::size_t floats_at_a_time) {
-  CheckpointDraft draft({"2", 3, {Loss::mse, 2}}, kParameters, kPlanes, {{"--lr", "1"}}, kPosition);
+  const ModelDescription model{"2", 3, {Loss::mse, 2}};
+  CheckpointDraft draft({model, kParameters, kPlanes, {{"--lr", "1"}}}, kPosition);
   for (std::size_t plane = 0; plane < kPlanes.size(); ++plane) {
     const std::vector<float> flat = plane_values(plane);
     for (std::size_t first = 0; first < flat.size(); first += floats_at_a_time) {

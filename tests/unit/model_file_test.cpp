@@ -1,6 +1,7 @@
 #include "checkpoint/model_file.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include <bit>
@@ -92,7 +93,7 @@ TEST_F(ModelFileTest, RefusesANewerOrInconsistentDescription) {
     json.replace(json.find(from), from.size(), to);
     expect_refusal([&] { parse_model_description(json, "m.safetensors"); }, words);
   };
-  expect_edit_refused(R"("version":1)", R"("version":2)", "m.safetensors was written by a newer lockstep");
+  expect_edit_refused(R"("version":1)", R"("version":3)", "m.safetensors was written by a newer lockstep");
   expect_edit_refused(R"("features":2)", R"("features":3)", "do not fit its features");
   expect_edit_refused(R"("outputs":3)", R"("outputs":-3)", "outputs must be a whole number");
   expect_edit_refused("-1.0", "9", "classes do not fit");
@@ -137,7 +138,8 @@ TEST_F(ModelFileTest, RefusesUnsoundFilesByCause) {
       {bytes_of<std::uint64_t>({100'000'001}), "the limit is 100,000,000"},
       {safetensors(" {}", ""), "not JSON"},
       {safetensors(std::string("{}\0x", 4), ""), "not JSON"},
-      {safetensors("{\"a\":" + std::string(300'000, '['), ""), "JSON tokens"},
+      {safetensors("{\"a\":" + std::string(300'000, '['), ""), "nests deeper"},
+      {safetensors(fmt::format("{{\"a\":[{}]}}", fmt::join(std::vector<int>(2'000'000), ",")), ""), "JSON tokens"},
       {safetensors(R"({"__metadata__":{"a":1}})", ""), "header is damaged"},
       {with_entries(first, first, "12"), "'a' appears twice"},
       {with_entries(first, entry("b", "U8", "2", 1, 3), "123"), "'b' overlaps"},

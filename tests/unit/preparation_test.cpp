@@ -129,7 +129,7 @@ TEST(Normalization, StandardSurvivesLargeMeansAndConstants) {
   for (int row = 0; row < 50'000; ++row) values.insert(values.end(), {1.6e7 + (row % 2 == 0 ? 2 : -2), 0.1});
   RecordingMonitor monitor;
   const Normalization fitted = fit_normalization(Normalize::standard, *table(values, 2), monitor);
-  EXPECT_EQ(fitted.mean, (std::vector{1.6e7F, 0.1F}));
+  EXPECT_EQ(fitted.mean, (std::vector<double>{1.6e7F, 0.1F}));
   EXPECT_EQ(fitted.deviation, (std::vector{2.0F, 1.0F}));
   EXPECT_GT(monitor.renewals, 1);
 

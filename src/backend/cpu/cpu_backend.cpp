@@ -9,7 +9,10 @@
 
 namespace lockstep {
 
-CpuBackend::CpuBackend(int threads, ProductsFactory make_products) : team_(threads), engines_(team_.size()) {
+CpuBackend::CpuBackend(int threads, ProductsFactory make_products)
+    : precision_(make_products == make_fastest_bf16_products ? Precision::bf16 : Precision::fp32),
+      team_(threads),
+      engines_(team_.size()) {
   std::generate(engines_.begin(), engines_.end(), make_products);
 }
 

@@ -16,6 +16,7 @@ class CpuBackend final : public Backend {
   CpuBackend(int threads, ProductsFactory make_products);
 
   std::string description() const override;
+  Precision precision() const override { return precision_; }
   Buffer allocate(std::size_t bytes) override;
   Buffer allocate_readback(std::size_t bytes) override;
   void upload(std::span<std::byte> target, const Writer& write) override;
@@ -46,6 +47,7 @@ class CpuBackend final : public Backend {
   void update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) override;
 
  private:
+  Precision precision_;
   Team team_;
   std::vector<std::unique_ptr<Products>> engines_;  ///< One for each member of the team.
   std::vector<RowNorm> row_norms_;                  ///< Scratch, which only grows.

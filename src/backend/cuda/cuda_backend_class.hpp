@@ -16,6 +16,7 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   CudaBackend(GpuOffer gpu, CudaSettings settings);
 
   std::string description() const override;
+  Precision precision() const override { return settings_.precision; }
   Buffer allocate(std::size_t bytes) override;
   Buffer allocate_readback(std::size_t bytes) override;
   void upload(std::span<std::byte> target, const Writer& write) override;

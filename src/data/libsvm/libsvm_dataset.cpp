@@ -57,11 +57,22 @@ void check_indices(const DataSource& source, std::span<const std::string> files,
         "0 too, add 0:0 to one of its rows and train again",
         own.zero.text(files));
   }
-  if (!own.greatest.exists() || own.greatest_index - first < schema.features) return;
+  if (!source.is_for_training || !own.greatest.exists() || own.greatest_index - first < schema.features) return;
   const bool for_model = source.features != 0;
   refuse("{}: index {} is beyond {} {}, counted from {}; {} --features {} or more", own.greatest.text(files),
          own.greatest_index, for_model ? "the model's" : "the given", format_count(schema.features, "feature"), first,
          for_model ? "train with" : "give", own.greatest_index + 1 - first);
+}
+
+std::vector<std::string> doubts_about(const DataSource& source, const Extent& all, const Schema& schema) {
+  const std::size_t end = schema.encoding.first_index + schema.features;
+  if (all.index_end > end) {
+    return {fmt::format("warning: {} has indices up to {}, and the model knows them up to {}; the rest are ignored",
+                        source.data, all.index_end - 1, end - 1)};
+  }
+  if (source.is_for_training || source.encoding != nullptr || all.has_zero || all.index_end == end) return {};
+  return {fmt::format("warning: the indices of {} are taken to count from 1; if they count from 0, add 0:0 to a row",
+                      source.data)};
 }
 
 void check_source(const DataSource& source) {
@@ -99,6 +110,8 @@ class LibsvmDataset final : public Dataset {
         .encoding{.sparse = true, .first_index = first_index},
         .group = source.group};
     check_indices(source, files, rows_.summary, schema_);
+    schema_.notes = doubts_about(source, all, schema_);
+    has_unknown_features_ = all.index_end > first_index + schema_.features;
   }
 
   const Schema& schema() const override { return schema_; }
@@ -108,7 +121,7 @@ class LibsvmDataset final : public Dataset {
     std::ranges::fill(features, 0.0F);
     for (std::size_t i = 0; i < ids.size(); ++i) {
       for (const auto [index, value] : row(ids[i])) {
-        features[i * schema_.features + index - schema_.encoding.first_index] = value;
+        if (is_known({index, value})) features[i * schema_.features + index - schema_.encoding.first_index] = value;
       }
     }
   }
@@ -119,7 +132,12 @@ class LibsvmDataset final : public Dataset {
     for (const RowId id : ids) __builtin_prefetch(row(id).data());  // Shuffled rows lie far apart.
     for (const RowId id : ids) {
       const std::span<const SparseEntry> entries = row(id);
-      rows.entries.insert(rows.entries.end(), entries.begin(), entries.end());
+      if (has_unknown_features_) {
+        std::ranges::copy_if(entries, std::back_inserter(rows.entries),
+                             [&](SparseEntry entry) { return is_known(entry); });
+      } else {
+        rows.entries.insert(rows.entries.end(), entries.begin(), entries.end());
+      }
       rows.ends.push_back(rows.entries.size());
     }
     for (SparseEntry& entry : rows.entries) entry.feature -= static_cast<std::uint32_t>(schema_.encoding.first_index);
@@ -139,9 +157,12 @@ class LibsvmDataset final : public Dataset {
     return rows_.entries.subspan(rows_.starts[id], rows_.starts[id + 1] - rows_.starts[id]);
   }
 
+  bool is_known(SparseEntry entry) const { return entry.feature - schema_.encoding.first_index < schema_.features; }
+
   Buffer parsed_;
   LibsvmRows rows_;
   Schema schema_;
+  bool has_unknown_features_ = false;
 };
 
 }  // namespace

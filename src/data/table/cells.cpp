@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <limits>
 #include <memory>
 
 namespace lockstep {
@@ -40,6 +41,20 @@ std::optional<double> number_in(std::string_view cell) {
   std::ranges::replace_copy(cell, copy.begin(), ',', '.');
   const std::optional<double> number = number_in({copy.data(), cell.size()});
   return number && negated ? -*number : number;
+}
+
+bool is_plainly_spelt(std::string_view number) {
+  if (number.starts_with('-')) number.remove_prefix(1);
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  const std::string_view whole(number.begin(), std::ranges::find_if_not(number, is_digit));
+  if (whole.empty() || is_zero_padded(whole) || number.size() > std::numeric_limits<double>::digits10) return false;
+  const std::string_view rest = number.substr(whole.size());
+  return rest.empty() || (rest.front() == '.' && rest.back() > '0' && std::ranges::all_of(rest.substr(1), is_digit) &&
+                          !number.starts_with("0.0000"));
+}
+
+bool is_zero_padded(std::string_view number) {
+  return number.size() > 1 && number[0] == '0' && number[1] >= '0' && number[1] <= '9';
 }
 
 bool is_missing(std::string_view cell) {

@@ -9,6 +9,12 @@ namespace lockstep {
 /// A finite or infinite number, with a decimal point or comma.
 std::optional<double> number_in(std::string_view cell);
 
+/// Whether a number is spelt as its double would be written, so that its value alone gives the text back.
+bool is_plainly_spelt(std::string_view number);
+
+/// Such as 007.
+bool is_zero_padded(std::string_view number);
+
 /// Empty, or a spelling of "not available".
 bool is_missing(std::string_view cell);
 

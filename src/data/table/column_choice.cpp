@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "core/error.hpp"
@@ -13,11 +14,12 @@ namespace {
 
 class Header {
  public:
-  Header(const std::string& file, const Dialect& dialect) : file_(file), dialect_(dialect) {
+  Header(const std::string& file, const Dialect& dialect, std::size_t width)
+      : file_(file), dialect_(dialect), width_(width) {
     for (std::size_t i = 0; i < size(); ++i) places_.emplace(caseless(name(i)), i);
   }
 
-  std::size_t size() const { return dialect_.names.size(); }
+  std::size_t size() const { return width_; }
   const std::string& name(std::size_t place) const { return dialect_.names[place]; }
 
   /// pandas writes its index without a name, and calls it "Unnamed: 0" once it has read that back.
@@ -33,7 +35,8 @@ class Header {
     if (found.size() > 1) {
       refuse("{}: columns {} and {} are both named '{}'; rename one", file_, found[0] + 1, found[1] + 1, wanted);
     }
-    if (dialect_.has_header) refuse("{} has no column '{}', only {}", file_, wanted, format_list(dialect_.names, 20));
+    if (dialect_.has_header)
+      refuse("{} has no column '{}', only {}", file_, wanted, format_list(std::span(dialect_.names).first(width_), 20));
     refuse("{} has no column '{}': it has no header, so its columns go by the numbers 1 to {}", file_, wanted, size());
   }
 
@@ -57,6 +60,7 @@ class Header {
  private:
   const std::string& file_;
   const Dialect& dialect_;
+  std::size_t width_;
   std::multimap<std::string, std::size_t> places_;
 };
 
@@ -94,22 +98,60 @@ std::vector<std::string> names_by_options(const DataSource& source, const std::s
   return names;
 }
 
+std::size_t number_of(const std::string& column) { return static_cast<std::size_t>(number_in(column).value_or(0)); }
+
+// Where the features of a model whose table had no header are, among `width` columns. The file may have the features
+// alone, or all columns but the label, or all. Empty if it is too narrow for them.
+std::vector<std::size_t> unnamed_features_in(const Encoding& saved, std::size_t width) {
+  std::vector<std::size_t> numbers;
+  for (const InputColumn& column : saved.columns) numbers.push_back(number_of(column.name));
+  std::vector<std::size_t> ascending = numbers;
+  std::ranges::sort(ascending);
+  const bool lacks_label = width + 1 == saved.unnamed_columns;
+  std::vector<std::size_t> places;
+  for (const std::size_t number : numbers) {
+    const std::size_t among_features = std::ranges::lower_bound(ascending, number) - ascending.begin();
+    const std::size_t among_all = number - (lacks_label && number > number_of(saved.label_column) ? 2 : 1);
+    places.push_back(width == numbers.size() ? among_features : among_all);
+    if (places.back() >= width) return {};
+  }
+  return places;
+}
+
+// Empty cells at the end of all first rows may be gaps, or come from a separator that ends each row.
+std::optional<ColumnPlaces> place_unnamed(const Encoding& saved, const std::string& file, const Dialect& dialect) {
+  std::optional<ColumnPlaces> found;
+  for (std::size_t width = dialect.filled_columns; width <= dialect.names.size(); ++width) {
+    std::vector<std::size_t> used = unnamed_features_in(saved, width);
+    if (used.empty()) continue;
+    if (found && found->used != used) {
+      refuse(
+          "{} has no header, and its rows end in a separator, so it may have {} columns or {}; give it exactly "
+          "the model's {}, with NA for a gap",
+          file, found->width, width, format_count(used.size(), "feature"));
+    }
+    found = ColumnPlaces{std::move(used), {}, width};
+    if (width >= saved.unnamed_columns) break;
+  }
+  return found;
+}
+
 }  // namespace
 
-std::vector<std::string> ColumnChoice::known_names() const {
+HeaderHints ColumnChoice::header_hints() const {
   std::vector<std::string> known = names_;
   for (const auto* names : {&source_.read.columns, &source_.read.ignore_columns, &source_.kept_columns}) {
     known.insert(known.end(), names->begin(), names->end());
   }
   known.push_back(source_.read.label_column);
-  if (const Encoding* saved = saved_columns(source_)) {
-    for (const InputColumn& column : saved->columns) known.push_back(column.name);
-  }
-  return known;
+  const Encoding* const saved = saved_columns(source_);
+  if (saved == nullptr) return {known};
+  for (const InputColumn& column : saved->columns) known.push_back(column.name);
+  return {known, saved->unnamed_columns > 0};
 }
 
 ColumnPlaces ColumnChoice::place_in(const std::string& file, const Dialect& dialect, std::vector<std::string>& notes) {
-  const Header header(file, dialect);
+  const Header header(file, dialect, dialect.filled_columns);
   const Encoding* const saved = saved_columns(source_);
   if (names_.empty()) {
     first_file_ = file;
@@ -125,7 +167,13 @@ ColumnPlaces ColumnChoice::place_in(const std::string& file, const Dialect& dial
   if (dialect.has_title) {
     notes.push_back(fmt::format("{}: the data starts at line {}, below a title", file, dialect.first_line));
   }
-  ColumnPlaces places{header.find_all(names_), header.find_all(source_.kept_columns)};
+  if (saved != nullptr && saved->unnamed_columns > 0 && !dialect.has_header && !source_.needs_labels) {
+    if (std::optional<ColumnPlaces> places = place_unnamed(*saved, file, dialect)) {
+      places->kept = Header(file, dialect, places->width).find_all(source_.kept_columns);
+      return *places;
+    }
+  }
+  ColumnPlaces places{header.find_all(names_), header.find_all(source_.kept_columns), header.size()};
   if (saved == nullptr && file != first_file_) {
     const std::set<std::size_t> used(places.used.begin(), places.used.end());
     for (const std::size_t place : header.offered(source_.read)) {

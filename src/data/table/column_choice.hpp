@@ -11,6 +11,7 @@ namespace lockstep {
 struct ColumnPlaces {
   std::vector<std::size_t> used;  ///< In the order of `ColumnChoice::names`.
   std::vector<std::size_t> kept;
+  std::size_t width = 0;  ///< The cells that each row must have.
 };
 
 /// Which columns are read. A saved model says, or else the options and the first file. Each file has its own order.
@@ -18,8 +19,8 @@ class ColumnChoice {
  public:
   explicit ColumnChoice(const DataSource& source) : source_(source) {}
 
-  /// Every name that the options, the model or an earlier file gave.
-  std::vector<std::string> known_names() const;
+  /// From the options, the model and earlier files.
+  HeaderHints header_hints() const;
 
   /// Adds to `notes` what the user should know of the first file.
   ColumnPlaces place_in(const std::string& file, const Dialect& dialect, std::vector<std::string>& notes);
@@ -36,6 +37,10 @@ class ColumnChoice {
 /// The encoding to apply, if the source's model was trained on named columns.
 inline const Encoding* saved_columns(const DataSource& source) {
   return source.encoding != nullptr && !source.encoding->columns.empty() ? source.encoding : nullptr;
+}
+
+inline bool reads_exact_cells(const DataSource& source) {
+  return saved_columns(source) != nullptr ? source.encoding->exact_cells : source.exact_cells;
 }
 
 }  // namespace lockstep

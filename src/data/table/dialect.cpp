@@ -26,6 +26,7 @@ struct Sample {
   std::vector<Row> rows;
   std::size_t width = 0;  ///< The commonest.
   std::size_t votes = 0;  ///< Rows of that width, unless it is 1.
+  std::uint64_t first_line = 1;
 };
 
 bool is_number(const std::string& cell) { return number_in(cell).has_value(); }
@@ -42,7 +43,7 @@ Sample sample_with(const std::string& text, char separator) {
   Sample sample{separator};
   try {
     for (RecordReader reader("", text, separator); sample.rows.size() < kSampleRows && reader.next();) {
-      sample.rows.push_back({reader.line(), {reader.cells().begin(), reader.cells().end()}});
+      if (!reader.is_empty()) sample.rows.push_back({reader.line(), {reader.cells().begin(), reader.cells().end()}});
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): if this is the separator, reading meets the fault again.
   }
@@ -61,6 +62,7 @@ Sample best_sample(const std::string& text) {
   if (const std::size_t at = start.find("sep="); at <= 1 && at + 4 < text.size()) {
     Sample sample = sample_with(text, text[at + 4]);
     if (!sample.rows.empty()) sample.rows.erase(sample.rows.begin());
+    sample.first_line = 2;
     return sample;
   }
   // Commas lose a tie, since beside another separator they are decimal.
@@ -87,11 +89,11 @@ bool counts_from_zero(std::span<const std::string> cells) {
   return count >= 3 && (count == cells.size() || (count + 1 == cells.size() && is_word(cells.back())));
 }
 
-bool starts_with_header(std::span<const Row> rows, std::span<const std::string> known_names) {
+bool starts_with_header(std::span<const Row> rows, const HeaderHints& hints) {
   const std::vector<std::string>& first = rows.front().cells;
-  if (counts_from_zero(first)) return true;
+  if (!hints.is_unlikely && counts_from_zero(first)) return true;
   std::set<std::string> known;
-  for (const std::string& name : known_names) known.insert(caseless(name));
+  for (const std::string& name : hints.known_names) known.insert(caseless(name));
   bool word_above_numbers = false;
   bool word_recurs = false;
   for (std::size_t column = 0; column < first.size(); ++column) {
@@ -106,12 +108,12 @@ bool starts_with_header(std::span<const Row> rows, std::span<const std::string> 
     }
     word_above_numbers = word_above_numbers || lead_of_numbers > 0;
   }
-  return word_above_numbers || (!word_recurs && std::ranges::none_of(first, is_number));
+  return word_above_numbers || (!hints.is_unlikely && !word_recurs && std::ranges::none_of(first, is_number));
 }
 
 }  // namespace
 
-Dialect find_dialect(InputFile& file, std::span<const std::string> known_names) {
+Dialect find_dialect(InputFile& file, const HeaderHints& hints) {
   file.begin_text();
   const std::string text = file.peek(kSampleBytes);
   refuse_binary(file.name(), text);
@@ -122,12 +124,14 @@ Dialect find_dialect(InputFile& file, std::span<const std::string> known_names) 
 
   std::span<const Row> below = rows;
   while (below.size() > 1 && may_be_title(below.front(), sample.width)) below = below.subspan(1);
-  if (below.size() < rows.size() && (rows.front().cells.size() == 1 || starts_with_header(below, known_names))) {
+  if (below.size() < rows.size() && (rows.front().cells.size() == 1 || starts_with_header(below, hints))) {
     dialect.has_title = true;
     rows = below;
   }
-  dialect.has_header = starts_with_header(rows, known_names);
+  dialect.has_header = starts_with_header(rows, hints);
   dialect.first_line = rows.front().line + (dialect.has_header ? 1 : 0);
+  if (!dialect.has_header && !dialect.has_title)
+    dialect.first_line = sample.first_line;  // Rows of gaps may come first.
   dialect.names = rows.front().cells;
   for (std::size_t column = 0; column < dialect.names.size(); ++column) {
     if (!dialect.has_header) dialect.names[column] = std::to_string(column + 1);
@@ -135,11 +139,9 @@ Dialect find_dialect(InputFile& file, std::span<const std::string> known_names) 
     refuse("{}, line {}, column {}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", file.name(),
            rows.front().line, column + 1);
   }
-  // Some programs end every row with a separator.
-  const auto last_is_empty = [&](const Row& row) {
-    return row.cells.size() < dialect.names.size() || row.cells[dialect.names.size() - 1].empty();
-  };
-  while (dialect.names.size() > 1 && std::ranges::all_of(rows, last_is_empty)) dialect.names.pop_back();
+  std::size_t& filled = dialect.filled_columns = dialect.names.size();
+  const auto last_is_empty = [&](const Row& row) { return row.cells.size() < filled || row.cells[filled - 1].empty(); };
+  while (filled > 1 && std::ranges::all_of(rows, last_is_empty)) --filled;
   return dialect;
 }
 

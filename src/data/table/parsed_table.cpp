@@ -1,198 +1,126 @@
 #include "data/table/parsed_table.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <cstring>
-#include <limits>
-#include <map>
+#include <fmt/format.h>
 
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include <cstring>
+#include <unordered_set>
+
+#include "core/hash.hpp"
 #include "data/growing_bytes.hpp"
-#include "data/read_progress.hpp"
 #include "data/table/cells.hpp"
-#include "data/table/column_choice.hpp"
-#include "data/table/records.hpp"
 
 namespace lockstep {
-
 namespace {
 
-constexpr std::size_t kMostWordBytes = 4096;
-
-/// Makes sure that a file's commas and points can be read in one way only.
-class DecimalMarks {
+/// Gives what `hash_in_pieces` would for all the values that are added.
+class PieceHasher {
  public:
-  void observe(const RecordReader& reader, std::size_t index) {
-    const std::string_view number = reader.cells()[index];
-    const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
-    if (mark == number.end()) return;
-    std::string& first = *mark == ',' ? first_comma_ : first_point_;
-    if (first.empty()) first = fmt::format("{} has {}", reader.place(index), quoted_cell(number));
-    if (*mark == ',' && !comma_is_decimal_) comma_is_decimal_ = !may_group_thousands(number);
+  PieceHasher(std::uint64_t seed, Monitor& monitor) : hash_(seed), monitor_(monitor) {}
+
+  template <class Value>
+  void add(Value value) {
+    for (const std::uint32_t word : std::bit_cast<std::array<std::uint32_t, sizeof(Value) / 4>>(value)) {
+      piece_.push_back(word);
+      if (piece_.size() * sizeof word == kHashPieceBytes) finish();
+    }
   }
 
-  void check(char separator) const {
-    if (first_comma_.empty()) return;
-    if (!first_point_.empty()) {
-      refuse("{}, but {}; save the numbers with one decimal mark, and no separator of thousands", first_comma_,
-             first_point_);
-    }
-    if (comma_is_decimal_ || separator == ';') return;
-    refuse("{}, whose comma may mark decimals or thousands; save the numbers without it", first_comma_);
+  std::uint64_t finish() {
+    hash_ = hash_in_pieces(std::as_bytes(std::span(piece_)), hash_, monitor_);
+    piece_.clear();
+    return hash_;
   }
 
  private:
-  std::string first_comma_;
-  std::string first_point_;
-  bool comma_is_decimal_ = false;
-};
-
-class TableWriter {
- public:
-  TableWriter(const DataSource& source, MemoryBudget& memory)
-      : source_(source),
-        choice_(source),
-        rows_(memory, "the rows of " + source.data),
-        kept_(memory, "the kept columns of " + source.data),
-        memory_(memory) {}
-
-  void add_file(InputFile& file) {
-    const Dialect dialect = find_dialect(file, choice_.known_names());
-    RecordReader reader(file.name(), "", dialect.separator, &file);
-    if (dialect.names.empty()) {
-      if (reader.next()) refuse("{}: no header or whole row is in the file's first 4 MiB", reader.place(0));
-      return;
-    }
-    const ColumnPlaces places = choice_.place_in(file.name(), dialect, survey_.notes);
-    if (survey_.columns.empty()) {
-      for (const std::string& name : choice_.names()) survey_.columns.push_back({name});
-      words_.resize(survey_.columns.size());
-      row_.resize(cells_in_row(survey_));
-    }
-    marks_ = {};
-    while (reader.next()) {
-      if (reader.line() < dialect.first_line) continue;
-      check_width(reader, dialect.names.size());
-      add_row(reader, places);
-      progress_.add_row(file.name());
-    }
-    marks_.check(dialect.separator);
-  }
-
-  Buffer finish() && {
-    rows_.append(kept_.view());
-    return std::move(rows_).finish(to_bytes(survey_));
-  }
-
- private:
-  static void check_width(const RecordReader& reader, std::size_t width) {
-    const std::span<const std::string_view> cells = reader.cells();
-    if (cells.size() >= width && std::ranges::all_of(cells.subspan(width), &std::string_view::empty)) return;
-    refuse("{}: the row has {}, and the table has {}; put quotes round a cell that holds the separator",
-           reader.place(std::min(width, cells.size())), format_count(cells.size(), "cell"),
-           format_count(width, "column"));
-  }
-
-  void add_row(const RecordReader& reader, const ColumnPlaces& places) {
-    double last_number = 0;
-    for (std::size_t column = 0; column < places.used.size(); ++column) {
-      const std::size_t index = places.used[column];
-      const std::optional<double> number = number_in(reader.cells()[index]);
-      row_[column] = number ? add_number(reader, index, column, *number) : add_other(reader, index, column);
-      last_number = number.value_or(0);
-    }
-    if (source_.needs_labels && row_[places.used.size() - 1] == kMissingCell) {
-      refuse("{}: the label '{}' is missing; fill in or drop that row, or name another --label-column",
-             reader.place(places.used.back()), survey_.columns.back().name);
-    }
-    std::memcpy(&row_[places.used.size()], &last_number, sizeof last_number);
-    rows_.append({reinterpret_cast<const char*>(row_.data()), row_.size() * sizeof(Cell)});
-    for (const std::size_t index : places.kept) {
-      kept_.append_value(static_cast<std::uint32_t>(reader.cells()[index].size()));
-      kept_.append(reader.cells()[index]);
-    }
-    ++survey_.rows;
-  }
-
-  Cell add_number(const RecordReader& reader, std::size_t index, std::size_t column, double number) {
-    if (std::abs(number) > std::numeric_limits<float>::max()) {
-      refuse("{}: {} is not a finite float32; correct it, or leave the cell empty", reader.place(index),
-             quoted_cell(reader.cells()[index]));
-    }
-    marks_.observe(reader, index);
-    ++survey_.columns[column].numbers;
-    survey_.columns[column].sum += number;
-    return std::bit_cast<Cell>(static_cast<float>(number));
-  }
-
-  Cell add_other(const RecordReader& reader, std::size_t index, std::size_t column) {
-    const std::string_view text = reader.cells()[index];
-    if (const auto found = words_[column].find(text); found != words_[column].end()) return found->second;
-    if (is_missing(text)) {
-      ++survey_.columns[column].missing;
-      return kMissingCell;
-    }
-    const std::optional<std::string> word = composed(text);
-    if (!word) refuse("{}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", reader.place(index));
-    const auto found = words_[column].find(*word);
-    return found != words_[column].end() ? found->second : add_word(reader, index, column, *word);
-  }
-
-  Cell add_word(const RecordReader& reader, std::size_t index, std::size_t column, std::string_view text) {
-    ColumnSurvey& survey = survey_.columns[column];
-    if (survey.words.size() == kMostCategories || text.size() > kMostWordBytes) {
-      refuse("{}: '{}' is past the limit of {} different texts of up to {} bytes; leave it out with --ignore-columns",
-             reader.place(index), survey.name, format_count(kMostCategories), format_count(kMostWordBytes));
-    }
-    if (source_.needs_labels && column + 1 == survey_.columns.size()) check_class(text, reader.place(index));
-    constexpr std::size_t kCopies = 6;  // In maps, surveys and the encoding.
-    memory_.reserve(static_cast<double>(kCopies * (sizeof(std::string) + text.size())), "the text of " + source_.data);
-    if (survey.words.empty()) survey.first_word_place = reader.place(index);
-    survey.words.emplace_back(text);
-    return words_[column].emplace(text, static_cast<Cell>(kFirstWord + survey.words.size() - 1)).first->second;
-  }
-
-  void check_class(std::string_view name, const std::string& place) const {
-    const Encoding* const saved = saved_columns(source_);
-    if (saved == nullptr || saved->class_names.empty() || std::ranges::binary_search(saved->class_names, name)) return;
-    refuse("{}: the label {} is none of the model's classes, {}", place, quoted_cell(name),
-           format_list(saved->class_names, 20));
-  }
-
-  const DataSource& source_;
-  ColumnChoice choice_;
-  GrowingBytes rows_;
-  GrowingBytes kept_;  ///< Each cell's size, then its text.
-  MemoryBudget& memory_;
-  TableSurvey survey_;
-  std::vector<std::map<std::string, Cell, std::less<>>> words_;
-  std::vector<Cell> row_;
-  DecimalMarks marks_;
-  ReadProgress progress_;
+  std::uint64_t hash_;
+  Monitor& monitor_;
+  std::vector<std::uint32_t> piece_;
 };
 
 }  // namespace
 
-Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
-                    Monitor& monitor) {
-  TableWriter writer(source, memory);
-  for (const std::string& path : files) {
-    InputFile file(path, monitor);
-    writer.add_file(file);
-  }
-  return std::move(writer).finish();
-}
-
-ParsedTable::ParsedTable(std::span<const std::byte> bytes) {
+ParsedTable::ParsedTable(std::span<const std::byte> bytes, bool exact_cells) : exact_cells_(exact_cells) {
   auto [rest, summary] = split_summary(bytes);
-  survey = survey_from_bytes(summary);
-  cells = {reinterpret_cast<const Cell*>(bytes.data()), survey.rows * cells_in_row(survey)};
-  rest.remove_prefix(cells.size_bytes());
+  survey_ = survey_from_bytes(summary);
+  width_ = survey_.columns.size();
+  cells_ = {reinterpret_cast<const Cell*>(bytes.data()), survey_.rows * width_};
+  rest.remove_prefix(cells_.size_bytes());
   for (std::uint32_t size = 0; !rest.empty(); rest.remove_prefix(sizeof size + size)) {
     std::memcpy(&size, rest.data(), sizeof size);
-    kept_cells.push_back(rest.substr(sizeof size, size));
+    kept_cells_.push_back(rest.substr(sizeof size, size));
   }
+  for (const ColumnSurvey& column : survey_.columns) {
+    std::vector<double>& numbers = spelt_numbers_.emplace_back();
+    for (const std::string& spelling : column.spellings) numbers.push_back(number_in(spelling).value());
+  }
+}
+
+std::string ParsedTable::text(Cell cell, std::size_t place) const {
+  const ColumnSurvey& column = survey_.columns[place];
+  if (holds_word(cell)) return column.words[cell - kFirstWord];
+  if (!holds_double(cell)) return column.spellings[cell - kFirstSpelling];
+  const auto number = std::bit_cast<double>(cell);
+  return exact_cells_ ? fmt::to_string(number) : fmt::to_string(static_cast<float>(number));
+}
+
+TableSurvey ParsedTable::survey_of(std::span<const RowId> ids, const std::vector<bool>& is_text,
+                                   Monitor& monitor) const {
+  TableSurvey part{.rows = ids.size()};
+  for (const ColumnSurvey& column : survey_.columns) part.columns.push_back({column.name});
+  std::vector<std::unordered_set<Cell>> seen(width_);
+  for (const RowId id : ids) {
+    for (std::size_t place = 0; place < width_; ++place) {
+      const Cell cell = row(id)[place];
+      ColumnSurvey& column = part.columns[place];
+      if (cell == kMissingCell) {
+        ++column.missing;
+      } else if (!is_text[place]) {
+        ++column.numbers;
+        column.sum += number(cell, place);
+      } else if (column.words.size() <= kMostCategories && seen[place].insert(cell).second) {
+        column.words.push_back(text(cell, place));
+      }
+    }
+    monitor.progress();
+  }
+  return part;
+}
+
+std::uint64_t ParsedTable::content_hash(const std::vector<bool>& is_text, Monitor& monitor) const {
+  std::uint64_t hash = 0;
+  for (std::size_t place = 0; place < width_; ++place) {
+    const ColumnSurvey& column = survey_.columns[place];
+    hash = hash_text(caseless(column.name), hash);
+    for (const std::string& word : column.words) hash = hash_text(word, hash);
+    if (!is_text[place]) continue;
+    for (const std::string& spelling : column.spellings) hash = hash_text(spelling, hash);
+  }
+  if (!exact_cells_) return version_1_hash(hash, monitor);
+  PieceHasher hasher(hash, monitor);
+  for (std::size_t i = 0; i < cells_.size(); i += width_) {
+    for (std::size_t place = 0; place < width_; ++place) {
+      const Cell cell = cells_[i + place];
+      hasher.add(is_text[place] || cell == kMissingCell ? cell : std::bit_cast<Cell>(number(cell, place)));
+    }
+  }
+  return hasher.finish();
+}
+
+// A row was a float for each column, with NaNs as here, and then the last column's number again as a double.
+std::uint64_t ParsedTable::version_1_hash(std::uint64_t seed, Monitor& monitor) const {
+  constexpr std::uint32_t kMissingFloat = 0x7fc00000;
+  PieceHasher hasher(seed, monitor);
+  for (RowId id = 0; id < survey_.rows; ++id) {
+    for (const Cell cell : row(id)) {
+      if (holds_double(cell)) {
+        hasher.add(static_cast<float>(std::bit_cast<double>(cell)));
+      } else {
+        hasher.add(static_cast<std::uint32_t>(kMissingFloat + (cell - kMissingCell)));
+      }
+    }
+    hasher.add(holds_double(row(id).back()) ? row(id).back() : Cell{0});
+  }
+  return hasher.finish();
 }
 
 }  // namespace lockstep

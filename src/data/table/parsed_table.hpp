@@ -11,30 +11,55 @@
 
 namespace lockstep {
 
-/// A float's bits. NaNs stand for a missing cell and for the column's words, so that one pass suffices: a column's
-/// type is not known until all shards have been read.
-using Cell = std::uint32_t;
-inline constexpr Cell kMissingCell = 0x7fc00000;
+/// A double's bits. NaNs stand for a missing cell, and for the words and spellings in its column's survey, so that one
+/// pass suffices: a column's type is not known until all shards have been read.
+using Cell = std::uint64_t;
+inline constexpr Cell kMissingCell = 0x7ff8'0000'0000'0000;
 inline constexpr Cell kFirstWord = kMissingCell + 1;
-inline bool holds_word(Cell cell) { return static_cast<std::int32_t>(cell) > std::int32_t{kMissingCell}; }
+inline constexpr Cell kFirstSpelling = kFirstWord + kMostCategories;
 
-inline constexpr std::size_t kMostCategories = 10'000;
-
-/// A row is a Cell for each column, and then the label again as a double.
-inline std::size_t cells_in_row(const TableSurvey& survey) {
-  return survey.columns.size() + sizeof(double) / sizeof(Cell);
-}
+inline bool holds_double(Cell cell) { return static_cast<std::int64_t>(cell) < std::int64_t{kMissingCell}; }
+inline bool holds_word(Cell cell) { return cell >= kFirstWord && cell < kFirstSpelling; }
 
 /// Bytes without pointers, for `ParsedTable` to view.
 Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
                     Monitor& monitor);
 
-struct ParsedTable {
-  explicit ParsedTable(std::span<const std::byte> bytes);
+/// One rank's rows. A `place` is that of a column in the survey.
+class ParsedTable {
+ public:
+  /// `exact_cells` is as in `Encoding`.
+  ParsedTable(std::span<const std::byte> bytes, bool exact_cells);
 
-  TableSurvey survey;
-  std::span<const Cell> cells;
-  std::vector<std::string_view> kept_cells;  ///< Row by row.
+  const TableSurvey& survey() const { return survey_; }
+  std::span<const Cell> row(RowId id) const { return cells_.subspan(id * width_, width_); }
+
+  /// Row by row.
+  std::span<const std::string_view> kept_cells() const { return kept_cells_; }
+
+  /// Of a cell that is neither missing nor a word.
+  double number(Cell cell, std::size_t place) const {
+    return holds_double(cell) ? std::bit_cast<double>(cell) : spelt_numbers_[place][cell - kFirstSpelling];
+  }
+
+  /// Of a cell that is not missing, as a category.
+  std::string text(Cell cell, std::size_t place) const;
+
+  /// What the rows `ids` hold. In the columns that `is_text` marks, numbers count as words.
+  TableSurvey survey_of(std::span<const RowId> ids, const std::vector<bool>& is_text, Monitor& monitor) const;
+
+  /// Checkpoints hold it. It leaves out the survey's notes and places, which change with a file's path.
+  std::uint64_t content_hash(const std::vector<bool>& is_text, Monitor& monitor) const;
+
+ private:
+  std::uint64_t version_1_hash(std::uint64_t seed, Monitor& monitor) const;
+
+  TableSurvey survey_;
+  bool exact_cells_;
+  std::size_t width_ = 0;
+  std::span<const Cell> cells_;
+  std::vector<std::string_view> kept_cells_;
+  std::vector<std::vector<double>> spelt_numbers_;
 };
 
 }  // namespace lockstep

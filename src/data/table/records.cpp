@@ -38,7 +38,7 @@ bool RecordReader::next() {
     line_ = next_line_;
     if (!split_record()) {
       read_more();
-    } else if (!std::ranges::all_of(cells_, &std::string_view::empty)) {
+    } else if (cells_.size() > 1 || !quoted_.empty() || !is_empty()) {
       return true;
     }
   }

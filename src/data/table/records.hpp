@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,7 +12,7 @@ namespace lockstep {
 inline constexpr std::size_t kMostRecordBytes = std::size_t{16} << 20;
 inline constexpr std::size_t kMostTableColumns = 100'000;
 
-/// Splits text into records as RFC 4180 does, with any line ending. Cells are trimmed, and blank records passed over.
+/// Splits text into records as RFC 4180 does, with any line ending. Cells are trimmed, and blank lines passed over.
 class RecordReader {
  public:
   /// Reads `text`, and then what is left of `rest`, if that is given.
@@ -19,6 +20,9 @@ class RecordReader {
       : name_(std::move(name)), text_(std::move(text)), separator_(separator), rest_(rest) {}
 
   bool next();
+
+  /// Whether the record has nothing but separators and quotes.
+  bool is_empty() const { return std::ranges::all_of(cells_, &std::string_view::empty); }
 
   /// Valid until the next record is read.
   const std::vector<std::string_view>& cells() const { return cells_; }

@@ -1,7 +1,6 @@
 #include "data/table/survey.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "core/error.hpp"
 #include "core/json.hpp"
@@ -10,8 +9,9 @@
 
 namespace lockstep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, numbers, missing, sum, words, first_word_place)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, notes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, numbers, missing, sum, words, first_word_place, spellings,
+                                   has_all_spellings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, notes, unnamed_columns)
 
 std::string to_bytes(const TableSurvey& survey) {
   std::string bytes;
@@ -58,6 +58,8 @@ TableSurvey merge_shards(const DataSource& source, const TableSurvey& own) {
       column.sum += more.sum;
       if (column.words.empty()) column.first_word_place = more.first_word_place;
       column.words.insert(column.words.end(), more.words.begin(), more.words.end());
+      column.spellings.insert(column.spellings.end(), more.spellings.begin(), more.spellings.end());
+      column.has_all_spellings = column.has_all_spellings && more.has_all_spellings;
     }
   }
   if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
@@ -77,16 +79,16 @@ bool holds_text(const ColumnSurvey& column, std::uint64_t rows, std::optional<bo
   return true;
 }
 
-void note_lookalikes(const std::string& column, const std::vector<std::string>& texts,
-                     std::vector<std::string>& notes) {
-  std::map<std::string, std::string_view> by_plain_form;
-  for (const std::string& text : texts) {
-    const auto [entry, is_new] = by_plain_form.emplace(plain_form(text), text);
-    if (is_new) continue;
-    notes.push_back(fmt::format("'{}' has both {} and {}, which count as different values", column,
-                                quoted_cell(entry->second), quoted_cell(text)));
-    return;
-  }
+std::optional<std::size_t> find_category(const std::vector<std::string>& categories, std::string text) {
+  const auto find = [&]() -> std::optional<std::size_t> {
+    const auto found = std::ranges::lower_bound(categories, text);
+    if (found == categories.end() || *found != text) return {};
+    return found - categories.begin();
+  };
+  if (find() || !number_in(text)) return find();
+  std::ranges::replace(text, ',', '.');
+  if (!find() && text.ends_with(".0")) text.resize(text.size() - 2);
+  return find();
 }
 
 void refuse_if_id(const ColumnSurvey& column, std::size_t texts, std::uint64_t rows) {

@@ -18,6 +18,10 @@ struct ColumnSurvey {
   double sum = 0;
   std::vector<std::string> words;  ///< Distinct, in the order met.
   std::string first_word_place;
+
+  /// Numbers whose value would not give their text back, such as 038 and 3.10, in case the column is one of text.
+  std::vector<std::string> spellings;
+  bool has_all_spellings = true;
 };
 
 /// What one rank's files hold.
@@ -25,6 +29,7 @@ struct TableSurvey {
   std::uint64_t rows = 0;
   std::vector<ColumnSurvey> columns;  ///< The features, then the label if it is needed. None if the files are empty.
   std::vector<std::string> notes;
+  std::size_t unnamed_columns = 0;  ///< All of the first file's, if it has no header.
 };
 
 std::string to_bytes(const TableSurvey& survey);
@@ -39,8 +44,11 @@ TableSurvey merge_shards(const DataSource& source, const TableSurvey& own);
 /// Whether a column holds categories. `saved` says so, if a model was trained on it.
 bool holds_text(const ColumnSurvey& column, std::uint64_t rows, std::optional<bool> saved);
 
-/// Texts that differ only in letter case or in dots and spaces at the end are more often slips than meant.
-void note_lookalikes(const std::string& column, const std::vector<std::string>& texts, std::vector<std::string>& notes);
+inline constexpr std::size_t kMostCategories = 10'000;
+
+/// The place of `text` among `categories`, which ascend. A number that is none of them may be one that another program
+/// has saved in its own way: 4 as 4.0, or 1.5 as 1,5.
+std::optional<std::size_t> find_category(const std::vector<std::string>& categories, std::string text);
 
 /// Many different `texts`, mostly one for each row, are an id and not categories.
 void refuse_if_id(const ColumnSurvey& column, std::size_t texts, std::uint64_t rows);

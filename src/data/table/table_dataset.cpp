@@ -1,228 +1,267 @@
 #include "data/table/table_dataset.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <map>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <unordered_map>
 
 #include "core/error.hpp"
-#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/column_choice.hpp"
 #include "data/table/parsed_table.hpp"
-#include "data/table/survey.hpp"
+#include "data/table/table_notes.hpp"
 
 namespace lockstep {
 namespace {
 
+std::vector<std::string> sorted_set(const std::vector<std::string>& texts) {
+  const std::set<std::string> distinct(texts.begin(), texts.end());
+  return {distinct.begin(), distinct.end()};
+}
+
+// Categories and fill values would have to come from these very rows, and each row's features would depend on the rest.
+void refuse_what_needs_fitting(const DataSource& source, const ColumnSurvey& column) {
+  if (!column.words.empty()) {
+    refuse(
+        "{}: {} is text, and the weights do not say how '{}' was encoded; give the numbers that the model was trained "
+        "on",
+        column.first_word_place, quoted_cell(column.words.front()), column.name);
+  }
+  if (column.missing == 0) return;
+  refuse("{}: '{}' lacks {}, and the weights do not say what to put there; fill in what training did", source.data,
+         column.name, format_count(column.missing, "cell"));
+}
+
 class TableDataset final : public Dataset {
  public:
   TableDataset(const DataSource& source, Buffer parsed, Monitor& monitor)
-      : bytes_(std::move(parsed)), table_(bytes_.view()), kept_columns_(source.kept_columns.size()) {
-    const TableSurvey all = merge_shards(source, table_.survey);
-    schema_ = {.name = source.data, .labels_name = source.data, .storage = "table"};
-    schema_.label_columns = source.needs_labels ? 1 : 0;
-    schema_.is_table = true;
-    schema_.notes = all.notes;
-    schema_.group = source.group;
-    const Encoding* const saved = saved_columns(source);
-    if (saved != nullptr) schema_.encoding = *saved;
-    for (std::size_t i = 0; i < all.columns.size(); ++i) {
-      readings_.push_back({rows() == 0 ? 0 : place_of(all.columns[i].name, table_.survey, i)});
-      if (i + schema_.label_columns == all.columns.size()) {
-        settle_label(source, all, monitor);
-      } else {
-        settle_feature(source, all, i, monitor);
-      }
+      : source_{.data = source.data, .group = source.group, .needs_labels = source.needs_labels},
+        bytes_(std::move(parsed)),
+        table_(bytes_.view(), reads_exact_cells(source)),
+        kept_columns_(source.kept_columns.size()) {
+    const TableSurvey all = merge_shards(source, table_.survey());
+    schema_ = {.name = source.data,
+               .labels_name = source.data,
+               .storage = "table",
+               .label_columns = source.needs_labels ? 1U : 0U,
+               .holds_doubles = reads_exact_cells(source),
+               .is_table = true,
+               .notes = all.notes,
+               .group = source.group};
+    find_types(source, all);
+    std::vector<RowId> ids(rows());
+    std::iota(ids.begin(), ids.end(), 0);
+    const TableSurvey values = survey_values(ids, monitor);
+    if (const Encoding* const saved = saved_columns(source)) {
+      apply_saved(*saved, values);
+    } else {
+      fit_new(source, all, values);
     }
-    note_columns(all);
+    if (source.needs_labels) schema_.encoding.label_column = all.columns.back().name;
+    if (source.needs_labels && !readings_.back().is_text) keep_padded_labels(all.columns.back());
+    assign_codes(monitor);
+    if (source.needs_labels) refuse_unknown_labels();
+    note_encoding(schema_.encoding, all, source.needs_labels, schema_.notes);
   }
 
   const Schema& schema() const override { return schema_; }
-  std::uint64_t rows() const override { return table_.survey.rows; }
+  std::uint64_t rows() const override { return table_.survey().rows; }
 
-  void gather(std::span<const RowId> ids, std::span<float> features) const override {
-    const std::vector<InputColumn>& columns = schema_.encoding.columns;
-    float* value = features.data();
-    for (const RowId id : ids) {
-      const Cell* const cells = row(id);
-      for (std::size_t i = 0; i < columns.size(); ++i) {
-        const Cell cell = cells[readings_[i].place];
-        if (columns[i].categories.empty()) {
-          *value++ = cell == kMissingCell ? columns[i].fill : std::bit_cast<float>(cell);
-          continue;
-        }
-        std::fill_n(value, columns[i].width, 0.0F);
-        if (const auto found = readings_[i].codes.find(cell); found != readings_[i].codes.end())
-          value[found->second] = 1;
-        value += columns[i].width;
-      }
-    }
+  void gather(std::span<const RowId> ids, std::span<float> features) const override { encode(ids, features.data()); }
+  void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
+    encode(ids, features.data());
   }
 
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
     if (schema_.label_columns == 0) return;
     const Reading& label = readings_.back();
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      if (label.codes.empty()) {
-        std::memcpy(&labels[i], row(ids[i]) + label.place + 1, sizeof(double));
-      } else {
-        labels[i] = static_cast<double>(label.codes.at(row(ids[i])[label.place]));
-      }
+      const Cell cell = table_.row(ids[i])[label.place];
+      labels[i] = label.is_text ? static_cast<double>(label.codes.at(cell).value()) : table_.number(cell, label.place);
     }
   }
 
   std::string kept_text(RowId id, std::size_t column) const override {
-    return std::string(table_.kept_cells[id * kept_columns_ + column]);
+    return std::string(table_.kept_cells()[id * kept_columns_ + column]);
   }
 
-  // Not the survey's notes and places, which change with a file's path.
-  std::uint64_t content_hash(Monitor& monitor) const override {
-    std::uint64_t hash = 0;
-    for (const ColumnSurvey& column : table_.survey.columns) {
-      hash = hash_text(caseless(column.name), hash);
-      for (const std::string& word : column.words) hash = hash_text(word, hash);
+  std::vector<std::string> fit_encoding(std::span<const RowId> ids, Monitor& monitor) override {
+    const TableSurvey values = survey_values(ids, monitor);
+    std::vector<std::string> notes;
+    for (std::size_t i = 0; i < schema_.encoding.columns.size(); ++i) {
+      InputColumn& column = schema_.encoding.columns[i];
+      const InputColumn of_all_rows = column;
+      column = fit_column(of_all_rows.name, values.columns[i]);
+      // Without a category it would pass for a column of numbers.
+      if (readings_[i].is_text && column.categories.empty()) column.categories = {""};
+      note_unseen(column, of_all_rows.categories, "in held-out rows alone", notes);
     }
-    return hash_in_pieces(std::as_bytes(table_.cells), hash, monitor);
+    assign_codes(monitor);
+    return notes;
   }
+
+  void adopt_encoding(const Encoding& encoding, Monitor& monitor) override {
+    const auto is_alike = [](const InputColumn& one, const InputColumn& other) {
+      return one.categories.empty() == other.categories.empty();
+    };
+    if (!std::ranges::equal(encoding.columns, schema_.encoding.columns, is_alike))
+      refuse("the checkpoint's columns are not those of {}", schema_.name);
+    schema_.encoding = encoding;
+    assign_codes(monitor);
+  }
+
+  std::uint64_t content_hash(Monitor& monitor) const override { return table_.content_hash(is_text_at_, monitor); }
 
  private:
+  /// How one column is read. They are in the order of the first shard: the features, and then the label.
   struct Reading {
-    std::size_t place = 0;                        ///< In this rank's rows.
-    std::unordered_map<Cell, std::size_t> codes;  ///< Of categories or classes.
+    std::size_t place = 0;  ///< In this rank's rows.
+    bool is_text = false;
+    std::unordered_map<Cell, std::optional<std::size_t>> codes;  ///< Of its cells, among the categories or classes.
   };
-  using Texts = std::map<Cell, std::string>;
 
-  const Cell* row(RowId id) const { return &table_.cells[id * cells_in_row(table_.survey)]; }
+  bool is_label(std::size_t column) const { return column + schema_.label_columns == readings_.size(); }
 
-  /// This rank's values in the latest column. Numbers among words, as in 1, 2, "many", are categories too.
-  Texts own_texts(Monitor& monitor) const {
-    Texts texts;
-    if (rows() == 0) return texts;
-    const ColumnSurvey& column = table_.survey.columns[readings_.back().place];
-    for (Cell i = 0; i < column.words.size(); ++i) texts[kFirstWord + i] = column.words[i];
-    for (RowId id = 0; column.numbers > 0 && id < rows(); ++id) {
-      const Cell cell = row(id)[readings_.back().place];
+  template <class Value>
+  void encode(std::span<const RowId> ids, Value* value) const {
+    for (const RowId id : ids) {
+      const Reading* reading = readings_.data();
+      for (const InputColumn& column : schema_.encoding.columns) {
+        const Cell cell = table_.row(id)[reading->place];
+        if (reading->is_text) {
+          std::fill_n(value, column.width, Value{0});
+          if (const std::optional<std::size_t> code = reading->codes.at(cell)) value[*code] = 1;
+        } else {
+          *value = static_cast<Value>(cell == kMissingCell ? column.fill : table_.number(cell, reading->place));
+        }
+        value += column.width;
+        ++reading;
+      }
+    }
+  }
+
+  void find_types(const DataSource& source, const TableSurvey& all) {
+    const Encoding* const saved = saved_columns(source);
+    readings_.resize(all.columns.size());
+    is_text_at_.resize(table_.survey().columns.size());
+    for (std::size_t i = 0; i < all.columns.size(); ++i) {
+      const ColumnSurvey& column = all.columns[i];
+      std::optional<bool> was_text;
+      if (saved != nullptr) was_text = !(is_label(i) ? saved->class_names : saved->columns[i].categories).empty();
+      if (saved == nullptr && !source.is_for_training && !is_label(i)) refuse_what_needs_fitting(source, column);
+      readings_[i].is_text = holds_text(column, all.rows, was_text);
+      if (readings_[i].is_text && !column.has_all_spellings) {
+        refuse(
+            "{}: '{}' is a column of text, with too many different numbers in it; leave it out with --ignore-columns",
+            schema_.name, column.name);
+      }
+      if (rows() == 0) continue;
+      readings_[i].place = place_of(column.name, table_.survey(), i);
+      is_text_at_[readings_[i].place] = readings_[i].is_text;
+    }
+  }
+
+  /// What the rows `ids` of all shards hold, with each column's texts in order.
+  TableSurvey survey_values(std::span<const RowId> ids, Monitor& monitor) const {
+    TableSurvey own = table_.survey_of(ids, is_text_at_, monitor);
+    std::vector<ColumnSurvey> in_order;
+    for (std::size_t i = 0; own.rows > 0 && i < readings_.size(); ++i)
+      in_order.push_back(std::move(own.columns[readings_[i].place]));
+    own.columns = std::move(in_order);
+    TableSurvey values = merge_shards(source_, own);
+    for (ColumnSurvey& column : values.columns) {
+      column.words = sorted_set(column.words);
+      if (column.words.size() <= kMostCategories) continue;
+      refuse("{}: '{}' is past the limit of {} different texts; leave it out with --ignore-columns", schema_.name,
+             column.name, format_count(kMostCategories));
+    }
+    return values;
+  }
+
+  static InputColumn fit_column(const std::string& name, const ColumnSurvey& values) {
+    return {.name = name,
+            .width = std::max<std::size_t>(values.words.size(), 1),
+            .categories = values.words,
+            .fill = values.numbers == 0 ? 0 : values.sum / static_cast<double>(values.numbers)};
+  }
+
+  void fit_new(const DataSource& source, const TableSurvey& all, const TableSurvey& values) {
+    Encoding& encoding = schema_.encoding;
+    encoding.exact_cells = reads_exact_cells(source);
+    encoding.unnamed_columns = encoding.exact_cells ? all.unnamed_columns : 0;
+    std::vector<std::string> ids;
+    for (std::size_t i = 0; i < all.columns.size(); ++i) {
+      if (is_label(i)) {
+        encoding.class_names = values.columns[i].words;
+        continue;
+      }
+      encoding.columns.push_back(fit_column(all.columns[i].name, values.columns[i]));
+      if (!source.is_for_training || !source.read.columns.empty()) continue;
+      refuse_if_id(all.columns[i], values.columns[i].words.size(), all.rows);
+      if (!readings_[i].is_text && rows() > 0 && looks_like_ids(table_, readings_[i].place))
+        ids.push_back('\'' + all.columns[i].name + '\'');
+    }
+    if (ids.empty()) return;
+    schema_.notes.push_back(fmt::format(
+        "warning: {} {} like a row number or an id, and would be learnt from as a quantity; see --ignore-columns",
+        format_list(ids), ids.size() == 1 ? "looks" : "each look"));
+  }
+
+  void apply_saved(const Encoding& saved, const TableSurvey& values) {
+    schema_.encoding = saved;
+    for (std::size_t i = 0; i < saved.columns.size(); ++i)
+      note_unseen(saved.columns[i], values.columns[i].words, "that the model never saw", schema_.notes);
+  }
+
+  void keep_padded_labels(const ColumnSurvey& label) {
+    std::vector<std::string>& padded = schema_.encoding.padded_labels;
+    if (!padded.empty() || !label.has_all_spellings) return;
+    std::ranges::copy_if(sorted_set(label.spellings), std::back_inserter(padded), is_zero_padded);
+    if (padded.size() > kMostCategories) padded.clear();
+  }
+
+  /// Brings the readings and the count of features in line with the encoding.
+  void assign_codes(Monitor& monitor) {
+    const Encoding& encoding = schema_.encoding;
+    schema_.features = 0;
+    for (const InputColumn& column : encoding.columns) schema_.features += column.width;
+    std::vector<std::size_t> text_columns;
+    for (std::size_t i = 0; i < readings_.size(); ++i) {
+      readings_[i].codes = {{kMissingCell, std::nullopt}};
+      if (readings_[i].is_text) text_columns.push_back(i);
+    }
+    for (RowId id = 0; id < rows(); ++id) {
+      for (const std::size_t i : text_columns) {
+        const Cell cell = table_.row(id)[readings_[i].place];
+        const auto [code, is_new] = readings_[i].codes.try_emplace(cell);
+        if (!is_new) continue;
+        code->second = find_category(is_label(i) ? encoding.class_names : encoding.columns[i].categories,
+                                     table_.text(cell, readings_[i].place));
+      }
       if (id % 4096 == 0) monitor.progress();
-      if (cell == kMissingCell || texts.contains(cell)) continue;
-      texts[cell] = fmt::format("{}", std::bit_cast<float>(cell));
-      check_count(column, texts.size());
     }
-    return texts;
   }
 
-  void check_count(const ColumnSurvey& column, std::size_t count) const {
-    if (count <= kMostCategories) return;
-    refuse("{}: '{}' is past the limit of {} different texts; leave it out with --ignore-columns", schema_.name,
-           column.name, format_count(kMostCategories));
-  }
-
-  std::vector<std::string> agree_on_texts(const ColumnSurvey& column, const Texts& own) const {
-    std::set<std::string> texts(column.words.begin(), column.words.end());
-    if (column.numbers > 0) {
-      std::vector<double> numbers;
-      for (const auto& [cell, text] : own) {
-        if (!holds_word(cell)) numbers.push_back(std::bit_cast<float>(cell));
-      }
-      for (const std::vector<double>& shard : schema_.group->numbers_across_shards(numbers)) {
-        for (const double number : shard) texts.insert(fmt::format("{}", static_cast<float>(number)));
-      }
+  void refuse_unknown_labels() const {
+    const Reading& label = readings_.back();
+    for (RowId id = 0; label.is_text && id < rows(); ++id) {
+      const Cell cell = table_.row(id)[label.place];
+      if (label.codes.at(cell)) continue;
+      refuse("{}, data row {}, column '{}': the label {} is none of the model's classes, {}", schema_.name, id + 1,
+             schema_.encoding.label_column, quoted_cell(table_.text(cell, label.place)),
+             format_list(schema_.encoding.class_names, 20));
     }
-    check_count(column, texts.size());
-    return {texts.begin(), texts.end()};
   }
 
-  /// Gives the latest column its codes, and returns the texts that have none.
-  std::vector<std::string> assign_codes(const Texts& own, const std::vector<std::string>& known) {
-    std::vector<std::string> unseen;
-    for (const auto& [cell, text] : own) {
-      const auto found = std::ranges::lower_bound(known, text);
-      if (found != known.end() && *found == text) {
-        readings_.back().codes[cell] = found - known.begin();
-      } else {
-        unseen.push_back(quoted_cell(text));
-      }
-    }
-    return unseen;
-  }
-
-  void note_unseen(const InputColumn& column, std::vector<std::string> texts) {
-    std::erase_if(texts, [&](const auto& text) { return std::ranges::binary_search(column.categories, text); });
-    if (texts.empty()) return;
-    schema_.notes.push_back(fmt::format("'{}' has values that the model never saw, which become all zeros: {}",
-                                        column.name, format_list(texts)));
-  }
-
-  void settle_feature(const DataSource& source, const TableSurvey& all, std::size_t index, Monitor& monitor) {
-    const ColumnSurvey& survey = all.columns[index];
-    const bool is_saved = saved_columns(source) != nullptr;
-    if (!is_saved) schema_.encoding.columns.push_back({.name = survey.name});
-    InputColumn& column = schema_.encoding.columns[index];
-    if (holds_text(survey, all.rows, is_saved ? std::optional(!column.categories.empty()) : std::nullopt)) {
-      const Texts own = own_texts(monitor);
-      std::vector<std::string> texts = agree_on_texts(survey, own);
-      if (is_saved) {
-        note_unseen(column, std::move(texts));
-      } else {
-        if (source.read.columns.empty()) refuse_if_id(survey, texts.size(), all.rows);
-        column.width = texts.size();
-        column.categories = std::move(texts);
-      }
-      assign_codes(own, column.categories);
-    } else if (!is_saved && survey.numbers > 0) {
-      column.fill = static_cast<float>(survey.sum / static_cast<double>(survey.numbers));
-    }
-    schema_.features += column.width;
-  }
-
-  void settle_label(const DataSource& source, const TableSurvey& all, Monitor& monitor) {
-    const ColumnSurvey& survey = all.columns.back();
-    std::vector<std::string>& classes = schema_.encoding.class_names;
-    schema_.encoding.label_column = survey.name;
-    const bool is_saved = saved_columns(source) != nullptr;
-    if (!holds_text(survey, all.rows, is_saved ? std::optional(!classes.empty()) : std::nullopt)) return;
-    const Texts own = own_texts(monitor);
-    if (!is_saved) classes = agree_on_texts(survey, own);
-    const std::vector<std::string> unseen = assign_codes(own, classes);
-    if (unseen.empty()) return;
-    RowId id = 0;
-    while (readings_.back().codes.contains(row(id)[readings_.back().place])) ++id;
-    refuse("{}, data row {}, column '{}': the label {} is none of the model's classes, {}", source.data, id + 1,
-           survey.name, quoted_cell(own.at(row(id)[readings_.back().place])), format_list(classes, 20));
-  }
-
-  void note_columns(const TableSurvey& all) {
-    std::vector<std::string> one_hot;
-    std::vector<std::string> filled;
-    std::vector<std::string> zeroed;
-    for (std::size_t i = 0; const InputColumn& column : schema_.encoding.columns) {
-      const bool is_text = !column.categories.empty();
-      if (is_text) one_hot.push_back(fmt::format("{} ({})", column.name, format_count(column.width, "value")));
-      if (const std::uint64_t missing = all.columns[i++].missing; missing > 0) {
-        (is_text ? zeroed : filled).push_back(fmt::format("{} ({})", column.name, format_count(missing, "cell")));
-      }
-    }
-    const auto note = [&](const std::string& words, const std::vector<std::string>& columns) {
-      if (!columns.empty()) schema_.notes.push_back(words + format_list(columns, 8));
-    };
-    if (schema_.label_columns > 0) schema_.notes.push_back("the label is the column '" + all.columns.back().name + "'");
-    for (const InputColumn& column : schema_.encoding.columns) {
-      note_lookalikes(column.name, column.categories, schema_.notes);
-    }
-    note_lookalikes(schema_.encoding.label_column, schema_.encoding.class_names, schema_.notes);
-    note("text columns are one-hot encoded: ", one_hot);
-    note("empty or NA cells take the column's mean in the training data: ", filled);
-    note("empty or NA cells of text become all zeros: ", zeroed);
-  }
-
+  DataSource source_;  ///< As much of it as merging the shards needs.
   StoredBytes bytes_;
   ParsedTable table_;
   std::size_t kept_columns_;
   Schema schema_;
-  std::vector<Reading> readings_;  ///< For the features, and then the label.
+  std::vector<Reading> readings_;
+  std::vector<bool> is_text_at_;  ///< By place.
 };
 
 }  // namespace

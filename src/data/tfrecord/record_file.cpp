@@ -21,7 +21,21 @@ bool verify(std::string& bytes) {
   return checksum == masked_crc32c(bytes);
 }
 
+// RFC 1950: the method is deflate, and the first two bytes are a multiple of 31.
+bool starts_like_zlib(std::string_view bytes) {
+  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(bytes[i]); };
+  return bytes.size() >= 2 && (byte(0) & 0x8f) == 8 && (256 * byte(0) + byte(1)) % 31 == 0;
+}
+
 }  // namespace
+
+// A record's length can start like that too, but then its checksum follows.
+RecordFile::RecordFile(const std::string& path, Monitor& monitor) : file_(path, monitor) {
+  constexpr std::size_t kLengthAndChecksum = sizeof(std::uint64_t) + kChecksumBytes;
+  std::string start = file_.peek(kLengthAndChecksum);
+  if (!file_.compressed() && starts_like_zlib(start) && (start.size() < kLengthAndChecksum || !verify(start)))
+    file_.unpack();
+}
 
 bool RecordFile::next(std::string& record) {
   std::uint64_t length = 0;
@@ -33,7 +47,7 @@ bool RecordFile::next(std::string& record) {
   if (found < record.size()) refuse("{}: the file is cut short", place());
   if (!verify(record)) {
     refuse("{}: the length fails its checksum, so the file is {}", place(),
-           records_ == 1 ? "damaged, or no TFRecord, or compressed with something other than gzip" : "damaged");
+           records_ == 1 ? "damaged, or no TFRecord" : "damaged");
   }
   std::memcpy(&length, record.data(), sizeof length);
   if (length > kMostRecordBytes) {

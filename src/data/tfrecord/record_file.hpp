@@ -9,7 +9,8 @@ namespace lockstep {
 /// Reads the records of a TFRecord file, and verifies their checksums.
 class RecordFile {
  public:
-  RecordFile(const std::string& path, Monitor& monitor) : file_(path, monitor) {}
+  /// The file may be compressed as TensorFlow's GZIP or ZLIB.
+  RecordFile(const std::string& path, Monitor& monitor);
 
   /// False at the file's end.
   bool next(std::string& record);

@@ -8,6 +8,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/growing_bytes.hpp"
@@ -90,6 +91,7 @@ class RowWriter {
   std::size_t add_values(const tf::NamedFeature& entry, bool as_bytes) {
     if (!entry.feature().has_texts()) {
       if (as_bytes) refuse("'{}' holds numbers, not raw bytes; name it without {}", entry.name(), kRawSuffix);
+      warn_of_lost_digits(entry);
       return add_numbers<float>(entry.feature());
     }
     const std::size_t before = bytes_.view().size();
@@ -104,6 +106,18 @@ class RowWriter {
              entry.name(), kRawSuffix);
     }
     return bytes_.view().size() - before;
+  }
+
+  void warn_of_lost_digits(const tf::NamedFeature& entry) {
+    const auto is_rounded = [](std::int64_t value) {
+      return static_cast<float>(value) != static_cast<long double>(value);
+    };
+    if (has_warned_ || std::ranges::none_of(entry.feature().integers().values(), is_rounded)) return;
+    has_warned_ = true;
+    note(
+        fmt::format("warning: '{}' has whole numbers that float32 rounds; store them less an offset, or leave them out "
+                    "with --ignore-columns",
+                    entry.name()));
   }
 
   template <class Stored>
@@ -141,6 +155,7 @@ class RowWriter {
   GrowingBytes bytes_;
   std::map<std::string, std::size_t> label_numbers_;
   ExampleParser example_;
+  bool has_warned_ = false;
 };
 
 }  // namespace

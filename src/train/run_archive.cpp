@@ -1,0 +1,24 @@
+#include "train/run_archive.hpp"
+
+#include <filesystem>
+
+#include "cluster/gather.hpp"
+
+namespace lockstep {
+
+RunArchive::RunArchive(Job& job, const TrainOptions& options) : job_(job), options_(options) {
+  if (options.out.empty() || options.dry_run) return;
+  job.phase("looking for " + options.out);
+  std::error_code shows_when_opened;
+  const bool is_here = std::filesystem::is_directory(options.out, shows_when_opened);
+  if (!ranks_where(job, is_here, "looking for the run's folder").empty()) open();
+}
+
+void RunArchive::open() {
+  if (folder_) return;
+  folder_.emplace(job_, options_.out);
+  store_.emplace(job_, *folder_, options_.keep);
+  checkpoint_ = store_->load_newest();
+}
+
+}  // namespace lockstep
