@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
@@ -67,6 +68,14 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report():
     forbid_skip_in_ci((yield).get_result())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _share_the_machine():
+    """With other workers' jobs. Open MPI 4 removes a session folder that another mpirun is about to use."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"OMPI_MCA_orte_tmpdir_base": folder, "OMPI_MCA_mpi_yield_when_idle": "1"}
+        yield
 
 
 @pytest.fixture(autouse=True)

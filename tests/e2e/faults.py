@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN, LOCKSTEP, ROOT, Run, Word, mpirun, run
+from harness import BIN, LOCKSTEP, ROOT, Run, Word, mpirun, run, words
 
 OPEN_MPI_5 = "Open MPI) 5" in run("mpirun --version").stdout
 TIMEOUT_S = 2
@@ -42,10 +42,11 @@ def at(place, shell_command):
     return [f"FAULT_AT={place}", Word(f"FAULT_COMMAND={shell_command}")]
 
 
-def drop(packets):
+def drop(*kinds):
     """A shell command after which a host's firewall drops these packets, from and to other hosts."""
     chains = "".join(
         f"chain {hook} {{ type filter hook {hook} priority 0; {side} eth0 {packets} drop; }}; "
+        for packets in kinds
         for hook, side in (("input", "iifname"), ("output", "oifname"))
     )
     return f"nft 'table ip wall {{ {chains} }}'"
@@ -112,6 +113,10 @@ class Outcome:
 
     def expect_an_end(self):
         assert self.left == [], self.run
+        for rank in range(self.scenario.ranks):
+            if any(word.startswith("FAULT_AT=") for word in words(self.scenario.command_of(rank))):
+                pid = (self.folder / f"pid.{rank}").read_text().strip()
+                assert (self.folder / f"struck.{pid}").exists(), f"rank {rank} never came to its fault\n{self.run}"
         assert self.action_code == (0 if self.scenario.action else None), self.run
 
     def failed(self, kind, culprits=None, says="", launcher_code=None):

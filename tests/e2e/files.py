@@ -33,14 +33,47 @@ def load_weights(folder):
 
 def load_tensors(path):
     """The float32 tensors of a safetensors file, by name."""
-    content = Path(path).read_bytes()
-    start = 8 + int.from_bytes(content[:8], "little")
-    header = json.loads(content[8:start])
+    header, data = split_safetensors(path)
     header.pop("__metadata__", None)
     return {
-        name: np.frombuffer(content[start:][slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
+        name: np.frombuffer(data[slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
         for name, entry in header.items()
     }
+
+
+def split_safetensors(path):
+    """The header, and the data."""
+    content = Path(path).read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:start]), content[start:]
+
+
+def join_safetensors(path, header, data):
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def save_tensors(path, tensors):
+    header, data = {}, b""
+    for name, values in tensors.items():
+        array = np.array(values, "<f4")
+        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": [len(data), len(data) + array.nbytes]}
+        data += array.tobytes()
+    join_safetensors(path, header, data)
+
+
+def metadata_of(path):
+    return split_safetensors(path)[0]["__metadata__"]
+
+
+def description_of(path):
+    return json.loads(metadata_of(path)["lockstep"])
+
+
+def edit_metadata(path, **entries):
+    header, data = split_safetensors(path)
+    header["__metadata__"] |= entries
+    join_safetensors(path, header, data)
 
 
 def assert_tensors_close(actual, expected, rtol=0, atol=0):

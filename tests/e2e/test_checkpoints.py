@@ -179,3 +179,14 @@ def test_the_curves_are_clean_after_a_restart():
         tag = name.replace("eval_", "eval/") if name.startswith("eval_") else f"train/{name}"
         assert [(one.step, pytest.approx(one.value)) for one in events.Scalars(tag)] == curve("run", name)
         assert name == "samples_per_second" or curve("run", name) == curve("whole", name)
+
+
+@pytest.mark.tensorboard
+def test_a_running_tensorboard_follows_a_restart():
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+    train(JOB, "--steps 12 --checkpoint-every 8 --eval-every 1 --out run")
+    events = EventAccumulator("run", size_guidance={"tensors": 0}).Reload()
+    Path("run/checkpoint-12.safetensors").unlink()
+    train(JOB, "--steps 20 --out run")
+    assert [one.step for one in events.Reload().Tensors("train/loss")] == list(range(1, 21))

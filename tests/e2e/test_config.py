@@ -29,11 +29,28 @@ def test_a_runs_folder_has_the_file_that_repeats_it():
     assert (again["weights_hash"], again["resumed_from_step"]) == (first["weights_hash"], None)
 
 
+def test_a_run_without_its_options_names_the_file_that_has_them():
+    train("--data synthetic:rows=50 --steps 1 --out run")
+    assert "--config run/config.toml" in lockstep("train --json --out run").expect(2).result["failure"]["message"]
+
+
+@pytest.mark.parametrize("launcher", ["", "run -n 1 --"])
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("lr = = 1", "job.toml, line 1, column 6"), ("epoch = 1", "did you mean --epochs"), (None, "job.toml")],
+    [
+        ("lr = = 1", "job.toml, line 1, column 6"),
+        ("lr = 1\n\nepoch = 1", "job.toml, line 3: unknown option --epoch; did you mean --epochs"),
+        ("[optimizer]\nlr = 'fast'", "job.toml, line 2: --lr takes a number"),
+        pytest.param("# it's\n" + "a." * 200_000 + "a = 1", "job.toml, line 2: the file's keys", id="deep"),
+        (None, "job.toml"),
+    ],
 )
-def test_a_bad_file_is_named(content, words):
+def test_a_bad_file_is_named(launcher, content, words):
     if content:
         Path("job.toml").write_text(content)
-    assert words in lockstep("train --json --config job.toml").expect(2).result["failure"]["message"]
+    assert words in lockstep(launcher, "train --json --config job.toml").expect(2).result["failure"]["message"]
+
+
+def test_dots_in_text_are_not_limited():
+    Path("job.toml").write_text(f"model = '{'dropout:0.0,' * 2000}1' # {'.' * 2000}\nsteps = 1")
+    assert train("--config job.toml")["steps"] == 1

@@ -178,11 +178,20 @@ def test_two_ranks_that_never_join(outcome):
     outcome.failed("absent")
 
 
-@scenarios(*struck(PLACES, IN_A_STEP, drop("tcp dport 20000-20099"), env=MPI_PORTS))
+# The pause lets what the other ranks have sent arrive.
+WALL = [at(IN_A_STEP, f"sleep 0.5; {drop('tcp dport 20000-20099', 'tcp sport 20000-20099')}"), train()]
+ONE_EXCHANGE = {"OMPI_MCA_coll_tuned_use_dynamic_rules": "1", "OMPI_MCA_coll_tuned_allreduce_algorithm": "3"}
+
+
+@scenarios(*(Scenario(ranks, WALL, env=MPI_PORTS) for ranks in (2, 3, 5)))
 def test_a_firewall_that_starts_to_drop_mpi_s_packets(outcome):
-    # Which ranks get through the collective depends on which side opened each connection.
-    behind = [culprit["rank"] for culprit in outcome.run.result["failure"]["culprits"]]
-    outcome.failed("network", behind, says="all ranks entered")
+    outcome.failed("network", [], says="all ranks entered")
+
+
+@scenarios(*one_odd([(2, 0), (2, 1)], train(), WALL, env=MPI_PORTS | ONE_EXCHANGE))
+def test_a_firewall_that_lets_one_rank_through_a_collective_leaves_the_other_behind(outcome, scenario):
+    (ahead,) = scenario.odd
+    outcome.failed("network", [1 - ahead], says="all ranks entered")
 
 
 @scenarios(Scenario(3, train(), {1: FROZEN}, setup=on_each_host(drop("meta l4proto udp"), 3)))

@@ -84,11 +84,17 @@ def test_timeout_0_lets_a_debugger_hold_a_rank(outcome):
     assert outcome.lines("warning: ") == []
 
 
+OUTLASTS_THE_TIMEOUT = train("--steps 999999999 --time-limit", 2 * LONG_S)
+
+
 @scenarios(
-    *(Scenario(ranks, train(), setup=on_each_host(drop("meta l4proto udp"), 2)) for ranks in (2, 3, 5)),
+    *(Scenario(ranks, OUTLASTS_THE_TIMEOUT, setup=on_each_host(drop("meta l4proto udp"), 2)) for ranks in (2, 3, 5))
 )
 def test_a_firewall_that_stops_only_the_heartbeats(outcome):
-    outcome.succeeded()
+    outcome.expect_an_end()
+    result = outcome.run.expect(75).result
+    assert (result["status"], outcome.lines("error: ")) == ("stopped", [])
+    assert result["steps"] * sum(result["phase_ms"].values()) > 1000 * TIMEOUT_S
 
 
 @scenarios(*(Scenario(ranks, train(), setup=on_each_host(BRIDGE, min(ranks, 3))) for ranks in (2, 3, 5)), sanitize=0)

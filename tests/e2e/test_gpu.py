@@ -16,6 +16,13 @@ def test_without_a_gpu_cuda_is_refused_and_auto_takes_the_cpu():
     assert "GPU" not in lockstep("train --steps 1").expect(0).stderr
 
 
+def assert_as_close_as_the_precision_allows(precision, tolerance):
+    """A bf16 that fell back on fp32 would be closer still."""
+    gpu, cpu = load_weights("gpu"), load_weights("cpu")
+    assert_tensors_close(gpu, cpu, atol=tolerance)
+    assert (max(abs(gpu[name] - cpu[name]).max() for name in cpu) > 1e-5) == (precision == "bf16")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-2)])
 def test_a_gpu_gives_the_loss_and_gradients_of_the_cpu(precision, tolerance):
@@ -27,7 +34,7 @@ def test_a_gpu_gives_the_loss_and_gradients_of_the_cpu(precision, tolerance):
         pytest.skip(ended.result["failure"]["message"])
     expected = train("--device cpu --out cpu", step)
     assert ended.expect(0).result["train_loss"] == pytest.approx(expected["train_loss"], rel=tolerance)
-    assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=tolerance)
+    assert_as_close_as_the_precision_allows(precision, tolerance)
 
 
 def on_stand_in(*options, **settings):
@@ -41,7 +48,7 @@ def test_the_cuda_back_end_on_a_stand_in_trains_as_the_cpu(free_bytes, precision
     steps = "--optimizer sgd --momentum 0.9 --lr 0.1 --steps 7 --batch-size 131"
     on_stand_in(steps, "--out gpu --precision", precision, env={"STAND_IN_GPU_FREE": free_bytes}).expect(0)
     train("--device cpu --out cpu", JOB, steps)
-    assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=tolerance)
+    assert_as_close_as_the_precision_allows(precision, tolerance)
 
 
 @pytest.mark.stand_in_gpu

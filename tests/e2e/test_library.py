@@ -30,8 +30,14 @@ def test_the_api_gives_right_results(use):
     launch(USER, use, ranks=3).expect(0)
 
 
-def test_another_operation_under_one_label_is_a_mismatch():
-    failure = launch(USER, "other-operation", ranks=3).expect(4).result["failure"]
+@pytest.mark.sanitize
+def test_a_leak_of_our_own_is_found_wherever_leaks_are_looked_for():
+    assert ("LeakSanitizer" in launch(USER, "leak").stderr) == (b"__asan_init" in USER.read_bytes())
+
+
+@pytest.mark.parametrize("difference", ["operation", "root", "kind"])
+def test_another_collective_under_one_label_is_a_mismatch(difference):
+    failure = launch(USER, f"other-{difference}", ranks=3).expect(4).result["failure"]
     assert [culprit["rank"] for culprit in failure["culprits"]] == [1]
 
 

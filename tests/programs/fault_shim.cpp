@@ -6,7 +6,8 @@
 //   FAULT_MPI_VERSION  what MPI says that it is
 //   FAULT_HIDE_PMIX    the launcher seems to have no PMIx until MPI starts
 //
-// It also has ranks sleep where they would spin, so that several stuck jobs can share a small machine.
+// A fault that has happened leaves the file struck.PID, since a function that is renamed would never be met.
+// The shim also has ranks sleep where they would spin, so that several stuck jobs can share a small machine.
 
 #include <dlfcn.h>
 #include <execinfo.h>
@@ -18,6 +19,8 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <string>
 #include <string_view>
 
 namespace {
@@ -39,6 +42,7 @@ void require(bool succeeded) {
 
 void strike() {
   place = nullptr;
+  require(std::ofstream("struck." + std::to_string(getpid())).good());
   const char* const command = std::getenv("FAULT_COMMAND");
   require(command != nullptr && std::system(command) == 0);  // NOLINT(cert-env33-c): the test's own command.
 }

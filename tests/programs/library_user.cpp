@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <lockstep/mpi.hpp>
 #include <lockstep/train.hpp>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -85,6 +87,19 @@ lockstep::Result train_on_own_parts(Job& job, const std::string& model) {
   return own;
 }
 
+[[noreturn]] void train_and_linger(Job& job) {
+  lockstep::train(job, {.steps = 1, .out = "run"});
+  for (job.note("lingering");; job.progress()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+}
+
+// Many times, since a register may still point to the last.
+void leak() {
+  for (int count = 0; count < 10; ++count) {
+    void* volatile block = std::malloc(12345);
+    expect(block != nullptr, "the allocation");
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -92,6 +107,11 @@ int main(int argc, char** argv) {
   if (use == "adopt") return adopt_halves();
   return lockstep::run_job({.timeout_seconds = use == "spin" ? 2.0 : 30.0, .json = true}, [&](Job& job) {
     if (use == "parts" || use == "spin") return train_on_own_parts(job, use == "spin" ? "@spinner,1" : "1");
+    if (use == "train-and-linger") train_and_linger(job);
+    if (use == "leak") leak();
+    if (use == "other-root") job.broadcast_text("text", job.rank() == 1 ? 1 : 0, "same");
+    if (use == "other-kind")
+      job.rank() == 1 ? job.barrier("same") : static_cast<void>(job.broadcast_text("", 0, "same"));
     std::array<float, 1> value{};
     if (use == "other-operation")
       job.all_reduce(std::span(value), "same", job.rank() == 1 ? lockstep::ReduceOp::max : lockstep::ReduceOp::sum);
