@@ -29,4 +29,5 @@ dependencies:
   - numpy
   - pytest
   - pytest-timeout
+  - pytest-xdist
   - python=3.12

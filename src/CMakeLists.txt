@@ -14,6 +14,10 @@ target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_C
                       lockstep-protos)
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
+if(LOCKSTEP_SANITIZE)
+  target_sources(lockstep INTERFACE ${PROJECT_SOURCE_DIR}/cmake/keep_plugins.c)
+endif()
+
 foreach(folder core cluster backend comm data nn optim exchange options checkpoint report train doctor launch cli)
   add_subdirectory(${folder})
 endforeach()

@@ -36,6 +36,11 @@ lockstep_compile_by_folder(unit-tests mpi-tests)
 add_subdirectory(fuzz)
 add_subdirectory(programs)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")
+# The tests mostly wait, so they run side by side where pytest-xdist is installed. A file's fault jobs share a fixture.
+execute_process(COMMAND ${LOCKSTEP_PYTHON} -c "import xdist" RESULT_VARIABLE lacks_xdist ERROR_QUIET)
+if(NOT lacks_xdist)
+  set(e2e_workers --numprocesses=3 --dist=loadfile)
+endif()
 add_test(NAME e2e WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-         COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_subset})
+         COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_workers} ${e2e_subset})
 set_tests_properties(e2e PROPERTIES TIMEOUT 1800 ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
