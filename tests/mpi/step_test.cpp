@@ -39,8 +39,9 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   options.optimizer = {.clip_norm = 1, .schedule = ScheduleKind::cosine};
   Engine engine(job, {.collective = transport, .threads = 1});
   std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
-  Model model(engine, settle_applied_model(options.problem, {}, *data, job), options.problem.extensions);
-  const Samples samples(std::move(data), model.description(), engine.memory(), job);
+  TrainingProblem problem = settle_training(options, {}, std::move(data), engine.memory(), job);
+  Model model(engine, problem.model, options.problem.extensions);
+  const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   model.set_weights(starting_weights(model, samples, options));
   const BatchPlan plan(samples.data().rows(), options.batch_size, options.seed, options.shuffle);
   Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch);
