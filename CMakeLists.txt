@@ -8,7 +8,8 @@ set(LOCKSTEP_SANITIZE_EXCEPT "" CACHE STRING "The checks that LOCKSTEP_SANITIZE 
 option(LOCKSTEP_UNITY "Compile each folder as one unit: a faster first build, and slower rebuilds" ON)
 option(LOCKSTEP_CUDA "Build the CUDA back end where the toolkit is installed" ON)
 option(LOCKSTEP_NCCL "Reduce through NCCL on GPUs where its header is installed" ON)
-option(LOCKSTEP_ONEDNN "Use oneDNN for matrix products where it is installed" ON)
+option(LOCKSTEP_ONEDNN "Use oneDNN for matrix products and convolutions where it is installed" ON)
+option(LOCKSTEP_IMAGES "Read PNG and JPEG files where libpng, libjpeg-turbo and libexif are installed" ON)
 option(LOCKSTEP_PMIX "Hold a roll call through PMIx where it is installed; it must be the one that MPI uses" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

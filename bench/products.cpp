@@ -69,13 +69,17 @@ void compare_passes(std::span<const std::unique_ptr<Backend>> backends, Shape sh
   const Matrix input = matrices.add(shape.rows, shape.inputs);
   const Matrix input_gradient = matrices.add(shape.rows, shape.inputs);
   const Matrix output = matrices.add(shape.rows, shape.outputs);
-  const DenseView<const float> layer{matrices.add(shape.outputs, shape.inputs), matrices.add(1, shape.outputs).data};
-  const DenseView<float> gradients{matrices.add(shape.outputs, shape.inputs), matrices.add(1, shape.outputs).data};
-  compare(backends, shape, "forward", [&](Backend& backend) { backend.dense(input, layer, Fused::relu, output); });
-  compare(backends, shape, "parameters",
-          [&](Backend& backend) { backend.dense_parameter_gradients(input, output, gradients); });
+  const op::DenseView<const float> layer{matrices.add(shape.outputs, shape.inputs),
+                                         matrices.add(1, shape.outputs).data};
+  const op::DenseView<float> gradients{matrices.add(shape.outputs, shape.inputs), matrices.add(1, shape.outputs).data};
+  compare(backends, shape, "forward", [&](Backend& backend) {
+    backend.run(op::Dense{input, layer, Fused::relu, output});
+  });
+  compare(backends, shape, "parameters", [&](Backend& backend) {
+    backend.run(op::DenseParameterGradients{input, output, gradients});
+  });
   compare(backends, shape, "input", [&](Backend& backend) {
-    backend.dense_input_gradient(input, Fused::relu, layer.weight, output, input_gradient);
+    backend.run(op::DenseInputGradient{input, Fused::relu, layer.weight, output, input_gradient});
   });
 }
 

@@ -17,6 +17,9 @@ endif()
 if(LOCKSTEP_ONEDNN AND ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   list(APPEND linked_libraries ${ONEDNN_LIBRARY})
 endif()
+if(LOCKSTEP_IMAGES AND IMAGE_DECODERS_FOUND)
+  list(APPEND linked_libraries ${IMAGE_DECODERS_LINK_LIBRARIES})
+endif()
 if(LOCKSTEP_HAS_CUDA)
   list(APPEND linked_libraries $<TARGET_FILE:CUDA::cudart_static> rt)
 endif()
@@ -39,5 +42,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 # What a program on the library links.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
     "libdnnl-dev, libfmt-dev, libhwloc-dev, libhwy-dev, libopenmpi-dev, libpmix-dev, libprotobuf-dev, libutf8proc-dev, \
-libxxhash-dev, zlib1g-dev")
+libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libturbojpeg0-dev")
 include(CPack)

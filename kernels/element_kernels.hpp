@@ -15,11 +15,12 @@
 
 namespace lockstep {
 
+/// Of floats or classes, by their bits.
 struct GatherKernel : ThreadPerItem {
-  const float* table;
+  const std::uint32_t* table;
   const std::uint64_t* rows;
   std::size_t columns;
-  float* output;
+  std::uint32_t* output;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
     output[at] = table[rows[at / columns] * columns + at % columns];
@@ -79,14 +80,36 @@ struct DropoutKernel : ThreadPerItem {
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { output[at] = input[at] * mask.factor(at, columns); }
 };
 
-struct ClassWeightKernel : ThreadPerItem {
-  const float* class_weights;
-  const float* classes;
+struct ScaleRowsKernel : ThreadPerItem {
+  const float* factors;
   std::size_t columns;
   float* values;
 
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { values[at] *= factors[at / columns]; }
+};
+
+struct AddKernel : ThreadPerItem {
+  const float* left;
+  const float* right;  ///< May be null.
+  bool applies_relu;
+  float* output;
+
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    values[at] *= class_weights[static_cast<std::size_t>(classes[at / columns])];
+    const float sum = right == nullptr ? left[at] : left[at] + right[at];
+    output[at] = applies_relu ? relu(sum) : sum;
+  }
+};
+
+/// Of matrices that follow each other, each `rows` by `columns`.
+struct TransposeKernel : ThreadPerItem {
+  const float* input;
+  std::size_t rows;
+  std::size_t columns;
+  float* output;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
+    const std::size_t within = at % (rows * columns);
+    output[at] = input[at - within + within % rows * columns + within / rows];
   }
 };
 
@@ -136,6 +159,8 @@ struct UpdateKernel : ThreadPerItem {
         return sgd_update(rule, gradient, weights[at]);
       case UpdateKind::sgd_momentum:
         return sgd_momentum_update(rule, gradient, weights[at], first_moment[at]);
+      case UpdateKind::sgd_nesterov:
+        return sgd_nesterov_update(rule, gradient, weights[at], first_moment[at]);
       case UpdateKind::adam:
         return adam_update(rule, gradient, weights[at], first_moment[at], second_moment[at]);
       case UpdateKind::ftrl:

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 
 #include "kernels/activation.hpp"
 #include "kernels/host_device.hpp"
@@ -44,8 +45,13 @@ LOCKSTEP_HOST_DEVICE T softmax_term(const T& logit, float largest_logit) {
   return exp(logit - largest_logit);
 }
 
-LOCKSTEP_HOST_DEVICE bool is_class(float target, std::size_t classes) {
-  return target >= 0 && target < static_cast<float>(classes);
+LOCKSTEP_HOST_DEVICE bool is_class(std::int32_t target, std::size_t classes) {
+  return target >= 0 && static_cast<std::size_t>(target) < classes;
+}
+
+/// What stands in for the target's logit when `smoothing` of the target is spread over all classes.
+LOCKSTEP_HOST_DEVICE float smoothed_logit(float target_logit, float mean_logit, float smoothing) {
+  return (1 - smoothing) * target_logit + smoothing * mean_logit;
 }
 
 LOCKSTEP_HOST_DEVICE float cross_entropy(float target_logit, float largest_logit, float term_sum) {

@@ -32,7 +32,14 @@ struct RandomKey {
 };
 
 /// What a seed is spent on. The values shape every result, so they never change.
-enum class RandomUse : std::uint64_t { weights = 0, shuffle = 1, dropout = 2, synthetic_data = 3, eval_split = 4 };
+enum class RandomUse : std::uint64_t {
+  weights = 0,
+  shuffle = 1,
+  dropout = 2,
+  synthetic_data = 3,
+  eval_split = 4,
+  augment = 5
+};
 
 LOCKSTEP_HOST_DEVICE RandomKey random_key(std::uint64_t seed, RandomUse use) {
   return RandomKey{mix_bits(seed)}.fork(static_cast<std::uint64_t>(use));

@@ -67,7 +67,6 @@ struct LayerNormGradientKernel : WarpPerItem {
 
 struct LossOperands {
   const float* outputs;
-  const float* targets;
   std::size_t columns;
   float* row_losses;
   float* gradient;  ///< May be null.
@@ -75,6 +74,9 @@ struct LossOperands {
 
 /// A target that is no class gives NaN, which stops the job, instead of a read outside the row.
 struct CrossEntropyKernel : WarpPerItem, LossOperands {
+  const std::int32_t* targets;
+  float smoothing;
+
   template <class Warp>
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t row) const {
     const float* const logits = outputs + row * columns;
@@ -84,16 +86,21 @@ struct CrossEntropyKernel : WarpPerItem, LossOperands {
     const bool valid = is_class(targets[row], columns);
     const std::size_t label = valid ? static_cast<std::size_t>(targets[row]) : 0;
     const float term_sum = warp_sum(warp, columns, term) + (valid ? 0.0F : NAN);
-    store_once(warp, row_losses + row, cross_entropy(logits[label], largest, term_sum));
+    const float mean = smoothing == 0 ? 0 : warp_mean(warp, columns, [&](std::size_t at) { return logits[at]; });
+    store_once(warp, row_losses + row,
+               cross_entropy(smoothed_logit(logits[label], mean, smoothing), largest, term_sum));
     if (gradient == nullptr) return;
+    const float spread = smoothing / static_cast<float>(columns);
     warp.each(columns, [&](std::size_t at) {
-      gradient[row * columns + at] = term(at) / term_sum - (at == label ? 1.0F : 0.0F);
+      gradient[row * columns + at] = term(at) / term_sum - spread - (at == label ? 1 - smoothing : 0.0F);
     });
   }
 };
 
 template <class Element>
 struct MeanLossKernel : WarpPerItem, LossOperands {
+  const float* targets;
+
   template <class Warp>
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t row) const {
     const std::size_t first = row * columns;

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-enum class UpdateKind { sgd, sgd_momentum, adam, ftrl };
+enum class UpdateKind { sgd, sgd_momentum, sgd_nesterov, adam, ftrl };
 
 /// One step's constants, worked out on the host in double precision.
 struct UpdateRule {
@@ -20,11 +20,12 @@ struct UpdateRule {
   float deviation_scale = 1;  ///< Adam only: 1 over the root of its second bias correction.
   float l1 = 0;               ///< FTRL only, like `l2`.
   float l2 = 0;
+  float one_less_beta1 = 0.1F;  ///< Adam only, like the rest.
+  float beta2 = 0.999F;
+  float one_less_beta2 = 0.001F;
+  float epsilon = 1e-8F;
 };
 
-inline constexpr double kAdamBeta1 = 0.9;
-inline constexpr double kAdamBeta2 = 0.999;
-inline constexpr float kAdamEpsilon = 1e-8F;
 inline constexpr float kFtrlFirstAccumulator = 0.1F;
 
 LOCKSTEP_HOST_DEVICE void sgd_update(const UpdateRule& rule, float gradient, float& weight) {
@@ -36,12 +37,18 @@ LOCKSTEP_HOST_DEVICE void sgd_momentum_update(const UpdateRule& rule, float grad
   weight -= rule.step_size * velocity;
 }
 
+LOCKSTEP_HOST_DEVICE void sgd_nesterov_update(const UpdateRule& rule, float gradient, float& weight, float& velocity) {
+  gradient += rule.coupled_decay * weight;
+  velocity = rule.momentum * velocity + gradient;
+  weight -= rule.step_size * (gradient + rule.momentum * velocity);
+}
+
 LOCKSTEP_HOST_DEVICE void adam_update(const UpdateRule& rule, float gradient, float& weight, float& mean,
                                       float& square) {
   gradient += rule.coupled_decay * weight;
-  mean += static_cast<float>(1 - kAdamBeta1) * (gradient - mean);
-  square = static_cast<float>(kAdamBeta2) * square + static_cast<float>(1 - kAdamBeta2) * gradient * gradient;
-  const float deviation = std::sqrt(square) * rule.deviation_scale + kAdamEpsilon;
+  mean += rule.one_less_beta1 * (gradient - mean);
+  square = rule.beta2 * square + rule.one_less_beta2 * gradient * gradient;
+  const float deviation = std::sqrt(square) * rule.deviation_scale + rule.epsilon;
   weight = weight * rule.weight_factor - rule.step_size * (mean / deviation);
 }
 

@@ -18,7 +18,8 @@ if(LOCKSTEP_SANITIZE)
   target_sources(lockstep INTERFACE ${PROJECT_SOURCE_DIR}/cmake/keep_plugins.c)
 endif()
 
-foreach(folder core cluster backend comm data nn optim exchange options checkpoint report train doctor launch cli)
+foreach(folder core cluster backend comm data nn optim exchange models options checkpoint report engine infer train
+               doctor launch cli)
   add_subdirectory(${folder})
 endforeach()
 lockstep_compile_by_folder(lockstep lockstep-cli)

@@ -23,6 +23,7 @@ enum class ProgressStyle { automatic, bar, plain };
 enum class Device { automatic, cpu, cuda };
 enum class Precision { fp32, bf16 };
 enum class Transport { automatic, mpi, shm, nccl };
+enum class Decay { all, matrices };
 
 // The names on the command line and in files, in the order of each enumeration.
 inline constexpr auto kFormatNames = std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord"});
@@ -35,6 +36,7 @@ inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", 
 inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu", "cuda"});
 inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16"});
 inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm", "nccl"});
+inline constexpr auto kDecayNames = std::to_array<std::string_view>({"all", "matrices"});
 
 struct ComputeOptions {
   Device device = Device::automatic;
@@ -55,6 +57,11 @@ struct OptimizerOptions {
   std::uint64_t warmup_steps = 0;
   double l1 = 0;  ///< For FTRL, like `l2`.
   double l2 = 0;
+  std::array<double, 2> betas{0.9, 0.999};  ///< For Adam and AdamW, like `epsilon`.
+  double epsilon = 1e-8;
+  bool nesterov = false;
+  double min_learning_rate = 0;  ///< Where a schedule ends.
+  Decay decay = Decay::all;      ///< The tensors that weight decay touches.
 };
 
 /// How files are read.
@@ -62,8 +69,10 @@ struct ReadOptions {
   DataFormat format = DataFormat::automatic;
   std::string label_column;  ///< By default the last.
   std::vector<std::string> ignore_columns;
-  std::vector<std::string> columns;       ///< The only ones to use. In a TFRecord, "image:uint8" picks raw bytes.
-  std::optional<std::uint64_t> features;  ///< The width of sparse data.
+  std::vector<std::string> columns;         ///< The only ones to use. In a TFRecord, "image:uint8" picks raw bytes.
+  std::optional<std::uint64_t> features;    ///< The width of sparse data.
+  std::string input_shape;                  ///< Such as "1x28x28", for images in flat rows.
+  std::optional<std::uint64_t> image_size;  ///< The side to which image files are scaled and cut.
 };
 
 /// The samples, and the model to apply to them.
@@ -113,6 +122,13 @@ struct TrainOptions {
   std::function<void(const StepInfo&)> on_step;
 
   std::string config;  ///< Text for config.toml in `out`, if any.
+
+  std::optional<std::uint64_t> micro_batch_size;  ///< By default a rank's whole slice, or what its memory holds.
+  std::uint64_t norm_group = 32;                  ///< The samples that batch norm treats together.
+  double label_smoothing = 0;
+  std::vector<std::string> augment;  ///< Such as "flip" and "crop:4".
+  bool new_head = false;
+  std::vector<std::string> freeze;  ///< "body", or the starts of tensors' names.
 };
 
 struct EvalOptions {

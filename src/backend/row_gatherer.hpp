@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/matrix.hpp"
+#include "backend/tensor.hpp"
 
 namespace lockstep {
 

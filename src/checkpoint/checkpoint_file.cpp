@@ -37,7 +37,8 @@ Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position
             {"epoch_samples", position.epoch_samples},
             {"epoch_loss_sum", position.epoch_loss_sum},
             {"settings", layout.settings},
-            {"precision_used", layout.precision_used}});
+            {"precision_used", layout.precision_used},
+            {"micro_batch_size", layout.micro_batch_size}});
   if (const std::optional<BestEvaluation>& best = position.best) {
     run["best"] = {{"steps", best->steps}, {"loss", best->loss}, {"evaluations_since", best->evaluations_since}};
     run["stopped_early"] = position.stopped_early;
@@ -108,6 +109,7 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
     }
     settings_ = run.at("settings").get<Settings>();
     precision_used_ = run.value("precision_used", "");
+    micro_batch_size_ = run.value("micro_batch_size", std::uint64_t{0});
   } catch (const Json::exception& error) {
     refuse("{} does not describe a run: {}", name, error.what());
   }

@@ -53,6 +53,7 @@ struct CheckpointLayout {
 
   Settings settings;
   std::string precision_used;  ///< Which hardware may have made another than the one in `settings`.
+  std::uint64_t micro_batch_size = 0;
 };
 
 /// Refuses a run whose checkpoints or model could not be read back.
@@ -90,6 +91,9 @@ class Checkpoint {
   /// Empty if the file does not say.
   const std::string& precision_used() const { return precision_used_; }
 
+  /// 0 if the file does not say, since its run computed whole slices.
+  std::uint64_t micro_batch_size() const { return micro_batch_size_; }
+
   /// Fills each parameter's range of `flat`.
   void read_plane(const std::string& plane, std::span<const Parameter> parameters, std::span<float> flat) const;
 
@@ -99,6 +103,7 @@ class Checkpoint {
   Settings settings_;
   ModelDescription model_;
   std::string precision_used_;
+  std::uint64_t micro_batch_size_ = 0;
 };
 
 }  // namespace lockstep

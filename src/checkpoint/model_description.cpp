@@ -15,7 +15,10 @@ constexpr std::uint64_t kFormatVersion = 2;
 
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
-  return description.encoding.exact_cells || description.normalization.in_doubles ? 2 : 1;
+  return description.encoding.exact_cells || description.normalization.in_doubles ||
+                 description.encoding.image.shape.is_image()
+             ? 2
+             : 1;
 }
 
 std::uint64_t count_at(const SortedJson& json, const char* key, const std::string& origin) {
@@ -52,6 +55,10 @@ Encoding parse_encoding(const SortedJson& json) {
   encoding.exact_cells = json.value("exact_cells", false);
   encoding.unnamed_columns = json.value("unnamed_columns", std::size_t{0});
   encoding.padded_labels = json.value("padded_labels", std::vector<std::string>());
+  if (const auto image = json.find("image"); image != json.end()) {
+    encoding.image = {parse_image_shape(image->at("shape").get<std::string>(), "the saved image's shape"),
+                      image->at("kept_share"), image->at("bicubic")};
+  }
   for (const SortedJson& column : json.at("columns")) {
     encoding.columns.push_back(
         {column.at("name"), column.at("width"), column.at("categories"), column.at("fill"), column.at("bytes")});
@@ -73,6 +80,8 @@ SortedJson describe(const Encoding& encoding) {
                   {"class_names", encoding.class_names},
                   {"sparse", encoding.sparse},
                   {"first_index", encoding.first_index}};
+  if (const ImageEncoding& image = encoding.image; image.shape.is_image())
+    json["image"] = {{"shape", image.shape.text()}, {"kept_share", image.kept_share}, {"bicubic", image.is_bicubic}};
   if (encoding.exact_cells) json["exact_cells"] = true;
   if (encoding.unnamed_columns > 0) json["unnamed_columns"] = encoding.unnamed_columns;
   if (!encoding.padded_labels.empty()) json["padded_labels"] = encoding.padded_labels;
@@ -91,6 +100,9 @@ bool names_fit(const Encoding& encoding, const Task& task) {
 }
 
 bool columns_fit(const Encoding& encoding, std::size_t features) {
+  // Grey columns may be repeated as colours, so their count says nothing.
+  if (const ImageEncoding& image = encoding.image; image.shape.is_image())
+    return image.shape.size() == features && image.kept_share >= 0.1 && image.kept_share <= 1;
   for (const InputColumn& column : encoding.columns) {
     if (column.width > features || (!column.categories.empty() && column.categories.size() != column.width) ||
         !ascends(column.categories) || !(std::abs(column.fill) <= std::numeric_limits<float>::max()))
@@ -116,6 +128,7 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   json.at("mean").get_to(description.normalization.mean);
   json.at("deviation").get_to(description.normalization.deviation);
   description.normalization.in_doubles = json.value("in_doubles", false);
+  description.normalization.is_of_unit_pixels = json.value("unit_pixels", false);
   description.task.positive_class = json.value("positive_class", std::size_t{1});
   if (json.contains("encoding")) description.encoding = parse_encoding(json["encoding"]);
 
@@ -123,7 +136,7 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
     refuse_description(origin, "its columns do not fit its features");
   if (!classes_fit(description.task) || !names_fit(description.encoding, description.task))
     refuse_description(origin, "its classes do not fit its loss and outputs");
-  if (!statistics_fit(description.normalization, description.features)) {
+  if (!statistics_fit(description.normalization, description.input().channels)) {
     refuse_description(origin, "its means and deviations do not fit its features");
   }
   return description;
@@ -147,6 +160,7 @@ std::string to_json_text(const ModelDescription& description) {
                      {"mean", description.normalization.mean},
                      {"deviation", description.normalization.deviation}};
   if (description.normalization.in_doubles) json["in_doubles"] = true;
+  if (description.normalization.is_of_unit_pixels) json["unit_pixels"] = true;
   if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;
   if (description.encoding != Encoding()) json["encoding"] = describe(description.encoding);
   return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);

@@ -7,8 +7,10 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <deque>
 #include <map>
 
+#include "checkpoint/hub_folder.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -86,13 +88,15 @@ std::string list_names(const std::vector<StoredTensor>& tensors) {
 void read_tensor(const std::string& file, const StoredTensor& tensor, const Parameter& parameter,
                  std::span<float> weights) {
   constexpr std::array kFloats{ElementType::float32, ElementType::float64, ElementType::float16, ElementType::bfloat16};
-  if (std::ranges::find(kFloats, tensor.type) == kFloats.end()) {
+  if (!parameter.is_integer && std::ranges::find(kFloats, tensor.type) == kFloats.end()) {
     refuse("{} holds {} as {}; weights must be float32, float64, float16 or bfloat16", file, tensor.name,
            name_of(tensor.type));
   }
   if (!std::ranges::equal(tensor.shape, parameter.shape)) {
-    refuse("{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features", file,
-           tensor.name, fmt::join(tensor.shape, ", "), fmt::join(parameter.shape, ", "));
+    refuse(
+        "{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features, or see "
+        "--new-head",
+        file, tensor.name, fmt::join(tensor.shape, ", "), fmt::join(parameter.shape, ", "));
   }
   const ElementTable one_row{
       .data = tensor.bytes.data(), .type = tensor.type, .columns = tensor.bytes.size() / size_of(tensor.type)};
@@ -114,7 +118,13 @@ Metadata model_metadata(const ModelDescription& description) {
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
                 std::span<const float> weights, Monitor& monitor) {
   std::vector<StoredTensor> tensors;
+  std::deque<std::int64_t> counts;
   for (const Parameter& parameter : parameters) {
+    if (parameter.is_integer) {
+      const std::int64_t& count = counts.emplace_back(std::llround(weights[parameter.range.begin]));
+      tensors.push_back({parameter.name, ElementType::int64, parameter.shape, std::as_bytes(std::span(&count, 1))});
+      continue;
+    }
     tensors.push_back(
         {parameter.name, ElementType::float32, parameter.shape, std::as_bytes(slice(weights, parameter.range))});
   }
@@ -131,7 +141,7 @@ std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
   if (!fault.empty()) refuse_description(file.name(), fault);
   ModelDescription description = parse_model_description(found->second, file.name());
   if (const std::optional<std::size_t> width = input_width_of(file.tensors());
-      width && *width != description.features) {
+      width && !description.input().is_image() && *width != description.features) {
     refuse_description(file.name(), fmt::format("it has {}, and the tensors take {}",
                                                 format_count(description.features, "feature"), format_count(*width)));
   }
@@ -140,17 +150,31 @@ std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
 
 // What another program has saved again, perhaps with other weights, carries a checksum that was never meant for it.
 ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
-    : file_(path, memory, monitor), description_(description_in(file_)) {
+    : file_(weights_file_in(path), memory, monitor), description_(description_in(file_)) {
+  if (!description_ && file_.name() != path) description_ = read_hub_config(path, monitor);
   if (!file_.has_our_header() || matches_its_checksum(file_, monitor)) return;
   refuse("{} is damaged: it does not match its checksum; copy it again, or use an earlier checkpoint", file_.name());
 }
 
 std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(file_.tensors()); }
 
-void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights) const {
+std::optional<std::size_t> ModelFile::outputs_of(const std::string& head) const {
+  const TensorsByName tensors = weights_by_name(file_.tensors());
+  const auto weight = tensors.find(head + ".weight");
+  return weight == tensors.end() || weight->second->bytes.empty() || weight->second->shape.empty()
+             ? std::nullopt
+             : std::optional(weight->second->shape.front());
+}
+
+void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights,
+                             const std::string& skipped) const {
   TensorsByName unread = weights_by_name(file_.tensors());
+  const auto is_skipped = [&](std::string_view name) { return !skipped.empty() && lies_under(name, skipped); };
+  std::erase_if(unread, [&](const auto& entry) { return is_skipped(entry.first); });
   for (const Parameter& parameter : parameters) {
     const auto found = unread.find(parameter.name);
+    // Files from before PyTorch counted batches lack the count.
+    if (is_skipped(parameter.name) || (parameter.is_integer && found == unread.end())) continue;
     if (found == unread.end()) {
       refuse("{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved",
              file_.name(), parameter.name, list_names(file_.tensors()));

@@ -21,6 +21,8 @@ struct ModelDescription {
   Task task;
   Normalization normalization;
   Encoding encoding;
+
+  Shape input() const { return encoding.image.shape.is_image() ? encoding.image.shape : Shape{features}; }
 };
 
 std::string to_json_text(const ModelDescription& description);
@@ -42,19 +44,25 @@ Metadata model_metadata(const ModelDescription& description);
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
                 std::span<const float> weights, Monitor& monitor);
 
-/// A weights file, ours or PyTorch's. It is opened once, so it may be a pipe. Its checksum, if any, is verified.
+/// A weights file, ours or PyTorch's, or a folder that has one.
+/// It is opened once, so it may be a pipe. Its checksum, if any, is verified.
 class ModelFile {
  public:
   ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
 
-  /// Empty for a file that lockstep did not write.
+  /// Empty unless lockstep wrote the file, or its folder has a config.json.
   const std::optional<ModelDescription>& description() const { return description_; }
 
   /// The features that the tensors take, if their names are those of a Sequential.
   std::optional<std::size_t> input_width() const;
 
-  /// Fills each parameter's range of `weights`. Refuses a tensor that is missing, extra, misshapen or not finite.
-  void read_weights(std::span<const Parameter> parameters, std::span<float> weights) const;
+  /// The outputs of the layer named `head`, if the file has that.
+  std::optional<std::size_t> outputs_of(const std::string& head) const;
+
+  /// Fills each parameter's range of `weights`, but for those under the name `skipped`, if that is given. Refuses a
+  /// tensor that is missing, extra, misshapen or not finite.
+  void read_weights(std::span<const Parameter> parameters, std::span<float> weights,
+                    const std::string& skipped = "") const;
 
  private:
   SafetensorsFile file_;

@@ -31,12 +31,17 @@ Buffer map_huge_pages(std::size_t bytes) {
   return {start, bytes, [=](std::byte*) { munmap(base, mapped_bytes); }};
 }
 
-double available_host_bytes() {
+// `key` is that of a line of /proc/meminfo.
+double memory_share(std::string_view key, int ranks_on_host) {
+  double host_bytes = std::numeric_limits<double>::infinity();
   std::ifstream meminfo("/proc/meminfo");
   for (std::string word; meminfo >> word;) {
-    if (double kibibytes = 0; word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+    if (double kibibytes = 0; word == key && meminfo >> kibibytes) host_bytes = kibibytes * 1024;
   }
-  return std::numeric_limits<double>::infinity();
+  const double bytes = std::min(host_bytes, read_cgroup_limits().memory_bytes) / ranks_on_host;
+  rlimit address_space{};
+  return getrlimit(RLIMIT_AS, &address_space) == 0 ? std::min(bytes, static_cast<double>(address_space.rlim_cur))
+                                                   : bytes;
 }
 
 }  // namespace
@@ -49,12 +54,10 @@ Buffer allocate_host(std::size_t bytes) {
   return {data, bytes, [](std::byte* owned) { ::operator delete(owned, kAlignment); }};
 }
 
+double total_memory_share(int ranks_on_host) { return memory_share("MemTotal:", ranks_on_host); }
+
 MemoryBudget MemoryBudget::share_of_host(int ranks_on_host) {
-  double bytes = std::min(available_host_bytes(), read_cgroup_limits().memory_bytes) / ranks_on_host;
-  if (rlimit address_space{}; getrlimit(RLIMIT_AS, &address_space) == 0) {
-    bytes = std::min(bytes, static_cast<double>(address_space.rlim_cur));
-  }
-  return MemoryBudget(bytes);
+  return MemoryBudget(memory_share("MemAvailable:", ranks_on_host));
 }
 
 void MemoryBudget::reserve(double bytes, std::string_view what) {

@@ -34,6 +34,9 @@ inline constexpr std::size_t kCacheLineFloats = kCacheLineBytes / sizeof(float);
 /// Zeroed host memory on a cache line's boundary. Large runs get huge pages where the kernel has them.
 Buffer allocate_host(std::size_t bytes);
 
+/// An equal share of all that the host and this process's limits allow, used or not. It is the same in every run.
+double total_memory_share(int ranks_on_host);
+
 /// Refuses a size before it is allocated: Linux grants almost any request, and kills the process when it is used.
 class MemoryBudget {
  public:
@@ -46,6 +49,7 @@ class MemoryBudget {
   void reserve(double bytes, std::string_view what);
 
   double reserved_bytes() const { return reserved_bytes_; }
+  double left_bytes() const { return left_bytes_; }
 
  private:
   double left_bytes_;

@@ -7,11 +7,37 @@
 
 namespace lockstep {
 
+/// How a step treats a tensor.
+enum class Role {
+  matrix,  ///< Learnt, like a vector. Weight decay may be kept to these.
+  vector,
+  frozen,     ///< Left as it is.
+  statistic,  ///< A running mean. Its place among the gradients holds the step's sum, weighted by samples.
+  counter,    ///< Of the steps that changed the statistics.
+};
+
+inline bool is_learnt(Role role) { return role == Role::matrix || role == Role::vector; }
+
 /// One named tensor's place in the flat buffers of weights and gradients.
 struct Parameter {
   std::string name;                ///< As in PyTorch's state_dict: "0.weight".
-  std::vector<std::size_t> shape;  ///< Row-major.
+  std::vector<std::size_t> shape;  ///< Row-major, as in PyTorch.
   Range range;                     ///< In floats. Padding between tensors stays zero.
+  Role role = Role::matrix;
+  bool is_buffer = false;   ///< As PyTorch has it: a statistic or a counter, even if it is frozen.
+  bool is_integer = false;  ///< In a model's file, as PyTorch's num_batches_tracked is.
 };
+
+/// Adjacent parameters of one role, with their padding.
+struct ParameterRun {
+  Range range;
+  Role role = Role::matrix;
+};
+
+/// Whether `name` is `prefix`, or lies under it, as "layer1.0.conv1.weight" lies under "layer1" but not under "layer".
+inline bool lies_under(std::string_view name, std::string_view prefix) {
+  if (prefix.ends_with('.')) prefix.remove_suffix(1);
+  return name.starts_with(prefix) && (name.size() == prefix.size() || name[prefix.size()] == '.');
+}
 
 }  // namespace lockstep

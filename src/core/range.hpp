@@ -16,6 +16,11 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+constexpr Range overlap(Range one, Range other) {
+  const std::size_t begin = std::max(one.begin, other.begin);
+  return {begin, std::max(begin, std::min(one.end, other.end))};
+}
+
 constexpr std::size_t ceil_div(std::size_t value, std::size_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr std::size_t round_up(std::size_t value, std::size_t multiple) { return ceil_div(value, multiple) * multiple; }
 

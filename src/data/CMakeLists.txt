@@ -4,3 +4,12 @@ target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp class
                libsvm/parser.cpp table/cells.cpp table/column_choice.cpp table/dialect.cpp table/parsed_table.cpp
                table/records.cpp table/survey.cpp table/table_dataset.cpp table/table_notes.cpp table/table_parser.cpp
                tfrecord/example.cpp tfrecord/record_file.cpp tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp)
+target_sources(lockstep PRIVATE image/augmentation.cpp image/decoder_pool.cpp image/image_dataset.cpp
+               image/image_files.cpp image/resampling.cpp image/shaped_dataset.cpp)
+
+if(LOCKSTEP_IMAGES AND IMAGE_DECODERS_FOUND)
+  target_sources(lockstep PRIVATE image/decoders.cpp)
+  target_link_libraries(lockstep-internals INTERFACE PkgConfig::IMAGE_DECODERS)
+else()
+  target_sources(lockstep PRIVATE image/no_decoders.cpp)
+endif()

@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "core/input_file.hpp"
+#include "core/shape.hpp"
 #include "data/elements.hpp"
 
 namespace lockstep {
-
-inline constexpr std::uint64_t kMostValuesInRow = std::uint64_t{1} << 24;
 
 /// How an array's elements are stored. The first dimension counts rows.
 struct ArrayLayout {

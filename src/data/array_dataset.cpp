@@ -62,6 +62,18 @@ Array read_array(InputFile& file, bool holds_labels, MemoryBudget& memory) {
   return {std::move(layout), std::move(bytes)};
 }
 
+// An array is (N, H, W) or (N, C, H, W), unless its last axis is short enough for channels and its second is not.
+void describe_rows(const Array& features, Schema& schema) {
+  constexpr std::size_t kMostChannelsLast = 4;
+  const std::vector<std::uint64_t>& sizes = features.layout().shape;
+  schema.features = features.columns();
+  if (sizes.size() == 3) schema.stored_shape = {1, sizes[1], sizes[2]};
+  if (sizes.size() != 4) return;
+  schema.has_channels_last = sizes[3] <= kMostChannelsLast && sizes[1] > sizes[3];
+  schema.stored_shape =
+      schema.has_channels_last ? Shape{sizes[3], sizes[1], sizes[2]} : Shape{sizes[1], sizes[2], sizes[3]};
+}
+
 }  // namespace
 
 std::unique_ptr<Dataset> make_array_dataset(Schema schema, Array features, Array labels) {
@@ -69,7 +81,7 @@ std::unique_ptr<Dataset> make_array_dataset(Schema schema, Array features, Array
     refuse("{} has {}, but {} has {}; each sample needs one row of labels", schema.name,
            format_count(features.rows(), "row"), schema.labels_name, format_count(labels.rows()));
   }
-  schema.features = features.columns();
+  describe_rows(features, schema);
   schema.label_columns = labels.columns();
   return std::make_unique<ArrayDataset>(std::move(schema), std::move(features), std::move(labels));
 }
@@ -90,7 +102,7 @@ std::unique_ptr<Dataset> open_array_files(const DataSource& source, MemoryBudget
                 .holds_doubles = size_of(type) >= sizeof(float) && type != ElementType::float32,
                 .group = source.group};
   if (!source.needs_labels) {
-    schema.features = features.columns();
+    describe_rows(features, schema);
     schema.label_columns = 0;
     return std::make_unique<ArrayDataset>(std::move(schema), std::move(features), std::nullopt);
   }

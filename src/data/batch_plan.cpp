@@ -73,8 +73,9 @@ BatchPlan::BatchPlan(std::uint64_t rows, std::uint64_t batch_size, std::uint64_t
       shuffle_(shuffle) {}
 
 BatchPlan::BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t batch_size, std::uint64_t seed,
-                     bool shuffle)
+                     bool shuffle, NormGroups groups)
     : BatchPlan(shards.total_rows(), batch_size, seed, shuffle) {
+  groups_ = groups;
   if (shards.count() == 1) return;
   shards_ = shards;
   own_shard_ = own_shard;
@@ -82,13 +83,24 @@ BatchPlan::BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t 
 
 Shards::Draw BatchPlan::part(const Batch& batch, std::size_t index, std::size_t parts) const {
   if (shards_) return shards_->draw(batch.places, own_shard_);
-  const Range places = part_of(batch.places, index, parts);
-  return {places, places.begin - batch.places.begin};
+  const std::size_t rows = batch.places.size();
+  const Range own = groups_.samples_in(part_of({0, groups_.count(rows)}, index, parts), rows);
+  return {{batch.places.begin + own.begin, batch.places.begin + own.end}, own.begin};
+}
+
+std::size_t BatchPlan::measured_samples(const Batch& batch) const {
+  std::size_t samples = 0;
+  for (std::size_t shard = 0; groups_.size > 1 && shard < (shards_ ? shards_->count() : 1); ++shard) {
+    const std::size_t rows = (shards_ ? shards_->draw(batch.places, shard).places : batch.places).size();
+    if (rows > 1) samples += rows;
+  }
+  return samples;
 }
 
 std::size_t BatchPlan::most_rows_in_part(std::size_t parts) const {
   const std::size_t rows = batch(0).places.size();
-  return shards_ ? shards_->most_drawn(rows, own_shard_) : ceil_div(rows, parts);
+  return shards_ ? shards_->most_drawn(rows, own_shard_)
+                 : groups_.most_samples_in(ceil_div(groups_.count(rows), parts), rows);
 }
 
 Batch BatchPlan::batch(std::uint64_t step) const {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "core/range.hpp"
+#include "core/norm_groups.hpp"
 #include "data/dataset.hpp"
 #include "data/shards.hpp"
 
@@ -21,7 +21,8 @@ struct Batch {
 class BatchPlan {
  public:
   BatchPlan(std::uint64_t rows, std::uint64_t batch_size, std::uint64_t seed, bool shuffle);
-  BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t batch_size, std::uint64_t seed, bool shuffle);
+  BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t batch_size, std::uint64_t seed, bool shuffle,
+            NormGroups groups = {});
 
   std::uint64_t rows() const { return rows_; }
   std::uint64_t steps_per_epoch() const { return steps_per_epoch_; }
@@ -32,9 +33,12 @@ class BatchPlan {
   /// How many samples the steps before `step` consumed.
   std::uint64_t samples_before(std::uint64_t step) const;
 
-  /// Part `index` of a batch that is shared out in `parts`, and the most rows that it ever has.
+  /// Part `index` of a batch that is shared out in `parts`, between its groups, and the most rows that it ever has.
   Shards::Draw part(const Batch& batch, std::size_t index, std::size_t parts) const;
   std::size_t most_rows_in_part(std::size_t parts) const;
+
+  /// How many of a batch's samples batch norm measures: all but those that are alone. With shards, groups form in each.
+  std::size_t measured_samples(const Batch& batch) const;
 
   bool is_sharded() const { return shards_.has_value(); }
 
@@ -49,6 +53,7 @@ class BatchPlan {
   bool shuffle_;
   std::optional<Shards> shards_;
   std::size_t own_shard_ = 0;
+  NormGroups groups_;
 };
 
 }  // namespace lockstep

@@ -19,6 +19,10 @@ class Concatenation final : public Dataset {
         refuse("{} has {} and {} in a row, but {} has {} and {}", theirs.name, format_count(theirs.features, "feature"),
                format_count(theirs.label_columns, "label"), schema_.name, schema_.features, schema_.label_columns);
       }
+      if (source.wants_images &&
+          (theirs.stored_shape != schema_.stored_shape || theirs.has_channels_last != schema_.has_channels_last)) {
+        refuse("{} has rows of {}, but {} has {}", theirs.name, theirs.storage, schema_.name, schema_.storage);
+      }
       schema_.holds_doubles = schema_.holds_doubles || theirs.holds_doubles;
       starts_.push_back(starts_.back() + part->rows());
     }

@@ -10,6 +10,8 @@
 #include "data/array_dataset.hpp"
 #include "data/concatenation.hpp"
 #include "data/custom_dataset.hpp"
+#include "data/image/image_dataset.hpp"
+#include "data/image/shaped_dataset.hpp"
 #include "data/libsvm/libsvm_dataset.hpp"
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
@@ -46,8 +48,8 @@ struct MnistFile {
     if (auto path = find_in(folder)) return *path;
     if (const std::string glob = glob_for_parts(folder); !glob.empty())
       refuse("{} is a folder; to read its parts, give the glob '{}', in quotes", folder, glob);
-    refuse("{} is a folder with no {} (or .gz) to read; name a file, or a folder laid out like MNIST", folder,
-           name('-'));
+    refuse("{} is a folder with no {} (or .gz) to read; name a file, a folder of images, or one laid out like MNIST",
+           folder, name('-'));
   }
 };
 
@@ -84,12 +86,59 @@ std::unique_ptr<Dataset> open_arrays(const DataSource& source, const std::vector
 
 std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   const std::vector<std::string> files = expand_glob(source.data);
+  if (source.read.format == DataFormat::automatic && std::ranges::any_of(files, names_image)) {
+    refuse_second_labels(source);
+    return open_images(source, list_images(files, monitor), memory, monitor);
+  }
   const DataFormat format = format_of(files, source.read.format);
   if (format == DataFormat::automatic) return open_arrays(source, files, memory, monitor);
   refuse_second_labels(source);
   if (format == DataFormat::libsvm) return open_libsvm(source, files, memory, monitor);
   if (format == DataFormat::tfrecord) return open_tfrecords(source, files, memory, monitor);
   return open_tables(source, files, memory, monitor);
+}
+
+// Splits lie in folders of their own only if there is one for training. Otherwise `test` would be a class.
+std::string image_folder_of(const std::string& data, Split split) {
+  const std::string training = split_folder(data, Split::train);
+  if (training.empty()) return data;
+  const std::string test = split == Split::test ? split_folder(data, Split::test) : "";
+  return test.empty() ? training : test;
+}
+
+std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  DataSource files = source;
+  if (!images_of(source.split).find_in(source.data)) {
+    files.data = image_folder_of(source.data, source.split);
+    ImageListing listing = list_images(files.data, monitor);
+    if (listing.files.empty() && !listing.unread.empty())
+      refuse("{} has images such as {}, and lockstep reads only PNG and JPEG; convert them", source.data,
+             listing.unread.front());
+    if (!listing.files.empty()) {
+      refuse_second_labels(source);
+      return open_images(files, std::move(listing), memory, monitor);
+    }
+  }
+  files.data = images_of(source.split).require_in(source.data);
+  if (source.needs_labels) files.labels = labels_of(source.split).require_in(source.data);
+  refuse_second_labels(source);
+  return open_array_files(files, memory, monitor);
+}
+
+std::unique_ptr<Dataset> open_as_stored(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (source.data.empty()) refuse("the data's name is empty; name a file, a folder laid out like MNIST, or synthetic");
+  if (source.extensions != nullptr && source.data.starts_with('@') &&
+      source.extensions->data.contains(source.data.substr(1))) {
+    refuse_second_labels(source);
+    return open_custom_data(source.data, *source.extensions);
+  }
+  if (is_synthetic(source.data)) {
+    refuse_second_labels(source);
+    if (source.group->is_sharded()) refuse("synthetic data has no shards; leave out {{rank}}");
+    return make_synthetic(source.data, source.split, memory, monitor);
+  }
+  monitor.phase("reading " + source.data);  // Even looking at a path can block, on a network's disk.
+  return is_folder(source.data) ? open_folder(source, memory, monitor) : open_files(source, memory, monitor);
 }
 
 }  // namespace
@@ -105,25 +154,8 @@ void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/
 }
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
-  if (source.data.empty()) refuse("the data's name is empty; name a file, a folder laid out like MNIST, or synthetic");
-  if (source.extensions != nullptr && source.data.starts_with('@') &&
-      source.extensions->data.contains(source.data.substr(1))) {
-    refuse_second_labels(source);
-    return open_custom_data(source.data, *source.extensions);
-  }
-  if (is_synthetic(source.data)) {
-    refuse_second_labels(source);
-    if (source.group->is_sharded()) refuse("synthetic data has no shards; leave out {{rank}}");
-    return make_synthetic(source.data, source.split, memory, monitor);
-  }
-  monitor.phase("reading " + source.data);  // Even looking at a path can block, on a network's disk.
-  if (!is_folder(source.data)) return open_files(source, memory, monitor);
-
-  DataSource files = source;
-  files.data = images_of(source.split).require_in(source.data);
-  if (source.needs_labels) files.labels = labels_of(source.split).require_in(source.data);
-  refuse_second_labels(source);
-  return open_array_files(files, memory, monitor);
+  std::unique_ptr<Dataset> data = open_as_stored(source, memory, monitor);
+  return data->schema().is_streamed ? std::move(data) : with_image_shape(std::move(data), source);
 }
 
 std::vector<std::uint64_t> rows_by_shard(const Dataset& data) {
@@ -140,7 +172,14 @@ std::uint64_t total_rows(const Dataset& data) {
 }
 
 bool has_test_split(const std::string& data) {
-  return !is_synthetic(data) && images_of(Split::test).find_in(data).has_value();
+  if (is_synthetic(data)) return false;
+  if (images_of(Split::test).find_in(data)) return true;
+  // A competition's test images lie in no class's folder, and cannot be scored.
+  const std::string test = image_folder_of(data, Split::test);
+  if (test == image_folder_of(data, Split::train)) return false;
+  std::error_code unreadable;
+  return std::ranges::any_of(std::filesystem::directory_iterator(test, unreadable),
+                             [&](const auto& entry) { return entry.is_directory(unreadable); });
 }
 
 }  // namespace lockstep

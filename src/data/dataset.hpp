@@ -28,6 +28,9 @@ struct Schema {
   bool holds_bytes = false;          ///< Any uint8 array, which may be pixels too.
   bool holds_doubles = false;        ///< Some features may have more digits than a float holds.
   bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
+  Shape stored_shape;                ///< Empty unless the source says that its rows are images.
+  bool has_channels_last = false;    ///< In those rows.
+  bool is_streamed = false;          ///< Rows are decoded as they are needed, and each has a path.
   Encoding encoding;
   std::vector<std::string> notes;  ///< What the user should be told of how it was read, a line each.
   ReadingGroup* group = &ReadingGroup::alone();
@@ -53,6 +56,12 @@ class Dataset {
   /// Writes one row of `label_columns` values for each id.
   virtual void gather_labels(std::span<const RowId> ids, std::span<double> labels) const = 0;
 
+  /// Says that these rows will be gathered soon. Any thread may call it, like the gathers.
+  virtual void prefetch(std::span<const RowId> /*ids*/) const {}
+
+  /// The file that is a row of streamed data.
+  virtual std::string path_of(RowId /*id*/) const { return {}; }
+
   /// A row's cell in one of the source's `kept_columns`, as text.
   virtual std::string kept_text(RowId /*id*/, std::size_t /*column*/) const { return {}; }
 
@@ -71,7 +80,7 @@ class Dataset {
   virtual std::uint64_t content_hash(Monitor& monitor) const = 0;
 };
 
-/// Which samples to take from a source that supplies both kinds: synthetic data, or a folder laid out like MNIST.
+/// Which samples to take from a source that supplies both kinds: synthetic data, or a folder.
 enum class Split { train, test };
 
 struct DataSource {
@@ -91,7 +100,10 @@ struct DataSource {
   bool needs_labels = true;     ///< If not, any that there are go unread.
   std::vector<std::string> kept_columns;
 
-  bool exact_cells = true;  ///< As in `Encoding`, where there is none yet.
+  bool exact_cells = true;      ///< As in `Encoding`, where there is none yet.
+  bool has_new_labels = false;  ///< The encoding's classes do not apply.
+  bool wants_images = false;    ///< Rows that the source gives a shape are to keep it.
+  bool takes_any_size = false;  ///< That shape need not have the encoding's height and width.
 };
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor);

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/shape.hpp"
+
 namespace lockstep {
 
 /// A named column of a file, and the features that it becomes.
@@ -15,6 +17,17 @@ struct InputColumn {
   bool holds_bytes = false;             ///< Raw bytes, which are scaled like pixels.
 
   bool operator==(const InputColumn&) const = default;
+};
+
+/// How samples become images.
+struct ImageEncoding {
+  Shape shape;  ///< Empty unless the model takes images. Their features then have the channels last.
+
+  // For image files, whose shorter side is scaled before the centre is taken.
+  double kept_share = 1;  ///< Of that side.
+  bool is_bicubic = false;
+
+  bool operator==(const ImageEncoding&) const = default;
 };
 
 /// How a file's columns became features and labels. A reader works it out from the training data. It is saved with
@@ -32,6 +45,8 @@ struct Encoding {
   bool exact_cells = false;
   std::size_t unnamed_columns = 0;         ///< All of a table's, if it had no header.
   std::vector<std::string> padded_labels;  ///< The labels that are spelt with leading zeros, such as 007.
+
+  ImageEncoding image;
 
   bool operator==(const Encoding&) const = default;
 };

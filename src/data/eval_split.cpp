@@ -40,6 +40,14 @@ class Subset final : public Dataset {
     gather_in_blocks(&Dataset::gather_labels, ids, labels, schema().label_columns);
   }
 
+  void prefetch(std::span<const RowId> ids) const override {
+    if (!schema().is_streamed) return;
+    std::vector<RowId> in_whole;
+    for (const RowId id : ids) in_whole.push_back(ids_[id]);
+    whole_->prefetch(in_whole);
+  }
+
+  std::string path_of(RowId id) const override { return whole_->path_of(ids_[id]); }
   std::string kept_text(RowId id, std::size_t column) const override { return whole_->kept_text(ids_[id], column); }
   RowId row_in_source(RowId id) const override { return whole_->row_in_source(ids_[id]); }
 

@@ -86,6 +86,24 @@ Normalization with_indicators_unscaled(Normalization fitted, const Encoding& enc
   return fitted;
 }
 
+Normalization pooled_by_channel(const Normalization& of_features, Shape shape) {
+  Normalization pooled{.kind = Normalize::standard};
+  for (std::size_t channel = 0; channel < shape.channels; ++channel) {
+    const auto mean_of = [&](const auto& term) {
+      double sum = 0;
+      for (std::size_t feature = channel; feature < shape.size(); feature += shape.channels) sum += term(feature);
+      return sum / static_cast<double>(shape.pixels());
+    };
+    const double mean = mean_of([&](std::size_t feature) { return of_features.mean[feature]; });
+    const double variance = mean_of([&](std::size_t feature) {
+      return std::pow(of_features.deviation[feature], 2) + std::pow(of_features.mean[feature] - mean, 2);
+    });
+    pooled.mean.push_back(static_cast<float>(mean));
+    pooled.deviation.push_back(static_cast<float>(std::sqrt(variance)));
+  }
+  return pooled;
+}
+
 // Whether a float would keep under 14 bits of some feature's differences. A constant has none, if it truly is one.
 bool lies_far_from_zero(const Normalization& fitted) {
   constexpr double kMostDeviations = 1024;
@@ -120,6 +138,14 @@ Normalization measure_features(const Dataset& data, Monitor& monitor) {
 }
 
 }  // namespace
+
+Normalization Normalization::for_data(const Schema& schema) const {
+  Normalization scaled = *this;
+  if (!is_of_unit_pixels || !schema.holds_pixels) return scaled;
+  for (double& value : scaled.mean) value *= 255;
+  for (float& value : scaled.deviation) value *= 255;
+  return scaled;
+}
 
 void Normalization::gather(const Dataset& data, std::span<const RowId> ids, std::span<float> inputs) const {
   if (!in_doubles) {
@@ -157,7 +183,11 @@ Normalize settle_normalize(Normalize requested, const Schema& schema) {
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor) {
   const Normalize kind = settle_normalize(requested, data.schema());
   if (kind != Normalize::standard) return {.kind = kind};
-  return with_indicators_unscaled(with_constants_unscaled(measure_features(data, monitor)), data.schema().encoding);
+  const Encoding& encoding = data.schema().encoding;
+  const Normalization of_features = measure_features(data, monitor);
+  if (encoding.image.shape.is_image())
+    return with_constants_unscaled(pooled_by_channel(of_features, encoding.image.shape));
+  return with_indicators_unscaled(with_constants_unscaled(of_features), encoding);
 }
 
 Normalization measure_labels(const Dataset& data, Monitor& monitor) {

@@ -11,9 +11,13 @@ namespace lockstep {
 /// How stored features become a model's inputs. It is saved with the model.
 struct Normalization {
   Normalize kind = Normalize::none;  ///< Never `automatic`.
-  std::vector<double> mean;          ///< One for each feature if `standard`, and otherwise empty.
+  std::vector<double> mean;          ///< If `standard`, one for each feature or channel, and otherwise empty.
   std::vector<float> deviation;      ///< Likewise. 1 for a constant feature.
   bool in_doubles = false;           ///< For features far from 0, such as times. Otherwise each mean is a float.
+  bool is_of_unit_pixels = false;    ///< The figures are for pixels from 0 to 1, as a pretrained model has them.
+
+  /// With figures for what `schema` holds.
+  Normalization for_data(const Schema& schema) const;
 
   /// Writes one row of inputs for each id.
   void gather(const Dataset& data, std::span<const RowId> ids, std::span<float> inputs) const;

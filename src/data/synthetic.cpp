@@ -27,10 +27,11 @@ struct Sizes {
   std::uint64_t rows = 1024;
   std::uint64_t features = 10;
   std::uint64_t classes = 2;
+  Shape shape;
 };
 
 Sizes parse_sizes(std::string_view data) {
-  constexpr auto kKeys = std::to_array<std::string_view>({"rows", "features", "classes"});
+  constexpr auto kKeys = std::to_array<std::string_view>({"rows", "features", "classes", "shape"});
   Sizes sizes;
   const std::array fields{&sizes.rows, &sizes.features, &sizes.classes};
   std::array<bool, kKeys.size()> given{};
@@ -42,9 +43,15 @@ Sizes parse_sizes(std::string_view data) {
       refuse("synthetic data takes settings such as rows=1024,features=10,classes=2, not '{}'", setting);
     const std::size_t key = parse_choice(sides[0], kKeys, "a setting of synthetic data");
     if (std::exchange(given.at(key), true)) refuse("'{}' sets {} twice", data, kKeys.at(key));
+    if (key == fields.size()) {
+      sizes.shape = parse_image_shape(sides[1], "synthetic data's shape");
+      continue;
+    }
     *fields.at(key) = parse_count(sides[1], fmt::format("synthetic data's {}", kKeys.at(key)));
     if (*fields.at(key) == 0) refuse("synthetic data's {} must be at least 1, not 0", kKeys.at(key));
   }
+  if (sizes.shape.is_image() && given[1]) refuse("'{}' sets both features and shape; give one of them", data);
+  if (sizes.shape.is_image()) sizes.features = sizes.shape.size();
   if (sizes.classes < 2 || sizes.classes > kMostSyntheticClasses) {
     refuse("synthetic data has from 2 to {} classes, not {}", format_count(kMostSyntheticClasses),
            format_count(sizes.classes));
@@ -111,8 +118,12 @@ std::unique_ptr<Dataset> make_synthetic(std::string_view data, Split which, Memo
   memory.reserve(stored_rows * (static_cast<double>(sizes.features) + 1) * sizeof(float), data);
 
   monitor.phase("making synthetic data");
-  Schema schema{
-      .name = "synthetic", .labels_name = "synthetic", .storage = "float32", .declared_classes = sizes.classes};
+  Schema schema{.name = "synthetic",
+                .labels_name = "synthetic",
+                .storage = "float32",
+                .declared_classes = sizes.classes,
+                .stored_shape = sizes.shape,
+                .has_channels_last = true};
   const ArrayLayout feature_layout{ElementType::float32, {sizes.rows, sizes.features}};
   const ArrayLayout label_layout{ElementType::uint32, {sizes.rows}};
   Buffer features = allocate_host(feature_layout.checked_bytes(schema.name));

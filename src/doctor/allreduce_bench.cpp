@@ -15,7 +15,7 @@
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "doctor/bench_table.hpp"
-#include "train/reduction_check.hpp"
+#include "engine/reduction_check.hpp"
 
 namespace lockstep {
 namespace {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "core/memory.hpp"
+
 namespace lockstep {
 
-std::vector<Range> cut_into_buckets(std::span<const Stage> stages, std::size_t flat_size, std::size_t least_floats,
-                                    std::size_t most_floats) {
+std::vector<Range> cut_into_buckets(std::span<const std::size_t> layer_starts, std::size_t flat_size,
+                                    std::size_t least_floats, std::size_t most_floats) {
   std::vector<Range> buckets;
   std::size_t end = flat_size;
   const auto cut_from = [&](std::size_t begin) {
@@ -15,9 +17,8 @@ std::vector<Range> cut_into_buckets(std::span<const Stage> stages, std::size_t f
     end = begin;
   };
   // In the order of the backward pass.
-  for (std::size_t i = stages.size(); i-- > 0;) {
-    const Range parameters = stages[i].parameters;
-    if (!parameters.empty() && end - parameters.begin >= least_floats) cut_from(parameters.begin);
+  for (std::size_t i = layer_starts.size(); i-- > 0;) {
+    if (end - layer_starts[i] >= least_floats) cut_from(layer_starts[i]);
   }
   cut_from(0);
   std::ranges::reverse(buckets);

@@ -4,13 +4,12 @@
 #include <vector>
 
 #include "core/range.hpp"
-#include "nn/network.hpp"
 
 namespace lockstep {
 
 /// Cuts a flat buffer into runs that travel as one message, ascending, each of at most `most_floats`. A run ends
 /// where a layer does, so that it waits for no other, unless that would leave it under `least_floats`.
-std::vector<Range> cut_into_buckets(std::span<const Stage> stages, std::size_t flat_size, std::size_t least_floats,
-                                    std::size_t most_floats);
+std::vector<Range> cut_into_buckets(std::span<const std::size_t> layer_starts, std::size_t flat_size,
+                                    std::size_t least_floats, std::size_t most_floats);
 
 }  // namespace lockstep

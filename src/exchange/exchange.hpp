@@ -48,7 +48,7 @@ class Exchange : public PassListener {
   /// Completes the `owned` gradients and the `sums`.
   virtual void reduce() = 0;
 
-  /// Hands the `owned` weights to all ranks. They arrive by `before_forward`, or by `await_weights`.
+  /// Hands the `owned` weights to all ranks. They arrive by `need_weights`, or by `await_weights`.
   virtual void publish() = 0;
   virtual void await_weights() = 0;
 };

@@ -6,6 +6,7 @@
 
 #include "cluster/runtime.hpp"
 #include "comm/reduction.hpp"
+#include "exchange/gradient_norm.hpp"
 #include "exchange/sum_tree.hpp"
 
 namespace lockstep {
@@ -28,18 +29,18 @@ void add_terms(std::span<const Addition> additions, std::span<float* const> term
 // A transport's all-reduce adds in an order of its own, so the terms go by MPI's messages, whatever the transport.
 class OrderedExchange final : public Exchange {
  public:
-  OrderedExchange(Runtime& runtime, std::size_t flat_size, std::size_t pieces, int threads, Backend& backend)
+  OrderedExchange(Runtime& runtime, const Network& network, std::size_t pieces, int threads, Backend& backend)
       : runtime_(runtime),
-        backend_(backend),
+        norm_(network, std::array{Range{0, network.flat_size()}}, backend),
         threads_(threads),
         pieces_(pieces),
         own_pieces_(part_of({0, pieces}, runtime.rank(), runtime.size())),
-        weights_(backend.allocate(flat_size * sizeof(float))),
+        weights_(backend.allocate(network.flat_size() * sizeof(float))),
         counts_(runtime.size()),
         starts_(runtime.size()) {
     runtime.checked("setting up the ordered sum", 0, [&] { world_ = duplicate(runtime.world()); });
     while (messages_.size() < std::max<std::size_t>(own_pieces_.size(), 1)) {
-      messages_.push_back(backend.allocate((flat_size + 1) * sizeof(float)));
+      messages_.push_back(backend.allocate((network.flat_size() + 1) * sizeof(float)));
     }
     for (int rank = 0; rank < runtime.size(); ++rank) {
       for (const Range node : nodes_covering(part_of({0, pieces}, rank, runtime.size()), pieces)) {
@@ -87,7 +88,7 @@ class OrderedExchange final : public Exchange {
           "MPI_Allreduce");
     });
     sums()->loss = total().back();
-    backend_.sum_of_squares(gradients(), &sums()->gradient_squares);
+    norm_.measure(gradients(), &sums()->gradient_squares);
   }
 
   void publish() override {}
@@ -139,7 +140,7 @@ class OrderedExchange final : public Exchange {
   }
 
   Runtime& runtime_;
-  Backend& backend_;
+  GradientNorm norm_;
   int threads_;
   std::size_t pieces_;
   Range own_pieces_;
@@ -163,11 +164,12 @@ class OrderedExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_ordered_exchange(Job& job, std::size_t flat_size, std::size_t pieces, int threads,
+std::unique_ptr<Exchange> make_ordered_exchange(Job& job, const Network& network, std::size_t pieces, int threads,
                                                 Backend& backend, MemoryBudget& memory) {
   const auto copies = static_cast<double>(1 + ceil_div(pieces, job.size()));
-  memory.reserve(copies * static_cast<double>(flat_size * sizeof(float)), "the weights and each piece's gradients");
-  return std::make_unique<OrderedExchange>(job.runtime(), flat_size, pieces, threads, backend);
+  memory.reserve(copies * static_cast<double>(network.flat_size() * sizeof(float)),
+                 "the weights and each piece's gradients");
+  return std::make_unique<OrderedExchange>(job.runtime(), network, pieces, threads, backend);
 }
 
 }  // namespace lockstep

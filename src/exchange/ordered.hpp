@@ -10,7 +10,7 @@ namespace lockstep {
 
 /// Gives the same bits on any number of ranks. A batch is cut into `pieces`, the ranks share those out, and their
 /// gradients are added in one fixed order. Every rank then makes the whole update. For a back end on the host.
-std::unique_ptr<Exchange> make_ordered_exchange(Job& job, std::size_t flat_size, std::size_t pieces, int threads,
+std::unique_ptr<Exchange> make_ordered_exchange(Job& job, const Network& network, std::size_t pieces, int threads,
                                                 Backend& backend, MemoryBudget& memory);
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "exchange/replicated.hpp"
 
 #include "exchange/buckets.hpp"
+#include "exchange/gradient_norm.hpp"
 
 namespace lockstep {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::size_t kLeastBucketFloats = 256 << 10;
 std::vector<Range> early_buckets(const Network& network, const Collective& collective) {
   if (!collective.overlaps()) return {};
   std::vector<Range> buckets =
-      cut_into_buckets(network.stages(), network.flat_size(), kLeastBucketFloats, network.flat_size());
+      cut_into_buckets(network.layer_starts(), network.flat_size(), kLeastBucketFloats, network.flat_size());
   if (buckets.size() == 1) buckets.clear();
   return buckets;
 }
@@ -22,12 +23,12 @@ std::vector<Range> early_buckets(const Network& network, const Collective& colle
 class ReplicatedExchange final : public Exchange {
  public:
   ReplicatedExchange(const Network& network, Backend& backend, Collective& collective)
-      : backend_(backend),
-        collective_(collective),
+      : collective_(collective),
         weights_(backend.allocate(network.flat_size() * sizeof(float))),
         message_(collective.allocate(network.flat_size() * sizeof(float) + sizeof(StepSums))),
         buckets_(early_buckets(network, collective)),
-        unsent_(buckets_.size()) {}
+        unsent_(buckets_.size()),
+        norm_(network, std::array{Range{0, network.flat_size()}}, backend) {}
 
   std::string description() const override { return "each rank updates all weights"; }
 
@@ -36,16 +37,14 @@ class ReplicatedExchange final : public Exchange {
   StepSums* sums() const override { return reinterpret_cast<StepSums*>(&message_.floats()[weights().size()]); }
   std::vector<Range> owned() const override { return {{0, weights().size()}}; }
 
-  void after_backward(const Stage& stage, ConstMatrix /*input_gradient*/) override {
-    if (!stage.parameters.empty()) send_buckets_from(stage.parameters.begin);
-  }
+  void have_gradients(std::size_t begin) override { send_buckets_from(begin); }
 
   void reduce() override {
     send_buckets_from(0);
     unsent_ = buckets_.size();
     const std::span<float> rest = message_.floats().subspan(buckets_.empty() ? 0 : weights().size());
     collective_.await(collective_.all_reduce(sum_in_place(rest), kLabel));
-    backend_.sum_of_squares(gradients(), &sums()->gradient_squares);
+    norm_.measure(gradients(), &sums()->gradient_squares);
   }
 
   void publish() override {}
@@ -58,12 +57,12 @@ class ReplicatedExchange final : public Exchange {
     }
   }
 
-  Backend& backend_;
   Collective& collective_;
   Buffer weights_;
   Buffer message_;  ///< The gradients, and behind them the sums.
   std::vector<Range> buckets_;
   std::size_t unsent_;  ///< The first buckets, whose gradients have yet to leave.
+  GradientNorm norm_;
 };
 
 }  // namespace

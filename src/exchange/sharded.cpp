@@ -2,6 +2,7 @@
 
 #include "comm/sharding.hpp"
 #include "exchange/buckets.hpp"
+#include "exchange/gradient_norm.hpp"
 
 namespace lockstep {
 namespace {
@@ -11,16 +12,15 @@ constexpr std::size_t kLeastShardedBucketFloats = 64 << 10;
 class ShardedExchange final : public Exchange {
  public:
   ShardedExchange(const Network& network, Backend& backend, Collective& collective, Sharding::Buffers buffers)
-      : backend_(backend),
-        collective_(collective),
+      : collective_(collective),
         sharding_(*collective.sharding()),
         buffers_(std::move(buffers)),
-        buckets_(cut_into_buckets(network.stages(), network.flat_size(), kLeastShardedBucketFloats,
+        buckets_(cut_into_buckets(network.layer_starts(), network.flat_size(), kLeastShardedBucketFloats,
                                   sharding_.most_floats())),
         requests_(buckets_.size()),
         unsent_(buckets_.size()),
         arrived_(buckets_.size()),
-        squares_(backend.allocate(buckets_.size() * sizeof(float))),
+        norm_(network, ShardedExchange::owned(), backend),
         sums_(backend.allocate(sizeof(StepSums))) {}
 
   std::string description() const override { return "each rank updates its own part of the weights"; }
@@ -35,21 +35,17 @@ class ShardedExchange final : public Exchange {
     return parts;
   }
 
-  void before_forward(const Stage& stage) override { await_weights_before(stage.parameters.end); }
-
-  void after_backward(const Stage& stage, ConstMatrix /*input_gradient*/) override {
-    if (!stage.parameters.empty()) send_gradients_from(stage.parameters.begin);
-  }
+  void need_weights(std::size_t end) override { await_weights_before(end); }
+  void have_gradients(std::size_t begin) override { send_gradients_from(begin); }
 
   // The last all-reduce also shows that no rank still reads the weights or the gradients.
   void reduce() override {
     send_gradients_from(0);
     for (std::size_t i = buckets_.size(); i-- > 0;) {
       collective_.await(requests_[i]);
-      backend_.sum_of_squares(slice(gradients(), sharding_.own_part(buckets_[i])), &squares_.floats()[i]);
     }
     unsent_ = buckets_.size();
-    backend_.sum(squares_.floats(), &sums()->gradient_squares);
+    norm_.measure(gradients(), &sums()->gradient_squares);
     collective_.await(collective_.all_reduce(sum_in_place(sums_.floats()), "all-reduce of the loss and the norm"));
   }
 
@@ -77,7 +73,6 @@ class ShardedExchange final : public Exchange {
     }
   }
 
-  Backend& backend_;
   Collective& collective_;
   Sharding& sharding_;
   Sharding::Buffers buffers_;
@@ -85,7 +80,7 @@ class ShardedExchange final : public Exchange {
   std::vector<Request> requests_;  ///< Each bucket's latest.
   std::size_t unsent_;             ///< The first buckets, whose gradients have yet to leave.
   std::size_t arrived_;            ///< The first buckets, whose weights are in.
-  Buffer squares_;
+  GradientNorm norm_;
   Buffer sums_;
 };
 

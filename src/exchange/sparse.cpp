@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/sparse_gradient.hpp"
 #include "core/text.hpp"
+#include "exchange/gradient_norm.hpp"
 
 namespace lockstep {
 namespace {
@@ -25,7 +26,8 @@ class SparseExchange final : public Exchange {
         weights_(backend.allocate(network.flat_size() * sizeof(float))),
         gradients_(
             backend.allocate((network.flat_size() + kCountDigits * runtime.size()) * sizeof(float) + sizeof(StepSums))),
-        sparse_(std::make_unique<SparseGradient>(network.stages().front().width, network.features())),
+        sparse_(std::make_unique<SparseGradient>(network.nodes().front().shape.size(), network.input().size())),
+        norm_(network, std::array{Range{sparse_->tensor().end, network.flat_size()}}, backend),
         words_(runtime.size()),
         starts_(runtime.size()) {
     runtime.checked("setting up the sparse exchange", 0, [&] { world_ = duplicate(runtime.world()); });
@@ -46,8 +48,8 @@ class SparseExchange final : public Exchange {
         collective_.all_reduce(sum_in_place(gradients_.floats().subspan(dense_begin)), "all-reduce of the gradients"));
     if (runtime_.size() > 1) sum_sparse_gradients();
     float sparse_squares = 0;
-    backend_.sum_of_squares(sparse_->values(), &sparse_squares);
-    backend_.sum_of_squares(gradients().subspan(dense_begin), &sums()->gradient_squares);
+    backend_.run(op::SumOfSquares{sparse_->values(), &sparse_squares});
+    norm_.measure(gradients(), &sums()->gradient_squares);
     sums()->gradient_squares += sparse_squares;
   }
 
@@ -117,6 +119,7 @@ class SparseExchange final : public Exchange {
   /// With the sums and the feature counts behind them. The first matrix's pages are never written, so take no memory.
   Buffer gradients_;
   std::unique_ptr<SparseGradient> sparse_;
+  GradientNorm norm_;       ///< Of the rest.
   std::vector<int> words_;  ///< In each rank's part of `gathered_`.
   std::vector<int> starts_;
   std::vector<float> gathered_;

@@ -1,1 +1,2 @@
-target_sources(lockstep PRIVATE custom_parts.cpp layers.cpp model_spec.cpp network.cpp sparse_layer.cpp workspace.cpp)
+target_sources(lockstep PRIVATE builder.cpp custom_parts.cpp fusion.cpp memory_plan.cpp network.cpp workspace.cpp
+               layers/elementwise.cpp layers/linear.cpp layers/norms.cpp layers/pools.cpp)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/error.hpp"
+#include "nn/builder.hpp"
 
 namespace lockstep {
 namespace {
@@ -20,28 +20,27 @@ std::span<float> row_or_spare(Matrix matrix, std::size_t row, std::vector<float>
 
 class CustomAdapter final : public Layer {
  public:
-  CustomAdapter(const CustomLayer& layer, const std::string& name, Range parameters, Monitor& monitor)
-      : layer_(layer), phase_("the layer @" + name), parameters_(parameters), monitor_(monitor) {}
+  CustomAdapter(const CustomLayer& layer, const std::string& kind, Range parameters, Monitor& monitor)
+      : layer_(layer), phase_("the layer " + kind), parameters_(parameters), monitor_(monitor) {}
 
   void initialize(RandomKey /*key*/, std::span<float> weights) const override {
     layer_.initialize(slice(weights, parameters_));
   }
 
-  void forward(const Pass& pass, ConstMatrix input, Matrix output) const override {
+  void forward(const Pass& pass, const Tensors& tensors) const override {
     monitor_.phase(phase_);
-    for (std::size_t row = 0; row < input.rows; ++row, monitor_.progress()) {
-      layer_.forward(own(pass.weights), row_of(input, row), row_of(output, row));
+    for (std::size_t row = 0; row < tensors.output.rows; ++row, monitor_.progress()) {
+      layer_.forward(own(pass.weights), row_of(tensors.input(), row), row_of(tensors.output, row));
     }
   }
 
-  void backward(const Pass& pass, ConstMatrix input, ConstMatrix /*output*/, ConstMatrix output_gradient,
-                Matrix input_gradient) const override {
+  void backward(const Pass& pass, const Tensors& tensors) const override {
     monitor_.phase(phase_);
-    std::ranges::fill(own(pass.gradients), 0.0F);
-    std::vector<float> spare(input_gradient.data == nullptr ? input.columns : 0);
-    for (std::size_t row = 0; row < input.rows; ++row, monitor_.progress()) {
-      layer_.backward(own(pass.weights), row_of(input, row), row_of(output_gradient, row),
-                      row_or_spare(input_gradient, row, spare), own(pass.gradients));
+    if (pass.write == Write::replace) std::ranges::fill(own(pass.gradients), 0.0F);
+    std::vector<float> spare(tensors.input_gradient().data == nullptr ? tensors.output.columns : 0);
+    for (std::size_t row = 0; row < tensors.output.rows; ++row, monitor_.progress()) {
+      layer_.backward(own(pass.weights), row_of(tensors.input(), row), row_of(tensors.output_gradient, row),
+                      row_or_spare(tensors.input_gradient(), row, spare), own(pass.gradients));
     }
   }
 
@@ -59,24 +58,25 @@ class CustomAdapter final : public Layer {
 
 }  // namespace
 
-const CustomLayer& CustomParts::find(const std::string& name) const {
-  if (extensions_ != nullptr && extensions_->layers.contains(name)) return *extensions_->layers.at(name);
-  refuse("the model has the layer @{}, which only a program that defines it on the library can run", name);
+Value Builder::custom(std::string_view name, Value x, const CustomLayer& layer, const std::string& kind,
+                      Monitor& monitor) {
+  Draft draft(*this, name, kind);
+  const std::size_t count = layer.parameter_count(x.shape.size());
+  const Range parameters = count == 0 ? Range{} : draft.parameter("weight", {count}, Role::vector);
+  return draft.finish(std::make_unique<CustomAdapter>(layer, kind, parameters, monitor), {x}, x.shape,
+                      {.backward_reads_input = true});
 }
 
-std::size_t CustomParts::parameter_count(const std::string& name, std::size_t width) const {
-  return find(name).parameter_count(width);
-}
-
-std::unique_ptr<Layer> CustomParts::make_layer(const std::string& name, Range parameters) const {
-  return std::make_unique<CustomAdapter>(find(name), name, parameters, *monitor_);
-}
-
-void CustomParts::loss(ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) const {
-  monitor_->phase("the program's own loss");
-  std::vector<float> spare(gradient.data == nullptr ? outputs.columns : 0);
-  for (std::size_t row = 0; row < outputs.rows; ++row, monitor_->progress()) {
-    row_losses[row] = extensions_->loss(row_of(outputs, row), row_of(targets, row), row_or_spare(gradient, row, spare));
+void run_custom_loss(const CustomLoss& loss, const op::ComputeLoss& call, Monitor& monitor) {
+  monitor.phase("the program's own loss");
+  const std::size_t columns = call.outputs.columns;
+  std::vector<float> spare(call.gradient.data == nullptr ? columns : 0);
+  for (std::size_t row = 0; row < call.outputs.rows; ++row, monitor.progress()) {
+    const float label = call.kind == Loss::ce ? static_cast<float>(call.targets.classes[row]) : 0;
+    const std::span<const float> targets = call.kind == Loss::ce
+                                               ? std::span<const float>(&label, 1)
+                                               : std::span(call.targets.values + row * columns, columns);
+    call.row_losses[row] = loss(row_of(call.outputs, row), targets, row_or_spare(call.gradient, row, spare));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -11,18 +12,53 @@ namespace lockstep {
 class SparseGradient;
 struct SparseRows;
 
-/// What one forward and backward pass over some rows has in common. Its pointers are the flat buffers' starts.
+/// What one forward and backward pass over some samples has in common. Its pointers are the flat buffers' starts.
 struct Pass {
   Backend& backend;
   const float* weights = nullptr;
   float* gradients = nullptr;  ///< Null in evaluation.
   std::uint64_t seed = 0;
   std::uint64_t step = 0;
-  std::uint64_t first_row = 0;                ///< Where the rows start in the global batch.
+  std::uint64_t first_row = 0;                ///< Where the samples start in the global batch.
+  Write write = Write::replace;               ///< Of `gradients`.
   SparseGradient* sparse_gradient = nullptr;  ///< Where a sparse first layer leaves its weights' gradient.
-  const SparseRows* sparse_input = nullptr;  ///< The workspace sets it. The first layer's `input` is then only a shape.
+  const SparseRows* sparse_input = nullptr;   ///< The first layer's input is then only a shape.
 
   bool training() const { return gradients != nullptr; }
+};
+
+/// How a layer fits into its graph, once that is whole.
+struct Wiring {
+  bool learns = false;            ///< Whether any of its parameters does.
+  Fused before = Fused::nothing;  ///< Its input comes from a fused ReLU, through which it takes the gradient too.
+  Fused after = Fused::nothing;
+};
+
+/// One layer's tensors in a pass.
+struct Tensors : Wiring {
+  std::array<Tensor, 2> inputs;
+  Tensor output;
+  float* saved = nullptr;  ///< What forward leaves for backward.
+
+  Tensor output_gradient;                 ///< Taken through a fused ReLU already.
+  std::array<Tensor, 2> input_gradients;  ///< Their data is null where nothing before the layer learns.
+
+  ConstTensor input() const { return inputs[0]; }
+  Tensor input_gradient() const { return input_gradients[0]; }
+};
+
+/// What the graph must know of a layer, to plan its memory and to fuse it.
+struct Traits {
+  bool backward_reads_input = false;
+  bool backward_reads_output = false;
+  std::size_t saved_floats = 0;  ///< For each sample.
+
+  bool is_relu = false;
+  bool can_apply_relu = false;      ///< As `Wiring::after`.
+  bool can_undo_relu = false;       ///< As `Wiring::before`.
+  bool commutes_with_relu = false;  ///< And has the smaller output, on which a ReLU costs less.
+
+  std::size_t multiply_adds = 0;  ///< In one sample's forward pass.
 };
 
 /// One layer's maths. It keeps nothing between calls, so that passes may run side by side or be repeated.
@@ -33,12 +69,11 @@ class Layer {
   /// Writes this layer's starting weights into the flat buffer, on the host.
   virtual void initialize(RandomKey /*key*/, std::span<float> /*weights*/) const {}
 
-  virtual void forward(const Pass& pass, ConstMatrix input, Matrix output) const = 0;
+  virtual void forward(const Pass& pass, const Tensors& tensors) const = 0;
 
-  /// Writes the gradients of this layer's parameters, summed over the rows, and of its input. A layer with
-  /// parameters may find `input_gradient.data` null: nothing before it learns.
-  virtual void backward(const Pass& pass, ConstMatrix input, ConstMatrix output, ConstMatrix output_gradient,
-                        Matrix input_gradient) const = 0;
+  /// Writes the gradients of its parameters if it `learns`, summed over the samples, and those of its inputs that are
+  /// wanted. It is not called if there are none of either.
+  virtual void backward(const Pass& pass, const Tensors& tensors) const = 0;
 };
 
 }  // namespace lockstep

@@ -5,52 +5,68 @@
 #include <string>
 #include <vector>
 
+#include "core/norm_groups.hpp"
 #include "core/parameter.hpp"
-#include "nn/custom_parts.hpp"
-#include "nn/layers.hpp"
-#include "nn/model_spec.hpp"
+#include "nn/layer.hpp"
 
 namespace lockstep {
 
-/// A layer in its place in a network.
-struct Stage {
-  std::unique_ptr<Layer> layer;
-  std::string name;  ///< For messages: "layer 2 (dense, 128 wide)". It counts as torch.nn.Sequential does.
-  std::size_t width = 0;
-  Range parameters;  ///< In the flat buffers; empty if it has none.
+/// A tensor in a graph. Value 0 is the network's input, and value i + 1 the output of node i.
+struct Value {
+  std::size_t id = 0;
+  Shape shape;
 };
 
-/// A model's layers, and how their parameters lie in one flat buffer. It holds no weights.
+/// A layer in its place in a network.
+struct Node {
+  std::unique_ptr<Layer> layer;
+  std::string name;  ///< For messages: "layer 2 (dense, 128 wide)".
+  std::vector<Value> inputs;
+  Shape shape;
+  Traits traits;
+  Range parameters;  ///< In the flat buffers; empty if it has none.
+  Wiring wiring;
+  bool reader_undoes_relu = false;  ///< If one is fused, the layer that reads the output takes the gradient through it.
+};
+
+/// What a `Builder` records. The last node gives the output.
+struct Graph {
+  Shape input;
+  bool is_sparse = false;  ///< Its input is.
+  NormGroups groups;       ///< Where a batch may be cut.
+  std::vector<Node> nodes;
+  std::vector<Parameter> parameters;
+  std::size_t flat_size = 0;  ///< The floats in a flat buffer, padding included.
+};
+
+/// A static graph of layers, and how their parameters lie in one flat buffer. It holds no weights.
 class Network {
  public:
-  /// For `sparse` input, the first layer must be dense.
-  Network(const ModelSpec& model, std::size_t features, bool sparse = false, CustomParts custom = {});
+  /// Fuses what it can.
+  explicit Network(Graph graph);
 
-  std::size_t features() const { return features_; }
-  const CustomParts& custom() const { return custom_; }
-  bool is_sparse() const { return sparse_; }
-  std::size_t outputs() const { return stages_.back().width; }
-  std::span<const Stage> stages() const { return stages_; }
-  std::span<const Parameter> parameters() const { return parameters_; }
+  Shape input() const { return graph_.input; }
+  std::size_t outputs() const { return graph_.nodes.back().shape.size(); }
+  bool is_sparse() const { return graph_.is_sparse; }
+  NormGroups groups() const { return graph_.groups; }
+  std::span<const Node> nodes() const { return graph_.nodes; }
+  std::span<const Parameter> parameters() const { return graph_.parameters; }
+  std::size_t flat_size() const { return graph_.flat_size; }
 
-  /// The floats in a flat buffer, padding included.
-  std::size_t flat_size() const { return flat_size_; }
+  /// As PyTorch counts them, without batch norm's statistics.
   std::size_t parameter_count() const;
+
+  /// They ascend, and cover all parameters. Unless they are to be `told_apart`, vectors count as matrices.
+  std::vector<ParameterRun> runs(bool told_apart = false) const;
+
+  /// Where each layer's parameters start.
+  std::vector<std::size_t> layer_starts() const;
 
   /// PyTorch's starting distributions, on the host.
   void initialize(std::uint64_t seed, std::span<float> weights) const;
 
  private:
-  std::unique_ptr<Layer> make_layer(const ModelSpec& model, std::size_t index, std::size_t inputs);
-  Range place_tensor(std::size_t index, std::string_view name, const std::vector<std::size_t>& shape);
-  WeightAndBias place(std::size_t index, const std::vector<std::size_t>& weight_shape);
-
-  std::size_t features_;
-  bool sparse_;
-  CustomParts custom_;
-  std::vector<Stage> stages_;
-  std::vector<Parameter> parameters_;
-  std::size_t flat_size_ = 0;
+  Graph graph_;
 };
 
 }  // namespace lockstep

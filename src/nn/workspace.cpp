@@ -9,51 +9,74 @@
 namespace lockstep {
 
 Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_rows, Use use, MemoryBudget& memory)
-    : stages_(network.stages()), custom_(network.custom()) {
-  const std::string purpose = fmt::format("the activations of {} at a time", format_count(most_rows, "row"));
-  const auto allocate = [&](std::size_t width) {
-    memory.reserve(static_cast<double>(most_rows) * static_cast<double>(width * sizeof(float)), purpose);
-    return backend.allocate(most_rows * width * sizeof(float));
+    : nodes_(network.nodes()) {
+  const MemoryPlan plan(network, use);
+  memory.reserve(static_cast<double>(most_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
+                 fmt::format("the activations of {} at a time", format_count(most_rows, "row")));
+  // A null pointer means that a tensor is not wanted, so even a rank without rows takes some memory.
+  for (const std::size_t floats : plan.slot_floats)
+    slots_.push_back(backend.allocate(std::max<std::size_t>(most_rows * floats, 1) * sizeof(float)));
+  const auto memory_of = [&](std::size_t slot) {
+    return slot == MemoryPlan::kNoSlot ? nullptr : slots_[slot].floats().data();
   };
-  while (stages_[first_learning_stage_].parameters.empty()) ++first_learning_stage_;
-  for (const Stage& stage : stages_) outputs_.push_back(allocate(stage.width));
-  row_losses_ = allocate(1);
-  if (use == Use::evaluation) return;
-  const std::size_t widest = std::ranges::max_element(stages_, {}, &Stage::width)->width;
-  for (Buffer& buffer : output_gradients_) buffer = allocate(widest);
-}
-
-Matrix Workspace::output_of(std::size_t stage) const {
-  return {outputs_[stage].floats().data(), input_.rows, stages_[stage].width};
-}
-
-Matrix Workspace::output_gradient_of(std::size_t stage) const {
-  return {output_gradients_[stage % 2].floats().data(), input_.rows, stages_[stage].width};
-}
-
-void Workspace::forward(Pass pass, InputRows input, Loss loss, ConstMatrix targets, PassListener& listener) {
-  input_ = {input.data, input.rows, input.columns};
-  pass.sparse_input = sparse_input_ = input.sparse;
-  for (std::size_t i = 0; i < stages_.size(); ++i) {
-    listener.before_forward(stages_[i]);
-    stages_[i].layer->forward(pass, input_of(i), output_of(i));
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    const Node& node = nodes_[i];
+    const MemoryPlan::Slots& slots = plan.nodes[i];
+    Tensors tensors{node.wiring};
+    tensors.output = {memory_of(slots.output), 0, node.shape};
+    tensors.saved = memory_of(slots.saved);
+    tensors.output_gradient = {memory_of(slots.output_gradient), 0, node.shape};
+    for (std::size_t which = 0; const Value& input : node.inputs) {
+      tensors.inputs[which] = {input.id == 0 ? nullptr : tensors_[input.id - 1].output.data, 0, input.shape};
+      tensors.input_gradients[which] = {memory_of(slots.input_gradients[which]), 0, input.shape};
+      ++which;
+    }
+    tensors_.push_back(tensors);
   }
-  const Matrix gradient = pass.training() ? output_gradient_of(stages_.size() - 1) : Matrix{};
-  if (custom_.has_loss()) return custom_.loss(outputs(), targets, row_losses().data(), gradient);
-  pass.backend.loss(loss, outputs(), targets, row_losses().data(), gradient);
 }
 
-void Workspace::weigh_by_class(const Pass& pass, const float* class_weights, ConstMatrix targets) {
-  pass.backend.weigh_by_class(class_weights, targets.data, {row_losses().data(), targets.rows, 1});
-  pass.backend.weigh_by_class(class_weights, targets.data, output_gradient_of(stages_.size() - 1));
+void Workspace::set_rows(std::size_t rows) {
+  if (tensors_.back().output.rows == rows) return;
+  for (Tensors& tensors : tensors_) {
+    tensors.output.rows = tensors.output_gradient.rows = rows;
+    for (std::size_t which = 0; which < tensors.inputs.size(); ++which)
+      tensors.inputs[which].rows = tensors.input_gradients[which].rows = rows;
+  }
 }
 
-void Workspace::backward(Pass pass, PassListener& listener) {
-  pass.sparse_input = sparse_input_;
-  for (std::size_t i = stages_.size(); i-- > first_learning_stage_;) {
-    const Matrix input_gradient = i > first_learning_stage_ ? output_gradient_of(i - 1) : Matrix{};
-    stages_[i].layer->backward(pass, input_of(i), output_of(i), output_gradient_of(i), input_gradient);
-    listener.after_backward(stages_[i], input_gradient);
+ConstMatrix Workspace::forward(const Pass& pass, ConstMatrix input, PassListener& listener, LayerObserver* observer) {
+  set_rows(input.rows);
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    const Node& node = nodes_[i];
+    for (std::size_t which = 0; which < node.inputs.size(); ++which) {
+      if (node.inputs[which].id == 0)
+        tensors_[i].inputs[which].data = const_cast<float*>(input.data);  // No layer writes it.
+    }
+    if (!node.parameters.empty()) listener.need_weights(node.parameters.end);
+    node.layer->forward(pass, tensors_[i]);
+    if (observer != nullptr) observer->after_forward(node, tensors_[i]);
+  }
+  return tensors_.back().output;
+}
+
+void Workspace::backward(const Pass& pass, PassListener& listener, LayerObserver* observer) {
+  for (std::size_t i = nodes_.size(); i-- > 0;) {
+    const Node& node = nodes_[i];
+    const Tensors& tensors = tensors_[i];
+    const Tensor gradient = tensors.output_gradient;
+    if (gradient.data == nullptr) continue;
+    if (tensors.after == Fused::relu && !node.reader_undoes_relu) {
+      pass.backend.run(op::ActivationGradient{Activation::relu, tensors.output, tensors.output, gradient, gradient});
+    }
+    node.layer->backward(pass, tensors);
+    if (observer != nullptr) observer->after_backward(node, tensors);
+    for (std::size_t which = 0; which < node.inputs.size(); ++which) {
+      const float* const addend = tensors.input_gradients[which].data;
+      if (addend == nullptr) continue;
+      const Tensor total = tensors_[node.inputs[which].id - 1].output_gradient;
+      if (addend != total.data) pass.backend.run(op::Add{total, addend, Fused::nothing, total});
+    }
+    if (!node.parameters.empty()) listener.have_gradients(node.parameters.begin);
   }
 }
 

@@ -12,6 +12,7 @@ namespace {
 UpdateKind update_kind(const OptimizerOptions& options) {
   if (options.kind == OptimizerKind::ftrl) return UpdateKind::ftrl;
   if (options.kind != OptimizerKind::sgd) return UpdateKind::adam;
+  if (options.nesterov) return UpdateKind::sgd_nesterov;
   return options.momentum > 0 ? UpdateKind::sgd_momentum : UpdateKind::sgd;
 }
 
@@ -21,10 +22,18 @@ double weight_decay_of(const OptimizerOptions& options) {
   return options.weight_decay.value_or(options.kind == OptimizerKind::adamw ? 0.01 : 0);
 }
 
-Optimizer::Optimizer(const OptimizerOptions& options, std::vector<Range> owned, Backend& backend, MemoryBudget& memory)
-    : options_(options), kind_(update_kind(options)), owned_(std::move(owned)), backend_(backend) {
-  std::size_t bytes = 0;
-  for (const Range range : owned_) bytes += range.size() * sizeof(float);
+Optimizer::Optimizer(const OptimizerOptions& options, std::span<const ParameterRun> runs, std::span<const Range> owned,
+                     Backend& backend, MemoryBudget& memory)
+    : options_(options), kind_(update_kind(options)), backend_(backend) {
+  std::size_t floats = 0;
+  for (const Range part : owned) {
+    for (const ParameterRun& run : runs) {
+      const Range shared = overlap(run.range, part);
+      if (!shared.empty()) segments_.push_back({{shared, run.role}, floats + shared.begin - part.begin});
+    }
+    floats += part.size();
+  }
+  const std::size_t bytes = floats * sizeof(float);
   memory.reserve(static_cast<double>(bytes) * static_cast<double>(state_names().size()), "the optimizer's state");
   while (moments_.size() < state_names().size()) moments_.push_back(backend.allocate(bytes));
 }
@@ -36,7 +45,7 @@ std::span<const std::string_view> Optimizer::state_names() const {
   static constexpr auto kFtrl = std::to_array<std::string_view>({"linear", "gradient_squares"});
   if (kind_ == UpdateKind::ftrl) return kFtrl;
   if (kind_ == UpdateKind::adam) return kAdam;
-  return std::span(kMomentum).first(kind_ == UpdateKind::sgd_momentum ? 1 : 0);
+  return std::span(kMomentum).first(kind_ == UpdateKind::sgd ? 0 : 1);
 }
 
 UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
@@ -52,8 +61,13 @@ UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
   }
   if (kind_ == UpdateKind::adam) {
     const auto updates = static_cast<double>(step + 1);
-    rule.step_size = static_cast<float>(learning_rate / (1 - std::pow(kAdamBeta1, updates)));
-    rule.deviation_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(kAdamBeta2, updates)));
+    const auto [beta1, beta2] = options_.betas;
+    rule.one_less_beta1 = static_cast<float>(1 - beta1);
+    rule.beta2 = static_cast<float>(beta2);
+    rule.one_less_beta2 = static_cast<float>(1 - beta2);
+    rule.epsilon = static_cast<float>(options_.epsilon);
+    rule.step_size = static_cast<float>(learning_rate / (1 - std::pow(beta1, updates)));
+    rule.deviation_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, updates)));
   }
   return rule;
 }
@@ -64,14 +78,35 @@ void Optimizer::update(std::uint64_t step, double learning_rate, const Gate* gat
   if (kind_ == UpdateKind::ftrl && !std::isnormal(rule.step_size)) return;  // Its formula divides by the rate.
   if (sparse != nullptr) update_sparse(rule, gate, weights, *sparse);
   const std::size_t dense_begin = sparse != nullptr ? sparse->tensor().end : 0;
-  std::size_t offset = dense_begin;
-  const auto moment = [&](std::size_t index) {
-    return index < moments_.size() ? moments_[index].floats().data() + offset : nullptr;
-  };
-  for (Range range : owned_) {
-    range.begin = std::max(range.begin, dense_begin);
-    backend_.update(rule, gate, {slice(weights, range), gradients.data() + range.begin, moment(0), moment(1)});
-    offset += range.size();
+  UpdateRule without_decay = rule;
+  without_decay.coupled_decay = 0;
+  without_decay.weight_factor = 1;
+  for (const Segment& segment : segments_) {
+    if (!is_learnt(segment.role)) continue;
+    const Range range = overlap(segment.range, {dense_begin, weights.size()});
+    const auto moment = [&](std::size_t index) {
+      return index < moments_.size()
+                 ? moments_[index].floats().data() + segment.state_offset + (range.begin - segment.range.begin)
+                 : nullptr;
+    };
+    backend_.run(op::Update{segment.role == Role::vector ? without_decay : rule,
+                            gate,
+                            {slice(weights, range), gradients.data() + range.begin, moment(0), moment(1)}});
+  }
+}
+
+void Optimizer::update_statistics(std::size_t samples, const Gate* gate, std::span<float> weights,
+                                  std::span<const float> sums) {
+  constexpr float kMomentum = 0.1F;  // As in PyTorch.
+  if (samples == 0) return;
+  for (const Segment& segment : segments_) {
+    const std::span<float> values = slice(weights, segment.range);
+    const float* const own_sums = sums.data() + segment.range.begin;
+    if (segment.role == Role::statistic)
+      backend_.run(
+          op::UpdateStatistics{gate, values, own_sums, 1 - kMomentum, kMomentum / static_cast<float>(samples)});
+    if (segment.role == Role::counter)
+      backend_.run(op::UpdateStatistics{.gate = gate, .values = values, .sums = own_sums, .offset = 1});
   }
 }
 
@@ -100,7 +135,7 @@ void Optimizer::update_sparse(const UpdateRule& rule, const Gate* gate, std::spa
     for (std::size_t plane = 0; plane < planes; ++plane) {
       for (std::size_t i = 0; i < count; ++i) packed[plane][i] = whole[plane][places[i]];
     }
-    backend_.update(rule, gate, {{block(0), count}, values.data(), block(1), block(2)});
+    backend_.run(op::Update{rule, gate, {{block(0), count}, values.data(), block(1), block(2)}});
     for (std::size_t plane = 0; plane < planes; ++plane) {
       for (std::size_t i = 0; i < count; ++i) whole[plane][places[i]] = packed[plane][i];
     }

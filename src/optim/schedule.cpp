@@ -12,7 +12,7 @@ double learning_rate_at(const OptimizerOptions& options, std::uint64_t step, std
   const double done = static_cast<double>(step - warmup) / static_cast<double>(total_steps - warmup);
   const double factor =
       options.schedule == ScheduleKind::linear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
-  return options.learning_rate * factor;
+  return options.min_learning_rate + (options.learning_rate - options.min_learning_rate) * factor;
 }
 
 }  // namespace lockstep

@@ -1,11 +1,12 @@
 #include "options/declarations.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
 
 #include "core/error.hpp"
-#include "nn/model_spec.hpp"
+#include "models/model_spec.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep {
@@ -23,7 +24,7 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
   table.group("Data");
   table
       .add("data", "SOURCE",
-           "A file or quoted glob, a path with {rank} in it, a folder laid out like MNIST, or "
+           "A file or quoted glob, a path with {rank} in it, a folder of images or like MNIST, or "
            "synthetic[:rows=1024,features=10,classes=2]",
            options.data)
       .warn_if_repeated();
@@ -36,6 +37,10 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
       .must_match(ranks);
   table.add("ignore-columns", "Columns to leave out, such as ids", read.ignore_columns).must_match(ranks);
   table.add("features", "The width of LIBSVM data (default: by its largest index)", read.features).must_match(ranks);
+  table.add("input-shape", "CxHxW", "The shape of images that are stored as flat rows", read.input_shape)
+      .must_match(checkpoints);
+  table.add("image-size", "Scale the shorter side of image files to this, and take the centre", read.image_size)
+      .must_match(checkpoints);
   table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
       .must_match(ranks);
   table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames).must_match(ranks);
@@ -45,8 +50,11 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
   table.group("Model");
   table
       .add("model", "LAYERS",
-           "Widths of dense layers, with relu, gelu, tanh, sigmoid, dropout:RATE or layernorm between them "
-           "(default: as saved with the weights, or 128,relu, and the outputs that the labels need)",
+           fmt::format("resnet18, resnet34, resnet50, or layers: a dense one's width or auto, conv:C[:K[:S]], "
+                       "maxpool[:K], avgpool, "
+                       "flatten, {}, dropout:RATE, layernorm, batchnorm and residual(LAYERS) "
+                       "(default: as saved with the weights, or 128,relu,auto)",
+                       fmt::join(kActivationNames, ", ")),
            options.model)
       .must_match(ranks,
                   [&] { return options.model.empty() ? std::string(kNotGiven) : parse_model(options.model).text(); });
@@ -56,20 +64,33 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
 void declare_saved_model(OptionTable& table, ProblemOptions& problem, std::string& weights) {
   declare_data(table, problem);
   declare_model(table, problem);
-  table.add("weights", "FILE", "The model, from lockstep or PyTorch, as safetensors", weights);
+  table.add("weights", "FILE", "The model: safetensors from lockstep or PyTorch, or a folder from the Hugging Face hub",
+            weights);
 }
 
 void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
+  const auto set_betas = [&](const std::string& value, const std::string& option) {
+    const std::vector<std::string_view> betas = split(value, ',');
+    if (betas.size() != 2) refuse("{} takes two numbers, as in 0.9,0.999, not '{}'", option, value);
+    options.betas = {parse_real(betas[0], option), parse_real(betas[1], option)};
+  };
   table.group("Optimizer");
   table.add("optimizer", "The optimizer", options.kind, kOptimizerNames).must_match(checkpoints_always);
   table.add("lr", "The learning rate", options.learning_rate).must_match(checkpoints_always);
   table.add("momentum", "SGD's momentum", options.momentum).must_match(checkpoints_always);
   table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay)
       .must_match(checkpoints_always, [&] { return fmt::to_string(weight_decay_of(options)); });
+  table.add("decay", "The tensors that weight decay touches", options.decay, kDecayNames).must_match(checkpoints);
+  table.add_flag("nesterov", "Use Nesterov's momentum", options.nesterov).must_match(checkpoints);
+  table.add("betas", "A,B", "How slowly Adam's two averages move (default: 0.9,0.999)", set_betas)
+      .must_match(checkpoints, [&] { return fmt::to_string(fmt::join(options.betas, ",")); });
+  table.add("eps", "Adam's epsilon", options.epsilon).must_match(checkpoints);
   table.add("l1", "FTRL's L1 strength", options.l1).must_match(checkpoints);
   table.add("l2", "FTRL's L2 strength", options.l2).must_match(checkpoints);
   table.add("clip-norm", "Clip the gradient to this global norm", options.clip_norm).must_match(checkpoints);
   table.add("schedule", "The learning rate's course", options.schedule, kScheduleNames).must_match(checkpoints_always);
+  table.add("min-lr", "The learning rate at which the schedule ends", options.min_learning_rate)
+      .must_match(checkpoints);
   table.add("warmup-steps", "Steps in which the learning rate climbs to --lr", options.warmup_steps)
       .must_match(checkpoints_always);
 }
@@ -78,6 +99,13 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
   ComputeOptions& compute = options.compute;
   table.group("Batch");
   table.add("batch-size", "Samples in a step, over all ranks", options.batch_size).must_match(checkpoints_always);
+  table
+      .add("micro-batch-size", "The most samples that a rank computes at once (default: its slice, if that fits)",
+           options.micro_batch_size)
+      .must_match(ranks);
+  table.add("norm-group", "Samples that batch norm treats together", options.norm_group).must_match(checkpoints);
+  table.add("augment", "flip mirrors images at random, and crop:N shifts them by up to N pixels", options.augment)
+      .must_match(checkpoints);
   table.add("epochs", "Passes over the data", options.epochs).must_match(ranks, [&] {
     return options.steps ? "replaced by --steps" : fmt::to_string(options.epochs);
   });
@@ -132,8 +160,17 @@ void declare_output(OptionTable& table, TrainOptions& options) {
 void declare(OptionTable& table, TrainOptions& options) {
   declare_data(table, options.problem);
   declare_model(table, options.problem);
-  table.add("init", "FILE", "Starting weights, from lockstep or PyTorch, as safetensors", options.init)
+  table
+      .add("init", "FILE",
+           "Starting weights: safetensors from lockstep or PyTorch, or a folder from the Hugging Face hub",
+           options.init)
       .must_match(ranks, whether_given(options.init));
+  table.add_flag("new-head", "Start the last layer of --init afresh, sized for the labels", options.new_head)
+      .must_match(checkpoints);
+  table.add("freeze", "Leave the body, or the tensors whose names start so, unchanged", options.freeze)
+      .must_match(checkpoints);
+  table.add("label-smoothing", "The share of a class's target that is spread over all", options.label_smoothing)
+      .must_match(checkpoints);
   table.add("class-weight", "balanced weighs each class by its rarity", options.class_weight, kClassWeightNames)
       .must_match(checkpoints);
   declare_optimizer(table, options.optimizer);

@@ -1,12 +1,14 @@
 #include "train/batch_pass.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "data/classes.hpp"
 
 namespace lockstep {
 namespace {
 
-Buffer upload_balanced_weights(const Model& model, const Samples& samples) {
+std::vector<float> balanced_class_weights(const Model& model, const Samples& samples) {
   const Task& task = model.description().task;
   if (task.loss != Loss::ce && task.classes.empty()) {
     refuse(
@@ -14,69 +16,145 @@ Buffer upload_balanced_weights(const Model& model, const Samples& samples) {
         "out",
         samples.data().schema().name);
   }
-  const std::vector<float> weights = balanced_weights(samples.class_counts(task));
-  Buffer uploaded = model.engine().backend().allocate(weights.size() * sizeof(float));
-  model.engine().write(uploaded.floats(), weights);
-  return uploaded;
+  return balanced_weights(samples.class_counts(task));
 }
+
+/// For all micro-batches but the last, whose gradients are not yet whole.
+class WeightsListener final : public PassListener {
+ public:
+  explicit WeightsListener(PassListener& listener) : listener_(listener) {}
+  void need_weights(std::size_t end) override { listener_.need_weights(end); }
+
+ private:
+  PassListener& listener_;
+};
 
 }  // namespace
 
+// By the memory that there is, not by what is free, so that a run repeats. Sparse rows take next to none.
+std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored) {
+  constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
+  const Network& network = model.network();
+  if (network.is_sparse()) return options.batch_size;
+  if (options.micro_batch_size) return *options.micro_batch_size;
+  const double bytes =
+      options.compute.reproducible ? kReproducibleBytes : total_memory_share(model.engine().ranks_on_host()) / 3;
+  const std::size_t floats = network.input().size() + MemoryPlan(network, Use::training).floats_a_sample();
+  const std::size_t fitting = std::max<std::size_t>(static_cast<std::size_t>(bytes / sizeof(float)) / floats, 1);
+  return std::min({fitting, stored > 0 ? stored : fitting, options.batch_size});
+}
+
 BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                     StepTimer& timer)
+                     std::size_t micro_batch_size, StepTimer& timer)
     : model_(model),
       samples_(samples),
       plan_(plan),
       seed_(options.seed),
+      smoothing_(static_cast<float>(options.label_smoothing)),
+      augmentation_(parse_augmentation(options.augment)),
+      groups_at_once_(micro_batch_size >= options.batch_size
+                          ? options.batch_size
+                          : std::max<std::size_t>(micro_batch_size / model.network().groups().size, 1)),
       timer_(timer),
       shares_(model.exchange().shares(model.engine().job().rank(), model.engine().job().size())),
       team_(static_cast<int>(model.engine().lanes().size())) {
-  if (options.class_weight == ClassWeight::balanced) class_weights_ = upload_balanced_weights(model, samples);
-  const std::size_t most_rows = shares_.empty() ? 0 : plan.most_rows_in_part(shares_.front().of);
+  if (options.class_weight == ClassWeight::balanced) class_weights_ = balanced_class_weights(model, samples);
+  const std::size_t in_share = shares_.empty() ? 0 : plan.most_rows_in_part(shares_.front().of);
+  const std::size_t at_once = model.network().groups().most_samples_in(groups_at_once_, in_share);
   MemoryBudget& memory = model.engine().memory();
   for (Backend* const backend : model.engine().lanes()) {
-    lanes_.emplace_back(new Lane{*backend, Feeder(samples, *backend, most_rows, memory),
-                                 Workspace(model.network(), *backend, most_rows, Workspace::Use::training, memory),
-                                 std::vector<RowId>(most_rows)});
+    lanes_.emplace_back(new Lane{*backend, Feeder(samples, *backend, at_once, memory),
+                                 Workspace(model.network(), *backend, at_once, Use::training, memory),
+                                 std::vector<RowId>(in_share), backend->allocate(in_share * sizeof(float)),
+                                 backend->allocate(at_once * sizeof(float))});
   }
 }
 
 void BatchPass::run(std::uint64_t step) {
   team_.run_members({shares_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
     for (const Share& share : slice(std::span(shares_), part))
-      run_share(step, share, *lanes_[member], model_.exchange());
+      run_share(step, share, *lanes_[member], {model_.exchange()});
   });
 }
 
-void BatchPass::replay(std::uint64_t step, PassListener& listener) {
+void BatchPass::replay(std::uint64_t step, PassObserver& observer) {
+  PassListener nobody;
   for (Share share : shares_) {
     share.gradients = model_.exchange().gradients().data();
-    run_share(step, share, *lanes_.front(), listener);
+    run_share(step, share, *lanes_.front(), {nobody, &observer});
   }
 }
 
-void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, PassListener& listener) {
-  const auto enter = [&](StepPhase phase) {
-    if (&lane == lanes_.front().get()) timer_.enter(phase);  // That lane is on the job's thread.
-  };
-  enter(StepPhase::batch);
+// The first lane is on the job's thread.
+void BatchPass::enter(StepPhase phase, const Lane& lane) {
+  if (&lane == lanes_.front().get()) timer_.enter(phase);
+}
+
+Shards::Draw BatchPass::draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const {
   const Batch batch = plan_.batch(step);
   const Shards::Draw own = plan_.part(batch, share.index, share.of);
-  lane.rows.resize(own.places.size());
-  plan_.row_ids(batch.epoch, own.places, lane.rows);
-  const LoadedRows loaded = lane.feeder.load(lane.rows);
+  rows.resize(own.places.size());
+  plan_.row_ids(batch.epoch, own.places, rows);
+  return own;
+}
 
-  enter(StepPhase::forward);
-  const Pass pass{lane.backend, model_.exchange().weights().data(), share.gradients, seed_, step,
-                  own.before,   model_.exchange().sparse_gradient()};
-  lane.workspace.forward(pass, loaded.inputs, model_.description().task.loss, loaded.targets, listener);
-  if (const std::span<const float> weights = class_weights_.floats(); !weights.empty()) {
-    lane.workspace.weigh_by_class(pass, weights.data(), loaded.targets);
+void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Audience audience) {
+  enter(StepPhase::batch, lane);
+  if (samples_.data().schema().is_streamed) {
+    for (const std::uint64_t coming : {step, step + 1}) {
+      draw_rows(coming, share, lane.rows);
+      samples_.data().prefetch(lane.rows);
+    }
   }
-  lane.backend.sum(lane.workspace.row_losses(), share.loss);
+  const Shards::Draw own = draw_rows(step, share, lane.rows);
+  const NormGroups groups = model_.network().groups();
+  const std::size_t count = groups.count(lane.rows.size());
+  WeightsListener before_the_last(audience.listener);
+  // A share without rows still has a micro-batch, which writes its zeros.
+  for (std::size_t first = 0; first < std::max<std::size_t>(count, 1); first += groups_at_once_) {
+    const Range rows = groups.samples_in({first, first + groups_at_once_}, lane.rows.size());
+    const Pass pass{lane.backend,
+                    model_.exchange().weights().data(),
+                    share.gradients,
+                    seed_,
+                    step,
+                    own.before + rows.begin,
+                    first == 0 ? Write::replace : Write::add,
+                    model_.exchange().sparse_gradient()};
+    if (first > 0) enter(StepPhase::batch, lane);
+    run_micro_batch(pass, rows, lane,
+                    {rows.end == lane.rows.size() ? audience.listener : before_the_last, audience.observer});
+  }
+  lane.backend.run(op::Sum{lane.row_losses.floats().first(lane.rows.size()), share.loss});
+}
 
-  enter(StepPhase::backward);
-  lane.workspace.backward(pass, listener);
+void BatchPass::run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audience) {
+  const std::span<const RowId> ids = slice(std::span(lane.rows), rows);
+  const LoadedRows loaded =
+      lane.feeder.load(ids, {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row});
+  pass.sparse_input = loaded.sparse_inputs;
+
+  enter(StepPhase::forward, lane);
+  if (audience.observer != nullptr) audience.observer->before_forward(ids);
+  const ConstMatrix outputs = lane.workspace.forward(pass, loaded.inputs, audience.listener, audience.observer);
+  const std::span<float> losses = slice(lane.row_losses.floats(), rows);
+  model_.compute_loss(lane.backend, {model_.description().task.loss, outputs, loaded.targets, losses.data(),
+                                     lane.workspace.output_gradient(), smoothing_});
+  if (!class_weights_.empty()) weigh_by_class(rows, lane);
+  if (audience.observer != nullptr) audience.observer->after_loss(losses);
+
+  enter(StepPhase::backward, lane);
+  lane.workspace.backward(pass, audience.listener, audience.observer);
+}
+
+void BatchPass::weigh_by_class(Range rows, Lane& lane) const {
+  const std::span<float> weights = lane.row_weights.floats().first(rows.size());
+  lane.backend.upload(std::as_writable_bytes(weights), [&](std::span<std::byte> bytes) {
+    std::ranges::transform(slice(std::span(lane.rows), rows), reinterpret_cast<float*>(bytes.data()),
+                           [&](RowId row) { return class_weights_[class_of(samples_.targets_of(row).front())]; });
+  });
+  lane.backend.run(op::ScaleRows{weights.data(), {slice(lane.row_losses.floats(), rows).data(), rows.size(), 1}});
+  lane.backend.run(op::ScaleRows{weights.data(), lane.workspace.output_gradient()});
 }
 
 }  // namespace lockstep

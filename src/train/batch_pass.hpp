@@ -6,47 +6,69 @@
 
 #include "backend/cpu/team.hpp"
 #include "data/batch_plan.hpp"
+#include "engine/model.hpp"
+#include "engine/samples.hpp"
 #include "nn/workspace.hpp"
-#include "train/model.hpp"
-#include "train/samples.hpp"
 #include "train/step_timer.hpp"
 
 namespace lockstep {
 
+/// Sees all that a replayed pass computes, a micro-batch at a time.
+class PassObserver : public LayerObserver {
+ public:
+  virtual void before_forward(std::span<const RowId> rows) = 0;
+  virtual void after_loss(std::span<const float> row_losses) = 0;
+};
+
+/// The most samples to compute at once. `stored` is a checkpoint's choice, or 0.
+std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored);
+
 /// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step and the weights.
+/// A share runs as micro-batches of whole norm groups, whose gradients add up.
 class BatchPass {
  public:
   BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-            StepTimer& timer);
+            std::size_t micro_batch_size, StepTimer& timer);
 
   /// Leaves the gradients and losses with the model's exchange, which listens.
   void run(std::uint64_t step);
 
-  /// The same for another listener: one share after another, each leaving its gradients in the exchange's `gradients`.
-  void replay(std::uint64_t step, PassListener& listener);
+  /// The same for an observer: one share after another, each leaving its gradients in the exchange's `gradients`.
+  void replay(std::uint64_t step, PassObserver& observer);
 
   const Samples& samples() const { return samples_; }
-
-  // What `replay` is working on.
-  std::span<const RowId> rows() const { return lanes_.front()->rows; }
-  const Workspace& workspace() const { return lanes_.front()->workspace; }
 
  private:
   struct Lane {
     Backend& backend;
     Feeder feeder;
     Workspace workspace;
-    std::vector<RowId> rows;
+    std::vector<RowId> rows;  ///< Of a share, like the next two.
+    Buffer row_losses;
+    Buffer row_weights;
   };
 
-  void run_share(std::uint64_t step, const Share& share, Lane& lane, PassListener& listener);
+  /// Where a share goes, and who hears of it.
+  struct Audience {
+    PassListener& listener;
+    PassObserver* observer = nullptr;
+  };
+
+  Shards::Draw draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const;
+  void run_share(std::uint64_t step, const Share& share, Lane& lane, Audience audience);
+  void run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audience);
+  void weigh_by_class(Range rows, Lane& lane) const;
+  void enter(StepPhase phase, const Lane& lane);
 
   const Model& model_;
   const Samples& samples_;
   const BatchPlan& plan_;
   std::uint64_t seed_;
+  float smoothing_;
+  Augmentation augmentation_;
+  std::size_t groups_at_once_;
   StepTimer& timer_;
-  Buffer class_weights_;  ///< Empty if all classes weigh the same.
+  std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::vector<Share> shares_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   Team team_;  ///< A member for each lane.

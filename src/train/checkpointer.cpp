@@ -17,19 +17,17 @@ constexpr std::string_view kFreshStart =
 
 }  // namespace
 
-Checkpointer::Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights, RunArchive& archive,
-                           Settings settings)
+Checkpointer::Checkpointer(Model& model, RunState state, RunArchive& archive)
     : model_(model),
-      optimizer_(optimizer),
-      best_weights_(best_weights),
+      parts_(std::move(state.parts)),
       archive_(archive),
       layout_{model.description(),
               model.network().parameters(),
               {""},
-              std::move(settings),
-              name_in(kPrecisionNames, model.engine().backend().precision())} {
-  for (const std::string_view name : optimizer.state_names()) layout_.planes.emplace_back(name);
-  if (!best_weights.empty()) layout_.planes.emplace_back("best");
+              std::move(state.settings),
+              name_in(kPrecisionNames, model.engine().backend().precision()),
+              state.micro_batch_size} {
+  for (const NamedState& part : parts_) layout_.planes.push_back(part.name);
   model.engine().computing("planning the checkpoints");
   if (archive.checkpoint() == nullptr) require_readable(layout_);
   archive.open();
@@ -66,14 +64,17 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   std::vector<float> flat(model_.network().flat_size());
   checkpoint->read_plane(layout_.planes[0], model_.network().parameters(), flat);
   model_.set_weights(flat);
-  if (!best_weights_.empty())
-    checkpoint->read_plane(layout_.planes.back(), model_.network().parameters(), best_weights_);
-  for (std::size_t plane = 1; plane <= optimizer_.state_names().size(); ++plane) {
-    checkpoint->read_plane(layout_.planes[plane], model_.network().parameters(), flat);
-    std::span<float> state = optimizer_.state(plane - 1);
-    for (const Range range : model_.exchange().owned()) {
-      model_.engine().write(state.first(range.size()), slice(std::span(flat), range));
-      state = state.subspan(range.size());
+  for (const NamedState& part : parts_) {
+    checkpoint->read_plane(part.name, model_.network().parameters(), flat);
+    std::span<float> rest = part.values;
+    for (const Range range : part.held) {
+      const std::span<const float> values = slice(std::span(flat), range);
+      if (part.is_on_host) {
+        std::ranges::copy(values, rest.begin());
+      } else {
+        model_.engine().write(rest.first(range.size()), values);
+      }
+      rest = rest.subspan(range.size());
     }
   }
   model_.engine().job().note(fmt::format("going on from {}", checkpoint->name()));
@@ -90,37 +91,39 @@ void Checkpointer::save(const RunPosition& position) {
   model_.exchange().await_weights();
   std::optional<CheckpointDraft> draft;
   if (archive_.folder().writes_here()) draft.emplace(layout_, position);
-  const auto copy_whole = [&](std::span<const float> values, std::size_t plane) {
-    std::size_t first = 0;
-    model_.engine().read(values, [&](std::span<const float> piece) {
-      draft->fill(plane, std::exchange(first, first + piece.size()), piece);
-    });
-  };
-  if (draft) copy_whole(model_.exchange().weights(), 0);
-  if (draft && !best_weights_.empty()) draft->fill(layout_.planes.size() - 1, 0, best_weights_);
-  for (std::size_t plane = 1; plane <= optimizer_.state_names().size(); ++plane) {
-    const std::span<const float> state = optimizer_.state(plane - 1);
-    if (state.size() < model_.network().flat_size()) {
-      gather_plane(state, plane, draft ? &*draft : nullptr);
+  if (draft) copy_whole(model_.exchange().weights(), 0, *draft);
+  for (std::size_t plane = 1; const NamedState& part : parts_) {
+    if (part.values.size() < model_.network().flat_size()) {
+      gather_plane(part, plane, draft ? &*draft : nullptr);
+    } else if (draft && part.is_on_host) {
+      draft->fill(plane, 0, part.values);
     } else if (draft) {
-      copy_whole(state, plane);
+      copy_whole(part.values, plane, *draft);
     }
+    ++plane;
   }
   if (draft) archive_.store().write(position.steps, std::move(*draft));
 }
 
-// State is sharded only on the host. Each value has one owner, and its bits plus the others' zeros are its bits.
-void Checkpointer::gather_plane(std::span<const float> owned_values, std::size_t plane, CheckpointDraft* draft) {
+void Checkpointer::copy_whole(std::span<const float> values, std::size_t plane, CheckpointDraft& draft) const {
+  std::size_t first = 0;
+  model_.engine().read(values, [&](std::span<const float> piece) {
+    draft.fill(plane, std::exchange(first, first + piece.size()), piece);
+  });
+}
+
+// Each value has one owner, and its bits plus the others' zeros are its bits.
+void Checkpointer::gather_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const {
   Collective& collective = model_.engine().collective();
-  const std::vector<Range> owned = model_.exchange().owned();
   std::vector<float> piece;
   for (std::size_t first = 0; first < model_.network().flat_size(); first += kPieceFloats) {
     piece.assign(std::min(kPieceFloats, model_.network().flat_size() - first), 0);
     std::size_t offset = 0;
-    for (const Range range : owned) {
-      const Range shared{std::max(first, range.begin), std::min(first + piece.size(), range.end)};
-      if (shared.begin < shared.end) {
-        std::copy_n(&owned_values[offset + shared.begin - range.begin], shared.size(), &piece[shared.begin - first]);
+    for (const Range range : state.held) {
+      if (const Range shared = overlap(range, {first, first + piece.size()}); !shared.empty()) {
+        std::ranges::copy(
+            model_.engine().read(state.values.subspan(offset + shared.begin - range.begin, shared.size())),
+            &piece[shared.begin - first]);
       }
       offset += range.size();
     }

@@ -2,18 +2,23 @@
 
 #include <optional>
 
-#include "optim/optimizer.hpp"
-#include "train/model.hpp"
+#include "engine/model.hpp"
+#include "train/named_state.hpp"
 #include "train/run_archive.hpp"
 
 namespace lockstep {
 
+/// What a run puts into its checkpoints, beside its model and its position.
+struct RunState {
+  std::vector<NamedState> parts;
+  Settings settings;
+  std::size_t micro_batch_size = 0;
+};
+
 /// Moves a run's state between the ranks and its checkpoints. All ranks call it together.
 class Checkpointer {
  public:
-  /// `best_weights` is a flat buffer on the host, or empty.
-  Checkpointer(Model& model, const Optimizer& optimizer, std::span<float> best_weights, RunArchive& archive,
-               Settings settings);
+  Checkpointer(Model& model, RunState state, RunArchive& archive);
 
   /// Restores the archive's checkpoint, if it has one. Refuses one that other settings made, or that is past the end.
   std::optional<RunPosition> resume(std::uint64_t total_steps);
@@ -23,11 +28,11 @@ class Checkpointer {
 
  private:
   void require_same_settings(const Checkpoint& checkpoint) const;
-  void gather_plane(std::span<const float> owned_values, std::size_t plane, CheckpointDraft* draft);
+  void copy_whole(std::span<const float> values, std::size_t plane, CheckpointDraft& draft) const;
+  void gather_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const;
 
   Model& model_;
-  const Optimizer& optimizer_;
-  std::span<float> best_weights_;
+  std::vector<NamedState> parts_;  ///< Those of the planes after the weights'.
   RunArchive& archive_;
   CheckpointLayout layout_;
 };

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint_file.hpp"
-#include "train/model.hpp"
+#include "engine/model.hpp"
 
 namespace lockstep {
 

@@ -20,19 +20,30 @@ std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
 
 }  // namespace
 
-Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options)
+Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options,
+           std::size_t micro_batch_size)
     : model_(model),
       job_(model.engine().job()),
       options_(options),
-      plan_(Shards(rows_by_shard(samples.data())), job_.rank(), options.batch_size, options.seed, options.shuffle),
+      plan_(Shards(rows_by_shard(samples.data())), job_.rank(), options.batch_size, options.seed, options.shuffle,
+            model.network().groups()),
       total_steps_(count_steps(options, plan_)),
       steps_between_evaluations_(eval_samples == nullptr ? 0
                                                          : options.eval_every_steps.value_or(plan_.steps_per_epoch())),
-      stepper_(model, samples, plan_, options, total_steps_),
+      stepper_(model, samples, plan_, options, total_steps_, micro_batch_size),
       early_stopping_(model, options.patience) {
   if (options.patience && eval_samples == nullptr)
     refuse("--patience needs data to evaluate on; add --eval-split 0.1 or --eval-data");
   if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples);
+}
+
+std::vector<NamedState> Loop::state() {
+  std::vector<NamedState> parts;
+  for (const std::string_view name : stepper_.optimizer().state_names())
+    parts.push_back({std::string(name), model_.exchange().owned(), stepper_.optimizer().state(parts.size())});
+  if (const std::span<float> best = early_stopping_.best_weights(); !best.empty())
+    parts.push_back({"best", {{0, best.size()}}, best, true});
+  return parts;
 }
 
 Result Loop::run(RunRecord& record) {

@@ -3,14 +3,14 @@
 #include <cstdint>
 #include <optional>
 
+#include "engine/warnings.hpp"
+#include "infer/evaluator.hpp"
 #include "lockstep/result.hpp"
 #include "report/median.hpp"
 #include "report/progress.hpp"
 #include "train/early_stopping.hpp"
-#include "train/evaluator.hpp"
 #include "train/run_record.hpp"
 #include "train/stepper.hpp"
-#include "train/warnings.hpp"
 
 namespace lockstep {
 
@@ -18,12 +18,14 @@ namespace lockstep {
 class Loop {
  public:
   /// `eval_samples` may be null.
-  Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options);
+  Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options,
+       std::size_t micro_batch_size);
 
   const BatchPlan& plan() const { return plan_; }
   std::uint64_t total_steps() const { return total_steps_; }
-  const Optimizer& optimizer() const { return stepper_.optimizer(); }
-  std::span<float> best_weights() { return early_stopping_.best_weights(); }
+
+  /// The optimizer's, and the best weights.
+  std::vector<NamedState> state();
 
   /// Goes on from where `record` left off, to the end or until the ranks agree to stop.
   Result run(RunRecord& record);

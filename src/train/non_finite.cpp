@@ -30,41 +30,44 @@ std::optional<std::size_t> first_non_finite(std::span<const float> values) {
 }
 
 /// Looks at everything that a pass computes, in the order in which it does.
-class Inspector final : public PassListener {
+class Inspector final : public PassObserver {
  public:
-  Inspector(const Model& model, const BatchPass& pass) : model_(model), pass_(pass) {}
+  Inspector(const Model& model, const Samples& samples) : model_(model), samples_(samples) {}
 
-  void after_backward(const Stage& stage, ConstMatrix input_gradient) override {
-    if (&stage == &model_.network().stages().back()) inspect_forward();
-    inspect(slice(model_.exchange().gradients(), stage.parameters), "the gradient of " + stage.name);
+  void before_forward(std::span<const RowId> rows) override {
+    checks_ = 0;
+    inspect_inputs(rows);
+  }
+
+  void after_forward(const Node& node, const Tensors& tensors) override {
+    inspect(slice(model_.exchange().weights(), node.parameters), "the weights of " + node.name);
+    inspect(tensors.output.values(), "the output of " + node.name);
+  }
+
+  void after_loss(std::span<const float> row_losses) override { inspect(row_losses, "the loss"); }
+
+  void after_backward(const Node& node, const Tensors& tensors) override {
+    const std::string place = "the gradient of " + node.name;
+    inspect(slice(model_.exchange().gradients(), node.parameters), place);
     const SparseGradient* const sparse = model_.exchange().sparse_gradient();
-    const bool is_sparse = sparse != nullptr && &stage == &model_.network().stages().front();
-    inspect(is_sparse ? sparse->values() : input_gradient.values(), "the gradient of " + stage.name);
+    if (sparse != nullptr && &node == model_.network().nodes().data()) inspect(sparse->values(), place);
+    for (const Tensor& gradient : tensors.input_gradients)
+      inspect(gradient.data == nullptr ? std::span<float>() : gradient.values(), place);
   }
 
   const Finding& finding() const { return finding_; }
 
  private:
-  void inspect_forward() {
-    checks_ = 0;
-    inspect_inputs();
-    for (std::size_t i = 0; const Stage& stage : model_.network().stages()) {
-      inspect(slice(model_.exchange().weights(), stage.parameters), "the weights of " + stage.name);
-      inspect(pass_.workspace().output_of(i++).values(), "the output of " + stage.name);
-    }
-    inspect(pass_.workspace().row_losses(), "the loss");
-  }
-
-  void inspect_inputs() {
-    if (pass_.samples().is_sparse()) return;  // Their reader has refused what is not finite.
-    const Schema& schema = pass_.samples().data().schema();
-    std::vector<float> inputs(pass_.rows().size() * schema.features);
-    pass_.samples().gather_inputs(pass_.rows(), inputs);
+  void inspect_inputs(std::span<const RowId> rows) {
+    if (samples_.is_sparse()) return;  // Their reader has refused what is not finite.
+    const Schema& schema = samples_.data().schema();
+    std::vector<float> inputs(rows.size() * schema.features);
+    samples_.gather_inputs(rows, inputs);
     if (const std::optional<std::size_t> at = first_non_finite(inputs)) {
       finding_ = {0,
                   fmt::format("the input of layer 0: row {}, feature {} of {} (counting from 0) is {}",
-                              pass_.samples().data().row_in_source(pass_.rows()[*at / schema.features]),
-                              *at % schema.features, schema.name, inputs[*at]),
+                              samples_.data().row_in_source(rows[*at / schema.features]), *at % schema.features,
+                              schema.name, inputs[*at]),
                   "Mend or remove that row."};
     }
   }
@@ -77,7 +80,7 @@ class Inspector final : public PassListener {
   }
 
   const Model& model_;
-  const BatchPass& pass_;
+  const Samples& samples_;
   std::size_t checks_ = 0;
   Finding finding_;
 };
@@ -88,7 +91,7 @@ void fail_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
   Job& job = model.engine().job();
   model.exchange().await_weights();
   job.barrier("tracing a non-finite value");
-  Inspector inspector(model, pass);
+  Inspector inspector(model, pass.samples());
   pass.replay(step, inspector);
   const Finding& own = inspector.finding();
 

@@ -4,7 +4,6 @@
 
 #include "core/clock.hpp"
 #include "report/metrics_log.hpp"
-#include "train/checkpointer.hpp"
 
 namespace lockstep {
 namespace {
@@ -13,14 +12,14 @@ constexpr std::string_view kModelName = "model.safetensors";
 
 class FolderRecord final : public RunRecord {
  public:
-  FolderRecord(Model& model, const Optimizer& optimizer, std::span<float> best_weights, const TrainOptions& options,
-               RunArchive& archive, const Settings& settings, std::uint64_t total_steps)
+  FolderRecord(Model& model, RunState state, const TrainOptions& options, RunArchive& archive,
+               std::uint64_t total_steps)
       : job_(model.engine().job()),
         model_(model),
         interval_(options.checkpoint_every),
         config_(options.config),
         total_steps_(total_steps),
-        checkpointer_(model, optimizer, best_weights, archive, settings),
+        checkpointer_(model, std::move(state), archive),
         folder_(archive.folder()),
         store_(archive.store()) {}
 
@@ -102,11 +101,10 @@ class FolderRecord final : public RunRecord {
 
 }  // namespace
 
-std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
-                                           const TrainOptions& options, RunArchive& archive, const Settings& settings,
-                                           std::uint64_t total_steps) {
+std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, const TrainOptions& options,
+                                           RunArchive& archive, std::uint64_t total_steps) {
   if (!options.out.empty())
-    return std::make_unique<FolderRecord>(model, optimizer, best_weights, options, archive, settings, total_steps);
+    return std::make_unique<FolderRecord>(model, std::move(state), options, archive, total_steps);
   model.engine().job().note("nothing will be kept, since there is no --out");
   return std::make_unique<RunRecord>();
 }

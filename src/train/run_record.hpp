@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "checkpoint/checkpoint_file.hpp"
+#include "engine/model.hpp"
 #include "lockstep/options.hpp"
-#include "optim/optimizer.hpp"
 #include "report/step_record.hpp"
-#include "train/model.hpp"
+#include "train/checkpointer.hpp"
 #include "train/run_archive.hpp"
 
 namespace lockstep {
@@ -35,8 +35,7 @@ class RunRecord {
 };
 
 /// Keeps checkpoints, metrics, the model and the result in `options.out`, or says that nothing will be kept.
-std::unique_ptr<RunRecord> open_run_record(Model& model, const Optimizer& optimizer, std::span<float> best_weights,
-                                           const TrainOptions& options, RunArchive& archive, const Settings& settings,
-                                           std::uint64_t total_steps);
+std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, const TrainOptions& options,
+                                           RunArchive& archive, std::uint64_t total_steps);
 
 }  // namespace lockstep

@@ -3,14 +3,16 @@
 #include <algorithm>
 
 #include "data/normalization.hpp"
+#include "models/model_spec.hpp"
 
 namespace lockstep {
 namespace {
 
 bool predicts_values_from_standard_features(const Model& model, const TrainOptions& options) {
   const ModelDescription& description = model.description();
+  const std::vector<LayerSpec> layers = parse_model(description.layers).layers;
   return description.task.loss == Loss::mse && description.normalization.kind == Normalize::standard &&
-         parse_model(description.layers).layers.back().kind == LayerKind::dense && !options.problem.extensions.loss;
+         (layers.empty() || layers.back().kind == LayerKind::dense) && !options.problem.extensions.loss;
 }
 
 // Adam moves a weight by about the learning rate in a step, so it would never climb to labels such as prices. With the
@@ -35,7 +37,7 @@ std::vector<float> starting_weights(const Model& model, const Samples& samples, 
   model.engine().computing("drawing the starting weights");
   std::vector<float> weights(model.network().flat_size());
   // So that a feature which no row has keeps no weight.
-  if (options.optimizer.kind == OptimizerKind::ftrl && model.network().stages().size() == 1) return weights;
+  if (options.optimizer.kind == OptimizerKind::ftrl && model.network().nodes().size() == 1) return weights;
 
   model.network().initialize(options.seed, weights);
   if (predicts_values_from_standard_features(model, options))

@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "engine/model.hpp"
+#include "engine/samples.hpp"
 #include "lockstep/options.hpp"
-#include "train/model.hpp"
-#include "train/samples.hpp"
 
 namespace lockstep {
 

@@ -2,21 +2,21 @@
 
 #include <cstring>
 
-#include "cluster/runtime.hpp"
 #include "optim/schedule.hpp"
 #include "train/non_finite.hpp"
 
 namespace lockstep {
 
 Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                 std::uint64_t total_steps)
+                 std::uint64_t total_steps, std::size_t micro_batch_size)
     : model_(model),
       plan_(plan),
       options_(options.optimizer),
       total_steps_(total_steps),
-      timer_(model.engine().job().runtime().activity()),
-      pass_(model, samples, plan, options, timer_),
-      optimizer_(options.optimizer, model.exchange().owned(), model.engine().backend(), model.engine().memory()),
+      timer_(model.engine().activity()),
+      pass_(model, samples, plan, options, micro_batch_size, timer_),
+      optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
+                 model.exchange().owned(), model.engine().backend(), model.engine().memory()),
       gate_(model.engine().backend().allocate(sizeof(Gate))),
       gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
 
@@ -25,7 +25,7 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
   Backend& backend = engine.backend();
   Exchange& exchange = model_.exchange();
   Gate* const gate = gate_.as<Gate>().data();
-  engine.job().runtime().activity().begin_step(step, plan_.samples_before(step));
+  engine.activity().begin_step(step, plan_.samples_before(step));
 
   timer_.begin_step();
   pass_.run(step);
@@ -36,13 +36,15 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
   exchange.reduce();
   const GateRule rule{static_cast<float>(plan_.batch(step).places.size()),
                       static_cast<float>(options_.clip_norm.value_or(0))};
-  backend.decide(exchange.sums(), rule, gate);
+  backend.run(op::Decide{exchange.sums(), rule, gate});
 
   timer_.enter(StepPhase::update);
   const std::size_t slot = step % kMostInFlight;
   learning_rates_[slot] = learning_rate_at(options_, step, total_steps_);
   optimizer_.update(step, learning_rates_[slot], gate, exchange.weights(), exchange.gradients(),
                     exchange.sparse_gradient());
+  optimizer_.update_statistics(plan_.measured_samples(plan_.batch(step)), gate, exchange.weights(),
+                               exchange.gradients());
   exchange.publish();
 
   backend.download(std::as_writable_bytes(gates_on_host_.as<Gate>().subspan(slot, 1)), gate_.as<std::byte>());
@@ -51,12 +53,11 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
 }
 
 StepRecord Stepper::settle(std::uint64_t step) {
-  Runtime& runtime = model_.engine().job().runtime();
   const std::size_t slot = step % kMostInFlight;
-  runtime.wait(fences_[slot]);
+  model_.engine().wait(fences_[slot]);
   const Gate& gate = gates_on_host_.as<Gate>()[slot];
   if (gate.poisoned) {
-    runtime.activity().begin_step(step, plan_.samples_before(step));
+    model_.engine().activity().begin_step(step, plan_.samples_before(step));
     fail_non_finite(model_, pass_, step);
   }
   const Batch batch = plan_.batch(step);

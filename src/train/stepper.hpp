@@ -16,7 +16,7 @@ namespace lockstep {
 class Stepper {
  public:
   Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-          std::uint64_t total_steps);
+          std::uint64_t total_steps, std::size_t micro_batch_size);
 
   /// Steps count from 0. All steps before `step - 1` must have been settled.
   void launch(std::uint64_t step, Votes votes = {});

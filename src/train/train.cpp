@@ -6,24 +6,25 @@
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "train/agreement.hpp"
-#include "train/data_loader.hpp"
+#include "engine/agreement.hpp"
+#include "engine/data_loader.hpp"
+#include "engine/option_checks.hpp"
+#include "engine/problem.hpp"
+#include "engine/reduction_check.hpp"
+#include "engine/saved_weights.hpp"
+#include "engine/summary.hpp"
+#include "engine/warnings.hpp"
 #include "train/loop.hpp"
-#include "train/option_checks.hpp"
-#include "train/problem.hpp"
-#include "train/reduction_check.hpp"
-#include "train/saved_weights.hpp"
+#include "train/model_choices.hpp"
 #include "train/settings.hpp"
 #include "train/starting_weights.hpp"
-#include "train/summary.hpp"
 #include "train/train_on.hpp"
-#include "train/warnings.hpp"
 
 namespace lockstep {
 namespace {
 
 DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, const TrainOptions& options) {
-  DataSource source = source_for(options.problem, &model.description());
+  DataSource source = source_for(options.problem, {.saved = &model.description()});
   source.split = Split::test;
   source.is_for_training = false;
   source.labels = options.eval_labels;
@@ -72,6 +73,34 @@ const ModelDescription* model_to_resume(RunArchive& archive, const TrainOptions&
          (archive.folder().path() / kConfigName).string());
 }
 
+DataSource training_source(const TrainOptions& options, const ModelOutline& outline, const Checkpoint* checkpoint) {
+  DataSource source = source_for(options.problem, outline);
+  if (outline.saved == nullptr && !options.augment.empty()) source.wants_images = true;
+  if (checkpoint != nullptr) source.exact_cells = checkpoint->model().encoding.exact_cells;
+  return source;
+}
+
+std::vector<float> first_weights(const Model& model, const Samples& samples, const TrainOptions& options,
+                                 const std::optional<SavedWeights>& init) {
+  std::vector<float> weights = init && !options.new_head ? std::vector<float>(model.network().flat_size())
+                                                         : starting_weights(model, samples, options);
+  if (init)
+    init->read(model.network(), weights, options.new_head ? parse_model(model.description().layers).head() : "");
+  return weights;
+}
+
+void introduce_run(const Model& model, const Samples& samples, const Loop& loop, const TrainOptions& options) {
+  summarize_model(model);
+  warn_of_labels(model, samples, options.problem);
+  if (options.init.empty()) warn_of_unscaled_bytes(model, samples, options.problem);
+  warn_of_norm_groups(model, loop.plan(), options);
+  if (options.dry_run) {
+    summarize_encoding(model, samples);
+    summarize_layers(model);
+  }
+  summarize_training(model, loop.plan(), loop.total_steps(), options);
+}
+
 }  // namespace
 
 Result train(Job& job, const TrainOptions& options) { return train_on(nullptr, job, options); }
@@ -81,45 +110,40 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   if (!options.out.empty()) saves_first.emplace(job);
   check_options(options);
   agree_on(job, options);
-  Engine engine(job, compute_for(options.problem, options.compute), std::move(backend));
+  std::optional<SavedWeights> init;
+  if (!options.init.empty()) init.emplace(job, options.init);
+  const ModelOutline outline = init ? init->outline(options.problem, options.new_head) : outline_of(options.problem);
+  Engine engine(job, compute_for(options.problem, outline.spec, options.compute, job), std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);
 
   RunArchive archive(job, options);
-  std::optional<SavedWeights> init;
-  if (!options.init.empty()) init.emplace(engine, options.init);
-  const ModelDescription* const saved = init ? init->description() : nullptr;
-  DataSource source = source_for(options.problem, saved);
-  if (archive.checkpoint() != nullptr) source.exact_cells = archive.checkpoint()->model().encoding.exact_cells;
   DataLoader loader(engine);
-  auto [data, data_hash] = loader.load(source, "--data");
+  auto [data, data_hash] = loader.load(training_source(options, outline, archive.checkpoint()), "--data");
   summarize_data(job, "data", *data);
-  TrainingProblem problem = settle_training(options, {saved, model_to_resume(archive, options, data_hash)},
+  TrainingProblem problem = settle_training(options, outline, model_to_resume(archive, options, data_hash),
                                             std::move(data), engine.memory(), job);
-  Model model(engine, std::move(problem.model), options.problem.extensions);
+  Model model(engine, problem.model, options.problem.extensions, build_options_for(problem.model, options));
+  check_model_choices(model, options);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
-
   const EvalSet eval = find_eval_set(loader, model, samples, std::move(problem.data.held_out), options);
 
-  Loop loop(model, samples, eval.samples.get(), options);
-  Settled settled{
-      model.description(), data_hash, {}, loop.total_steps(), loop.plan().is_sharded() ? job.size() : 1, eval.hash};
-  if (init) {
-    model.set_weights(init->read(model.network()));
-    init.reset();
-    settled.init_hash = model.verify_weights();
-  } else {
-    model.set_weights(starting_weights(model, samples, options));
-  }
-  summarize_model(model);
-  warn_of_labels(model, samples, options.problem);
-  if (options.init.empty()) warn_of_unscaled_bytes(model, samples, options.problem);
-  if (options.dry_run) summarize_encoding(model, samples);
-  summarize_training(model, loop, options);
-  if (options.dry_run) return {.ranks = job.size()};
+  const std::size_t micro_batch_size = choose_micro_batch_size(
+      model, options, archive.checkpoint() == nullptr ? 0 : archive.checkpoint()->micro_batch_size());
+  Loop loop(model, samples, eval.samples.get(), options, micro_batch_size);
+  model.set_weights(first_weights(model, samples, options, init));
+  const Settled settled{model.description(),
+                        data_hash,
+                        init ? std::optional(model.verify_weights()) : std::nullopt,
+                        loop.total_steps(),
+                        loop.plan().is_sharded() ? job.size() : 1,
+                        eval.hash};
+  init.reset();
 
-  return loop.run(*open_run_record(model, loop.optimizer(), loop.best_weights(), options, archive,
-                                   settings_of(options, settled), loop.total_steps()));
+  introduce_run(model, samples, loop, options);
+  if (options.dry_run) return {.ranks = job.size()};
+  return loop.run(*open_run_record(model, {loop.state(), settings_of(options, settled), micro_batch_size}, options,
+                                   archive, loop.total_steps()));
 }
 
 }  // namespace lockstep

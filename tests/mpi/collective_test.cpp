@@ -15,9 +15,9 @@
 #include "comm/sharding.hpp"
 #include "comm/shm_collective.hpp"
 #include "core/hash.hpp"
+#include "engine/engine.hpp"
 #include "mpi/test_job.hpp"
 #include "support/deferred_backend.hpp"
-#include "train/engine.hpp"
 
 namespace lockstep {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "engine/problem.hpp"
 #include "mpi/test_job.hpp"
 #include "support/allocations.hpp"
-#include "train/problem.hpp"
 #include "train/starting_weights.hpp"
 #include "train/stepper.hpp"
 
@@ -39,12 +39,13 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   options.optimizer = {.clip_norm = 1, .schedule = ScheduleKind::cosine};
   Engine engine(job, {.collective = transport, .threads = 1});
   std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
-  TrainingProblem problem = settle_training(options, {}, std::move(data), engine.memory(), job);
+  TrainingProblem problem =
+      settle_training(options, outline_of(options.problem), nullptr, std::move(data), engine.memory(), job);
   Model model(engine, problem.model, options.problem.extensions);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   model.set_weights(starting_weights(model, samples, options));
   const BatchPlan plan(samples.data().rows(), options.batch_size, options.seed, options.shuffle);
-  Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch);
+  Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch, options.batch_size);
 
   const std::uint64_t hash_before = model.verify_weights();
   const std::size_t in_steps = fewest_allocations_in_a_stretch([&](std::uint64_t step) {

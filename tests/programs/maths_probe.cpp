@@ -31,6 +31,10 @@ OptimizerOptions optimizer_options(const Json& request) {
   options.learning_rate = request.value("lr", options.learning_rate);
   options.momentum = request.value("momentum", options.momentum);
   options.warmup_steps = request.value("warmup_steps", options.warmup_steps);
+  options.betas = request.value("betas", options.betas);
+  options.epsilon = request.value("eps", options.epsilon);
+  options.nesterov = request.value("nesterov", options.nesterov);
+  options.min_learning_rate = request.value("min_lr", options.min_learning_rate);
   if (request.contains("weight_decay")) options.weight_decay = request.at("weight_decay").get<double>();
   return options;
 }
@@ -44,13 +48,14 @@ Json weights_by_step(const Json& request) {
 
   const auto backend = make_cpu_backend(1);
   auto memory = MemoryBudget::share_of_host(1);
-  Optimizer optimizer(options, {Range{0, weights.size()}}, *backend, memory);
+  const Range all{0, weights.size()};
+  Optimizer optimizer(options, std::array{ParameterRun{all}}, std::array{all}, *backend, memory);
   Gate gate;
   Json history = Json::array();
   for (std::size_t step = 0; step < gradients.size(); ++step) {
     StepSums sums;
-    backend->sum_of_squares(gradients[step], &sums.gradient_squares);
-    backend->decide(&sums, rule, &gate);
+    backend->run(op::SumOfSquares{gradients[step], &sums.gradient_squares});
+    backend->run(op::Decide{&sums, rule, &gate});
     optimizer.update(step, learning_rate_at(options, step, gradients.size()), &gate, weights, gradients[step]);
     history.push_back(weights);
   }

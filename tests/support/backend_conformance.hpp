@@ -33,6 +33,11 @@ inline Floats random_floats(std::size_t count, std::uint64_t seed, float scale =
   return values;
 }
 
+inline Doubles times(Doubles values, double factor) {
+  for (double& value : values) value *= factor;
+  return values;
+}
+
 /// As torch.testing.assert_close, with NaN equal to NaN.
 inline testing::AssertionResult are_close(const Floats& actual, const Doubles& expected, double absolute = 1e-6,
                                           double relative = 1e-4) {
@@ -68,8 +73,11 @@ class BackendRig {
     return {put(values).data(), rows, columns};
   }
 
+  Tensor put(const Floats& values, std::size_t rows, Shape shape) { return {put(values).data(), rows, shape}; }
+
   /// For a result. It starts as rubbish, so that a call that adds to its target, or misses a part, shows.
   Matrix result(std::size_t rows, std::size_t columns) { return put(Floats(rows * columns, 12345), rows, columns); }
+  Tensor result(std::size_t rows, Shape shape) { return {result(rows, shape.size()).data, rows, shape}; }
 
   template <class T>
   std::vector<T> get(std::span<T> source) {
@@ -101,5 +109,8 @@ class BackendConformance : public testing::TestWithParam<BackendMaker> {
  protected:
   BackendRig rig_{GetParam().make()};
 };
+
+/// The part for back ends that run convolutions, pools and batch norm.
+class ImageConformance : public BackendConformance {};
 
 }  // namespace lockstep

@@ -98,53 +98,14 @@ class DeferredBackend final : public Backend, private Streams {
     });
   }
   void download(std::span<std::byte> target, std::span<const std::byte> source) override {
-    defer(&Backend::download, target, source);
+    defer([target, source](Backend& cpu) { cpu.download(target, source); });
   }
   Request fence() override { return compute_.fence(); }
   Streams* streams() override { return this; }
 
-  void dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) override {
-    defer(&Backend::dense, input, layer, after, output);
-  }
-  void dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) override {
-    defer(&Backend::dense_parameter_gradients, input, output_gradient, gradients);
-  }
-  void dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
-                            Matrix input_gradient) override {
-    defer(&Backend::dense_input_gradient, input, before, weight, output_gradient, input_gradient);
-  }
-  void activate(Activation kind, ConstMatrix input, Matrix output) override {
-    defer(&Backend::activate, kind, input, output);
-  }
-  void activation_gradient(Activation kind, ConstMatrix input, ConstMatrix output, ConstMatrix output_gradient,
-                           Matrix input_gradient) override {
-    defer(&Backend::activation_gradient, kind, input, output, output_gradient, input_gradient);
-  }
-  void dropout(const DropoutMask& mask, ConstMatrix input, Matrix output) override {
-    defer(&Backend::dropout, mask, input, output);
-  }
-  void layer_norm(ConstMatrix input, NormView<const float> layer, Matrix output) override {
-    defer(&Backend::layer_norm, input, layer, output);
-  }
-  void layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
-                            NormView<float> gradients, Matrix input_gradient) override {
-    defer(&Backend::layer_norm_gradients, input, weight, output_gradient, gradients, input_gradient);
-  }
-  void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) override {
-    defer(&Backend::loss, kind, outputs, targets, row_losses, gradient);
-  }
-  void weigh_by_class(const float* class_weights, const float* classes, Matrix values) override {
-    defer(&Backend::weigh_by_class, class_weights, classes, values);
-  }
-  void sum(std::span<const float> values, float* total) override { defer(&Backend::sum, values, total); }
-  void sum_of_squares(std::span<const float> values, float* total) override {
-    defer(&Backend::sum_of_squares, values, total);
-  }
-  void decide(const StepSums* sums, const GateRule& rule, Gate* gate) override {
-    defer(&Backend::decide, sums, rule, gate);
-  }
-  void update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) override {
-    defer(&Backend::update, rule, gate, view);
+  // The operation is copied, as a kernel's arguments are.
+  void run(const Operation& operation) override {
+    defer([operation](Backend& cpu) { cpu.run(operation); });
   }
 
  private:
@@ -155,11 +116,9 @@ class DeferredBackend final : public Backend, private Streams {
     return name != nullptr ? name : std::to_string(getpid());
   }
 
-  // The arguments are copied, as a kernel's are.
-  template <class Method, class... Args>
-  void defer(Method method, Args... args) {
-    compute_.queue()->enqueue([cpu = cpu_, method, args...] {
-      ((*cpu).*method)(args...);
+  void defer(const std::function<void(Backend&)>& call) {
+    compute_.queue()->enqueue([cpu = cpu_, call] {
+      call(*cpu);
       return true;
     });
   }

@@ -48,8 +48,10 @@ struct DenseCase : DenseShape {
 
 void check_dense(BackendRig& rig, const DenseCase& c, Fused after) {
   const Matrix output = rig.result(c.rows, c.outputs);
-  rig->dense(rig.put(c.input, c.rows, c.inputs), {rig.put(c.weight, c.outputs, c.inputs), rig.put(c.bias).data()},
-             after, output);
+  rig->run(op::Dense{rig.put(c.input, c.rows, c.inputs),
+                     {rig.put(c.weight, c.outputs, c.inputs), rig.put(c.bias).data()},
+                     after,
+                     output});
   Doubles expected = multiply(c.rows, c.outputs, c.inputs, plain(c.input, c.inputs), transposed(c.weight, c.inputs));
   for (std::size_t at = 0; at < expected.size(); ++at) {
     expected[at] += c.bias[at % c.outputs];
@@ -61,20 +63,23 @@ void check_dense(BackendRig& rig, const DenseCase& c, Fused after) {
 void check_parameter_gradients(BackendRig& rig, const DenseCase& c) {
   const Matrix weight = rig.result(c.outputs, c.inputs);
   const Matrix bias = rig.result(c.outputs, 1);
-  rig->dense_parameter_gradients(rig.put(c.input, c.rows, c.inputs), rig.put(c.output_gradient, c.rows, c.outputs),
-                                 {weight, bias.data});
   const auto left = transposed(c.output_gradient, c.outputs);
   const Doubles expected_weight = multiply(c.outputs, c.inputs, c.rows, left, plain(c.input, c.inputs));
   const Doubles expected_bias = multiply(c.outputs, 1, c.rows, left, [](auto...) { return 1.0; });
-  EXPECT_TRUE(are_close(rig.get(weight), expected_weight, tolerance(c.rows))) << name_of(c);
-  EXPECT_TRUE(are_close(rig.get(bias), expected_bias, tolerance(c.rows))) << name_of(c);
+  for (double count = 1; const Write write : {Write::replace, Write::add}) {
+    rig->run(op::DenseParameterGradients{
+        rig.put(c.input, c.rows, c.inputs), rig.put(c.output_gradient, c.rows, c.outputs), {weight, bias.data}, write});
+    EXPECT_TRUE(are_close(rig.get(weight), times(expected_weight, count), count * tolerance(c.rows))) << name_of(c);
+    EXPECT_TRUE(are_close(rig.get(bias), times(expected_bias, count), count * tolerance(c.rows))) << name_of(c);
+    ++count;
+  }
 }
 
 void check_input_gradient(BackendRig& rig, DenseCase c, Fused before) {
   for (float& value : c.input) value = std::max(value, 0.0F);
   const Matrix gradient = rig.result(c.rows, c.inputs);
-  rig->dense_input_gradient(rig.put(c.input, c.rows, c.inputs), before, rig.put(c.weight, c.outputs, c.inputs),
-                            rig.put(c.output_gradient, c.rows, c.outputs), gradient);
+  rig->run(op::DenseInputGradient{rig.put(c.input, c.rows, c.inputs), before, rig.put(c.weight, c.outputs, c.inputs),
+                                  rig.put(c.output_gradient, c.rows, c.outputs), gradient});
   Doubles expected =
       multiply(c.rows, c.inputs, c.outputs, plain(c.output_gradient, c.outputs), plain(c.weight, c.inputs));
   for (std::size_t at = 0; at < expected.size(); ++at) {
@@ -108,7 +113,7 @@ TEST_P(BackendConformance, AProductOverwritesNanInItsTarget) {
   constexpr std::size_t kSize = 50;
   const Matrix ones = rig_.put(Floats(kSize * kSize, 1), kSize, kSize);
   const Matrix target = rig_.put(Floats(kSize * kSize, kNan), kSize, kSize);
-  rig_->dense_input_gradient(ones, Fused::nothing, ones, ones, target);
+  rig_->run(op::DenseInputGradient{ones, Fused::nothing, ones, ones, target});
   EXPECT_EQ(rig_.get(target), Floats(kSize * kSize, kSize));
 }
 

@@ -30,7 +30,7 @@ Point reference(Activation kind, double x) {
 
 Floats activated(BackendRig& rig, Activation kind, const Floats& input) {
   const Matrix output = rig.result(input.size(), 1);
-  rig->activate(kind, rig.put(input, input.size(), 1), output);
+  rig->run(op::Activate{kind, rig.put(input, input.size(), 1), output});
   return rig.get(output);
 }
 
@@ -39,8 +39,8 @@ void check_activation(BackendRig& rig, Activation kind, const Floats& input, con
   const std::size_t rows = input.size();
   const Floats output = activated(rig, kind, input);
   const Matrix gradient = rig.result(rows, 1);
-  rig->activation_gradient(kind, rig.put(input, rows, 1), rig.put(output, rows, 1), rig.put(output_gradient, rows, 1),
-                           gradient);
+  rig->run(op::ActivationGradient{kind, rig.put(input, rows, 1), rig.put(output, rows, 1),
+                                  rig.put(output_gradient, rows, 1), gradient});
   Doubles values;
   Doubles gradients;
   for (std::size_t at = 0; at < rows; ++at) {
@@ -83,12 +83,38 @@ TEST_P(BackendConformance, DropoutFollowsItsMaskAndPassesNan) {
     Floats input = random_floats(rows * kColumns, 1);
     for (std::size_t at = 0; at < input.size(); at += 7) input[at] = kNan;
     const Matrix output = rig_.result(rows, kColumns);
-    rig_->dropout(mask, rig_.put(input, rows, kColumns), output);
+    rig_->run(op::Dropout{mask, rig_.put(input, rows, kColumns), output});
     Doubles expected;
     for (std::size_t at = 0; at < input.size(); ++at) {
       expected.push_back(input[at] * (mask.key.uniform(5 * kColumns + at) < 0.3F ? 0 : 1 / 0.7));
     }
     EXPECT_TRUE(are_close(rig_.get(output), expected));
+  }
+}
+
+TEST_P(BackendConformance, AddSumsOrCopiesAndMayRectify) {
+  const Matrix left = rig_.put({1, -2, kNan, -4}, 2, 2);
+  const float* const right = rig_.put(Floats{1, 1, 1, 5}).data();
+  const Matrix output = rig_.result(2, 2);
+  rig_->run(op::Add{left, nullptr, Fused::nothing, output});
+  EXPECT_TRUE(are_close(rig_.get(output), {1, -2, kNan, -4}));
+  rig_->run(op::Add{left, right, Fused::relu, output});
+  EXPECT_TRUE(are_close(rig_.get(output), {2, 0, kNan, 1}));
+  rig_->run(op::Add{left, right, Fused::nothing, left});
+  EXPECT_TRUE(are_close(rig_.get(left), {2, -1, kNan, 1}));
+}
+
+TEST_P(BackendConformance, TransposeTurnsEachRow) {
+  for (const auto& [outer, inner] : {std::pair<std::size_t, std::size_t>{2, 3}, {49, 64}, {35, 17}, {1, 5}}) {
+    const Floats input = random_floats(3 * outer * inner, 1);
+    Doubles expected;
+    for (std::size_t at = 0; at < input.size(); ++at) {
+      const std::size_t within = at % (outer * inner);
+      expected.push_back(input[at - within + within % outer * inner + within / outer]);
+    }
+    const Matrix output = rig_.result(3, outer * inner);
+    rig_->run(op::Transpose{rig_.put(input, 3, outer * inner), inner, output});
+    EXPECT_TRUE(are_close(rig_.get(output), expected, 0, 0));
   }
 }
 
@@ -140,18 +166,23 @@ void check_layer_norm(BackendRig& rig, const NormCase& c, double tolerance = 1e-
   const Matrix input = rig.put(c.input, c.rows, c.columns);
   const float* const weight = rig.put(c.weight).data();
   const Matrix output = rig.result(c.rows, c.columns);
-  rig->layer_norm(input, {weight, rig.put(c.bias).data()}, output);
+  rig->run(op::LayerNorm{input, {weight, rig.put(c.bias).data()}, output});
   EXPECT_TRUE(are_close(rig.get(output), expected.output, tolerance));
 
   const Matrix input_gradient = rig.result(c.rows, c.columns);
-  for (const Matrix wanted : {input_gradient, Matrix{}}) {
-    const Matrix weight_gradient = rig.result(1, c.columns);
-    const Matrix bias_gradient = rig.result(1, c.columns);
-    rig->layer_norm_gradients(input, weight, rig.put(c.output_gradient, c.rows, c.columns),
-                              {weight_gradient.data, bias_gradient.data}, wanted);
-    const double sum_tolerance = tolerance * static_cast<double>(c.rows);
-    EXPECT_TRUE(are_close(rig.get(weight_gradient), expected.weight_gradient, sum_tolerance));
-    EXPECT_TRUE(are_close(rig.get(bias_gradient), expected.bias_gradient, sum_tolerance));
+  const Matrix weight_gradient = rig.result(1, c.columns);
+  const Matrix bias_gradient = rig.result(1, c.columns);
+  for (double count = 1;
+       const auto& [wanted, write] : {std::pair(input_gradient, Write::replace), {Matrix{}, Write::add}}) {
+    rig->run(op::LayerNormGradients{input,
+                                    weight,
+                                    rig.put(c.output_gradient, c.rows, c.columns),
+                                    {weight_gradient.data, bias_gradient.data},
+                                    wanted,
+                                    write});
+    const double sum_tolerance = count * tolerance * static_cast<double>(c.rows);
+    EXPECT_TRUE(are_close(rig.get(weight_gradient), times(expected.weight_gradient, count), sum_tolerance));
+    EXPECT_TRUE(are_close(rig.get(bias_gradient), times(expected.bias_gradient, count++), sum_tolerance));
   }
   EXPECT_TRUE(are_close(rig.get(input_gradient), expected.input_gradient, tolerance));
 }

@@ -13,6 +13,7 @@ struct LossCase {
   std::size_t columns;
   Floats outputs;
   Floats targets;
+  float smoothing = 0;
 };
 
 LossCase random_case(Loss kind, std::size_t rows, std::size_t columns, float scale) {
@@ -25,21 +26,25 @@ LossCase random_case(Loss kind, std::size_t rows, std::size_t columns, float sca
   return c;
 }
 
-double cross_entropy_reference(std::span<const float> logits, std::size_t label, Doubles& gradient) {
+double cross_entropy_reference(std::span<const float> logits, std::size_t label, double smoothing, Doubles& gradient) {
   const double largest = *std::max_element(logits.begin(), logits.end());
   double total = 0;
   for (const double logit : logits) total += std::exp(logit - largest);
+  double loss = 0;
   for (std::size_t at = 0; at < logits.size(); ++at) {
-    gradient.push_back(std::exp(logits[at] - largest) / total - (at == label ? 1 : 0));
+    const double target = (at == label ? 1 - smoothing : 0) + smoothing / static_cast<double>(logits.size());
+    gradient.push_back(std::exp(logits[at] - largest) / total - target);
+    if (target > 0) loss += target * (std::log(total) + largest - logits[at]);
   }
-  return std::log(total) + largest - logits[label];
+  return loss;
 }
 
 double softplus(double x) { return x > 50 ? x : std::log1p(std::exp(x)); }
 
 double row_reference(const LossCase& c, std::size_t row, Doubles& gradient) {
   const std::span<const float> outputs(&c.outputs[row * c.columns], c.columns);
-  if (c.kind == Loss::ce) return cross_entropy_reference(outputs, static_cast<std::size_t>(c.targets[row]), gradient);
+  if (c.kind == Loss::ce)
+    return cross_entropy_reference(outputs, static_cast<std::size_t>(c.targets[row]), c.smoothing, gradient);
   const auto count = static_cast<double>(c.columns);
   double total = 0;
   for (std::size_t at = 0; at < c.columns; ++at) {
@@ -53,8 +58,10 @@ double row_reference(const LossCase& c, std::size_t row, Doubles& gradient) {
 
 Floats row_losses(BackendRig& rig, const LossCase& c, Matrix gradient) {
   const Matrix losses = rig.result(c.rows, 1);
-  rig->loss(c.kind, rig.put(c.outputs, c.rows, c.columns),
-            rig.put(c.targets, c.rows, c.kind == Loss::ce ? 1 : c.columns), losses.data, gradient);
+  op::Targets targets{.values = rig.put(c.targets).data()};
+  if (c.kind == Loss::ce)
+    targets = {.classes = rig.put(std::vector<std::int32_t>(c.targets.begin(), c.targets.end())).data()};
+  rig->run(op::ComputeLoss{c.kind, rig.put(c.outputs, c.rows, c.columns), targets, losses.data, gradient, c.smoothing});
   return rig.get(losses);
 }
 
@@ -73,6 +80,14 @@ TEST_P(BackendConformance, LossesAndTheirGradientsMatchTheReference) {
   constexpr std::pair<std::size_t, std::size_t> kShapes[] = {{0, 3}, {1, 1}, {2111, 1}, {7, 10}, {5, 16}, {67, 101}};
   for (const Loss kind : kLosses) {
     for (const auto& [rows, columns] : kShapes) check_loss(rig_, random_case(kind, rows, columns, 8));
+  }
+}
+
+TEST_P(BackendConformance, SmoothingSpreadsATargetOverAllClasses) {
+  for (const std::size_t columns : {2, 16, 101}) {
+    LossCase c = random_case(Loss::ce, 9, columns, 8);
+    c.smoothing = 0.2F;
+    check_loss(rig_, c);
   }
 }
 
@@ -105,7 +120,7 @@ TEST_P(BackendConformance, AnInfiniteOutputGivesALossThatIsNotFinite) {
 }
 
 TEST_P(BackendConformance, ATargetThatIsNoClassGivesNan) {
-  const LossCase c{Loss::ce, 3, 2, Floats(6), {-1, 2, kNan}};
+  const LossCase c{Loss::ce, 3, 2, Floats(6), {-1, 2, 1e9}};
   EXPECT_TRUE(are_close(row_losses(rig_, c, rig_.result(3, 2)), Doubles(3, kNan)));
 }
 

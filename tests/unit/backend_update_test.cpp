@@ -8,6 +8,7 @@ namespace {
 constexpr UpdateRule kRules[] = {
     {.kind = UpdateKind::sgd, .step_size = 0.1F, .coupled_decay = 0.01F},
     {.kind = UpdateKind::sgd_momentum, .step_size = 0.1F, .coupled_decay = 0.01F, .momentum = 0.9F},
+    {.kind = UpdateKind::sgd_nesterov, .step_size = 0.1F, .coupled_decay = 0.01F, .momentum = 0.9F},
     {.kind = UpdateKind::adam, .step_size = 0.1F, .coupled_decay = 0.01F, .deviation_scale = 3},
     {.kind = UpdateKind::adam, .step_size = 0.1F, .weight_factor = 0.99F, .deviation_scale = 3},
     {.kind = UpdateKind::ftrl, .step_size = 0.5F},
@@ -36,10 +37,12 @@ UpdateState updated(BackendRig& rig, const UpdateRule& rule, Gate gate, const Up
   const float* const own_gradients = rig.put(gradients).data();
   const Gate* const own_gate = rig.put(std::vector{gate}).data();
   for (std::size_t at = 0; at < weights.size(); at += run) {
-    rig->update(rule, own_gate,
-                {weights.subspan(at, std::min(run, weights.size() - at)), own_gradients + at,
-                 rule.kind != UpdateKind::sgd ? first.data() + at : nullptr,
-                 rule.kind == UpdateKind::adam || rule.kind == UpdateKind::ftrl ? second.data() + at : nullptr});
+    rig->run(
+        op::Update{rule,
+                   own_gate,
+                   {weights.subspan(at, std::min(run, weights.size() - at)), own_gradients + at,
+                    rule.kind != UpdateKind::sgd ? first.data() + at : nullptr,
+                    rule.kind == UpdateKind::adam || rule.kind == UpdateKind::ftrl ? second.data() + at : nullptr}});
   }
   return {rig.get(weights), rig.get(first), rig.get(second)};
 }
@@ -59,6 +62,10 @@ void reference_update(const UpdateRule& rule, double gradient, double& weight, d
   double direction = kOpenGate.scale * gradient + rule.coupled_decay * weight;
   if (rule.kind == UpdateKind::ftrl) return reference_ftrl(rule, direction, weight, first, second);
   if (rule.kind == UpdateKind::sgd_momentum) direction = first = rule.momentum * first + direction;
+  if (rule.kind == UpdateKind::sgd_nesterov) {
+    first = rule.momentum * first + direction;
+    direction += rule.momentum * first;
+  }
   if (rule.kind == UpdateKind::adam) {
     first = 0.9 * first + 0.1 * direction;
     second = 0.999 * second + 0.001 * direction * direction;
@@ -97,7 +104,7 @@ TEST_P(BackendConformance, AWeightsUpdateDoesNotDependOnItsPlace) {
 
 Gate decided(BackendRig& rig, StepSums sums, GateRule rule, Gate before = {}) {
   const std::span<Gate> gate = rig.put(std::vector{before});
-  rig->decide(rig.put(std::vector{sums}).data(), rule, gate.data());
+  rig->run(op::Decide{rig.put(std::vector{sums}).data(), rule, gate.data()});
   return rig.get(gate)[0];
 }
 
@@ -127,8 +134,8 @@ void check_sums(BackendRig& rig, const Floats& values) {
   }
   const std::span<const float> source = rig.put(values);
   const Matrix totals = rig.result(2, 1);
-  rig->sum(source, totals.row(0));
-  rig->sum_of_squares(source, totals.row(1));
+  rig->run(op::Sum{source, totals.row(0)});
+  rig->run(op::SumOfSquares{source, totals.row(1)});
   EXPECT_TRUE(are_close(rig.get(totals), expected, 0, 1e-6)) << values.size();
 }
 
@@ -155,7 +162,7 @@ TEST_P(BackendConformance, MemoryIsZeroedAndAligned) {
 TEST_P(BackendConformance, AnUploadWaitsForEarlierCallsThatReadItsTarget) {
   const std::span<float> values = rig_.put(Floats{1, 2});
   const Matrix total = rig_.result(1, 1);
-  rig_->sum(values, total.data);
+  rig_->run(op::Sum{values, total.data});
   rig_->upload(std::as_writable_bytes(values),
                [](std::span<std::byte> host) { std::memset(host.data(), 0, host.size()); });
   EXPECT_EQ(rig_.get(total), Floats{3});

@@ -30,6 +30,17 @@ std::vector<BackendMaker> cpu_makers() {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BackendConformance, testing::ValuesIn(cpu_makers()), maker_name);
 
+BackendMaker convolving(const std::string& name, ConvolverFactory make, int threads) {
+  return {name + std::to_string(threads),
+          [=] { return std::make_unique<CpuBackend>(threads, make_fastest_products, make); }};
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, ImageConformance,
+                         testing::Values(convolving("Plain", make_plain_convolver, 2),
+                                         convolving("Fastest", make_fastest_convolver, 1),
+                                         convolving("Fastest", make_fastest_convolver, 3)),
+                         maker_name);
+
 /// Every call of a back end, on square matrices.
 class Exercise {
  public:
@@ -42,20 +53,21 @@ class Exercise {
         vectors_(rig_.put(Floats(3 * size), 3, size)) {}
 
   void run() {
-    rig_->dense(input_, {input_, input_.data}, Fused::relu, output_);
-    rig_->layer_norm(output_, {input_.data, input_.data}, hidden_);
-    rig_->activate(Activation::gelu, hidden_, output_);
-    rig_->loss(Loss::ce, output_, {vectors_.row(0), output_.rows, 1}, vectors_.row(1), gradient_);
-    rig_->loss(Loss::bce, output_, input_, vectors_.row(1), gradient_);
-    rig_->activation_gradient(Activation::tanh, input_, input_, gradient_, output_);
-    rig_->dropout({{1}, 0.5F}, output_, gradient_);
-    rig_->layer_norm_gradients(hidden_, input_.data, gradient_, {vectors_.row(1), vectors_.row(2)}, output_);
-    rig_->dense_input_gradient(input_, Fused::relu, input_, output_, hidden_);
-    rig_->dense_parameter_gradients(input_, hidden_, {gradient_, vectors_.row(1)});
-    rig_->sum(output_.values(), &sums_.loss);
-    rig_->sum_of_squares(gradient_.values(), &sums_.gradient_squares);
-    rig_->decide(&sums_, {}, &gate_);
-    rig_->update({.step_size = 0.1F}, &gate_, {input_.values(), gradient_.data});
+    rig_->run(op::Dense{input_, {input_, input_.data}, Fused::relu, output_});
+    rig_->run(op::LayerNorm{output_, {input_.data, input_.data}, hidden_});
+    rig_->run(op::Activate{Activation::gelu, hidden_, output_});
+    rig_->run(op::ComputeLoss{
+        Loss::ce, output_, {.classes = reinterpret_cast<std::int32_t*>(vectors_.row(0))}, vectors_.row(1), gradient_});
+    rig_->run(op::ComputeLoss{Loss::bce, output_, {.values = input_.data}, vectors_.row(1), gradient_});
+    rig_->run(op::ActivationGradient{Activation::tanh, input_, input_, gradient_, output_});
+    rig_->run(op::Dropout{{{1}, 0.5F}, output_, gradient_});
+    rig_->run(op::LayerNormGradients{hidden_, input_.data, gradient_, {vectors_.row(1), vectors_.row(2)}, output_});
+    rig_->run(op::DenseInputGradient{input_, Fused::relu, input_, output_, hidden_});
+    rig_->run(op::DenseParameterGradients{input_, hidden_, {gradient_, vectors_.row(1)}});
+    rig_->run(op::Sum{output_.values(), &sums_.loss});
+    rig_->run(op::SumOfSquares{gradient_.values(), &sums_.gradient_squares});
+    rig_->run(op::Decide{&sums_, {}, &gate_});
+    rig_->run(op::Update{{.step_size = 0.1F}, &gate_, {input_.values(), gradient_.data}});
   }
 
   Floats result_of_runs(int runs) {
@@ -106,8 +118,8 @@ TEST(CpuBackend, SumsDependOnNeitherThreadsNorAlignment) {
     shifted.insert(shifted.end(), values.begin(), values.end());
     const auto backend = make_cpu_backend(threads);
     Floats result(2);
-    backend->sum(std::span(shifted).subspan(offset), &result[0]);
-    backend->sum_of_squares(std::span(shifted).subspan(offset), &result[1]);
+    backend->run(op::Sum{std::span(shifted).subspan(offset), &result[0]});
+    backend->run(op::SumOfSquares{std::span(shifted).subspan(offset), &result[1]});
     return result;
   };
   for (const int threads : {2, 3, 7}) EXPECT_EQ(totals(threads, threads), totals(1, 0));
@@ -120,9 +132,10 @@ TEST(CpuBackend, FlushesDenormalsOnEveryThread) {
     for (const BackendMaker& maker : cpu_makers()) {
       BackendRig rig(maker.make());
       const Matrix output = rig.result(kSize, kSize);
-      rig->dense(rig.put(Floats(kSize * kSize, left), kSize, kSize),
-                 {rig.put(Floats(kSize * kSize, right), kSize, kSize), rig.put(Floats(kSize)).data()}, Fused::nothing,
-                 output);
+      rig->run(op::Dense{rig.put(Floats(kSize * kSize, left), kSize, kSize),
+                         {rig.put(Floats(kSize * kSize, right), kSize, kSize), rig.put(Floats(kSize)).data()},
+                         Fused::nothing,
+                         output});
       EXPECT_TRUE(rig.get(output) == Floats(kSize * kSize)) << maker.name;
     }
   }

@@ -13,14 +13,14 @@
 namespace lockstep {
 namespace {
 
-using Shape = std::vector<std::uint64_t>;
+using Extents = std::vector<std::uint64_t>;
 
 std::string npy_with_header(const std::string& header, const std::string& data, char version = 1) {
   const std::string length = bytes_of<std::size_t>({header.size() + 1}).substr(0, version == 1 ? 2 : 4);
   return std::string("\x93NUMPY") + version + '\0' + length + header + '\n' + data;
 }
 
-std::string npy(std::string_view descr, const Shape& shape, const std::string& data, bool fortran = false,
+std::string npy(std::string_view descr, const Extents& shape, const std::string& data, bool fortran = false,
                 char version = 1) {
   std::string sizes;
   for (const std::uint64_t size : shape) sizes += fmt::format("{}, ", size);
@@ -31,7 +31,7 @@ std::string npy(std::string_view descr, const Shape& shape, const std::string& d
 
 std::string reversed(const std::string& bytes) { return {bytes.rbegin(), bytes.rend()}; }
 
-std::string idx(char type, const Shape& shape, const std::string& data) {
+std::string idx(char type, const Extents& shape, const std::string& data) {
   std::string file{'\0', '\0', type, static_cast<char>(shape.size())};
   for (const std::uint64_t size : shape) file += reversed(bytes_of<std::uint64_t>({size}).substr(0, 4));
   return file + data;
@@ -81,7 +81,7 @@ constexpr auto kTypeCases = std::to_array<TypeCase>({{"u1", 0x08, draw_number<st
                                                      {"b1", 0, draw_boolean},
                                                      {"f2", 0, draw_half}});
 
-std::size_t c_index_of(std::size_t fortran_index, const Shape& shape) {
+std::size_t c_index_of(std::size_t fortran_index, const Extents& shape) {
   std::size_t index = 0;
   for (const std::uint64_t size : shape) {
     index = index * size + fortran_index % size;
@@ -95,7 +95,7 @@ struct RandomArray {
   std::vector<double> values;  ///< In C order.
 };
 
-RandomArray random_array(const TypeCase& type, const Shape& shape, RandomKey draw) {
+RandomArray random_array(const TypeCase& type, const Extents& shape, RandomKey draw) {
   const bool as_idx = type.idx_code != 0 && draw.bits(0) % 3 == 0;
   const bool big_endian = as_idx || draw.bits(1) % 2 == 0;
   const bool fortran = !as_idx && draw.bits(2) % 2 == 0;
@@ -146,7 +146,7 @@ TEST_F(DatasetTest, ReadsEveryTypeOrderAndShape) {
   for (std::uint64_t trial = 0; trial < 600; ++trial) {
     SCOPED_TRACE(trial);
     const RandomKey draw = RandomKey{3}.fork(trial);
-    Shape shape(1 + draw.bits(0) % 4);
+    Extents shape(1 + draw.bits(0) % 4);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = 1 + draw.bits(1 + axis) % 6;
     const RandomArray array = random_array(kTypeCases.at(trial % kTypeCases.size()), shape, draw.fork(9));
     const auto data = open_as_both(array.file);

@@ -5,18 +5,27 @@
 #include <numeric>
 
 #include "backend/cpu/cpu_backend.hpp"
+#include "models/models.hpp"
 #include "nn/workspace.hpp"
 #include "support/helpers.hpp"
 
 namespace lockstep {
 namespace {
 
+Network network_of(std::string_view text, Shape input, const BuildOptions& options = {}) {
+  const ModelSpec model = parse_model(text);
+  return build_network(model, {input, model.outputs().value_or(1000)}, options);
+}
+
 TEST(ModelSpec, ReadsWhatPeopleType) {
   const ModelSpec model = parse_model(" 256 , ReLU,Dropout : .25,LayerNorm,dropout,10,tanh,");
   EXPECT_EQ(model.text(), "256,relu,dropout:0.25,layernorm,dropout:0.5,10,tanh");
   EXPECT_EQ(parse_model(model.text()).text(), model.text());
   EXPECT_EQ(model.outputs(), 10);
-  EXPECT_EQ(default_model(3).text(), "128,relu,3");
+  EXPECT_EQ(default_model(false).with_outputs(3).text(), "128,relu,3");
+  EXPECT_EQ(parse_model("Conv:8:3:1, Residual ( conv:8:5 , batchnorm ), maxpool:2,conv:4:3:2,maxpool:3,AUTO").text(),
+            "conv:8,residual(conv:8:5,batchnorm),maxpool,conv:4:3:2,maxpool:3,auto");
+  EXPECT_EQ(parse_model(" ResNet18 ").text(), "resnet18");
 }
 
 TEST(ModelSpec, RefusalsNameTheCause) {
@@ -35,6 +44,13 @@ TEST(ModelSpec, RefusalsNameTheCause) {
   refused("8,relu:2,1", "takes no value");
   refused("8,dropout:,1", "rate of dropout");
   for (const std::string rate : {"1", "-0.1", "0.999999999"}) refused("8,dropout:" + rate + ",1", "below 1");
+  refused("conv,1", "without its channels");
+  refused("conv:4:0,1", "size 0");
+  refused("conv:4:3:1:1,1", "at most 3 values");
+  refused("residual(4,1", "brackets");
+  refused("residual(),1", "empty layer");
+  refused("auto,relu,4", "auto before its last");
+  refused("resnet101", "resnet18, resnet34 and resnet50");
   std::string deep;
   for (int layer = 0; layer <= 10'000; ++layer) deep += "1,";
   refused(deep, "10,000 layers");
@@ -49,7 +65,7 @@ TEST(ModelSpec, AFinalSigmoidFitsOnlyMse) {
 }
 
 TEST(Network, NamesAndShapesTensorsAsPyTorchDoes) {
-  const Network network(parse_model("dropout,5,relu,3,layernorm,2"), 7);
+  const Network network = network_of("dropout,5,relu,3,layernorm,2", {7});
   const std::vector<std::pair<std::string, std::vector<std::size_t>>> expected{
       {"1.weight", {5, 7}}, {"1.bias", {5}}, {"3.weight", {3, 5}}, {"3.bias", {3}},
       {"4.weight", {3}},    {"4.bias", {3}}, {"5.weight", {2, 3}}, {"5.bias", {2}}};
@@ -63,12 +79,42 @@ TEST(Network, NamesAndShapesTensorsAsPyTorchDoes) {
   EXPECT_EQ(network.flat_size(), end);
   EXPECT_EQ(network.parameter_count(), 40 + 18 + 6 + 8);
   EXPECT_EQ(network.outputs(), 2);
-  EXPECT_EQ(network.stages()[2].name, "layer 3 (dense, 3 wide)");
+  EXPECT_EQ(network.nodes()[2].name, "layer 3 (dense, 3 wide)");
 }
 
-TEST(Network, FusesOnlyAReluBetweenDenseLayers) {
-  EXPECT_EQ(Network(parse_model("4,relu,4,relu,2"), 3).stages().size(), 3);
-  EXPECT_EQ(Network(parse_model("relu,4,relu,dropout,2,relu"), 3).stages().size(), 6);
+TEST(Network, ResnetsHaveTorchvisionsParameters) {
+  constexpr Shape kImage{3, 224, 224};
+  EXPECT_EQ(network_of("resnet18", kImage).parameter_count(), 11'689'512);
+  EXPECT_EQ(network_of("resnet34", kImage).parameter_count(), 21'797'672);
+  EXPECT_EQ(network_of("resnet50", kImage).parameter_count(), 25'557'032);
+}
+
+TEST(Network, RefusesLayersThatDoNotFit) {
+  const auto refused = [](const char* model, Shape input, std::string_view words) {
+    expect_refusal([&] { network_of(model, input); }, words);
+  };
+  refused("conv:4,2", {64}, "--input-shape");
+  refused("8,conv:4,2", {1, 8, 8}, "before flatten");
+  refused("maxpool,maxpool,maxpool,2", {1, 7, 7}, "layer 2 (maxpool) gets an image of 1x1x1");
+  refused("residual(conv:4),2", {3, 8, 8}, "adds 4x8x8 to its input of 3x8x8");
+  refused("conv:4,layernorm,2", {1, 8, 8}, "put flatten before it");
+  refused("conv:4", {1, 8, 8}, "gives 4x8x8");
+}
+
+TEST(Network, FusesAReluWithTheLayerThatAloneFeedsIt) {
+  EXPECT_EQ(network_of("4,relu,4,relu,2", {3}).nodes().size(), 3);
+  EXPECT_EQ(network_of("relu,4,tanh,relu,dropout,2,relu", {3}).nodes().size(), 6);
+  EXPECT_EQ(network_of("conv:4,relu,maxpool,conv:2,batchnorm,relu,2", {1, 8, 8}).nodes().size(), 6);
+  EXPECT_EQ(network_of("4,residual(relu,4),2", {3}).nodes().size(), 5);
+}
+
+TEST(MemoryPlan, EvaluationAndFrozenLayersReuseTheirActivations) {
+  const char* const model = "100,tanh,100,tanh,100,tanh,100,tanh,2";
+  const Network learning = network_of(model, {10});
+  EXPECT_LE(MemoryPlan(learning, Use::evaluation).floats_a_sample(), 202);
+  EXPECT_GE(MemoryPlan(learning, Use::training).floats_a_sample(), 400);
+  const Network frozen = network_of(model, {10}, {.is_frozen = [](std::string_view name) { return name < "8"; }});
+  EXPECT_LE(MemoryPlan(frozen, Use::training).floats_a_sample(), 204);
 }
 
 std::vector<float> starting_weights(const Network& network, std::uint64_t seed) {
@@ -78,61 +124,70 @@ std::vector<float> starting_weights(const Network& network, std::uint64_t seed) 
 }
 
 TEST(Network, StartingWeightsFillPyTorchsRangeAndIgnoreDropout) {
-  const Network network(parse_model("64,relu,3"), 100);
+  const Network network = network_of("64,relu,3", {100});
   const std::vector<float> weights = starting_weights(network, 1);
-  const auto [least, most] = std::ranges::minmax(slice(std::span(weights), network.stages()[0].parameters));
+  const auto [least, most] = std::ranges::minmax(slice(std::span(weights), network.nodes()[0].parameters));
   EXPECT_NEAR(least, -0.1, 1e-3);
   EXPECT_NEAR(most, 0.1, 1e-3);
   EXPECT_EQ(weights.back(), 0) << "padding";
   EXPECT_NE(weights, starting_weights(network, 2));
-  EXPECT_EQ(weights, starting_weights(Network(parse_model("64,relu,dropout,3"), 100), 1));
+  EXPECT_EQ(weights, starting_weights(network_of("64,relu,dropout,3", {100}), 1));
 }
 
 struct GradientCase {
   const char* model;
   Loss loss;
+  Shape input{4};
 };
 
 void PrintTo(const GradientCase& given, std::ostream* out) { *out << given.model; }
 
 class Gradients : public testing::TestWithParam<GradientCase> {
  protected:
-  static constexpr std::size_t kRows = 5;
-  static constexpr std::size_t kFeatures = 4;
+  static constexpr std::size_t kRows = 7;
+  static constexpr std::size_t kGroup = 3;
   static constexpr float kUnwritten = 1e9F;
 
   Gradients() {
     const RandomKey key{3};
-    for (std::size_t i = 0; i < kRows * kFeatures; ++i) inputs_.push_back(4 * key.uniform(i) - 2);
-    for (std::size_t i = 0; i < kRows * target_columns_; ++i) targets_.push_back(i % 3 == 0 ? 1 : 0);
+    for (std::size_t i = 0; i < kRows * features_; ++i) inputs_.push_back(4 * key.uniform(i) - 2);
+    for (std::size_t i = 0; i < kRows * network_.outputs(); ++i) values_.push_back(i % 3 == 0 ? 1 : 0);
+    classes_.assign(values_.begin(), values_.end());
   }
 
   /// The summed loss of `rows`, whose gradients it leaves in `gradients_`.
-  double run(Range rows) {
-    gradients_.assign(weights_.size(), kUnwritten);
-    const Pass pass{*backend_, weights_.data(), gradients_.data(), 7, 2, rows.begin};
+  double run(Range rows, Write write = Write::replace) {
+    if (write == Write::replace) gradients_.assign(weights_.size(), kUnwritten);
+    const Pass pass{*backend_, weights_.data(), gradients_.data(), 7, 2, rows.begin, write};
     PassListener nobody;
-    workspace_.forward(pass, {inputs_.data() + rows.begin * kFeatures, rows.size(), kFeatures}, GetParam().loss,
-                       {targets_.data() + rows.begin * target_columns_, rows.size(), target_columns_}, nobody);
+    const ConstMatrix outputs =
+        workspace_.forward(pass, {inputs_.data() + rows.begin * features_, rows.size(), features_}, nobody);
+    std::vector<float> losses(rows.size());
+    backend_->run(op::ComputeLoss{GetParam().loss,
+                                  outputs,
+                                  {classes_.data() + rows.begin, values_.data() + rows.begin * outputs.columns},
+                                  losses.data(),
+                                  workspace_.output_gradient()});
     workspace_.backward(pass, nobody);
-    return std::accumulate(workspace_.row_losses().begin(), workspace_.row_losses().end(), 0.0);
+    return std::accumulate(losses.begin(), losses.end(), 0.0);
   }
 
   template <class Visit>
   void for_each_weight(Visit visit) {
     for (const Parameter& parameter : network_.parameters()) {
       SCOPED_TRACE(parameter.name);
-      for (std::size_t i = parameter.range.begin; i < parameter.range.end; ++i) visit(i);
+      for (std::size_t i = parameter.range.begin; is_learnt(parameter.role) && i < parameter.range.end; ++i) visit(i);
     }
   }
 
   std::unique_ptr<Backend> backend_ = make_cpu_backend(1);
   MemoryBudget memory_{1e9};
-  Network network_{parse_model(GetParam().model), kFeatures};
-  Workspace workspace_{network_, *backend_, kRows, Workspace::Use::training, memory_};
-  std::size_t target_columns_ = GetParam().loss == Loss::ce ? 1 : network_.outputs();
+  std::size_t features_ = GetParam().input.size();
+  Network network_ = network_of(GetParam().model, GetParam().input, {.norm_group = kGroup});
+  Workspace workspace_{network_, *backend_, kRows, Use::training, memory_};
   std::vector<float> weights_ = starting_weights(network_, 5);
-  std::vector<float> inputs_, targets_, gradients_;
+  std::vector<float> inputs_, values_, gradients_;
+  std::vector<std::int32_t> classes_;
 };
 
 TEST_P(Gradients, MatchFiniteDifferences) {
@@ -154,13 +209,12 @@ TEST_P(Gradients, MatchFiniteDifferences) {
   EXPECT_GT(largest, 0.05) << "a dead network proves nothing";
 }
 
-TEST_P(Gradients, OfTwoSlicesAddUpToTheBatch) {
-  const double first_loss = run({0, 2});
-  const std::vector<float> first = gradients_;
-  const double second_loss = run({2, kRows});
-  const std::vector<float> second = gradients_;
-  EXPECT_NEAR(run({0, kRows}), first_loss + second_loss, 1e-5);
-  for_each_weight([&](std::size_t i) { EXPECT_NEAR(gradients_[i], first[i] + second[i], 1e-5); });
+TEST_P(Gradients, OfTwoMicroBatchesAddUpToTheBatch) {
+  const double loss = run({0, kGroup});
+  const double total = loss + run({kGroup, kRows}, Write::add);
+  const std::vector<float> added = gradients_;
+  EXPECT_NEAR(run({0, kRows}), total, 1e-5);
+  for_each_weight([&](std::size_t i) { EXPECT_NEAR(gradients_[i], added[i], 1e-5); });
 }
 
 TEST_P(Gradients, OfNoRowsAreZero) {
@@ -169,11 +223,15 @@ TEST_P(Gradients, OfNoRowsAreZero) {
   for_each_weight([&](std::size_t i) { EXPECT_EQ(gradients_[i], 0); });
 }
 
-INSTANTIATE_TEST_SUITE_P(Networks, Gradients,
-                         testing::Values(GradientCase{"1", Loss::mse}, GradientCase{"6,relu,7,relu,3", Loss::ce},
-                                         GradientCase{"6,relu,dropout:0.3,3,relu", Loss::mse},
-                                         GradientCase{"tanh,dropout:0.2,6,gelu,2", Loss::bce},
-                                         GradientCase{"relu,layernorm,9,layernorm,sigmoid,3", Loss::ce}));
+INSTANTIATE_TEST_SUITE_P(
+    Networks, Gradients,
+    testing::Values(GradientCase{"1", Loss::mse}, GradientCase{"6,relu,7,relu,3", Loss::ce},
+                    GradientCase{"6,relu,dropout:0.3,3,relu", Loss::mse},
+                    GradientCase{"tanh,dropout:0.2,6,gelu,2", Loss::bce},
+                    GradientCase{"relu,layernorm,9,layernorm,sigmoid,3", Loss::ce},
+                    GradientCase{"residual(5,tanh,residual(5,batchnorm),4),gelu,2", Loss::bce},
+                    GradientCase{"conv:3,tanh,conv:4:2:2,gelu,3", Loss::ce, {2, 5, 4}},
+                    GradientCase{"conv:2:1,batchnorm,residual(tanh,conv:2),maxpool,avgpool,2", Loss::mse, {1, 2, 3}}));
 
 }  // namespace
 }  // namespace lockstep

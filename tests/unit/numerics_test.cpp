@@ -46,7 +46,7 @@ std::vector<float> updated(const OptimizerOptions& options, const std::vector<st
   std::vector<float> weights(kWeights, 1);
   std::vector<float> gradients(kWeights);
   for (const std::vector<Range>& owned : owners) {
-    Optimizer optimizer(options, owned, *backend, memory);
+    Optimizer optimizer(options, std::array{ParameterRun{{0, kWeights}}}, owned, *backend, memory);
     for (std::uint64_t step = 0; step < 4; ++step) {
       for (std::size_t i = 0; i < kWeights; ++i) gradients[i] = RandomKey{step}.uniform(i) + 0.1F;
       optimizer.update(step, 0.1, &gate, weights, gradients);

@@ -77,13 +77,13 @@ TEST(Routes, APartHasOneAgentOnEachOtherHostWhoKnowsIt) {
 
 /// A size of 0 is a layer without parameters.
 std::vector<Range> buckets_of(const std::vector<std::size_t>& sizes, std::size_t least, std::size_t most) {
-  std::vector<Stage> stages(sizes.size());
+  std::vector<std::size_t> starts;
   std::size_t end = 0;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    if (sizes[i] > 0) stages[i].parameters = {end, end + sizes[i]};
-    end += sizes[i];
+  for (const std::size_t size : sizes) {
+    if (size > 0) starts.push_back(end);
+    end += size;
   }
-  return cut_into_buckets(stages, end, least, most);
+  return cut_into_buckets(starts, end, least, most);
 }
 
 TEST(Buckets, EndWithLayersAndJoinSmallOnesFromTheBack) {

@@ -9,11 +9,13 @@
 
 namespace lockstep {
 
-CpuBackend::CpuBackend(int threads, ProductsFactory make_products)
+CpuBackend::CpuBackend(int threads, ProductsFactory make_products, ConvolverFactory make_convolver)
     : precision_(make_products == make_fastest_bf16_products ? Precision::bf16 : Precision::fp32),
       team_(threads),
-      engines_(team_.size()) {
+      engines_(team_.size()),
+      filter_gradients_(team_.size()) {
   std::generate(engines_.begin(), engines_.end(), make_products);
+  for (const std::unique_ptr<Products>& engine : engines_) convolvers_.push_back(make_convolver(*engine));
 }
 
 std::string CpuBackend::description() const {
@@ -31,6 +33,10 @@ void CpuBackend::download(std::span<std::byte> target, std::span<const std::byte
 }
 
 Request CpuBackend::fence() { return {}; }
+
+void CpuBackend::run(const Operation& operation) {
+  std::visit([this](const auto& call) { compute(call); }, operation);
+}
 
 std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision) {
   return std::make_unique<CpuBackend>(

@@ -4,16 +4,17 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "backend/cpu/convolver.hpp"
 #include "backend/cpu/products.hpp"
 #include "backend/cpu/team.hpp"
 #include "kernels/layer_norm.hpp"
 
 namespace lockstep {
 
-/// What `make_cpu_backend` makes. Each group of calls is defined in a file of its own.
+/// What `make_cpu_backend` makes. Each group of operations is defined in a file of its own.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, ProductsFactory make_products);
+  CpuBackend(int threads, ProductsFactory make_products, ConvolverFactory make_convolver = make_fastest_convolver);
 
   std::string description() const override;
   Precision precision() const override { return precision_; }
@@ -23,34 +24,44 @@ class CpuBackend final : public Backend {
   void download(std::span<std::byte> target, std::span<const std::byte> source) override;
   Request fence() override;
 
-  void dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) override;
-  void dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) override;
-  void dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
-                            Matrix input_gradient) override;
-
-  void activate(Activation kind, ConstMatrix input, Matrix output) override;
-  void activation_gradient(Activation kind, ConstMatrix input, ConstMatrix output, ConstMatrix output_gradient,
-                           Matrix input_gradient) override;
-  void dropout(const DropoutMask& mask, ConstMatrix input, Matrix output) override;
-
-  void layer_norm(ConstMatrix input, NormView<const float> layer, Matrix output) override;
-  void layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
-                            NormView<float> gradients, Matrix input_gradient) override;
-
-  void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) override;
-  void weigh_by_class(const float* class_weights, const float* classes, Matrix values) override;
-
-  void sum(std::span<const float> values, float* total) override;
-  void sum_of_squares(std::span<const float> values, float* total) override;
-
-  void decide(const StepSums* sums, const GateRule& rule, Gate* gate) override;
-  void update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) override;
+  void run(const Operation& operation) override;
 
  private:
+  void compute(const op::Dense& call);
+  void compute(const op::DenseParameterGradients& call);
+  void compute(const op::DenseInputGradient& call);
+  void compute(const op::Activate& call);
+  void compute(const op::ActivationGradient& call);
+  void compute(const op::Dropout& call);
+  void compute(const op::Add& call);
+  void compute(const op::ScaleRows& call);
+  void compute(const op::Transpose& call);
+  void compute(const op::LayerNorm& call);
+  void compute(const op::LayerNormGradients& call);
+  void compute(const op::BatchNorm& call);
+  void compute(const op::BatchNormGradients& call);
+  void compute(const op::Convolve& call);
+  void compute(const op::ConvolutionParameterGradients& call);
+  void compute(const op::ConvolutionInputGradient& call);
+  void compute(const op::MaxPool& call);
+  void compute(const op::MaxPoolGradient& call);
+  void compute(const op::AveragePool& call);
+  void compute(const op::AveragePoolGradient& call);
+  void compute(const op::ComputeLoss& call);
+  void compute(const op::Sum& call);
+  void compute(const op::SumOfSquares& call);
+  void compute(const op::Decide& call);
+  void compute(const op::Update& call);
+  void compute(const op::UpdateStatistics& call);
+
   Precision precision_;
   Team team_;
-  std::vector<std::unique_ptr<Products>> engines_;  ///< One for each member of the team.
-  std::vector<RowNorm> row_norms_;                  ///< Scratch, which only grows.
+  std::vector<std::unique_ptr<Products>> engines_;      ///< One for each member of the team.
+  std::vector<std::unique_ptr<Convolver>> convolvers_;  ///< Likewise.
+
+  // Scratch, which only grows.
+  std::vector<RowNorm> row_norms_;
+  std::vector<std::vector<float>> filter_gradients_;  ///< Each member's.
 };
 
 }  // namespace lockstep

@@ -68,9 +68,10 @@ void keep_where_active(ConstMatrix test, Tile tile, Matrix values) {
 
 /// Sums `Width` columns at a time, in registers, for as long as so many are left. Returns the rest.
 template <std::size_t Width>
-Range sum_columns(ConstMatrix matrix, Range columns, float* sums) {
+Range sum_columns(ConstMatrix matrix, Range columns, Write write, float* sums) {
   for (; columns.size() >= Width; columns.begin += Width) {
     std::array<float, Width> totals{};
+    if (write == Write::add) std::copy_n(sums + columns.begin, Width, totals.begin());
     for (std::size_t row = 0; row < matrix.rows; ++row) {
       const float* const values = matrix.row(row) + columns.begin;
 #pragma omp simd
@@ -83,37 +84,39 @@ Range sum_columns(ConstMatrix matrix, Range columns, float* sums) {
 
 }  // namespace
 
-void CpuBackend::dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) {
-  Product product = product_into(output, plain(input), transposed(layer.weight), input.columns);
+void CpuBackend::compute(const op::Dense& call) {
+  Product product = product_into(call.output, plain(call.input), transposed(call.layer.weight), call.input.columns);
   product.accumulate = true;
   for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
-    start_from_bias(layer.bias, tile, output);
+    start_from_bias(call.layer.bias, tile, call.output);
     engines_[member]->multiply(restrict_to(product, tile));
-    if (after == Fused::relu) keep_where_active(output, tile, output);
+    if (call.after == Fused::relu) keep_where_active(call.output, tile, call.output);
   });
 }
 
-void CpuBackend::dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) {
-  team_.run({output_gradient.columns, output_gradient.rows, kCacheLineFloats}, [&](Range columns) {
-    columns = sum_columns<4 * kCacheLineFloats>(output_gradient, columns, gradients.bias);
-    columns = sum_columns<kCacheLineFloats>(output_gradient, columns, gradients.bias);
-    sum_columns<1>(output_gradient, columns, gradients.bias);
+void CpuBackend::compute(const op::DenseParameterGradients& call) {
+  const ConstMatrix gradient = call.output_gradient;
+  team_.run({gradient.columns, gradient.rows, kCacheLineFloats}, [&](Range columns) {
+    columns = sum_columns<4 * kCacheLineFloats>(gradient, columns, call.write, call.gradients.bias);
+    columns = sum_columns<kCacheLineFloats>(gradient, columns, call.write, call.gradients.bias);
+    sum_columns<1>(gradient, columns, call.write, call.gradients.bias);
   });
-  if (input.rows == 0) {
-    std::fill_n(gradients.weight.data, gradients.weight.size(), 0.0F);
+  if (gradient.rows == 0) {
+    if (call.write == Write::replace) std::ranges::fill(call.gradients.weight.values(), 0.0F);
     return;
   }
-  const Product product = product_into(gradients.weight, transposed(output_gradient), plain(input), input.rows);
+  Product product = product_into(call.gradients.weight, transposed(gradient), plain(call.input), gradient.rows);
+  product.accumulate = call.write == Write::add;
   for_each_tile(team_, product,
                 [&](Tile tile, std::size_t member) { engines_[member]->multiply(restrict_to(product, tile)); });
 }
 
-void CpuBackend::dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
-                                      Matrix input_gradient) {
-  const Product product = product_into(input_gradient, plain(output_gradient), plain(weight), weight.rows);
+void CpuBackend::compute(const op::DenseInputGradient& call) {
+  const Product product =
+      product_into(call.input_gradient, plain(call.output_gradient), plain(call.weight), call.weight.rows);
   for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
     engines_[member]->multiply(restrict_to(product, tile));
-    if (before == Fused::relu) keep_where_active(input, tile, input_gradient);
+    if (call.before == Fused::relu) keep_where_active(call.input, tile, call.input_gradient);
   });
 }
 

@@ -28,7 +28,7 @@ void row_input_gradient(RowNorm norm, Range columns, const float* input, const f
 }
 
 void add_row_gradients(RowNorm norm, Range columns, const float* input, const float* output_gradient,
-                       NormView<float> gradients) {
+                       op::NormView<float> gradients) {
 #pragma omp simd
   for (std::size_t column = columns.begin; column < columns.end; ++column) {
     gradients.weight[column] += output_gradient[column] * norm.normalized(input[column]);
@@ -38,7 +38,8 @@ void add_row_gradients(RowNorm norm, Range columns, const float* input, const fl
 
 }  // namespace
 
-void CpuBackend::layer_norm(ConstMatrix input, NormView<const float> layer, Matrix output) {
+void CpuBackend::compute(const op::LayerNorm& call) {
+  const ConstMatrix input = call.input;
   const Range columns{0, input.columns};
   team_.run({input.rows, 3 * input.columns}, [&](Range rows) {
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
@@ -46,28 +47,31 @@ void CpuBackend::layer_norm(ConstMatrix input, NormView<const float> layer, Matr
       const auto function = [=](const Lanes& in, const Lanes& weight, const Lanes& bias) {
         return norm.output(in, weight, bias);
       };
-      map_lanes(columns, output.row(row), function, input.row(row), layer.weight, layer.bias);
+      map_lanes(columns, call.output.row(row), function, input.row(row), call.layer.weight, call.layer.bias);
     }
   });
 }
 
-void CpuBackend::layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
-                                      NormView<float> gradients, Matrix input_gradient) {
+void CpuBackend::compute(const op::LayerNormGradients& call) {
+  const ConstMatrix input = call.input;
   if (row_norms_.size() < input.rows) row_norms_.resize(input.rows);
   team_.run({input.rows, 6 * input.columns}, [&](Range rows) {
     const Range columns{0, input.columns};
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
       row_norms_[row] = measure(input.row(row), columns);
-      if (input_gradient.data == nullptr) continue;
-      row_input_gradient(row_norms_[row], columns, input.row(row), weight, output_gradient.row(row),
-                         input_gradient.row(row));
+      if (call.input_gradient.data == nullptr) continue;
+      row_input_gradient(row_norms_[row], columns, input.row(row), call.weight, call.output_gradient.row(row),
+                         call.input_gradient.row(row));
     }
   });
+  if (call.gradients.weight == nullptr) return;
   team_.run({input.columns, 2 * input.rows, kLanes}, [&](Range columns) {
-    std::fill_n(gradients.weight + columns.begin, columns.size(), 0.0F);
-    std::fill_n(gradients.bias + columns.begin, columns.size(), 0.0F);
+    if (call.write == Write::replace) {
+      std::fill_n(call.gradients.weight + columns.begin, columns.size(), 0.0F);
+      std::fill_n(call.gradients.bias + columns.begin, columns.size(), 0.0F);
+    }
     for (std::size_t row = 0; row < input.rows; ++row) {
-      add_row_gradients(row_norms_[row], columns, input.row(row), output_gradient.row(row), gradients);
+      add_row_gradients(row_norms_[row], columns, input.row(row), call.output_gradient.row(row), call.gradients);
     }
   });
 }

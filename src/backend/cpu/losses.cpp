@@ -8,15 +8,9 @@
 namespace lockstep {
 namespace {
 
-struct LossArguments {
-  ConstMatrix outputs;
-  ConstMatrix targets;
-  float* row_losses;
-  Matrix gradient;
-};
-
 // A target that is no class gives NaN, which stops the job, instead of a read outside the row.
-float cross_entropy_row(const float* logits, std::size_t classes, float target, float* gradient) {
+float cross_entropy_row(const float* logits, std::size_t classes, std::int32_t target, float smoothing,
+                        float* gradient) {
   const Range row{0, classes};
   if (!is_class(target, classes)) {
     constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
@@ -29,30 +23,32 @@ float cross_entropy_row(const float* logits, std::size_t classes, float target, 
   const auto term = [=](const Lanes& logit) { return softmax_term(logit, largest); };
   const float term_sum = sum_lanes(row, term, logits);
   if (gradient != nullptr) {
-    const auto probability = [=](const Lanes& logit) -> Lanes { return term(logit) / term_sum; };
-    map_lanes(row, gradient, probability, logits);
-    gradient[label] -= 1;
+    const float spread = smoothing / static_cast<float>(classes);
+    const auto excess = [=](const Lanes& logit) -> Lanes { return term(logit) / term_sum - spread; };
+    map_lanes(row, gradient, excess, logits);
+    gradient[label] -= 1 - smoothing;
   }
-  return cross_entropy(logits[label], largest, term_sum);
+  const float mean = smoothing == 0 ? 0 : mean_lanes(row, kUnchanged, logits);
+  return cross_entropy(smoothed_logit(logits[label], mean, smoothing), largest, term_sum);
 }
 
-void cross_entropy_rows(const LossArguments& call, Range rows) {
+void cross_entropy_rows(const op::ComputeLoss& call, Range rows) {
   for (std::size_t row = rows.begin; row < rows.end; ++row) {
     float* const gradient = call.gradient.data != nullptr ? call.gradient.row(row) : nullptr;
-    call.row_losses[row] =
-        cross_entropy_row(call.outputs.row(row), call.outputs.columns, call.targets.data[row], gradient);
+    call.row_losses[row] = cross_entropy_row(call.outputs.row(row), call.outputs.columns, call.targets.classes[row],
+                                             call.smoothing, gradient);
   }
 }
 
 template <class Element>
-void mean_loss_rows(const LossArguments& call, Range rows) {
+void mean_loss_rows(const op::ComputeLoss& call, Range rows) {
   const std::size_t columns = call.outputs.columns;
   const auto loss = [](const Lanes& output, const Lanes& target) { return Element::loss(output, target); };
   if (columns == 1) {
-    map_lanes(rows, call.row_losses, loss, call.outputs.data, call.targets.data);
+    map_lanes(rows, call.row_losses, loss, call.outputs.data, call.targets.values);
   } else {
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
-      call.row_losses[row] = mean_lanes({0, columns}, loss, call.outputs.row(row), call.targets.row(row));
+      call.row_losses[row] = mean_lanes({0, columns}, loss, call.outputs.row(row), call.targets.values + row * columns);
     }
   }
   if (call.gradient.data == nullptr) return;
@@ -60,10 +56,10 @@ void mean_loss_rows(const LossArguments& call, Range rows) {
     return Element::gradient(output, target) * share;
   };
   map_lanes({rows.begin * columns, rows.end * columns}, call.gradient.data, gradient, call.outputs.data,
-            call.targets.data);
+            call.targets.values);
 }
 
-using RowsFunction = void (*)(const LossArguments&, Range);
+using RowsFunction = void (*)(const op::ComputeLoss&, Range);
 
 RowsFunction rows_function(Loss kind) {
   switch (kind) {
@@ -81,17 +77,10 @@ RowsFunction rows_function(Loss kind) {
 
 }  // namespace
 
-void CpuBackend::loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) {
-  const auto compute = rows_function(kind);
-  const LossArguments call{outputs, targets, row_losses, gradient};
-  team_.run({outputs.rows, 2 * kTranscendentalCost * outputs.columns}, [&](Range rows) { compute(call, rows); });
-}
-
-void CpuBackend::weigh_by_class(const float* class_weights, const float* classes, Matrix values) {
-  for (std::size_t row = 0; row < values.rows; ++row) {
-    const float weight = class_weights[static_cast<std::size_t>(classes[row])];
-    for (float& value : std::span(values.row(row), values.columns)) value *= weight;
-  }
+void CpuBackend::compute(const op::ComputeLoss& call) {
+  const auto compute_rows = rows_function(call.kind);
+  team_.run({call.outputs.rows, 2 * kTranscendentalCost * call.outputs.columns},
+            [&](Range rows) { compute_rows(call, rows); });
 }
 
 }  // namespace lockstep

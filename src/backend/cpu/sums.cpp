@@ -34,10 +34,10 @@ float sum_groups(const Team& team, std::span<const float> values, const Function
 
 }  // namespace
 
-void CpuBackend::sum(std::span<const float> values, float* total) { *total = sum_groups(team_, values, kUnchanged); }
+void CpuBackend::compute(const op::Sum& call) { *call.total = sum_groups(team_, call.values, kUnchanged); }
 
-void CpuBackend::sum_of_squares(std::span<const float> values, float* total) {
-  *total = sum_groups(team_, values, [](const Lanes& lanes) -> Lanes { return lanes.square(); });
+void CpuBackend::compute(const op::SumOfSquares& call) {
+  *call.total = sum_groups(team_, call.values, [](const Lanes& lanes) -> Lanes { return lanes.square(); });
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@ constexpr std::size_t kBlockFloats = 64;
 constexpr std::size_t kAheadFloats = 512;
 
 // `rule` is a copy, so that the compiler knows that no store changes it.
-void update_part(UpdateRule rule, float scale, const UpdateView& view, Range part) {
+void update_part(UpdateRule rule, float scale, const op::UpdateView& view, Range part) {
   float* const weights = view.weights.data();
   const float* const gradients = view.gradients;
   float* const first = view.first_moment;
@@ -23,6 +23,12 @@ void update_part(UpdateRule rule, float scale, const UpdateView& view, Range par
 #pragma omp simd
       for (std::size_t at = part.begin; at < part.end; ++at) {
         sgd_momentum_update(rule, scale * gradients[at], weights[at], first[at]);
+      }
+      break;
+    case UpdateKind::sgd_nesterov:
+#pragma omp simd
+      for (std::size_t at = part.begin; at < part.end; ++at) {
+        sgd_nesterov_update(rule, scale * gradients[at], weights[at], first[at]);
       }
       break;
     case UpdateKind::adam:
@@ -41,7 +47,7 @@ void update_part(UpdateRule rule, float scale, const UpdateView& view, Range par
 }
 
 // The processor's own prefetching keeps too few of these four streams in flight.
-void fetch_ahead(const UpdateView& view, std::size_t begin, std::size_t end) {
+void fetch_ahead(const op::UpdateView& view, std::size_t begin, std::size_t end) {
   for (std::size_t at = begin + kAheadFloats; at < std::min(begin + kAheadFloats + kBlockFloats, end);
        at += kCacheLineFloats) {
     __builtin_prefetch(&view.weights[at], 1);
@@ -53,17 +59,25 @@ void fetch_ahead(const UpdateView& view, std::size_t begin, std::size_t end) {
 
 }  // namespace
 
-void CpuBackend::decide(const StepSums* sums, const GateRule& rule, Gate* gate) { decide_gate(*sums, rule, *gate); }
+void CpuBackend::compute(const op::Decide& call) { decide_gate(*call.sums, call.rule, *call.gate); }
 
-void CpuBackend::update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) {
-  if (gate->poisoned) return;
+void CpuBackend::compute(const op::Update& call) {
+  if (call.gate->poisoned) return;
+  const op::UpdateView& view = call.view;
   const ParallelLoop loop{view.weights.size(), view.second_moment != nullptr ? 4U : 1U, kCacheLineFloats};
   team_.run(loop, [&](Range part) {
     for (std::size_t begin = part.begin; begin < part.end; begin += kBlockFloats) {
       fetch_ahead(view, begin, part.end);
-      update_part(rule, gate->scale, view, {begin, std::min(begin + kBlockFloats, part.end)});
+      update_part(call.rule, call.gate->scale, view, {begin, std::min(begin + kBlockFloats, part.end)});
     }
   });
+}
+
+void CpuBackend::compute(const op::UpdateStatistics& call) {
+  if (call.gate->poisoned) return;
+  for (std::size_t at = 0; at < call.values.size(); ++at) {
+    call.values[at] = call.kept * call.values[at] + call.share * call.sums[at] + call.offset;
+  }
 }
 
 }  // namespace lockstep

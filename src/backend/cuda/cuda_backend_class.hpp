@@ -27,23 +27,7 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   std::size_t spare_bytes() const override;
   void gather(const float* table, const std::uint64_t* rows, Matrix output) override;
 
-  void dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) override;
-  void dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient, DenseView<float> gradients) override;
-  void dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
-                            Matrix input_gradient) override;
-  void activate(Activation kind, ConstMatrix input, Matrix output) override;
-  void activation_gradient(Activation kind, ConstMatrix input, ConstMatrix output, ConstMatrix output_gradient,
-                           Matrix input_gradient) override;
-  void dropout(const DropoutMask& mask, ConstMatrix input, Matrix output) override;
-  void layer_norm(ConstMatrix input, NormView<const float> layer, Matrix output) override;
-  void layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
-                            NormView<float> gradients, Matrix input_gradient) override;
-  void loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) override;
-  void weigh_by_class(const float* class_weights, const float* classes, Matrix values) override;
-  void sum(std::span<const float> values, float* total) override;
-  void sum_of_squares(std::span<const float> values, float* total) override;
-  void decide(const StepSums* sums, const GateRule& rule, Gate* gate) override;
-  void update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) override;
+  void run(const Operation& operation) override;
 
  private:
   /// Pinned memory that an upload passes through, and the copy that last read it.
@@ -55,6 +39,27 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   Stream& compute() override { return stream_; }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(); }
   std::string device_id() const override { return gpu_.id; }
+
+  void compute(const op::Dense& call);
+  void compute(const op::DenseParameterGradients& call);
+  void compute(const op::DenseInputGradient& call);
+  void compute(const op::Activate& call);
+  void compute(const op::ActivationGradient& call);
+  void compute(const op::Dropout& call);
+  void compute(const op::Add& call);
+  void compute(const op::ScaleRows& call);
+  void compute(const op::Transpose& call);
+  void compute(const op::LayerNorm& call);
+  void compute(const op::LayerNormGradients& call);
+  void compute(const op::ComputeLoss& call);
+  void compute(const op::Sum& call);
+  void compute(const op::SumOfSquares& call);
+  void compute(const op::Decide& call);
+  void compute(const op::Update& call);
+
+  /// Calls `make(place)` to fill `target`, or other memory that it then adds to `target`.
+  template <class Make>
+  void write_gradient(std::span<float> target, Write write, const Make& make);
 
   void clear(std::span<std::byte> bytes);
   void launch(std::size_t items, const AnyKernel& kernel);
@@ -68,10 +73,11 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   CudaSettings settings_;
   CudaStream stream_;
   Multiplier multiplier_{stream_.get()};
-  std::array<Staging, 4> staging_;  ///< Inputs and targets, for the two steps that may be in flight.
+  std::array<Staging, 6> staging_;  ///< Inputs, targets and votes, for the two steps that may be in flight.
   std::size_t uploads_ = 0;
   std::array<Scratch, 2> scratch_;  ///< A product's two factors, or the passes of a sum in turn.
   Scratch row_norms_;
+  Scratch addend_;
 };
 
 }  // namespace lockstep

@@ -67,92 +67,137 @@ void CudaBackend::sum_columns(ColumnSumKernel pass, float* totals) {
 }
 
 void CudaBackend::gather(const float* table, const std::uint64_t* rows, Matrix output) {
-  launch(output.size(), GatherKernel{{}, table, rows, output.columns, output.data});
+  launch(output.size(), GatherKernel{{},
+                                     reinterpret_cast<const std::uint32_t*>(table),
+                                     rows,
+                                     output.columns,
+                                     reinterpret_cast<std::uint32_t*>(output.data)});
+}
+
+void CudaBackend::run(const Operation& operation) {
+  std::visit(
+      [this](const auto& call) {
+        if constexpr (requires { this->compute(call); }) {
+          compute(call);
+        } else {
+          throw_error(FailureKind::internal, "convolutions, pooling and batch norm run on CPUs alone");
+        }
+      },
+      operation);
+}
+
+template <class Make>
+void CudaBackend::write_gradient(std::span<float> target, Write write, const Make& make) {
+  if (write == Write::replace) return make(target.data());
+  float* const addend = addend_.take<float>(target.size());
+  make(addend);
+  launch(target.size(), AddKernel{{}, target.data(), addend, false, target.data()});
 }
 
 // cuBLASLt's own ReLU does not promise to let NaN through.
-void CudaBackend::dense(ConstMatrix input, DenseView<const float> layer, Fused after, Matrix output) {
-  multiply(forward_product(input, layer.weight, layer.bias, output));
-  if (after == Fused::relu) activate(Activation::relu, output, output);
+void CudaBackend::compute(const op::Dense& call) {
+  multiply(forward_product(call.input, call.layer.weight, call.layer.bias, call.output));
+  if (call.after == Fused::relu) compute(op::Activate{Activation::relu, call.output, call.output});
 }
 
-void CudaBackend::dense_parameter_gradients(ConstMatrix input, ConstMatrix output_gradient,
-                                            DenseView<float> gradients) {
-  multiply(weight_gradient_product(input, output_gradient, gradients.weight));
-  sum_columns({{}, output_gradient.data, output_gradient.rows, output_gradient.columns}, gradients.bias);
-}
-
-void CudaBackend::dense_input_gradient(ConstMatrix input, Fused before, ConstMatrix weight, ConstMatrix output_gradient,
-                                       Matrix input_gradient) {
-  multiply(input_gradient_product(weight, output_gradient, input_gradient));
-  if (before == Fused::relu) activation_gradient(Activation::relu, input, input, input_gradient, input_gradient);
-}
-
-void CudaBackend::activate(Activation kind, ConstMatrix input, Matrix output) {
-  with_activation(kind, [&](auto chosen) {
-    launch(input.size(), ActivationKernel<decltype(chosen)::value>{{}, input.data, output.data});
+void CudaBackend::compute(const op::DenseParameterGradients& call) {
+  const ConstMatrix gradient = call.output_gradient;
+  write_gradient(call.gradients.weight.values(), call.write, [&](float* place) {
+    multiply(weight_gradient_product(call.input, gradient, {place, gradient.columns, call.input.columns}));
+  });
+  write_gradient({call.gradients.bias, gradient.columns}, call.write, [&](float* place) {
+    sum_columns({{}, gradient.data, gradient.rows, gradient.columns}, place);
   });
 }
 
-void CudaBackend::activation_gradient(Activation kind, ConstMatrix input, ConstMatrix output,
-                                      ConstMatrix output_gradient, Matrix input_gradient) {
-  with_activation(kind, [&](auto chosen) {
+void CudaBackend::compute(const op::DenseInputGradient& call) {
+  multiply(input_gradient_product(call.weight, call.output_gradient, call.input_gradient));
+  if (call.before != Fused::relu) return;
+  compute(op::ActivationGradient{Activation::relu, call.input, call.input, call.input_gradient, call.input_gradient});
+}
+
+void CudaBackend::compute(const op::Activate& call) {
+  with_activation(call.kind, [&](auto chosen) {
+    launch(call.input.size(), ActivationKernel<decltype(chosen)::value>{{}, call.input.data, call.output.data});
+  });
+}
+
+void CudaBackend::compute(const op::ActivationGradient& call) {
+  with_activation(call.kind, [&](auto chosen) {
     using Kernel = ActivationGradientKernel<decltype(chosen)::value>;
-    launch(input.size(), Kernel{{}, input.data, output.data, output_gradient.data, input_gradient.data});
+    launch(call.input.size(),
+           Kernel{{}, call.input.data, call.output.data, call.output_gradient.data, call.input_gradient.data});
   });
 }
 
-void CudaBackend::dropout(const DropoutMask& mask, ConstMatrix input, Matrix output) {
-  launch(input.size(), DropoutKernel{{}, mask, input.data, input.columns, output.data});
+void CudaBackend::compute(const op::Dropout& call) {
+  launch(call.input.size(), DropoutKernel{{}, call.mask, call.input.data, call.input.columns, call.output.data});
 }
 
-void CudaBackend::layer_norm(ConstMatrix input, NormView<const float> layer, Matrix output) {
-  launch(input.rows, LayerNormKernel{{}, input.data, layer.weight, layer.bias, input.columns, output.data});
+void CudaBackend::compute(const op::Add& call) {
+  launch(call.left.size(), AddKernel{{}, call.left.data, call.right, call.after == Fused::relu, call.output.data});
 }
 
-void CudaBackend::layer_norm_gradients(ConstMatrix input, const float* weight, ConstMatrix output_gradient,
-                                       NormView<float> gradients, Matrix input_gradient) {
+void CudaBackend::compute(const op::ScaleRows& call) {
+  launch(call.values.size(), ScaleRowsKernel{{}, call.factors, call.values.columns, call.values.data});
+}
+
+void CudaBackend::compute(const op::Transpose& call) {
+  launch(call.input.size(),
+         TransposeKernel{{}, call.input.data, call.input.columns / call.inner, call.inner, call.output.data});
+}
+
+void CudaBackend::compute(const op::LayerNorm& call) {
+  const ConstMatrix input = call.input;
+  launch(input.rows,
+         LayerNormKernel{{}, input.data, call.layer.weight, call.layer.bias, input.columns, call.output.data});
+}
+
+void CudaBackend::compute(const op::LayerNormGradients& call) {
+  const ConstMatrix input = call.input;
+  const float* const gradient = call.output_gradient.data;
   auto* const norms = row_norms_.take<RowNorm>(input.rows);
   launch(input.rows, LayerNormGradientKernel{
-                         {}, input.data, weight, output_gradient.data, input.columns, norms, input_gradient.data});
-  sum_columns({{}, output_gradient.data, input.rows, input.columns, input.data, norms}, gradients.weight);
-  sum_columns({{}, output_gradient.data, input.rows, input.columns}, gradients.bias);
+                         {}, input.data, call.weight, gradient, input.columns, norms, call.input_gradient.data});
+  if (call.gradients.weight == nullptr) return;
+  write_gradient({call.gradients.weight, input.columns}, call.write, [&](float* place) {
+    sum_columns({{}, gradient, input.rows, input.columns, input.data, norms}, place);
+  });
+  write_gradient({call.gradients.bias, input.columns}, call.write, [&](float* place) {
+    sum_columns({{}, gradient, input.rows, input.columns}, place);
+  });
 }
 
-void CudaBackend::loss(Loss kind, ConstMatrix outputs, ConstMatrix targets, float* row_losses, Matrix gradient) {
-  const LossOperands operands{outputs.data, targets.data, outputs.columns, row_losses, gradient.data};
-  switch (kind) {
+void CudaBackend::compute(const op::ComputeLoss& call) {
+  const LossOperands operands{call.outputs.data, call.outputs.columns, call.row_losses, call.gradient.data};
+  switch (call.kind) {
     case Loss::ce:
-      return launch(outputs.rows, CrossEntropyKernel{{}, operands});
+      return launch(call.outputs.rows, CrossEntropyKernel{{}, operands, call.targets.classes, call.smoothing});
     case Loss::bce:
-      return launch(outputs.rows, MeanLossKernel<BinaryCrossEntropy>{{}, operands});
+      return launch(call.outputs.rows, MeanLossKernel<BinaryCrossEntropy>{{}, operands, call.targets.values});
     case Loss::mse:
-      return launch(outputs.rows, MeanLossKernel<SquaredError>{{}, operands});
+      return launch(call.outputs.rows, MeanLossKernel<SquaredError>{{}, operands, call.targets.values});
     case Loss::automatic:
       break;
   }
   throw_error(FailureKind::internal, "the loss must be chosen before it is computed");
 }
 
-void CudaBackend::weigh_by_class(const float* class_weights, const float* classes, Matrix values) {
-  launch(values.size(), ClassWeightKernel{{}, class_weights, classes, values.columns, values.data});
+void CudaBackend::compute(const op::Sum& call) {
+  sum_all({{}, call.values.data(), call.values.size(), false}, call.total);
 }
 
-void CudaBackend::sum(std::span<const float> values, float* total) {
-  sum_all({{}, values.data(), values.size(), false}, total);
+void CudaBackend::compute(const op::SumOfSquares& call) {
+  sum_all({{}, call.values.data(), call.values.size(), true}, call.total);
 }
 
-void CudaBackend::sum_of_squares(std::span<const float> values, float* total) {
-  sum_all({{}, values.data(), values.size(), true}, total);
-}
+void CudaBackend::compute(const op::Decide& call) { launch(1, GateKernel{{}, call.sums, call.rule, call.gate}); }
 
-void CudaBackend::decide(const StepSums* sums, const GateRule& rule, Gate* gate) {
-  launch(1, GateKernel{{}, sums, rule, gate});
-}
-
-void CudaBackend::update(const UpdateRule& rule, const Gate* gate, const UpdateView& view) {
+void CudaBackend::compute(const op::Update& call) {
+  const op::UpdateView& view = call.view;
   launch(view.weights.size(),
-         UpdateKernel{{}, rule, gate, view.gradients, view.weights.data(), view.first_moment, view.second_moment});
+         UpdateKernel{
+             {}, call.rule, call.gate, view.gradients, view.weights.data(), view.first_moment, view.second_moment});
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include <compare>
 #include <cstddef>
 
-#include "backend/matrix.hpp"
+#include "backend/tensor.hpp"
 
 namespace lockstep {
 

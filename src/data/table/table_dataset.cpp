@@ -56,6 +56,8 @@ class TableDataset final : public Dataset {
     const TableSurvey values = survey_values(ids, monitor);
     if (const Encoding* const saved = saved_columns(source)) {
       apply_saved(*saved, values);
+      if (source.has_new_labels) schema_.encoding.class_names = values.columns.back().words;
+      if (source.has_new_labels) schema_.encoding.padded_labels.clear();
     } else {
       fit_new(source, all, values);
     }
@@ -149,7 +151,8 @@ class TableDataset final : public Dataset {
     for (std::size_t i = 0; i < all.columns.size(); ++i) {
       const ColumnSurvey& column = all.columns[i];
       std::optional<bool> was_text;
-      if (saved != nullptr) was_text = !(is_label(i) ? saved->class_names : saved->columns[i].categories).empty();
+      if (saved != nullptr && !(is_label(i) && source.has_new_labels))
+        was_text = !(is_label(i) ? saved->class_names : saved->columns[i].categories).empty();
       if (saved == nullptr && !source.is_for_training && !is_label(i)) refuse_what_needs_fitting(source, column);
       readings_[i].is_text = holds_text(column, all.rows, was_text);
       if (readings_[i].is_text && !column.has_all_spellings) {

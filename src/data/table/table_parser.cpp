@@ -157,7 +157,7 @@ class TableWriter {
       refuse("{}: '{}' is past the limit of {} different texts of up to {} bytes; leave it out with --ignore-columns",
              reader.place(index), survey.name, format_count(kMostCategories), format_count(kMostWordBytes));
     }
-    if (is_label(column)) check_class(text, reader.place(index));
+    if (is_label(column) && !source_.has_new_labels) check_class(text, reader.place(index));
     if (survey.words.empty()) survey.first_word_place = reader.place(index);
     survey.words.emplace_back(text);
     return remember(column, text, kFirstWord + survey.words.size() - 1);

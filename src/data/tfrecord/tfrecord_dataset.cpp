@@ -49,7 +49,8 @@ class ExampleDataset final : public Dataset {
                .encoding{agreed.columns, agreed.label_column, agreed.label_names},
                .group = source.group};
     for (const InputColumn& column : agreed.columns) schema_.features += column.width;
-    if (source.encoding != nullptr && !source.encoding->columns.empty()) adopt_classes(source);
+    if (source.encoding != nullptr && !source.encoding->columns.empty() && !source.has_new_labels)
+      adopt_classes(source);
     const std::vector<std::string>& classes = schema_.encoding.class_names;
     for (const std::string& name : layout_.label_names) {
       const auto found = std::ranges::lower_bound(classes, name);

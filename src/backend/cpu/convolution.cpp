@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "backend/cpu/cpu_backend_class.hpp"
+
+namespace lockstep {
+namespace {
+
+// Over the samples.
+ParallelLoop convolution_loop(ConstTensor input, Window window, ConstTensor output) {
+  constexpr std::size_t kMultiplyAddsInACost = 8;
+  return {input.rows,
+          ceil_div(output.columns * input.shape.channels * window.size * window.size, kMultiplyAddsInACost)};
+}
+
+}  // namespace
+
+std::unique_ptr<Convolver> make_fastest_convolver(Products& products) {
+  std::unique_ptr<Convolver> onednn = make_onednn_convolver(products);
+  return onednn ? std::move(onednn) : make_plain_convolver(products);
+}
+
+// oneDNN's own ReLU would turn NaN into 0.
+void CpuBackend::compute(const op::Convolve& call) {
+  team_.run_members(convolution_loop(call.input, call.window, call.output), [&](Range samples, std::size_t member) {
+    convolvers_[member]->compute(
+        op::Convolve{call.input.part(samples), call.window, call.filters, Fused::nothing, call.output.part(samples)});
+  });
+  if (call.after == Fused::relu) compute(op::Activate{Activation::relu, call.output, call.output});
+}
+
+void CpuBackend::compute(const op::ConvolutionInputGradient& call) {
+  team_.run_members(
+      convolution_loop(call.input_gradient, call.window, call.output_gradient), [&](Range samples, std::size_t member) {
+        convolvers_[member]->compute(op::ConvolutionInputGradient{
+            call.window, call.weight, call.output_gradient.part(samples), call.input_gradient.part(samples)});
+      });
+}
+
+// Each member sums over its own samples. The first may write in place, and the rest are then added in order.
+void CpuBackend::compute(const op::ConvolutionParameterGradients& call) {
+  const std::size_t outputs = call.output_gradient.shape.channels;
+  const Matrix weight{call.gradients.weight, 1,
+                      outputs * call.input.shape.channels * call.window.size * call.window.size};
+  const Matrix bias{call.gradients.bias, 1, call.gradients.bias == nullptr ? 0 : outputs};
+  if (call.input.rows == 0 && call.write == Write::replace) {
+    for (const Matrix sums : {weight, bias}) std::ranges::fill(sums.values(), 0.0F);
+  }
+  for (std::vector<float>& sums : filter_gradients_) sums.clear();
+  team_.run_members(convolution_loop(call.input, call.window, call.output_gradient),
+                    [&](Range samples, std::size_t member) {
+                      op::FilterView<float> own = call.gradients;
+                      if (member > 0 || call.write == Write::add) {
+                        std::vector<float>& sums = filter_gradients_[member];
+                        sums.resize(weight.size() + bias.size());
+                        own = {sums.data(), bias.data == nullptr ? nullptr : &sums[weight.size()]};
+                      }
+                      convolvers_[member]->compute(op::ConvolutionParameterGradients{
+                          call.input.part(samples), call.window, call.output_gradient.part(samples), own});
+                    });
+  for (const std::vector<float>& sums : filter_gradients_) {
+    if (sums.empty()) continue;
+    compute(op::Add{weight, sums.data(), Fused::nothing, weight});
+    compute(op::Add{bias, sums.data() + weight.size(), Fused::nothing, bias});
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/cpu/products.hpp"
+#include "backend/ops/convolution.hpp"
+
+namespace lockstep {
+
+/// An engine for convolutions. It computes on the caller's thread, and serves one thread at a time.
+/// No call is without rows. Each replaces its results, and leaves a fused activation to the caller.
+class Convolver {
+ public:
+  virtual ~Convolver() = default;
+
+  virtual void compute(const op::Convolve& call) = 0;
+  virtual void compute(const op::ConvolutionParameterGradients& call) = 0;
+  virtual void compute(const op::ConvolutionInputGradient& call) = 0;
+};
+
+/// `products` is of the same thread, and outlives the result.
+using ConvolverFactory = std::unique_ptr<Convolver> (*)(Products& products);
+
+/// It copies each window into a row of a matrix, and multiplies.
+std::unique_ptr<Convolver> make_plain_convolver(Products& products);
+
+/// Null in a build without oneDNN.
+std::unique_ptr<Convolver> make_onednn_convolver(Products& products);
+
+/// Picks between them by a fixed rule.
+std::unique_ptr<Convolver> make_fastest_convolver(Products& products);
+
+}  // namespace lockstep

@@ -1,0 +1,80 @@
+#include <unsupported/Eigen/SpecialFunctions>
+
+#include "backend/cpu/cpu_backend_class.hpp"
+#include "backend/cpu/lanes.hpp"
+#include "kernels/activation.hpp"
+
+namespace lockstep {
+namespace {
+
+ParallelLoop element_loop(Activation kind, ConstMatrix matrix) {
+  return {matrix.size(), kind == Activation::relu ? 1 : kTranscendentalCost, kLanes};
+}
+
+}  // namespace
+
+void CpuBackend::compute(const op::Activate& call) {
+  with_activation(call.kind, [&]<class Kind>(Kind) {
+    const auto function = [](const Lanes& in) { return activation_output<Kind::value>(in); };
+    team_.run(element_loop(call.kind, call.input),
+              [&](Range part) { map_lanes(part, call.output.data, function, call.input.data); });
+  });
+}
+
+void CpuBackend::compute(const op::ActivationGradient& call) {
+  with_activation(call.kind, [&]<class Kind>(Kind) {
+    const auto function = [](const Lanes& in, const Lanes& out, const Lanes& gradient) {
+      return activation_input_gradient<Kind::value>(in, out, gradient);
+    };
+    team_.run(element_loop(call.kind, call.input), [&](Range part) {
+      map_lanes(part, call.input_gradient.data, function, call.input.data, call.output.data, call.output_gradient.data);
+    });
+  });
+}
+
+// These loops work on a copy of their call, which no store can change.
+
+void CpuBackend::compute(const op::Dropout& call) {
+  team_.run({call.input.size(), kTranscendentalCost, kLanes}, [&](Range part) {
+    const op::Dropout own = call;
+    for (std::size_t at = part.begin; at < part.end; ++at) {
+      own.output.data[at] = own.input.data[at] * own.mask.factor(at, own.input.columns);
+    }
+  });
+}
+
+void CpuBackend::compute(const op::Add& call) {
+  team_.run({call.left.size(), 1, kLanes}, [&](Range part) {
+    const op::Add own = call;
+    const auto write = [&](auto finish) {
+#pragma omp simd
+      for (std::size_t at = part.begin; at < part.end; ++at) own.output.data[at] = finish(at);
+    };
+    const auto write_fused = [&](auto sum) {
+      own.after == Fused::relu ? write([&](std::size_t at) { return relu(sum(at)); }) : write(sum);
+    };
+    if (own.right == nullptr) return write_fused([&](std::size_t at) { return own.left.data[at]; });
+    write_fused([&](std::size_t at) { return own.left.data[at] + own.right[at]; });
+  });
+}
+
+void CpuBackend::compute(const op::ScaleRows& call) {
+  for (std::size_t row = 0; row < call.values.rows; ++row) {
+    const float factor = call.factors[row];
+    for (float& value : std::span(call.values.row(row), call.values.columns)) value *= factor;
+  }
+}
+
+void CpuBackend::compute(const op::Transpose& call) {
+  using RowMajor = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  const auto columns = static_cast<Eigen::Index>(call.inner);
+  const auto rows = static_cast<Eigen::Index>(call.input.columns / call.inner);
+  team_.run({call.input.rows, 2 * call.input.columns}, [&](Range samples) {
+    for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
+      Eigen::Map<RowMajor>(call.output.row(sample), columns, rows) =
+          Eigen::Map<const RowMajor>(call.input.row(sample), rows, columns).transpose();
+    }
+  });
+}
+
+}  // namespace lockstep

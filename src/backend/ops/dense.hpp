@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backend/tensor.hpp"
+
+namespace lockstep::op {
+
+/// The weights [outputs x inputs] and the bias, or their gradients.
+template <class T>
+struct DenseView {
+  MatrixView<T> weight;
+  T* bias = nullptr;
+};
+
+/// output = input * weight^T + bias, and then the fused activation.
+struct Dense {
+  ConstMatrix input;
+  DenseView<const float> layer;
+  Fused after;
+  Matrix output;
+};
+
+/// Sums over the rows.
+struct DenseParameterGradients {
+  ConstMatrix input;
+  ConstMatrix output_gradient;
+  DenseView<float> gradients;
+  Write write = Write::replace;
+};
+
+/// If a ReLU made `input`, the result is the gradient before that ReLU: zero wherever `input` is.
+struct DenseInputGradient {
+  ConstMatrix input;
+  Fused before;
+  ConstMatrix weight;
+  ConstMatrix output_gradient;
+  Matrix input_gradient;
+};
+
+}  // namespace lockstep::op

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "backend/tensor.hpp"
+#include "kernels/activation_kind.hpp"
+#include "kernels/dropout.hpp"
+
+namespace lockstep::op {
+
+// These may work in place, except for Transpose.
+
+struct Activate {
+  Activation kind;
+  ConstMatrix input;
+  Matrix output;
+};
+
+struct ActivationGradient {
+  Activation kind;
+  ConstMatrix input;
+  ConstMatrix output;
+  ConstMatrix output_gradient;
+  Matrix input_gradient;
+};
+
+/// It is its own gradient.
+struct Dropout {
+  DropoutMask mask;
+  ConstMatrix input;
+  Matrix output;
+};
+
+/// output = left + right, and then the fused activation. If `right` is null, that copies.
+struct Add {
+  ConstMatrix left;
+  const float* right;
+  Fused after;
+  Matrix output;
+};
+
+/// Multiplies each row of `values` by its factor.
+struct ScaleRows {
+  const float* factors;
+  Matrix values;
+};
+
+/// Each row of `input` is a matrix with `inner` columns, and becomes its transpose.
+struct Transpose {
+  ConstMatrix input;
+  std::size_t inner;
+  Matrix output;
+};
+
+}  // namespace lockstep::op

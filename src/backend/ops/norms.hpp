@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/tensor.hpp"
+#include "core/norm_groups.hpp"
+
+namespace lockstep::op {
+
+/// A weight and a bias for each column or channel, or their gradients.
+template <class T>
+struct NormView {
+  T* weight = nullptr;
+  T* bias = nullptr;
+};
+
+struct LayerNorm {
+  ConstMatrix input;
+  NormView<const float> layer;
+  Matrix output;
+};
+
+struct LayerNormGradients {
+  ConstMatrix input;
+  const float* weight;
+  ConstMatrix output_gradient;
+  NormView<float> gradients;  ///< Null if they are not wanted, like the input's.
+  Matrix input_gradient;
+  Write write = Write::replace;
+};
+
+/// A mean and a variance for each channel, or sums of them.
+template <class T>
+struct Moments {
+  T* mean = nullptr;
+  T* variance = nullptr;
+};
+
+/// Where batch norm gets its means and variances: from each group of samples, or else from the running ones.
+struct NormSource {
+  std::optional<NormGroups> groups;
+  Moments<const float> running;
+  float* saved = nullptr;  ///< For each group, the channels' means and then their biased variances.
+};
+
+/// Writes `source.saved` too.
+struct BatchNorm {
+  ConstTensor input;
+  NormView<const float> layer;
+  NormSource source;
+  Fused after;
+  Tensor output;
+};
+
+struct BatchNormGradients {
+  ConstTensor input;
+  const float* weight;
+  NormSource source;
+  ConstTensor output_gradient;
+  NormView<float> gradients;  ///< Null if they are not wanted, like the next two.
+  Moments<float> statistics;  ///< The groups' means and unbiased variances, each times its samples, added up.
+  Tensor input_gradient;
+  Write write = Write::replace;
+};
+
+}  // namespace lockstep::op

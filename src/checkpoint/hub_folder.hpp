@@ -1,0 +1,18 @@
+#pragma once
+
+// A model's folder, as the Hugging Face hub gives it.
+
+#include <filesystem>
+#include <optional>
+
+#include "checkpoint/model_file.hpp"
+
+namespace lockstep {
+
+/// A folder's model.safetensors. Any other path is returned as it is.
+std::filesystem::path weights_file_in(const std::filesystem::path& path);
+
+/// What the folder's config.json says, if it has one. A model that lockstep does not have is refused by name.
+std::optional<ModelDescription> read_hub_config(const std::filesystem::path& folder, Monitor& monitor);
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "core/shape.hpp"
+#include "kernels/random.hpp"
+
+namespace lockstep {
+
+/// What `--augment` does to each training image.
+struct Augmentation {
+  bool flips = false;
+  std::size_t most_shift = 0;  ///< In pixels, each way. What comes into view is 0.
+
+  bool does_anything() const { return flips || most_shift > 0; }
+
+  /// In place. `key` is that image's own.
+  void apply(RandomKey key, Shape shape, std::span<float> image) const;
+};
+
+Augmentation parse_augmentation(std::span<const std::string> words);
+
+}  // namespace lockstep

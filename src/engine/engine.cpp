@@ -1,0 +1,119 @@
+#include "engine/engine.hpp"
+
+#include <algorithm>
+
+#include "backend/cpu/cores.hpp"
+#include "backend/cpu/cpu_backend.hpp"
+#include "cluster/gather.hpp"
+#include "cluster/runtime.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "engine/agreement.hpp"
+#include "engine/device.hpp"
+#include "engine/transport_choice.hpp"
+#include "exchange/ordered.hpp"
+#include "exchange/replicated.hpp"
+#include "exchange/sharded.hpp"
+#include "exchange/sparse.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kReadbackBytes = std::size_t{1} << 20;
+constexpr std::uint64_t kMostThreads = 1024;
+
+// Below this, sharding's two more meetings in a step cost more than the work that they share out.
+constexpr std::size_t kLeastFloatsToShard = 4096;
+
+int thread_count(Job& job, const ComputeOptions& options) {
+  if (options.threads && (*options.threads == 0 || *options.threads > kMostThreads)) {
+    refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMostThreads);
+  }
+  const std::vector<int> own_cores = allowed_cores();
+  const std::vector<std::string> all_cores = job.all_gather_text(as_text<int>(own_cores), "sharing out the cores");
+  std::vector<std::vector<int>> host_cores;
+  for (const int rank : job.runtime().host().ranks) host_cores.push_back(from_text<int>(all_cores[rank]));
+  return options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
+}
+
+Precision settle_precision(Job& job, Precision wanted) {
+  if (wanted == Precision::fp32) return wanted;
+  const std::vector<int> lacking = ranks_where(job, !cpu_has_bf16(), "looking for bf16");
+  if (lacking.empty()) return wanted;
+  job.note(fmt::format(
+      "computing in fp32, since bf16 needs a CPU that has it natively and a build with oneDNN, which {} lack{}",
+      format_ranks(lacking), lacking.size() == 1 ? "s" : ""));
+  return Precision::fp32;
+}
+
+}  // namespace
+
+Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend)
+    : job_(job), runtime_(job.runtime()), memory_(MemoryBudget::share_of_host(ranks_on_host())) {
+  agree_on(job, options);
+  const int threads = thread_count(job, options);
+  backend_ = backend ? std::move(backend) : open_gpu(job, options);
+  if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
+  collective_ = make_collective(job, *backend_, options.collective, threads);
+  readback_ = backend_->allocate_readback(kReadbackBytes);
+  if (!options.reproducible) return;
+  pieces_ = options.pieces;
+  lanes_.resize(std::min<std::size_t>(threads, ceil_div(pieces_, job.size())));
+  for (std::unique_ptr<Backend>& lane : lanes_) lane = make_cpu_backend(1);
+}
+
+const Layout& Engine::layout() const { return runtime_.layout(); }
+int Engine::ranks_on_host() const { return static_cast<int>(runtime_.host().ranks.size()); }
+Activity& Engine::activity() const { return runtime_.activity(); }
+void Engine::wait(Request request) const { runtime_.wait(request); }
+
+std::vector<Backend*> Engine::lanes() const {
+  std::vector<Backend*> all;
+  for (const std::unique_ptr<Backend>& lane : lanes_) all.push_back(lane.get());
+  return all.empty() ? std::vector{backend_.get()} : all;
+}
+
+std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
+  if (network.is_sparse()) return make_sparse_exchange(job_, network, *backend_, *collective_, memory_);
+  if (pieces_ > 0) {
+    return make_ordered_exchange(job_, network, pieces_, static_cast<int>(lanes_.size()), *backend_, memory_);
+  }
+  if (network.flat_size() >= kLeastFloatsToShard) {
+    if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, memory_)) return sharded;
+  }
+  return make_replicated_exchange(network, *backend_, *collective_, memory_);
+}
+
+void Engine::computing(std::string_view phase) const { activity().begin_phase(phase, Renewal::by_cpu_time); }
+
+void Engine::write(std::span<float> target, std::span<const float> values) const {
+  backend_->upload(std::as_writable_bytes(target),
+                   [&](std::span<std::byte> bytes) { std::ranges::copy(std::as_bytes(values), bytes.begin()); });
+}
+
+void Engine::read_bytes(std::span<const std::byte> bytes,
+                        const std::function<void(std::span<const std::byte>)>& visit) const {
+  while (!bytes.empty()) {
+    const std::span<std::byte> piece = readback_.as<std::byte>().first(std::min(bytes.size(), kReadbackBytes));
+    backend_->download(piece, bytes.first(piece.size()));
+    wait(backend_->fence());
+    visit(piece);
+    bytes = bytes.subspan(piece.size());
+    job_.progress();
+  }
+}
+
+void Engine::read(std::span<const float> values, const std::function<void(std::span<const float>)>& visit) const {
+  read_bytes(std::as_bytes(values), [&](std::span<const std::byte> piece) {
+    visit({reinterpret_cast<const float*>(piece.data()), piece.size() / sizeof(float)});
+  });
+}
+
+std::vector<float> Engine::read(std::span<const float> values) const {
+  std::vector<float> copy;
+  copy.reserve(values.size());
+  read(values, [&](std::span<const float> piece) { copy.insert(copy.end(), piece.begin(), piece.end()); });
+  return copy;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,64 @@
+#pragma once
+
+// The one place where options choose between implementations.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "cluster/activity.hpp"
+#include "cluster/layout.hpp"
+#include "comm/collective.hpp"
+#include "exchange/exchange.hpp"
+#include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
+
+namespace lockstep {
+
+/// What a rank computes and communicates with. All ranks make theirs together.
+class Engine {
+ public:
+  /// A `backend` replaces the one that the options would choose.
+  Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend = nullptr);
+
+  Job& job() const { return job_; }
+  Backend& backend() const { return *backend_; }
+  Collective& collective() const { return *collective_; }
+  MemoryBudget& memory() { return memory_; }
+
+  // What the code above needs of the job's runtime.
+  const Layout& layout() const;
+  int ranks_on_host() const;
+  Activity& activity() const;
+  void wait(Request request) const;
+
+  std::unique_ptr<Exchange> make_exchange(const Network& network);
+
+  /// Back ends that compute side by side, each on parts of a batch of its own. Usually that is only the one.
+  std::vector<Backend*> lanes() const;
+
+  /// Names a phase of the library's own arithmetic, which may take any time as long as it uses the CPU.
+  void computing(std::string_view phase) const;
+
+  /// Copies `values` from the host.
+  void write(std::span<float> target, std::span<const float> values) const;
+
+  /// Waits for the back end, and shows `visit` the values on the host, a piece at a time.
+  void read_bytes(std::span<const std::byte> bytes, const std::function<void(std::span<const std::byte>)>& visit) const;
+  void read(std::span<const float> values, const std::function<void(std::span<const float>)>& visit) const;
+  std::vector<float> read(std::span<const float> values) const;
+
+ private:
+  Job& job_;
+  Runtime& runtime_;
+  MemoryBudget memory_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Collective> collective_;
+  Buffer readback_;
+  std::size_t pieces_ = 0;                       ///< Of a batch, if the run is to be reproducible.
+  std::vector<std::unique_ptr<Backend>> lanes_;  ///< Likewise. Each has one thread.
+};
+
+}  // namespace lockstep

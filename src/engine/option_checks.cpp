@@ -1,0 +1,131 @@
+#include "engine/option_checks.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "core/error.hpp"
+#include "data/image/augmentation.hpp"
+#include "data/source_files.hpp"
+#include "models/model_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::uint64_t kMostPieces = 4096;
+constexpr std::uint64_t kMostImageSize = 2048;
+
+void check_range(double value, std::string_view option, double least, std::string_view rule) {
+  if (!(value >= least && value <= std::numeric_limits<float>::max())) {
+    refuse("{} is {}; it must be {}, and fit a 32-bit float", option, value, rule);
+  }
+}
+
+void check_problem(const ProblemOptions& options) {
+  if (options.data.empty()) refuse("--data is missing; give a file, a folder or synthetic");
+  if (!options.model.empty()) parse_model(options.model);
+  if (!options.read.input_shape.empty()) parse_image_shape(options.read.input_shape, "--input-shape");
+  if (const std::uint64_t size = options.read.image_size.value_or(1); size == 0 || size > kMostImageSize)
+    refuse("--image-size is {}; it must be from 1 to {}", size, kMostImageSize);
+}
+
+struct Refusal {
+  bool applies;
+  std::string_view reason;
+};
+
+// Every combination that is refused.
+auto refusals(const TrainOptions& options) {
+  const OptimizerOptions& optimizer = options.optimizer;
+  const ComputeOptions& compute = options.compute;
+  const OptimizerOptions usual;
+  const bool is_adam = optimizer.kind == OptimizerKind::adam || optimizer.kind == OptimizerKind::adamw;
+  const auto [beta1, beta2] = optimizer.betas;
+  return std::to_array<Refusal>({
+      {optimizer.momentum != 0 && optimizer.kind != OptimizerKind::sgd,
+       "--momentum is for SGD; add --optimizer sgd, or leave it out"},
+      {(optimizer.l1 != 0 || optimizer.l2 != 0) && optimizer.kind != OptimizerKind::ftrl,
+       "--l1 and --l2 are for FTRL; add --optimizer ftrl, or use --weight-decay"},
+      {optimizer.nesterov && optimizer.momentum == 0, "--nesterov needs --optimizer sgd and a --momentum"},
+      {(optimizer.betas != usual.betas || optimizer.epsilon != usual.epsilon) && !is_adam,
+       "--betas and --eps are for adam and adamw"},
+      {!(std::min(beta1, beta2) >= 0 && std::max(beta1, beta2) < 1), "each of --betas must be at least 0, and below 1"},
+      {optimizer.min_learning_rate != 0 && optimizer.schedule == ScheduleKind::constant,
+       "--min-lr needs --schedule cosine or linear"},
+      {optimizer.min_learning_rate > optimizer.learning_rate, "--min-lr must not be above --lr"},
+      {!(options.label_smoothing >= 0 && options.label_smoothing <= 1), "--label-smoothing must be from 0 to 1"},
+      {options.micro_batch_size == 0U, "--micro-batch-size is 0; it needs at least 1 sample"},
+      {options.norm_group < 2, "--norm-group must be at least 2, since one sample has no variance"},
+      {options.new_head && options.init.empty(), "--new-head needs --init, whose last layer it replaces"},
+      {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
+      {options.eval_split != 0 && !options.eval_data.empty(),
+       "--eval-split stands in for --eval-data; give one of them"},
+      {options.patience == 0U, "--patience is 0; it must be at least 1 evaluation"},
+      {options.patience && options.eval_every_steps == 0U,
+       "--patience needs evaluations along the way; raise --eval-every from 0"},
+      {!compute.reproducible && compute.pieces != ComputeOptions().pieces, "--pieces needs --reproducible"},
+      {compute.reproducible && names_shards(options.problem.data),
+       "--reproducible cannot hold with {rank} in --data, which ties a run to its rank count; use a glob"},
+      {compute.reproducible && compute.device == Device::cuda, "--reproducible is for CPUs; leave out --device cuda"},
+      {compute.reproducible && compute.precision != Precision::fp32,
+       "--reproducible is for fp32; leave out --precision"},
+  });
+}
+
+}  // namespace
+
+void check_options(const TrainOptions& options) {
+  check_problem(options.problem);
+  if (options.batch_size == 0) refuse("--batch-size is 0; a batch needs at least 1 sample");
+  if (options.keep == 0) refuse("--keep is 0; at least 1 checkpoint must stay");
+  if (options.compute.pieces == 0 || options.compute.pieces > kMostPieces) {
+    refuse("--pieces is {}; it must be from 1 to {}", options.compute.pieces, kMostPieces);
+  }
+  if (!(options.eval_split >= 0 && options.eval_split < 1)) {
+    refuse("--eval-split is {}; it must be a share below 1, such as 0.1", options.eval_split);
+  }
+  const OptimizerOptions& optimizer = options.optimizer;
+  check_range(optimizer.learning_rate, "--lr", 0, "0 or more");
+  check_range(optimizer.momentum, "--momentum", 0, "0 or more");
+  check_range(optimizer.min_learning_rate, "--min-lr", 0, "0 or more");
+  check_range(optimizer.epsilon, "--eps", std::numeric_limits<float>::min(), "above 0");
+  parse_augmentation(options.augment);
+  check_range(optimizer.l1, "--l1", 0, "0 or more");
+  check_range(optimizer.l2, "--l2", 0, "0 or more");
+  check_range(optimizer.weight_decay.value_or(0), "--weight-decay", 0, "0 or more");
+  check_range(optimizer.clip_norm.value_or(1), "--clip-norm", std::numeric_limits<float>::min(), "above 0");
+  for (const Refusal& refusal : refusals(options)) {
+    if (refusal.applies) refuse("{}", refusal.reason);
+  }
+}
+
+void check_options(const EvalOptions& options) {
+  if (options.weights.empty()) refuse("--weights is missing; give a file such as runs/a/model.safetensors");
+  check_problem(options.problem);
+}
+
+ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<ModelSpec>& model, ComputeOptions wanted,
+                           const Job& job) {
+  const bool needs_cpu = model && model->needs_cpu();
+  const bool sparse = names_sparse_data(problem.data, problem.read.format);
+  const bool custom = !problem.extensions.layers.empty() || problem.extensions.loss;
+  for (const Refusal& refusal : std::to_array<Refusal>({
+           {!sparse && problem.read.features, "--features is for LIBSVM data; add --format libsvm, or leave it out"},
+           {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
+           {sparse && wanted.precision != Precision::fp32, "sparse data is for fp32; leave out --precision"},
+           {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
+           {custom && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
+            "a program's own layers and loss are for fp32 on CPUs"},
+           {needs_cpu && wanted.device == Device::cuda,
+            "convolutions, pooling and batch norm run on CPUs; leave out --device cuda"},
+           {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
+       })) {
+    if (refusal.applies) refuse("{}", refusal.reason);
+  }
+  if (needs_cpu && wanted.device == Device::automatic)
+    job.note("computing on CPUs, since GPUs do not run convolutions, pooling or batch norm");
+  if (sparse || custom || needs_cpu) wanted.device = Device::cpu;
+  return wanted;
+}
+
+}  // namespace lockstep

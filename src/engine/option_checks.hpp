@@ -1,0 +1,18 @@
+#pragma once
+
+#include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
+#include "models/model_spec.hpp"
+
+namespace lockstep {
+
+// These refuse bad values and combinations before any data is read.
+
+void check_options(const TrainOptions& options);
+void check_options(const EvalOptions& options);
+
+/// What to compute with for this data and model. Refuses a choice that they rule out.
+ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<ModelSpec>& model, ComputeOptions wanted,
+                           const Job& job);
+
+}  // namespace lockstep

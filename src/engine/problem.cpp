@@ -1,0 +1,131 @@
+#include "engine/problem.hpp"
+
+#include "core/error.hpp"
+#include "data/classes.hpp"
+#include "models/model_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+Task settle_task(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data, Monitor& monitor) {
+  const std::optional<std::size_t> outputs =
+      outline.spec && outline.spec->outputs() ? outline.spec->outputs() : outline.outputs;
+  const Task* const saved = outline.saved != nullptr && !outline.has_new_head ? &outline.saved->task : nullptr;
+  if (saved != nullptr && saved->outputs == outputs &&
+      (options.loss == Loss::automatic || options.loss == saved->loss)) {
+    const std::size_t names = data.schema().encoding.class_names.size();
+    if (names == 0 || names == saved->class_count()) return *saved;
+    refuse("{} has {}, and the weights have {}; to train on those, add --new-head", data.schema().name,
+           format_count(names, "class"), format_count(saved->outputs, "output"));
+  }
+  if (outputs && data.schema().label_columns == 0) {
+    if (options.loss == Loss::automatic)
+      refuse("without labels, the outputs' meaning is unknown; add --loss ce, bce or mse");
+    if (options.loss == Loss::ce && *outputs < 2) refuse("--loss ce takes 2 outputs or more; one goes with bce or mse");
+    return {options.loss, *outputs};
+  }
+  if (data.schema().label_columns == 0)
+    refuse("the weights have no tensor {}.weight, which would show their outputs; check --model", outline.spec->head());
+  return infer_task(data, options.loss, outputs, monitor);
+}
+
+// All but the normalisation.
+ModelDescription settle_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
+                              Monitor& monitor) {
+  Task task = settle_task(options, outline, data, monitor);
+  Encoding encoding = data.schema().encoding;
+  const ModelDescription* const saved = outline.saved;
+  if (saved != nullptr && data.schema().label_columns == 0) {
+    encoding.class_names = saved->encoding.class_names;
+    encoding.padded_labels = saved->encoding.padded_labels;
+  }
+  if (!options.positive_class.empty())
+    task.positive_class = find_positive_class(options.positive_class, task, encoding);
+  const ModelSpec model = outline.spec.value_or(default_model(encoding.sparse)).with_outputs(task.outputs);
+  check_fits_loss(model, task.loss);
+  const bool keeps_features = saved != nullptr && !encoding.image.shape.is_image();
+  return {model.text(), keeps_features ? saved->features : data.schema().features, task, {}, encoding};
+}
+
+// Weights go with the means and deviations that they were trained on, whatever the new data's are.
+std::optional<Normalization> saved_normalization(Normalize requested, const ModelDescription* saved,
+                                                 const Schema& schema) {
+  const Normalize kind = saved != nullptr && requested == Normalize::automatic ? saved->normalization.kind : requested;
+  if (kind == Normalize::standard && schema.encoding.sparse) {
+    refuse(
+        "{} would fill in the zeros of {}, which is sparse; train on values that are already scaled, with --normalize "
+        "none",
+        kind == requested ? "--normalize standard" : "the model's standardisation", schema.name);
+  }
+  if (saved == nullptr || kind != saved->normalization.kind) return {};
+  const Shape image = schema.encoding.image.shape;
+  if (kind == Normalize::standard && image.is_image() && saved->normalization.mean.size() != image.channels)
+    refuse("the model standardises each feature of flat rows, so it cannot take {} as images", schema.name);
+  return saved->normalization;
+}
+
+Normalization training_normalization(Normalize requested, const ModelDescription* init, const ModelDescription* resumed,
+                                     const Dataset& data, Monitor& monitor) {
+  if (auto saved = saved_normalization(requested, init, data.schema())) return *saved;
+  const Normalize kind = settle_normalize(requested, data.schema());
+  if (auto saved = saved_normalization(kind, resumed, data.schema())) return *saved;
+  return fit_normalization(kind, data, monitor);
+}
+
+}  // namespace
+
+ModelOutline outline_of(const ProblemOptions& options) {
+  return {options.model.empty() ? std::nullopt : std::optional(parse_model(options.model))};
+}
+
+DataSource source_for(const ProblemOptions& options, const ModelOutline& model) {
+  DataSource source{
+      .data = options.data, .labels = options.labels, .read = options.read, .extensions = &options.extensions};
+  source.has_new_labels = model.has_new_head;
+  source.wants_images = model.spec && model.spec->takes_images();
+  source.takes_any_size = model.spec && model.spec->takes_any_size();
+  if (model.saved == nullptr) return source;
+  source.encoding = &model.saved->encoding;
+  source.features = model.saved->features;
+  source.wants_images = model.saved->input().is_image();
+  return source;
+}
+
+ModelDescription settle_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
+                                      Monitor& monitor) {
+  ModelDescription model = settle_model(options, outline, data, monitor);
+  if (auto normalization = saved_normalization(options.normalize, outline.saved, data.schema())) {
+    model.normalization = std::move(*normalization);
+  } else if (options.normalize == Normalize::standard) {
+    refuse(
+        "--normalize standard needs the means and deviations of the training data, which the weights do not hold; "
+        "scale {} as that was scaled, and leave the option out",
+        data.schema().name);
+  } else if (const Normalize kind = settle_normalize(options.normalize, data.schema()); kind != Normalize::standard) {
+    model.normalization.kind = kind;
+  }
+  return model;
+}
+
+TrainingProblem settle_training(const TrainOptions& options, const ModelOutline& outline,
+                                const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
+                                Job& job) {
+  if (resumed != nullptr) data->adopt_encoding(resumed->encoding, job);
+  ModelDescription model = settle_model(options.problem, outline, *data, job);
+  SplitData parts{std::move(data)};
+  if (options.eval_split != 0) {
+    const SplitRule rule{
+        .share = options.eval_split,
+        .seed = options.seed,
+        .shard = parts.training->schema().group->is_sharded() ? static_cast<std::size_t>(job.rank()) : 0,
+        .fits_encoding = resumed == nullptr && (outline.saved == nullptr || outline.saved->encoding.columns.empty())};
+    parts = hold_out(std::move(parts.training), model.task, rule, memory, job);
+    for (const std::string& note : parts.notes) job.note(note);
+    model.encoding = parts.training->schema().encoding;
+    if (outline.saved == nullptr) model.features = parts.training->schema().features;
+  }
+  model.normalization = training_normalization(options.problem.normalize, outline.saved, resumed, *parts.training, job);
+  return {std::move(model), std::move(parts)};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#pragma once
+
+// Settles the layers, loss, classes and normalisation: by the options where they speak, then by what was saved with
+// the weights, and then by the data.
+
+#include <optional>
+
+#include "checkpoint/model_file.hpp"
+#include "data/dataset.hpp"
+#include "data/eval_split.hpp"
+#include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
+#include "models/model_spec.hpp"
+
+namespace lockstep {
+
+/// What is known of a model before its data is read.
+struct ModelOutline {
+  std::optional<ModelSpec> spec;
+  const ModelDescription* saved = nullptr;  ///< Null unless there are weights that describe themselves.
+  std::size_t features = 0;                 ///< That the weights take; 0 if that is unknown.
+  std::optional<std::size_t> outputs;       ///< That they give, where `spec` leaves it open.
+  bool has_new_head = false;
+};
+
+/// Without weights.
+ModelOutline outline_of(const ProblemOptions& options);
+
+/// The source of data for a model, whose way of reading it follows.
+DataSource source_for(const ProblemOptions& options, const ModelOutline& model);
+
+/// For `eval` and `predict`, which fit nothing to their data.
+ModelDescription settle_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
+                                      Monitor& monitor);
+
+struct TrainingProblem {
+  ModelDescription model;
+  SplitData data;
+};
+
+/// `--eval-split` holds rows out of `data` once the classes are known, and before anything is fitted. `resumed` is
+/// null, or the model of a checkpoint of this very data, whose encoding and statistics then stand.
+TrainingProblem settle_training(const TrainOptions& options, const ModelOutline& outline,
+                                const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
+                                Job& job);
+
+}  // namespace lockstep

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "checkpoint/model_file.hpp"
+#include "core/sparse_rows.hpp"
+#include "data/dataset.hpp"
+#include "data/image/augmentation.hpp"
+#include "engine/resident_samples.hpp"
+
+namespace lockstep {
+
+/// How a run of a batch's images is augmented.
+struct Distortion {
+  Augmentation augmentation;
+  RandomKey key;                ///< Of the step.
+  std::size_t first_place = 0;  ///< In the batch.
+};
+
+/// A data set as one model sees it: normalised features, and labels as targets.
+class Samples {
+ public:
+  enum class Labels { used, unused };
+
+  /// Refuses data that does not fit the model. Labels that are unused leave targets of 0.
+  Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor,
+          Labels labels = Labels::used);
+
+  const Dataset& data() const { return *data_; }
+  /// Over all shards; and the rows that this rank takes when each is visited once, in the order of the ranks.
+  std::uint64_t total_rows() const { return total_rows_; }
+  Range own_rows(int rank, int ranks) const;
+
+  /// Whether the rows reach the model in sparse form.
+  bool is_sparse() const { return sparse_; }
+
+  std::size_t target_columns() const { return target_columns_; }
+  std::span<const float> targets_of(RowId row) const { return {&targets_[row * target_columns_], target_columns_}; }
+
+  /// The rows of each of the task's classes, over all shards. All ranks call it together.
+  std::vector<std::uint64_t> class_counts(const Task& task) const;
+
+  void gather_inputs(std::span<const RowId> rows, std::span<float> inputs, const Distortion& distortion = {}) const;
+  void gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const;
+  /// Four bytes for each: a class as an integer under ce, and otherwise floats.
+  void gather_targets(std::span<const RowId> rows, std::span<std::byte> targets) const;
+  op::Targets as_targets(const void* gathered) const;
+
+ private:
+  std::unique_ptr<Dataset> data_;
+  Normalization normalization_;
+  std::size_t target_columns_;
+  bool has_classes_;
+  bool sparse_;
+  std::vector<float> targets_;
+  std::uint64_t total_rows_ = lockstep::total_rows(*data_);
+};
+
+struct LoadedRows {
+  ConstMatrix inputs;  ///< Only their shape, if they are sparse.
+  const SparseRows* sparse_inputs = nullptr;
+  op::Targets targets;
+};
+
+/// Brings rows to the back end, up to `most_rows` at a time.
+class Feeder {
+ public:
+  Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory);
+
+  /// The result holds until the next call.
+  LoadedRows load(std::span<const RowId> rows, const Distortion& distortion = {});
+
+ private:
+  const Samples& samples_;
+  Backend& backend_;
+  Buffer inputs_;
+  SparseRows sparse_inputs_;
+  Buffer targets_;
+  bool first_load_ = true;
+  std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#include "engine/saved_weights.hpp"
+
+#include "cluster/gather.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kSendingDescription = "sending the model's description";
+
+}  // namespace
+
+SavedWeights::SavedWeights(Job& job, const std::string& path) : job_(job) {
+  if (job.rank() == 0) {
+    MemoryBudget memory = MemoryBudget::share_of_host(1);
+    file_.emplace(path, memory, job);
+  }
+  const std::string own = file_ && file_->description() ? to_json_text(*file_->description()) : "";
+  const std::string text = job.broadcast_text(own, 0, kSendingDescription);
+  if (text.empty()) return;
+  description_ = parse_model_description(text, path);
+  const std::size_t outputs = description_->task.outputs;
+  if (const std::size_t of_layers = parse_model(description_->layers).outputs().value_or(outputs);
+      of_layers != outputs) {
+    refuse_description(path,
+                       fmt::format("it has {}, and its layers give {}", format_count(outputs, "output"), of_layers));
+  }
+}
+
+ModelOutline SavedWeights::outline(const ProblemOptions& options, bool new_head) const {
+  ModelOutline outline = outline_of(options);
+  outline.saved = description_ ? &*description_ : nullptr;
+  outline.has_new_head = new_head;
+  if (!outline.spec && description_) {
+    outline.spec = parse_model(description_->layers);
+    if (new_head) outline.spec = outline.spec->with_new_head();
+  }
+  if (description_) {
+    outline.features = description_->features;
+  } else if (!outline.spec || !outline.spec->takes_images()) {
+    outline.features = broadcast_value(job_, file_ ? file_->input_width().value_or(0) : 0, 0, kSendingDescription);
+  }
+  if (outline.spec && !outline.spec->outputs() && !new_head) {
+    outline.outputs =
+        broadcast_value(job_, file_ ? file_->outputs_of(outline.spec->head()) : std::nullopt, 0, kSendingDescription);
+  }
+  return outline;
+}
+
+void SavedWeights::read(const Network& network, std::span<float> weights, const std::string& skipped) const {
+  if (file_) file_->read_weights(network.parameters(), weights, skipped);
+  job_.broadcast(std::as_writable_bytes(weights), 0, "sending the weights");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,141 @@
+#include "engine/summary.hpp"
+
+#include <fmt/format.h>
+
+#include "core/text.hpp"
+#include "data/classes.hpp"
+#include "optim/optimizer.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostListed = 100;
+
+std::string describe_column(const InputColumn& column) {
+  if (!column.categories.empty())
+    return fmt::format("one-hot in {}: {}", column.width, format_list(column.categories, 8));
+  return format_count(column.width, column.holds_bytes ? "byte" : "number");
+}
+
+std::string describe_task(const ModelDescription& model) {
+  const Task& task = model.task;
+  if (task.loss == Loss::ce && !model.encoding.class_names.empty()) {
+    return fmt::format("{} classes: {}", task.outputs, format_list(class_names(task, model.encoding)));
+  }
+  if (task.loss == Loss::ce) return format_count(task.outputs) + " classes";
+  if (task.classes.size() == 2) {
+    const std::vector<std::string> names = class_names(task, model.encoding);
+    return fmt::format("label {} against {}", names[task.positive_class], names[1 - task.positive_class]);
+  }
+  return format_count(task.outputs, "output");
+}
+
+std::string describe_optimizer(const OptimizerOptions& options) {
+  std::string text = fmt::format("{}, lr {} ({})", name_in(kOptimizerNames, options.kind), options.learning_rate,
+                                 name_in(kScheduleNames, options.schedule));
+  if (options.warmup_steps > 0) text += fmt::format(", warm-up of {}", format_count(options.warmup_steps, "step"));
+  if (options.momentum > 0) text += fmt::format(", momentum {}", options.momentum);
+  if (weight_decay_of(options) > 0) text += fmt::format(", weight decay {}", weight_decay_of(options));
+  if (options.l1 > 0) text += fmt::format(", l1 {}", options.l1);
+  if (options.l2 > 0) text += fmt::format(", l2 {}", options.l2);
+  if (options.clip_norm) text += fmt::format(", clipped to norm {}", *options.clip_norm);
+  return text;
+}
+
+std::string describe_batch(const BatchPlan& plan, std::size_t ranks) {
+  const std::size_t rows = plan.batch(0).places.size();
+  if (plan.is_sharded()) return format_count(rows) + " in all, drawn from the shards in proportion";
+  const std::string per_rank = rows % ranks == 0 ? format_count(rows / ranks)
+                                                 : format_count(rows / ranks) + " or " + format_count(rows / ranks + 1);
+  return fmt::format("{} in all, {} per rank", format_count(rows), per_rank);
+}
+
+}  // namespace
+
+void summarize_ranks(const Engine& engine) {
+  Job& job = engine.job();
+  std::vector<std::string> names;
+  for (const Host& host : engine.layout().hosts) names.push_back(host.name);
+  job.note(fmt::format("{} on {} ({}); {}; reducing through {}", format_count(job.size(), "rank"),
+                       format_count(names.size(), "host"), format_list(names), engine.backend().description(),
+                       engine.collective().description()));
+}
+
+void summarize_data(const Job& job, std::string_view role, const Dataset& data) {
+  const Schema& schema = data.schema();
+  const std::string name = schema.group->is_sharded()
+                               ? fmt::format("{} like {}", format_count(job.size(), "shard"), schema.name)
+                               : schema.name;
+  job.note(fmt::format("{}: {}, {} of {} ({})", role, name, format_count(total_rows(data), "row"),
+                       format_count(schema.features, "feature"), schema.storage));
+  for (const std::string& note : schema.notes) job.note(note);
+}
+
+void summarize_model(const Model& model) {
+  const ModelDescription& description = model.description();
+  const Job& job = model.engine().job();
+  job.note(fmt::format("model: {}, with {}; normalisation: {}", description.layers,
+                       format_count(model.network().parameter_count(), "parameter"),
+                       name_in(kNormalizeNames, description.normalization.kind)));
+  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss), describe_task(description)));
+}
+
+void summarize_layers(const Model& model) {
+  constexpr std::size_t kMostLayersListed = 300;
+  const Job& job = model.engine().job();
+  const Network& network = model.network();
+  std::size_t multiply_adds = 0;
+  for (const Node& node : network.nodes()) multiply_adds += node.traits.multiply_adds;
+  job.note(fmt::format("layers: from {}, with {} for each sample", network.input().text(),
+                       format_count(multiply_adds, "multiply-add")));
+  auto parameter = network.parameters().begin();
+  for (const Node& node : network.nodes().first(std::min(network.nodes().size(), kMostLayersListed))) {
+    std::size_t count = 0;
+    for (; parameter != network.parameters().end() && parameter->range.begin < node.parameters.end; ++parameter) {
+      if (!parameter->is_buffer) count += parameter->range.size();
+    }
+    job.note(fmt::format("  {}{}: gives {}; {}{}; {}", node.name, node.wiring.after == Fused::relu ? " and relu" : "",
+                         node.shape.text(), format_count(count, "parameter"),
+                         count > 0 && !node.wiring.learns ? ", frozen" : "",
+                         format_count(node.traits.multiply_adds, "multiply-add")));
+  }
+  if (network.nodes().size() > kMostLayersListed)
+    job.note(fmt::format("  and {} more", format_count(network.nodes().size() - kMostLayersListed)));
+}
+
+void summarize_encoding(const Model& model, const Samples& samples) {
+  const Job& job = model.engine().job();
+  const ModelDescription& description = model.description();
+  const Encoding& encoding = description.encoding;
+  const Schema& schema = samples.data().schema();
+  job.note("label: " +
+           (encoding.label_column.empty() ? "from " + schema.labels_name : "column " + encoding.label_column));
+
+  const std::vector<std::string> names = class_names(description.task, encoding);
+  const std::vector<std::uint64_t> counts = samples.class_counts(description.task);
+  for (std::size_t i = 0; i < std::min(counts.size(), kMostListed); ++i) {
+    job.note(fmt::format("  class {}: {} ({:.1f}%)", names[i], format_count(counts[i], "row"),
+                         100 * static_cast<double>(counts[i]) / static_cast<double>(samples.total_rows())));
+  }
+  if (counts.size() > kMostListed) job.note(fmt::format("  and {} more", format_count(counts.size() - kMostListed)));
+
+  if (encoding.columns.empty()) return;
+  job.note(fmt::format("columns: {}, as {}", format_count(encoding.columns.size()),
+                       format_count(description.features, "feature")));
+  for (std::size_t i = 0; i < std::min(encoding.columns.size(), kMostListed); ++i) {
+    job.note(fmt::format("  {}: {}", encoding.columns[i].name, describe_column(encoding.columns[i])));
+  }
+  if (encoding.columns.size() > kMostListed)
+    job.note(fmt::format("  and {} more", format_count(encoding.columns.size() - kMostListed)));
+}
+
+void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
+                        const TrainOptions& options) {
+  const Job& job = model.engine().job();
+  job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), model.exchange().description()));
+  job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(plan, job.size()),
+                       format_count(total_steps, "step"), format_count(plan.steps_per_epoch())));
+  job.note(fmt::format("memory: about {} on this rank", format_bytes(model.engine().memory().reserved_bytes())));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,78 @@
+#include "engine/warnings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/text.hpp"
+#include "models/model_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+// Classes are mostly few, or numbered from 0 or 1, and each has several rows.
+bool look_like_quantities(const std::vector<double>& labels, std::uint64_t rows) {
+  constexpr std::size_t kFewClasses = 10;
+  const bool are_numbered = (labels.front() == 0 || labels.front() == 1) &&
+                            labels.back() - labels.front() + 1 == static_cast<double>(labels.size());
+  return !are_numbered && (labels.size() > kFewClasses || 2 * labels.size() > rows);
+}
+
+}  // namespace
+
+void warn_of_labels(const Model& model, const Samples& samples, const ProblemOptions& options) {
+  const Job& job = model.engine().job();
+  const Task& task = model.description().task;
+  const Encoding& encoding = model.description().encoding;
+  if (task.loss != Loss::ce || !encoding.class_names.empty()) return;
+  if (!task.classes.empty()) {
+    if (options.loss != Loss::automatic || !encoding.padded_labels.empty() ||
+        !look_like_quantities(task.classes, samples.total_rows()))
+      return;
+    job.note(fmt::format("warning: the labels, from {} to {}, are taken for {}; if they are quantities, add --loss mse",
+                         task.classes.front(), task.classes.back(), format_count(task.outputs, "class")));
+    return;
+  }
+  const std::size_t classes = task.outputs - std::ranges::count(samples.class_counts(task), 0U);
+  if (options.model.empty() || !parse_model(options.model).outputs() || classes == task.outputs) return;
+  job.note(fmt::format(
+      "warning: the model has {}, and the labels only {}; check the last width in --model, or leave that option out",
+      format_count(task.outputs, "output"), format_count(classes, "class")));
+}
+
+void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options) {
+  constexpr float kLeastBrightPixel = 32;  // Flags and small counts need no scaling.
+  constexpr std::size_t kValuesToLookAt = std::size_t{1} << 16;
+  const Schema& schema = samples.data().schema();
+  if (!schema.holds_bytes || options.normalize != Normalize::automatic ||
+      model.description().normalization.kind != Normalize::none)
+    return;
+  std::vector<RowId> rows(std::min(ceil_div(kValuesToLookAt, schema.features), samples.data().rows()));
+  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<float> values(rows.size() * schema.features);
+  samples.gather_inputs(rows, values);
+  if (values.empty() || std::ranges::max(values) < kLeastBrightPixel) return;
+  model.engine().job().note(fmt::format(
+      "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));
+}
+
+// Over the run's last tenth. A loss near 0 goes on falling by large shares, so the fall must also show beside the
+// first.
+bool LossHistory::is_falling_fast() const {
+  constexpr double kLeastShareOfItself = 0.03;
+  constexpr double kLeastShareOfTheFirst = 0.01;
+  if (points_.size() < 2) return false;
+  const Point& last = points_.back();
+  const double tenth = static_cast<double>(last.steps) / 10;
+  const auto steps_since = [&](const Point& point) { return static_cast<double>(last.steps - point.steps); };
+  const auto earlier = std::ranges::find_if(points_.rbegin(), points_.rend(),
+                                            [&](const Point& point) { return steps_since(point) >= tenth; });
+  if (earlier == points_.rend() || std::ranges::min(points_, {}, &Point::loss).loss < last.loss) return false;
+  // From the lowest before, so that noise does not pass for a fall.
+  const double before = std::ranges::min_element(earlier, points_.rend(), {}, &Point::loss)->loss;
+  const double fall = (before - last.loss) * tenth / steps_since(*earlier);
+  return fall > kLeastShareOfItself * before && fall > kLeastShareOfTheFirst * points_.front().loss;
+}
+
+}  // namespace lockstep

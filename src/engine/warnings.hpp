@@ -1,0 +1,35 @@
+#pragma once
+
+// Runs that are valid, but probably not what the user meant. Each warning names the option that helps.
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/model.hpp"
+#include "engine/samples.hpp"
+#include "lockstep/options.hpp"
+
+namespace lockstep {
+
+/// Of classes that look like quantities, and of outputs that no class needs. All ranks call it together.
+void warn_of_labels(const Model& model, const Samples& samples, const ProblemOptions& options);
+
+void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options);
+
+/// The evaluation losses of a run.
+class LossHistory {
+ public:
+  void add(std::uint64_t steps, double loss) { points_.push_back({steps, loss}); }
+
+  /// Whether more steps would clearly have helped.
+  bool is_falling_fast() const;
+
+ private:
+  struct Point {
+    std::uint64_t steps;
+    double loss;
+  };
+  std::vector<Point> points_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#include "infer/applied_model.hpp"
+
+#include "core/error.hpp"
+#include "engine/option_checks.hpp"
+#include "engine/saved_weights.hpp"
+#include "engine/summary.hpp"
+#include "engine/warnings.hpp"
+
+namespace lockstep {
+
+AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels labels,
+                           std::vector<std::string> kept_columns) {
+  const SavedWeights saved(job, options.weights);
+  const ModelOutline outline = saved.outline(options.problem);
+  if (!outline.spec)
+    refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);
+  engine_.emplace(job, compute_for(options.problem, outline.spec, options.compute, job));
+  summarize_ranks(*engine_);
+
+  DataSource source = source_for(options.problem, outline);
+  source.features = outline.features;
+  source.is_for_training = false;
+  source.split = Split::test;
+  source.needs_labels = labels == Samples::Labels::used;
+  if (!source.needs_labels) source.labels.clear();
+  source.kept_columns = std::move(kept_columns);
+  std::unique_ptr<Dataset> data = loader_.emplace(*engine_).load(source, "--data").data;
+  summarize_data(job, "data", *data);
+
+  model_.emplace(*engine_, settle_applied_model(options.problem, outline, *data, job), options.problem.extensions);
+  samples_.emplace(std::move(data), model_->description(), engine_->memory(), job, labels);
+  std::vector<float> weights(model_->network().flat_size());
+  saved.read(model_->network(), weights);
+  model_->set_weights(weights);
+  summarize_model(*model_);
+  if (outline.saved == nullptr) warn_of_unscaled_bytes(*model_, *samples_, options.problem);
+}
+
+}  // namespace lockstep

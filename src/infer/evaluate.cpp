@@ -1,0 +1,22 @@
+#include "engine/agreement.hpp"
+#include "engine/option_checks.hpp"
+#include "infer/applied_model.hpp"
+#include "infer/evaluator.hpp"
+#include "lockstep/train.hpp"
+#include "report/progress.hpp"
+
+namespace lockstep {
+
+Result evaluate(Job& job, const EvalOptions& options) {
+  check_options(options);
+  agree_on(job, options);
+  const AppliedModel applied(job, options, Samples::Labels::used);
+
+  Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};
+  result.eval = Evaluator(applied.model(), applied.samples()).run();
+  job.note("evaluation: " + describe(*result.eval));
+  note_classes(job, *result.eval);
+  return result;
+}
+
+}  // namespace lockstep

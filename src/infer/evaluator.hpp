@@ -1,0 +1,23 @@
+#pragma once
+
+#include "infer/inference.hpp"
+#include "lockstep/result.hpp"
+
+namespace lockstep {
+
+/// Scores a model on a data set, each rank taking a run of the rows.
+class Evaluator {
+ public:
+  Evaluator(const Model& model, const Samples& samples)
+      : model_(model), samples_(samples), inference_(model, samples) {}
+
+  /// All ranks call it, and get the same result.
+  Evaluation run();
+
+ private:
+  const Model& model_;
+  const Samples& samples_;
+  Inference inference_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,105 @@
+#include "infer/prediction_format.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <iterator>
+
+#include "cluster/gather.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "data/classes.hpp"
+#include "infer/inference.hpp"
+#include "report/csv_cell.hpp"
+
+namespace lockstep {
+namespace {
+
+std::string extension_of(const std::string& path) {
+  return lower_case(std::filesystem::path(path).extension().string());
+}
+
+double sigmoid_of(double logit) { return 1 / (1 + std::exp(-logit)); }
+
+// Version 1.0: the magic, the dictionary's length, and the dictionary, padded so that the values are aligned.
+std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns) {
+  constexpr std::string_view kMagic("\x93NUMPY\1\0", 8);
+  constexpr std::size_t kLength = 128 - kMagic.size() - 2;
+  const std::string shape = columns == 1 ? fmt::format("{},", rows) : fmt::format("{}, {}", rows, columns);
+  const std::string fields = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type, shape);
+  return std::string(kMagic) + char{kLength} + '\0' + fmt::format("{:<{}}\n", fields, kLength - 1);
+}
+
+}  // namespace
+
+void PredictionFormat::check(const PredictOptions& options) {
+  if (options.output.empty()) refuse("--output is missing; name a .csv or .npy file");
+  const std::string extension = extension_of(options.output);
+  if (extension != ".csv" && extension != ".npy")
+    refuse("--output is {}; its name must end in .csv or .npy", options.output);
+  if (extension == ".npy" && !options.keep_columns.empty()) refuse("--keep-columns needs a .csv file as --output");
+}
+
+PredictionFormat::PredictionFormat(const PredictOptions& options, const ModelDescription& model, const Dataset& data)
+    : task_(model.task),
+      data_(data),
+      is_npy_(extension_of(options.output) == ".npy"),
+      kept_columns_(options.keep_columns),
+      class_names_(class_names(model.task, model.encoding)),
+      probabilities_(std::max(class_names_.size(), task_.outputs)) {
+  if (!kept_columns_.empty() && data.schema().encoding.columns.empty()) {
+    refuse("--keep-columns needs named columns, which {} does not have", data.schema().name);
+  }
+}
+
+std::string PredictionFormat::header(std::uint64_t rows) const {
+  const bool are_values = task_.loss == Loss::mse;
+  if (is_npy_) return npy_header(are_values ? "<f4" : "<f8", rows, probabilities_.size());
+  std::vector<std::string> names = kept_columns_;
+  if (data_.schema().is_streamed) names.emplace_back("path");
+  if (!class_names_.empty() || task_.outputs == 1) {
+    names.emplace_back("prediction");
+    for (const std::string& name : class_names_) names.push_back("probability_" + name);
+  } else {
+    for (std::size_t i = 0; i < task_.outputs; ++i)
+      names.push_back(fmt::format("{}_{}", are_values ? "prediction" : "probability", i));
+  }
+  std::ranges::transform(names, names.begin(), csv_cell);
+  return fmt::format("{}\n", fmt::join(names, ","));
+}
+
+void PredictionFormat::find_probabilities(std::span<const float> logits) {
+  if (task_.loss == Loss::ce) {
+    const double largest = std::ranges::max(logits);
+    double sum = 0;
+    for (std::size_t i = 0; i < logits.size(); ++i) sum += probabilities_[i] = std::exp(logits[i] - largest);
+    for (double& probability : probabilities_) probability /= sum;
+  } else if (logits.size() == 1) {
+    probabilities_ = {sigmoid_of(-logits[0]), sigmoid_of(logits[0])};
+  } else {
+    std::ranges::transform(logits, probabilities_.begin(), sigmoid_of);
+  }
+}
+
+void PredictionFormat::append(RowId row, std::span<const float> outputs, std::string& bytes) {
+  const bool are_values = task_.loss == Loss::mse;
+  if (!are_values) find_probabilities(outputs);
+  if (is_npy_) {
+    bytes += are_values ? as_text(outputs) : as_text<double>(probabilities_);
+    return;
+  }
+  for (std::size_t column = 0; column < kept_columns_.size(); ++column)
+    bytes += csv_cell(data_.kept_text(row, column)) + ',';
+  if (data_.schema().is_streamed) bytes += csv_cell(data_.path_of(row)) + ',';
+  if (!class_names_.empty()) bytes += csv_cell(class_names_[predicted_class(outputs)]) + ',';
+  if (are_values) {
+    fmt::format_to(std::back_inserter(bytes), "{}\n", fmt::join(outputs, ","));
+  } else {
+    fmt::format_to(std::back_inserter(bytes), "{}\n", fmt::join(probabilities_, ","));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,170 @@
+#include "infer/scores.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "cluster/gather.hpp"
+#include "data/classes.hpp"
+#include "infer/inference.hpp"
+#include "report/auc.hpp"
+
+namespace lockstep {
+namespace {
+
+// Merged in the order of the ranks, so that all get the same bits.
+template <class Tally>
+std::vector<Tally> merge_ranks(Job& job, const std::vector<Tally>& own) {
+  std::vector<Tally> total(own.size());
+  for (const std::string& text : job.all_gather_text(as_text<Tally>(own), "summing the metrics")) {
+    const std::vector<Tally> theirs = from_text<Tally>(text);
+    for (std::size_t i = 0; i < total.size(); ++i) total[i].merge(theirs[i]);
+  }
+  return total;
+}
+
+std::optional<double> ratio(std::uint64_t part, std::uint64_t whole) {
+  return whole == 0 ? std::nullopt : std::optional(static_cast<double>(part) / static_cast<double>(whole));
+}
+
+struct Counts {
+  std::uint64_t actual = 0;
+  std::uint64_t predicted = 0;
+  std::uint64_t right = 0;
+
+  void merge(const Counts& other) { *this = {actual + other.actual, predicted + other.predicted, right + other.right}; }
+};
+
+/// One class for each row.
+class ClassScores final : public Scores {
+ public:
+  explicit ClassScores(const ModelDescription& model)
+      : names_(class_names(model.task, model.encoding)), positive_(model.task.positive_class), counts_(names_.size()) {}
+
+  void add(std::span<const float> outputs, std::span<const float> targets) override {
+    const std::size_t actual = class_of(targets[0]);
+    const std::size_t predicted = predicted_class(outputs);
+    ++counts_[actual].actual;
+    ++counts_[predicted].predicted;
+    if (predicted == actual) ++counts_[actual].right;
+    if (names_.size() != 2) return;
+    const float logit = outputs.size() == 2 ? outputs[1] - outputs[0] : outputs[0];
+    logits_[actual].push_back(positive_ == 1 ? logit : -logit);
+  }
+
+  void conclude(Job& job, Evaluation& evaluation) override {
+    std::uint64_t right = 0;
+    std::uint64_t commonest = 0;
+    for (std::size_t index = 0; const Counts& counts : merge_ranks(job, counts_)) {
+      evaluation.classes.push_back(
+          {names_[index++], counts.actual, ratio(counts.right, counts.predicted), ratio(counts.right, counts.actual)});
+      right += counts.right;
+      commonest = std::max(commonest, counts.actual);
+    }
+    evaluation.accuracy = ratio(right, evaluation.samples);
+    evaluation.baseline_accuracy = ratio(commonest, evaluation.samples);
+    if (names_.size() != 2) return;
+    const std::vector<float> negatives = gather_logits(job, 1 - positive_);
+    const std::vector<float> positives = gather_logits(job, positive_);
+    evaluation.positive_class = names_[positive_];
+    evaluation.auc = broadcast_value(job, roc_auc(negatives, positives), 0, "sending the AUC");
+    evaluation.pr_auc = broadcast_value(job, average_precision(negatives, positives), 0, "sending the AUC");
+  }
+
+ private:
+  std::vector<float> gather_logits(Job& job, std::size_t actual) const {
+    std::string all;
+    for (const std::string& text : job.gather_text(as_text<float>(logits_[actual]), "gathering the scores"))
+      all += text;
+    return from_text<float>(all);
+  }
+
+  std::vector<std::string> names_;
+  std::size_t positive_;
+  std::vector<Counts> counts_;
+  std::array<std::vector<float>, 2> logits_;  ///< For the positive class, by the actual one.
+};
+
+/// Each output is a yes or a no of its own.
+class AnswerScores final : public Scores {
+ public:
+  explicit AnswerScores(std::size_t outputs) : counts_(outputs) {}
+
+  void add(std::span<const float> outputs, std::span<const float> targets) override {
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      counts_[i].actual += class_of(targets[i]);
+      if (predicted_class(outputs.subspan(i, 1)) == class_of(targets[i])) ++counts_[i].right;
+    }
+  }
+
+  void conclude(Job& job, Evaluation& evaluation) override {
+    std::uint64_t right = 0;
+    std::uint64_t commonest = 0;
+    for (const Counts& counts : merge_ranks(job, counts_)) {
+      right += counts.right;
+      commonest += std::max(counts.actual, evaluation.samples - counts.actual);
+    }
+    evaluation.accuracy = ratio(right, evaluation.samples * counts_.size());
+    evaluation.baseline_accuracy = ratio(commonest, evaluation.samples * counts_.size());
+  }
+
+ private:
+  std::vector<Counts> counts_;
+};
+
+// Chan's formula keeps its digits when the targets' mean is far larger than their spread.
+struct Spread {
+  double rows = 0;
+  double mean = 0;
+  double squared_distances = 0;
+  double squared_errors = 0;
+
+  void merge(const Spread& other) {
+    if (other.rows == 0) return;
+    const double weight = other.rows / (rows + other.rows);
+    const double distance = other.mean - mean;
+    squared_distances += other.squared_distances + distance * distance * rows * weight;
+    squared_errors += other.squared_errors;
+    mean += distance * weight;
+    rows += other.rows;
+  }
+};
+
+/// Each output is a value, and the metrics are means over the outputs.
+class ValueScores final : public Scores {
+ public:
+  explicit ValueScores(std::size_t outputs) : spreads_(outputs) {}
+
+  void add(std::span<const float> outputs, std::span<const float> targets) override {
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const double error = static_cast<double>(outputs[i]) - targets[i];
+      spreads_[i].merge({1, targets[i], 0, error * error});
+    }
+  }
+
+  void conclude(Job& job, Evaluation& evaluation) override {
+    double rmse = 0;
+    double r2 = 0;
+    bool all_vary = true;
+    for (const Spread& spread : merge_ranks(job, spreads_)) {
+      rmse += std::sqrt(spread.squared_errors / spread.rows);
+      all_vary = all_vary && spread.squared_distances > 0;
+      if (all_vary) r2 += 1 - spread.squared_errors / spread.squared_distances;
+    }
+    evaluation.rmse = rmse / static_cast<double>(spreads_.size());
+    if (all_vary) evaluation.r2 = r2 / static_cast<double>(spreads_.size());
+  }
+
+ private:
+  std::vector<Spread> spreads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scores> make_scores(const ModelDescription& model) {
+  if (model.task.class_count() > 0) return std::make_unique<ClassScores>(model);
+  if (model.task.loss == Loss::bce) return std::make_unique<AnswerScores>(model.task.outputs);
+  return std::make_unique<ValueScores>(model.task.outputs);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/activation_kind.hpp"
+#include "lockstep/options.hpp"
+
+namespace lockstep {
+
+enum class LayerKind {
+  dropout,
+  layernorm,
+  conv,
+  maxpool,
+  avgpool,
+  batchnorm,
+  flatten,
+  residual,
+  activation,
+  dense,
+  custom
+};
+
+struct LayerSpec {
+  LayerKind kind = LayerKind::dense;
+  std::size_t width = 0;  ///< A dense layer's, or 0 for `auto`; or a convolution's channels.
+  std::size_t size = 0;   ///< Of a window, like `stride`.
+  std::size_t stride = 1;
+  double rate = 0;  ///< Of dropout.
+  Activation activation = Activation::relu;
+  std::string name;             ///< Of a program's own layer, without its @.
+  std::vector<LayerSpec> body;  ///< Of a residual.
+
+  /// As in `--model`.
+  std::string text() const;
+};
+
+/// What `--model` names: a Sequential's layers, or an architecture.
+struct ModelSpec {
+  std::vector<LayerSpec> layers;
+  std::size_t resnet_depth = 0;  ///< In place of the layers.
+
+  std::string text() const;
+
+  /// Empty if the labels decide.
+  std::optional<std::size_t> outputs() const;
+
+  /// With a width for `auto`; or, to undo that, with `auto` for the head's.
+  ModelSpec with_outputs(std::size_t outputs) const;
+  ModelSpec with_new_head() const;
+
+  /// The name of the last layer with a matrix, which gives the outputs.
+  std::string head() const;
+
+  /// Whether it would treat an image otherwise than a flat row.
+  bool takes_images() const;
+
+  /// Whether its weights fit images of any size.
+  bool takes_any_size() const;
+
+  /// Whether it has a layer that GPUs do not run.
+  bool needs_cpu() const;
+};
+
+ModelSpec parse_model(std::string_view text);
+
+/// The model for a user who gave none.
+ModelSpec default_model(bool is_sparse);
+
+/// Refuses a model that does the work of its loss twice.
+void check_fits_loss(const ModelSpec& model, Loss loss);
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#include "models/models.hpp"
+
+#include "core/error.hpp"
+
+namespace lockstep {
+
+Network build_network(const ModelSpec& model, const ModelContext& context, const BuildOptions& options) {
+  if (context.is_sparse && (model.layers.empty() || model.layers.front().kind != LayerKind::dense)) {
+    refuse("the model starts with {}, but sparse data needs a dense layer first; start --model with a width",
+           model.layers.empty() ? model.text() : model.layers.front().text());
+  }
+  Graph graph{.input = context.input, .is_sparse = context.is_sparse};
+  const Builder net(graph, options);
+  const Value output = model.resnet_depth > 0
+                           ? resnet(net, net.input(), model.resnet_depth, context.outputs)
+                           : sequential(net, net.input(), model.with_outputs(context.outputs).layers, context);
+  if (output.shape.size() != context.outputs) {
+    refuse("the model gives {} for each sample; end it in a dense layer, such as auto, or in avgpool",
+           output.shape.text());
+  }
+  return Network(std::move(graph));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#include "nn/builder.hpp"
+
+#include "core/error.hpp"
+#include "core/memory.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr double kMostFloats = 0x1p48;  // Beyond any memory, and far from overflow.
+
+double count_floats(std::span<const std::size_t> shape) {
+  double count = 1;
+  for (const std::size_t extent : shape) count *= static_cast<double>(extent);
+  return count;
+}
+
+}  // namespace
+
+Builder Builder::scope(std::string_view name) const {
+  Builder inner = *this;
+  inner.prefix_ += fmt::format("{}.", name);
+  return inner;
+}
+
+Builder::Draft::Draft(const Builder& builder, std::string_view name, std::string_view kind)
+    : graph_(*builder.graph_),
+      options_(*builder.options_),
+      prefix_(builder.scope(name).prefix_),
+      node_{.name = fmt::format("layer {}{} ({})", builder.prefix_, name, kind),
+            .parameters{graph_.flat_size, graph_.flat_size}} {}
+
+Range Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role) {
+  const double size = count_floats(shape);
+  if (size > kMostFloats) refuse("not enough memory for the model: {} has {:.3g} weights", name(), size);
+  const Range range{graph_.flat_size, graph_.flat_size + static_cast<std::size_t>(size)};
+  Parameter parameter{prefix_ + std::string(tensor), std::move(shape), range, role, !is_learnt(role),
+                      role == Role::counter};
+  // Statistics follow the weights that came before them.
+  if (parameter.is_buffer ? !learns() : options_.is_frozen(parameter.name)) parameter.role = Role::frozen;
+  node_.wiring.learns = learns() || is_learnt(parameter.role);
+  node_.parameters.end = graph_.flat_size = round_up(range.end, kCacheLineFloats);
+  graph_.parameters.push_back(std::move(parameter));
+  return range;
+}
+
+Value Builder::Draft::finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits) {
+  if (count_floats(std::array{output.channels, output.height, output.width}) > kMostFloats)
+    refuse("not enough memory for the model: {} gives {}", name(), output.text());
+  node_.layer = std::move(layer);
+  node_.inputs = std::move(inputs);
+  node_.shape = output;
+  node_.traits = traits;
+  graph_.nodes.push_back(std::move(node_));
+  return {graph_.nodes.size(), output};
+}
+
+void Builder::Draft::require_image(Shape input) const {
+  if (input.is_image()) return;
+  refuse("{} needs an image, and gets a row of {}; {}", name(), format_count(input.size(), "feature"),
+         graph_.input.is_image() ? "put it before flatten and the dense layers"
+                                 : "give their shape with --input-shape, as in 1x28x28");
+}
+
+Shape Builder::Draft::windowed(Shape input, Window window) const {
+  require_image(input);
+  const Shape output{input.channels, window.count_along(input.height), window.count_along(input.width)};
+  if (output.height > 0 && output.width > 0) return output;
+  refuse("{} gets an image of {}, which is smaller than its window; use larger images, or fewer pools and strides",
+         name(), input.text());
+}
+
+}  // namespace lockstep

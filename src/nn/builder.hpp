@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "lockstep/extensions.hpp"
+#include "lockstep/monitor.hpp"
+#include "nn/network.hpp"
+
+namespace lockstep {
+
+/// What a run chooses for whatever model it builds.
+struct BuildOptions {
+  std::size_t norm_group = 32;
+  std::function<bool(std::string_view tensor)> is_frozen = [](std::string_view) { return false; };
+};
+
+struct ConvShape {
+  std::size_t channels = 0;
+  std::size_t size = 3;
+  std::size_t stride = 1;
+
+  /// As in torchvision's ResNet: no bias, and normal starting weights that suit the ReLU after them.
+  bool feeds_norm = false;
+};
+
+/// Records layers in a graph, in the order in which they run. It knows their shapes, and refuses one that does not fit
+/// its input before any memory is taken. It is cheap to copy. Each layer is defined in its file in layers/.
+///
+/// A layer's `name` is its PyTorch twin's within the scope, and starts the names of its tensors.
+class Builder {
+ public:
+  Builder(Graph& graph, const BuildOptions& options) : graph_(&graph), options_(&options) {}
+
+  Value input() const { return {0, graph_->input}; }
+  Builder scope(std::string_view name) const;
+
+  /// It flattens an image by itself.
+  Value dense(std::string_view name, Value x, std::size_t outputs);
+  Value conv(std::string_view name, Value x, ConvShape shape);
+  Value max_pool(std::string_view name, Value x, Window window);
+  Value average_pool(std::string_view name, Value x);
+  Value layer_norm(std::string_view name, Value x);
+  Value batch_norm(std::string_view name, Value x);
+  Value activation(std::string_view name, Value x, Activation kind);
+  Value relu(std::string_view name, Value x) { return activation(name, x, Activation::relu); }
+  /// `key` sets its masks apart from those of other layers.
+  Value dropout(std::string_view name, Value x, double rate, std::uint64_t key);
+  /// In the order channel, row, column.
+  Value flatten(std::string_view name, Value x);
+  Value add(std::string_view name, Value x, Value y);
+  /// `layer` and `monitor` must outlive the graph.
+  Value custom(std::string_view name, Value x, const CustomLayer& layer, const std::string& kind, Monitor& monitor);
+
+ private:
+  /// One layer, as it is being recorded.
+  class Draft {
+   public:
+    /// `kind` is for messages, as in "dense, 128 wide".
+    Draft(const Builder& builder, std::string_view name, std::string_view kind);
+
+    Range parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role);
+    Value finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits = {});
+
+    const std::string& name() const { return node_.name; }
+    bool learns() const { return node_.wiring.learns; }
+
+    void require_image(Shape input) const;
+    /// What `window` makes of `input`.
+    Shape windowed(Shape input, Window window) const;
+
+   private:
+    Graph& graph_;
+    const BuildOptions& options_;
+    std::string prefix_;
+    Node node_;
+  };
+
+  Graph* graph_;
+  const BuildOptions* options_;
+  std::string prefix_;  ///< Empty, or with a dot at its end.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,99 @@
+// The layers that only change or move single values.
+
+#include "core/error.hpp"
+#include "nn/builder.hpp"
+
+namespace lockstep {
+namespace {
+
+class ActivationLayer final : public Layer {
+ public:
+  explicit ActivationLayer(Activation kind) : kind_(kind) {}
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Activate{kind_, tensors.input(), tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::ActivationGradient{kind_, tensors.input(), tensors.output, tensors.output_gradient,
+                                            tensors.input_gradient()});
+  }
+
+ private:
+  Activation kind_;
+};
+
+class DropoutLayer final : public Layer {
+ public:
+  DropoutLayer(float rate, std::uint64_t key) : rate_(rate), key_(key) {}
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Dropout{mask(pass), tensors.input(), tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Dropout{mask(pass), tensors.output_gradient, tensors.input_gradient()});
+  }
+
+ private:
+  DropoutMask mask(const Pass& pass) const {
+    return {dropout_key(pass.seed, pass.step, key_), pass.training() ? rate_ : 0, pass.first_row};
+  }
+
+  float rate_;
+  std::uint64_t key_;
+};
+
+class FlattenLayer final : public Layer {
+ public:
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Transpose{tensors.input(), tensors.input().shape.channels, tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Transpose{tensors.output_gradient, tensors.input().shape.pixels(), tensors.input_gradient()});
+  }
+};
+
+class AddLayer final : public Layer {
+ public:
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Add{tensors.inputs[0], tensors.inputs[1].data, tensors.after, tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    for (const Tensor& gradient : tensors.input_gradients) {
+      if (gradient.data != nullptr)
+        pass.backend.run(op::Add{tensors.output_gradient, nullptr, Fused::nothing, gradient});
+    }
+  }
+};
+
+}  // namespace
+
+Value Builder::activation(std::string_view name, Value x, Activation kind) {
+  return Draft(*this, name, kActivationNames[static_cast<std::size_t>(kind)])
+      .finish(std::make_unique<ActivationLayer>(kind), {x}, x.shape,
+              {.backward_reads_input = true, .backward_reads_output = true, .is_relu = kind == Activation::relu});
+}
+
+Value Builder::dropout(std::string_view name, Value x, double rate, std::uint64_t key) {
+  return Draft(*this, name, fmt::format("dropout:{}", rate))
+      .finish(std::make_unique<DropoutLayer>(static_cast<float>(rate), key), {x}, x.shape);
+}
+
+Value Builder::flatten(std::string_view name, Value x) {
+  if (x.shape.channels == 1 || x.shape.pixels() == 1)
+    return {x.id, {x.shape.size()}};  // It lies in that order already.
+  return Draft(*this, name, "flatten").finish(std::make_unique<FlattenLayer>(), {x}, {x.shape.size()});
+}
+
+Value Builder::add(std::string_view name, Value x, Value y) {
+  Draft draft(*this, name, "residual");
+  if (x.shape != y.shape)
+    refuse("{} adds {} to its input of {}; its layers must keep the shape", draft.name(), y.shape.text(),
+           x.shape.text());
+  return draft.finish(std::make_unique<AddLayer>(), {x, y}, x.shape, {.can_apply_relu = true});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,172 @@
+// The layers that multiply by a matrix: dense, dense on sparse input, and convolution.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "core/sparse_gradient.hpp"
+#include "core/sparse_rows.hpp"
+#include "nn/builder.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Where a layer's two tensors lie in the flat buffers.
+struct WeightAndBias {
+  Range weight;
+  Range bias;
+};
+
+void draw_uniform(WeightAndBias place, std::size_t inputs, RandomKey key, std::span<float> weights) {
+  const float bound = 1 / std::sqrt(static_cast<float>(inputs));
+  std::uint64_t drawn = 0;
+  for (const Range range : {place.weight, place.bias}) {
+    for (float& weight : slice(weights, range)) weight = (2 * key.uniform(drawn++) - 1) * bound;
+  }
+}
+
+// By Box and Muller. In doubles, so that hosts whose maths libraries differ still round to the same floats.
+void draw_normal(double deviation, RandomKey key, std::span<float> weights) {
+  for (std::size_t at = 0; at < weights.size(); at += 2) {
+    const double radius = deviation * std::sqrt(-2 * std::log(1.0 - key.uniform(at)));
+    const double angle = 2 * std::numbers::pi * key.uniform(at + 1);
+    weights[at] = static_cast<float>(radius * std::cos(angle));
+    if (at + 1 < weights.size()) weights[at + 1] = static_cast<float>(radius * std::sin(angle));
+  }
+}
+
+class DenseLayer : public Layer {
+ public:
+  explicit DenseLayer(WeightAndBias place) : place_(place), inputs_(place.weight.size() / place.bias.size()) {}
+
+  void initialize(RandomKey key, std::span<float> weights) const override {
+    draw_uniform(place_, inputs_, key, weights);
+  }
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Dense{tensors.input(), view(pass.weights), tensors.after, tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    if (tensors.learns)
+      pass.backend.run(
+          op::DenseParameterGradients{tensors.input(), tensors.output_gradient, view(pass.gradients), pass.write});
+    if (tensors.input_gradient().data == nullptr) return;
+    pass.backend.run(op::DenseInputGradient{tensors.input(), tensors.before, view(pass.weights).weight,
+                                            tensors.output_gradient, tensors.input_gradient()});
+  }
+
+ protected:
+  template <class T>
+  op::DenseView<T> view(T* flat) const {
+    return {{flat + place_.weight.begin, place_.bias.size(), inputs_}, flat + place_.bias.begin};
+  }
+
+ private:
+  WeightAndBias place_;
+  std::size_t inputs_;
+};
+
+/// For `Pass::sparse_input`, on the host. It reads only the weights of the features that the rows have, and leaves
+/// their gradients in `Pass::sparse_gradient`. It can evaluate dense rows too.
+class SparseLayer final : public DenseLayer {
+ public:
+  SparseLayer(WeightAndBias place, bool weight_learns) : DenseLayer(place), weight_learns_(weight_learns) {}
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    if (pass.sparse_input == nullptr) return DenseLayer::forward(pass, tensors);
+    const op::DenseView<const float> layer = view(pass.weights);
+    const Matrix output = tensors.output;
+    for (std::size_t unit = 0; unit < output.columns; ++unit) {
+      const float* const weights = layer.weight.row(unit);
+      for (std::size_t row = 0; row < output.rows; ++row) {
+        float sum = layer.bias[unit];
+        for (const auto [feature, value] : pass.sparse_input->row(row)) sum += value * weights[feature];
+        output.row(row)[unit] = tensors.after == Fused::relu && sum < 0 ? 0 : sum;
+      }
+    }
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    const std::span<float> bias(view(pass.gradients).bias, tensors.output.columns);
+    std::ranges::fill(bias, 0.0F);
+    pass.sparse_gradient->restart(pass.sparse_input->entries.size());
+    for (std::size_t row = 0; row < tensors.output.rows; ++row) {
+      const float* const gradient = tensors.output_gradient.row(row);
+      for (std::size_t unit = 0; unit < bias.size(); ++unit) bias[unit] += gradient[unit];
+      if (!weight_learns_) continue;
+      for (const auto [feature, value] : pass.sparse_input->row(row))
+        pass.sparse_gradient->add(feature, value, gradient);
+    }
+  }
+
+ private:
+  bool weight_learns_;
+};
+
+class ConvLayer final : public Layer {
+ public:
+  ConvLayer(WeightAndBias place, std::size_t channels, Window window)
+      : place_(place), channels_(channels), window_(window) {}
+
+  void initialize(RandomKey key, std::span<float> weights) const override {
+    if (!place_.bias.empty()) return draw_uniform(place_, place_.weight.size() / channels_, key, weights);
+    draw_normal(std::sqrt(2 / static_cast<double>(channels_ * window_.size * window_.size)), key,
+                slice(weights, place_.weight));
+  }
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Convolve{tensors.input(), window_, view(pass.weights), tensors.after, tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    if (tensors.learns)
+      pass.backend.run(op::ConvolutionParameterGradients{tensors.input(), window_, tensors.output_gradient,
+                                                         view(pass.gradients), pass.write});
+    if (tensors.input_gradient().data == nullptr) return;
+    pass.backend.run(op::ConvolutionInputGradient{window_, view(pass.weights).weight, tensors.output_gradient,
+                                                  tensors.input_gradient()});
+  }
+
+ private:
+  template <class T>
+  op::FilterView<T> view(T* flat) const {
+    return {flat + place_.weight.begin, place_.bias.empty() ? nullptr : flat + place_.bias.begin};
+  }
+
+  WeightAndBias place_;
+  std::size_t channels_;
+  Window window_;
+};
+
+}  // namespace
+
+Value Builder::dense(std::string_view name, Value x, std::size_t outputs) {
+  x = flatten(name, x);
+  Draft draft(*this, name, fmt::format("dense, {} wide", outputs));
+  const Range weight = draft.parameter("weight", {outputs, x.shape.size()}, Role::matrix);
+  const bool weight_learns = draft.learns();
+  const WeightAndBias place{weight, draft.parameter("bias", {outputs}, Role::vector)};
+  const bool is_sparse = graph_->is_sparse && x.id == 0;
+  return draft.finish(
+      is_sparse ? std::make_unique<SparseLayer>(place, weight_learns) : std::make_unique<DenseLayer>(place), {x},
+      {outputs},
+      {.backward_reads_input = true, .can_apply_relu = true, .can_undo_relu = true, .multiply_adds = weight.size()});
+}
+
+Value Builder::conv(std::string_view name, Value x, ConvShape shape) {
+  Draft draft(*this, name, fmt::format("conv, {0} of {1}x{1}", shape.channels, shape.size));
+  const Window window{shape.size, shape.stride, shape.size / 2};
+  Shape output = draft.windowed(x.shape, window);
+  output.channels = shape.channels;
+  WeightAndBias place{
+      draft.parameter("weight", {shape.channels, x.shape.channels, shape.size, shape.size}, Role::matrix)};
+  if (!shape.feeds_norm) place.bias = draft.parameter("bias", {shape.channels}, Role::vector);
+  return draft.finish(
+      std::make_unique<ConvLayer>(place, shape.channels, window), {x}, output,
+      {.backward_reads_input = true, .can_apply_relu = true, .multiply_adds = place.weight.size() * output.pixels()});
+}
+
+}  // namespace lockstep

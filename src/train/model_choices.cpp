@@ -1,0 +1,59 @@
+#include "train/model_choices.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "models/model_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+bool is_frozen_by(std::string_view word, std::string_view tensor, std::string_view head) {
+  return lower_case(word) == "body" ? !lies_under(tensor, head) : lies_under(tensor, word);
+}
+
+}  // namespace
+
+BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options) {
+  return {
+      options.norm_group, [&words = options.freeze, head = parse_model(model.layers).head()](std::string_view tensor) {
+        return std::ranges::any_of(words, [&](const std::string& word) { return is_frozen_by(word, tensor, head); });
+      }};
+}
+
+void check_model_choices(const Model& model, const TrainOptions& options) {
+  const std::span<const Parameter> parameters = model.network().parameters();
+  for (const std::string& word : options.freeze) {
+    const auto is_named = [&](const Parameter& parameter) {
+      return !parameter.is_buffer && lies_under(parameter.name, word);
+    };
+    if (lower_case(word) == "body" || std::ranges::any_of(parameters, is_named)) continue;
+    refuse("--freeze has '{}', which starts no tensor's name; give body, or the start of a name such as {}", word,
+           parameters.front().name);
+  }
+  if (std::ranges::none_of(parameters, is_learnt, &Parameter::role)) refuse("--freeze leaves nothing to train");
+  if (options.label_smoothing != 0 && (model.description().task.loss != Loss::ce || options.problem.extensions.loss))
+    refuse("--label-smoothing is for the built-in loss ce; add --loss ce, or leave it out");
+  if (!options.augment.empty() && !model.network().input().is_image())
+    refuse("--augment needs images; give the shape of the rows with --input-shape, as in 1x28x28");
+}
+
+void warn_of_norm_groups(const Model& model, const BatchPlan& plan, const TrainOptions& options) {
+  const Job& job = model.engine().job();
+  const NormGroups groups = model.network().groups();
+  if (groups.size == 1) return;
+  const std::size_t count = groups.count(plan.batch(0).places.size());
+  if (!plan.is_sharded() && count < static_cast<std::size_t>(job.size())) {
+    job.note(
+        fmt::format("warning: batch norm cuts a batch into {}, so only {} of the {} ranks have work; lower "
+                    "--norm-group, or raise --batch-size",
+                    format_count(count, "group"), count, job.size()));
+  }
+  if (options.micro_batch_size.value_or(groups.size) < std::min(groups.size, options.batch_size))
+    job.note(
+        fmt::format("warning: a micro-batch holds a whole group of {} samples; lower --norm-group to make it smaller",
+                    groups.size));
+}
+
+}  // namespace lockstep
