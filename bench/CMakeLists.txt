@@ -1,4 +1,4 @@
-foreach(name peak products watchdog)
+foreach(name peak matmul watchdog)
   add_executable(${name}-bench ${name}.cpp)
   target_link_libraries(${name}-bench PRIVATE lockstep lockstep-internals)
 endforeach()

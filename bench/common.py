@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -21,33 +23,38 @@ TIME_LIMIT_S = 600
 
 @dataclass(frozen=True)
 class Workload:
-    """A network with ReLU between its layers, on synthetic data. Each side's steps last a second or two."""
+    """A network on synthetic data. Each side's steps last a second or two."""
 
-    widths: tuple[int, ...]  # The input first.
+    widths: tuple[int, ...]  # Of a dense network with ReLU between its layers, the input first.
     batch: int  # Over all ranks.
     optimizer: str
     steps: int
     peer_steps: int = 0
     rows: int = ROWS
+    image: tuple[int, ...] = ()  # With `layers`, in place of all widths but the last.
+    layers: str = ""
+
+    @property
+    def model(self) -> str:
+        return self.layers or ",relu,".join(map(str, self.widths[1:]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.image or self.widths[:1]
 
     @property
     def classes(self) -> int:
         return max(2, self.widths[-1])
 
     @property
-    def flops(self) -> int:
-        """Of a step's products. The first layer needs no gradient of its input."""
-        weights = [inputs * outputs for inputs, outputs in pairwise(self.widths)]
-        return 2 * self.batch * (3 * sum(weights) - weights[0])
-
-    @property
     def gradient_bytes(self) -> int:
         return 4 * sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
 
     def options(self) -> list[str]:
+        sample = f"{'shape' if self.image else 'features'}={'x'.join(map(str, self.shape))}"
         return [
-            f"--data=synthetic:rows={self.rows},features={self.widths[0]},classes={self.classes}",
-            f"--model={',relu,'.join(map(str, self.widths[1:]))}",
+            f"--data=synthetic:rows={self.rows},{sample},classes={self.classes}",
+            f"--model={self.model}",
             f"--batch-size={self.batch}",
             f"--optimizer={self.optimizer}",
             f"--steps={self.steps}",
@@ -59,6 +66,11 @@ WORKLOADS = {
     "mnist": Workload((784, 512, 256, 10), batch=128, optimizer="adamw", steps=500, peer_steps=200),
     "wide": Workload((1024, 1024, 1024, 1024, 10), batch=512, optimizer="adamw", steps=40, peer_steps=25),
     "fat": Workload((2048, 2048, 2048, 2048, 10), batch=64, optimizer="adamw", steps=40, peer_steps=15),
+}
+CONV_MODEL = "conv:32,relu,maxpool,conv:64,relu,maxpool,flatten,128,relu,dropout:0.3,10"
+IMAGE_WORKLOADS = {
+    "conv": Workload((10,), 128, "adamw", steps=80, peer_steps=40, image=(1, 28, 28), layers=CONV_MODEL),
+    "resnet": Workload((10,), 64, "adamw", steps=12, peer_steps=6, rows=512, image=(3, 64, 64), layers="resnet18"),
 }
 
 
@@ -91,6 +103,13 @@ def train(*options: str, launcher: Sequence[str | Path] = ()) -> dict[str, Any]:
         output_of(*(launcher or mpirun()), BIN / "lockstep", "train", "--json", "--device=cpu", *options)
     )
     return result
+
+
+def peak_megabytes(*options: str) -> float:
+    """The resident memory of the larger rank of `lockstep train`. What ranks share counts in full."""
+    with ProcessPoolExecutor(1) as fresh_process:  # A peak of memory covers all of a process's children.
+        fresh_process.submit(train, *options).result()
+        return 1024 * fresh_process.submit(resource.getrusage, resource.RUSAGE_CHILDREN).result().ru_maxrss / 1e6
 
 
 def all_reduce_us(*options: str, launcher: Sequence[str | Path] = ()) -> dict[int, float]:

@@ -9,8 +9,8 @@ from statistics import median
 import torch
 
 from common import Workload
-from ddp import WARMUP_STEPS, make_network, make_problem
 from gpu_speed import BF16_WORKLOAD, workloads
+from peer import WARMUP_STEPS, make_network, make_problem
 
 STRETCHES = 5
 Step = Callable[[torch.Tensor], None]

@@ -36,7 +36,7 @@ using Operation =
 /// Unless an operation says otherwise, its results overwrite their target and never overlap an argument.
 /// A tensor may have no rows: sums over it are zero.
 /// NaN passes through every call, ReLU included. Once a shape has been seen, a call allocates nothing, though
-/// oneDNN takes and frees one scratch block inside a large product.
+/// oneDNN takes and frees one scratch block inside a large matmul.
 class Backend {
  public:
   using Writer = std::function<void(std::span<std::byte>)>;

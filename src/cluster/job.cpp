@@ -37,7 +37,7 @@ Job::Job(const JobOptions& options) : Job(options, BeforeMpi()) {}
 Job::Job(const JobOptions& options, const std::function<void(Runtime&)>& before_mpi)
     : runtime_(std::make_unique<Runtime>(options)) {
   start([&] {
-    runtime_->meet();
+    runtime_->rendezvous();
     if (before_mpi) before_mpi(*runtime_);
     runtime_->start_mpi();
   });

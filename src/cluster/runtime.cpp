@@ -58,7 +58,7 @@ void Runtime::watch_as(int rank, int size) {
   watchdog_ = std::make_unique<Watchdog>(rank, size, launch_, options_, activity_);
 }
 
-void Runtime::meet() {
+void Runtime::rendezvous() {
   if (launch_) roll_call_ = RollCall::open();
   if (!roll_call_) return;
   watch_as(roll_call_->rank(), static_cast<int>(roll_call_->hosts().size()));

@@ -16,13 +16,14 @@ namespace lockstep {
 
 /// The side of a `Job` that the library sees: its communicators, and the waits that it watches.
 ///
-/// It starts in steps: the watchdog when it is made, then `meet`, then `start_mpi`. Pass what they throw to `fail`.
+/// It starts in steps: the watchdog when it is made, then `rendezvous`, then `start_mpi`. Pass what they throw to
+/// `fail`.
 class Runtime {
  public:
   explicit Runtime(const JobOptions& options);
 
   /// Waits until all ranks have started, and connects their watchdogs. Without PMIx that is left to `start_mpi`.
-  void meet();
+  void rendezvous();
   void start_mpi();
 
   /// In place of those two, if MPI is the caller's.
@@ -91,7 +92,7 @@ class Runtime {
     call();
   }
 
-  /// Each rank's `text`, through the launcher and not through MPI. Only after `meet`, and if it `has_roll_call`.
+  /// Each rank's `text`, through the launcher and not through MPI. Only after `rendezvous`, and if it `has_roll_call`.
   std::vector<std::string> all_gather_by_launcher(const std::string& topic, const std::string& text);
   bool has_roll_call() const { return roll_call_ != nullptr; }
 

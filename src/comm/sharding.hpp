@@ -15,7 +15,7 @@ namespace lockstep {
 class Sharding {
  public:
   struct Buffers {
-    Buffer terms;     ///< This rank's own, for `reduce_scatter`.
+    Buffer addends;   ///< This rank's own, for `reduce_scatter`.
     Buffer gathered;  ///< For `all_gather`. The ranks of a host have one copy between them.
   };
 
@@ -30,9 +30,9 @@ class Sharding {
   /// Which floats of a call's `run` are this rank's.
   virtual Range own_part(Range run) const = 0;
 
-  /// Leaves the sum over all ranks in this rank's part of `terms`, and anything in the rest. Other ranks may read
-  /// `terms` until a later all-reduce has finished.
-  virtual Request reduce_scatter(std::span<float> terms, std::string_view label) = 0;
+  /// Leaves the sum over all ranks in this rank's part of `addends`, and anything in the rest. Other ranks may read
+  /// `addends` until a later all-reduce has finished.
+  virtual Request reduce_scatter(std::span<float> addends, std::string_view label) = 0;
 
   /// Hands each rank's part of `gathered` to all. A rank writes only its own part, and only after an all-reduce that
   /// followed everyone's last read.

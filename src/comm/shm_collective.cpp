@@ -83,8 +83,8 @@ class ShmCollective final : public Collective, private Sharding {
     return {run.begin + bytes.begin / sizeof(float), run.begin + bytes.end / sizeof(float)};
   }
 
-  Request reduce_scatter(std::span<float> terms, std::string_view label) override {
-    return enqueue(Transfer::Kind::reduce_scatter, terms, label);
+  Request reduce_scatter(std::span<float> addends, std::string_view label) override {
+    return enqueue(Transfer::Kind::reduce_scatter, addends, label);
   }
 
   Request all_gather(std::span<float> gathered, std::string_view label) override {

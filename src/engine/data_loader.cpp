@@ -18,11 +18,11 @@ namespace lockstep {
 namespace {
 
 /// Whether the ranks of each host name one source, of the same kind on all hosts, and some host has several ranks.
-bool can_share_parsing(Job& job, const std::string& source) {
+bool can_share_parsing(Job& job, const Layout& layout, const std::string& source) {
   const std::string own = source.empty() ? "" : std::filesystem::absolute(source).string();
   const std::vector<std::string> paths = job.all_gather_text(own, "comparing the data's paths");
   const auto extension = [&](int rank) { return std::filesystem::path(paths[rank]).extension(); };
-  const auto& hosts = job.runtime().layout().hosts;
+  const auto& hosts = layout.hosts;
   for (const auto& host : hosts) {
     for (const int rank : host.ranks) {
       if (paths[rank] != paths[host.ranks.front()] || extension(rank) != extension(0)) return false;
@@ -34,12 +34,15 @@ bool can_share_parsing(Job& job, const std::string& source) {
 /// Every rank reads all rows.
 class WholeCopies final : public ReadingGroup {
  public:
-  WholeCopies(Job& job, SharedMemory& memory, const std::string& source)
-      : job_(job), memory_(memory), shares_parsing_(can_share_parsing(job, source)) {}
+  WholeCopies(Job& job, Runtime& runtime, SharedMemory& memory, const std::string& source)
+      : job_(job),
+        runtime_(runtime),
+        memory_(memory),
+        shares_parsing_(can_share_parsing(job, runtime.layout(), source)) {}
 
   Buffer parse_once(const std::function<Buffer()>& parse) override {
     if (!shares_parsing_) return parse();
-    const int first = job_.runtime().host().ranks.front();
+    const int first = runtime_.host().ranks.front();
     Buffer parsed = job_.rank() == first ? parse() : Buffer();
     const std::vector<std::size_t> sizes =
         all_gather_value(job_, parsed.as<std::byte>().size(), "sharing the parsed data");
@@ -56,11 +59,10 @@ class WholeCopies final : public ReadingGroup {
   Buffer send_round_host(Buffer parsed, std::size_t bytes) {
     constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
     if (parsed.as<std::byte>().empty()) parsed = allocate_host(bytes);
-    job_.runtime().checked("sending the parsed data", 0, [&] {
+    runtime_.checked("sending the parsed data", 0, [&] {
       for (std::size_t done = 0; done < bytes; done += kPieceBytes) {
         const auto count = static_cast<int>(std::min(kPieceBytes, bytes - done));
-        check_mpi(MPI_Bcast(&parsed.as<std::byte>()[done], count, MPI_BYTE, 0, job_.runtime().host_world()),
-                  "MPI_Bcast");
+        check_mpi(MPI_Bcast(&parsed.as<std::byte>()[done], count, MPI_BYTE, 0, runtime_.host_world()), "MPI_Bcast");
         job_.progress();
       }
     });
@@ -68,6 +70,7 @@ class WholeCopies final : public ReadingGroup {
   }
 
   Job& job_;
+  Runtime& runtime_;
   SharedMemory& memory_;
   bool shares_parsing_;
 };
@@ -87,7 +90,6 @@ class OwnShards final : public ReadingGroup {
 };
 
 void refuse_unread_shards(Job& job, const std::string& pattern) {
-  if (job.rank() != job.runtime().host().ranks.front()) return;
   job.phase("looking for the shards of " + pattern);
   const std::vector<std::string> unread = shards_left_unread(pattern, job.size());
   if (unread.empty()) return;
@@ -118,12 +120,12 @@ DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) 
     refuse("{} and {} must both have {{rank}} in them, or neither", option, source.labels_option);
   }
   if (sharded) {
-    refuse_unread_shards(job, source.data);
+    if (job.rank() == runtime_.host().ranks.front()) refuse_unread_shards(job, source.data);
     source.data = shard_of(source.data, job.rank());
     source.labels = shard_of(source.labels, job.rank());
     groups_.push_back(std::make_unique<OwnShards>(job));
   } else {
-    groups_.push_back(std::make_unique<WholeCopies>(job, shared_memory_, source.data));
+    groups_.push_back(std::make_unique<WholeCopies>(job, runtime_, shared_memory_, source.data));
   }
   source.group = groups_.back().get();
   std::unique_ptr<Dataset> data = open_dataset(source, engine_.memory(), job);

@@ -17,13 +17,14 @@ class DataLoader {
     std::uint64_t hash = 0;  ///< Of the contents; of all shards, if there are any.
   };
 
-  explicit DataLoader(Engine& engine) : engine_(engine), shared_memory_(engine.job().runtime()) {}
+  explicit DataLoader(Engine& engine) : engine_(engine), runtime_(engine.job().runtime()), shared_memory_(runtime_) {}
 
   /// `option` is the one that named the source.
   Loaded load(DataSource source, std::string_view option);
 
  private:
   Engine& engine_;
+  Runtime& runtime_;
   SharedMemory shared_memory_;
   std::list<std::unique_ptr<ReadingGroup>> groups_;
 };

@@ -62,13 +62,14 @@ std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options) {
   if (options.device == Device::automatic && options.collective == Transport::shm) return nullptr;
 
   // Loading the libraries and compiling PTX can take long.
-  job.runtime().activity().begin_phase("opening the GPU", Renewal::by_cpu_time);
-  const GpuOffer gpu = find_gpu(job.runtime().place_on_host());
+  Runtime& runtime = job.runtime();
+  runtime.activity().begin_phase("opening the GPU", Renewal::by_cpu_time);
+  const GpuOffer gpu = find_gpu(runtime.place_on_host());
   std::unique_ptr<Backend> backend;
   if (all_have_gpus(job, gpu, options.device)) {
     const auto sharers = std::ranges::count(job.all_gather_text(gpu.id, "sharing out the GPUs"), gpu.id);
-    const auto wait = [&job](Request request) {
-      job.runtime().wait(request);
+    const auto wait = [&job, &runtime](Request request) {
+      runtime.wait(request);
       job.progress();
     };
     const CudaSettings settings{settle_gpu_precision(job, gpu, options.precision), static_cast<int>(sharers), wait};

@@ -22,7 +22,7 @@ namespace {
 constexpr std::size_t kReadbackBytes = std::size_t{1} << 20;
 constexpr std::uint64_t kMostThreads = 1024;
 
-// Below this, sharding's two more meetings in a step cost more than the work that they share out.
+// Below this, sharding's two more barriers in a step cost more than the work that they share out.
 constexpr std::size_t kLeastFloatsToShard = 4096;
 
 int thread_count(Job& job, const ComputeOptions& options) {
@@ -74,9 +74,9 @@ std::vector<Backend*> Engine::lanes() const {
 }
 
 std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
-  if (network.is_sparse()) return make_sparse_exchange(job_, network, *backend_, *collective_, memory_);
+  if (network.is_sparse()) return make_sparse_exchange(runtime_, network, *backend_, *collective_, memory_);
   if (pieces_ > 0) {
-    return make_ordered_exchange(job_, network, pieces_, static_cast<int>(lanes_.size()), *backend_, memory_);
+    return make_ordered_exchange(runtime_, network, pieces_, static_cast<int>(lanes_.size()), *backend_, memory_);
   }
   if (network.flat_size() >= kLeastFloatsToShard) {
     if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, memory_)) return sharded;

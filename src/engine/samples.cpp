@@ -109,8 +109,8 @@ LoadedRows Feeder::load(std::span<const RowId> rows, const Distortion& distortio
     samples_.gather_sparse_inputs(rows, sparse_inputs_);
     return {{nullptr, inputs.rows, inputs.columns}, &sparse_inputs_, samples_.as_targets(targets.data)};
   }
-  backend_.upload(std::as_writable_bytes(inputs.values()),
-                  [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes), distortion); });
+  const auto gather = [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes), distortion); };
+  backend_.upload(std::as_writable_bytes(inputs.values()), std::cref(gather));  // A copy would be on the heap.
   return {inputs, nullptr, samples_.as_targets(targets.data)};
 }
 

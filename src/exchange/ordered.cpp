@@ -12,21 +12,22 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kBlockFloats = 1024;        // All terms' blocks stay in the cache while they are added.
+constexpr std::size_t kBlockFloats = 1024;        // All addends' blocks stay in the cache while they are added.
 constexpr std::size_t kBucketFloats = 512 << 10;  // Each renews the deadline.
 
-void add_terms(std::span<const Addition> additions, std::span<float* const> terms, std::size_t count, int threads) {
+void add_in_order(std::span<const Addition> additions, std::span<float* const> addends, std::size_t count,
+                  int threads) {
   const auto add_block = [&](std::size_t first) {
     for (const auto [target, source] : additions) {
-      combine(DataType::float32, ReduceOp::sum, terms[target] + first, terms[source] + first, terms[target] + first,
-              std::min(kBlockFloats, count - first));
+      combine(DataType::float32, ReduceOp::sum, addends[target] + first, addends[source] + first,
+              addends[target] + first, std::min(kBlockFloats, count - first));
     }
   };
 #pragma omp parallel for schedule(static) num_threads(threads) if (count > 32 * kBlockFloats)
   for (std::size_t first = 0; first < count; first += kBlockFloats) add_block(first);
 }
 
-// A transport's all-reduce adds in an order of its own, so the terms go by MPI's messages, whatever the transport.
+// A transport's all-reduce adds in an order of its own, so the addends go by MPI's messages, whatever the transport.
 class OrderedExchange final : public Exchange {
  public:
   OrderedExchange(Runtime& runtime, const Network& network, std::size_t pieces, int threads, Backend& backend)
@@ -77,9 +78,9 @@ class OrderedExchange final : public Exchange {
   void reduce() override {
     for (std::size_t first = 0; first < total().size(); first += kBucketFloats) {
       const Range bucket{first, std::min(first + kBucketFloats, total().size())};
-      terms_.clear();
-      for (const Buffer& message : messages_) terms_.push_back(&message.floats()[first]);
-      add_terms(own_additions_, terms_, bucket.size(), threads_);
+      addends_.clear();
+      for (const Buffer& message : messages_) addends_.push_back(&message.floats()[first]);
+      add_in_order(own_additions_, addends_, bucket.size(), threads_);
       if (runtime_.size() > 1) add_between_ranks(bucket);
     }
     runtime_.blocking("all-reduce of the votes", sizeof(Votes), [&] {
@@ -106,9 +107,9 @@ class OrderedExchange final : public Exchange {
       counts_[rank] = static_cast<int>(part_for(rank, bucket).size());
     }
     runtime_.blocking("ordered sum of the gradients", bucket.size() * sizeof(float), [&] { swap_parts(bucket, own); });
-    add_terms(final_additions_, terms_, own.size(), threads_);
-    if (terms_.front() != total().data() + own.begin)
-      std::copy_n(terms_.front(), own.size(), total().data() + own.begin);
+    add_in_order(final_additions_, addends_, own.size(), threads_);
+    if (addends_.front() != total().data() + own.begin)
+      std::copy_n(addends_.front(), own.size(), total().data() + own.begin);
     runtime_.blocking("all-gather of the gradients", bucket.size() * sizeof(float), [&] {
       check_mpi(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_FLOAT, &total()[bucket.begin], counts_.data(), starts_.data(),
                                MPI_FLOAT, world_.get()),
@@ -117,18 +118,18 @@ class OrderedExchange final : public Exchange {
   }
 
   void swap_parts(Range bucket, Range own) {
-    terms_.clear();
+    addends_.clear();
     requests_.clear();
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
       if (node_ranks_[i] != runtime_.rank()) {
-        terms_.push_back(&inbox_.floats()[i * own.size()]);
-        check_mpi(MPI_Irecv(terms_.back(), counts_[runtime_.rank()], MPI_FLOAT, node_ranks_[i], 0, world_.get(),
+        addends_.push_back(&inbox_.floats()[i * own.size()]);
+        check_mpi(MPI_Irecv(addends_.back(), counts_[runtime_.rank()], MPI_FLOAT, node_ranks_[i], 0, world_.get(),
                             &requests_.emplace_back()),
                   "MPI_Irecv");
         continue;
       }
       float* const sum = messages_[nodes_[i].begin - own_pieces_.begin].floats().data();
-      terms_.push_back(sum + own.begin);
+      addends_.push_back(sum + own.begin);
       for (int rank = 0; rank < runtime_.size(); ++rank) {
         if (rank == runtime_.rank()) continue;
         check_mpi(MPI_Isend(sum + bucket.begin + starts_[rank], counts_[rank], MPI_FLOAT, rank, 0, world_.get(),
@@ -156,7 +157,7 @@ class OrderedExchange final : public Exchange {
 
   // Scratch.
   Buffer inbox_;
-  std::vector<float*> terms_;
+  std::vector<float*> addends_;
   std::vector<int> counts_;
   std::vector<int> starts_;
   std::vector<MPI_Request> requests_;
@@ -164,12 +165,12 @@ class OrderedExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_ordered_exchange(Job& job, const Network& network, std::size_t pieces, int threads,
-                                                Backend& backend, MemoryBudget& memory) {
-  const auto copies = static_cast<double>(1 + ceil_div(pieces, job.size()));
+std::unique_ptr<Exchange> make_ordered_exchange(Runtime& runtime, const Network& network, std::size_t pieces,
+                                                int threads, Backend& backend, MemoryBudget& memory) {
+  const auto copies = static_cast<double>(1 + ceil_div(pieces, runtime.size()));
   memory.reserve(copies * static_cast<double>(network.flat_size() * sizeof(float)),
                  "the weights and each piece's gradients");
-  return std::make_unique<OrderedExchange>(job.runtime(), network, pieces, threads, backend);
+  return std::make_unique<OrderedExchange>(runtime, network, pieces, threads, backend);
 }
 
 }  // namespace lockstep

@@ -26,7 +26,7 @@ class ShardedExchange final : public Exchange {
   std::string description() const override { return "each rank updates its own part of the weights"; }
 
   std::span<float> weights() const override { return buffers_.gathered.floats(); }
-  std::span<float> gradients() const override { return buffers_.terms.floats(); }
+  std::span<float> gradients() const override { return buffers_.addends.floats(); }
   StepSums* sums() const override { return sums_.as<StepSums>().data(); }
 
   std::vector<Range> owned() const override {

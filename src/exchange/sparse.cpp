@@ -127,12 +127,12 @@ class SparseExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_sparse_exchange(Job& job, const Network& network, Backend& backend,
+std::unique_ptr<Exchange> make_sparse_exchange(Runtime& runtime, const Network& network, Backend& backend,
                                                Collective& collective, MemoryBudget& memory) {
   if (backend.streams() != nullptr) refuse("sparse data is for CPUs; add --device cpu");
   const std::size_t floats = 2 * network.flat_size() - network.parameters().front().range.size();
   memory.reserve(static_cast<double>(floats * sizeof(float)), "the model's weights and gradients");
-  return std::make_unique<SparseExchange>(job.runtime(), network, backend, collective);
+  return std::make_unique<SparseExchange>(runtime, network, backend, collective);
 }
 
 }  // namespace lockstep

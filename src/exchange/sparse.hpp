@@ -3,15 +3,15 @@
 #include <memory>
 
 #include "backend/backend.hpp"
+#include "cluster/runtime.hpp"
 #include "comm/collective.hpp"
 #include "exchange/exchange.hpp"
-#include "lockstep/job.hpp"
 
 namespace lockstep {
 
 /// For a network with sparse input, on the host. Every rank holds all weights and makes the same update. Of the first
 /// weight matrix, ranks send only the gradients of the features that their rows have; the rest is all-reduced.
-std::unique_ptr<Exchange> make_sparse_exchange(Job& job, const Network& network, Backend& backend,
+std::unique_ptr<Exchange> make_sparse_exchange(Runtime& runtime, const Network& network, Backend& backend,
                                                Collective& collective, MemoryBudget& memory);
 
 }  // namespace lockstep

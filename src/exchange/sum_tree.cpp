@@ -12,10 +12,10 @@ void cover(Range node, Range run, std::vector<Range>& nodes) {
   cover(part_of(node, 1, 2), run, nodes);
 }
 
-std::size_t add_up(Range node, std::span<const Range> terms, std::vector<Addition>& additions) {
-  if (const auto term = std::ranges::find(terms, node); term != terms.end()) return term - terms.begin();
-  const std::size_t first = add_up(part_of(node, 0, 2), terms, additions);
-  const std::size_t second = add_up(part_of(node, 1, 2), terms, additions);
+std::size_t add_up(Range node, std::span<const Range> addends, std::vector<Addition>& additions) {
+  if (const auto addend = std::ranges::find(addends, node); addend != addends.end()) return addend - addends.begin();
+  const std::size_t first = add_up(part_of(node, 0, 2), addends, additions);
+  const std::size_t second = add_up(part_of(node, 1, 2), addends, additions);
   additions.push_back({first, second});
   return first;
 }
@@ -28,9 +28,9 @@ std::vector<Range> nodes_covering(Range run, std::size_t pieces) {
   return nodes;
 }
 
-std::vector<Addition> additions_for(Range node, std::span<const Range> terms) {
+std::vector<Addition> additions_for(Range node, std::span<const Range> addends) {
   std::vector<Addition> additions;
-  add_up(node, terms, additions);
+  add_up(node, addends, additions);
   return additions;
 }
 

@@ -13,13 +13,13 @@ namespace lockstep {
 /// The fewest nodes that make up `run`, in a tree of `pieces`, ascending.
 std::vector<Range> nodes_covering(Range run, std::size_t pieces);
 
-/// terms[target] += terms[source]
+/// addends[target] += addends[source]
 struct Addition {
   std::size_t target;
   std::size_t source;
 };
 
-/// What leaves the sum of `node` in its first term. `terms` are nodes that ascend, some of which make up `node`.
-std::vector<Addition> additions_for(Range node, std::span<const Range> terms);
+/// What leaves the sum of `node` in its first addend. `addends` are nodes that ascend, some of which make up `node`.
+std::vector<Addition> additions_for(Range node, std::span<const Range> addends);
 
 }  // namespace lockstep

@@ -149,8 +149,9 @@ void BatchPass::run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audi
 
 void BatchPass::weigh_by_class(Range rows, Lane& lane) const {
   const std::span<float> weights = lane.row_weights.floats().first(rows.size());
+  const std::span<const RowId> ids = slice(std::span(lane.rows), rows);
   lane.backend.upload(std::as_writable_bytes(weights), [&](std::span<std::byte> bytes) {
-    std::ranges::transform(slice(std::span(lane.rows), rows), reinterpret_cast<float*>(bytes.data()),
+    std::ranges::transform(ids, reinterpret_cast<float*>(bytes.data()),
                            [&](RowId row) { return class_weights_[class_of(samples_.targets_of(row).front())]; });
   });
   lane.backend.run(op::ScaleRows{weights.data(), {slice(lane.row_losses.floats(), rows).data(), rows.size(), 1}});

@@ -15,6 +15,12 @@
 namespace lockstep {
 namespace {
 
+std::string place_in_row(std::size_t index, Shape image) {
+  if (!image.is_image()) return fmt::format("feature {}", index);
+  const std::size_t pixel = index / image.channels;
+  return fmt::format("channel {}, y {}, x {}", index % image.channels, pixel / image.width, pixel % image.width);
+}
+
 constexpr std::string_view kDivergenceAdvice =
     "Lower --lr, set --clip-norm, or scale the features with --normalize standard.";
 
@@ -64,11 +70,12 @@ class Inspector final : public PassObserver {
     std::vector<float> inputs(rows.size() * schema.features);
     samples_.gather_inputs(rows, inputs);
     if (const std::optional<std::size_t> at = first_non_finite(inputs)) {
-      finding_ = {0,
-                  fmt::format("the input of layer 0: row {}, feature {} of {} (counting from 0) is {}",
-                              samples_.data().row_in_source(rows[*at / schema.features]), *at % schema.features,
-                              schema.name, inputs[*at]),
-                  "Mend or remove that row."};
+      finding_ = {
+          0,
+          fmt::format("the input of layer 0: row {}, {} of {} (counting from 0) is {}",
+                      samples_.data().row_in_source(rows[*at / schema.features]),
+                      place_in_row(*at % schema.features, schema.encoding.image.shape), schema.name, inputs[*at]),
+          "Mend or remove that row."};
     }
   }
 

@@ -13,7 +13,7 @@ import pytest
 
 pytest.register_assert_rewrite("faults", "files", "harness", "reference")
 
-from harness import BIN, FASHION_MNIST  # noqa: E402
+from harness import BIN, FASHION_MNIST, LOCKSTEP, run  # noqa: E402
 
 JOBS_AT_A_TIME = 5
 
@@ -26,9 +26,18 @@ def can_make_hosts():
     return subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True, timeout=10).returncode == 0
 
 
+@functools.cache
+def reads_images():
+    return "libpng" in run("ldd", LOCKSTEP).stdout
+
+
 NEEDS = {
     "cluster": (can_make_hosts, "the test cluster needs root, network namespaces and iproute2"),
     "fashion_mnist": (FASHION_MNIST.is_dir, f"Fashion-MNIST is not in {FASHION_MNIST}; FASHION_MNIST names its folder"),
+    "images": (
+        lambda: find_spec("PIL") and reads_images(),
+        "Pillow is missing, or the build found no libjpeg-turbo, libpng and libexif",
+    ),
     "nccl": ((BIN / "stand-in-nccl").is_dir, "the build found no nccl.h"),
     "stand_in_gpu": ((BIN / "lockstep-on-stand-in-gpu").exists, "this build has no CUDA back end"),
     "tensorboard": (

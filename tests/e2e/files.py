@@ -32,11 +32,13 @@ def load_weights(folder):
 
 
 def load_tensors(path):
-    """The float32 tensors of a safetensors file, by name."""
+    """The tensors of a safetensors file, by name."""
     header, data = split_safetensors(path)
     header.pop("__metadata__", None)
     return {
-        name: np.frombuffer(data[slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
+        name: np.frombuffer(data[slice(*entry["data_offsets"])], {"F32": "<f4", "I64": "<i8"}[entry["dtype"]]).reshape(
+            entry["shape"]
+        )
         for name, entry in header.items()
     }
 

@@ -111,6 +111,15 @@ def lockstep(*arguments, **settings):
     return launch(LOCKSTEP, arguments, **settings)
 
 
+def as_options(settings):
+    return [f"--{name.replace('_', '-')} {value}" for name, value in settings.items()]
+
+
+def refusal(*arguments, **settings):
+    """The message of a command that must refuse its input."""
+    return lockstep(arguments, "--json", **settings).expect(2).result["failure"]["message"]
+
+
 def train(*options, **settings):
     """The result of a training run that must succeed."""
     return lockstep("train --json", options, **settings).expect(0).result

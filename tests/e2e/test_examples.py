@@ -62,10 +62,11 @@ def test_bandwidth():
 
 
 @pytest.mark.pytorch
-def test_the_benchmark_beside_ddp():
-    output = run(sys.executable, ROOT / "bench/versus_ddp.py", "--workloads tiny --rounds 1 --seed 3").expect(0).stdout
-    ours, theirs, ratio = re.search(r"\| tiny \| (\S+) \| (\S+) \| (\S+) \|", output).groups()
-    assert float(ratio) == pytest.approx(float(theirs) / float(ours), rel=0.01)
+def test_the_benchmark_beside_pytorch():
+    options = "--workloads tiny --rounds 1 --no-compile --seed 3"
+    output = run(sys.executable, ROOT / "bench/versus_pytorch.py", options, limit_s=150).expect(0).stdout
+    ours, alone, ddp, ratio = map(float, re.search(r"\| tiny" + r" \| (\S+)" * 4, output).groups())
+    assert ratio == pytest.approx(min(alone, ddp) / ours, rel=0.02)
 
 
 @pytest.mark.fashion_mnist

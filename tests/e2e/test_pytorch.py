@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from files import assert_tensors_close, classification, load_weights, save_npy
-from harness import BIN, Word, evaluate, run, train
+from harness import BIN, Word, as_options, evaluate, run, train
 
 pytestmark = pytest.mark.pytorch
 
@@ -98,6 +98,8 @@ def case_name(settings):
         {"warmup_steps": 5},
         {"schedule": "cosine"},
         {"schedule": "cosine", "warmup_steps": 7},
+        {"schedule": "linear", "min_lr": 0.0004},
+        {"schedule": "cosine", "warmup_steps": 3, "min_lr": 0.0004},
         {"schedule": "linear"},
         {"schedule": "linear", "warmup_steps": 7, "clip_norm": 3},
     ],
@@ -108,6 +110,8 @@ def case_name(settings):
     [
         {"optimizer": "sgd"},
         {"optimizer": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.1},
+        {"optimizer": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.1, "nesterov": True},
+        {"optimizer": "adamw", "lr": 0.05, "betas": [0.8, 0.95], "eps": 1e-4},
         {"optimizer": "adam"},
         {"optimizer": "adam", "lr": 0.05, "weight_decay": 0.1},
         {"optimizer": "adamw", "lr": 0.05},
@@ -123,10 +127,6 @@ def test_updates_from_the_same_gradients(reference, optimizer, schedule):
     actual = probe(weights=weights, gradients=gradients, **optimizer, **schedule)
     expected = reference.weights_by_step(weights, gradients, **optimizer, **schedule)
     np.testing.assert_allclose(actual, expected, rtol=2e-6, atol=1e-6)
-
-
-def as_options(settings):
-    return [f"--{name.replace('_', '-')} {value}" for name, value in settings.items()]
 
 
 def train_both(reference, epochs, **settings):
@@ -148,6 +148,7 @@ def train_both(reference, epochs, **settings):
         {},
         {"momentum": 0.9, "weight_decay": 0.05, "schedule": "cosine", "warmup_steps": 4},
         {"momentum": 0.5, "clip_norm": 0.6, "schedule": "linear"},
+        {"weight_decay": 0.2, "decay": "matrices", "label_smoothing": 0.1, "schedule": "cosine", "min_lr": 0.05},
     ],
     ids=case_name,
 )
@@ -157,7 +158,7 @@ def test_weights_after_20_steps_of_sgd(reference, settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"optimizer": "adam", "weight_decay": 0.05}, {"optimizer": "adamw"}], ids=case_name
+    "settings", [{"optimizer": "adam", "weight_decay": 0.05}, {"optimizer": "adamw", "eps": 0.01}], ids=case_name
 )
 def test_loss_after_100_steps_of_adam(reference, settings):
     train_both(reference, epochs=20, **settings)

@@ -199,11 +199,11 @@ TEST(Sharding, SumsAndGathersEveryPartWhileRanksAreDelayed) {
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 3 == 0 ? random() % 2000 : 0));
   };
   for (std::size_t round = 0; round < 10; ++round) {
-    known.fill(buffers.terms.as<std::byte>(), round);
+    known.fill(buffers.addends.as<std::byte>(), round);
     Request last;
     for (const Range run : runs) {
       dawdle();
-      last = sharding.reduce_scatter(slice(buffers.terms.floats(), run), "a scatter");
+      last = sharding.reduce_scatter(slice(buffers.addends.floats(), run), "a scatter");
     }
     collective->await(last);
     std::array<float, 1> owned{};
@@ -213,7 +213,7 @@ TEST(Sharding, SumsAndGathersEveryPartWhileRanksAreDelayed) {
     for (const Range run : runs) {
       const Range own = sharding.own_part(run);
       dawdle();
-      std::ranges::copy(slice(buffers.terms.floats(), own), slice(buffers.gathered.floats(), own).begin());
+      std::ranges::copy(slice(buffers.addends.floats(), own), slice(buffers.gathered.floats(), own).begin());
       last = sharding.all_gather(slice(buffers.gathered.floats(), run), "a gather");
     }
     job.runtime().wait(last);

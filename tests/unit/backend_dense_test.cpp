@@ -9,7 +9,7 @@ struct DenseShape {
   std::size_t outputs;
 };
 
-// No rows, vectors, odd sizes, and each size in turn beyond a block of the products.
+// No rows, vectors, odd sizes, and each size in turn beyond a block of the matmuls.
 constexpr DenseShape kDenseShapes[] = {{0, 5, 3},     {1, 1, 1},     {1, 19, 7},     {32, 10, 16},   {33, 17, 1},
                                        {5, 1, 9},     {67, 131, 83}, {531, 23, 29},  {3, 1103, 101}, {7, 61, 1109},
                                        {701, 503, 1}, {9, 256, 256}, {70, 1100, 16}, {4, 1024, 1030}};
@@ -18,7 +18,7 @@ std::string name_of(const DenseShape& shape) {
   return testing::PrintToString(std::vector{shape.rows, shape.inputs, shape.outputs});
 }
 
-/// The product of left(row, step) and right(step, column).
+/// The matmul of left(row, step) and right(step, column).
 template <class Left, class Right>
 Doubles multiply(std::size_t rows, std::size_t columns, std::size_t depth, const Left& left, const Right& right) {
   Doubles result(rows * columns);
@@ -109,7 +109,7 @@ TEST_P(BackendConformance, NanPassesThroughDenseAndAFusedRelu) {
   }
 }
 
-TEST_P(BackendConformance, AProductOverwritesNanInItsTarget) {
+TEST_P(BackendConformance, AMatmulOverwritesNanInItsTarget) {
   constexpr std::size_t kSize = 50;
   const Matrix ones = rig_.put(Floats(kSize * kSize, 1), kSize, kSize);
   const Matrix target = rig_.put(Floats(kSize * kSize, kNan), kSize, kSize);

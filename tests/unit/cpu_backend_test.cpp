@@ -13,10 +13,10 @@ namespace lockstep {
 namespace {
 
 std::vector<BackendMaker> cpu_makers() {
-  const std::pair<std::string, ProductsFactory> engines[] = {{"Eigen", make_eigen_products},
-                                                             {"OneDnn", make_onednn_products},
-                                                             {"Thin", make_thin_products},
-                                                             {"Fastest", make_fastest_products}};
+  const std::pair<std::string, MatmulEngineFactory> engines[] = {{"Eigen", make_eigen_matmul},
+                                                                 {"OneDnn", make_onednn_matmul},
+                                                                 {"Thin", make_thin_matmul},
+                                                                 {"Fastest", make_fastest_matmul}};
   std::vector<BackendMaker> makers;
   for (const auto& [name, factory] : engines) {
     if (factory() == nullptr) continue;
@@ -32,7 +32,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, BackendConformance, testing::ValuesIn(cpu_makers()
 
 BackendMaker convolving(const std::string& name, ConvolverFactory make, int threads) {
   return {name + std::to_string(threads),
-          [=] { return std::make_unique<CpuBackend>(threads, make_fastest_products, make); }};
+          [=] { return std::make_unique<CpuBackend>(threads, make_fastest_matmul, make); }};
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, ImageConformance,
@@ -98,7 +98,7 @@ TEST(CpuBackend, AllocatesNothingOnceAShapeHasBeenSeen) {
   for (const int threads : {1, 3}) {
     EXPECT_EQ(allocations_in_second_run(make_cpu_backend(threads), 31), 0U);
     // Large enough that Eigen's own buffers would not fit on the stack.
-    EXPECT_EQ(allocations_in_second_run(std::make_unique<CpuBackend>(threads, make_eigen_products), 401), 0U);
+    EXPECT_EQ(allocations_in_second_run(std::make_unique<CpuBackend>(threads, make_eigen_matmul), 401), 0U);
   }
 }
 
@@ -150,7 +150,7 @@ TEST(CpuBackend, LeavesTheCallersSettingsAlone) {
 }
 
 TEST(CpuBackend, DescribesItselfAndRefusesNoThreads) {
-  EXPECT_EQ(CpuBackend(2, make_eigen_products).description(), "CPU, 2 threads, Eigen");
+  EXPECT_EQ(CpuBackend(2, make_eigen_matmul).description(), "CPU, 2 threads, Eigen");
   expect_refusal([] { make_cpu_backend(0); }, "0 threads");
 }
 

@@ -14,9 +14,9 @@ ParallelLoop convolution_loop(ConstTensor input, Window window, ConstTensor outp
 
 }  // namespace
 
-std::unique_ptr<Convolver> make_fastest_convolver(Products& products) {
-  std::unique_ptr<Convolver> onednn = make_onednn_convolver(products);
-  return onednn ? std::move(onednn) : make_plain_convolver(products);
+std::unique_ptr<Convolver> make_fastest_convolver(MatmulEngine& engine) {
+  std::unique_ptr<Convolver> onednn = make_onednn_convolver(engine);
+  return onednn ? std::move(onednn) : make_plain_convolver(engine);
 }
 
 // oneDNN's own ReLU would turn NaN into 0.

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "backend/cpu/products.hpp"
+#include "backend/cpu/matmul.hpp"
 #include "backend/ops/convolution.hpp"
 
 namespace lockstep {
@@ -18,16 +18,16 @@ class Convolver {
   virtual void compute(const op::ConvolutionInputGradient& call) = 0;
 };
 
-/// `products` is of the same thread, and outlives the result.
-using ConvolverFactory = std::unique_ptr<Convolver> (*)(Products& products);
+/// `engine` is of the same thread, and outlives the result.
+using ConvolverFactory = std::unique_ptr<Convolver> (*)(MatmulEngine& engine);
 
 /// It copies each window into a row of a matrix, and multiplies.
-std::unique_ptr<Convolver> make_plain_convolver(Products& products);
+std::unique_ptr<Convolver> make_plain_convolver(MatmulEngine& engine);
 
 /// Null in a build without oneDNN.
-std::unique_ptr<Convolver> make_onednn_convolver(Products& products);
+std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& engine);
 
 /// Picks between them by a fixed rule.
-std::unique_ptr<Convolver> make_fastest_convolver(Products& products);
+std::unique_ptr<Convolver> make_fastest_convolver(MatmulEngine& engine);
 
 }  // namespace lockstep

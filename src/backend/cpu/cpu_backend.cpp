@@ -9,13 +9,13 @@
 
 namespace lockstep {
 
-CpuBackend::CpuBackend(int threads, ProductsFactory make_products, ConvolverFactory make_convolver)
-    : precision_(make_products == make_fastest_bf16_products ? Precision::bf16 : Precision::fp32),
+CpuBackend::CpuBackend(int threads, MatmulEngineFactory make_matmul, ConvolverFactory make_convolver)
+    : precision_(make_matmul == make_fastest_bf16_matmul ? Precision::bf16 : Precision::fp32),
       team_(threads),
       engines_(team_.size()),
       filter_gradients_(team_.size()) {
-  std::generate(engines_.begin(), engines_.end(), make_products);
-  for (const std::unique_ptr<Products>& engine : engines_) convolvers_.push_back(make_convolver(*engine));
+  std::generate(engines_.begin(), engines_.end(), make_matmul);
+  for (const std::unique_ptr<MatmulEngine>& engine : engines_) convolvers_.push_back(make_convolver(*engine));
 }
 
 std::string CpuBackend::description() const {
@@ -39,10 +39,10 @@ void CpuBackend::run(const Operation& operation) {
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision) {
-  return std::make_unique<CpuBackend>(
-      threads, precision == Precision::bf16 ? make_fastest_bf16_products : make_fastest_products);
+  return std::make_unique<CpuBackend>(threads,
+                                      precision == Precision::bf16 ? make_fastest_bf16_matmul : make_fastest_matmul);
 }
 
-bool cpu_has_bf16() { return make_onednn_bf16_products() != nullptr; }
+bool cpu_has_bf16() { return make_onednn_bf16_matmul() != nullptr; }
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 
 #include "backend/backend.hpp"
 #include "backend/cpu/convolver.hpp"
-#include "backend/cpu/products.hpp"
+#include "backend/cpu/matmul.hpp"
 #include "backend/cpu/team.hpp"
 #include "kernels/layer_norm.hpp"
 
@@ -14,7 +14,7 @@ namespace lockstep {
 /// What `make_cpu_backend` makes. Each group of operations is defined in a file of its own.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, ProductsFactory make_products, ConvolverFactory make_convolver = make_fastest_convolver);
+  CpuBackend(int threads, MatmulEngineFactory make_matmul, ConvolverFactory make_convolver = make_fastest_convolver);
 
   std::string description() const override;
   Precision precision() const override { return precision_; }
@@ -56,7 +56,7 @@ class CpuBackend final : public Backend {
 
   Precision precision_;
   Team team_;
-  std::vector<std::unique_ptr<Products>> engines_;      ///< One for each member of the team.
+  std::vector<std::unique_ptr<MatmulEngine>> engines_;  ///< One for each member of the team.
   std::vector<std::unique_ptr<Convolver>> convolvers_;  ///< Likewise.
 
   // Scratch, which only grows.

@@ -7,32 +7,32 @@
 namespace lockstep {
 namespace {
 
-// A product's multiply-adds run about this many times faster than a simple loop's elements.
+// A matmul's multiply-adds run about this many times faster than a simple loop's elements.
 constexpr std::size_t kMultiplyAddsPerCost = 8;
 
-/// One thread's part of a product's result.
+/// One thread's part of a matmul's result.
 struct Tile {
   Range rows;
   Range columns;
 };
 
-Product restrict_to(Product product, Tile tile) {
-  product.left.data = product.left.at(tile.rows.begin, 0);
-  product.right.data = product.right.at(0, tile.columns.begin);
-  product.result = product.result_row(tile.rows.begin) + tile.columns.begin;
-  product.rows = tile.rows.size();
-  product.columns = tile.columns.size();
-  return product;
+Matmul restrict_to(Matmul matmul, Tile tile) {
+  matmul.left.data = matmul.left.at(tile.rows.begin, 0);
+  matmul.right.data = matmul.right.at(0, tile.columns.begin);
+  matmul.result = matmul.result_row(tile.rows.begin) + tile.columns.begin;
+  matmul.rows = tile.rows.size();
+  matmul.columns = tile.columns.size();
+  return matmul;
 }
 
 /// Calls `body(tile, member)`. Cutting the longer side leaves the smaller factor as the one that every thread packs.
 template <class Body>
-void for_each_tile(const Team& team, const Product& product, const Body& body) {
-  const bool by_rows = product.rows > product.columns;
-  const Range shorter{0, std::min(product.rows, product.columns)};
+void for_each_tile(const Team& team, const Matmul& matmul, const Body& body) {
+  const bool by_rows = matmul.rows > matmul.columns;
+  const Range shorter{0, std::min(matmul.rows, matmul.columns)};
   if (shorter.empty()) return;
-  const ParallelLoop loop{.count = std::max(product.rows, product.columns),
-                          .cost = ceil_div(shorter.size() * product.depth, kMultiplyAddsPerCost),
+  const ParallelLoop loop{.count = std::max(matmul.rows, matmul.columns),
+                          .cost = ceil_div(shorter.size() * matmul.depth, kMultiplyAddsPerCost),
                           .unit = kCacheLineFloats};
   team.run_members(loop, [&](Range part, std::size_t member) {
     body(by_rows ? Tile{part, shorter} : Tile{shorter, part}, member);
@@ -42,7 +42,7 @@ void for_each_tile(const Team& team, const Product& product, const Body& body) {
 Factor plain(ConstMatrix matrix) { return {matrix.data, matrix.columns, false}; }
 Factor transposed(ConstMatrix matrix) { return {matrix.data, matrix.columns, true}; }
 
-Product product_into(Matrix result, Factor left, Factor right, std::size_t depth) {
+Matmul matmul_into(Matrix result, Factor left, Factor right, std::size_t depth) {
   return {result.rows, result.columns, depth, left, right, result.data, result.columns};
 }
 
@@ -85,11 +85,11 @@ Range sum_columns(ConstMatrix matrix, Range columns, Write write, float* sums) {
 }  // namespace
 
 void CpuBackend::compute(const op::Dense& call) {
-  Product product = product_into(call.output, plain(call.input), transposed(call.layer.weight), call.input.columns);
-  product.accumulate = true;
-  for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
+  Matmul matmul = matmul_into(call.output, plain(call.input), transposed(call.layer.weight), call.input.columns);
+  matmul.accumulate = true;
+  for_each_tile(team_, matmul, [&](Tile tile, std::size_t member) {
     start_from_bias(call.layer.bias, tile, call.output);
-    engines_[member]->multiply(restrict_to(product, tile));
+    engines_[member]->multiply(restrict_to(matmul, tile));
     if (call.after == Fused::relu) keep_where_active(call.output, tile, call.output);
   });
 }
@@ -105,17 +105,17 @@ void CpuBackend::compute(const op::DenseParameterGradients& call) {
     if (call.write == Write::replace) std::ranges::fill(call.gradients.weight.values(), 0.0F);
     return;
   }
-  Product product = product_into(call.gradients.weight, transposed(gradient), plain(call.input), gradient.rows);
-  product.accumulate = call.write == Write::add;
-  for_each_tile(team_, product,
-                [&](Tile tile, std::size_t member) { engines_[member]->multiply(restrict_to(product, tile)); });
+  Matmul matmul = matmul_into(call.gradients.weight, transposed(gradient), plain(call.input), gradient.rows);
+  matmul.accumulate = call.write == Write::add;
+  for_each_tile(team_, matmul,
+                [&](Tile tile, std::size_t member) { engines_[member]->multiply(restrict_to(matmul, tile)); });
 }
 
 void CpuBackend::compute(const op::DenseInputGradient& call) {
-  const Product product =
-      product_into(call.input_gradient, plain(call.output_gradient), plain(call.weight), call.weight.rows);
-  for_each_tile(team_, product, [&](Tile tile, std::size_t member) {
-    engines_[member]->multiply(restrict_to(product, tile));
+  const Matmul matmul =
+      matmul_into(call.input_gradient, plain(call.output_gradient), plain(call.weight), call.weight.rows);
+  for_each_tile(team_, matmul, [&](Tile tile, std::size_t member) {
+    engines_[member]->multiply(restrict_to(matmul, tile));
     if (call.before == Fused::relu) keep_where_active(call.input, tile, call.input_gradient);
   });
 }

@@ -2,8 +2,8 @@
 
 namespace lockstep {
 
-std::unique_ptr<Products> make_onednn_products() { return nullptr; }
-std::unique_ptr<Products> make_onednn_bf16_products() { return nullptr; }
-std::unique_ptr<Convolver> make_onednn_convolver(Products& /*products*/) { return nullptr; }
+std::unique_ptr<MatmulEngine> make_onednn_matmul() { return nullptr; }
+std::unique_ptr<MatmulEngine> make_onednn_bf16_matmul() { return nullptr; }
+std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& /*engine*/) { return nullptr; }
 
 }  // namespace lockstep

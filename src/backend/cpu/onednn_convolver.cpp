@@ -174,6 +174,8 @@ class OneDnnConvolver final : public Convolver {
 
 }  // namespace
 
-std::unique_ptr<Convolver> make_onednn_convolver(Products& /*products*/) { return std::make_unique<OneDnnConvolver>(); }
+std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& /*engine*/) {
+  return std::make_unique<OneDnnConvolver>();
+}
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ struct Patches {
 
 class PlainConvolver final : public Convolver {
  public:
-  explicit PlainConvolver(Products& products) : products_(products) {}
+  explicit PlainConvolver(MatmulEngine& engine) : engine_(engine) {}
 
   void compute(const op::Convolve& call) override {
     const std::size_t outputs = call.output.shape.channels;
@@ -43,14 +43,14 @@ class PlainConvolver final : public Convolver {
       const bool has_bias = call.filters.bias != nullptr;
       for (std::size_t row = 0; has_bias && row < patches.pixels.size(); ++row)
         std::copy_n(call.filters.bias, outputs, result + row * outputs);
-      products_.multiply({patches.pixels.size(),
-                          outputs,
-                          patches.columns(),
-                          unfold(patches, call.input.data),
-                          {call.filters.weight, patches.columns(), true},
-                          result,
-                          outputs,
-                          has_bias});
+      engine_.multiply({patches.pixels.size(),
+                        outputs,
+                        patches.columns(),
+                        unfold(patches, call.input.data),
+                        {call.filters.weight, patches.columns(), true},
+                        result,
+                        outputs,
+                        has_bias});
     });
   }
 
@@ -60,14 +60,14 @@ class PlainConvolver final : public Convolver {
     if (bias != nullptr) std::fill_n(bias, outputs, 0.0F);
     for_each_block(call.window, call.input, call.output_gradient, [&](const Patches& patches) {
       const float* const gradient = call.output_gradient.data + patches.pixels.begin * outputs;
-      products_.multiply({outputs,
-                          patches.columns(),
-                          patches.pixels.size(),
-                          {gradient, outputs, true},
-                          unfold(patches, call.input.data),
-                          call.gradients.weight,
-                          patches.columns(),
-                          patches.pixels.begin > 0});
+      engine_.multiply({outputs,
+                        patches.columns(),
+                        patches.pixels.size(),
+                        {gradient, outputs, true},
+                        unfold(patches, call.input.data),
+                        call.gradients.weight,
+                        patches.columns(),
+                        patches.pixels.begin > 0});
       for (std::size_t row = 0; bias != nullptr && row < patches.pixels.size(); ++row)
         std::transform(bias, bias + outputs, gradient + row * outputs, bias, std::plus<>());
     });
@@ -77,13 +77,13 @@ class PlainConvolver final : public Convolver {
     const std::size_t outputs = call.output_gradient.shape.channels;
     std::ranges::fill(call.input_gradient.values(), 0.0F);
     for_each_block(call.window, call.input_gradient, call.output_gradient, [&](const Patches& patches) {
-      products_.multiply({patches.pixels.size(),
-                          patches.columns(),
-                          outputs,
-                          {call.output_gradient.data + patches.pixels.begin * outputs, outputs},
-                          {call.weight, patches.columns()},
-                          matrix_.data(),
-                          patches.columns()});
+      engine_.multiply({patches.pixels.size(),
+                        patches.columns(),
+                        outputs,
+                        {call.output_gradient.data + patches.pixels.begin * outputs, outputs},
+                        {call.weight, patches.columns()},
+                        matrix_.data(),
+                        patches.columns()});
       patches.for_each(
           [&](std::size_t place, std::size_t source) { call.input_gradient.data[source] += matrix_[place]; });
     });
@@ -105,14 +105,14 @@ class PlainConvolver final : public Convolver {
     return {matrix_.data(), patches.columns()};
   }
 
-  Products& products_;
+  MatmulEngine& engine_;
   std::vector<float> matrix_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolver> make_plain_convolver(Products& products) {
-  return std::make_unique<PlainConvolver>(products);
+std::unique_ptr<Convolver> make_plain_convolver(MatmulEngine& engine) {
+  return std::make_unique<PlainConvolver>(engine);
 }
 
 }  // namespace lockstep

@@ -25,7 +25,7 @@ using Vector = hn::Vec<Floats>;
 constexpr std::size_t kLanes = hn::MaxLanes(Floats());
 constexpr std::size_t kMostVectors = kLanes == 16 ? 4 : 2;  // The sums fill three quarters of the registers.
 
-void store_elements(const TileProduct& tile, const float* sums) {
+void store_elements(const TileMatmul& tile, const float* sums) {
   for (std::size_t column = 0; column < tile.columns; ++column) {
     float* const result = tile.result + column * tile.result_column_step;
     for (std::size_t row = 0; row < tile.rows; ++row) {
@@ -36,7 +36,7 @@ void store_elements(const TileProduct& tile, const float* sums) {
 }
 
 template <std::size_t Rows, std::size_t Vectors>
-HWY_INLINE void store(const TileProduct& tile, const Vector (&sums)[Rows][Vectors]) {
+HWY_INLINE void store(const TileMatmul& tile, const Vector (&sums)[Rows][Vectors]) {
   const auto for_each_sum = [&](float* target, std::size_t row_step, auto put) HWY_ATTR {
 #pragma GCC unroll 24
     for (std::size_t i = 0; i < Rows * Vectors; ++i) {
@@ -62,7 +62,7 @@ HWY_INLINE void store(const TileProduct& tile, const Vector (&sums)[Rows][Vector
 }
 
 template <std::size_t Rows, std::size_t Vectors>
-HWY_NOINLINE void multiply_in_registers(const TileProduct& tile) {
+HWY_NOINLINE void multiply_in_registers(const TileMatmul& tile) {
   Vector sums[Rows][Vectors];
   std::size_t row_starts[Rows];
 #pragma GCC unroll 24
@@ -91,7 +91,7 @@ HWY_NOINLINE void multiply_in_registers(const TileProduct& tile) {
 }
 
 template <std::size_t Vectors = kMostVectors>
-void multiply(const TileProduct& tile) {
+void multiply(const TileMatmul& tile) {
   if constexpr (Vectors > 1) {
     if (tile.columns <= (Vectors - 1) * kLanes) return multiply<Vectors - 1>(tile);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The inner loop of the thin products, in the widest vectors that this processor has.
+// The inner loop of the thin matmuls, in the widest vectors that this processor has.
 
 #include <cstddef>
 
@@ -10,7 +10,7 @@ inline constexpr std::size_t kTileRows = 6;
 inline constexpr std::size_t kMostTileColumns = 64;
 
 /// result [rows x columns] = left [rows x depth] * right [depth x columns], summed in registers. Steps are in floats.
-struct TileProduct {
+struct TileMatmul {
   std::size_t rows = 0;     ///< At most `kTileRows`.
   std::size_t columns = 0;  ///< At most `TileKernel::most_columns`.
   std::size_t depth = 0;
@@ -36,7 +36,7 @@ struct TileProduct {
 struct TileKernel {
   std::size_t vector_floats;
   std::size_t most_columns;
-  void (*multiply)(const TileProduct&);
+  void (*multiply)(const TileMatmul&);
   void (*finish)();
 };
 

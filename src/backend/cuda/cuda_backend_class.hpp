@@ -64,8 +64,8 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   void clear(std::span<std::byte> bytes);
   void launch(std::size_t items, const AnyKernel& kernel);
   Operand rounded(const Operand& operand, Scratch& scratch);
-  void multiply(const LtProduct& product);
-  bool try_multiply(LtProduct product);
+  void multiply(const LtMatmul& matmul);
+  bool try_multiply(LtMatmul matmul);
   void sum_all(SumKernel pass, float* total);
   void sum_columns(ColumnSumKernel pass, float* totals);
 
@@ -75,7 +75,7 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
   Multiplier multiplier_{stream_.get()};
   std::array<Staging, 6> staging_;  ///< Inputs, targets and votes, for the two steps that may be in flight.
   std::size_t uploads_ = 0;
-  std::array<Scratch, 2> scratch_;  ///< A product's two factors, or the passes of a sum in turn.
+  std::array<Scratch, 2> scratch_;  ///< A matmul's two factors, or the passes of a sum in turn.
   Scratch row_norms_;
   Scratch addend_;
 };

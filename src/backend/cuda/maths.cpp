@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-// A smaller product would not repay the two launches that round its factors.
+// A smaller matmul would not repay the two launches that round its factors.
 constexpr std::size_t kLeastBf16Multiplications = std::size_t{1} << 20;
 
 // An empty sum still has a run, which writes its zero.
@@ -26,24 +26,24 @@ Operand CudaBackend::rounded(const Operand& operand, Scratch& scratch) {
   return {copy, operand.layout};
 }
 
-bool CudaBackend::try_multiply(LtProduct product) {
-  if (multiplier_.run(product)) return true;
-  const float* const bias = std::exchange(product.bias, nullptr);
-  if (bias == nullptr || !multiplier_.run(product)) return false;
-  launch(product.d.size(), BiasKernel{{}, bias, product.d.columns, product.d.data});
+bool CudaBackend::try_multiply(LtMatmul matmul) {
+  if (multiplier_.run(matmul)) return true;
+  const float* const bias = std::exchange(matmul.bias, nullptr);
+  if (bias == nullptr || !multiplier_.run(matmul)) return false;
+  launch(matmul.d.size(), BiasKernel{{}, bias, matmul.d.columns, matmul.d.data});
   return true;
 }
 
-void CudaBackend::multiply(const LtProduct& product) {
-  const std::size_t multiplications = product.d.size() * product.depth();
-  if (multiplications == 0) return clear(std::as_writable_bytes(product.d.values()));
+void CudaBackend::multiply(const LtMatmul& matmul) {
+  const std::size_t multiplications = matmul.d.size() * matmul.depth();
+  if (multiplications == 0) return clear(std::as_writable_bytes(matmul.d.values()));
   if (settings_.precision == Precision::bf16 && multiplications >= kLeastBf16Multiplications &&
-      try_multiply({rounded(product.a, scratch_[0]), rounded(product.b, scratch_[1]), product.d, product.bias, true})) {
+      try_multiply({rounded(matmul.a, scratch_[0]), rounded(matmul.b, scratch_[1]), matmul.d, matmul.bias, true})) {
     return;
   }
-  if (try_multiply(product)) return;
-  throw_error(FailureKind::internal, "cuBLASLt has no algorithm for a product of {} x {} x {} on the {}",
-              product.d.rows, product.d.columns, product.depth(), gpu_.name);
+  if (try_multiply(matmul)) return;
+  throw_error(FailureKind::internal, "cuBLASLt has no algorithm for a matmul of {} x {} x {} on the {}", matmul.d.rows,
+              matmul.d.columns, matmul.depth(), gpu_.name);
 }
 
 void CudaBackend::sum_all(SumKernel pass, float* total) {
@@ -96,14 +96,14 @@ void CudaBackend::write_gradient(std::span<float> target, Write write, const Mak
 
 // cuBLASLt's own ReLU does not promise to let NaN through.
 void CudaBackend::compute(const op::Dense& call) {
-  multiply(forward_product(call.input, call.layer.weight, call.layer.bias, call.output));
+  multiply(forward_matmul(call.input, call.layer.weight, call.layer.bias, call.output));
   if (call.after == Fused::relu) compute(op::Activate{Activation::relu, call.output, call.output});
 }
 
 void CudaBackend::compute(const op::DenseParameterGradients& call) {
   const ConstMatrix gradient = call.output_gradient;
   write_gradient(call.gradients.weight.values(), call.write, [&](float* place) {
-    multiply(weight_gradient_product(call.input, gradient, {place, gradient.columns, call.input.columns}));
+    multiply(weight_gradient_matmul(call.input, gradient, {place, gradient.columns, call.input.columns}));
   });
   write_gradient({call.gradients.bias, gradient.columns}, call.write, [&](float* place) {
     sum_columns({{}, gradient.data, gradient.rows, gradient.columns}, place);
@@ -111,7 +111,7 @@ void CudaBackend::compute(const op::DenseParameterGradients& call) {
 }
 
 void CudaBackend::compute(const op::DenseInputGradient& call) {
-  multiply(input_gradient_product(call.weight, call.output_gradient, call.input_gradient));
+  multiply(input_gradient_matmul(call.weight, call.output_gradient, call.input_gradient));
   if (call.before != Fused::relu) return;
   compute(op::ActivationGradient{Activation::relu, call.input, call.input, call.input_gradient, call.input_gradient});
 }

@@ -38,23 +38,23 @@ Multiplier::Multiplier(cudaStream_t stream) : stream_(stream), workspace_(alloca
   handle_.reset(handle);
 }
 
-bool Multiplier::run(const LtProduct& product) {
-  const Key key{product.a.layout,
-                product.b.layout,
-                product.bf16,
-                {alignment_of(product.a.data), alignment_of(product.b.data), alignment_of(product.d.data),
-                 alignment_of(product.bias)}};
+bool Multiplier::run(const LtMatmul& matmul) {
+  const Key key{matmul.a.layout,
+                matmul.b.layout,
+                matmul.bf16,
+                {alignment_of(matmul.a.data), alignment_of(matmul.b.data), alignment_of(matmul.d.data),
+                 alignment_of(matmul.bias)}};
   auto found = plans_.find(key);
-  if (found == plans_.end()) found = plans_.emplace(key, make_plan(product)).first;
+  if (found == plans_.end()) found = plans_.emplace(key, make_plan(matmul)).first;
   const Plan& plan = found->second;
   if (!plan.algorithm) return false;
 
-  if (product.bias != nullptr) set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+  if (matmul.bias != nullptr) set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias);
   constexpr float kAlpha = 1;
   constexpr float kBeta = 0;  // So C, which is D, is not read.
   check_cublas(
-      cublas_lt().multiply(handle_.get(), plan.operation.get(), &kAlpha, product.a.data, plan.a.get(), product.b.data,
-                           plan.b.get(), &kBeta, product.d.data, plan.d.get(), product.d.data, plan.d.get(),
+      cublas_lt().multiply(handle_.get(), plan.operation.get(), &kAlpha, matmul.a.data, plan.a.get(), matmul.b.data,
+                           plan.b.get(), &kBeta, matmul.d.data, plan.d.get(), matmul.d.data, plan.d.get(),
                            &*plan.algorithm, workspace_.floats().data(), kWorkspaceBytes, stream_),
       "cublasLtMatmul");
   return true;
@@ -68,31 +68,31 @@ Multiplier::Owned<cublasLtMatrixLayout_t> Multiplier::describe(const ColumnLayou
   return Owned<cublasLtMatrixLayout_t>(made);
 }
 
-Multiplier::Plan Multiplier::make_plan(const LtProduct& product) const {
+Multiplier::Plan Multiplier::make_plan(const LtMatmul& matmul) const {
   cublasLtMatmulDesc_t operation = nullptr;
   // This compute type keeps all of fp32's bits; TF32 has another.
   check_cublas(cublas_lt().create_operation(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
-  Plan plan{Owned<cublasLtMatmulDesc_t>(operation), describe(product.a.layout, product.bf16),
-            describe(product.b.layout, product.bf16), describe(as_stored(product.d).layout, false)};
-  set(operation, CUBLASLT_MATMUL_DESC_TRANSA, transform_of(product.a));
-  set(operation, CUBLASLT_MATMUL_DESC_TRANSB, transform_of(product.b));
-  if (product.bias != nullptr) {
+  Plan plan{Owned<cublasLtMatmulDesc_t>(operation), describe(matmul.a.layout, matmul.bf16),
+            describe(matmul.b.layout, matmul.bf16), describe(as_stored(matmul.d).layout, false)};
+  set(operation, CUBLASLT_MATMUL_DESC_TRANSA, transform_of(matmul.a));
+  set(operation, CUBLASLT_MATMUL_DESC_TRANSB, transform_of(matmul.b));
+  if (matmul.bias != nullptr) {
     set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
-    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);  // The heuristic reads its alignment.
+    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias);  // The heuristic reads its alignment.
   }
-  plan.algorithm = choose_algorithm(product, plan);
+  plan.algorithm = choose_algorithm(matmul, plan);
   return plan;
 }
 
-std::optional<cublasLtMatmulAlgo_t> Multiplier::choose_algorithm(const LtProduct& product, const Plan& plan) const {
+std::optional<cublasLtMatmulAlgo_t> Multiplier::choose_algorithm(const LtMatmul& matmul, const Plan& plan) const {
   cublasLtMatmulPreference_t preference = nullptr;
   check_cublas(cublas_lt().create_preference(&preference), "cublasLtMatmulPreferenceCreate");
   const Owned<cublasLtMatmulPreference_t> owner(preference);
   set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
-  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.a.data));
-  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.b.data));
-  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.d.data));
-  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.d.data));
+  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(matmul.a.data));
+  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(matmul.b.data));
+  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(matmul.d.data));
+  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(matmul.d.data));
 
   cublasLtMatmulHeuristicResult_t best{};
   int count = 0;

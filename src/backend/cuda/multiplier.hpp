@@ -7,18 +7,18 @@
 #include <optional>
 
 #include "backend/cuda/cublas_lt.hpp"
-#include "backend/cuda/product.hpp"
+#include "backend/cuda/matmul.hpp"
 #include "core/memory.hpp"
 
 namespace lockstep {
 
-/// Runs products through cuBLASLt. It takes the heuristic's first choice and never times one, so results repeat.
+/// Runs matmuls through cuBLASLt. It takes the heuristic's first choice and never times one, so results repeat.
 class Multiplier {
  public:
   explicit Multiplier(cudaStream_t stream);
 
   /// No size may be 0. False, with nothing done, if cuBLASLt has no algorithm for it.
-  [[nodiscard]] bool run(const LtProduct& product);
+  [[nodiscard]] bool run(const LtMatmul& matmul);
 
  private:
   struct Destroy {
@@ -49,8 +49,8 @@ class Multiplier {
   };
 
   static Owned<cublasLtMatrixLayout_t> describe(const ColumnLayout& layout, bool bf16);
-  Plan make_plan(const LtProduct& product) const;
-  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(const LtProduct& product, const Plan& plan) const;
+  Plan make_plan(const LtMatmul& matmul) const;
+  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(const LtMatmul& matmul, const Plan& plan) const;
 
   cudaStream_t stream_;
   Buffer workspace_;

@@ -14,16 +14,16 @@ Board::Board(Runtime& runtime, SharedMemory& memory)
 }
 
 void Board::post(std::uint64_t history) {
-  Slot& own = slot(local_rank_, ++meetings_);
+  Slot& own = slot(local_rank_, ++barriers_);
   own.history = history_ = history;
-  own.meeting.store(meetings_, std::memory_order_release);
+  own.barrier.store(barriers_, std::memory_order_release);
   seen_ = 0;
 }
 
 bool Board::all_posted() {
   for (; seen_ < local_ranks(); ++seen_) {
-    const Slot& other = slot(seen_, meetings_);
-    if (other.meeting.load(std::memory_order_acquire) != meetings_) {
+    const Slot& other = slot(seen_, barriers_);
+    if (other.barrier.load(std::memory_order_acquire) != barriers_) {
       let_mpi_progress();
       return false;
     }

@@ -8,9 +8,9 @@
 
 namespace lockstep {
 
-/// Where the ranks of a host meet. At each meeting every rank posts a note, and then may read all the notes.
+/// The barrier of a host's ranks. At each barrier every rank posts a note, and then may read all the notes.
 ///
-/// A rank has two notes, used in turn. It rewrites one only after everybody has come to the meeting in between, and
+/// A rank has two notes, used in turn. It rewrites one only after everybody has come to the barrier in between, and
 /// so has finished reading it.
 class Board {
  public:
@@ -23,25 +23,25 @@ class Board {
   int local_ranks() const { return static_cast<int>(slots_.size()); }
 
   /// What the next `post` shows. It is aligned for any element.
-  std::byte* draft() { return slot(local_rank_, meetings_ + 1).note; }
+  std::byte* draft() { return slot(local_rank_, barriers_ + 1).note; }
 
-  /// Comes to the next meeting. `history` is that of the collective, which must be the same on all ranks.
+  /// Comes to the next barrier. `history` is that of the collective, which must be the same on all ranks.
   void post(std::uint64_t history);
 
   /// Whether all have come. What they wrote before posting is then visible.
   bool all_posted();
 
-  const std::byte* note_of(int local_rank) const { return slot(local_rank, meetings_).note; }
+  const std::byte* note_of(int local_rank) const { return slot(local_rank, barriers_).note; }
 
  private:
   // A short note arrives in the cache line that announces it.
   struct alignas(kCacheLineBytes) Slot {
-    std::atomic<std::uint64_t> meeting;
+    std::atomic<std::uint64_t> barrier;
     std::uint64_t history;
     std::byte note[kNoteBytes];
   };
 
-  Slot& slot(int local_rank, std::uint64_t meeting) const { return slots_[local_rank][meeting % 2]; }
+  Slot& slot(int local_rank, std::uint64_t barrier) const { return slots_[local_rank][barrier % 2]; }
 
   void let_mpi_progress() const;
 
@@ -49,7 +49,7 @@ class Board {
   Buffer buffer_;
   int local_rank_;
   std::vector<Slot*> slots_;
-  std::uint64_t meetings_ = 0;
+  std::uint64_t barriers_ = 0;
   std::uint64_t history_ = 0;
   int seen_ = 0;  ///< How many ranks are known to have come.
 };

@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-// Of all notes together. Past it, a second meeting costs less than every rank's reading them all.
+// Of all notes together. Past it, a second barrier costs less than every rank's reading them all.
 constexpr std::size_t kMostBytesOnOneHost = 4 << 10;
 constexpr std::size_t kLeastLimitBytes = 256;
 
@@ -32,7 +32,7 @@ void ShortReducer::all_reduce(const Reduction& reduction, std::uint64_t history)
     reduce_between_hosts(reduction);
   } else {
     std::copy_n(static_cast<const std::byte*>(reduction.source), bytes, board_.draft());
-    meet(history);
+    barrier(history);
     const bool adds = one_host_ || board_.local_rank() == 0;
     auto* const target = static_cast<std::byte*>(reduction.target);
     if (adds) add_notes(reduction);
@@ -40,13 +40,13 @@ void ShortReducer::all_reduce(const Reduction& reduction, std::uint64_t history)
       reduce_between_hosts({target, target, reduction.count, reduction.type, reduction.op});
       std::copy_n(target, bytes, board_.draft());
     }
-    if (!one_host_) meet(history);
+    if (!one_host_) barrier(history);
     if (!adds) std::copy_n(board_.note_of(0), bytes, target);
   }
   complete_reduction(reduction.type, reduction.op, reduction.target, reduction.count, runtime_.size());
 }
 
-void ShortReducer::meet(std::uint64_t history) {
+void ShortReducer::barrier(std::uint64_t history) {
   board_.post(history);
   runtime_.wait_until([&] { return board_.all_posted(); });
 }

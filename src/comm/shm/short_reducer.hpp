@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// An all-reduce for messages so short that only the number of meetings counts. The terms go on the board. On one
+/// An all-reduce for messages so short that only the number of barriers counts. The addends go on the board. On one
 /// host every rank adds them all; otherwise each host's first rank does, and reduces with the other hosts by MPI.
 class ShortReducer {
  public:
@@ -17,7 +17,7 @@ class ShortReducer {
   void all_reduce(const Reduction& reduction, std::uint64_t history);
 
  private:
-  void meet(std::uint64_t history);
+  void barrier(std::uint64_t history);
   void add_notes(const Reduction& reduction) const;
   void reduce_between_hosts(const Reduction& reduction);
 

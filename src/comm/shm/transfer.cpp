@@ -5,7 +5,7 @@
 namespace lockstep {
 namespace {
 
-// A block stays in the first cache while all ranks' terms are added to it, and while it is handed round.
+// A block stays in the first cache while all ranks' addends are added to it, and while it is handed round.
 constexpr std::size_t kBlockBytes = 8 << 10;
 constexpr std::size_t kLeastBytesForThreads = 128 << 10;
 
@@ -102,8 +102,8 @@ void TransferMachine::finish_own_part(int threads) {
     const std::byte* sum = sum_on_host(block);
     std::byte* const total = target() + block.begin;
     for (std::size_t i = 0; i < routes_.agents().size(); ++i, sum = total) {
-      const std::byte* const term = &inbox_.as<std::byte>()[own.size() * i + block.begin - own.begin];
-      combine(reduction.type, reduction.op, sum, term, total, count_in(block));
+      const std::byte* const addend = &inbox_.as<std::byte>()[own.size() * i + block.begin - own.begin];
+      combine(reduction.type, reduction.op, sum, addend, total, count_in(block));
     }
     if (sum != total) std::memcpy(total, sum, block.size());
     complete_reduction(reduction.type, reduction.op, total, count_in(block), ranks_);
@@ -133,7 +133,7 @@ void TransferMachine::close(int threads) {
   stage_ = Stage::closing;
 }
 
-// This rank's term comes first, since the target may be its source. Returns where the sum is.
+// This rank's addend comes first, since the target may be its source. Returns where the sum is.
 const std::byte* TransferMachine::sum_on_host(Range bytes) const {
   const Reduction& reduction = transfer_.reduction;
   const std::byte* sum = static_cast<const std::byte*>(reduction.source) + bytes.begin;

@@ -1,8 +1,8 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
+#include "backend/cpu/matmul.hpp"
 #include "backend/cpu/one_thread.hpp"
-#include "backend/cpu/products.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
@@ -11,22 +11,22 @@ namespace {
 dnnl_dim_t blas_size(std::size_t size) { return static_cast<dnnl_dim_t>(size); }
 char layout(const Factor& factor) { return factor.transposed ? 'T' : 'N'; }
 
-class OneDnnProducts final : public Products {
+class OneDnnMatmul final : public MatmulEngine {
  public:
   std::string name() const override { return "oneDNN"; }
 
-  void multiply(const Product& product) override {
+  void multiply(const Matmul& matmul) override {
     const OneThread one_thread;
     const dnnl_status_t status = dnnl_sgemm(
-        layout(product.left), layout(product.right), blas_size(product.rows), blas_size(product.columns),
-        blas_size(product.depth), 1, product.left.data, blas_size(product.left.stride), product.right.data,
-        blas_size(product.right.stride), product.accumulate ? 1 : 0, product.result, blas_size(product.result_stride));
+        layout(matmul.left), layout(matmul.right), blas_size(matmul.rows), blas_size(matmul.columns),
+        blas_size(matmul.depth), 1, matmul.left.data, blas_size(matmul.left.stride), matmul.right.data,
+        blas_size(matmul.right.stride), matmul.accumulate ? 1 : 0, matmul.result, blas_size(matmul.result_stride));
     if (status != dnnl_success) throw_error(FailureKind::internal, "dnnl_sgemm failed: {}", dnnl_status2str(status));
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Products> make_onednn_products() { return std::make_unique<OneDnnProducts>(); }
+std::unique_ptr<MatmulEngine> make_onednn_matmul() { return std::make_unique<OneDnnMatmul>(); }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-/// A factor of a product. If `transposed`, memory holds its transpose. Either way, memory is row-major.
+/// A factor of a matmul. If `transposed`, memory holds its transpose. Either way, memory is row-major.
 struct Factor {
   const float* data = nullptr;
   std::size_t stride = 0;
@@ -18,7 +18,7 @@ struct Factor {
 };
 
 /// result [rows x columns] = left [rows x depth] * right [depth x columns]. At most one factor is transposed.
-struct Product {
+struct Matmul {
   std::size_t rows = 0;
   std::size_t columns = 0;
   std::size_t depth = 0;
@@ -31,34 +31,34 @@ struct Product {
   float* result_row(std::size_t row) const { return result + row * result_stride; }
 };
 
-/// An engine for matrix products. It computes on the caller's thread, and serves one thread at a time.
-class Products {
+/// An engine for matrix multiplication. It computes on the caller's thread, and serves one thread at a time.
+class MatmulEngine {
  public:
-  virtual ~Products() = default;
+  virtual ~MatmulEngine() = default;
 
   virtual std::string name() const = 0;
 
   /// No size is zero.
-  virtual void multiply(const Product& product) = 0;
+  virtual void multiply(const Matmul& matmul) = 0;
 };
 
-using ProductsFactory = std::unique_ptr<Products> (*)();
+using MatmulEngineFactory = std::unique_ptr<MatmulEngine> (*)();
 
-std::unique_ptr<Products> make_eigen_products();
+std::unique_ptr<MatmulEngine> make_eigen_matmul();
 
-/// Our own, for products with one small side.
-std::unique_ptr<Products> make_thin_products();
+/// Our own, for matmuls with one small side.
+std::unique_ptr<MatmulEngine> make_thin_matmul();
 
 /// Null in a build without oneDNN.
-std::unique_ptr<Products> make_onednn_products();
+std::unique_ptr<MatmulEngine> make_onednn_matmul();
 
 /// It rounds its factors to bf16. Null without oneDNN, or if this processor would only emulate bf16.
-std::unique_ptr<Products> make_onednn_bf16_products();
+std::unique_ptr<MatmulEngine> make_onednn_bf16_matmul();
 
 /// Picks among the fp32 engines by a fixed rule, never by timing, so that results repeat bit for bit.
-std::unique_ptr<Products> make_fastest_products();
+std::unique_ptr<MatmulEngine> make_fastest_matmul();
 
 /// The same, but in bf16 wherever that is faster.
-std::unique_ptr<Products> make_fastest_bf16_products();
+std::unique_ptr<MatmulEngine> make_fastest_bf16_matmul();
 
 }  // namespace lockstep

@@ -2,8 +2,8 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 
+#include "backend/cpu/matmul.hpp"
 #include "backend/cpu/one_thread.hpp"
-#include "backend/cpu/products.hpp"
 #include "core/memory.hpp"
 #include "core/range.hpp"
 
@@ -30,24 +30,24 @@ dnnl::matmul::primitive_desc choose_matmul(const memory::desc& left, const memor
 }
 
 /// Rounds both factors to bf16, multiplies them, and sums in fp32.
-class Bf16Products final : public Products {
+class Bf16Matmul final : public MatmulEngine {
  public:
   std::string name() const override { return "oneDNN in bf16"; }
 
-  void multiply(const Product& product) override {
+  void multiply(const Matmul& matmul) override {
     const OneThread one_thread;
-    const Shape shape{product.rows,         product.columns,       product.depth,           product.left.stride,
-                      product.right.stride, product.result_stride, product.left.transposed, product.right.transposed,
-                      product.accumulate};
+    const Shape shape{matmul.rows,         matmul.columns,       matmul.depth,           matmul.left.stride,
+                      matmul.right.stride, matmul.result_stride, matmul.left.transposed, matmul.right.transposed,
+                      matmul.accumulate};
     auto entry = plans_.find(shape);
-    if (entry == plans_.end()) entry = plans_.emplace(shape, make_plan(product)).first;
+    if (entry == plans_.end()) entry = plans_.emplace(shape, make_plan(matmul)).first;
     Plan& plan = entry->second;
 
     std::byte* const scratch = scratch_.as<std::byte>().data();
-    plan.left.run(stream_, product.left.data, scratch);
-    plan.right.run(stream_, product.right.data, scratch + plan.left.bytes());
+    plan.left.run(stream_, matmul.left.data, scratch);
+    plan.right.run(stream_, matmul.right.data, scratch + plan.left.bytes());
     plan.arguments.at(DNNL_ARG_SCRATCHPAD).set_data_handle(scratch + plan.left.bytes() + plan.right.bytes());
-    plan.arguments.at(DNNL_ARG_DST).set_data_handle(product.result);
+    plan.arguments.at(DNNL_ARG_DST).set_data_handle(matmul.result);
     plan.matmul.execute(stream_, plan.arguments);
     stream_.wait();
   }
@@ -88,14 +88,14 @@ class Bf16Products final : public Products {
             describe(rows, columns, Type::bf16, factor.transposed ? rows : columns, factor.transposed), engine_};
   }
 
-  Plan make_plan(const Product& product) {
-    const Rounding left = make_rounding(product.left, product.rows, product.depth);
-    const Rounding right = make_rounding(product.right, product.depth, product.columns);
-    const memory::desc result = describe(product.rows, product.columns, Type::f32, product.result_stride, false);
+  Plan make_plan(const Matmul& matmul) {
+    const Rounding left = make_rounding(matmul.left, matmul.rows, matmul.depth);
+    const Rounding right = make_rounding(matmul.right, matmul.depth, matmul.columns);
+    const memory::desc result = describe(matmul.rows, matmul.columns, Type::f32, matmul.result_stride, false);
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // The next call may come from another thread.
     dnnl::post_ops afterwards;
-    if (product.accumulate) afterwards.append_sum();
+    if (matmul.accumulate) afterwards.append_sum();
     attributes.set_post_ops(afterwards);
     const auto chosen = choose_matmul(left.target.get_desc(), right.target.get_desc(), result, attributes, engine_);
 
@@ -118,11 +118,11 @@ class Bf16Products final : public Products {
 
 }  // namespace
 
-std::unique_ptr<Products> make_onednn_bf16_products() {
+std::unique_ptr<MatmulEngine> make_onednn_bf16_matmul() {
   // Each of oneDNN's instruction sets has the bits of those that it extends. Without this one, bf16 is emulated.
   const auto native = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   if ((static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & native) != native) return nullptr;
-  return std::make_unique<Bf16Products>();
+  return std::make_unique<Bf16Matmul>();
 }
 
 }  // namespace lockstep

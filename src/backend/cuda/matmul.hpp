@@ -1,6 +1,6 @@
 #pragma once
 
-// A dense layer's three products, in cuBLASLt's terms. It is column-major, so it sees each of our row-major matrices
+// A dense layer's three matmuls, in cuBLASLt's terms. It is column-major, so it sees each of our row-major matrices
 // as the transpose, and computing D = op(A) op(B) there gives our result with no copy.
 
 #include <compare>
@@ -25,7 +25,7 @@ struct Operand {
   ColumnLayout layout;
 };
 
-struct LtProduct {
+struct LtMatmul {
   Operand a;
   Operand b;
   Matrix d;
@@ -38,15 +38,15 @@ struct LtProduct {
 inline Operand as_stored(ConstMatrix matrix) { return {matrix.data, {matrix.columns, matrix.rows, false}}; }
 inline Operand transposed(ConstMatrix matrix) { return {matrix.data, {matrix.columns, matrix.rows, true}}; }
 
-inline LtProduct forward_product(ConstMatrix input, ConstMatrix weight, const float* bias, Matrix output) {
+inline LtMatmul forward_matmul(ConstMatrix input, ConstMatrix weight, const float* bias, Matrix output) {
   return {transposed(weight), as_stored(input), output, bias};
 }
 
-inline LtProduct weight_gradient_product(ConstMatrix input, ConstMatrix output_gradient, Matrix weight_gradient) {
+inline LtMatmul weight_gradient_matmul(ConstMatrix input, ConstMatrix output_gradient, Matrix weight_gradient) {
   return {as_stored(input), transposed(output_gradient), weight_gradient};
 }
 
-inline LtProduct input_gradient_product(ConstMatrix weight, ConstMatrix output_gradient, Matrix input_gradient) {
+inline LtMatmul input_gradient_matmul(ConstMatrix weight, ConstMatrix output_gradient, Matrix input_gradient) {
   return {as_stored(weight), as_stored(output_gradient), input_gradient};
 }
 

@@ -1,0 +1,234 @@
+"""Folders of PNG and JPEG files, as people have them. Pillow says which pixels each holds."""
+
+import csv
+import json
+import os
+import struct
+import zlib
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from files import description_of, load_weights, save_npy, save_tensors
+from harness import evaluate, lockstep, refusal, train
+
+pytestmark = pytest.mark.images
+
+MODEL = "--model conv:4,relu,avgpool,auto"
+
+
+def picture(height=12, width=12, seed=0):
+    """Smooth, as photographs are, and unlike itself when turned."""
+    coarse = np.random.default_rng(seed).integers(256, size=(4, 5, 3), dtype=np.uint8)
+    return import_module("PIL.Image").fromarray(coarse).resize((width, height))
+
+
+def save(image, path, **settings):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **settings)
+
+
+def make_folder(folder="pets", count=6, classes=("cat", "dog", "fox"), size=12):
+    for index in range(count):
+        save(picture(size, size, index), f"{folder}/{classes[index % len(classes)]}/{index}.png")
+
+
+def pillows_pixels(path, side, scaled=None, resample="BILINEAR"):
+    """As torchvision's Resize(scaled) and CenterCrop(side) would leave them, channels first."""
+    pillow = import_module("PIL.Image")
+    image = import_module("PIL.ImageOps").exif_transpose(pillow.open(path))
+    if image.mode == "I;16":  # Pillow would clip it.
+        image = pillow.fromarray((np.array(image) >> 8).astype(np.uint8))
+    size = [length * (scaled or side) // min(image.size) for length in image.size]
+    left, top = (round((length - side) / 2) for length in size)
+    image = image.convert("RGBA").convert("RGB").resize(size, getattr(pillow, resample))
+    return np.array(image.crop((left, top, left + side, top + side))).transpose(2, 0, 1)
+
+
+def predictions(*options, **settings):
+    lockstep("predict --output out.csv", options, **settings).expect(0)
+    return list(csv.DictReader(Path("out.csv").read_text().splitlines()))
+
+
+def our_pixels(data, side, **settings):
+    """By path, as a model that passes them on unchanged sees them."""
+    size = 3 * side * side
+    save_tensors("same.safetensors", {"1.weight": np.eye(size), "1.bias": np.zeros(size)})
+    options = f"--weights same.safetensors --model flatten,{size} --loss mse --normalize none --image-size {side}"
+    rows = predictions(options, "--data", data, **settings)
+    return {row.pop("path"): np.array([*row.values()], float).reshape(3, side, side) for row in rows}
+
+
+def turned(orientation):
+    exif = import_module("PIL.Image").Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+@pytest.mark.sanitize
+def test_every_kind_of_file_gives_pillows_pixels():
+    image = picture(23, 31)
+    see_through = image.copy()
+    see_through.putalpha(picture(23, 31, 1).convert("L"))
+    deep = np.array(image.convert("L")).astype(np.uint16) * 257
+    for name, version, settings in [
+        ("plain.png", image, {}),
+        ("grey.png", image.convert("L"), {}),
+        ("one-bit.png", image.convert("1"), {}),
+        ("palette.png", image.convert("P"), {"transparency": 3}),
+        ("alpha.png", see_through, {}),
+        ("grey-alpha.png", see_through.convert("LA"), {}),
+        ("16-bit.png", import_module("PIL.Image").fromarray(deep), {}),
+        ("turned.png", image, {"exif": turned(6)}),
+        ("small.PNG", picture(5, 3), {}),
+        ("exact.png", picture(8, 8), {}),
+        ("tall.JPG", picture(200, 37), {}),
+        ("grey.jpeg", image.convert("L"), {}),
+        ("cmyk.jpg", image.convert("CMYK"), {}),
+        ("progressive.jpg", image, {"progressive": True}),
+        ("really-png.jpg", image, {"format": "PNG"}),
+        ("deeper/Zürich, 1.jpg", image, {}),
+        *((f"turned-{orientation}.jpg", image, {"exif": turned(orientation)}) for orientation in range(1, 9)),
+    ]:
+        save(version, f"all/{name}", **settings)
+    paths = {str(path) for path in Path("all").rglob("*.*")}
+    for stray in (".DS_Store", "._plain.png", "Thumbs.db", "notes.txt"):
+        Path("all", stray).write_text("stray")
+    pixels = our_pixels("all", 8, ranks=2)
+    assert pixels.keys() == paths
+    for path in paths:
+        np.testing.assert_allclose(
+            pixels[path],
+            pillows_pixels(path, 8),
+            atol=path.lower().endswith("g") and "png" not in path.lower(),
+            err_msg=path,
+        )
+
+
+def test_a_folder_trains_as_an_array_of_its_pixels_does():
+    make_folder(count=11)
+    paths = sorted(Path("pets").glob("*/*"))
+    x, y = (
+        np.array([pillows_pixels(path, 12) for path in paths]),
+        [("cat", "dog", "fox").index(p.parent.name) for p in paths],
+    )
+    job = MODEL, "--batch-size 4 --epochs 2 --augment flip,crop:2 --reproducible"
+    assert train(job, "--data pets", ranks=3)["weights_hash"] == train(job, save_npy(x, y))["weights_hash"]
+
+
+def test_train_and_val_folders_and_predictions_with_paths():
+    make_folder("pets/train")
+    make_folder("pets/val", 4, ("fox", "cat"), size=20)
+    result = train(MODEL, "--data pets --epochs 2 --out run", ranks=2)
+    assert {entry["name"]: entry["samples"] for entry in result["eval"]["classes"]} == {"cat": 2, "dog": 0, "fox": 2}
+    assert evaluate("--weights run --data pets/val")["loss"] == pytest.approx(result["eval"]["loss"])
+    rows = predictions("--weights run --data pets/val")
+    assert [row["path"] for row in rows] == sorted(map(str, Path("pets/val").glob("*/*")))
+    right = [row["prediction"] == Path(row["path"]).parent.name for row in rows]
+    assert np.mean(right) == result["eval"]["accuracy"]
+    (alone,) = predictions("--weights run --data", rows[2]["path"])
+    assert float(alone["probability_fox"]) == pytest.approx(float(rows[2]["probability_fox"]), rel=1e-5)
+    make_folder("others", 2, ("cat", "yak"))
+    assert "'yak', which is none of the model's" in refusal("eval --weights run --data others")
+
+
+def test_mixed_sizes_are_scaled_and_said_so():
+    make_folder()
+    save(picture(30, 50), "pets/cat/large.jpg")
+    save(picture(), "pets/cat/other.webp", format="PNG")
+    shown = lockstep("train", MODEL, "--data pets --steps 1").expect(0).stderr
+    assert "scaled and cut to 12x12; --image-size" in shown
+    assert "neither PNG nor JPEG: pets/cat/other.webp" in shown
+
+
+@pytest.mark.parametrize("name", ["broken.png", pytest.param("broken.jpg", marks=pytest.mark.sanitize)])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) * 3 // 4], lambda _: b"", lambda _: b"<html>404</html>"]
+)
+def test_a_broken_image_is_named(name, damage):
+    make_folder()
+    path = Path("pets/dog", name)
+    save(picture(90, 90), path)
+    path.write_bytes(damage(path.read_bytes()))
+    assert f"{path} is not a sound image" in refusal("train", MODEL, "--data pets --image-size 8", ranks=2)
+
+
+def test_over_100_megapixels_are_refused_before_decoding():
+    make_folder()
+    png = Path("pets/cat/0.png").read_bytes()
+    header = b"IHDR" + struct.pack(">II", 10_001, 10_000) + png[24:29]
+    Path("pets/cat/0.png").write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+    assert "0.png claims 10,001 by 10,000 pixels" in refusal("train", MODEL, "--data pets --image-size 8")
+    save(picture(), "pets/cat/0.png", format="JPEG")
+    jpeg = Path("pets/cat/0.png").read_bytes()
+    Path("pets/cat/0.png").write_bytes(
+        jpeg.replace(struct.pack(">BHH", 8, 12, 12), struct.pack(">BHH", 8, 60_000, 60_000))
+    )
+    assert "0.png claims 60,000 by 60,000 pixels" in refusal("train", MODEL, "--data pets --image-size 8")
+
+
+def test_a_set_larger_than_memory_trains():
+    make_folder(count=3)
+    pixel_bytes = 3 * 2000**2
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for index in range(2 * memory // pixel_bytes):
+        os.symlink("0.png", f"pets/cat/link-{index}.png")
+    assert train("--model maxpool:100,auto --data pets --image-size 2000 --batch-size 2 --steps 2")["steps"] == 2
+
+
+def test_augmentation_mirrors_and_shifts_by_seed_and_step():
+    """One step of SGD from zero weights leaves the image that it saw in the weights."""
+    x = np.arange(1, 31, dtype=np.float32).reshape(1, 1, 5, 6)
+    save_tensors("zero.safetensors", {"1.weight": np.zeros((1, 30)), "1.bias": [0]})
+    job = save_npy(x, np.ones(1, np.float32)), "--model flatten,1 --loss mse --init zero.safetensors --normalize none"
+    padded = np.pad(x[0, 0], 1)
+    shifts = [padded[down : down + 5, across : across + 6] for down in range(3) for across in range(3)]
+    possible = [image.flatten().tolist() for image in shifts + [image[:, ::-1] for image in shifts]]
+    seen = set()
+    for seed in range(8):
+        train(job, f"--optimizer sgd --lr 0.5 --steps 1 --augment flip,crop:1 --seed {seed} --out {seed}")
+        seen.add(possible.index(load_weights(str(seed))["1.weight"][0].tolist()))
+    assert len(seen) > 4
+    assert min(seen) < len(shifts) <= max(seen)
+
+
+@pytest.fixture
+def hub_model(reference):
+    """A folder as timm's on the Hugging Face hub. bench/fine_tune.py tries the real one."""
+    model = reference.sequential("resnet18", 3, 32, 32, outputs=5).eval()
+    Path("hub").mkdir()
+    reference.save(model, "hub/model.safetensors")
+    settings = {
+        "input_size": [3, 32, 32],
+        "interpolation": "bicubic",
+        "crop_pct": 0.875,
+        "mean": [0.4, 0.5, 0.6],
+        "std": [5, 6, 7],
+    }
+    Path("hub/config.json").write_text(
+        json.dumps({"architecture": "resnet18", "num_classes": 5, "pretrained_cfg": settings})
+    )
+    return model
+
+
+@pytest.mark.pytorch
+def test_a_hub_folder_brings_its_model_and_its_preparation_of_images(reference, hub_model):
+    make_folder(count=3, size=50)
+    rows = predictions("--weights hub --data pets")
+    x = np.array([pillows_pixels(row["path"], 32, 36, "BICUBIC") for row in rows]) / 255
+    x = (x - np.reshape([0.4, 0.5, 0.6], (3, 1, 1))) / np.reshape([5, 6, 7], (3, 1, 1))
+    ours = [[float(row[f"probability_{index}"]) for index in range(5)] for row in rows]
+    np.testing.assert_allclose(ours, reference.outputs(hub_model, x).softmax(1).detach(), atol=1e-4)
+
+    assert "--new-head" in refusal("train --init hub --data pets")
+    train("--init hub --data pets --new-head --freeze body --steps 2 --out run", ranks=2)
+    tuned = reference.sequential("resnet18", 3, 32, 32, outputs=3)
+    reference.load(tuned, "run/model.safetensors")
+    assert (tuned.bn1.running_mean == hub_model.bn1.running_mean).all()
+    assert description_of("run/model.safetensors")["mean"] == [0.4, 0.5, 0.6]
+
+    config = Path("hub/config.json")
+    config.write_text(config.read_text().replace("bicubic", "lanczos"))
+    assert "interpolation 'lanczos'" in refusal("predict --weights hub --data pets")
