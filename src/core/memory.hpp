@@ -34,6 +34,11 @@ inline constexpr std::size_t kCacheLineFloats = kCacheLineBytes / sizeof(float);
 /// Zeroed host memory on a cache line's boundary. Large runs get huge pages where the kernel has them.
 Buffer allocate_host(std::size_t bytes);
 
+/// For scratch memory on the host, whose contents need not last.
+inline void grow(Buffer& buffer, std::size_t bytes) {
+  if (buffer.as<std::byte>().size() < bytes) buffer = allocate_host(bytes);
+}
+
 /// An equal share of all that the host and this process's limits allow, used or not. It is the same in every run.
 double total_memory_share(int ranks_on_host);
 

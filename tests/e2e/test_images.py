@@ -231,4 +231,4 @@ def test_a_hub_folder_brings_its_model_and_its_preparation_of_images(reference, 
 
     config = Path("hub/config.json")
     config.write_text(config.read_text().replace("bicubic", "lanczos"))
-    assert "interpolation 'lanczos'" in refusal("predict --weights hub --data pets")
+    assert "interpolation 'lanczos'" in refusal("predict --output out.csv --weights hub --data pets")

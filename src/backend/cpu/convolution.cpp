@@ -12,11 +12,33 @@ ParallelLoop convolution_loop(ConstTensor input, Window window, ConstTensor outp
           ceil_div(output.columns * input.shape.channels * window.size * window.size, kMultiplyAddsInACost)};
 }
 
+class FastestConvolver final : public Convolver {
+ public:
+  explicit FastestConvolver(MatmulEngine& engine) : general_(make_onednn_convolver(engine)) {
+    if (!general_) general_ = make_plain_convolver(engine);
+  }
+
+  void compute(const op::Convolve& call) override { pick(call.window, call.input, call.output).compute(call); }
+  void compute(const op::ConvolutionParameterGradients& call) override {
+    pick(call.window, call.input, call.output_gradient).compute(call);
+  }
+  void compute(const op::ConvolutionInputGradient& call) override {
+    pick(call.window, call.input_gradient, call.output_gradient).compute(call);
+  }
+
+ private:
+  Convolver& pick(Window window, ConstTensor input, ConstTensor output) const {
+    return suits_winograd(window, input.shape.channels, output.shape.channels) ? *winograd_ : *general_;
+  }
+
+  std::unique_ptr<Convolver> general_;
+  std::unique_ptr<Convolver> winograd_ = make_winograd_convolver();
+};
+
 }  // namespace
 
 std::unique_ptr<Convolver> make_fastest_convolver(MatmulEngine& engine) {
-  std::unique_ptr<Convolver> onednn = make_onednn_convolver(engine);
-  return onednn ? std::move(onednn) : make_plain_convolver(engine);
+  return std::make_unique<FastestConvolver>(engine);
 }
 
 // oneDNN's own ReLU would turn NaN into 0.

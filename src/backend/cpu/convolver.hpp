@@ -27,7 +27,11 @@ std::unique_ptr<Convolver> make_plain_convolver(MatmulEngine& engine);
 /// Null in a build without oneDNN.
 std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& engine);
 
-/// Picks between them by a fixed rule.
+/// Our own, for the 3x3 convolutions that `suits_winograd`: those of stride 1, with channels in whole vectors.
+std::unique_ptr<Convolver> make_winograd_convolver();
+bool suits_winograd(Window window, std::size_t inputs, std::size_t outputs);
+
+/// Picks among them by a fixed rule.
 std::unique_ptr<Convolver> make_fastest_convolver(MatmulEngine& engine);
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/cpu_backend_class.hpp"
 #include "backend/cpu/lanes.hpp"
+#include "backend/cpu/transpose.hpp"
 #include "kernels/activation.hpp"
 
 namespace lockstep {
@@ -66,14 +67,10 @@ void CpuBackend::compute(const op::ScaleRows& call) {
 }
 
 void CpuBackend::compute(const op::Transpose& call) {
-  using RowMajor = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const auto columns = static_cast<Eigen::Index>(call.inner);
-  const auto rows = static_cast<Eigen::Index>(call.input.columns / call.inner);
-  team_.run({call.input.rows, 2 * call.input.columns}, [&](Range samples) {
-    for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
-      Eigen::Map<RowMajor>(call.output.row(sample), columns, rows) =
-          Eigen::Map<const RowMajor>(call.input.row(sample), rows, columns).transpose();
-    }
+  const std::size_t outer = call.input.columns / call.inner;
+  team_.run({call.input.rows, call.input.columns}, [&](Range samples) {
+    for (std::size_t sample = samples.begin; sample < samples.end; ++sample)
+      transpose(call.input.row(sample), call.inner, outer, call.inner, call.output.row(sample), outer);
   });
 }
 

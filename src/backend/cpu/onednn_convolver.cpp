@@ -161,10 +161,6 @@ class OneDnnConvolver final : public Convolver {
     return plan;
   }
 
-  static void grow(Buffer& buffer, std::size_t bytes) {
-    if (buffer.as<std::byte>().size() < bytes) buffer = allocate_host(bytes);
-  }
-
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
   std::map<Geometry, Plan> plans_;

@@ -25,7 +25,7 @@ void for_each_even_run(std::size_t count, std::size_t most, const Body& body) {
   for_each_run(count, ceil_div(count, ceil_div(count, most)), body);
 }
 
-Factor transpose(Factor factor) { return {factor.data, factor.stride, !factor.transposed}; }
+Factor transposed(Factor factor) { return {factor.data, factor.stride, !factor.transposed}; }
 
 class ThinMatmul final : public MatmulEngine {
  public:
@@ -63,7 +63,7 @@ class ThinMatmul final : public MatmulEngine {
 
   // The forward pass. It computes the result's transpose, for which the weights are the left factor.
   void stream_left_factor(const Matmul& matmul) {
-    const Factor large = transpose(matmul.right);
+    const Factor large = transposed(matmul.right);
     for_each_run(matmul.rows, kernel_.most_columns, [&](Range columns) {
       const std::size_t most_depth = kPackedFloats / round_up(columns.size(), kernel_.vector_floats);
       for_each_even_run(matmul.depth, most_depth, [&](Range depth) {
@@ -71,7 +71,7 @@ class ThinMatmul final : public MatmulEngine {
                         .depth = depth.size(),
                         .left_row_step = large.stride,
                         .right = packed_.floats().data(),
-                        .right_depth_step = pack(transpose(matmul.left), depth, columns, packed_.floats().data()),
+                        .right_depth_step = pack(transposed(matmul.left), depth, columns, packed_.floats().data()),
                         .result_row_step = 1,
                         .result_column_step = matmul.result_stride,
                         .accumulate = matmul.accumulate || depth.begin > 0,
