@@ -3,11 +3,9 @@
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -105,11 +103,13 @@ def train(*options: str, launcher: Sequence[str | Path] = ()) -> dict[str, Any]:
     return result
 
 
-def peak_megabytes(*options: str) -> float:
-    """The resident memory of the larger rank of `lockstep train`. What ranks share counts in full."""
-    with ProcessPoolExecutor(1) as fresh_process:  # A peak of memory covers all of a process's children.
-        fresh_process.submit(train, *options).result()
-        return 1024 * fresh_process.submit(resource.getrusage, resource.RUSAGE_CHILDREN).result().ru_maxrss / 1e6
+def ranks_megabytes(*options: str) -> list[float]:
+    """Each rank's peak of resident memory in `lockstep train`. What they share counts for each."""
+    # A process inherits its parent's peak, so a small one stands in between.
+    report = "from resource import *; print(getrusage(RUSAGE_CHILDREN).ru_maxrss)"
+    meter = f"import subprocess, sys; subprocess.run(sys.argv[1:], check=True, close_fds=False); {report}"
+    output = output_of(*mpirun(), sys.executable, "-c", meter, BIN / "lockstep", "train", "--device=cpu", *options)
+    return [1024 * int(kibibytes) / 1e6 for kibibytes in output.split()]
 
 
 def all_reduce_us(*options: str, launcher: Sequence[str | Path] = ()) -> dict[int, float]:

@@ -19,8 +19,8 @@ from common import (
     describe_machine,
     mpirun,
     output_of,
-    peak_megabytes,
     print_table,
+    ranks_megabytes,
     train,
 )
 from peer import Way, start_peer, step_flops
@@ -53,7 +53,7 @@ def measure(name: str, rounds: int, ways: list[str], more: list[str]) -> dict[st
         **{f"{what}, ms": f"{ms:.3g}" for what, ms in times.items()},
         "Times faster": f"{min(times['One process'], times['DDP']) / times['lockstep']:.3g}",
         "Of peak GFLOP/s": f"{step_flops(workload) / times['lockstep'] / 1e6 / peak:.0%} of {peak:.0f}",
-        "MB, both ranks": f"{RANKS * peak_megabytes(*options):.0f}",
+        "MB, both ranks": f"{sum(ranks_megabytes(*options)):.0f}",
         "MB, one process": f"{their_megabytes:.0f}",
     }
 

@@ -9,13 +9,22 @@ GradientNorm::GradientNorm(const Network& network, std::span<const Range> parts,
     }
   }
   run_squares_ = backend.allocate(runs_.size() * sizeof(float));
+  unmeasured_ = runs_.size();
+}
+
+void GradientNorm::measure_from(std::span<const float> gradients, std::size_t begin) {
+  while (unmeasured_ > 0 && runs_[unmeasured_ - 1].begin >= begin) {
+    --unmeasured_;
+    backend_.run(op::SumOfSquares{slice(gradients, runs_[unmeasured_]), &run_squares_.floats()[unmeasured_]});
+  }
 }
 
 void GradientNorm::measure(std::span<const float> gradients, float* squares) {
-  if (runs_.size() == 1) return backend_.run(op::SumOfSquares{slice(gradients, runs_.front()), squares});
-  for (std::size_t i = runs_.size(); i-- > 0;)
-    backend_.run(op::SumOfSquares{slice(gradients, runs_[i]), &run_squares_.floats()[i]});
+  if (unmeasured_ == 1 && runs_.size() == 1)
+    return backend_.run(op::SumOfSquares{slice(gradients, runs_.front()), squares});
+  measure_from(gradients, 0);
   backend_.run(op::Sum{run_squares_.floats(), squares});
+  unmeasured_ = runs_.size();
 }
 
 }  // namespace lockstep

@@ -14,12 +14,17 @@ class GradientNorm {
   /// Over `parts` of the flat buffer.
   GradientNorm(const Network& network, std::span<const Range> parts, Backend& backend);
 
+  /// Takes in those from `begin` on, which are whole, while they are still in the cache. Calls go backwards.
+  void measure_from(std::span<const float> gradients, std::size_t begin);
+
+  /// Takes in the rest, and ends the step.
   void measure(std::span<const float> gradients, float* squares);
 
  private:
   Backend& backend_;
   std::vector<Range> runs_;
   Buffer run_squares_;
+  std::size_t unmeasured_ = 0;  ///< The first runs.
 };
 
 }  // namespace lockstep

@@ -43,6 +43,7 @@ class ShardedExchange final : public Exchange {
     send_gradients_from(0);
     for (std::size_t i = buckets_.size(); i-- > 0;) {
       collective_.await(requests_[i]);
+      norm_.measure_from(gradients(), buckets_[i].begin);
     }
     unsent_ = buckets_.size();
     norm_.measure(gradients(), &sums()->gradient_squares);

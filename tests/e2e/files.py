@@ -1,7 +1,8 @@
-"""Writes the files that lockstep reads, and reads the ones that it writes, with numpy alone."""
+"""Writes the files that lockstep reads, and reads the ones that it writes, with numpy, and Pillow for images."""
 
 import gzip
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,17 @@ def save_idx(path, values):
     """As bytes, and compressed if the name ends in .gz."""
     content = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes() + values.astype("u1").tobytes()
     Path(path).write_bytes(gzip.compress(content) if str(path).endswith(".gz") else content)
+
+
+def picture(height=12, width=12, seed=0):
+    """Smooth, as photographs are, and unlike itself when turned."""
+    coarse = np.random.default_rng(seed).integers(256, size=(4, 5, 3), dtype=np.uint8)
+    return import_module("PIL.Image").fromarray(coarse).resize((width, height))
+
+
+def save_image(image, path, **settings):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **settings)
 
 
 def load_weights(folder):

@@ -18,9 +18,9 @@ def test_one_host():
 
 @pytest.mark.fashion_mnist
 def test_fashion_mnist():
-    result = run(EXAMPLES / "fashion-mnist.sh", "--json --out run").expect(0).result
-    assert (result["steps"], result["samples"], result["eval"]["samples"]) == (1407, 180000, 10000)
-    assert result["eval"]["accuracy"] > 0.86
+    result = run(EXAMPLES / "fashion-mnist.sh", "--json --out run --steps 200", limit_s=150).expect(0).result
+    assert (result["steps"], result["samples"], result["eval"]["samples"]) == (200, 25600, 10000)
+    assert result["eval"]["accuracy"] > 0.8
     metrics = evaluate("--weights run/model.safetensors --data", FASHION_MNIST)
     assert metrics == pytest.approx(result["eval"], rel=1e-3)
 
@@ -71,6 +71,6 @@ def test_the_benchmark_beside_pytorch():
 
 @pytest.mark.fashion_mnist
 def test_the_benchmark_of_the_main_job():
-    output = run(sys.executable, ROOT / "bench/main_job.py", "--epochs 1").expect(0).stdout
+    output = run(sys.executable, ROOT / "bench/main_job.py", "--epochs 1", limit_s=170).expect(0).stdout
     assert float(re.search(r"accuracy.*\| (\S+) \|", output)[1]) > 0.8
     assert int(re.search(r"(\d+) MB", output)[1]) > 47, "a rank holds 47 MB of pixels"

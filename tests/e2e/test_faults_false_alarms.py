@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from faults import BRIDGE, FREEZE, TIMEOUT_S, Scenario, at, drop, on_each_host, probe, scenarios, train
+from files import picture, save_image
 from harness import Word
 
 pytestmark = pytest.mark.cluster
@@ -63,6 +64,20 @@ def write_data_and_a_pipe(folder):
 )
 def test_a_slow_disk(outcome):
     assert outcome.succeeded()["steps"] == 40
+
+
+def write_images(folder):
+    for index in range(56):
+        save_image(picture(), folder / f"images/{index % 2}/{index}.png")
+
+
+ON_IMAGES = train("--data images --image-size 8 --model conv:2,auto --batch-size 56")
+
+
+@pytest.mark.images
+@scenarios(Scenario(2, ON_IMAGES, {1: ["FAULT_SLOW_FILES=.png", ON_IMAGES]}, files=write_images))
+def test_a_batch_of_images_that_takes_longer_than_the_timeout(outcome):
+    assert outcome.succeeded()["straggler"]["seconds"] > TIMEOUT_S
 
 
 # Rank 0 holds the job in a step until the action has stopped all ranks and woken them again.

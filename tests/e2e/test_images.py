@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from files import description_of, load_weights, save_npy, save_tensors
+from files import description_of, load_weights, picture, save_image, save_npy, save_tensors
 from harness import evaluate, lockstep, refusal, train
 
 pytestmark = pytest.mark.images
@@ -19,20 +19,9 @@ pytestmark = pytest.mark.images
 MODEL = "--model conv:4,relu,avgpool,auto"
 
 
-def picture(height=12, width=12, seed=0):
-    """Smooth, as photographs are, and unlike itself when turned."""
-    coarse = np.random.default_rng(seed).integers(256, size=(4, 5, 3), dtype=np.uint8)
-    return import_module("PIL.Image").fromarray(coarse).resize((width, height))
-
-
-def save(image, path, **settings):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    image.save(path, **settings)
-
-
 def make_folder(folder="pets", count=6, classes=("cat", "dog", "fox"), size=12):
     for index in range(count):
-        save(picture(size, size, index), f"{folder}/{classes[index % len(classes)]}/{index}.png")
+        save_image(picture(size, size, index), f"{folder}/{classes[index % len(classes)]}/{index}.png")
 
 
 def pillows_pixels(path, side, scaled=None, resample="BILINEAR"):
@@ -92,7 +81,7 @@ def test_every_kind_of_file_gives_pillows_pixels():
         ("deeper/Zürich, 1.jpg", image, {}),
         *((f"turned-{orientation}.jpg", image, {"exif": turned(orientation)}) for orientation in range(1, 9)),
     ]:
-        save(version, f"all/{name}", **settings)
+        save_image(version, f"all/{name}", **settings)
     paths = {str(path) for path in Path("all").rglob("*.*")}
     for stray in (".DS_Store", "._plain.png", "Thumbs.db", "notes.txt"):
         Path("all", stray).write_text("stray")
@@ -102,7 +91,7 @@ def test_every_kind_of_file_gives_pillows_pixels():
         np.testing.assert_allclose(
             pixels[path],
             pillows_pixels(path, 8),
-            atol=path.lower().endswith("g") and "png" not in path.lower(),
+            atol=int("png" not in path.lower()),
             err_msg=path,
         )
 
@@ -136,8 +125,8 @@ def test_train_and_val_folders_and_predictions_with_paths():
 
 def test_mixed_sizes_are_scaled_and_said_so():
     make_folder()
-    save(picture(30, 50), "pets/cat/large.jpg")
-    save(picture(), "pets/cat/other.webp", format="PNG")
+    save_image(picture(30, 50), "pets/cat/large.jpg")
+    save_image(picture(), "pets/cat/other.webp", format="PNG")
     shown = lockstep("train", MODEL, "--data pets --steps 1").expect(0).stderr
     assert "scaled and cut to 12x12; --image-size" in shown
     assert "neither PNG nor JPEG: pets/cat/other.webp" in shown
@@ -150,7 +139,7 @@ def test_mixed_sizes_are_scaled_and_said_so():
 def test_a_broken_image_is_named(name, damage):
     make_folder()
     path = Path("pets/dog", name)
-    save(picture(90, 90), path)
+    save_image(picture(90, 90), path)
     path.write_bytes(damage(path.read_bytes()))
     assert f"{path} is not a sound image" in refusal("train", MODEL, "--data pets --image-size 8", ranks=2)
 
@@ -161,7 +150,7 @@ def test_over_100_megapixels_are_refused_before_decoding():
     header = b"IHDR" + struct.pack(">II", 10_001, 10_000) + png[24:29]
     Path("pets/cat/0.png").write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
     assert "0.png claims 10,001 by 10,000 pixels" in refusal("train", MODEL, "--data pets --image-size 8")
-    save(picture(), "pets/cat/0.png", format="JPEG")
+    save_image(picture(), "pets/cat/0.png", format="JPEG")
     jpeg = Path("pets/cat/0.png").read_bytes()
     Path("pets/cat/0.png").write_bytes(
         jpeg.replace(struct.pack(">BHH", 8, 12, 12), struct.pack(">BHH", 8, 60_000, 60_000))
@@ -174,7 +163,7 @@ def test_a_set_larger_than_memory_trains():
     pixel_bytes = 3 * 2000**2
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for index in range(2 * memory // pixel_bytes):
-        os.symlink("0.png", f"pets/cat/link-{index}.png")
+        Path(f"pets/cat/link-{index}.png").symlink_to("0.png")
     assert train("--model maxpool:100,auto --data pets --image-size 2000 --batch-size 2 --steps 2")["steps"] == 2
 
 

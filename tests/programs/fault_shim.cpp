@@ -4,6 +4,7 @@
 //   FAULT_AT           where: MPI_Init, MPI_Finalize, after-MPI_Finalize, or part of the name of a function, which
 //                      means the first all-reduce below that function
 //   FAULT_MPI_VERSION  what MPI says that it is
+//   FAULT_SLOW_FILES   the end of the names of files that take most of a second to open
 //   FAULT_HIDE_PMIX    the launcher seems to have no PMIx until MPI starts
 //
 // A fault that has happened leaves the file struck.PID, since a function that is renamed would never be met.
@@ -63,8 +64,16 @@ bool is_below(std::string_view function) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name): MPI's own names.
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name): the libraries' own
+// names.
 int sched_yield() noexcept { return usleep(500); }
+
+std::FILE* fopen(const char* path, const char* mode) {
+  static const auto real = reinterpret_cast<decltype(&fopen)>(dlsym(RTLD_NEXT, "fopen"));
+  static const char* const ending = std::getenv("FAULT_SLOW_FILES");
+  if (ending != nullptr && std::string_view(path).ends_with(ending)) usleep(800'000);
+  return real(path, mode);
+}
 
 int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   if (hidden_namespace != nullptr) require(setenv("PMIX_NAMESPACE", hidden_namespace, 1) == 0);
