@@ -13,8 +13,11 @@ dependencies:
   - cxxopts
   - eigen
   - fmt
+  - libexif
   - libhwloc
   - libhwy
+  - libjpeg-turbo
+  - libpng
   - libutf8proc
   - nlohmann_json
   - onednn
@@ -27,6 +30,7 @@ dependencies:
   # For the tests.
   - gmock
   - numpy
+  - pillow
   - pytest
   - pytest-timeout
   - pytest-xdist
