@@ -8,7 +8,14 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-PLAIN_LAYERS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "flatten": nn.Flatten}
+PLAIN_LAYERS = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "silu": nn.SiLU,
+    "flatten": nn.Flatten,
+}
 
 
 class Residual(nn.Sequential):

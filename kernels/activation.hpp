@@ -58,6 +58,8 @@ LOCKSTEP_HOST_DEVICE T activation_output(const T& input) {
     return input * normal_cdf(input);
   } else if constexpr (Kind == Activation::tanh) {
     return tanh(input);
+  } else if constexpr (Kind == Activation::silu) {
+    return input * sigmoid(input);
   } else {
     return sigmoid(input);
   }
@@ -71,6 +73,9 @@ LOCKSTEP_HOST_DEVICE T activation_input_gradient(const T& input, const T& output
     return output_gradient * (normal_cdf(input) + input * normal_density(input));
   } else if constexpr (Kind == Activation::tanh) {
     return output_gradient * ((1.0F - output) * (1.0F + output));
+  } else if constexpr (Kind == Activation::silu) {
+    const T gate = sigmoid(input);
+    return output_gradient * (gate + output * (1.0F - gate));
   } else {
     return output_gradient * (output * (1.0F - output));
   }
@@ -88,6 +93,8 @@ void with_activation(Activation kind, const Action& action) {
       return action(std::integral_constant<Activation, Activation::tanh>{});
     case Activation::sigmoid:
       return action(std::integral_constant<Activation, Activation::sigmoid>{});
+    case Activation::silu:
+      return action(std::integral_constant<Activation, Activation::silu>{});
   }
 }
 

@@ -4,9 +4,9 @@
 
 namespace lockstep {
 
-enum class Activation { relu, gelu, tanh, sigmoid };
+enum class Activation { relu, gelu, tanh, sigmoid, silu };
 
 /// As in `--model`, in that order.
-inline constexpr std::string_view kActivationNames[] = {"relu", "gelu", "tanh", "sigmoid"};
+inline constexpr std::string_view kActivationNames[] = {"relu", "gelu", "tanh", "sigmoid", "silu"};
 
 }  // namespace lockstep

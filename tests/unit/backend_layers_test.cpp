@@ -5,7 +5,8 @@
 namespace lockstep {
 namespace {
 
-constexpr Activation kActivations[] = {Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid};
+constexpr Activation kActivations[] = {Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid,
+                                       Activation::silu};
 
 struct Point {
   double value;
@@ -22,6 +23,8 @@ Point reference(Activation kind, double x) {
       return {x * cdf, cdf + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)};
     case Activation::tanh:
       return {std::tanh(x), 1 - std::tanh(x) * std::tanh(x)};
+    case Activation::silu:
+      return {x * logistic, logistic + x * logistic * (1 - logistic)};
     case Activation::sigmoid:
       break;
   }
