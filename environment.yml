@@ -23,6 +23,7 @@ dependencies:
   - onednn
   - openmpi=5.0.5 # It carries PMIx with its headers. A later one needs libpmix-devel beside it.
   - libprotobuf
+  - pcre2
   - tomlplusplus
   - ucx # Otherwise Open MPI may load an older one from the system.
   - xxhash

@@ -31,6 +31,7 @@ class Workload:
     rows: int = ROWS
     image: tuple[int, ...] = ()  # With `layers`, in place of all widths but the last.
     layers: str = ""
+    context: int = 0  # Likewise, for a language model, whose last width is its vocabulary.
 
     @property
     def model(self) -> str:
@@ -50,8 +51,13 @@ class Workload:
 
     def options(self) -> list[str]:
         sample = f"{'shape' if self.image else 'features'}={'x'.join(map(str, self.shape))}"
+        rows = [f"--data=synthetic:rows={self.rows},{sample},classes={self.classes}"]
+        text = [
+            f"--data=synthetic:tokens={self.rows * self.context + 1},vocabulary={self.classes}",
+            f"--context={self.context}",
+        ]
         return [
-            f"--data=synthetic:rows={self.rows},{sample},classes={self.classes}",
+            *(text if self.context else rows),
             f"--model={self.model}",
             f"--batch-size={self.batch}",
             f"--optimizer={self.optimizer}",
@@ -66,9 +72,11 @@ WORKLOADS = {
     "fat": Workload((2048, 2048, 2048, 2048, 10), batch=64, optimizer="adamw", steps=40, peer_steps=15),
 }
 CONV_MODEL = "conv:32,relu,maxpool,conv:64,relu,maxpool,flatten,128,relu,dropout:0.3,10"
-IMAGE_WORKLOADS = {
+GPT_MODEL = "gpt2:layers=4,heads=4,width=128"
+DEEP_WORKLOADS = {
     "conv": Workload((10,), 128, "adamw", steps=80, peer_steps=40, image=(1, 28, 28), layers=CONV_MODEL),
     "resnet": Workload((10,), 64, "adamw", steps=12, peer_steps=6, rows=512, image=(3, 64, 64), layers="resnet18"),
+    "gpt": Workload((256,), 12, "adamw", steps=80, peer_steps=40, rows=1200, layers=GPT_MODEL, context=64),
 }
 
 

@@ -79,7 +79,7 @@ void compare_passes(std::span<const std::unique_ptr<Backend>> backends, Shape sh
     backend.run(op::DenseParameterGradients{input, output, gradients});
   });
   compare(backends, shape, "input", [&](Backend& backend) {
-    backend.run(op::DenseInputGradient{input, Fused::relu, layer.weight, output, input_gradient});
+    backend.run(op::DenseInputGradient{input, Fused::relu, {layer.weight}, output, input_gradient});
   });
 }
 

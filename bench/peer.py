@@ -23,6 +23,7 @@ from common import RANKS, Workload
 from twins import twin_of
 
 WARMUP_STEPS = 5  # DDP rebuilds its buckets, and the optimizer makes its state, in the first two.
+Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,40 @@ def join(way: Way, rank: int, folder: str) -> None:
         distributed.init_process_group("gloo", store, timedelta(minutes=1), world_size=way.processes, rank=rank)
 
 
+class GptBlock(nn.Module):
+    def __init__(self, heads: int, width: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.mix = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.project = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.mix(x).chunk(3, 2))
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.project(mixed.transpose(1, 2).flatten(2))
+        return torch.add(x, self.mlp(x))
+
+
+class Gpt(nn.Module):
+    """Leaner than that of transformers, and with the erf form of GELU, which PyTorch computes faster."""
+
+    def __init__(self, vocabulary: int, context: int, layers: int, heads: int, width: int) -> None:
+        super().__init__()
+        self.tokens = nn.Parameter(0.02 * torch.randn(vocabulary, width))
+        self.positions = nn.Parameter(0.02 * torch.randn(context, width))
+        self.body = nn.Sequential(*(GptBlock(heads, width) for _ in range(layers)), nn.LayerNorm(width))
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.body(nn.functional.embedding(ids, self.tokens) + self.positions)
+        return nn.functional.linear(x.flatten(0, 1), self.tokens)
+
+
 def make_network(workload: Workload) -> nn.Module:
+    if workload.context:
+        return Gpt(workload.classes, workload.context, *map(int, re.findall(r"=(\d+)", workload.model)))
     network = twin_of(workload.model, workload.shape, workload.classes)
     for layer in network.modules():
         if isinstance(layer, nn.ReLU):
@@ -48,7 +82,10 @@ def make_network(workload: Workload) -> nn.Module:
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
-def make_problem(workload: Workload) -> tuple[torch.Tensor, torch.Tensor, nn.Module]:
+def make_problem(workload: Workload) -> tuple[torch.Tensor, torch.Tensor, Loss]:
+    if workload.context:
+        ids, targets = torch.randint(workload.classes, (2, workload.rows, workload.context))
+        return ids, targets, lambda logits, wanted: nn.functional.cross_entropy(logits, wanted.flatten())
     features = torch.randn(workload.rows, *workload.shape)
     labels = (features.flatten(1) @ torch.randn(features[0].numel(), workload.classes)).argmax(dim=1)
     if workload.widths[-1] == 1:
@@ -60,7 +97,7 @@ def step_flops(workload: Workload) -> int:
     """Of the matrix multiplications and convolutions, as PyTorch counts them: padding too."""
     network = make_network(workload)
     with FlopCounterMode(display=False) as counter:
-        network(torch.zeros(workload.batch, *workload.shape)).sum().backward()
+        network(make_problem(workload)[0][: workload.batch]).sum().backward()
     return counter.get_total_flops()
 
 
@@ -78,7 +115,7 @@ def make_step(workload: Workload, way: Way) -> Callable[[torch.Tensor], None]:
 
     def batch_loss(ids: torch.Tensor) -> torch.Tensor:
         inputs = features.index_select(0, ids).to(memory_format=layout)  # type: ignore[call-overload]
-        return loss(model(inputs), labels.index_select(0, ids))  # type: ignore[no-any-return]
+        return loss(model(inputs), labels.index_select(0, ids))
 
     forward = torch.compile(batch_loss) if way.compiles else batch_loss
 
@@ -125,10 +162,10 @@ class Peer:
 
 
 @contextmanager
-def start_peer(workload: Workload, way: Way) -> Iterator[Peer]:
+def start_processes(way: Way) -> Iterator[list[ProcessPoolExecutor]]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         pools = (
             ProcessPoolExecutor(1, get_context("spawn"), join, (way, rank, folder)) for rank in range(way.processes)
         )
-        yield Peer(workload, way, [stack.enter_context(pool) for pool in pools])
+        yield [stack.enter_context(pool) for pool in pools]

@@ -3,17 +3,18 @@
 import math
 import re
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
 
-PLAIN_LAYERS = {
+PLAIN_LAYERS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "gelu": nn.GELU,
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
     "silu": nn.SiLU,
+    "gelu_tanh": lambda: nn.GELU("tanh"),
     "flatten": nn.Flatten,
 }
 

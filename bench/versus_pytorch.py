@@ -13,7 +13,7 @@ import torch
 
 from common import (
     BIN,
-    IMAGE_WORKLOADS,
+    DEEP_WORKLOADS,
     RANKS,
     WORKLOADS,
     describe_machine,
@@ -23,9 +23,9 @@ from common import (
     ranks_megabytes,
     train,
 )
-from peer import Way, start_peer, step_flops
+from peer import Peer, Way, start_processes, step_flops
 
-ALL_WORKLOADS = WORKLOADS | IMAGE_WORKLOADS
+ALL_WORKLOADS = WORKLOADS | DEEP_WORKLOADS
 WAYS = {"One process": Way(), "DDP": Way(processes=RANKS), "Compiled": Way(compiles=True)}
 
 
@@ -38,7 +38,7 @@ def measure(name: str, rounds: int, ways: list[str], more: list[str]) -> dict[st
     workload = ALL_WORKLOADS[name]
     options = [*workload.options(), "--threads=1", *more]
     with ExitStack() as stack:
-        peers = {way: stack.enter_context(start_peer(workload, WAYS[way])) for way in ways}
+        peers = {way: Peer(workload, WAYS[way], stack.enter_context(start_processes(WAYS[way]))) for way in ways}
         measures: dict[str, Callable[[], float]] = {"lockstep": lambda: train(*options)["step_ms"]}
         measures |= {way: peer.step_ms for way, peer in peers.items()} | {"peak": peak_gflops}
         turns = []

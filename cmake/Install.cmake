@@ -10,7 +10,7 @@ install(DIRECTORY docs examples mpirun-examples TYPE DOC USE_SOURCE_PERMISSIONS)
 
 set(linked_libraries ${MPI_CXX_LIBRARIES} $<TARGET_LINKER_FILE:fmt::fmt> ${ZLIB_LIBRARIES} ${XXHASH_LINK_LIBRARIES}
                      ${HWLOC_LINK_LIBRARIES} ${HIGHWAY_LINK_LIBRARIES} ${PROTOBUF_LINK_LIBRARIES}
-                     ${UTF8PROC_LINK_LIBRARIES})
+                     ${UTF8PROC_LINK_LIBRARIES} ${PCRE2_LINK_LIBRARIES})
 if(LOCKSTEP_PMIX AND PMIX_FOUND)
   list(APPEND linked_libraries ${PMIX_LINK_LIBRARIES})
 endif()
@@ -42,5 +42,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 # What a program on the library links.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
     "libdnnl-dev, libfmt-dev, libhwloc-dev, libhwy-dev, libopenmpi-dev, libpmix-dev, libprotobuf-dev, libutf8proc-dev, \
-libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libturbojpeg0-dev")
+libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libturbojpeg0-dev, libpcre2-dev")
 include(CPack)

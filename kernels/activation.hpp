@@ -49,6 +49,15 @@ LOCKSTEP_HOST_DEVICE T normal_density(const T& input) {
   return kInverseRootTwoPi * exp(-0.5F * input * input);
 }
 
+// GELU's tanh form is x sigmoid(a x + b x^3), since (1 + tanh(y)) / 2 is sigmoid(2 y).
+inline constexpr float kGeluLinear = 1.5957691216057308F;
+inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+template <class T>
+LOCKSTEP_HOST_DEVICE T gelu_tanh_gate(const T& input) {
+  return sigmoid<T>(input * (input * input * float{kGeluCubic} + float{kGeluLinear}));
+}
+
 template <Activation Kind, class T>
 LOCKSTEP_HOST_DEVICE T activation_output(const T& input) {
   using std::tanh;
@@ -60,6 +69,8 @@ LOCKSTEP_HOST_DEVICE T activation_output(const T& input) {
     return tanh(input);
   } else if constexpr (Kind == Activation::silu) {
     return input * sigmoid(input);
+  } else if constexpr (Kind == Activation::gelu_tanh) {
+    return input * gelu_tanh_gate(input);
   } else {
     return sigmoid(input);
   }
@@ -76,6 +87,10 @@ LOCKSTEP_HOST_DEVICE T activation_input_gradient(const T& input, const T& output
   } else if constexpr (Kind == Activation::silu) {
     const T gate = sigmoid(input);
     return output_gradient * (gate + output * (1.0F - gate));
+  } else if constexpr (Kind == Activation::gelu_tanh) {
+    const T gate = gelu_tanh_gate(input);
+    const T bend = input * gate * (1.0F - gate);  // First, since it is 0 where the square would overflow.
+    return output_gradient * (gate + bend * float{kGeluLinear} + bend * input * input * (3 * kGeluCubic));
   } else {
     return output_gradient * (output * (1.0F - output));
   }
@@ -95,6 +110,8 @@ void with_activation(Activation kind, const Action& action) {
       return action(std::integral_constant<Activation, Activation::sigmoid>{});
     case Activation::silu:
       return action(std::integral_constant<Activation, Activation::silu>{});
+    case Activation::gelu_tanh:
+      return action(std::integral_constant<Activation, Activation::gelu_tanh>{});
   }
 }
 

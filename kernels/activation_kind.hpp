@@ -4,9 +4,9 @@
 
 namespace lockstep {
 
-enum class Activation { relu, gelu, tanh, sigmoid, silu };
+enum class Activation { relu, gelu, tanh, sigmoid, silu, gelu_tanh };
 
 /// As in `--model`, in that order.
-inline constexpr std::string_view kActivationNames[] = {"relu", "gelu", "tanh", "sigmoid", "silu"};
+inline constexpr std::string_view kActivationNames[] = {"relu", "gelu", "tanh", "sigmoid", "silu", "gelu_tanh"};
 
 }  // namespace lockstep

@@ -33,8 +33,8 @@ struct RowNorm {
 };
 
 /// `variance` is the biased one.
-LOCKSTEP_HOST_DEVICE RowNorm row_norm(float mean, float variance) {
-  return {mean, 1 / std::sqrt(variance + kLayerNormEpsilon)};
+LOCKSTEP_HOST_DEVICE RowNorm row_norm(float mean, float variance, float epsilon = kLayerNormEpsilon) {
+  return {mean, 1 / std::sqrt(variance + epsilon)};
 }
 
 }  // namespace lockstep

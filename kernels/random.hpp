@@ -38,7 +38,9 @@ enum class RandomUse : std::uint64_t {
   dropout = 2,
   synthetic_data = 3,
   eval_split = 4,
-  augment = 5
+  augment = 5,
+  text_shift = 6,
+  generation = 7
 };
 
 LOCKSTEP_HOST_DEVICE RandomKey random_key(std::uint64_t seed, RandomUse use) {

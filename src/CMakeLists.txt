@@ -11,7 +11,7 @@ add_library(lockstep-internals INTERFACE)
 target_include_directories(lockstep-internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 target_link_libraries(lockstep-internals INTERFACE MPI::MPI_CXX OpenMP::OpenMP_CXX Eigen3::Eigen fmt::fmt
                       nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::UTF8PROC PkgConfig::XXHASH Threads::Threads
-                      lockstep-protos)
+                      PkgConfig::PCRE2 lockstep-protos)
 target_link_libraries(lockstep PRIVATE lockstep-internals)
 
 if(LOCKSTEP_SANITIZE)

@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-enum class DataFormat { automatic, csv, tsv, libsvm, tfrecord };
+enum class DataFormat { automatic, csv, tsv, libsvm, tfrecord, text, jsonl };
 enum class ClassWeight { none, balanced };
 enum class Normalize { automatic, none, bytes, standard };
 enum class Loss { automatic, ce, bce, mse };
@@ -26,7 +26,8 @@ enum class Transport { automatic, mpi, shm, nccl };
 enum class Decay { all, matrices };
 
 // The names on the command line and in files, in the order of each enumeration.
-inline constexpr auto kFormatNames = std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord"});
+inline constexpr auto kFormatNames =
+    std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord", "text", "jsonl"});
 inline constexpr auto kClassWeightNames = std::to_array<std::string_view>({"none", "balanced"});
 inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
 inline constexpr auto kLossNames = std::to_array<std::string_view>({"auto", "ce", "bce", "mse"});
@@ -42,7 +43,7 @@ struct ComputeOptions {
   Device device = Device::automatic;
   Transport collective = Transport::automatic;
   std::optional<std::uint64_t> threads;   ///< By default, this rank's share of its cores.
-  Precision precision = Precision::fp32;  ///< Of the products' factors. All else is fp32.
+  Precision precision = Precision::fp32;  ///< Of the matmuls' factors. All else is fp32.
   bool reproducible = false;              ///< Train to the same bits on any number of ranks and threads.
   std::uint64_t pieces = 8;               ///< Of each batch, if `reproducible`.
 };
@@ -73,6 +74,8 @@ struct ReadOptions {
   std::optional<std::uint64_t> features;    ///< The width of sparse data.
   std::string input_shape;                  ///< Such as "1x28x28", for images in flat rows.
   std::optional<std::uint64_t> image_size;  ///< The side to which image files are scaled and cut.
+  std::string tokenizer;  ///< "bytes", a tokenizer.json, or a folder that has one. By default the model's.
+  std::optional<std::uint64_t> context;  ///< The tokens in a sample of text.
 };
 
 /// The samples, and the model to apply to them.
@@ -143,6 +146,28 @@ struct PredictOptions {
   std::string output;                     ///< A .csv or .npy file.
   std::vector<std::string> keep_columns;  ///< Copied from the data to the output.
   ComputeOptions compute;
+};
+
+struct TokenizeOptions {
+  std::string data;
+  DataFormat format = DataFormat::automatic;
+  std::string tokenizer = "bytes";
+  std::string output;  ///< A .npy file.
+};
+
+struct GenerateOptions {
+  std::string weights;
+  std::string model;  ///< Overrides what is saved with the weights, like `tokenizer`.
+  std::string tokenizer;
+  std::string prompt;
+  std::uint64_t tokens = 200;
+  double temperature = 1;  ///< 0 takes the likeliest token.
+  std::optional<std::uint64_t> top_k;
+  std::uint64_t seed = 0;
+  ComputeOptions compute;
+
+  /// Called on rank 0 with the prompt, and then with whole characters as they come. Returns whether to go on.
+  std::function<bool(std::string_view text)> on_text;
 };
 
 }  // namespace lockstep

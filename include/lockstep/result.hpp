@@ -27,6 +27,7 @@ struct Evaluation {
   std::vector<ClassScore> classes;
   std::optional<double> rmse;  ///< For values, like `r2`.
   std::optional<double> r2;
+  std::optional<double> perplexity;  ///< For text.
 };
 
 struct Culprit {
@@ -81,6 +82,7 @@ struct Result {
   std::optional<Straggler> straggler;
   std::optional<PhaseTimes> phase_ms;
   std::vector<ExtraField> extra_fields;
+  std::optional<std::uint64_t> tokens;  ///< For text.
 
   int exit_code() const { return failure ? exit_code_of(failure->kind) : stopped ? kStoppedExitCode : 0; }
 };

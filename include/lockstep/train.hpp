@@ -14,5 +14,9 @@ Result evaluate(Job& job, const EvalOptions& options);
 
 /// Rank 0 writes `options.output`.
 Result predict(Job& job, const PredictOptions& options);
+Result tokenize(Job& job, const TokenizeOptions& options);
+
+/// Rank 0 computes. The result has the prompt and what follows it as the extra field `text`.
+Result generate(Job& job, const GenerateOptions& options);
 
 }  // namespace lockstep

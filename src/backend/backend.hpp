@@ -13,6 +13,7 @@
 #include "backend/ops/loss.hpp"
 #include "backend/ops/norms.hpp"
 #include "backend/ops/pooling.hpp"
+#include "backend/ops/sequence.hpp"
 #include "backend/ops/update.hpp"
 #include "core/memory.hpp"
 #include "core/request.hpp"
@@ -27,8 +28,9 @@ using Operation =
                  op::Dropout, op::Add, op::ScaleRows, op::Transpose, op::LayerNorm, op::LayerNormGradients,
                  op::BatchNorm, op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients,
                  op::ConvolutionInputGradient, op::MaxPool, op::MaxPoolGradient, op::AveragePool,
-                 op::AveragePoolGradient, op::ComputeLoss, op::Sum, op::SumOfSquares, op::Decide, op::Update,
-                 op::UpdateStatistics>;
+                 op::AveragePoolGradient, op::Multiply, op::RmsNorm, op::RmsNormGradients, op::Embed,
+                 op::EmbeddingGradient, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss, op::Sum,
+                 op::SumOfSquares, op::Decide, op::Update, op::UpdateStatistics>;
 
 /// Memory and maths on one device.
 ///

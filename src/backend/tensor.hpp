@@ -18,6 +18,7 @@ struct MatrixView {
   std::size_t size() const { return rows * columns; }
   std::span<T> values() const { return {data, size()}; }
   T* row(std::size_t index) const { return data + index * columns; }
+  MatrixView part(Range run) const { return {row(run.begin), run.size(), columns}; }
   // NOLINTNEXTLINE(google-explicit-constructor): adding const is implicit, as with std::span.
   operator MatrixView<const T>() const { return {data, rows, columns}; }
 };
@@ -28,6 +29,9 @@ struct TensorView : MatrixView<T> {
   TensorView() = default;
   TensorView(T* values, std::size_t samples, Shape of_one)
       : MatrixView<T>{values, samples, of_one.size()}, shape(of_one) {}
+
+  /// With a row for each token, or pixel.
+  MatrixView<T> tokens() const { return {this->data, this->rows * shape.pixels(), shape.channels}; }
 
   TensorView part(Range samples) const { return {this->row(samples.begin), samples.size(), shape}; }
   // NOLINTNEXTLINE(google-explicit-constructor): likewise.

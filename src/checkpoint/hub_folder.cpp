@@ -1,5 +1,8 @@
 #include "checkpoint/hub_folder.hpp"
 
+#include <set>
+
+#include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -9,14 +12,19 @@ namespace {
 
 SortedJson read_json(const std::filesystem::path& path, Monitor& monitor) {
   constexpr std::size_t kMostBytes = std::size_t{8} << 20;
-  constexpr std::size_t kMostTokens = 500'000;
-  InputFile file(path, monitor);
-  file.begin_text();
-  const std::string text = file.peek(kMostBytes + 1);
-  if (text.size() > kMostBytes) refuse("{} is larger than the limit of {}", file.name(), format_bytes(kMostBytes));
-  if (const std::string fault = find_json_fault(text, kMostTokens); !fault.empty())
-    refuse("{} is not sound JSON: {}", file.name(), fault);
-  return SortedJson::parse(text);
+  return parse_json(read_text_file(path, kMostBytes, monitor), path.string());
+}
+
+std::vector<std::filesystem::path> parts_in_index(const std::filesystem::path& index, Monitor& monitor) {
+  const SortedJson json = read_json(index, monitor);
+  std::set<std::filesystem::path> parts;
+  for (const SortedJson& part : json.contains("weight_map") ? json["weight_map"] : SortedJson()) {
+    if (!part.is_string() || part.get<std::string>().find('/') != std::string::npos)
+      refuse("{} names {}, which is no file of its folder", index.string(), part.dump());
+    parts.insert(index.parent_path() / part.get<std::string>());
+  }
+  if (parts.empty()) refuse("{} names no files under weight_map", index.string());
+  return {parts.begin(), parts.end()};
 }
 
 // A setting that would change the result is never ignored.
@@ -28,10 +36,6 @@ std::string choice_in(const SortedJson& json, const char* key, std::initializer_
 }
 
 ModelDescription describe_timm_model(const SortedJson& config, const std::string& file) {
-  if (!config.contains("architecture")) {
-    refuse("{} describes {}, which lockstep does not have; it reads timm's resnet18, resnet34 and resnet50", file,
-           config.contains("architectures") ? config["architectures"].dump() : "a model");
-  }
   if (!config.value("model_args", SortedJson()).empty())
     refuse("{} has model_args, which lockstep does not apply", file);
   choice_in(config, "global_pool", {"avg"}, file);
@@ -48,27 +52,30 @@ ModelDescription describe_timm_model(const SortedJson& config, const std::string
                           input.value("crop_pct", 1.0),
                           choice_in(input, "interpolation", {"bilinear", "bicubic"}, file) == "bicubic"};
   model.features = model.encoding.image.shape.size();
-  return parse_model_description(to_json_text(model), file);  // For its checks.
+  return model;
 }
 
 }  // namespace
 
-std::filesystem::path weights_file_in(const std::filesystem::path& path) {
+std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& path, Monitor& monitor) {
   std::error_code shows_when_opened;
-  if (!is_directory(path, shows_when_opened)) return path;
-  const std::filesystem::path file = path / "model.safetensors";
-  if (!exists(file, shows_when_opened))
-    refuse("{} is a folder without a model.safetensors; name a file, or download that one into it", path.string());
-  return file;
+  if (!is_directory(path, shows_when_opened)) return {path};
+  if (const auto file = path / "model.safetensors"; exists(file, shows_when_opened)) return {file};
+  if (const auto index = path / "model.safetensors.index.json"; exists(index, shows_when_opened))
+    return parts_in_index(index, monitor);
+  refuse("{} is a folder without a model.safetensors; name a file, or download that one into it", path.string());
 }
 
 std::optional<ModelDescription> read_hub_config(const std::filesystem::path& folder, Monitor& monitor) {
   const std::filesystem::path path = folder / "config.json";
   if (std::error_code missing; !exists(path, missing)) return {};
   try {
-    return describe_timm_model(read_json(path, monitor), path.string());
+    const SortedJson config = read_json(path, monitor);
+    const ModelDescription model =
+        (config.contains("model_type") ? describe_language_model : describe_timm_model)(config, path.string());
+    return parse_model_description(to_json_text(model), path.string());  // For its checks.
   } catch (const SortedJson::exception& error) {
-    refuse("{} does not describe a model as timm does: {}", path.string(), error.what());
+    refuse("{} does not describe a model as transformers or timm does: {}", path.string(), error.what());
   }
 }
 

@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-/// A folder's model.safetensors. Any other path is returned as it is.
-std::filesystem::path weights_file_in(const std::filesystem::path& path);
+/// A folder's model.safetensors, or the parts that its index names. Any other path is returned as it is.
+std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& path, Monitor& monitor);
 
 /// What the folder's config.json says, if it has one. A model that lockstep does not have is refused by name.
 std::optional<ModelDescription> read_hub_config(const std::filesystem::path& folder, Monitor& monitor);

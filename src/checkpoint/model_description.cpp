@@ -16,7 +16,7 @@ constexpr std::uint64_t kFormatVersion = 2;
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
   return description.encoding.exact_cells || description.normalization.in_doubles ||
-                 description.encoding.image.shape.is_image()
+                 description.encoding.image.shape.is_image() || description.takes_text()
              ? 2
              : 1;
 }
@@ -59,6 +59,10 @@ Encoding parse_encoding(const SortedJson& json) {
     encoding.image = {parse_image_shape(image->at("shape").get<std::string>(), "the saved image's shape"),
                       image->at("kept_share"), image->at("bicubic")};
   }
+  if (const auto text = json.find("text"); text != json.end()) {
+    encoding.text = {text->at("context"), text->at("tokenizer"), text->at("end_of_text")};
+    if (!text->at("start_of_text").is_null()) encoding.text.start_of_text = text->at("start_of_text");
+  }
   for (const SortedJson& column : json.at("columns")) {
     encoding.columns.push_back(
         {column.at("name"), column.at("width"), column.at("categories"), column.at("fill"), column.at("bytes")});
@@ -82,6 +86,11 @@ SortedJson describe(const Encoding& encoding) {
                   {"first_index", encoding.first_index}};
   if (const ImageEncoding& image = encoding.image; image.shape.is_image())
     json["image"] = {{"shape", image.shape.text()}, {"kept_share", image.kept_share}, {"bicubic", image.is_bicubic}};
+  if (const TextEncoding& text = encoding.text; text.context > 0)
+    json["text"] = {{"context", text.context},
+                    {"tokenizer", text.tokenizer},
+                    {"end_of_text", text.end_of_text},
+                    {"start_of_text", or_null(text.start_of_text)}};
   if (encoding.exact_cells) json["exact_cells"] = true;
   if (encoding.unnamed_columns > 0) json["unnamed_columns"] = encoding.unnamed_columns;
   if (!encoding.padded_labels.empty()) json["padded_labels"] = encoding.padded_labels;
@@ -112,6 +121,14 @@ bool columns_fit(const Encoding& encoding, std::size_t features) {
   return encoding.first_index <= 1 && (encoding.columns.empty() || features == 0);
 }
 
+bool text_fits(const ModelDescription& model) {
+  const TextEncoding& text = model.encoding.text;
+  const auto is_token = [&](std::size_t id) { return id < model.task.outputs; };
+  if (model.takes_text() != (model.layers.starts_with("gpt2") || model.layers.starts_with("llama"))) return false;
+  return !model.takes_text() || (text.context == model.features && std::ranges::all_of(text.end_of_text, is_token) &&
+                                 is_token(text.start_of_text.value_or(0)));
+}
+
 ModelDescription from_fields(const SortedJson& json, const std::string& origin) {
   if (const std::uint64_t version = count_at(json, "version", origin); version > kFormatVersion) {
     refuse(
@@ -134,6 +151,7 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
 
   if (!columns_fit(description.encoding, description.features))
     refuse_description(origin, "its columns do not fit its features");
+  if (!text_fits(description)) refuse_description(origin, "what it says of text does not fit its layers");
   if (!classes_fit(description.task) || !names_fit(description.encoding, description.task))
     refuse_description(origin, "its classes do not fit its loss and outputs");
   if (!statistics_fit(description.normalization, description.input().channels)) {

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "checkpoint/hub_folder.hpp"
+#include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -149,17 +150,23 @@ std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
 }
 
 // What another program has saved again, perhaps with other weights, carries a checksum that was never meant for it.
-ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
-    : file_(weights_file_in(path), memory, monitor), description_(description_in(file_)) {
-  if (!description_ && file_.name() != path) description_ = read_hub_config(path, monitor);
-  if (!file_.has_our_header() || matches_its_checksum(file_, monitor)) return;
-  refuse("{} is damaged: it does not match its checksum; copy it again, or use an earlier checkpoint", file_.name());
+ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor) {
+  for (const std::filesystem::path& part : weights_files_in(path, monitor)) {
+    const SafetensorsFile& file = files_.emplace_back(part, memory, monitor);
+    if (!description_) description_ = description_in(file);
+    if (file.has_our_header() && !matches_its_checksum(file, monitor))
+      refuse("{} is damaged: it does not match its checksum; copy it again, or use an earlier checkpoint", file.name());
+    tensors_.insert(tensors_.end(), file.tensors().begin(), file.tensors().end());
+  }
+  name_ = files_.size() == 1 ? files_.front().name() : path.string();
+  if (!description_ && files_.front().name() != path) description_ = read_hub_config(path, monitor);
+  tidy_language_model(tensors_, description_ && description_->takes_text() ? description_->layers : "");
 }
 
-std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(file_.tensors()); }
+std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(tensors_); }
 
 std::optional<std::size_t> ModelFile::outputs_of(const std::string& head) const {
-  const TensorsByName tensors = weights_by_name(file_.tensors());
+  const TensorsByName tensors = weights_by_name(tensors_);
   const auto weight = tensors.find(head + ".weight");
   return weight == tensors.end() || weight->second->bytes.empty() || weight->second->shape.empty()
              ? std::nullopt
@@ -168,7 +175,7 @@ std::optional<std::size_t> ModelFile::outputs_of(const std::string& head) const 
 
 void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights,
                              const std::string& skipped) const {
-  TensorsByName unread = weights_by_name(file_.tensors());
+  TensorsByName unread = weights_by_name(tensors_);
   const auto is_skipped = [&](std::string_view name) { return !skipped.empty() && lies_under(name, skipped); };
   std::erase_if(unread, [&](const auto& entry) { return is_skipped(entry.first); });
   for (const Parameter& parameter : parameters) {
@@ -176,15 +183,17 @@ void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<fl
     // Files from before PyTorch counted batches lack the count.
     if (is_skipped(parameter.name) || (parameter.is_integer && found == unread.end())) continue;
     if (found == unread.end()) {
-      refuse("{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved",
-             file_.name(), parameter.name, list_names(file_.tensors()));
+      refuse(
+          "{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved, or "
+          "name its architecture",
+          name_, parameter.name, list_names(tensors_));
     }
-    read_tensor(file_.name(), *found->second, parameter, weights);
+    read_tensor(name_, *found->second, parameter, weights);
     unread.erase(found);
   }
   if (!unread.empty()) {
     refuse("{} has the tensor {}, for which the model has no place; --model must list all the layers that were saved",
-           file_.name(), unread.begin()->second->name);
+           name_, unread.begin()->second->name);
   }
 }
 

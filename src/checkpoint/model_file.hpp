@@ -2,6 +2,7 @@
 
 // model.safetensors: the weights under PyTorch's names, and in the metadata what `eval` needs to use them.
 
+#include <deque>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -23,6 +24,7 @@ struct ModelDescription {
   Encoding encoding;
 
   Shape input() const { return encoding.image.shape.is_image() ? encoding.image.shape : Shape{features}; }
+  bool takes_text() const { return encoding.text.context > 0; }
 };
 
 std::string to_json_text(const ModelDescription& description);
@@ -44,7 +46,7 @@ Metadata model_metadata(const ModelDescription& description);
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
                 std::span<const float> weights, Monitor& monitor);
 
-/// A weights file, ours or PyTorch's, or a folder that has one.
+/// A weights file, ours or PyTorch's, or a folder that has one, or several and their index.
 /// It is opened once, so it may be a pipe. Its checksum, if any, is verified.
 class ModelFile {
  public:
@@ -65,7 +67,9 @@ class ModelFile {
                     const std::string& skipped = "") const;
 
  private:
-  SafetensorsFile file_;
+  std::string name_;
+  std::deque<SafetensorsFile> files_;
+  std::vector<StoredTensor> tensors_;  ///< Of all the files.
   std::optional<ModelDescription> description_;
 };
 

@@ -5,6 +5,8 @@
 
 #include "cli/config_file.hpp"
 #include "cluster/runtime.hpp"
+#include "core/console.hpp"
+#include "core/error.hpp"
 #include "doctor/doctor.hpp"
 #include "doctor/nccl_trial.hpp"
 #include "lockstep/train.hpp"
@@ -64,6 +66,52 @@ class PredictCommand final : public JobCommand {
   PredictOptions options_{.problem{.data = ""}};
 };
 
+class TokenizeCommand final : public JobCommand {
+ public:
+  TokenizeCommand()
+      : JobCommand({"lockstep tokenize --data SOURCE --output FILE [options]",
+                    "Writes a text's tokens, as train would see them.",
+                    "lockstep tokenize --data 'books/*.txt' --tokenizer gpt2/tokenizer.json --output books.npy"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override { return tokenize(job, options_); }
+
+  TokenizeOptions options_;
+};
+
+class GenerateCommand final : public JobCommand {
+ public:
+  GenerateCommand()
+      : JobCommand({"lockstep generate --weights FILE --prompt TEXT [options]",
+                    "Prints a prompt, and what a language model writes after it.",
+                    "lockstep generate --weights runs/plays --prompt ROMEO: --temperature 0.8"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override {
+    if (prints_json()) return generate(job, options_);
+    int write_error = 0;
+    options_.on_text = [&](std::string_view text) {
+      job.phase("writing the text");
+      if (!print_text(text)) write_error = errno;
+      return write_error == 0;
+    };
+    Result result = generate(job, options_);
+    if (job.rank() == 0) options_.on_text("\n");
+    // A reader such as head may well have had enough.
+    if (write_error != 0 && write_error != EPIPE)
+      throw_error(FailureKind::storage, "cannot write the text: {}", std::generic_category().message(write_error));
+    return result;
+  }
+
+  GenerateOptions options_;
+};
+
 class DoctorCommand final : public JobCommand {
  public:
   DoctorCommand()
@@ -95,6 +143,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"train", "Train a model", make_command<TrainCommand>},
     {"eval", "Score a saved model", make_command<EvalCommand>},
     {"predict", "Write a saved model's predictions", make_command<PredictCommand>},
+    {"tokenize", "Write a text's tokens", make_command<TokenizeCommand>},
+    {"generate", "Have a language model write", make_command<GenerateCommand>},
     {"doctor", "Find out why a job would hang on these hosts", make_command<DoctorCommand>},
     {"run", "Start a command on several ranks, and see it to its end", nullptr},
 });

@@ -24,6 +24,7 @@ class JobCommand {
 
   OptionTable& table() { return table_; }
   void declare_job() { declare(table_, job_); }
+  bool prints_json() const { return job_.json; }
   const ParsedArguments& parsed() const { return parsed_; }
 
  private:

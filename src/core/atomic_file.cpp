@@ -38,6 +38,11 @@ void AtomicFile::write(std::span<const std::byte> bytes, Monitor& monitor) {
   monitor.progress();
 }
 
+void AtomicFile::rewrite_start(std::string_view bytes) {
+  if (lseek(file_.get(), 0, SEEK_SET) != 0) fail();
+  write(bytes);
+}
+
 void AtomicFile::commit() {
   if (fsync(file_.get()) != 0 || close(file_.release()) != 0 || std::rename(aside_.c_str(), path_.c_str()) != 0) fail();
   aside_.clear();

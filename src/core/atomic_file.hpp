@@ -30,6 +30,9 @@ class AtomicFile {
   /// For many bytes. It syncs as it goes, so that a slow disk shows progress and the commit is short.
   void write(std::span<const std::byte> bytes, Monitor& monitor);
 
+  /// For a header that is known only at the end. No more may be written after it.
+  void rewrite_start(std::string_view bytes);
+
   void commit();
 
  private:

@@ -108,7 +108,9 @@ void say_last_note() {
   if (!last_note.empty()) say(std::exchange(last_note, ""));
 }
 
-bool print_line(std::string_view line) { return write_to_stream(STDOUT_FILENO, fmt::format("{}\n", line), kForEver); }
+bool print_text(std::string_view text) { return write_to_stream(STDOUT_FILENO, text, kForEver); }
+
+bool print_line(std::string_view line) { return print_text(fmt::format("{}\n", line)); }
 
 bool print_error_line(std::string_view line) {
   return write_to_stream(STDERR_FILENO, fmt::format("{}{}\n", erase_status(), line), kForEver);

@@ -34,7 +34,8 @@ void say_last_note();
 
 // These wait for their reader, and return false, with errno set, if they failed.
 
-/// Writes `line` and a newline to standard output.
+/// Writes to standard output: `text` as it is, or `line` and a newline.
+bool print_text(std::string_view text);
 bool print_line(std::string_view line);
 
 /// The same on standard error, in place of the status line.

@@ -38,11 +38,15 @@ void refuse_other_compression(const std::string& name, std::string_view start) {
 
 }  // namespace
 
+// Only advice. It counts from the mapping's start, which is on a page's boundary.
+void StoredBytes::release(Range bytes) const {
+  if (mapped_) madvise(&memory_.as<std::byte>()[bytes.begin], bytes.size(), MADV_DONTNEED);
+}
+
 std::uint64_t StoredBytes::hash(std::uint64_t seed, Monitor& monitor) const {
   for_each_run(view().size(), kHashPieceBytes, [&](Range piece) {
     seed = hash_in_pieces(slice(view(), piece), seed, monitor);
-    // Only advice. It counts from the mapping's start, which is on a page's boundary.
-    if (mapped_) madvise(&memory_.as<std::byte>()[piece.begin], piece.size(), MADV_DONTNEED);
+    release(piece);
   });
   return seed;
 }
@@ -94,7 +98,7 @@ std::uint64_t InputFile::read_header_number(std::size_t bytes) {
 }
 
 StoredBytes InputFile::read_rest(std::uint64_t bytes, MemoryBudget& memory) {
-  if (file_bytes_ > 0 && !compressed()) return map_rest(bytes);
+  if (size()) return map_rest(bytes);
 
   memory.reserve(static_cast<double>(bytes), "the contents of " + name_);
   Buffer contents = allocate_host(bytes);
@@ -134,6 +138,15 @@ void InputFile::check_length(std::uint64_t found, std::uint64_t expected) const 
     refuse("{} has trailing bytes: its header promises {} of data, and more follow", name_,
            format_count(expected, "byte"));
   }
+}
+
+std::string read_text_file(const std::filesystem::path& path, std::size_t most_bytes, Monitor& monitor) {
+  InputFile file(path, monitor);
+  file.begin_text();
+  std::string text = file.peek(std::min<std::uint64_t>(file.size().value_or(most_bytes), most_bytes) + 1);
+  if (text.size() > most_bytes)
+    refuse("{} is larger than the limit of {}", file.name(), format_bytes(static_cast<double>(most_bytes)));
+  return text;
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 
 #include "core/gzip_reader.hpp"
 #include "core/memory.hpp"
+#include "core/range.hpp"
 #include "lockstep/monitor.hpp"
 
 namespace lockstep {
@@ -24,6 +25,9 @@ class StoredBytes {
   /// Not aligned to anything.
   std::span<const std::byte> view() const { return memory_.as<const std::byte>().subspan(offset_); }
   bool mapped() const { return mapped_; }
+
+  /// Takes those pages of a mapped file out of the resident set, until they are read again.
+  void release(Range bytes) const;
 
   /// Leaves a mapped file's pages out of the resident set.
   std::uint64_t hash(std::uint64_t seed, Monitor& monitor) const;
@@ -41,6 +45,11 @@ class InputFile {
 
   const std::string& name() const { return name_; }
   bool compressed() const { return gzip_.has_value(); }
+
+  /// Of a plain file that is not compressed.
+  std::optional<std::uint64_t> size() const {
+    return file_bytes_ > 0 && !compressed() ? std::optional(file_bytes_) : std::nullopt;
+  }
 
   /// Takes the file for a zlib stream, whose first bytes say too little to go by. Nothing may have been read yet.
   void unpack();
@@ -73,5 +82,8 @@ class InputFile {
   std::uint64_t position_ = 0;
   std::string peeked_;
 };
+
+/// A whole file of text. Refuses one of over `most_bytes`.
+std::string read_text_file(const std::filesystem::path& path, std::size_t most_bytes, Monitor& monitor);
 
 }  // namespace lockstep

@@ -72,4 +72,10 @@ std::string find_json_fault(std::string_view text, std::size_t most_tokens) {
   return inspector.fault();
 }
 
+SortedJson parse_json(std::string_view text, std::string_view origin, std::size_t most_tokens) {
+  if (const std::string fault = find_json_fault(text, most_tokens); !fault.empty())
+    refuse("{} is not sound JSON: {}", origin, fault);
+  return SortedJson::parse(text);
+}
+
 }  // namespace lockstep

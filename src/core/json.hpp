@@ -16,6 +16,9 @@ inline std::string json_line(const Json& value) { return value.dump(-1, ' ', fal
 /// A repeated key is a fault, since the parser would let the last win.
 std::string find_json_fault(std::string_view text, std::size_t most_tokens);
 
+/// Refuses a fault, in words that name `origin`.
+SortedJson parse_json(std::string_view text, std::string_view origin, std::size_t most_tokens = 500'000);
+
 template <class T>
 Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();

@@ -14,16 +14,18 @@ Json describe(const Evaluation& eval) {
                        {"precision", or_null(score.precision)},
                        {"recall", or_null(score.recall)}});
   }
-  return {{"samples", eval.samples},
-          {"loss", eval.loss},
-          {"accuracy", or_null(eval.accuracy)},
-          {"auc", or_null(eval.auc)},
-          {"baseline_accuracy", or_null(eval.baseline_accuracy)},
-          {"pr_auc", or_null(eval.pr_auc)},
-          {"positive_class", or_null(eval.positive_class)},
-          {"rmse", or_null(eval.rmse)},
-          {"r2", or_null(eval.r2)},
-          {"classes", classes}};
+  Json fields{{"samples", eval.samples},
+              {"loss", eval.loss},
+              {"accuracy", or_null(eval.accuracy)},
+              {"auc", or_null(eval.auc)},
+              {"baseline_accuracy", or_null(eval.baseline_accuracy)},
+              {"pr_auc", or_null(eval.pr_auc)},
+              {"positive_class", or_null(eval.positive_class)},
+              {"rmse", or_null(eval.rmse)},
+              {"r2", or_null(eval.r2)},
+              {"classes", classes}};
+  if (eval.perplexity) fields["perplexity"] = *eval.perplexity;
+  return fields;
 }
 
 Json describe(const Failure& failure) {
@@ -68,6 +70,7 @@ std::string to_json(const Result& result) {
                {"failure", describe(result.failure)},
                {"straggler", describe(result.straggler)},
                {"phase_ms", describe(result.phase_ms)}});
+  if (result.tokens) fields["tokens"] = *result.tokens;
   for (const ExtraField& field : result.extra_fields) fields[field.name] = Json::parse(field.json);
   return json_line(fields);
 }

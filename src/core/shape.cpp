@@ -6,6 +6,8 @@
 namespace lockstep {
 
 std::string Shape::text() const {
+  if (height > 0 && !is_image()) return fmt::format("{} of {}", format_count(height, "token"), channels);
+
   return is_image() ? fmt::format("{}x{}x{}", channels, height, width) : fmt::to_string(channels);
 }
 

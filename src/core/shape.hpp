@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstddef>
 #include <string>
@@ -7,17 +8,17 @@
 
 namespace lockstep {
 
-/// Of one sample: a row of features, or an image. In memory an image's channels come last.
+/// Of one sample: a row of features, an image, or a sequence of tokens. In memory the channels come last.
 struct Shape {
-  std::size_t channels = 0;  ///< Or a row's features.
-  std::size_t height = 0;    ///< 0 for a row, like `width`.
-  std::size_t width = 0;
+  std::size_t channels = 0;  ///< Or the features of a row or a token.
+  std::size_t height = 0;    ///< Or a sequence's tokens. 0 for a row.
+  std::size_t width = 0;     ///< 0 for all but an image.
 
-  bool is_image() const { return height > 0; }
-  std::size_t pixels() const { return is_image() ? height * width : 1; }
+  bool is_image() const { return width > 0; }
+  std::size_t pixels() const { return std::max<std::size_t>(height, 1) * std::max<std::size_t>(width, 1); }
   std::size_t size() const { return channels * pixels(); }
 
-  /// "784" or "3x32x32".
+  /// "784", "3x32x32" or "64 tokens of 128".
   std::string text() const;
 
   auto operator<=>(const Shape&) const = default;

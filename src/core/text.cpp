@@ -41,12 +41,6 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// The nearest start of a UTF-8 character at or before `place`.
-std::size_t character_start(std::string_view text, std::size_t place) {
-  while (place > 0 && (text[place] & 0xc0) == 0x80) --place;
-  return place;
-}
-
 std::string without_controls(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
@@ -66,6 +60,23 @@ std::string without_controls(std::string_view text) {
 }
 
 }  // namespace
+
+std::size_t valid_utf8_bytes(std::string_view text) {
+  const auto* const bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  std::size_t at = 0;
+  for (utf8proc_int32_t letter = 0; at < text.size();) {
+    const std::ptrdiff_t length =
+        bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, std::ssize(text.substr(at)), &letter);
+    if (length < 0) break;
+    at += length;
+  }
+  return at;
+}
+
+std::size_t character_start(std::string_view text, std::size_t place) {
+  while (place > 0 && (text[place] & 0xc0) == 0x80) --place;
+  return place;
+}
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\r\n";

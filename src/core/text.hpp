@@ -39,6 +39,12 @@ std::string name_in(const std::array<std::string_view, N>& names, Enum value) {
 /// Safe to show: control characters are spelt out, as in \x1b, and a text beyond `most_bytes` loses its middle.
 std::string printable(std::string_view text, std::size_t most_bytes = 4000);
 
+/// How many of the first bytes are whole characters of UTF-8.
+std::size_t valid_utf8_bytes(std::string_view text);
+
+/// The nearest start of a UTF-8 character at or before `place`.
+std::size_t character_start(std::string_view text, std::size_t place);
+
 /// "60,000"
 std::string format_count(std::uint64_t count);
 /// "1 rank", "60,000 rows"

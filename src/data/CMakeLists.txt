@@ -6,6 +6,8 @@ target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp class
                tfrecord/example.cpp tfrecord/record_file.cpp tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp)
 target_sources(lockstep PRIVATE image/augmentation.cpp image/decoder_pool.cpp image/image_dataset.cpp
                image/image_files.cpp image/resampling.cpp image/shaped_dataset.cpp)
+target_sources(lockstep PRIVATE text/documents.cpp text/merges.cpp text/pattern.cpp text/text_dataset.cpp
+               text/token_files.cpp text/tokenizer.cpp text/tokenizer_file.cpp)
 
 if(LOCKSTEP_IMAGES AND IMAGE_DECODERS_FOUND)
   target_sources(lockstep PRIVATE image/decoders.cpp)

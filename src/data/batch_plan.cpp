@@ -113,6 +113,10 @@ std::uint64_t BatchPlan::samples_before(std::uint64_t step) const {
   return next.epoch * rows_ + next.places.begin;
 }
 
+std::size_t BatchPlan::text_shift(std::uint64_t epoch, std::size_t context) const {
+  return shuffle_ ? random_key(seed_, RandomUse::text_shift).bits(epoch) % context : 0;
+}
+
 void BatchPlan::row_ids(std::uint64_t epoch, Range places, std::span<RowId> ids) const {
   ids = ids.first(places.size());
   std::iota(ids.begin(), ids.end(), places.begin);

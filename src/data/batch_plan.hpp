@@ -40,6 +40,9 @@ class BatchPlan {
   /// How many of a batch's samples batch norm measures: all but those that are alone. With shards, groups form in each.
   std::size_t measured_samples(const Batch& batch) const;
 
+  /// How many tokens later the windows of a text start in `epoch`.
+  std::size_t text_shift(std::uint64_t epoch, std::size_t context) const;
+
   bool is_sharded() const { return shards_.has_value(); }
 
   /// Writes the row at each of a part's `places` in the order of `epoch`. Allocates nothing.

@@ -16,6 +16,7 @@
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
 #include "data/table/table_dataset.hpp"
+#include "data/text/text_dataset.hpp"
 #include "data/tfrecord/tfrecord_dataset.hpp"
 
 namespace lockstep {
@@ -154,6 +155,9 @@ void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/
 }
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (source.text != nullptr) return open_text(source, memory, monitor);
+  if (source.read.format == DataFormat::text || source.read.format == DataFormat::jsonl)
+    refuse("text is for a language model; give one, as in --model gpt2:layers=4,heads=4,width=128");
   std::unique_ptr<Dataset> data = open_as_stored(source, memory, monitor);
   return data->schema().is_streamed ? std::move(data) : with_image_shape(std::move(data), source);
 }

@@ -16,6 +16,8 @@ namespace lockstep {
 
 using RowId = std::uint64_t;
 struct SparseRows;
+struct TextSource;
+class TextDataset;
 
 struct Schema {
   std::string name;         ///< For messages: the file as the user wrote it, or "synthetic".
@@ -76,6 +78,9 @@ class Dataset {
   /// Replaces it with one that was worked out from these same files.
   virtual void adopt_encoding(const Encoding& /*encoding*/, Monitor& /*monitor*/) {}
 
+  /// Null unless its samples are windows of tokens, which only that interface gives.
+  virtual const TextDataset* text() const { return nullptr; }
+
   /// Equal on ranks that hold the same samples and labels.
   virtual std::uint64_t content_hash(Monitor& monitor) const = 0;
 };
@@ -104,6 +109,9 @@ struct DataSource {
   bool has_new_labels = false;  ///< The encoding's classes do not apply.
   bool wants_images = false;    ///< Rows that the source gives a shape are to keep it.
   bool takes_any_size = false;  ///< That shape need not have the encoding's height and width.
+
+  const TextSource* text = nullptr;  ///< Null unless the data is for a language model.
+  std::vector<int> cores;            ///< That reading may use.
 };
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,16 @@ struct ImageEncoding {
   bool operator==(const ImageEncoding&) const = default;
 };
 
+/// How text becomes samples.
+struct TextEncoding {
+  std::size_t context = 0;                    ///< The tokens in a sample. 0 unless the model takes text.
+  std::string tokenizer;                      ///< "bytes", the hash of a tokenizer.json, or nothing if none is known.
+  std::vector<std::int32_t> end_of_text;      ///< The first parts documents, and any ends generation.
+  std::optional<std::int32_t> start_of_text;  ///< Only passed on to config.json.
+
+  bool operator==(const TextEncoding&) const = default;
+};
+
 /// How a file's columns became features and labels. A reader works it out from the training data. It is saved with
 /// the model, and the reader of any other data is given it to apply.
 struct Encoding {
@@ -47,6 +59,7 @@ struct Encoding {
   std::vector<std::string> padded_labels;  ///< The labels that are spelt with leading zeros, such as 007.
 
   ImageEncoding image;
+  TextEncoding text;
 
   bool operator==(const Encoding&) const = default;
 };

@@ -150,4 +150,13 @@ ArrayLayout read_npy_header(InputFile& file) {
   return HeaderParser(file.read_header(header_bytes), file.name()).parse();
 }
 
+// Version 1.0: the magic, the dictionary's length, and the dictionary, padded so that the values are aligned.
+std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns) {
+  constexpr std::string_view kStart("\x93NUMPY\1\0", 8);
+  constexpr std::size_t kLength = 128 - kStart.size() - 2;
+  const std::string shape = columns == 1 ? fmt::format("{},", rows) : fmt::format("{}, {}", rows, columns);
+  const std::string fields = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type, shape);
+  return std::string(kStart) + char{kLength} + '\0' + fmt::format("{:<{}}\n", fields, kLength - 1);
+}
+
 }  // namespace lockstep

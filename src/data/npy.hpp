@@ -10,4 +10,7 @@ bool is_npy(InputFile& file);
 /// Leaves `file` at the first element.
 ArrayLayout read_npy_header(InputFile& file);
 
+/// For a file to write. `type` is numpy's, such as "<f4". Its length is always the same.
+std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns);
+
 }  // namespace lockstep

@@ -33,9 +33,7 @@ std::string with_rank_as(std::string pattern, std::string_view text) {
 }
 
 DataFormat format_by_extension(const std::string& file) {
-  std::string name = lower_case(std::filesystem::path(file).filename().string());
-  if (name.ends_with(".gz")) name.resize(name.size() - 3);
-  const std::string extension = std::filesystem::path(name).extension();
+  const std::string extension = inner_extension(file);
   if (extension == ".csv") return DataFormat::csv;
   if (extension == ".tsv" || extension == ".tab") return DataFormat::tsv;
   if (extension == ".libsvm" || extension == ".svm" || extension == ".svmlight") return DataFormat::libsvm;
@@ -44,6 +42,12 @@ DataFormat format_by_extension(const std::string& file) {
 }
 
 }  // namespace
+
+std::string inner_extension(const std::string& file) {
+  std::string name = lower_case(std::filesystem::path(file).filename().string());
+  if (name.ends_with(".gz")) name.resize(name.size() - 3);
+  return std::filesystem::path(name).extension();
+}
 
 std::vector<std::string> expand_glob(const std::string& pattern) {
   std::error_code unreadable;  // Opening it gives the cause.

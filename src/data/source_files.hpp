@@ -11,6 +11,9 @@ namespace lockstep {
 /// The file of that name if there is one, and otherwise those that it matches as a glob, in byte order.
 std::vector<std::string> expand_glob(const std::string& pattern);
 
+/// In lower case, and behind any `.gz`.
+std::string inner_extension(const std::string& file);
+
 /// By the first file's extension, behind any `.gz`, unless `requested` says. `automatic` stands for IDX or .npy, which
 /// are told by their first bytes.
 DataFormat format_of(const std::vector<std::string>& files, DataFormat requested);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -24,34 +25,44 @@ RandomKey key_of(Stream stream) {
 }
 
 struct Sizes {
-  std::uint64_t rows = 1024;
-  std::uint64_t features = 10;
-  std::uint64_t classes = 2;
+  std::uint64_t rows;
+  std::uint64_t features;
+  std::uint64_t classes;
   Shape shape;
 };
 
-Sizes parse_sizes(std::string_view data) {
-  constexpr auto kKeys = std::to_array<std::string_view>({"rows", "features", "classes", "shape"});
-  Sizes sizes;
-  const std::array fields{&sizes.rows, &sizes.features, &sizes.classes};
-  std::array<bool, kKeys.size()> given{};
+using SyntheticSettings = std::map<std::string_view, std::string_view>;
+
+SyntheticSettings parse_settings(std::string_view data, std::span<const std::string_view> keys,
+                                 std::string_view example) {
+  SyntheticSettings settings;
   const std::size_t colon = data.find(':');
   for (const std::string_view setting : split(colon == std::string_view::npos ? "" : data.substr(colon + 1), ',')) {
     if (setting.empty()) continue;
     const std::vector<std::string_view> sides = split(setting, '=');
-    if (sides.size() != 2)
-      refuse("synthetic data takes settings such as rows=1024,features=10,classes=2, not '{}'", setting);
-    const std::size_t key = parse_choice(sides[0], kKeys, "a setting of synthetic data");
-    if (std::exchange(given.at(key), true)) refuse("'{}' sets {} twice", data, kKeys.at(key));
-    if (key == fields.size()) {
-      sizes.shape = parse_image_shape(sides[1], "synthetic data's shape");
-      continue;
-    }
-    *fields.at(key) = parse_count(sides[1], fmt::format("synthetic data's {}", kKeys.at(key)));
-    if (*fields.at(key) == 0) refuse("synthetic data's {} must be at least 1, not 0", kKeys.at(key));
+    if (sides.size() != 2) refuse("synthetic data takes settings such as {}, not '{}'", example, setting);
+    const std::string_view key = keys[parse_choice(sides[0], keys, "a setting of synthetic data")];
+    if (!settings.emplace(key, sides[1]).second) refuse("'{}' sets {} twice", data, key);
   }
-  if (sizes.shape.is_image() && given[1]) refuse("'{}' sets both features and shape; give one of them", data);
-  if (sizes.shape.is_image()) sizes.features = sizes.shape.size();
+  return settings;
+}
+
+std::uint64_t count_in(const SyntheticSettings& settings, std::string_view key, std::uint64_t usual) {
+  const std::uint64_t count =
+      settings.contains(key) ? parse_count(settings.at(key), fmt::format("synthetic data's {}", key)) : usual;
+  if (count == 0) refuse("synthetic data's {} must be at least 1, not 0", key);
+  return count;
+}
+
+Sizes parse_sizes(std::string_view data) {
+  constexpr auto kKeys = std::to_array<std::string_view>({"rows", "features", "classes", "shape"});
+  const SyntheticSettings settings = parse_settings(data, kKeys, "rows=1024,features=10,classes=2");
+  Sizes sizes{count_in(settings, "rows", 1024), count_in(settings, "features", 10), count_in(settings, "classes", 2)};
+  if (settings.contains("shape")) {
+    if (settings.contains("features")) refuse("'{}' sets both features and shape; give one of them", data);
+    sizes.shape = parse_image_shape(settings.at("shape"), "synthetic data's shape");
+    sizes.features = sizes.shape.size();
+  }
   if (sizes.classes < 2 || sizes.classes > kMostSyntheticClasses) {
     refuse("synthetic data has from 2 to {} classes, not {}", format_count(kMostSyntheticClasses),
            format_count(sizes.classes));
@@ -139,6 +150,27 @@ std::unique_ptr<Dataset> make_synthetic(std::string_view data, Split which, Memo
   }
   return make_array_dataset(std::move(schema), {feature_layout, StoredBytes(std::move(features))},
                             {label_layout, StoredBytes(std::move(labels))});
+}
+
+// Each token is one of four that the one before allows, so a model can reach a loss of log(4).
+SyntheticTokens make_synthetic_tokens(std::string_view data, Split which, MemoryBudget& memory, Monitor& monitor) {
+  constexpr std::uint64_t kChoices = 4;
+  constexpr std::uint64_t kMostVocabulary = 1 << 24;
+  const SyntheticSettings settings =
+      parse_settings(data, std::to_array<std::string_view>({"tokens", "vocabulary"}), "tokens=65536,vocabulary=256");
+  const std::uint64_t count = count_in(settings, "tokens", 65'536);
+  const std::uint64_t vocabulary = count_in(settings, "vocabulary", 256);
+  if (vocabulary > kMostVocabulary) refuse("synthetic data's vocabulary is at most {}", format_count(kMostVocabulary));
+  memory.reserve(static_cast<double>(count) * sizeof(std::int32_t), data);
+  monitor.phase("making synthetic data");
+  Buffer ids = allocate_host(count * sizeof(std::int32_t));
+  const RandomKey rule = key_of(Stream::directions);
+  const RandomKey choices = key_of(which == Split::train ? Stream::train_rows : Stream::test_rows);
+  for (std::uint64_t at = 0, last = 0; at < count; ++at, monitor.progress()) {
+    last = rule.bits(last * kChoices + choices.bits(at) % kChoices) % vocabulary;
+    ids.as<std::int32_t>()[at] = static_cast<std::int32_t>(last);
+  }
+  return {std::move(ids), vocabulary};
 }
 
 }  // namespace lockstep

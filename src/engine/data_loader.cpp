@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 
+#include "backend/cpu/cores.hpp"
 #include "cluster/agree.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"
@@ -127,6 +128,7 @@ DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) 
   } else {
     groups_.push_back(std::make_unique<WholeCopies>(job, runtime_, shared_memory_, source.data));
   }
+  source.cores = sharded ? allowed_cores() : engine_.cores_of_host();
   source.group = groups_.back().get();
   std::unique_ptr<Dataset> data = open_dataset(source, engine_.memory(), job);
   const std::uint64_t hash = sharded ? agree_on_shards(job, *data, option) : agree_on_data(job, *data, option);

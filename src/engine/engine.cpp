@@ -1,6 +1,7 @@
 #include "engine/engine.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "backend/cpu/cores.hpp"
 #include "backend/cpu/cpu_backend.hpp"
@@ -25,15 +26,19 @@ constexpr std::uint64_t kMostThreads = 1024;
 // Below this, sharding's two more barriers in a step cost more than the work that they share out.
 constexpr std::size_t kLeastFloatsToShard = 4096;
 
-int thread_count(Job& job, const ComputeOptions& options) {
-  if (options.threads && (*options.threads == 0 || *options.threads > kMostThreads)) {
-    refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMostThreads);
-  }
+/// For each rank of this host.
+std::vector<std::vector<int>> gather_cores(Job& job, const Host& host) {
   const std::vector<int> own_cores = allowed_cores();
   const std::vector<std::string> all_cores = job.all_gather_text(as_text<int>(own_cores), "sharing out the cores");
   std::vector<std::vector<int>> host_cores;
-  for (const int rank : job.runtime().host().ranks) host_cores.push_back(from_text<int>(all_cores[rank]));
-  return options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
+  for (const int rank : host.ranks) host_cores.push_back(from_text<int>(all_cores[rank]));
+  return host_cores;
+}
+
+std::vector<int> union_of(const std::vector<std::vector<int>>& lists) {
+  std::set<int> all;
+  for (const std::vector<int>& list : lists) all.insert(list.begin(), list.end());
+  return {all.begin(), all.end()};
 }
 
 Precision settle_precision(Job& job, Precision wanted) {
@@ -51,7 +56,11 @@ Precision settle_precision(Job& job, Precision wanted) {
 Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend)
     : job_(job), runtime_(job.runtime()), memory_(MemoryBudget::share_of_host(ranks_on_host())) {
   agree_on(job, options);
-  const int threads = thread_count(job, options);
+  if (options.threads && (*options.threads == 0 || *options.threads > kMostThreads))
+    refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMostThreads);
+  const std::vector<std::vector<int>> host_cores = gather_cores(job, runtime_.host());
+  cores_of_host_ = union_of(host_cores);
+  const int threads = options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
   backend_ = backend ? std::move(backend) : open_gpu(job, options);
   if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
   collective_ = make_collective(job, *backend_, options.collective, threads);

@@ -31,6 +31,8 @@ class Engine {
   // What the code above needs of the job's runtime.
   const Layout& layout() const;
   int ranks_on_host() const;
+  /// Those that any of its ranks may use.
+  const std::vector<int>& cores_of_host() const { return cores_of_host_; }
   Activity& activity() const;
   void wait(Request request) const;
 
@@ -54,6 +56,7 @@ class Engine {
   Job& job_;
   Runtime& runtime_;
   MemoryBudget memory_;
+  std::vector<int> cores_of_host_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Collective> collective_;
   Buffer readback_;

@@ -28,6 +28,10 @@ Model::Model(Engine& engine, ModelDescription description, const Extensions& ext
 }
 
 void Model::compute_loss(Backend& backend, const op::ComputeLoss& call) const {
+  if (const ConstMatrix losses = call.outputs; description_.takes_text()) {
+    return backend.run(
+        op::AveragePool{{losses.data, losses.rows, {1, losses.columns}}, {call.row_losses, losses.rows, 1}});
+  }
   extensions_.loss ? run_custom_loss(extensions_.loss, call, engine_.job()) : backend.run(call);
 }
 

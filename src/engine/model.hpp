@@ -22,7 +22,11 @@ class Model {
   const Network& network() const { return network_; }
   Exchange& exchange() const { return *exchange_; }
 
-  /// The program's own loss, if it has one. One rank may call this alone.
+  /// How many losses a sample's gradient sums: one, or one for each token.
+  std::size_t losses_a_sample() const { return description_.takes_text() ? description_.features : 1; }
+
+  /// The program's own loss, if it has one. A language model's outputs are losses already, and get their mean. One rank
+  /// may call this alone.
   void compute_loss(Backend& backend, const op::ComputeLoss& call) const;
 
   /// `weights` is a flat buffer on the host, the same on all ranks.

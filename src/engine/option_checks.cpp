@@ -24,6 +24,8 @@ void check_range(double value, std::string_view option, double least, std::strin
 void check_problem(const ProblemOptions& options) {
   if (options.data.empty()) refuse("--data is missing; give a file, a folder or synthetic");
   if (!options.model.empty()) parse_model(options.model);
+  if (const std::uint64_t context = options.read.context.value_or(1); context == 0 || context > kMostValuesInRow)
+    refuse("--context is {}; it must be from 1 to {}", context, format_count(kMostValuesInRow));
   if (!options.read.input_shape.empty()) parse_image_shape(options.read.input_shape, "--input-shape");
   if (const std::uint64_t size = options.read.image_size.value_or(1); size == 0 || size > kMostImageSize)
     refuse("--image-size is {}; it must be from 1 to {}", size, kMostImageSize);
@@ -104,6 +106,31 @@ void check_options(const EvalOptions& options) {
   check_problem(options.problem);
 }
 
+void check_options(const GenerateOptions& options) {
+  check_options(EvalOptions{options.weights, {.model = options.model}});
+  check_range(options.temperature, "--temperature", 0, "0 or more");
+  if (options.top_k == 0U) refuse("--top-k is 0; it must leave at least 1 token");
+  if (valid_utf8_bytes(options.prompt) < options.prompt.size()) refuse("--prompt is not UTF-8");
+}
+
+void check_fits_kind(const ProblemOptions& options, bool takes_text) {
+  const ReadOptions& read = options.read;
+  if (!takes_text && (read.context || !read.tokenizer.empty()))
+    refuse(
+        "--context and --tokenizer are for a language model; give one, as in --model gpt2:layers=4,heads=4,width=128");
+  for (const Refusal& option : std::to_array<Refusal>({
+           {!options.labels.empty(), "--labels"},
+           {options.loss != Loss::automatic && options.loss != Loss::ce, "another --loss than ce"},
+           {static_cast<bool>(options.extensions.loss), "a program's own loss"},
+           {options.normalize != Normalize::automatic && options.normalize != Normalize::none, "--normalize"},
+           {!options.positive_class.empty(), "--positive-class"},
+           {!read.label_column.empty() || !read.columns.empty() || !read.ignore_columns.empty(), "a choice of columns"},
+           {!read.input_shape.empty() || read.image_size, "the size of an image"},
+       })) {
+    if (takes_text && option.applies) refuse("a language model has no use for {}; leave it out", option.reason);
+  }
+}
+
 ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<ModelSpec>& model, ComputeOptions wanted,
                            const Job& job) {
   const bool needs_cpu = model && model->needs_cpu();
@@ -117,13 +144,13 @@ ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<Mo
            {custom && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
             "a program's own layers and loss are for fp32 on CPUs"},
            {needs_cpu && wanted.device == Device::cuda,
-            "convolutions, pooling and batch norm run on CPUs; leave out --device cuda"},
+            "convolutions, pooling, batch norm and attention run on CPUs; leave out --device cuda"},
            {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
        })) {
     if (refusal.applies) refuse("{}", refusal.reason);
   }
   if (needs_cpu && wanted.device == Device::automatic)
-    job.note("computing on CPUs, since GPUs do not run convolutions, pooling or batch norm");
+    job.note("computing on CPUs, since GPUs do not run convolutions, pooling, batch norm or attention");
   if (sparse || custom || needs_cpu) wanted.device = Device::cpu;
   return wanted;
 }

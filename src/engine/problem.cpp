@@ -2,6 +2,8 @@
 
 #include "core/error.hpp"
 #include "data/classes.hpp"
+#include "data/text/text_dataset.hpp"
+#include "engine/option_checks.hpp"
 #include "models/model_spec.hpp"
 
 namespace lockstep {
@@ -27,6 +29,14 @@ Task settle_task(const ProblemOptions& options, const ModelOutline& outline, con
   if (data.schema().label_columns == 0)
     refuse("the weights have no tensor {}.weight, which would show their outputs; check --model", outline.spec->head());
   return infer_task(data, options.loss, outputs, monitor);
+}
+
+// A new model has as many positions as its context.
+ModelDescription settle_language_model(const ModelOutline& outline, const Schema& schema) {
+  ModelSpec model = outline.spec->with_outputs(schema.declared_classes);
+  TransformerSpec& spec = model.transformer.value();
+  if (!spec.has("positions") && outline.saved == nullptr) spec.set("positions", static_cast<double>(schema.features));
+  return {model.text(), schema.features, {Loss::ce, schema.declared_classes}, {}, schema.encoding};
 }
 
 // All but the normalisation.
@@ -74,13 +84,23 @@ Normalization training_normalization(Normalize requested, const ModelDescription
 
 }  // namespace
 
-ModelOutline outline_of(const ProblemOptions& options) {
-  return {options.model.empty() ? std::nullopt : std::optional(parse_model(options.model))};
+ModelOutline outline_of(Job& job, const ProblemOptions& options) {
+  return with_text_setup(job, options,
+                         {options.model.empty() ? std::nullopt : std::optional(parse_model(options.model))}, "");
+}
+
+ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline,
+                             const std::string& weights) {
+  const bool takes_text = outline.spec && outline.spec->transformer;
+  check_fits_kind(options, takes_text);
+  if (takes_text) outline.text = set_up_text(job, options, outline, weights);
+  return outline;
 }
 
 DataSource source_for(const ProblemOptions& options, const ModelOutline& model) {
   DataSource source{
       .data = options.data, .labels = options.labels, .read = options.read, .extensions = &options.extensions};
+  source.text = model.text ? &model.text->source : nullptr;
   source.has_new_labels = model.has_new_head;
   source.wants_images = model.spec && model.spec->takes_images();
   source.takes_any_size = model.spec && model.spec->takes_any_size();
@@ -93,6 +113,7 @@ DataSource source_for(const ProblemOptions& options, const ModelOutline& model) 
 
 ModelDescription settle_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
                                       Monitor& monitor) {
+  if (outline.text) return settle_language_model(outline, data.schema());
   ModelDescription model = settle_model(options, outline, data, monitor);
   if (auto normalization = saved_normalization(options.normalize, outline.saved, data.schema())) {
     model.normalization = std::move(*normalization);
@@ -110,6 +131,11 @@ ModelDescription settle_applied_model(const ProblemOptions& options, const Model
 TrainingProblem settle_training(const TrainOptions& options, const ModelOutline& outline,
                                 const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
                                 Job& job) {
+  if (const TextDataset* const text = data->text()) {
+    ModelDescription model = settle_language_model(outline, text->schema());
+    return {std::move(model),
+            options.eval_split != 0 ? text->hold_out_end(options.eval_split) : SplitData{std::move(data)}};
+  }
   if (resumed != nullptr) data->adopt_encoding(resumed->encoding, job);
   ModelDescription model = settle_model(options.problem, outline, *data, job);
   SplitData parts{std::move(data)};

@@ -8,6 +8,7 @@
 #include "checkpoint/model_file.hpp"
 #include "data/dataset.hpp"
 #include "data/eval_split.hpp"
+#include "engine/text_setup.hpp"
 #include "lockstep/job.hpp"
 #include "lockstep/options.hpp"
 #include "models/model_spec.hpp"
@@ -21,10 +22,14 @@ struct ModelOutline {
   std::size_t features = 0;                 ///< That the weights take; 0 if that is unknown.
   std::optional<std::size_t> outputs;       ///< That they give, where `spec` leaves it open.
   bool has_new_head = false;
+  std::optional<TextSetup> text;  ///< For a language model.
 };
 
 /// Without weights.
-ModelOutline outline_of(const ProblemOptions& options);
+ModelOutline outline_of(Job& job, const ProblemOptions& options);
+
+/// Adds what a language model needs, and refuses options that are for the other kind. All ranks call it together.
+ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline, const std::string& weights);
 
 /// The source of data for a model, whose way of reading it follows.
 DataSource source_for(const ProblemOptions& options, const ModelOutline& model);

@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/classes.hpp"
+#include "data/text/text_dataset.hpp"
 
 namespace lockstep {
 namespace {
@@ -20,7 +21,7 @@ Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, M
                  Labels labels)
     : data_(std::move(data)),
       normalization_(model.normalization.for_data(data_->schema())),
-      target_columns_(model.task.target_columns()),
+      target_columns_(model.takes_text() ? 0 : model.task.target_columns()),
       has_classes_(model.task.loss == Loss::ce),
       sparse_(model.encoding.sparse && data_->schema().encoding.sparse) {
   const Schema& schema = data_->schema();
@@ -28,7 +29,7 @@ Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, M
     refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
            format_count(model.features));
   }
-  if (labels == Labels::used) {
+  if (labels == Labels::used && !model.takes_text()) {
     targets_ = encode_targets(*data_, model.task, memory, monitor);
   } else {
     memory.reserve(static_cast<double>(data_->rows()) * static_cast<double>(target_columns_ * sizeof(float)),
@@ -38,7 +39,7 @@ Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, M
 }
 
 std::vector<std::uint64_t> Samples::class_counts(const Task& task) const {
-  if (task.class_count() == 0) return {};
+  if (task.class_count() == 0 || target_columns_ == 0) return {};
   return lockstep::class_counts(targets_, task.class_count(), *data_->schema().group);
 }
 
@@ -84,14 +85,32 @@ op::Targets Samples::as_targets(const void* gathered) const {
 Feeder::Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory)
     : samples_(samples), backend_(backend) {
   const std::size_t features = samples.is_sparse() ? 0 : samples.data().schema().features;
-  const std::size_t row_bytes = (features + samples.target_columns()) * sizeof(float);
+  const std::size_t targets = samples.data().text() != nullptr ? features : samples.target_columns();
+  const std::size_t row_bytes = (features + targets) * sizeof(float);
   memory.reserve(static_cast<double>(most_rows) * static_cast<double>(row_bytes),
                  fmt::format("a batch of {}", format_count(most_rows, "row")));
   inputs_ = backend.allocate(most_rows * features * sizeof(float));
-  targets_ = backend.allocate(most_rows * samples.target_columns() * sizeof(float));
+  targets_ = backend.allocate(most_rows * targets * sizeof(float));
+}
+
+LoadedRows Feeder::load_tokens(std::span<const RowId> rows, std::size_t shift) {
+  const TextDataset& text = *samples_.data().text();
+  const std::size_t count = rows.size() * text.schema().features;
+  const auto upload = [&](const Buffer& buffer, TextDataset::Part part) {
+    const auto gather = [&](std::span<std::byte> bytes) {
+      text.gather_tokens(rows, shift, part, {reinterpret_cast<TokenId*>(bytes.data()), count});
+    };
+    backend_.upload(std::as_writable_bytes(buffer.as<TokenId>().first(count)), std::cref(gather));
+    return buffer.as<TokenId>().data();
+  };
+  return {{nullptr, rows.size(), text.schema().features},
+          nullptr,
+          {upload(targets_, TextDataset::Part::targets)},
+          upload(inputs_, TextDataset::Part::inputs)};
 }
 
 LoadedRows Feeder::load(std::span<const RowId> rows, const Distortion& distortion) {
+  if (samples_.data().text() != nullptr) return load_tokens(rows, distortion.text_shift);
   const Matrix inputs{inputs_.floats().data(), rows.size(), samples_.data().schema().features};
   const Matrix targets{targets_.floats().data(), rows.size(), samples_.target_columns()};
   // Not before now, so that the data takes only the memory that the model and the optimizer have left.

@@ -9,15 +9,17 @@
 #include "core/sparse_rows.hpp"
 #include "data/dataset.hpp"
 #include "data/image/augmentation.hpp"
+#include "data/text/merges.hpp"
 #include "engine/resident_samples.hpp"
 
 namespace lockstep {
 
-/// How a run of a batch's images is augmented.
+/// How a run of a batch's samples is varied.
 struct Distortion {
   Augmentation augmentation;
   RandomKey key;                ///< Of the step.
   std::size_t first_place = 0;  ///< In the batch.
+  std::size_t text_shift = 0;   ///< Of the epoch.
 };
 
 /// A data set as one model sees it: normalised features, and labels as targets.
@@ -37,8 +39,11 @@ class Samples {
   /// Whether the rows reach the model in sparse form.
   bool is_sparse() const { return sparse_; }
 
+  /// 0 for text, whose targets are its own next tokens.
   std::size_t target_columns() const { return target_columns_; }
-  std::span<const float> targets_of(RowId row) const { return {&targets_[row * target_columns_], target_columns_}; }
+  std::span<const float> targets_of(RowId row) const {
+    return {targets_.data() + row * target_columns_, target_columns_};
+  }
 
   /// The rows of each of the task's classes, over all shards. All ranks call it together.
   std::vector<std::uint64_t> class_counts(const Task& task) const;
@@ -60,9 +65,10 @@ class Samples {
 };
 
 struct LoadedRows {
-  ConstMatrix inputs;  ///< Only their shape, if they are sparse.
+  ConstMatrix inputs;  ///< Only their shape, if they are sparse or tokens.
   const SparseRows* sparse_inputs = nullptr;
   op::Targets targets;
+  const TokenId* tokens = nullptr;
 };
 
 /// Brings rows to the back end, up to `most_rows` at a time.
@@ -74,6 +80,8 @@ class Feeder {
   LoadedRows load(std::span<const RowId> rows, const Distortion& distortion = {});
 
  private:
+  LoadedRows load_tokens(std::span<const RowId> rows, std::size_t shift);
+
   const Samples& samples_;
   Backend& backend_;
   Buffer inputs_;

@@ -10,7 +10,7 @@ constexpr std::string_view kSendingDescription = "sending the model's descriptio
 
 }  // namespace
 
-SavedWeights::SavedWeights(Job& job, const std::string& path) : job_(job) {
+SavedWeights::SavedWeights(Job& job, const std::string& path) : job_(job), path_(path) {
   if (job.rank() == 0) {
     MemoryBudget memory = MemoryBudget::share_of_host(1);
     file_.emplace(path, memory, job);
@@ -28,12 +28,16 @@ SavedWeights::SavedWeights(Job& job, const std::string& path) : job_(job) {
 }
 
 ModelOutline SavedWeights::outline(const ProblemOptions& options, bool new_head) const {
-  ModelOutline outline = outline_of(options);
+  ModelOutline outline;
+  if (!options.model.empty()) outline.spec = parse_model(options.model);
   outline.saved = description_ ? &*description_ : nullptr;
   outline.has_new_head = new_head;
   if (!outline.spec && description_) {
     outline.spec = parse_model(description_->layers);
     if (new_head) outline.spec = outline.spec->with_new_head();
+  } else if (description_ && description_->takes_text()) {
+    if (!outline.spec->transformer) refuse("{} holds a language model, which --model {} is not", path_, options.model);
+    outline.spec->transformer = outline.spec->transformer->over(parse_transformer(description_->layers).value());
   }
   if (description_) {
     outline.features = description_->features;
@@ -44,12 +48,18 @@ ModelOutline SavedWeights::outline(const ProblemOptions& options, bool new_head)
     outline.outputs =
         broadcast_value(job_, file_ ? file_->outputs_of(outline.spec->head()) : std::nullopt, 0, kSendingDescription);
   }
-  return outline;
+  return with_text_setup(job_, options, std::move(outline), path_);
 }
 
 void SavedWeights::read(const Network& network, std::span<float> weights, const std::string& skipped) const {
   if (file_) file_->read_weights(network.parameters(), weights, skipped);
   job_.broadcast(std::as_writable_bytes(weights), 0, "sending the weights");
+}
+
+void SavedWeights::give_to(Model& model) const {
+  std::vector<float> weights(model.network().flat_size());
+  read(model.network(), weights);
+  model.set_weights(weights);
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/model_file.hpp"
+#include "engine/model.hpp"
 #include "engine/problem.hpp"
 #include "nn/network.hpp"
 
@@ -21,8 +22,12 @@ class SavedWeights {
   /// Fills the flat buffer on all ranks, but for the tensors under the name `skipped`, if that is given.
   void read(const Network& network, std::span<float> weights, const std::string& skipped = "") const;
 
+  /// Sets all of its weights.
+  void give_to(Model& model) const;
+
  private:
   Job& job_;
+  std::string path_;
   std::optional<ModelFile> file_;
   std::optional<ModelDescription> description_;
 };

@@ -19,6 +19,7 @@ std::string describe_column(const InputColumn& column) {
 
 std::string describe_task(const ModelDescription& model) {
   const Task& task = model.task;
+  if (model.takes_text()) return fmt::format("the next token, of {}", format_count(task.outputs));
   if (task.loss == Loss::ce && !model.encoding.class_names.empty()) {
     return fmt::format("{} classes: {}", task.outputs, format_list(class_names(task, model.encoding)));
   }
@@ -66,8 +67,9 @@ void summarize_data(const Job& job, std::string_view role, const Dataset& data) 
   const std::string name = schema.group->is_sharded()
                                ? fmt::format("{} like {}", format_count(job.size(), "shard"), schema.name)
                                : schema.name;
-  job.note(fmt::format("{}: {}, {} of {} ({})", role, name, format_count(total_rows(data), "row"),
-                       format_count(schema.features, "feature"), schema.storage));
+  job.note(fmt::format("{}: {}, {} of {} ({})", role, name,
+                       format_count(total_rows(data), data.text() != nullptr ? "window" : "row"),
+                       format_count(schema.features, data.text() != nullptr ? "token" : "feature"), schema.storage));
   for (const std::string& note : schema.notes) job.note(note);
 }
 
@@ -108,6 +110,7 @@ void summarize_encoding(const Model& model, const Samples& samples) {
   const ModelDescription& description = model.description();
   const Encoding& encoding = description.encoding;
   const Schema& schema = samples.data().schema();
+  if (description.takes_text()) return;
   job.note("label: " +
            (encoding.label_column.empty() ? "from " + schema.labels_name : "column " + encoding.label_column));
 
@@ -130,12 +133,15 @@ void summarize_encoding(const Model& model, const Samples& samples) {
 }
 
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
-                        const TrainOptions& options) {
+                        std::size_t micro_batch_size, const TrainOptions& options) {
   const Job& job = model.engine().job();
   job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), model.exchange().description()));
   job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(plan, job.size()),
                        format_count(total_steps, "step"), format_count(plan.steps_per_epoch())));
-  job.note(fmt::format("memory: about {} on this rank", format_bytes(model.engine().memory().reserved_bytes())));
+  job.note(fmt::format("memory: about {} on this rank{}", format_bytes(model.engine().memory().reserved_bytes()),
+                       options.dry_run || micro_batch_size < options.batch_size
+                           ? fmt::format(", for micro-batches of up to {}", format_count(micro_batch_size, "sample"))
+                           : ""));
 }
 
 }  // namespace lockstep

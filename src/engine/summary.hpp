@@ -23,6 +23,6 @@ void summarize_layers(const Model& model);
 /// For a dry run: the label, its classes' counts, and what each column became. All ranks call it together.
 void summarize_encoding(const Model& model, const Samples& samples);
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
-                        const TrainOptions& options);
+                        std::size_t micro_batch_size, const TrainOptions& options);
 
 }  // namespace lockstep

@@ -25,7 +25,7 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
   const Job& job = model.engine().job();
   const Task& task = model.description().task;
   const Encoding& encoding = model.description().encoding;
-  if (task.loss != Loss::ce || !encoding.class_names.empty()) return;
+  if (task.loss != Loss::ce || model.description().takes_text() || !encoding.class_names.empty()) return;
   if (!task.classes.empty()) {
     if (options.loss != Loss::automatic || !encoding.padded_labels.empty() ||
         !look_like_quantities(task.classes, samples.total_rows()))

@@ -14,6 +14,8 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   const ModelOutline outline = saved.outline(options.problem);
   if (!outline.spec)
     refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);
+  if (outline.text && labels == Samples::Labels::unused)
+    refuse("{} holds a language model; use lockstep generate or eval", options.weights);
   engine_.emplace(job, compute_for(options.problem, outline.spec, options.compute, job));
   summarize_ranks(*engine_);
 
@@ -29,9 +31,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
 
   model_.emplace(*engine_, settle_applied_model(options.problem, outline, *data, job), options.problem.extensions);
   samples_.emplace(std::move(data), model_->description(), engine_->memory(), job, labels);
-  std::vector<float> weights(model_->network().flat_size());
-  saved.read(model_->network(), weights);
-  model_->set_weights(weights);
+  saved.give_to(*model_);
   summarize_model(*model_);
   if (outline.saved == nullptr) warn_of_unscaled_bytes(*model_, *samples_, options.problem);
 }

@@ -14,6 +14,8 @@ Result evaluate(Job& job, const EvalOptions& options) {
 
   Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};
   result.eval = Evaluator(applied.model(), applied.samples()).run();
+  if (applied.model().description().takes_text())
+    result.tokens = result.eval->samples * applied.model().losses_a_sample();
   job.note("evaluation: " + describe(*result.eval));
   note_classes(job, *result.eval);
   return result;

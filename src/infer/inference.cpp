@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-// Enough rows for fast products, but few enough that a very wide model's activations stay small.
+// Enough rows for fast matmuls, but few enough that a very wide model's activations stay small.
 std::size_t rows_at_a_time(const Network& network) {
   constexpr std::size_t kMostRows = 256;
   constexpr std::size_t kMostFloats = std::size_t{4} << 20;
@@ -38,7 +38,8 @@ void Inference::forward(Range rows, Range next) {
   PassListener nobody;
   const ConstMatrix outputs = workspace_.forward({.backend = engine.backend(),
                                                   .weights = model_.exchange().weights().data(),
-                                                  .sparse_input = loaded.sparse_inputs},
+                                                  .sparse_input = loaded.sparse_inputs,
+                                                  .tokens{loaded.tokens, loaded.targets.classes}},
                                                  loaded.inputs, nobody);
   model_.compute_loss(engine.backend(),
                       {model_.description().task.loss, outputs, loaded.targets, row_losses_.floats().data()});

@@ -17,7 +17,7 @@ class Inference {
   /// Calls `visit(row, outputs, loss)` for each row in order. The weights must have arrived.
   template <class Visit>
   void run(Range rows, Visit visit) {
-    const std::size_t width = model_.description().task.outputs;
+    const std::size_t width = model_.network().outputs();
     for (std::size_t first = rows.begin; first < rows.end; first += rows_at_a_time_) {
       forward(overlap({first, first + rows_at_a_time_}, rows),
               overlap({first + rows_at_a_time_, first + 2 * rows_at_a_time_}, rows));

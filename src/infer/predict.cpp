@@ -2,47 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "data/source_files.hpp"
-#include "data/synthetic.hpp"
 #include "engine/agreement.hpp"
 #include "engine/option_checks.hpp"
 #include "infer/applied_model.hpp"
 #include "infer/inference.hpp"
+#include "infer/output_file.hpp"
 #include "infer/prediction_format.hpp"
 #include "lockstep/train.hpp"
 
 namespace lockstep {
 namespace {
-
-namespace fs = std::filesystem;
-
-// Each rank answers for the files that it reads.
-void refuse_to_replace_input(const Job& job, const PredictOptions& options) {
-  std::error_code missing;
-  if (!fs::exists(options.output, missing)) return;
-  if (!fs::is_regular_file(options.output, missing))
-    refuse("--output {} is not a plain file; choose another name", options.output);
-  std::vector<std::string> inputs{options.weights};
-  for (const std::string& pattern : {options.problem.data, options.problem.labels}) {
-    if (pattern.empty() || is_synthetic(pattern)) continue;
-    std::ranges::move(expand_glob(shard_of(pattern, job.rank())), std::back_inserter(inputs));
-  }
-  for (const std::string& input : inputs) {
-    if (!fs::equivalent(input, options.output, missing)) continue;
-    refuse("--output {} would replace {}, which is an input; choose another name", options.output, input);
-  }
-}
-
-// Before the data is read, which may take long.
-void try_output(const fs::path& path) {
-  std::error_code shows_below;
-  if (path.has_parent_path()) fs::create_directories(path.parent_path(), shows_below);
-  const AtomicFile trial(path);
-}
 
 /// Works in rounds, each of which rank 0 collects and writes, so that memory does not grow with the rows.
 class PredictionWriter {
@@ -115,9 +87,7 @@ Result predict(Job& job, const PredictOptions& options) {
   check_options(shared);
   PredictionFormat::check(options);
   agree_on(job, options);
-  job.phase("preparing " + options.output);
-  refuse_to_replace_input(job, options);
-  if (job.rank() == 0) try_output(options.output);
+  prepare_output(job, options.output, {options.weights, options.problem.data, options.problem.labels});
   const AppliedModel applied(job, shared, Samples::Labels::unused, options.keep_columns);
   Result result{
       .ranks = job.size(), .samples = applied.samples().total_rows(), .weights_hash = applied.model().verify_weights()};

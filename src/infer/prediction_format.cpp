@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/classes.hpp"
+#include "data/npy.hpp"
 #include "infer/inference.hpp"
 #include "report/csv_cell.hpp"
 
@@ -23,15 +24,6 @@ std::string extension_of(const std::string& path) {
 }
 
 double sigmoid_of(double logit) { return 1 / (1 + std::exp(-logit)); }
-
-// Version 1.0: the magic, the dictionary's length, and the dictionary, padded so that the values are aligned.
-std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns) {
-  constexpr std::string_view kMagic("\x93NUMPY\1\0", 8);
-  constexpr std::size_t kLength = 128 - kMagic.size() - 2;
-  const std::string shape = columns == 1 ? fmt::format("{},", rows) : fmt::format("{}, {}", rows, columns);
-  const std::string fields = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type, shape);
-  return std::string(kMagic) + char{kLength} + '\0' + fmt::format("{:<{}}\n", fields, kLength - 1);
-}
 
 }  // namespace
 

@@ -159,9 +159,16 @@ class ValueScores final : public Scores {
   std::vector<Spread> spreads_;
 };
 
+class TextScores final : public Scores {
+ public:
+  void add(std::span<const float> /*outputs*/, std::span<const float> /*targets*/) override {}
+  void conclude(Job& /*job*/, Evaluation& evaluation) override { evaluation.perplexity = std::exp(evaluation.loss); }
+};
+
 }  // namespace
 
 std::unique_ptr<Scores> make_scores(const ModelDescription& model) {
+  if (model.takes_text()) return std::make_unique<TextScores>();
   if (model.task.class_count() > 0) return std::make_unique<ClassScores>(model);
   if (model.task.loss == Loss::bce) return std::make_unique<AnswerScores>(model.task.outputs);
   return std::make_unique<ValueScores>(model.task.outputs);

@@ -42,7 +42,7 @@ double parse_rate(std::string_view text) {
     refuse("--model has {}; resnet18, resnet34 and resnet50 are known, and each stands alone", text);
   std::vector<std::string_view> names(std::begin(kActivationNames), std::end(kActivationNames));
   names.insert(names.end(), kLayerNames.begin(), kLayerNames.end());
-  names.emplace_back("auto");
+  names.insert(names.end(), {"auto", "gpt2", "llama"});
   const std::string_view closest = closest_name(name, names);
   refuse("--model has an unknown layer '{}'{}; a layer is a width such as 128, or one of {}", text,
          closest.empty() ? "" : fmt::format(" (did you mean {}?)", closest), fmt::join(names, ", "));
@@ -169,27 +169,36 @@ std::string LayerSpec::text() const {
 }
 
 std::string ModelSpec::text() const {
+  if (transformer) return transformer->text();
+
   return resnet_depth > 0 ? fmt::format("resnet{}", resnet_depth) : layers_text(layers);
 }
 
 std::optional<std::size_t> ModelSpec::outputs() const {
+  if (transformer)
+    return transformer->has("vocabulary") ? std::optional(transformer->count("vocabulary")) : std::nullopt;
   if (resnet_depth > 0 || is_auto(layers[head_index(layers)])) return {};
   return layers[head_index(layers)].width;
 }
 
 ModelSpec ModelSpec::with_outputs(std::size_t outputs) const {
   ModelSpec sized = *this;
-  if (resnet_depth == 0) sized.layers[head_index(layers)].width = outputs;
+  if (transformer) sized.transformer->set("vocabulary", static_cast<double>(outputs));
+  if (!layers.empty()) sized.layers[head_index(layers)].width = outputs;
   return sized;
 }
 
 ModelSpec ModelSpec::with_new_head() const {
+  if (transformer) refuse("--new-head is not for language models, whose head follows their vocabulary");
   if (resnet_depth > 0 || layers[head_index(layers)].kind == LayerKind::dense) return with_outputs(0);
   refuse("--new-head sizes a last dense layer, and {} has none; give --model with the channels that the labels need",
          text());
 }
 
-std::string ModelSpec::head() const { return resnet_depth > 0 ? "fc" : std::to_string(head_index(layers)); }
+std::string ModelSpec::head() const {
+  if (transformer) return transformer->head();
+  return resnet_depth > 0 ? "fc" : std::to_string(head_index(layers));
+}
 
 bool ModelSpec::takes_images() const {
   return resnet_depth > 0 || any_layer(before_first_dense(layers), [](const LayerSpec& layer) {
@@ -202,7 +211,7 @@ bool ModelSpec::takes_any_size() const {
 }
 
 bool ModelSpec::needs_cpu() const {
-  return resnet_depth > 0 || any_layer(layers, [](const LayerSpec& layer) {
+  return transformer || resnet_depth > 0 || any_layer(layers, [](const LayerSpec& layer) {
            return needs_images(layer) || layer.kind == LayerKind::batchnorm;
          });
 }
@@ -211,6 +220,7 @@ ModelSpec parse_model(std::string_view text) {
   const std::string_view trimmed = trim(text);
   if (std::ranges::count(trimmed, ',') + (trimmed.ends_with(',') ? 0U : 1U) > std::ptrdiff_t{kMostLayers})
     refuse("--model has more than the limit of {} layers", format_count(kMostLayers));
+  if (const auto transformer = parse_transformer(trimmed)) return {.transformer = transformer};
   for (const std::size_t depth : kResnetDepths) {
     if (const ModelSpec resnet{.resnet_depth = depth}; lower_case(trimmed) == resnet.text()) return resnet;
   }

@@ -8,6 +8,7 @@
 
 #include "kernels/activation_kind.hpp"
 #include "lockstep/options.hpp"
+#include "models/transformer_spec.hpp"
 
 namespace lockstep {
 
@@ -42,11 +43,12 @@ struct LayerSpec {
 /// What `--model` names: a Sequential's layers, or an architecture.
 struct ModelSpec {
   std::vector<LayerSpec> layers;
-  std::size_t resnet_depth = 0;  ///< In place of the layers.
+  std::size_t resnet_depth = 0;  ///< In place of the layers, like the next.
+  std::optional<TransformerSpec> transformer;
 
   std::string text() const;
 
-  /// Empty if the labels decide.
+  /// Empty if the data decides. A language model has one for each token of its vocabulary.
   std::optional<std::size_t> outputs() const;
 
   /// With a width for `auto`; or, to undo that, with `auto` for the head's.

@@ -11,6 +11,11 @@ Network build_network(const ModelSpec& model, const ModelContext& context, const
   }
   Graph graph{.input = context.input, .is_sparse = context.is_sparse};
   const Builder net(graph, options);
+  if (const std::optional<TransformerSpec>& spec = model.transformer) {
+    spec->check();
+    (spec->family() == Family::gpt2 ? gpt2 : llama)(net, *spec);
+    return Network(std::move(graph));
+  }
   const Value output = model.resnet_depth > 0
                            ? resnet(net, net.input(), model.resnet_depth, context.outputs)
                            : sequential(net, net.input(), model.with_outputs(context.outputs).layers, context);

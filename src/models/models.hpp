@@ -26,4 +26,8 @@ Value sequential(Builder net, Value x, std::span<const LayerSpec> layers, const 
 /// torchvision's, of 18, 34 or 50 layers.
 Value resnet(Builder net, Value x, std::size_t depth, std::size_t outputs);
 
+/// transformers' GPT2LMHeadModel and LlamaForCausalLM.
+Value gpt2(Builder net, const TransformerSpec& spec);
+Value llama(Builder net, const TransformerSpec& spec);
+
 }  // namespace lockstep

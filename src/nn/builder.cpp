@@ -43,8 +43,13 @@ Range Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t
   return range;
 }
 
+Range Builder::Draft::share(const Parameter& parameter) {
+  node_.wiring.learns = learns() || is_learnt(parameter.role);
+  return parameter.range;
+}
+
 Value Builder::Draft::finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits) {
-  if (count_floats(std::array{output.channels, output.height, output.width}) > kMostFloats)
+  if (count_floats(std::array{output.channels, output.pixels()}) > kMostFloats)
     refuse("not enough memory for the model: {} gives {}", name(), output.text());
   node_.layer = std::move(layer);
   node_.inputs = std::move(inputs);

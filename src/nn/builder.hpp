@@ -14,6 +14,21 @@ namespace lockstep {
 struct BuildOptions {
   std::size_t norm_group = 32;
   std::function<bool(std::string_view tensor)> is_frozen = [](std::string_view) { return false; };
+  bool generates = false;  ///< A language model then gives logits, and not losses.
+};
+
+/// A dense layer on each token. Its weights start normal, and its bias at 0.
+struct LinearShape {
+  std::size_t outputs = 0;
+  bool has_bias = false;
+  bool is_transposed = false;  ///< As in `op::DenseView`.
+  double deviation = 0.02;
+};
+
+/// The vectors of some tokens, and the table that they came from.
+struct Embedding {
+  Value vectors;
+  Parameter table;
 };
 
 struct ConvShape {
@@ -45,11 +60,28 @@ class Builder {
   Value batch_norm(std::string_view name, Value x);
   Value activation(std::string_view name, Value x, Activation kind);
   Value relu(std::string_view name, Value x) { return activation(name, x, Activation::relu); }
-  /// `key` sets its masks apart from those of other layers.
+  /// `key` sets its masks apart from those of other layers. By default its place in the graph does.
   Value dropout(std::string_view name, Value x, double rate, std::uint64_t key);
+  Value dropout(std::string_view name, Value x, double rate) {
+    return rate > 0 ? dropout(name, x, rate, graph_->nodes.size()) : x;
+  }
   /// In the order channel, row, column.
   Value flatten(std::string_view name, Value x);
   Value add(std::string_view name, Value x, Value y);
+  Value multiply(std::string_view name, Value x, Value y);
+
+  // For language models, whose input is `Pass::tokens`.
+
+  Embedding token_embedding(std::string_view name, std::size_t vocabulary, std::size_t width);
+  Value position_embedding(std::string_view name, std::size_t positions, std::size_t width);
+  Value linear(std::string_view name, Value x, LinearShape shape);
+  Value rms_norm(std::string_view name, Value x, float epsilon);
+  Value rotary(std::string_view name, Value x, std::vector<float> frequencies);
+  /// `inputs` are the queries, keys and values, or one with all three side by side.
+  Value attention(std::string_view name, std::vector<Value> inputs, op::Heads heads, double dropout);
+  /// Gives each token's loss in predicting the next. The weights are those of `embedding`, if they are `tied`.
+  Value next_token_head(std::string_view name, Value x, const Embedding& embedding, bool tied);
+
   /// `layer` and `monitor` must outlive the graph.
   Value custom(std::string_view name, Value x, const CustomLayer& layer, const std::string& kind, Monitor& monitor);
 
@@ -61,6 +93,8 @@ class Builder {
     Draft(const Builder& builder, std::string_view name, std::string_view kind);
 
     Range parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role);
+    /// One that an earlier layer owns. Its gradient is whole only after that layer's backward.
+    Range share(const Parameter& parameter);
     Value finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits = {});
 
     const std::string& name() const { return node_.name; }

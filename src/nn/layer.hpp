@@ -12,6 +12,22 @@ namespace lockstep {
 class SparseGradient;
 struct SparseRows;
 
+/// A language model's input.
+struct Tokens {
+  const std::int32_t* ids = nullptr;
+  const std::int32_t* next = nullptr;  ///< The target of each.
+  float smoothing = 0;
+
+  // In generation, the samples are single tokens that go on with one text.
+  float* cache = nullptr;  ///< `Graph::cache_floats` for each of its positions.
+  std::size_t cache_positions = 0;
+  std::size_t first_position = 0;
+
+  op::Sequences sequences(ConstTensor of) const {
+    return {cache == nullptr ? of.shape.pixels() : of.rows, first_position};
+  }
+};
+
 /// What one forward and backward pass over some samples has in common. Its pointers are the flat buffers' starts.
 struct Pass {
   Backend& backend;
@@ -23,8 +39,14 @@ struct Pass {
   Write write = Write::replace;               ///< Of `gradients`.
   SparseGradient* sparse_gradient = nullptr;  ///< Where a sparse first layer leaves its weights' gradient.
   const SparseRows* sparse_input = nullptr;   ///< The first layer's input is then only a shape.
+  Tokens tokens;                              ///< Likewise.
 
   bool training() const { return gradients != nullptr; }
+
+  /// `key` is the layer's.
+  DropoutMask dropout(float rate, std::uint64_t key) const {
+    return {dropout_key(seed, step, key), training() ? rate : 0, first_row};
+  }
 };
 
 /// How a layer fits into its graph, once that is whole.
@@ -34,14 +56,17 @@ struct Wiring {
   Fused after = Fused::nothing;
 };
 
+inline constexpr std::size_t kMostInputs = 3;
+
 /// One layer's tensors in a pass.
 struct Tensors : Wiring {
-  std::array<Tensor, 2> inputs;
+  std::array<Tensor, kMostInputs> inputs;
   Tensor output;
-  float* saved = nullptr;  ///< What forward leaves for backward.
+  float* saved = nullptr;    ///< What forward leaves for backward.
+  float* scratch = nullptr;  ///< Lasts for one call.
 
-  Tensor output_gradient;                 ///< Taken through a fused ReLU already.
-  std::array<Tensor, 2> input_gradients;  ///< Their data is null where nothing before the layer learns.
+  Tensor output_gradient;                           ///< Taken through a fused ReLU already.
+  std::array<Tensor, kMostInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
 
   ConstTensor input() const { return inputs[0]; }
   Tensor input_gradient() const { return input_gradients[0]; }
@@ -51,7 +76,8 @@ struct Tensors : Wiring {
 struct Traits {
   bool backward_reads_input = false;
   bool backward_reads_output = false;
-  std::size_t saved_floats = 0;  ///< For each sample.
+  std::size_t saved_floats = 0;    ///< For each sample.
+  std::size_t scratch_floats = 0;  ///< In all.
 
   bool is_relu = false;
   bool can_apply_relu = false;      ///< As `Wiring::after`.

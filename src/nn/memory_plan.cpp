@@ -72,6 +72,7 @@ MemoryPlan::MemoryPlan(const Network& network, Use use) : nodes(network.nodes().
   const std::vector<std::vector<std::size_t>> dying = last_reads(graph, needs_gradient);
   SlotPool pool(slot_floats);
   for (std::size_t i = 0; i < graph.size(); ++i) {
+    scratch_floats = std::max(scratch_floats, graph[i].traits.scratch_floats);
     nodes[i].output = pool.take(graph[i].shape.size());
     if (graph[i].traits.saved_floats > 0) nodes[i].saved = pool.take(graph[i].traits.saved_floats);
     if (!needs_gradient[i + 1]) pool.give_back(nodes[i].saved);

@@ -21,7 +21,7 @@ struct MemoryPlan {
     std::size_t output_gradient = kNoSlot;  ///< None if backward does not come to this node.
 
     /// That of the input's own node; or, if a later reader of that input has filled it, one to be added to it.
-    std::array<std::size_t, 2> input_gradients{kNoSlot, kNoSlot};
+    std::array<std::size_t, kMostInputs> input_gradients{kNoSlot, kNoSlot, kNoSlot};
   };
 
   MemoryPlan(const Network& network, Use use);
@@ -30,6 +30,7 @@ struct MemoryPlan {
 
   std::vector<Slots> nodes;
   std::vector<std::size_t> slot_floats;  ///< For each sample.
+  std::size_t scratch_floats = 0;
 };
 
 }  // namespace lockstep

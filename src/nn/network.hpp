@@ -36,7 +36,8 @@ struct Graph {
   NormGroups groups;       ///< Where a batch may be cut.
   std::vector<Node> nodes;
   std::vector<Parameter> parameters;
-  std::size_t flat_size = 0;  ///< The floats in a flat buffer, padding included.
+  std::size_t flat_size = 0;     ///< The floats in a flat buffer, padding included.
+  std::size_t cache_floats = 0;  ///< The keys and values of one position, over all layers.
 };
 
 /// A static graph of layers, and how their parameters lie in one flat buffer. It holds no weights.
@@ -52,6 +53,8 @@ class Network {
   std::span<const Node> nodes() const { return graph_.nodes; }
   std::span<const Parameter> parameters() const { return graph_.parameters; }
   std::size_t flat_size() const { return graph_.flat_size; }
+
+  std::size_t cache_floats() const { return graph_.cache_floats; }
 
   /// As PyTorch counts them, without batch norm's statistics.
   std::size_t parameter_count() const;

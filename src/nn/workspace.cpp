@@ -13,6 +13,8 @@ Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_
   const MemoryPlan plan(network, use);
   memory.reserve(static_cast<double>(most_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
                  fmt::format("the activations of {} at a time", format_count(most_rows, "row")));
+  memory.reserve(static_cast<double>(plan.scratch_floats * sizeof(float)), "a chunk of logits");
+  scratch_ = backend.allocate(plan.scratch_floats * sizeof(float));
   // A null pointer means that a tensor is not wanted, so even a rank without rows takes some memory.
   for (const std::size_t floats : plan.slot_floats)
     slots_.push_back(backend.allocate(std::max<std::size_t>(most_rows * floats, 1) * sizeof(float)));
@@ -25,6 +27,7 @@ Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_
     Tensors tensors{node.wiring};
     tensors.output = {memory_of(slots.output), 0, node.shape};
     tensors.saved = memory_of(slots.saved);
+    tensors.scratch = scratch_.floats().data();
     tensors.output_gradient = {memory_of(slots.output_gradient), 0, node.shape};
     for (std::size_t which = 0; const Value& input : node.inputs) {
       tensors.inputs[which] = {input.id == 0 ? nullptr : tensors_[input.id - 1].output.data, 0, input.shape};

@@ -48,6 +48,7 @@ class Workspace {
 
   std::span<const Node> nodes_;
   std::vector<Buffer> slots_;
+  Buffer scratch_;
   std::vector<Tensors> tensors_;  ///< For each node.
 };
 

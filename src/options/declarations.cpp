@@ -19,6 +19,15 @@ Option::Getter whether_given(const std::string& path) {
   return [&path] { return std::string(path.empty() ? kNotGiven : "given"); };
 }
 
+void declare_tokenizer(OptionTable& table, std::string& tokenizer) {
+  table
+      .add("tokenizer", "FILE",
+           fmt::format("bytes, a tokenizer.json, or a folder with one{}",
+                       tokenizer.empty() ? " (default: the model's, else bytes)" : ""),
+           tokenizer)
+      .must_match(ranks, [&] { return lower_case(tokenizer) == "bytes" ? "bytes" : whether_given(tokenizer)(); });
+}
+
 void declare_data(OptionTable& table, ProblemOptions& options) {
   ReadOptions& read = options.read;
   table.group("Data");
@@ -41,6 +50,9 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
       .must_match(checkpoints);
   table.add("image-size", "Scale the shorter side of image files to this, and take the centre", read.image_size)
       .must_match(checkpoints);
+  declare_tokenizer(table, read.tokenizer);
+  table.add("context", "Tokens in a sample of text (default: the model's, at most 1024)", read.context)
+      .must_match(ranks);
   table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
       .must_match(ranks);
   table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames).must_match(ranks);
@@ -50,7 +62,8 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
   table.group("Model");
   table
       .add("model", "LAYERS",
-           fmt::format("resnet18, resnet34, resnet50, or layers: a dense one's width or auto, conv:C[:K[:S]], "
+           fmt::format("gpt2[:layers=N,heads=N,width=N], llama:layers=N,heads=N,width=N, resnet18, resnet34, resnet50, "
+                       "or layers: a dense one's width or auto, conv:C[:K[:S]], "
                        "maxpool[:K], avgpool, "
                        "flatten, {}, dropout:RATE, layernorm, batchnorm and residual(LAYERS) "
                        "(default: as saved with the weights, or 128,relu,auto)",
@@ -196,10 +209,33 @@ void declare(OptionTable& table, PredictOptions& options) {
   declare(table, options.compute);
 }
 
+void declare(OptionTable& table, TokenizeOptions& options) {
+  table.group("Text");
+  table.add("data", "SOURCE", "UTF-8 text, or .jsonl with a text field: a file or a quoted glob", options.data)
+      .warn_if_repeated();
+  table.add("format", "The files' format; auto goes by their extension", options.format, kFormatNames);
+  declare_tokenizer(table, options.tokenizer);
+  table.add("output", "FILE", "A .npy file", options.output);
+}
+
+void declare(OptionTable& table, GenerateOptions& options) {
+  table.group("Model");
+  table.add("weights", "FILE", "A run's folder or checkpoint, or a folder from the Hugging Face hub", options.weights);
+  table.add("model", "NAME", "Settings that replace those saved with the weights", options.model).must_match(ranks);
+  declare_tokenizer(table, options.tokenizer);
+  table.group("Generation");
+  table.add("prompt", "TEXT", "The text to go on from", options.prompt);
+  table.add("tokens", "The most tokens to add", options.tokens);
+  table.add("temperature", "What the logits are divided by; 0 takes the likeliest token", options.temperature);
+  table.add("top-k", "Choose among only this many of the likeliest", options.top_k);
+  table.add("seed", "Decides the choices", options.seed);
+  declare(table, options.compute);
+}
+
 void declare(OptionTable& table, ComputeOptions& options) {
   table.group("Hardware");
   table.add("device", "Where to compute", options.device, kDeviceNames).must_match(ranks);
-  table.add("precision", "What the factors of large products are rounded to", options.precision, kPrecisionNames)
+  table.add("precision", "What the factors of large matmuls are rounded to", options.precision, kPrecisionNames)
       .must_match(checkpoints_always);
   table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
   table.add("collective", "How ranks reduce", options.collective, kTransportNames).must_match(ranks);

@@ -11,6 +11,8 @@ namespace lockstep {
 void declare(OptionTable& table, TrainOptions& options);
 void declare(OptionTable& table, EvalOptions& options);
 void declare(OptionTable& table, PredictOptions& options);
+void declare(OptionTable& table, TokenizeOptions& options);
+void declare(OptionTable& table, GenerateOptions& options);
 void declare(OptionTable& table, ComputeOptions& options);
 void declare(OptionTable& table, JobOptions& options);
 

@@ -128,7 +128,8 @@ void MetricsLog::record(std::uint64_t steps_done, const Evaluation& evaluation) 
                {"eval_baseline_accuracy", or_null(evaluation.baseline_accuracy)},
                {"eval_pr_auc", or_null(evaluation.pr_auc)},
                {"eval_rmse", or_null(evaluation.rmse)},
-               {"eval_r2", or_null(evaluation.r2)}}));
+               {"eval_r2", or_null(evaluation.r2)},
+               {"eval_perplexity", or_null(evaluation.perplexity)}}));
   flush();
 }
 

@@ -19,10 +19,12 @@ constexpr double kMostSecondsBetweenLines = 10;
 
 }  // namespace
 
-Progress::Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs)
+Progress::Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs,
+                   std::size_t context)
     : silent_(job.rank() != 0),
       total_steps_(total_steps),
       total_epochs_(total_epochs),
+      context_(context),
       start_(now_seconds()),
       stretch_{start_} {
   if (silent_ || style == ProgressStyle::plain || notes_are_kept_back()) return;
@@ -51,10 +53,12 @@ bool Progress::line_is_due(const StepRecord& step, double now) const {
 
 std::string Progress::describe(const StepRecord& step, double now) const {
   const auto samples = static_cast<double>(stretch_.samples);
-  const double rate = samples / std::max(now - stretch_.start, 1e-9);
+  const double rate =
+      samples * static_cast<double>(std::max<std::size_t>(context_, 1)) / std::max(now - stretch_.start, 1e-9);
   const double seconds_a_step = (now - start_) / static_cast<double>(steps_seen_);
-  return fmt::format("epoch {}/{}  step {}/{}  loss {:.4g}  {} samples/s  {} left", step.epoch + 1, total_epochs_,
+  return fmt::format("epoch {}/{}  step {}/{}  loss {:.4g}  {} {}/s  {} left", step.epoch + 1, total_epochs_,
                      step.steps_done, total_steps_, stretch_.loss_sum / samples, format_count(std::llround(rate)),
+                     context_ > 0 ? "tokens" : "samples",
                      format_seconds(seconds_a_step * static_cast<double>(total_steps_ - step.steps_done)));
 }
 
@@ -69,6 +73,7 @@ std::string Progress::with_bar(const std::string& text, const StepRecord& step) 
 
 std::string describe(const Evaluation& evaluation) {
   std::string text = fmt::format("loss {:.4g}", evaluation.loss);
+  if (evaluation.perplexity) text += fmt::format(", perplexity {:.4g}", *evaluation.perplexity);
   if (evaluation.accuracy) text += fmt::format(", accuracy {:.4f}", *evaluation.accuracy);
   if (evaluation.baseline_accuracy) text += fmt::format(" (baseline {:.4f})", *evaluation.baseline_accuracy);
   if (evaluation.auc) text += fmt::format(", AUC {:.4f}", *evaluation.auc);

@@ -12,7 +12,9 @@ namespace lockstep {
 /// Shows on rank 0 how training goes: a bar on a terminal, and otherwise a line now and then.
 class Progress {
  public:
-  Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs);
+  /// `context` is the tokens in a sample of text, and otherwise 0.
+  Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs,
+           std::size_t context = 0);
 
   /// `now` is from `now_seconds`.
   void record(const StepRecord& step, double now);
@@ -33,6 +35,7 @@ class Progress {
   int bar_columns_ = 0;  ///< 0 for plain lines.
   std::uint64_t total_steps_;
   std::uint64_t total_epochs_;
+  std::size_t context_;
   double start_;
   std::uint64_t steps_seen_ = 0;
   Stretch stretch_;

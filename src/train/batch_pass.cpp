@@ -130,9 +130,12 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Au
 
 void BatchPass::run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audience) {
   const std::span<const RowId> ids = slice(std::span(lane.rows), rows);
-  const LoadedRows loaded =
-      lane.feeder.load(ids, {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row});
+  const std::size_t shift =
+      model_.description().takes_text() ? plan_.text_shift(plan_.batch(pass.step).epoch, model_.losses_a_sample()) : 0;
+  const LoadedRows loaded = lane.feeder.load(
+      ids, {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row, shift});
   pass.sparse_input = loaded.sparse_inputs;
+  pass.tokens = {loaded.tokens, loaded.targets.classes, smoothing_};
 
   enter(StepPhase::forward, lane);
   if (audience.observer != nullptr) audience.observer->before_forward(ids);

@@ -53,7 +53,8 @@ Result Loop::run(RunRecord& record) {
     result_.resumed_from_step = resumed->steps;
   }
   job_.barrier("the start of training");
-  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()));
+  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()),
+                    model_.description().encoding.text.context);
   if (!position_.stopped_early) take_steps();
   conclude();
   record.close(position_, result_);
@@ -155,6 +156,7 @@ void Loop::conclude() {
   result_.ranks = job_.size();
   result_.steps = position_.steps;
   result_.samples = position_.samples;
+  if (model_.description().takes_text()) result_.tokens = position_.samples * model_.losses_a_sample();
   if (position_.steps > 0) result_.train_loss = position_.epoch_loss_sum / static_cast<double>(position_.epoch_samples);
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();

@@ -35,6 +35,9 @@ void check_model_choices(const Model& model, const TrainOptions& options) {
   if (std::ranges::none_of(parameters, is_learnt, &Parameter::role)) refuse("--freeze leaves nothing to train");
   if (options.label_smoothing != 0 && (model.description().task.loss != Loss::ce || options.problem.extensions.loss))
     refuse("--label-smoothing is for the built-in loss ce; add --loss ce, or leave it out");
+  if (model.description().takes_text() &&
+      (options.new_head || options.class_weight != ClassWeight::none || !options.eval_labels.empty()))
+    refuse("a language model has no use for --new-head, --class-weight or --eval-labels; leave it out");
   if (!options.augment.empty() && !model.network().input().is_image())
     refuse("--augment needs images; give the shape of the rows with --input-shape, as in 1x28x28");
 }

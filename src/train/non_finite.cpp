@@ -65,7 +65,8 @@ class Inspector final : public PassObserver {
 
  private:
   void inspect_inputs(std::span<const RowId> rows) {
-    if (samples_.is_sparse()) return;  // Their reader has refused what is not finite.
+    if (samples_.is_sparse() || model_.description().takes_text())
+      return;  // Their reader has refused what is not finite.
     const Schema& schema = samples_.data().schema();
     std::vector<float> inputs(rows.size() * schema.features);
     samples_.gather_inputs(rows, inputs);

@@ -12,16 +12,18 @@ constexpr std::string_view kModelName = "model.safetensors";
 
 class FolderRecord final : public RunRecord {
  public:
-  FolderRecord(Model& model, RunState state, const TrainOptions& options, RunArchive& archive,
+  FolderRecord(Model& model, RunState state, TextFiles files, const TrainOptions& options, RunArchive& archive,
                std::uint64_t total_steps)
       : job_(model.engine().job()),
         model_(model),
         interval_(options.checkpoint_every),
-        config_(options.config),
+        files_(std::move(files)),
         total_steps_(total_steps),
         checkpointer_(model, std::move(state), archive),
         folder_(archive.folder()),
-        store_(archive.store()) {}
+        store_(archive.store()) {
+    if (!options.config.empty()) files_.emplace(kConfigName, options.config);
+  }
 
   std::optional<RunPosition> resume() override {
     const std::optional<RunPosition> position = checkpointer_.resume(total_steps_);
@@ -29,7 +31,7 @@ class FolderRecord final : public RunRecord {
     was_finished_ = position && (position->steps == total_steps_ || position->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     if (folder_.writes_here() && !was_finished_) {
-      if (!config_.empty()) folder_.write(kConfigName, config_);
+      for (const auto& [name, text] : files_) folder_.write(name, text);
       job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
       metrics_.emplace(
           folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
@@ -59,7 +61,7 @@ class FolderRecord final : public RunRecord {
   void save(const RunPosition& position) override {
     if (std::exchange(saved_steps_, position.steps) == position.steps) return;
     if (metrics_) metrics_->flush();  // A checkpoint is never ahead of its curve.
-    if (metrics_ && !config_.empty() && !folder_.holds(kConfigName)) folder_.write(kConfigName, config_);
+    if (metrics_) restore_files();
     checkpointer_.save(position);
     saved_at_seconds_ = now_seconds();
   }
@@ -69,6 +71,7 @@ class FolderRecord final : public RunRecord {
     store_.await_write();
     if (folder_.writes_here() && !holds_it_all(position.steps)) {
       if (!result.stopped) folder_.write(kModelName, [&](AtomicFile&& file) { model_.save(std::move(file)); });
+      restore_files();
       folder_.write_result(result);
     }
     job_.barrier("saving the run");
@@ -80,6 +83,13 @@ class FolderRecord final : public RunRecord {
   }
 
  private:
+  // The folder may have been deleted.
+  void restore_files() {
+    for (const auto& [name, text] : files_) {
+      if (!folder_.holds(name)) folder_.write(name, text);
+    }
+  }
+
   // An earlier launch may have been killed between its last checkpoint and its model.
   bool holds_it_all(std::uint64_t steps) const {
     return was_finished_ && folder_.holds_result_of_finished(steps) && folder_.holds(kModelName);
@@ -88,7 +98,7 @@ class FolderRecord final : public RunRecord {
   Job& job_;
   const Model& model_;
   CheckpointInterval interval_;
-  std::string config_;
+  TextFiles files_;  ///< Written at the start, so that they serve the checkpoints too.
   std::uint64_t total_steps_;
   Checkpointer checkpointer_;
   RunFolder& folder_;
@@ -101,10 +111,10 @@ class FolderRecord final : public RunRecord {
 
 }  // namespace
 
-std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, const TrainOptions& options,
+std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, TextFiles files, const TrainOptions& options,
                                            RunArchive& archive, std::uint64_t total_steps) {
   if (!options.out.empty())
-    return std::make_unique<FolderRecord>(model, std::move(state), options, archive, total_steps);
+    return std::make_unique<FolderRecord>(model, std::move(state), std::move(files), options, archive, total_steps);
   model.engine().job().note("nothing will be kept, since there is no --out");
   return std::make_unique<RunRecord>();
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "checkpoint/checkpoint_file.hpp"
+#include "checkpoint/transformers_files.hpp"
 #include "engine/model.hpp"
 #include "lockstep/options.hpp"
 #include "report/step_record.hpp"
@@ -34,8 +35,9 @@ class RunRecord {
   virtual void close(const RunPosition& /*position*/, const Result& /*result*/) {}
 };
 
-/// Keeps checkpoints, metrics, the model and the result in `options.out`, or says that nothing will be kept.
-std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, const TrainOptions& options,
+/// Keeps checkpoints, metrics, the model, its `files` and the result in `options.out`, or says that nothing will be
+/// kept.
+std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, TextFiles files, const TrainOptions& options,
                                            RunArchive& archive, std::uint64_t total_steps);
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
   backend.upload(std::as_writable_bytes(std::span(&exchange.sums()->votes, 1)),
                  [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), &votes, sizeof votes); });
   exchange.reduce();
-  const GateRule rule{static_cast<float>(plan_.batch(step).places.size()),
+  const GateRule rule{static_cast<float>(plan_.batch(step).places.size() * model_.losses_a_sample()),
                       static_cast<float>(options_.clip_norm.value_or(0))};
   backend.run(op::Decide{exchange.sums(), rule, gate});
 

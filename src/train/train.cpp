@@ -23,8 +23,11 @@
 namespace lockstep {
 namespace {
 
-DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, const TrainOptions& options) {
+DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, ModelOutline outline,
+                                  const TrainOptions& options) {
+  if (outline.text) outline.text->source.vocabulary = model.description().task.outputs;
   DataSource source = source_for(options.problem, {.saved = &model.description()});
+  source.text = outline.text ? &outline.text->source : nullptr;
   source.split = Split::test;
   source.is_for_training = false;
   source.labels = options.eval_labels;
@@ -45,7 +48,7 @@ struct EvalSet {
   std::optional<std::uint64_t> hash;  ///< Unless they are part of the training data.
 };
 
-EvalSet find_eval_set(DataLoader& loader, const Model& model, const Samples& training,
+EvalSet find_eval_set(DataLoader& loader, const Model& model, const ModelOutline& outline, const Samples& training,
                       std::unique_ptr<Dataset> held_out, const TrainOptions& options) {
   Job& job = model.engine().job();
   const auto samples_of = [&](std::unique_ptr<Dataset> data) {
@@ -53,10 +56,11 @@ EvalSet find_eval_set(DataLoader& loader, const Model& model, const Samples& tra
   };
   if (held_out) {
     job.note(fmt::format("holding out {} for evaluation, and training on {}",
-                         format_count(total_rows(*held_out), "row"), format_count(training.total_rows())));
+                         format_count(total_rows(*held_out), outline.text ? "window" : "row"),
+                         format_count(training.total_rows())));
     return {samples_of(std::move(held_out))};
   }
-  auto [data, hash] = open_eval_data(loader, model, options);
+  auto [data, hash] = open_eval_data(loader, model, outline, options);
   if (!data) return {};
   summarize_data(job, "evaluation data", *data);
   return {samples_of(std::move(data)), hash};
@@ -89,7 +93,8 @@ std::vector<float> first_weights(const Model& model, const Samples& samples, con
   return weights;
 }
 
-void introduce_run(const Model& model, const Samples& samples, const Loop& loop, const TrainOptions& options) {
+void introduce_run(const Model& model, const Samples& samples, const Loop& loop, std::size_t micro_batch_size,
+                   const TrainOptions& options) {
   summarize_model(model);
   warn_of_labels(model, samples, options.problem);
   if (options.init.empty()) warn_of_unscaled_bytes(model, samples, options.problem);
@@ -98,7 +103,7 @@ void introduce_run(const Model& model, const Samples& samples, const Loop& loop,
     summarize_encoding(model, samples);
     summarize_layers(model);
   }
-  summarize_training(model, loop.plan(), loop.total_steps(), options);
+  summarize_training(model, loop.plan(), loop.total_steps(), micro_batch_size, options);
 }
 
 }  // namespace
@@ -112,7 +117,8 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   agree_on(job, options);
   std::optional<SavedWeights> init;
   if (!options.init.empty()) init.emplace(job, options.init);
-  const ModelOutline outline = init ? init->outline(options.problem, options.new_head) : outline_of(options.problem);
+  const ModelOutline outline =
+      init ? init->outline(options.problem, options.new_head) : outline_of(job, options.problem);
   Engine engine(job, compute_for(options.problem, outline.spec, options.compute, job), std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);
@@ -126,7 +132,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   Model model(engine, problem.model, options.problem.extensions, build_options_for(problem.model, options));
   check_model_choices(model, options);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
-  const EvalSet eval = find_eval_set(loader, model, samples, std::move(problem.data.held_out), options);
+  const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
 
   const std::size_t micro_batch_size = choose_micro_batch_size(
       model, options, archive.checkpoint() == nullptr ? 0 : archive.checkpoint()->micro_batch_size());
@@ -140,10 +146,13 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
                         eval.hash};
   init.reset();
 
-  introduce_run(model, samples, loop, options);
+  introduce_run(model, samples, loop, micro_batch_size, options);
   if (options.dry_run) return {.ranks = job.size()};
-  return loop.run(*open_run_record(model, {loop.state(), settings_of(options, settled), micro_batch_size}, options,
-                                   archive, loop.total_steps()));
+  const TextFiles files = outline.text ? transformers_files(model.description(), outline.text->tokenizer_files,
+                                                            outline.text->source.tokenizer.get())
+                                       : TextFiles();
+  return loop.run(*open_run_record(model, {loop.state(), settings_of(options, settled), micro_batch_size}, files,
+                                   options, archive, loop.total_steps()));
 }
 
 }  // namespace lockstep

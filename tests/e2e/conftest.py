@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 import pytest
 
-pytest.register_assert_rewrite("faults", "files", "harness", "reference")
+pytest.register_assert_rewrite("faults", "files", "harness", "hugging_face", "reference")
 
 from harness import BIN, FASHION_MNIST, LOCKSTEP, run  # noqa: E402
 
@@ -48,6 +48,7 @@ NEEDS = {
         lambda: find_spec("sklearn") and find_spec("pandas"),
         "scikit-learn or pandas is missing; set LOCKSTEP_PYTHON",
     ),
+    "transformers": (lambda: find_spec("transformers"), "transformers is missing; set LOCKSTEP_PYTHON"),
     "pytorch": (
         lambda: find_spec("torch") and find_spec("safetensors"),
         "PyTorch or safetensors is missing; set LOCKSTEP_PYTHON to a Python with both",
@@ -97,6 +98,11 @@ def _work_in_a_fresh_folder(tmp_path, monkeypatch):
 def reference():
     """The PyTorch side of a comparison. It is imported late, so that the other tests run without PyTorch."""
     return import_module("reference")
+
+
+@pytest.fixture
+def hugging_face():
+    return import_module("hugging_face")
 
 
 @pytest.fixture(scope="module")

@@ -50,7 +50,7 @@ def check_gradients(reference, model, layers, loss, x, y):
         ("5", "ce"),
         ("37,relu,19,relu,5", "ce"),
         ("37,gelu,5", "ce"),
-        ("37,silu,5", "ce"),
+        ("37,silu,19,gelu_tanh,5", "ce"),
         ("37,tanh,1", "bce"),
         ("37,sigmoid,3", "bce"),
         ("37,layernorm,1", "mse"),

@@ -81,12 +81,17 @@ def test_a_leftover_rank_cannot_write():
     assert Path("before").read_text() == Path("after").read_text()
 
 
-def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one():
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [("", 20_000), ("--model gpt2:layers=1,heads=2,width=16 --context 8 --batch-size 8", 3000)],
+    ids=["dense", "gpt2"],
+)
+def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one(model, steps):
     """No two hosts share the folder. The job is as long as it must be for the cut to come in its middle."""
-    steps = 20_000
     Path("run").mkdir()
     ended = play(
-        f"""start --hosts host1,host2,host3 -- {ENDLESS} --steps {steps} --checkpoint-every 100; await saved
+        f"""start --hosts host1,host2,host3 -- {ENDLESS} {model} --steps {steps} --checkpoint-every 100
+        await saved
         $ON_HOST host2 ip link set eth0 down
         await grep -q 'going on from' log
         finish; $ON_HOST host3 ls run >third""",
@@ -99,7 +104,7 @@ def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one():
     assert result["failures_survived"][0]["culprits"] == [{"rank": 1, "host": "host2"}]
     assert "host2 cannot be reached" in ended.stderr
     assert f"checkpoint-{steps}.safetensors" in Path("third").read_text()
-    assert result["weights_hash"] == train(JOB, "--steps", steps)["weights_hash"]
+    assert result["weights_hash"] == train(JOB, model, "--steps", steps)["weights_hash"]
 
 
 def test_a_host_that_is_at_fault_twice_is_left_out():

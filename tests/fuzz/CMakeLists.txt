@@ -8,7 +8,7 @@ if(NOT LOCKSTEP_FUZZ)
 endif()
 
 get_target_property(readers lockstep SOURCES)
-list(FILTER readers INCLUDE REGEX "/src/(core/|data/|checkpoint/(safetensors|model_))")
+list(FILTER readers INCLUDE REGEX "/src/(core/|data/|models/transformer_spec|checkpoint/(safetensors|model_|hub_|transformers_))")
 list(FILTER readers EXCLUDE REGEX "/version.cpp$")
 add_library(fuzzed-readers STATIC ${readers} $<TARGET_OBJECTS:lockstep-protos>)
 target_include_directories(fuzzed-readers PUBLIC .. $<TARGET_PROPERTY:lockstep,INCLUDE_DIRECTORIES>)

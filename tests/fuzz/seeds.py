@@ -1,9 +1,13 @@
 """seeds.py FOLDER: writes a few sound inputs for each target, from which the fuzzer sets out."""
 
 import gzip
+import io
 import json
+import struct
 import sys
 from pathlib import Path
+
+from PIL import Image
 
 
 def field(number, payload):
@@ -26,6 +30,19 @@ def safetensors(header, data):
     return len(text).to_bytes(8, "little") + text + data
 
 
+def image(kind):
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x0112] = 6
+    Image.linear_gradient("L").resize((9, 5)).save(file, kind, exif=exif)
+    return file.getvalue()
+
+
+TOKENIZER = {
+    "added_tokens": [{"id": 4, "content": "id", "normalized": True}],
+    "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
+    "post_processor": {"type": "TemplateProcessing", "single": [{"Sequence": {}}]},
+    "model": {"vocab": {"e": 0, "n": 1, "en": 2, "Ġ": 3, "een": 5}, "merges": ["e n", ["e", "en"]]},
+}
 SEEDS = {
     "arrays": [
         bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, 1, 2, 3, 4, 5, 6]),
@@ -41,6 +58,14 @@ SEEDS = {
     "safetensors": [
         (Path(__file__).parents[1] / "version-1/model.safetensors").read_bytes(),
         safetensors({"0.bias": {"dtype": "F16", "shape": [2], "data_offsets": [0, 4]}}, bytes(4)),
+    ],
+    "images": [image("PNG"), image("JPEG")],
+    "text": [
+        json.dumps(TOKENIZER).encode(),
+        b'{"model_type": "llama", "num_hidden_layers": 2, "eos_token_id": [1, 2], "rope_scaling": {"type": "llama3"}}',
+        '{"text": "one two"}\r\n\n{"text": "tr\u00eas \\ud83d\\ude42"}'.encode(),
+        npy(b"{'descr': '>i2', 'fortran_order': False, 'shape': (8,), }", bytes(16)),
+        struct.pack("<3I", 20240520, 1, 2).ljust(1028, b"\0"),
     ],
     "tfrecord": [
         example(label=(3, b"\x01"), x=(2, bytes(8)), y=(3, b"\x02\x81\x01")),

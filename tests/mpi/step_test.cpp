@@ -40,7 +40,7 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   Engine engine(job, {.collective = transport, .threads = 1});
   std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
   TrainingProblem problem =
-      settle_training(options, outline_of(options.problem), nullptr, std::move(data), engine.memory(), job);
+      settle_training(options, outline_of(job, options.problem), nullptr, std::move(data), engine.memory(), job);
   Model model(engine, problem.model, options.problem.extensions);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   model.set_weights(starting_weights(model, samples, options));

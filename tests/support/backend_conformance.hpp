@@ -113,4 +113,7 @@ class BackendConformance : public testing::TestWithParam<BackendMaker> {
 /// The part for back ends that run convolutions, pools and batch norm.
 class ImageConformance : public BackendConformance {};
 
+/// The part for those that run language models.
+class SequenceConformance : public BackendConformance {};
+
 }  // namespace lockstep

@@ -78,8 +78,11 @@ void check_parameter_gradients(BackendRig& rig, const DenseCase& c) {
 void check_input_gradient(BackendRig& rig, DenseCase c, Fused before) {
   for (float& value : c.input) value = std::max(value, 0.0F);
   const Matrix gradient = rig.result(c.rows, c.inputs);
-  rig->run(op::DenseInputGradient{rig.put(c.input, c.rows, c.inputs), before, rig.put(c.weight, c.outputs, c.inputs),
-                                  rig.put(c.output_gradient, c.rows, c.outputs), gradient});
+  rig->run(op::DenseInputGradient{rig.put(c.input, c.rows, c.inputs),
+                                  before,
+                                  {rig.put(c.weight, c.outputs, c.inputs)},
+                                  rig.put(c.output_gradient, c.rows, c.outputs),
+                                  gradient});
   Doubles expected =
       multiply(c.rows, c.inputs, c.outputs, plain(c.output_gradient, c.outputs), plain(c.weight, c.inputs));
   for (std::size_t at = 0; at < expected.size(); ++at) {
@@ -113,7 +116,7 @@ TEST_P(BackendConformance, AMatmulOverwritesNanInItsTarget) {
   constexpr std::size_t kSize = 50;
   const Matrix ones = rig_.put(Floats(kSize * kSize, 1), kSize, kSize);
   const Matrix target = rig_.put(Floats(kSize * kSize, kNan), kSize, kSize);
-  rig_->run(op::DenseInputGradient{ones, Fused::nothing, ones, ones, target});
+  rig_->run(op::DenseInputGradient{ones, Fused::nothing, {ones}, ones, target});
   EXPECT_EQ(rig_.get(target), Floats(kSize * kSize, kSize));
 }
 

@@ -5,8 +5,8 @@
 namespace lockstep {
 namespace {
 
-constexpr Activation kActivations[] = {Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid,
-                                       Activation::silu};
+constexpr Activation kActivations[] = {Activation::relu,    Activation::gelu, Activation::tanh,
+                                       Activation::sigmoid, Activation::silu, Activation::gelu_tanh};
 
 struct Point {
   double value;
@@ -25,6 +25,11 @@ Point reference(Activation kind, double x) {
       return {std::tanh(x), 1 - std::tanh(x) * std::tanh(x)};
     case Activation::silu:
       return {x * logistic, logistic + x * logistic * (1 - logistic)};
+    case Activation::gelu_tanh: {
+      const double scale = std::sqrt(2 / std::numbers::pi);
+      const double bent = std::tanh(scale * (x + 0.044715 * x * x * x));
+      return {x * (1 + bent) / 2, (1 + bent + x * (1 - bent * bent) * scale * (1 + 3 * 0.044715 * x * x)) / 2};
+    }
     case Activation::sigmoid:
       break;
   }

@@ -30,6 +30,8 @@ std::vector<BackendMaker> cpu_makers() {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BackendConformance, testing::ValuesIn(cpu_makers()), maker_name);
 
+INSTANTIATE_TEST_SUITE_P(Cpu, SequenceConformance, testing::ValuesIn(cpu_makers()), maker_name);
+
 BackendMaker convolving(const std::string& name, ConvolverFactory make, int threads) {
   return {name + std::to_string(threads),
           [=] { return std::make_unique<CpuBackend>(threads, make_fastest_matmul, make); }};
@@ -62,7 +64,7 @@ class Exercise {
     rig_->run(op::ActivationGradient{Activation::tanh, input_, input_, gradient_, output_});
     rig_->run(op::Dropout{{{1}, 0.5F}, output_, gradient_});
     rig_->run(op::LayerNormGradients{hidden_, input_.data, gradient_, {vectors_.row(1), vectors_.row(2)}, output_});
-    rig_->run(op::DenseInputGradient{input_, Fused::relu, input_, output_, hidden_});
+    rig_->run(op::DenseInputGradient{input_, Fused::relu, {input_}, output_, hidden_});
     rig_->run(op::DenseParameterGradients{input_, hidden_, {gradient_, vectors_.row(1)}});
     rig_->run(op::Sum{output_.values(), &sums_.loss});
     rig_->run(op::SumOfSquares{gradient_.values(), &sums_.gradient_squares});

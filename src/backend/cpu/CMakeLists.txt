@@ -1,4 +1,4 @@
-set(element_sources batch_norm.cpp elementwise.cpp layer_norm.cpp losses.cpp sums.cpp update.cpp)
+set(element_sources attention.cpp batch_norm.cpp elementwise.cpp layer_norm.cpp losses.cpp positions.cpp sums.cpp update.cpp)
 target_sources(lockstep PRIVATE convolution.cpp cores.cpp cpu_backend.cpp dense.cpp eigen_matmul.cpp
                                 plain_convolver.cpp pooling.cpp matmul.cpp team.cpp
                                 thin_matmul.cpp tile_kernel.cpp winograd_convolver.cpp ${element_sources})

@@ -13,7 +13,8 @@ CpuBackend::CpuBackend(int threads, MatmulEngineFactory make_matmul, ConvolverFa
     : precision_(make_matmul == make_fastest_bf16_matmul ? Precision::bf16 : Precision::fp32),
       team_(threads),
       engines_(team_.size()),
-      filter_gradients_(team_.size()) {
+      filter_gradients_(team_.size()),
+      scratch_(team_.size()) {
   std::generate(engines_.begin(), engines_.end(), make_matmul);
   for (const std::unique_ptr<MatmulEngine>& engine : engines_) convolvers_.push_back(make_convolver(*engine));
 }

@@ -47,6 +47,14 @@ class CpuBackend final : public Backend {
   void compute(const op::MaxPoolGradient& call);
   void compute(const op::AveragePool& call);
   void compute(const op::AveragePoolGradient& call);
+  void compute(const op::Multiply& call);
+  void compute(const op::RmsNorm& call);
+  void compute(const op::RmsNormGradients& call);
+  void compute(const op::Embed& call);
+  void compute(const op::EmbeddingGradient& call);
+  void compute(const op::Rotate& call);
+  void compute(const op::Attend& call);
+  void compute(const op::AttentionGradients& call);
   void compute(const op::ComputeLoss& call);
   void compute(const op::Sum& call);
   void compute(const op::SumOfSquares& call);
@@ -61,7 +69,8 @@ class CpuBackend final : public Backend {
 
   // Scratch, which only grows.
   std::vector<RowNorm> row_norms_;
-  std::vector<std::vector<float>> filter_gradients_;  ///< Each member's.
+  std::vector<std::vector<float>> filter_gradients_;  ///< Each member's, like the next.
+  std::vector<Buffer> scratch_;
 };
 
 }  // namespace lockstep

@@ -85,10 +85,11 @@ Range sum_columns(ConstMatrix matrix, Range columns, Write write, float* sums) {
 }  // namespace
 
 void CpuBackend::compute(const op::Dense& call) {
-  Matmul matmul = matmul_into(call.output, plain(call.input), transposed(call.layer.weight), call.input.columns);
-  matmul.accumulate = true;
+  Matmul matmul = matmul_into(call.output, plain(call.input),
+                              (call.layer.is_transposed ? plain : transposed)(call.layer.weight), call.input.columns);
+  matmul.accumulate = call.layer.bias != nullptr;
   for_each_tile(team_, matmul, [&](Tile tile, std::size_t member) {
-    start_from_bias(call.layer.bias, tile, call.output);
+    if (matmul.accumulate) start_from_bias(call.layer.bias, tile, call.output);
     engines_[member]->multiply(restrict_to(matmul, tile));
     if (call.after == Fused::relu) keep_where_active(call.output, tile, call.output);
   });
@@ -97,6 +98,7 @@ void CpuBackend::compute(const op::Dense& call) {
 void CpuBackend::compute(const op::DenseParameterGradients& call) {
   const ConstMatrix gradient = call.output_gradient;
   team_.run({gradient.columns, gradient.rows, kCacheLineFloats}, [&](Range columns) {
+    if (call.gradients.bias == nullptr) return;
     columns = sum_columns<4 * kCacheLineFloats>(gradient, columns, call.write, call.gradients.bias);
     columns = sum_columns<kCacheLineFloats>(gradient, columns, call.write, call.gradients.bias);
     sum_columns<1>(gradient, columns, call.write, call.gradients.bias);
@@ -105,7 +107,9 @@ void CpuBackend::compute(const op::DenseParameterGradients& call) {
     if (call.write == Write::replace) std::ranges::fill(call.gradients.weight.values(), 0.0F);
     return;
   }
-  Matmul matmul = matmul_into(call.gradients.weight, transposed(gradient), plain(call.input), gradient.rows);
+  const auto [left, right] =
+      call.gradients.is_transposed ? std::pair(call.input, gradient) : std::pair(gradient, call.input);
+  Matmul matmul = matmul_into(call.gradients.weight, transposed(left), plain(right), gradient.rows);
   matmul.accumulate = call.write == Write::add;
   for_each_tile(team_, matmul,
                 [&](Tile tile, std::size_t member) { engines_[member]->multiply(restrict_to(matmul, tile)); });
@@ -113,7 +117,8 @@ void CpuBackend::compute(const op::DenseParameterGradients& call) {
 
 void CpuBackend::compute(const op::DenseInputGradient& call) {
   const Matmul matmul =
-      matmul_into(call.input_gradient, plain(call.output_gradient), plain(call.weight), call.weight.rows);
+      matmul_into(call.input_gradient, plain(call.output_gradient),
+                  (call.layer.is_transposed ? transposed : plain)(call.layer.weight), call.output_gradient.columns);
   for_each_tile(team_, matmul, [&](Tile tile, std::size_t member) {
     engines_[member]->multiply(restrict_to(matmul, tile));
     if (call.before == Fused::relu) keep_where_active(call.input, tile, call.input_gradient);

@@ -59,6 +59,12 @@ void CpuBackend::compute(const op::Add& call) {
   });
 }
 
+void CpuBackend::compute(const op::Multiply& call) {
+  const auto times = [](const Lanes& left, const Lanes& right) -> Lanes { return left * right; };
+  team_.run({call.left.size(), 1, kLanes},
+            [&](Range part) { map_lanes(part, call.output.data, times, call.left.data, call.right); });
+}
+
 void CpuBackend::compute(const op::ScaleRows& call) {
   for (std::size_t row = 0; row < call.values.rows; ++row) {
     const float factor = call.factors[row];

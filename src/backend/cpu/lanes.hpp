@@ -6,6 +6,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 
 #include "core/range.hpp"
 
@@ -52,6 +53,15 @@ template <class Function, class... Floats>
 template <class Function, class... Floats>
 float mean_lanes(Range range, const Function& function, const Floats*... sources) {
   return sum_lanes(range, function, sources...) / static_cast<float>(range.size());
+}
+
+/// There is at least one. A NaN may or may not be passed over.
+inline float largest_of(std::span<const float> values) {
+  Lanes largest = Lanes::Constant(values.front());
+  std::size_t at = 0;
+  for (; at + kLanes <= values.size(); at += kLanes) largest = largest.max(load_lanes(&values[at]));
+  return std::accumulate(values.begin() + at, values.end(), largest.maxCoeff(),
+                         [](float a, float b) { return std::max(a, b); });
 }
 
 inline constexpr auto kUnchanged = [](const Lanes& values) { return values; };

@@ -1,3 +1,5 @@
+// Layer norm, and RMS norm, which is layer norm without the mean and the bias.
+
 #include "kernels/layer_norm.hpp"
 
 #include "backend/cpu/cpu_backend_class.hpp"
@@ -6,34 +8,60 @@
 namespace lockstep {
 namespace {
 
+/// RMS norm is the one with an epsilon of its own.
+using RmsEpsilon = std::optional<float>;
+
 // Two passes, since the mean of the squares loses a small variance beside a large mean.
-RowNorm measure(const float* input, Range columns) {
-  const float mean = mean_lanes(columns, kUnchanged, input);
+RowNorm measure(const float* input, Range columns, RmsEpsilon rms) {
+  const float mean = rms ? 0 : mean_lanes(columns, kUnchanged, input);
   const auto squared_distance = [=](const Lanes& in) -> Lanes { return (in - mean).square(); };
-  return row_norm(mean, mean_lanes(columns, squared_distance, input));
+  return row_norm(mean, mean_lanes(columns, squared_distance, input), rms.value_or(kLayerNormEpsilon));
 }
 
-void row_input_gradient(RowNorm norm, Range columns, const float* input, const float* weight,
-                        const float* output_gradient, float* input_gradient) {
-  float* const weighted = input_gradient;  // It is replaced element by element.
+void row_input_gradient(RowNorm norm, RmsEpsilon rms, const op::LayerNormGradients& call, std::size_t row) {
+  const Range columns{0, call.input.columns};
+  const float* const input = call.input.row(row);
+  float* const weighted = call.input_gradient.row(row);  // It is replaced element by element.
   const auto times = [](const Lanes& left, const Lanes& right) -> Lanes { return left * right; };
-  map_lanes(columns, weighted, times, output_gradient, weight);
+  map_lanes(columns, weighted, times, call.output_gradient.row(row), call.weight);
   const auto projected = [=](const Lanes& in, const Lanes& by) -> Lanes { return norm.normalized(in) * by; };
-  const float mean_weighted = mean_lanes(columns, kUnchanged, weighted);
+  const float mean_weighted = rms ? 0 : mean_lanes(columns, kUnchanged, weighted);
   const float mean_projected = mean_lanes(columns, projected, input, weighted);
   const auto gradient = [=](const Lanes& in, const Lanes& by) {
     return norm.input_gradient(in, by, mean_weighted, mean_projected);
   };
-  map_lanes(columns, input_gradient, gradient, input, weighted);
+  map_lanes(columns, weighted, gradient, input, weighted);
 }
 
 void add_row_gradients(RowNorm norm, Range columns, const float* input, const float* output_gradient,
                        op::NormView<float> gradients) {
 #pragma omp simd
-  for (std::size_t column = columns.begin; column < columns.end; ++column) {
+  for (std::size_t column = columns.begin; column < columns.end; ++column)
     gradients.weight[column] += output_gradient[column] * norm.normalized(input[column]);
+  if (gradients.bias == nullptr) return;
+#pragma omp simd
+  for (std::size_t column = columns.begin; column < columns.end; ++column)
     gradients.bias[column] += output_gradient[column];
-  }
+}
+
+void norm_gradients(const Team& team, RmsEpsilon rms, const op::LayerNormGradients& call, std::vector<RowNorm>& norms) {
+  const ConstMatrix input = call.input;
+  if (norms.size() < input.rows) norms.resize(input.rows);
+  team.run({input.rows, 6 * input.columns}, [&](Range rows) {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      norms[row] = measure(input.row(row), {0, input.columns}, rms);
+      if (call.input_gradient.data != nullptr) row_input_gradient(norms[row], rms, call, row);
+    }
+  });
+  if (call.gradients.weight == nullptr) return;
+  team.run({input.columns, 2 * input.rows, kLanes}, [&](Range columns) {
+    for (float* const sums : {call.gradients.weight, call.gradients.bias}) {
+      if (sums != nullptr && call.write == Write::replace) std::fill_n(sums + columns.begin, columns.size(), 0.0F);
+    }
+    for (std::size_t row = 0; row < input.rows; ++row) {
+      add_row_gradients(norms[row], columns, input.row(row), call.output_gradient.row(row), call.gradients);
+    }
+  });
 }
 
 }  // namespace
@@ -43,7 +71,7 @@ void CpuBackend::compute(const op::LayerNorm& call) {
   const Range columns{0, input.columns};
   team_.run({input.rows, 3 * input.columns}, [&](Range rows) {
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
-      const RowNorm norm = measure(input.row(row), columns);
+      const RowNorm norm = measure(input.row(row), columns, {});
       const auto function = [=](const Lanes& in, const Lanes& weight, const Lanes& bias) {
         return norm.output(in, weight, bias);
       };
@@ -52,28 +80,24 @@ void CpuBackend::compute(const op::LayerNorm& call) {
   });
 }
 
-void CpuBackend::compute(const op::LayerNormGradients& call) {
-  const ConstMatrix input = call.input;
-  if (row_norms_.size() < input.rows) row_norms_.resize(input.rows);
-  team_.run({input.rows, 6 * input.columns}, [&](Range rows) {
-    const Range columns{0, input.columns};
+void CpuBackend::compute(const op::RmsNorm& call) {
+  const Range columns{0, call.input.columns};
+  team_.run({call.input.rows, 2 * columns.size()}, [&](Range rows) {
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
-      row_norms_[row] = measure(input.row(row), columns);
-      if (call.input_gradient.data == nullptr) continue;
-      row_input_gradient(row_norms_[row], columns, input.row(row), call.weight, call.output_gradient.row(row),
-                         call.input_gradient.row(row));
+      const RowNorm norm = measure(call.input.row(row), columns, call.epsilon);
+      const auto function = [=](const Lanes& in, const Lanes& weight) -> Lanes { return norm.normalized(in) * weight; };
+      map_lanes(columns, call.output.row(row), function, call.input.row(row), call.weight);
     }
   });
-  if (call.gradients.weight == nullptr) return;
-  team_.run({input.columns, 2 * input.rows, kLanes}, [&](Range columns) {
-    if (call.write == Write::replace) {
-      std::fill_n(call.gradients.weight + columns.begin, columns.size(), 0.0F);
-      std::fill_n(call.gradients.bias + columns.begin, columns.size(), 0.0F);
-    }
-    for (std::size_t row = 0; row < input.rows; ++row) {
-      add_row_gradients(row_norms_[row], columns, input.row(row), call.output_gradient.row(row), call.gradients);
-    }
-  });
+}
+
+void CpuBackend::compute(const op::LayerNormGradients& call) { norm_gradients(team_, {}, call, row_norms_); }
+
+void CpuBackend::compute(const op::RmsNormGradients& call) {
+  norm_gradients(
+      team_, call.epsilon,
+      {call.input, call.weight, call.output_gradient, {call.weight_gradient}, call.input_gradient, call.write},
+      row_norms_);
 }
 
 }  // namespace lockstep

@@ -18,8 +18,9 @@ float cross_entropy_row(const float* logits, std::size_t classes, std::int32_t t
     return kNan;
   }
   const auto label = static_cast<std::size_t>(target);
-  float largest = logits[0];
-  for (std::size_t at = 1; at < classes; ++at) largest = std::max(largest, logits[at]);
+  const float largest = largest_of({logits, classes});
+  const float mean = smoothing == 0 ? 0 : mean_lanes(row, kUnchanged, logits);
+  const float target_logit = smoothed_logit(logits[label], mean, smoothing);
   const auto term = [=](const Lanes& logit) { return softmax_term(logit, largest); };
   const float term_sum = sum_lanes(row, term, logits);
   if (gradient != nullptr) {
@@ -28,8 +29,7 @@ float cross_entropy_row(const float* logits, std::size_t classes, std::int32_t t
     map_lanes(row, gradient, excess, logits);
     gradient[label] -= 1 - smoothing;
   }
-  const float mean = smoothing == 0 ? 0 : mean_lanes(row, kUnchanged, logits);
-  return cross_entropy(smoothed_logit(logits[label], mean, smoothing), largest, term_sum);
+  return cross_entropy(target_logit, largest, term_sum);
 }
 
 void cross_entropy_rows(const op::ComputeLoss& call, Range rows) {

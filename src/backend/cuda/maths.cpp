@@ -74,13 +74,23 @@ void CudaBackend::gather(const float* table, const std::uint64_t* rows, Matrix o
                                      reinterpret_cast<std::uint32_t*>(output.data)});
 }
 
+namespace {
+
+template <class T>
+op::DenseView<T> plain(op::DenseView<T> layer) {
+  if (layer.is_transposed) throw_error(FailureKind::internal, "transposed weights are for CPUs alone");
+  return layer;
+}
+
+}  // namespace
+
 void CudaBackend::run(const Operation& operation) {
   std::visit(
       [this](const auto& call) {
         if constexpr (requires { this->compute(call); }) {
           compute(call);
         } else {
-          throw_error(FailureKind::internal, "convolutions, pooling and batch norm run on CPUs alone");
+          throw_error(FailureKind::internal, "the layers of image and language models run on CPUs alone");
         }
       },
       operation);
@@ -96,13 +106,13 @@ void CudaBackend::write_gradient(std::span<float> target, Write write, const Mak
 
 // cuBLASLt's own ReLU does not promise to let NaN through.
 void CudaBackend::compute(const op::Dense& call) {
-  multiply(forward_matmul(call.input, call.layer.weight, call.layer.bias, call.output));
+  multiply(forward_matmul(call.input, plain(call.layer).weight, call.layer.bias, call.output));
   if (call.after == Fused::relu) compute(op::Activate{Activation::relu, call.output, call.output});
 }
 
 void CudaBackend::compute(const op::DenseParameterGradients& call) {
   const ConstMatrix gradient = call.output_gradient;
-  write_gradient(call.gradients.weight.values(), call.write, [&](float* place) {
+  write_gradient(plain(call.gradients).weight.values(), call.write, [&](float* place) {
     multiply(weight_gradient_matmul(call.input, gradient, {place, gradient.columns, call.input.columns}));
   });
   write_gradient({call.gradients.bias, gradient.columns}, call.write, [&](float* place) {
@@ -111,7 +121,7 @@ void CudaBackend::compute(const op::DenseParameterGradients& call) {
 }
 
 void CudaBackend::compute(const op::DenseInputGradient& call) {
-  multiply(input_gradient_matmul(call.weight, call.output_gradient, call.input_gradient));
+  multiply(input_gradient_matmul(plain(call.layer).weight, call.output_gradient, call.input_gradient));
   if (call.before != Fused::relu) return;
   compute(op::ActivationGradient{Activation::relu, call.input, call.input, call.input_gradient, call.input_gradient});
 }

@@ -4,11 +4,12 @@
 
 namespace lockstep::op {
 
-/// The weights [outputs x inputs] and the bias, or their gradients.
+/// The weights [outputs x inputs] and the bias, or their gradients. On a CPU the bias may be null.
 template <class T>
 struct DenseView {
   MatrixView<T> weight;
   T* bias = nullptr;
+  bool is_transposed = false;  ///< The weights are [inputs x outputs], as GPT-2 has them. For a CPU.
 };
 
 /// output = input * weight^T + bias, and then the fused activation.
@@ -31,7 +32,7 @@ struct DenseParameterGradients {
 struct DenseInputGradient {
   ConstMatrix input;
   Fused before;
-  ConstMatrix weight;
+  DenseView<const float> layer;
   ConstMatrix output_gradient;
   Matrix input_gradient;
 };

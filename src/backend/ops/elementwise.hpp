@@ -37,6 +37,12 @@ struct Add {
   Matrix output;
 };
 
+struct Multiply {
+  ConstMatrix left;
+  const float* right;
+  Matrix output;
+};
+
 /// Multiplies each row of `values` by its factor.
 struct ScaleRows {
   const float* factors;

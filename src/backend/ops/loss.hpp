@@ -15,6 +15,7 @@ struct Targets {
 
 /// Each row's loss, and that loss's gradient unless `gradient.data` is null. bce and mse take the mean over the
 /// outputs.
+/// Under ce on a CPU, the gradient may replace the outputs.
 struct ComputeLoss {
   Loss kind;
   ConstMatrix outputs;

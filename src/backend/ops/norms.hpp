@@ -29,6 +29,24 @@ struct LayerNormGradients {
   Write write = Write::replace;
 };
 
+/// output = input / sqrt(the row's mean square + epsilon) * weight
+struct RmsNorm {
+  ConstMatrix input;
+  const float* weight;
+  float epsilon;
+  Matrix output;
+};
+
+struct RmsNormGradients {
+  ConstMatrix input;
+  const float* weight;
+  float epsilon;
+  ConstMatrix output_gradient;
+  float* weight_gradient;  ///< Null if it is not wanted, like the input's.
+  Matrix input_gradient;
+  Write write = Write::replace;
+};
+
 /// A mean and a variance for each channel, or sums of them.
 template <class T>
 struct Moments {

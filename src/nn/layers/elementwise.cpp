@@ -28,18 +28,14 @@ class DropoutLayer final : public Layer {
   DropoutLayer(float rate, std::uint64_t key) : rate_(rate), key_(key) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Dropout{mask(pass), tensors.input(), tensors.output});
+    pass.backend.run(op::Dropout{pass.dropout(rate_, key_), tensors.input(), tensors.output});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Dropout{mask(pass), tensors.output_gradient, tensors.input_gradient()});
+    pass.backend.run(op::Dropout{pass.dropout(rate_, key_), tensors.output_gradient, tensors.input_gradient()});
   }
 
  private:
-  DropoutMask mask(const Pass& pass) const {
-    return {dropout_key(pass.seed, pass.step, key_), pass.training() ? rate_ : 0, pass.first_row};
-  }
-
   float rate_;
   std::uint64_t key_;
 };
@@ -69,6 +65,21 @@ class AddLayer final : public Layer {
   }
 };
 
+class MultiplyLayer final : public Layer {
+ public:
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Multiply{tensors.inputs[0], tensors.inputs[1].data, tensors.output});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    for (const std::size_t which : {0, 1}) {
+      const Tensor gradient = tensors.input_gradients[which];
+      if (gradient.data != nullptr)
+        pass.backend.run(op::Multiply{tensors.output_gradient, tensors.inputs[1 - which].data, gradient});
+    }
+  }
+};
+
 }  // namespace
 
 Value Builder::activation(std::string_view name, Value x, Activation kind) {
@@ -94,6 +105,11 @@ Value Builder::add(std::string_view name, Value x, Value y) {
     refuse("{} adds {} to its input of {}; its layers must keep the shape", draft.name(), y.shape.text(),
            x.shape.text());
   return draft.finish(std::make_unique<AddLayer>(), {x, y}, x.shape, {.can_apply_relu = true});
+}
+
+Value Builder::multiply(std::string_view name, Value x, Value y) {
+  return Draft(*this, name, "gate")
+      .finish(std::make_unique<MultiplyLayer>(), {x, y}, x.shape, {.backward_reads_input = true});
 }
 
 }  // namespace lockstep

@@ -1,14 +1,14 @@
-// The layers that multiply by a matrix: dense, dense on sparse input, and convolution.
+// The layers that multiply by a matrix: dense, on tokens or sparse input too, and convolution.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "core/sparse_gradient.hpp"
 #include "core/sparse_rows.hpp"
 #include "nn/builder.hpp"
+#include "nn/layers/normal.hpp"
 
 namespace lockstep {
 namespace {
@@ -27,53 +27,63 @@ void draw_uniform(WeightAndBias place, std::size_t inputs, RandomKey key, std::s
   }
 }
 
-// By Box and Muller. In doubles, so that hosts whose maths libraries differ still round to the same floats.
-void draw_normal(double deviation, RandomKey key, std::span<float> weights) {
-  for (std::size_t at = 0; at < weights.size(); at += 2) {
-    const double radius = deviation * std::sqrt(-2 * std::log(1.0 - key.uniform(at)));
-    const double angle = 2 * std::numbers::pi * key.uniform(at + 1);
-    weights[at] = static_cast<float>(radius * std::cos(angle));
-    if (at + 1 < weights.size()) weights[at + 1] = static_cast<float>(radius * std::sin(angle));
-  }
-}
-
 class DenseLayer : public Layer {
  public:
-  explicit DenseLayer(WeightAndBias place) : place_(place), inputs_(place.weight.size() / place.bias.size()) {}
+  DenseLayer(WeightAndBias place, std::size_t rows, bool is_transposed = false)
+      : place_(place), rows_(rows), is_transposed_(is_transposed) {}
 
   void initialize(RandomKey key, std::span<float> weights) const override {
-    draw_uniform(place_, inputs_, key, weights);
+    draw_uniform(place_, place_.weight.size() / rows_, key, weights);
   }
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Dense{tensors.input(), view(pass.weights), tensors.after, tensors.output});
+    pass.backend.run(op::Dense{tensors.input().tokens(), view(pass.weights), tensors.after, tensors.output.tokens()});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
+    const ConstMatrix input = tensors.input().tokens();
+    const ConstMatrix gradient = tensors.output_gradient.tokens();
     if (tensors.learns)
-      pass.backend.run(
-          op::DenseParameterGradients{tensors.input(), tensors.output_gradient, view(pass.gradients), pass.write});
+      pass.backend.run(op::DenseParameterGradients{input, gradient, view(pass.gradients), pass.write});
     if (tensors.input_gradient().data == nullptr) return;
-    pass.backend.run(op::DenseInputGradient{tensors.input(), tensors.before, view(pass.weights).weight,
-                                            tensors.output_gradient, tensors.input_gradient()});
+    pass.backend.run(
+        op::DenseInputGradient{input, tensors.before, view(pass.weights), gradient, tensors.input_gradient().tokens()});
   }
 
  protected:
   template <class T>
   op::DenseView<T> view(T* flat) const {
-    return {{flat + place_.weight.begin, place_.bias.size(), inputs_}, flat + place_.bias.begin};
+    return {{flat + place_.weight.begin, rows_, place_.weight.size() / rows_},
+            place_.bias.empty() ? nullptr : flat + place_.bias.begin,
+            is_transposed_};
   }
 
  private:
   WeightAndBias place_;
-  std::size_t inputs_;
+  std::size_t rows_;  ///< Of the weights.
+  bool is_transposed_;
+};
+
+class LinearLayer final : public DenseLayer {
+ public:
+  LinearLayer(WeightAndBias place, std::size_t rows, LinearShape shape)
+      : DenseLayer(place, rows, shape.is_transposed), weight_(place.weight), deviation_(shape.deviation) {}
+
+  void initialize(RandomKey key, std::span<float> weights) const override {
+    draw_normal(deviation_, key, slice(weights, weight_));
+  }
+
+ private:
+  Range weight_;
+  double deviation_;
 };
 
 /// For `Pass::sparse_input`, on the host. It reads only the weights of the features that the rows have, and leaves
 /// their gradients in `Pass::sparse_gradient`. It can evaluate dense rows too.
 class SparseLayer final : public DenseLayer {
  public:
-  SparseLayer(WeightAndBias place, bool weight_learns) : DenseLayer(place), weight_learns_(weight_learns) {}
+  SparseLayer(WeightAndBias place, bool weight_learns)
+      : DenseLayer(place, place.bias.size()), weight_learns_(weight_learns) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
     if (pass.sparse_input == nullptr) return DenseLayer::forward(pass, tensors);
@@ -151,9 +161,19 @@ Value Builder::dense(std::string_view name, Value x, std::size_t outputs) {
   const WeightAndBias place{weight, draft.parameter("bias", {outputs}, Role::vector)};
   const bool is_sparse = graph_->is_sparse && x.id == 0;
   return draft.finish(
-      is_sparse ? std::make_unique<SparseLayer>(place, weight_learns) : std::make_unique<DenseLayer>(place), {x},
-      {outputs},
+      is_sparse ? std::make_unique<SparseLayer>(place, weight_learns) : std::make_unique<DenseLayer>(place, outputs),
+      {x}, {outputs},
       {.backward_reads_input = true, .can_apply_relu = true, .can_undo_relu = true, .multiply_adds = weight.size()});
+}
+
+Value Builder::linear(std::string_view name, Value x, LinearShape shape) {
+  Draft draft(*this, name, fmt::format("dense, {} wide", shape.outputs));
+  std::vector sizes{shape.outputs, x.shape.channels};
+  if (shape.is_transposed) std::ranges::reverse(sizes);
+  WeightAndBias place{draft.parameter("weight", sizes, Role::matrix)};
+  if (shape.has_bias) place.bias = draft.parameter("bias", {shape.outputs}, Role::vector);
+  return draft.finish(std::make_unique<LinearLayer>(place, sizes.front(), shape), {x}, {shape.outputs, x.shape.height},
+                      {.backward_reads_input = true, .multiply_adds = place.weight.size() * x.shape.height});
 }
 
 Value Builder::conv(std::string_view name, Value x, ConvShape shape) {

@@ -36,13 +36,33 @@ class LayerNormLayer final : public NormLayer {
   using NormLayer::NormLayer;
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::LayerNorm{tensors.input(), view(pass.weights), tensors.output});
+    pass.backend.run(op::LayerNorm{tensors.input().tokens(), view(pass.weights), tensors.output.tokens()});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::LayerNormGradients{tensors.input(), view(pass.weights).weight, tensors.output_gradient,
-                                            gradients(pass, tensors), tensors.input_gradient(), pass.write});
+    pass.backend.run(op::LayerNormGradients{tensors.input().tokens(), view(pass.weights).weight,
+                                            tensors.output_gradient.tokens(), gradients(pass, tensors),
+                                            tensors.input_gradient().tokens(), pass.write});
   }
+};
+
+class RmsNormLayer final : public NormLayer {
+ public:
+  RmsNormLayer(Range weight, float epsilon) : NormLayer(weight, {}), epsilon_(epsilon) {}
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(
+        op::RmsNorm{tensors.input().tokens(), view(pass.weights).weight, epsilon_, tensors.output.tokens()});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::RmsNormGradients{tensors.input().tokens(), view(pass.weights).weight, epsilon_,
+                                          tensors.output_gradient.tokens(), gradients(pass, tensors).weight,
+                                          tensors.input_gradient().tokens(), pass.write});
+  }
+
+ private:
+  float epsilon_;
 };
 
 /// The groups' statistics travel in the running ones' place among the gradients.
@@ -91,9 +111,15 @@ Value Builder::layer_norm(std::string_view name, Value x) {
   Draft draft(*this, name, "layernorm");
   if (x.shape.is_image())
     refuse("{} needs a row of features, and gets an image; put flatten before it, or use batchnorm", draft.name());
-  const Range weight = draft.parameter("weight", {x.shape.size()}, Role::vector);
-  const Range bias = draft.parameter("bias", {x.shape.size()}, Role::vector);
+  const Range weight = draft.parameter("weight", {x.shape.channels}, Role::vector);
+  const Range bias = draft.parameter("bias", {x.shape.channels}, Role::vector);
   return draft.finish(std::make_unique<LayerNormLayer>(weight, bias), {x}, x.shape, {.backward_reads_input = true});
+}
+
+Value Builder::rms_norm(std::string_view name, Value x, float epsilon) {
+  Draft draft(*this, name, "RMS norm");
+  const Range weight = draft.parameter("weight", {x.shape.channels}, Role::vector);
+  return draft.finish(std::make_unique<RmsNormLayer>(weight, epsilon), {x}, x.shape, {.backward_reads_input = true});
 }
 
 Value Builder::batch_norm(std::string_view name, Value x) {

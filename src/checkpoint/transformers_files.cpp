@@ -1,0 +1,157 @@
+#include "checkpoint/transformers_files.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "models/transformer_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+SortedJson::json_pointer pointer_to(std::string_view path) {
+  return SortedJson::json_pointer(fmt::format("/{}", path));
+}
+
+/// For each setting that lockstep has no key for, the values that it implements. Null stands for its absence.
+SortedJson implemented_values(Family family) {
+  SortedJson values = SortedJson::parse(family == Family::gpt2 ? R"({
+      "activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"], "layer_norm_epsilon": [1e-5],
+      "scale_attn_weights": [true], "scale_attn_by_inverse_layer_idx": [false], "add_cross_attention": [false]})"
+                                                               : R"({
+      "hidden_act": ["silu", "swish"], "attention_bias": [false], "mlp_bias": [false], "rope_interleaved": [false],
+      "partial_rotary_factor": [1], "rope_scaling/partial_rotary_factor": [1],
+      "rope_scaling/rope_type": ["default", "llama3"], "rope_scaling/type": ["default", "llama3"]})");
+  values.update(SortedJson::parse(R"({"sliding_window": [], "quantization_config": [], "auto_map": [],
+                                      "pruned_heads": [{}], "is_causal": [true]})"));
+  return values;
+}
+
+/// What transformers takes for a key that is absent, where that is not lockstep's own default.
+SortedJson usual_config(Family family) {
+  if (family == Family::llama) return {{"max_position_embeddings", 2048}, {"vocab_size", 32'000}};
+  return {
+      {"embd_pdrop", 0.1}, {"attn_pdrop", 0.1}, {"resid_pdrop", 0.1}, {"vocab_size", 50'257}, {"eos_token_id", 50'256}};
+}
+
+// transformers 5 has rope_theta and the scaling together, under rope_parameters.
+SortedJson in_older_form(SortedJson config) {
+  if (config.contains("rope_parameters") && config["rope_parameters"].is_object())
+    config["rope_scaling"] = config["rope_parameters"];
+  if (config.contains(pointer_to("rope_scaling/rope_theta")))
+    config["rope_theta"] = config["rope_scaling"]["rope_theta"];
+  return config;
+}
+
+void refuse_unimplemented(const SortedJson& config, Family family, const std::string& file) {
+  const SortedJson implemented = implemented_values(family);
+  for (const auto& [path, values] : implemented.items()) {
+    const SortedJson value = config.contains(pointer_to(path)) ? config[pointer_to(path)] : SortedJson();
+    if (value.is_null() || std::find(values.begin(), values.end(), value) != values.end()) continue;
+    refuse("{} has the {} {}, which lockstep does not implement", file, path.substr(path.find('/') + 1),
+           printable(value.dump(), 200));
+  }
+}
+
+std::string config_text(const ModelDescription& model) {
+  const TransformerSpec spec = parse_transformer(model.layers).value();
+  const TextEncoding& text = model.encoding.text;
+  SortedJson config{{"model_type", spec.family_name()},
+                    {"architectures", {spec.family() == Family::gpt2 ? "GPT2LMHeadModel" : "LlamaForCausalLM"}},
+                    {"torch_dtype", "float32"},
+                    {"bos_token_id", or_null(text.start_of_text)},
+                    {"eos_token_id", nullptr}};
+  if (!text.end_of_text.empty())
+    config["eos_token_id"] =
+        text.end_of_text.size() == 1 ? SortedJson(text.end_of_text.front()) : SortedJson(text.end_of_text);
+  if (spec.has("rope-factor")) config["rope_scaling"]["rope_type"] = "llama3";
+  for (const TransformerKey& key : transformer_keys()) {
+    const std::string_view path = key.in_config(spec.family());
+    if (path.empty() || (path.starts_with("rope_scaling") && !spec.has(key.name))) continue;
+    SortedJson& value = config[pointer_to(path)] = spec.real(key.name);
+    if (key.kind == TransformerKey::Kind::count) value = spec.count(key.name);
+    if (key.kind == TransformerKey::Kind::flag) value = spec.real(key.name) != 0;
+  }
+  return config.dump(2) + '\n';
+}
+
+}  // namespace
+
+TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary) {
+  const auto ids_under = [&](const char* key) {
+    std::vector<std::int32_t> ids;
+    for (const SortedJson& id : config.contains(key) ? config[key] : SortedJson()) {
+      if (id.is_number_integer() && id >= 0 && id < vocabulary) ids.push_back(id);
+    }
+    return ids;
+  };
+  const std::vector<std::int32_t> starts = ids_under("bos_token_id");
+  return {.end_of_text = ids_under("eos_token_id"),
+          .start_of_text = starts.empty() ? std::nullopt : std::optional(starts.front())};
+}
+
+ModelDescription describe_language_model(const SortedJson& given, const std::string& file) {
+  const std::string type = given.at("model_type");
+  if (type != "gpt2" && type != "llama")
+    refuse("{} has the model_type '{}'; lockstep has gpt2, llama, and timm's resnet18, resnet34 and resnet50", file,
+           type);
+  TransformerSpec spec(type == "gpt2" ? Family::gpt2 : Family::llama);
+  SortedJson config = usual_config(spec.family());
+  config.update(in_older_form(given));
+  refuse_unimplemented(config, spec.family(), file);
+  const SortedJson scaling = config["rope_scaling"].is_object() ? config["rope_scaling"] : SortedJson::object();
+  if (scaling.value("rope_type", scaling.value("type", "default")) == "default") config.erase("rope_scaling");
+  for (const TransformerKey& key : transformer_keys()) {
+    const std::string_view path = key.in_config(spec.family());
+    if (path.empty() || !config.contains(pointer_to(path))) continue;
+    const SortedJson& value = config[pointer_to(path)];
+    if (!value.is_null()) spec.set(key.name, value.is_boolean() ? (value == true ? 1 : 0) : value.get<double>(), file);
+  }
+  ModelDescription model{
+      spec.text(), std::min(spec.count("positions"), kMostUsualContext), {Loss::ce, spec.count("vocabulary")}};
+  model.encoding.text = special_tokens_in(config, model.task.outputs);
+  model.encoding.text.context = model.features;
+  return model;
+}
+
+void tidy_language_model(std::vector<StoredTensor>& tensors, const std::string& model) {
+  std::erase_if(tensors, [](const StoredTensor& tensor) {
+    return tensor.name.ends_with(".attn.bias") || tensor.name.ends_with(".attn.masked_bias") ||
+           tensor.name.ends_with(".rotary_emb.inv_freq");
+  });
+  const auto named = [&](const std::string& name) { return std::ranges::find(tensors, name, &StoredTensor::name); };
+  if (named("wte.weight") != tensors.end()) {
+    for (StoredTensor& tensor : tensors)
+      tensor.name.insert(0, lies_under(tensor.name, "lm_head") ? "" : "transformer.");
+  }
+  // Some files hold a tied head twice. If the two differ, the spare one is refused later.
+  const std::optional<TransformerSpec> spec = parse_transformer(model);
+  if (!spec || spec->real("tied") == 0) return;
+  const auto head = named("lm_head.weight");
+  const auto table = named(spec->head() + ".weight");
+  if (head != tensors.end() && table == tensors.end()) head->name = spec->head() + ".weight";
+  if (head != tensors.end() && table != tensors.end() && std::ranges::equal(head->bytes, table->bytes))
+    tensors.erase(head);
+}
+
+TextFiles transformers_files(const ModelDescription& model, TextFiles files, const Tokenizer* tokenizer) {
+  if (tokenizer != nullptr) {
+    // Without a class, transformers would choose one by the model, which has a pre-tokenizer and tokens of its own.
+    SortedJson settings{{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
+    const TextEncoding& text = model.encoding.text;
+    const auto name = [&](const char* key, std::size_t id) {
+      if (id < tokenizer->spellings.size() && tokenizer->added_tokens.contains(tokenizer->spellings[id]))
+        settings[key] = tokenizer->spellings[id];
+    };
+    if (!text.end_of_text.empty()) name("eos_token", text.end_of_text.front());
+    if (text.start_of_text) name("bos_token", *text.start_of_text);
+    if (files.contains(kTokenizerConfigName)) {
+      const SortedJson own = parse_json(files[kTokenizerConfigName], kTokenizerConfigName);
+      if (own.is_object()) settings.update(own);
+    }
+    files[kTokenizerConfigName] = settings.dump(2) + '\n';
+  }
+  files["config.json"] = config_text(model);
+  return files;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "data/dataset.hpp"
+#include "data/text/tokenizer.hpp"
+
+namespace lockstep {
+
+/// How data is to be read for a language model.
+struct TextSource {
+  TextEncoding encoding;
+  std::size_t vocabulary = 0;                  ///< 0 if token files are to decide.
+  std::shared_ptr<const Tokenizer> tokenizer;  ///< Null if there is none.
+  std::function<void(std::string_view)> show_progress = [](std::string_view) {};
+};
+
+/// The smallest unsigned type that holds each id, in bytes.
+inline std::size_t token_bytes(std::size_t vocabulary) {
+  return vocabulary <= 1 << 8 ? 1 : vocabulary <= 1 << 16 ? 2 : 4;
+}
+
+/// The lowest `bytes` of each, little-endian.
+std::string narrowed(std::span<const TokenId> ids, std::size_t bytes);
+
+/// Tokenizes the files of `source` on its cores, and gives `take` the ids in order. A document is a file of plain text,
+/// or a line of JSON. The end-of-text token goes between those that are not empty.
+void tokenize_documents(const DataSource& source, Monitor& monitor,
+                        const std::function<void(std::span<const TokenId>)>& take);
+
+}  // namespace lockstep

@@ -1,0 +1,227 @@
+// Hugging Face's tokenizer.json.
+
+#include <fmt/ranges.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/json.hpp"
+#include "data/text/tokenizer.hpp"
+
+namespace lockstep {
+namespace {
+
+// Unicode's White_Space, which is what \s means to `tokenizers`. PCRE2's own has U+180E too.
+constexpr std::string_view kSpaces = R"(\t-\r\x{85}\p{Z})";
+
+/// A rule for cutting text into words. {0} stands for `kSpaces`.
+struct WordRule {
+  std::string_view words;
+  std::string_view boundary;
+};
+
+constexpr WordRule kGpt2Rule{R"('s|'t|'re|'ve|'m|'ll|'d| ?\pL+| ?\pN+| ?[^{0}\pL\pN]+|[{0}]+(?![^{0}])|[{0}]+)",
+                             R"((?<=[^{0}])[{0}])"};
+constexpr WordRule kLlama3Rule{
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\pL\pN]?\pL+|\pN{{1,3}}| ?[^{0}\pL\pN]+[\r\n]*|[{0}]*[\r\n]+|[{0}]+(?![^{0}])|[{0}]+)",
+    R"((?<=[^{0}]) |(?<=\n)[^{0}])"};
+constexpr std::string_view kLlama3InFiles =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+Pattern with_spaces(std::string_view expression) { return Pattern(fmt::format(fmt::runtime(expression), kSpaces)); }
+
+/// The file spells each byte as a character: those that print as themselves, and the rest from U+0100 on.
+std::array<std::string, 256> byte_characters() {
+  std::array<std::string, 256> characters;
+  for (int byte = 0, stand_in = 0x100; byte < 256; ++byte) {
+    const bool prints = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    std::array<utf8proc_uint8_t, 4> bytes{};
+    characters[byte].assign(bytes.begin(),
+                            bytes.begin() + utf8proc_encode_char(prints ? byte : stand_in++, bytes.data()));
+  }
+  return characters;
+}
+
+class TokenizerReader {
+ public:
+  TokenizerReader(const SortedJson& file, const std::string& origin) : origin_(origin) {
+    for (const char* const part : {"normalizer", "truncation", "padding"}) require_off(file, part);
+    if (const SortedJson decoder = file.value("decoder", SortedJson());
+        !decoder.is_null() && decoder.at("type") != "ByteLevel")
+      unimplemented("decoder", decoder.at("type"));
+    read_model(file.at("model"));
+    read_pre_tokenizers(steps_of(file.at("pre_tokenizer"), "pretokenizers"));
+    read_added_tokens(file.value("added_tokens", SortedJson::array()));
+    for (const SortedJson& step : steps_of(file.value("post_processor", SortedJson()), "processors"))
+      read_post_processor(step);
+  }
+
+  Tokenizer take() && { return std::move(tokenizer_); }
+
+ private:
+  [[noreturn]] void unimplemented(std::string_view what, const SortedJson& value) const {
+    refuse(
+        "{} has the {} {}, which lockstep does not implement; it reads byte-level BPE as GPT-2, SmolLM and Llama 3 "
+        "have it",
+        origin_, what, printable(value.dump(), 200));
+  }
+
+  void require_off(const SortedJson& part, const char* key) const {
+    const SortedJson value = part.value(key, SortedJson());
+    if (!value.is_null() && value != false && value != "" && value != 0) unimplemented(key, value);
+  }
+
+  static SortedJson steps_of(const SortedJson& part, const char* list) {
+    if (part.is_null()) return SortedJson::array();
+    return part.at("type") == "Sequence" ? part.at(list) : SortedJson::array({part});
+  }
+
+  TokenId define(const SortedJson& id, std::string spelling) {
+    constexpr std::size_t kMostTokens = 1 << 24;
+    if (!id.is_number_unsigned() || id >= kMostTokens)
+      refuse("{} has the id {}; ids are from 0 to {}", origin_, id.dump(), format_count(kMostTokens - 1));
+    tokenizer_.spellings.resize(std::max(tokenizer_.spellings.size(), id.get<std::size_t>() + 1));
+    tokenizer_.spellings[id] = std::move(spelling);
+    return id;
+  }
+
+  /// Empty if some character stands for no byte.
+  std::optional<std::string> bytes_of(std::string_view token) const {
+    std::string bytes;
+    for (std::size_t length = 0; !token.empty(); token.remove_prefix(length)) {
+      length = static_cast<unsigned char>(token.front()) < 0x80 ? 1 : 2;
+      const auto byte = bytes_by_character_.find(std::string(token.substr(0, length)));
+      if (byte == bytes_by_character_.end()) return {};
+      bytes += byte->second;
+    }
+    return bytes;
+  }
+
+  void read_model(const SortedJson& model) {
+    if (const SortedJson type = model.value("type", SortedJson("BPE")); type != "BPE") unimplemented("model", type);
+    for (const char* const key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"})
+      require_off(model, key);
+    for (int byte = 0; const std::string& character : byte_characters())
+      bytes_by_character_[character] = static_cast<char>(byte++);
+    const bool ignores_merges = model.value("ignore_merges", false);
+    Tokenizer::IdsByText ids;
+    for (const auto& [token, id] : model.at("vocab").get_ref<const SortedJson::object_t&>()) {
+      const std::optional<std::string> bytes = bytes_of(token);
+      ids[token] = define(id, bytes.value_or(token));
+      if (bytes && bytes->size() == 1) tokenizer_.byte_ids[static_cast<unsigned char>(bytes->front())] = ids[token];
+      if (bytes && ignores_merges) tokenizer_.whole_words[*bytes] = id;
+    }
+    if (std::ranges::count(tokenizer_.byte_ids, std::optional<TokenId>()) > 0) require_off(model, "unk_token");
+    for (const SortedJson& merge : model.at("merges")) {
+      const auto [left, right] =
+          merge.is_string() ? halves_of(merge) : merge.get<std::pair<std::string, std::string>>();
+      if (!ids.contains(left) || !ids.contains(right) || !ids.contains(left + right))
+        refuse("{} has the merge {}, of tokens that are not in its vocabulary", origin_, merge.dump());
+      tokenizer_.merges.add(ids[left], ids[right], ids[left + right]);
+    }
+  }
+
+  static std::pair<std::string, std::string> halves_of(const std::string& merge) {
+    const std::size_t space = merge.find(' ');
+    return {merge.substr(0, space), space == merge.npos ? "" : merge.substr(space + 1)};
+  }
+
+  void read_pre_tokenizers(const SortedJson& steps) {
+    if (steps.empty() || steps.back().at("type") != "ByteLevel")
+      unimplemented("pre_tokenizer", steps.empty() ? SortedJson() : steps.back());
+    for (const SortedJson& step : steps) {
+      if (&step == &steps.back()) {
+        require_off(step, "add_prefix_space");
+        if (step.value("use_regex", true)) add_rule(kGpt2Rule, step);
+      } else if (step.at("type") == "Digits" && tokenizer_.word_patterns.empty()) {
+        tokenizer_.word_patterns.emplace_back(step.value("individual_digits", false) ? R"(\pN)" : R"(\pN+)");
+      } else if (step == SortedJson{{"type", "Split"},
+                                    {"pattern", {{"Regex", kLlama3InFiles}}},
+                                    {"behavior", "Isolated"},
+                                    {"invert", false}}) {
+        add_rule(kLlama3Rule, step);
+      } else {
+        unimplemented("pre_tokenizer", step);
+      }
+    }
+  }
+
+  void add_rule(WordRule rule, const SortedJson& step) {
+    if (tokenizer_.boundary) unimplemented("second pre_tokenizer", step);
+    tokenizer_.word_patterns.push_back(with_spaces(rule.words));
+    tokenizer_.boundary = with_spaces(rule.boundary);
+  }
+
+  // Those that are not `normalized` are found first, and of those that start at one place, the longest.
+  void read_added_tokens(const SortedJson& tokens) {
+    const Pattern space = with_spaces("[{0}]");
+    std::array<std::vector<std::string>, 2> rounds;
+    for (const SortedJson& token : tokens) {
+      for (const char* const key : {"single_word", "lstrip", "rstrip"}) require_off(token, key);
+      const std::string content = token.at("content");
+      tokenizer_.added_tokens[content] = define(token.at("id"), content);
+      if (space.find(content, 0)) tokenizer_.boundary.reset();
+      if (!content.empty()) rounds[token.value("normalized", false) ? 1 : 0].push_back(content);
+    }
+    for (std::vector<std::string>& round : rounds) {
+      std::ranges::sort(round, std::greater());
+      std::ranges::transform(round, round.begin(), escaped);
+      if (!round.empty())
+        tokenizer_.added_patterns.emplace_back(fmt::to_string(fmt::join(round, "|")), "the added tokens of " + origin_);
+    }
+    if (tokens.empty() && tokenizer_.merges.empty() && tokenizer_.whole_words.empty())
+      tokenizer_.boundary.emplace("(?s).");
+  }
+
+  static std::string escaped(const std::string& text) {
+    std::string expression;
+    for (const char byte : text)
+      expression += (byte & 0x80) != 0 ? std::string(1, byte) : fmt::format(R"(\x{:02x})", int{byte});
+    return expression;
+  }
+
+  void read_post_processor(const SortedJson& step) {
+    if (step.at("type") == "ByteLevel") return;  // It only trims offsets.
+    if (step.at("type") != "TemplateProcessing") unimplemented("post_processor", step.at("type"));
+    const SortedJson& parts = step.at("single");
+    for (const SortedJson& part : parts) {
+      if (part.contains("Sequence") != (&part == &parts.back())) unimplemented("template", parts);
+      if (&part == &parts.back()) return;
+      for (const SortedJson& id :
+           step.at("special_tokens").at(part.at("SpecialToken").at("id").get<std::string>()).at("ids")) {
+        if (!id.is_number_unsigned() || id >= tokenizer_.spellings.size()) unimplemented("template", parts);
+        tokenizer_.prompt_start.push_back(id);
+      }
+    }
+  }
+
+  const std::string& origin_;
+  std::unordered_map<std::string, char> bytes_by_character_;
+  Tokenizer tokenizer_;
+};
+
+}  // namespace
+
+Tokenizer parse_tokenizer(std::string_view json, const std::string& origin) {
+  constexpr std::size_t kMostJsonTokens = 8'000'000;
+  try {
+    return TokenizerReader(parse_json(json, origin, kMostJsonTokens), origin).take();
+  } catch (const SortedJson::exception& error) {
+    refuse("{} is no tokenizer.json of Hugging Face's: {}", origin, error.what());
+  }
+}
+
+std::string byte_tokenizer_json() {
+  Json vocabulary;
+  for (int byte = 0; const std::string& character : byte_characters()) vocabulary[character] = byte++;
+  const Json byte_level{
+      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
+  return json_line({{"version", "1.0"},
+                    {"added_tokens", Json::array()},
+                    {"pre_tokenizer", byte_level},
+                    {"decoder", byte_level},
+                    {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}});
+}
+
+}  // namespace lockstep
