@@ -9,7 +9,8 @@ from tokenizers import pre_tokenizers as pre
 
 from reference import updater
 
-LLAMA_3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA_3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+LLAMA_3_WORDS += r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 LLAMA_3_SCALING = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA_3_SCALING |= {"original_max_position_embeddings": 32, "rope_theta": 500.0}
 GPT2 = {"n_layer": 2, "n_head": 3, "n_embd": 36, "n_positions": 96, "embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0}

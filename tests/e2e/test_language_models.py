@@ -238,13 +238,9 @@ def test_sampling_follows_the_probabilities(hugging_face):
 @pytest.mark.sanitize
 def test_a_byte_model_recites_its_text_beyond_its_context():
     Path("verse.txt").write_text(VERSE * 40)
-    shown = (
-        lockstep(
-            "train --data verse.txt --model gpt2:layers=1,heads=2,width=32 --context 24 --batch-size 16 --steps 300 --lr 0.01 --schedule cosine --out run"
-        )
-        .expect(0)
-        .stderr
-    )
+    model = "--model gpt2:layers=1,heads=2,width=32 --context 24"
+    recipe = "--batch-size 16 --steps 300 --lr 0.01 --schedule cosine --out run"
+    shown = lockstep("train --data verse.txt", model, recipe).expect(0).stderr
     assert "tokens/s" in shown
     options = "--temperature 0 --prompt Zürich --tokens", len((VERSE * 2).encode()) - len("Zürich".encode())
     assert lockstep("generate --weights run", options).expect(0).stdout == VERSE * 2 + "\n"
@@ -264,11 +260,10 @@ def test_transformers_opens_what_we_write_without_a_word(hugging_face):
         ("bpe", "--model llama:layers=1,heads=2,width=16 --context 9 --tokenizer tokenizer.json"),
     ):
         train(options, "--data verse.txt --steps 1 --out", folder)
-    loading = "from transformers import *; [(AutoModelForCausalLM.from_pretrained(f), AutoTokenizer.from_pretrained(f)) for f in ('bytes', 'bpe')]"
-    loading = loading.replace("*", "AutoModelForCausalLM, AutoTokenizer")
-    assert (
-        run(Path(sys.executable), "-c", Word(loading), env={"HF_HUB_DISABLE_PROGRESS_BARS": "1"}).expect(0).stderr == ""
-    )
+    Path("load.py").write_text("""import transformers
+for folder in "bytes", "bpe":
+    transformers.AutoModelForCausalLM.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)""")
+    assert run(Path(sys.executable), "load.py", env={"HF_HUB_DISABLE_PROGRESS_BARS": "1"}).expect(0).stderr == ""
     assert hugging_face.load_tokenizer("bytes")(VERSE).input_ids == list(VERSE.encode())
     assert hugging_face.load_tokenizer("bytes").decode(list(VERSE.encode())) == VERSE
     assert hugging_face.load_tokenizer("bpe")(VERSE).input_ids == tokenizer.encode(VERSE).ids

@@ -6,6 +6,7 @@
 
 #include "backend/cpu/matmul.hpp"
 #include "backend/cpu/tile_kernel.hpp"
+#include "backend/cpu/transpose.hpp"
 #include "core/memory.hpp"
 #include "core/range.hpp"
 
@@ -52,17 +53,14 @@ class ThinMatmul final : public MatmulEngine {
       }
       return step;
     }
-    for_each_run(depth.size(), kCacheLineFloats, [&](Range line) {
-      for (std::size_t column = 0; column < columns.size(); ++column) {
-        const float* const values = factor.at(depth.begin, columns.begin + column);
-        for (std::size_t i = line.begin; i < line.end; ++i) packed[i * step + column] = values[i];
-      }
-    });
+    transpose(factor.at(depth.begin, columns.begin), factor.stride, columns.size(), depth.size(), packed, step);
     return step;
   }
 
   // The forward pass. It computes the result's transpose, for which the weights are the left factor.
   void stream_left_factor(const Matmul& matmul) {
+    constexpr std::size_t kTurnedRows = 8 * kTileRows;
+    alignas(kCacheLineBytes) std::array<float, kTurnedRows * kMostTileColumns> turned;
     const Factor large = transposed(matmul.right);
     for_each_run(matmul.rows, kernel_.most_columns, [&](Range columns) {
       const std::size_t most_depth = kPackedFloats / round_up(columns.size(), kernel_.vector_floats);
@@ -72,16 +70,21 @@ class ThinMatmul final : public MatmulEngine {
                         .left_row_step = large.stride,
                         .right = packed_.floats().data(),
                         .right_depth_step = pack(transposed(matmul.left), depth, columns, packed_.floats().data()),
-                        .result_row_step = 1,
-                        .result_column_step = matmul.result_stride,
+                        .result_row_step = kMostTileColumns,
                         .accumulate = matmul.accumulate || depth.begin > 0,
                         .upcoming_step = depth.size() == large.stride ? kTileRows : 0};
-        for_each_run(matmul.columns, kTileRows, [&](Range rows) {
-          tile.rows = rows.size();
-          tile.left = large.at(rows.begin, depth.begin);
-          tile.upcoming = large.at(std::min(rows.end, matmul.columns - 1), depth.begin);
-          tile.result = matmul.result_row(columns.begin) + rows.begin;
-          kernel_.multiply(tile);
+        for_each_run(matmul.columns, kTurnedRows, [&](Range block) {
+          float* const result = matmul.result_row(columns.begin) + block.begin;
+          if (tile.accumulate)
+            transpose(result, matmul.result_stride, columns.size(), block.size(), turned.data(), kMostTileColumns);
+          for_each_run(block.size(), kTileRows, [&](Range rows) {
+            tile.rows = rows.size();
+            tile.left = large.at(block.begin + rows.begin, depth.begin);
+            tile.upcoming = large.at(std::min(block.begin + rows.end, matmul.columns - 1), depth.begin);
+            tile.result = &turned[rows.begin * kMostTileColumns];
+            kernel_.multiply(tile);
+          });
+          transpose(turned.data(), kMostTileColumns, block.size(), columns.size(), result, matmul.result_stride);
         });
       });
     });

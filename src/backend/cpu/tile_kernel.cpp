@@ -26,12 +26,10 @@ constexpr std::size_t kLanes = hn::MaxLanes(Floats());
 constexpr std::size_t kMostVectors = kLanes == 16 ? 4 : 2;  // The sums fill three quarters of the registers.
 
 void store_elements(const TileMatmul& tile, const float* sums) {
-  for (std::size_t column = 0; column < tile.columns; ++column) {
-    float* const result = tile.result + column * tile.result_column_step;
-    for (std::size_t row = 0; row < tile.rows; ++row) {
-      float& element = result[row * tile.result_row_step];
-      element = sums[row * kMostTileColumns + column] + (tile.accumulate ? element : 0);
-    }
+  for (std::size_t row = 0; row < tile.rows; ++row) {
+    float* const result = tile.result + row * tile.result_row_step;
+    for (std::size_t column = 0; column < tile.columns; ++column)
+      result[column] = sums[row * kMostTileColumns + column] + (tile.accumulate ? result[column] : 0);
   }
 }
 
@@ -45,7 +43,7 @@ HWY_INLINE void store(const TileMatmul& tile, const Vector (&sums)[Rows][Vectors
   };
   const auto overwrite = [](Vector sum, float* at) HWY_ATTR { hn::StoreU(sum, Floats(), at); };
   const std::uintptr_t offsets = reinterpret_cast<std::uintptr_t>(tile.result) | tile.result_row_step * sizeof(float);
-  if (tile.rows != Rows || tile.columns != Vectors * kLanes || tile.result_column_step != 1) {
+  if (tile.rows != Rows || tile.columns != Vectors * kLanes) {
     HWY_ALIGN float spilled[Rows * kMostTileColumns];
     for_each_sum(spilled, kMostTileColumns, overwrite);
     store_elements(tile, spilled);

@@ -24,7 +24,6 @@ struct TileMatmul {
 
   float* result = nullptr;
   std::size_t result_row_step = 0;
-  std::size_t result_column_step = 1;
   bool accumulate = false;
   bool bypass_cache = false;  ///< For a result too large to stay there. `TileKernel::finish` must follow.
 
