@@ -98,7 +98,7 @@ def step_flops(workload: Workload) -> int:
     network = make_network(workload)
     with FlopCounterMode(display=False) as counter:
         network(make_problem(workload)[0][: workload.batch]).sum().backward()
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 @functools.cache
@@ -114,7 +114,7 @@ def make_step(workload: Workload, way: Way) -> Callable[[torch.Tensor], None]:
     layout = torch.channels_last if workload.image else torch.contiguous_format
 
     def batch_loss(ids: torch.Tensor) -> torch.Tensor:
-        inputs = features.index_select(0, ids).to(memory_format=layout)  # type: ignore[call-overload]
+        inputs = features.index_select(0, ids).to(memory_format=layout)
         return loss(model(inputs), labels.index_select(0, ids))
 
     forward = torch.compile(batch_loss) if way.compiles else batch_loss

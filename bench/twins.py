@@ -1,5 +1,6 @@
 """The PyTorch twin of each `--model`, with the same tensor names. The tests use them too."""
 
+import functools
 import math
 import re
 from collections import OrderedDict
@@ -21,7 +22,7 @@ PLAIN_LAYERS: dict[str, Callable[[], nn.Module]] = {
 
 class Residual(nn.Sequential):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return torch.add(input, super().forward(input))
+        return torch.add(input, functools.reduce(lambda x, layer: layer(x), self, input))
 
 
 class FlatteningLinear(nn.Linear):

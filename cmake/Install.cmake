@@ -42,5 +42,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 # What a program on the library links.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
     "libdnnl-dev, libfmt-dev, libhwloc-dev, libhwy-dev, libopenmpi-dev, libpmix-dev, libprotobuf-dev, libutf8proc-dev, \
-libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libturbojpeg0-dev, libpcre2-dev")
+libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libjpeg-dev, libpcre2-dev")
 include(CPack)

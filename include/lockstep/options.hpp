@@ -131,7 +131,7 @@ struct TrainOptions {
   double label_smoothing = 0;
   std::vector<std::string> augment;  ///< Such as "flip" and "crop:4".
   bool new_head = false;
-  std::vector<std::string> freeze;  ///< "body", or the starts of tensors' names.
+  std::vector<std::string> freeze;  ///< "body", or names such as "layer1" that tensors lie under.
 };
 
 struct EvalOptions {

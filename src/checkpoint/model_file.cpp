@@ -80,6 +80,14 @@ bool matches_its_checksum(const SafetensorsFile& file, Monitor& monitor) {
   return !stored || stored.mapped() == format_hash(checksum_of(safetensors_header(tensors, rest), tensors, monitor));
 }
 
+// A user may have edited the config.json that lockstep wrote, and transformers would go by that.
+void follow_config(std::optional<ModelDescription> config, ModelDescription& own) {
+  if (!config || !config->takes_text()) return;
+  config->encoding.text.tokenizer = own.encoding.text.tokenizer;
+  config->features = config->encoding.text.context = own.features;
+  own = std::move(*config);
+}
+
 std::string list_names(const std::vector<StoredTensor>& tensors) {
   std::vector<std::string> names;
   for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
@@ -95,8 +103,8 @@ void read_tensor(const std::string& file, const StoredTensor& tensor, const Para
   }
   if (!std::ranges::equal(tensor.shape, parameter.shape)) {
     refuse(
-        "{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features, or see "
-        "--new-head",
+        "{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features, or for "
+        "other classes see --new-head",
         file, tensor.name, fmt::join(tensor.shape, ", "), fmt::join(parameter.shape, ", "));
   }
   const ElementTable one_row{
@@ -159,7 +167,13 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
     tensors_.insert(tensors_.end(), file.tensors().begin(), file.tensors().end());
   }
   name_ = files_.size() == 1 ? files_.front().name() : path.string();
-  if (!description_ && files_.front().name() != path) description_ = read_hub_config(path, monitor);
+  const bool is_folder = files_.front().name() != path;
+  // A Sequential's file may well lie beside a config.json that has nothing to do with it.
+  if (!description_ && (is_folder || (path.filename() == "model.safetensors" && !input_width()))) {
+    description_ = read_hub_config(is_folder ? path : path.parent_path(), monitor);
+  } else if (description_ && description_->takes_text() && is_folder) {
+    follow_config(read_hub_config(path, monitor), *description_);
+  }
   tidy_language_model(tensors_, description_ && description_->takes_text() ? description_->layers : "");
 }
 
@@ -185,7 +199,7 @@ void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<fl
     if (found == unread.end()) {
       refuse(
           "{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved, or "
-          "name its architecture",
+          "have its architecture's settings",
           name_, parameter.name, list_names(tensors_));
     }
     read_tensor(name_, *found->second, parameter, weights);

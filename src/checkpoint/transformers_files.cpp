@@ -33,10 +33,9 @@ SortedJson usual_config(Family family) {
       {"embd_pdrop", 0.1}, {"attn_pdrop", 0.1}, {"resid_pdrop", 0.1}, {"vocab_size", 50'257}, {"eos_token_id", 50'256}};
 }
 
-// transformers 5 has rope_theta and the scaling together, under rope_parameters.
+// transformers 5 has rope_theta and the scaling together, under rope_parameters. The older key wins over that.
 SortedJson in_older_form(SortedJson config) {
-  if (config.contains("rope_parameters") && config["rope_parameters"].is_object())
-    config["rope_scaling"] = config["rope_parameters"];
+  if (config["rope_scaling"].empty()) config["rope_scaling"] = config.value("rope_parameters", SortedJson());
   if (config.contains(pointer_to("rope_scaling/rope_theta")))
     config["rope_theta"] = config["rope_scaling"]["rope_theta"];
   return config;
@@ -139,7 +138,7 @@ TextFiles transformers_files(const ModelDescription& model, TextFiles files, con
     SortedJson settings{{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
     const TextEncoding& text = model.encoding.text;
     const auto name = [&](const char* key, std::size_t id) {
-      if (id < tokenizer->spellings.size() && tokenizer->added_tokens.contains(tokenizer->spellings[id]))
+      if (id < tokenizer->spellings.size() && tokenizer->added_id(tokenizer->spellings[id]))
         settings[key] = tokenizer->spellings[id];
     };
     if (!text.end_of_text.empty()) name("eos_token", text.end_of_text.front());

@@ -99,18 +99,10 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
   return open_tables(source, files, memory, monitor);
 }
 
-// Splits lie in folders of their own only if there is one for training. Otherwise `test` would be a class.
-std::string image_folder_of(const std::string& data, Split split) {
-  const std::string training = split_folder(data, Split::train);
-  if (training.empty()) return data;
-  const std::string test = split == Split::test ? split_folder(data, Split::test) : "";
-  return test.empty() ? training : test;
-}
-
 std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   DataSource files = source;
   if (!images_of(source.split).find_in(source.data)) {
-    files.data = image_folder_of(source.data, source.split);
+    files.data = images_for(source.data, source.split);
     ImageListing listing = list_images(files.data, monitor);
     if (listing.files.empty() && !listing.unread.empty())
       refuse("{} has images such as {}, and lockstep reads only PNG and JPEG; convert them", source.data,
@@ -179,11 +171,8 @@ bool has_test_split(const std::string& data) {
   if (is_synthetic(data)) return false;
   if (images_of(Split::test).find_in(data)) return true;
   // A competition's test images lie in no class's folder, and cannot be scored.
-  const std::string test = image_folder_of(data, Split::test);
-  if (test == image_folder_of(data, Split::train)) return false;
-  std::error_code unreadable;
-  return std::ranges::any_of(std::filesystem::directory_iterator(test, unreadable),
-                             [&](const auto& entry) { return entry.is_directory(unreadable); });
+  const std::string test = images_for(data, Split::test);
+  return test != images_for(data, Split::train) && has_class_folders(test);
 }
 
 }  // namespace lockstep

@@ -2,12 +2,25 @@
 
 #include "core/error.hpp"
 #include "data/classes.hpp"
+#include "data/table/cells.hpp"
 #include "data/text/text_dataset.hpp"
 #include "engine/option_checks.hpp"
 #include "models/model_spec.hpp"
 
 namespace lockstep {
 namespace {
+
+// Labels without names count the model's classes from 0, which would mislead where the names are other numbers.
+void check_labels_can_be_places(const std::vector<std::string>& names, const Schema& schema) {
+  if (!std::ranges::all_of(names, [](const std::string& name) { return number_in(name).has_value(); })) return;
+  for (std::size_t place = 0; place < names.size(); ++place) {
+    if (number_in(names[place]) == static_cast<double>(place)) continue;
+    refuse(
+        "the labels of {} could be the model's classes, {}, or their places from 0; give the data in folders of those "
+        "names",
+        schema.name, format_list(names, 12));
+  }
+}
 
 Task settle_task(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data, Monitor& monitor) {
   const std::optional<std::size_t> outputs =
@@ -16,6 +29,8 @@ Task settle_task(const ProblemOptions& options, const ModelOutline& outline, con
   if (saved != nullptr && saved->outputs == outputs &&
       (options.loss == Loss::automatic || options.loss == saved->loss)) {
     const std::size_t names = data.schema().encoding.class_names.size();
+    if (names == 0 && data.schema().label_columns > 0)
+      check_labels_can_be_places(outline.saved->encoding.class_names, data.schema());
     if (names == 0 || names == saved->class_count()) return *saved;
     refuse("{} has {}, and the weights have {}; to train on those, add --new-head", data.schema().name,
            format_count(names, "class"), format_count(saved->outputs, "output"));
@@ -70,7 +85,9 @@ std::optional<Normalization> saved_normalization(Normalize requested, const Mode
   if (saved == nullptr || kind != saved->normalization.kind) return {};
   const Shape image = schema.encoding.image.shape;
   if (kind == Normalize::standard && image.is_image() && saved->normalization.mean.size() != image.channels)
-    refuse("the model standardises each feature of flat rows, so it cannot take {} as images", schema.name);
+    refuse("the model standardises {}, and the images of {} have {}",
+           format_count(saved->normalization.mean.size(), saved->input().is_image() ? "channel" : "feature"),
+           schema.name, format_count(image.channels, "channel"));
   return saved->normalization;
 }
 

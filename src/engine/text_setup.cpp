@@ -12,6 +12,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kBytes = "bytes";
+constexpr const char* kGenerationConfigName = "generation_config.json";
 constexpr const char* kModelConfigName = "config.json";
 
 bool is_directory_at(const std::string& path) {
@@ -32,7 +33,8 @@ TextFiles share_tokenizer_files(Job& job, const std::filesystem::path& path, boo
   };
   share(kTokenizerName, path, needed);
   if (files.empty()) return files;
-  for (const char* const name : {kTokenizerConfigName, "chat_template.jinja", kModelConfigName}) {
+  for (const char* const name :
+       {kTokenizerConfigName, "chat_template.jinja", kGenerationConfigName, kModelConfigName}) {
     share(name, path.filename() == kTokenizerName ? path.parent_path() / name : "", false);
   }
   return files;
@@ -41,7 +43,6 @@ TextFiles share_tokenizer_files(Job& job, const std::filesystem::path& path, boo
 struct ChosenTokenizer {
   std::string origin;
   TextFiles files;  ///< Empty if there is none.
-  bool is_folder = false;
 
   std::string identity() const {
     return files.empty() ? "" : origin == kBytes ? origin : format_hash(hash_text(files.at(kTokenizerName)));
@@ -58,8 +59,7 @@ ChosenTokenizer choose_tokenizer(Job& job, const ProblemOptions& options, const 
   const std::filesystem::path file = is_folder       ? path / kTokenizerName
                                      : given.empty() ? path.parent_path() / kTokenizerName
                                                      : path;
-  const ChosenTokenizer chosen{file, path.empty() ? TextFiles() : share_tokenizer_files(job, file, !given.empty()),
-                               is_folder};
+  const ChosenTokenizer chosen{file, path.empty() ? TextFiles() : share_tokenizer_files(job, file, !given.empty())};
   if (given.empty() && !saved.tokenizer.empty() && chosen.identity() != saved.tokenizer) {
     refuse("the tokenizer that {} was trained with is not {}; copy it there, or give --tokenizer", weights,
            file.string());
@@ -75,16 +75,18 @@ std::size_t settle_context(const ProblemOptions& options, const ModelOutline& ou
   refuse("--context is {}, and the model has {}", context, format_count(spec.count("positions"), "position"));
 }
 
-void settle_special_tokens(TextSource& source, const ChosenTokenizer& chosen) {
-  TextEncoding& text = source.encoding;
-  if (text.end_of_text.empty() && chosen.is_folder && chosen.files.contains(kModelConfigName))
-    text.end_of_text =
-        special_tokens_in(parse_json(chosen.files.at(kModelConfigName), kModelConfigName), source.vocabulary)
-            .end_of_text;
-  const auto usual = source.tokenizer->added_tokens.find("<|endoftext|>");
-  if (text.end_of_text.empty() && usual != source.tokenizer->added_tokens.end() &&
-      std::cmp_less(usual->second, source.vocabulary))
-    text.end_of_text = {usual->second};
+void settle_end_of_text(TextSource& source, const TextFiles& files) {
+  std::vector<TokenId>& ends = source.encoding.end_of_text;
+  const auto add_those_in = [&](const char* name) {
+    if (!files.contains(name)) return;
+    for (const TokenId id : special_tokens_in(parse_json(files.at(name), name), source.vocabulary).end_of_text) {
+      if (std::ranges::count(ends, id) == 0) ends.push_back(id);
+    }
+  };
+  if (ends.empty()) add_those_in(kModelConfigName);
+  add_those_in(kGenerationConfigName);
+  const std::optional<TokenId> usual = source.tokenizer->added_id("<|endoftext|>");
+  if (ends.empty() && usual && std::cmp_less(*usual, source.vocabulary)) ends = {*usual};
 }
 
 }  // namespace
@@ -105,10 +107,15 @@ TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutlin
   if (source.vocabulary == 0) source.vocabulary = own_tokens;
   if (!saved.tokenizer.empty() && saved.tokenizer != source.encoding.tokenizer)
     job.note(fmt::format("warning: {} was trained with another tokenizer", weights));
-  if (saved.tokenizer.empty() && options.read.tokenizer.empty() && chosen.origin == kBytes && !weights.empty())
+  if (saved.tokenizer.empty() && options.read.tokenizer.empty() && chosen.origin == kBytes && !weights.empty()) {
+    constexpr std::size_t kMostTokensOfAByteModel = 1024;
+    if (source.vocabulary > kMostTokensOfAByteModel)
+      refuse("{} has {} and no tokenizer.json; save one there, or give --tokenizer", weights,
+             format_count(source.vocabulary, "token"));
     job.note(
         fmt::format("warning: there is no tokenizer.json with {}, so each byte is a token; see --tokenizer", weights));
-  settle_special_tokens(source, chosen);
+  }
+  settle_end_of_text(source, chosen.files);
   chosen.files.erase(kModelConfigName);
   return {source, std::move(chosen.files)};
 }

@@ -33,7 +33,8 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   samples_.emplace(std::move(data), model_->description(), engine_->memory(), job, labels);
   saved.give_to(*model_);
   summarize_model(*model_);
-  if (outline.saved == nullptr) warn_of_unscaled_bytes(*model_, *samples_, options.problem);
+  if (outline.saved == nullptr || samples_->data().schema().is_streamed)
+    warn_of_unscaled_bytes(*model_, *samples_, options.problem);
 }
 
 }  // namespace lockstep

@@ -180,7 +180,7 @@ void declare(OptionTable& table, TrainOptions& options) {
       .must_match(ranks, whether_given(options.init));
   table.add_flag("new-head", "Start the last layer of --init afresh, sized for the labels", options.new_head)
       .must_match(checkpoints);
-  table.add("freeze", "Leave the body, or the tensors whose names start so, unchanged", options.freeze)
+  table.add("freeze", "Leave the body, or the tensors under these names, unchanged", options.freeze)
       .must_match(checkpoints);
   table.add("label-smoothing", "The share of a class's target that is spread over all", options.label_smoothing)
       .must_match(checkpoints);

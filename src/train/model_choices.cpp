@@ -29,7 +29,7 @@ void check_model_choices(const Model& model, const TrainOptions& options) {
       return !parameter.is_buffer && lies_under(parameter.name, word);
     };
     if (lower_case(word) == "body" || std::ranges::any_of(parameters, is_named)) continue;
-    refuse("--freeze has '{}', which starts no tensor's name; give body, or the start of a name such as {}", word,
+    refuse("--freeze has '{}', under which no tensor lies; give body, or a name such as {} up to one of its dots", word,
            parameters.front().name);
   }
   if (std::ranges::none_of(parameters, is_learnt, &Parameter::role)) refuse("--freeze leaves nothing to train");

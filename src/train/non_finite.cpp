@@ -110,9 +110,10 @@ void fail_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
     if (orders[rank] == earliest) culprits.push_back(rank);
   }
   const std::string place = own.place.empty() ? "the sum of the ranks' gradients or losses" : own.place;
+  const std::string_view advice = model.description().takes_text() ? "Lower --lr, or set --clip-norm." : own.advice;
   const std::string message =
       fmt::format("NaN or infinity began in step {} on {}, in {}. That step changed no weight. {}", step + 1,
-                  format_ranks(culprits), place, own.advice);
+                  format_ranks(culprits), place, advice);
   throw JointError(FailureKind::non_finite, job.broadcast_text(message, culprits.front(), "tracing a non-finite value"),
                    culprits);
 }

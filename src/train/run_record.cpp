@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/clock.hpp"
+#include "core/error.hpp"
 #include "report/metrics_log.hpp"
 
 namespace lockstep {
@@ -22,6 +23,7 @@ class FolderRecord final : public RunRecord {
         checkpointer_(model, std::move(state), archive),
         folder_(archive.folder()),
         store_(archive.store()) {
+    if (!files_.empty() && archive.checkpoint() == nullptr) refuse_to_replace_another_model();
     if (!options.config.empty()) files_.emplace(kConfigName, options.config);
   }
 
@@ -31,11 +33,11 @@ class FolderRecord final : public RunRecord {
     was_finished_ = position && (position->steps == total_steps_ || position->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     if (folder_.writes_here() && !was_finished_) {
-      for (const auto& [name, text] : files_) folder_.write(name, text);
       job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
       metrics_.emplace(
           folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
           saved_steps_.value_or(0), total_steps_);
+      for (const auto& [name, text] : files_) folder_.write(name, text);
     }
     saved_at_seconds_ = now_seconds();
     return position;
@@ -83,6 +85,15 @@ class FolderRecord final : public RunRecord {
   }
 
  private:
+  void refuse_to_replace_another_model() const {
+    if (!folder_.writes_here() || folder_.holds("metrics.jsonl")) return;
+    for (const std::string_view name : std::to_array<std::string_view>({"config.json", kTokenizerName, kModelName})) {
+      if (folder_.holds(name))
+        refuse("--out {} holds a {} that is not from a run of lockstep; choose another folder", folder_.path().string(),
+               name);
+    }
+  }
+
   // The folder may have been deleted.
   void restore_files() {
     for (const auto& [name, text] : files_) {

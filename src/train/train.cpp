@@ -97,7 +97,8 @@ void introduce_run(const Model& model, const Samples& samples, const Loop& loop,
                    const TrainOptions& options) {
   summarize_model(model);
   warn_of_labels(model, samples, options.problem);
-  if (options.init.empty()) warn_of_unscaled_bytes(model, samples, options.problem);
+  if (options.init.empty() || samples.data().schema().is_streamed)
+    warn_of_unscaled_bytes(model, samples, options.problem);
   warn_of_norm_groups(model, loop.plan(), options);
   if (options.dry_run) {
     summarize_encoding(model, samples);

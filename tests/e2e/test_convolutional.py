@@ -10,7 +10,8 @@ from harness import as_options, evaluate, lockstep, refusal, train
 
 SGD = {"optimizer": "sgd", "lr": 0.02, "momentum": 0.9}
 MODEL = "conv:6,batchnorm,relu,residual(conv:6,tanh),maxpool,flatten,16,batchnorm,relu,3"
-JOB = f"--data synthetic:rows=59,shape=2x9x8,classes=3 --eval-data synthetic --model {MODEL} --batch-size 22 --norm-group 3"
+DATA = "--data synthetic:rows=59,shape=2x9x8,classes=3 --eval-data synthetic"
+JOB = f"{DATA} --model {MODEL} --batch-size 22 --norm-group 3"
 
 
 def images(rows, *shape, classes=3):
@@ -113,7 +114,7 @@ def test_a_new_head_on_a_dense_model():
     old, new = load_weights("old"), load_weights("new")
     assert (old["2.weight"].shape, new["2.weight"].shape) == ((5, 12), (7, 12))
     assert (new["0.weight"] == old["0.weight"]).all()
-    assert "starts no tensor's name" in refusal("train --freeze 1")
+    assert "under which no tensor lies" in refusal("train --freeze 1")
     assert "nothing to train" in refusal("train --freeze 0,2")
     assert "--init" in refusal("train --new-head")
 

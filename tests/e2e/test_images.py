@@ -50,6 +50,10 @@ def our_pixels(data, side, **settings):
     return {row.pop("path"): np.array([*row.values()], float).reshape(3, side, side) for row in rows}
 
 
+def with_stray_bytes(jpeg):
+    return jpeg.replace(b"\xff\xdb", b"abc\xff\xdb", 1)
+
+
 def turned(orientation):
     exif = import_module("PIL.Image").Exif()
     exif[0x0112] = orientation
@@ -76,12 +80,17 @@ def test_every_kind_of_file_gives_pillows_pixels():
         ("tall.JPG", picture(200, 37), {}),
         ("grey.jpeg", image.convert("L"), {}),
         ("cmyk.jpg", image.convert("CMYK"), {}),
+        ("cmyk-subsampled.jpg", image.convert("CMYK"), {"subsampling": 2}),
         ("progressive.jpg", image, {"progressive": True}),
         ("really-png.jpg", image, {"format": "PNG"}),
         ("deeper/Zürich, 1.jpg", image, {}),
         *((f"turned-{orientation}.jpg", image, {"exif": turned(orientation)}) for orientation in range(1, 9)),
     ]:
         save_image(version, f"all/{name}", **settings)
+    Path("all/stray-bytes.jpg").write_bytes(with_stray_bytes(Path("all/tall.JPG").read_bytes()))
+    png = Path("all/turned.png").read_bytes()
+    exif = png[png.index(b"eXIf") - 4 : png.index(b"IDAT") - 4]
+    Path("all/exif-last.png").write_bytes(png.replace(exif, b"")[:-12] + exif + png[-12:])
     paths = {str(path) for path in Path("all").rglob("*.*")}
     for stray in (".DS_Store", "._plain.png", "Thumbs.db", "notes.txt"):
         Path("all", stray).write_text("stray")
@@ -123,6 +132,37 @@ def test_train_and_val_folders_and_predictions_with_paths():
     assert "'yak', which is none of the model's" in refusal("eval --weights run --data others")
 
 
+def test_numbered_folders_are_those_labels():
+    make_folder("digits", 11, [str(label) for label in range(11)])
+    pixels = np.array([pillows_pixels(f"digits/{label}/{label}.png", 12) for label in range(11)])
+    train("--model flatten,auto --data digits --lr 0.01 --epochs 60 --out run")
+    assert evaluate("--weights run", save_npy(pixels, np.arange(11)))["accuracy"] == 1
+    Path("digits/0").rename("digits/11")
+    train("--model flatten,auto --data digits --steps 1 --out named")
+    assert "or their places from 0" in refusal("eval --weights named", save_npy(pixels, np.arange(11)))
+
+
+def test_what_is_a_split_and_what_a_class():
+    make_folder("vehicles", classes=("car", "test", "train"))
+    assert train(MODEL, "--data vehicles --epochs 1")["samples"] == 6
+    make_folder("contest/train")
+    save_image(picture(), "contest/test/1.png")
+    save_image(picture(), "contest/test/.ipynb_checkpoints/1.png")
+    Path("contest/test/cat").mkdir()
+    assert train(MODEL, "--data contest --epochs 1")["eval"] is None
+    make_folder("archive/pets")
+    assert "only the class 'pets'" in refusal("train", MODEL, "--data archive")
+
+
+def test_a_model_of_other_data_is_not_misapplied_in_silence():
+    make_folder()
+    data = save_npy(np.ones((6, 12, 12, 3), np.float32), np.arange(6) % 3)
+    train(data, "--model auto --steps 1 --out flat")
+    assert "in another order" in refusal("eval --weights flat --input-shape 3x12x12", data)
+    train(data, MODEL, "--steps 1 --out floats")
+    assert "--normalize bytes" in lockstep("predict --weights floats --data pets --output out.csv").expect(0).stderr
+
+
 def test_mixed_sizes_are_scaled_and_said_so():
     make_folder()
     save_image(picture(30, 50), "pets/cat/large.jpg")
@@ -134,7 +174,13 @@ def test_mixed_sizes_are_scaled_and_said_so():
 
 @pytest.mark.parametrize("name", ["broken.png", pytest.param("broken.jpg", marks=pytest.mark.sanitize)])
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[: len(data) * 3 // 4], lambda _: b"", lambda _: b"<html>404</html>"]
+    "damage",
+    [
+        lambda data: data[: len(data) * 3 // 4],
+        lambda data: with_stray_bytes(data)[: len(data) * 3 // 4],
+        lambda _: b"",
+        lambda _: b"<html>404</html>",
+    ],
 )
 def test_a_broken_image_is_named(name, damage):
     make_folder()
@@ -211,6 +257,7 @@ def test_a_hub_folder_brings_its_model_and_its_preparation_of_images(reference, 
     ours = [[float(row[f"probability_{index}"]) for index in range(5)] for row in rows]
     np.testing.assert_allclose(ours, reference.outputs(hub_model, x).softmax(1).detach(), atol=1e-4)
 
+    assert predictions("--weights hub/model.safetensors --data pets") == rows
     assert "--new-head" in refusal("train --init hub --data pets")
     train("--init hub --data pets --new-head --freeze body --steps 2 --out run", ranks=2)
     tuned = reference.sequential("resnet18", 3, 32, 32, outputs=3)

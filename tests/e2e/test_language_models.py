@@ -120,6 +120,7 @@ def test_folders_in_parts_in_half_precision_and_with_older_names(hugging_face):
         ("llama", {"sliding_window": 4096}, "sliding_window 4096"),
         ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, 'type "linear"'),
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, 'rope_type "yarn"'),
+        ("llama", {"rope_parameters": {"rope_type": "default"}, "rope_scaling": {"rope_type": "yarn"}}, "yarn"),
         ("llama", {"attention_bias": True}, "attention_bias true"),
         ("llama", {"model_type": "mistral"}, "model_type 'mistral'"),
         ("gpt2", {"activation_function": "relu"}, 'activation_function "relu"'),
@@ -133,6 +134,27 @@ def test_a_setting_that_is_not_implemented_is_refused_by_name(family, setting, n
     save_tensors("hub/model.safetensors", {})
     Path("hub/config.json").write_text(json.dumps({"model_type": family} | setting))
     assert named in refusal("eval --weights hub", SYNTHETIC)
+
+
+@pytest.mark.transformers
+def test_a_folder_keeps_its_files_and_its_config_counts(hugging_face):
+    hugging_face.make_model("llama-3", vocabulary=2000)
+    Path("verse.txt").write_text(VERSE * 3)
+    job = "--data verse.txt --context 8"
+    assert "2,000 tokens and no tokenizer.json" in refusal("eval --weights hub", job)
+    hugging_face.make_tokenizer("gpt2", VERSE, "hub/tokenizer.json")
+    assert evaluate("--weights hub/model.safetensors", job) == evaluate("--weights hub", job)
+    before = {path: path.read_bytes() for path in Path("hub").iterdir()}
+    for _ in range(2):
+        assert "choose another folder" in refusal("train --init hub --out hub", job)
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+    Path("hub/generation_config.json").write_text('{"eos_token_id": [1, 0], "pad_token_id": 1}')
+    train("--init hub --out run --steps 1", job)
+    assert hugging_face.load_model("run").generation_config.eos_token_id == [1, 0]
+    loss = evaluate("--weights run", job)["loss"]
+    Path("run/config.json").write_text(Path("run/config.json").read_text().replace("500.0", "5.0"))
+    assert evaluate("--weights run", job)["loss"] != loss
 
 
 def test_model_overrides_only_the_keys_that_it_gives():

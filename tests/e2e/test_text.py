@@ -27,6 +27,8 @@ def test_ids_are_those_of_tokenizers(hugging_face, kind):
     # Long enough to be cut into several passages.
     text = random_text(seed=len(kind), pieces=250_000)
     tokenizer = hugging_face.make_tokenizer(kind, text[:600] if kind == "smol" else text[:100_000], size=1500)
+    tokenizer.add_tokens(["the the", "e t", "  ", *(f"<custom_token_{index}>" for index in range(3000))])
+    tokenizer.save("tokenizer.json")
     Path("text").write_bytes(text.encode())
     assert ids_of("text --tokenizer tokenizer.json") == tokenizer.encode(text, add_special_tokens=False).ids
     assert ids_of("text") == list(text.encode())
@@ -56,7 +58,8 @@ def test_documents_are_parted_by_the_end_of_text(hugging_face):
         assert ids_of(data, "--tokenizer tokenizer.json") == expected
     assert bytes(ids_of("plain.jsonl")).decode() == "".join(documents)
     Path("config.json").write_text('{"eos_token_id": 1}')
-    assert ids_of("plain.jsonl --tokenizer .") == [token or 1 for token in expected]
+    for named in (".", "tokenizer.json"):
+        assert ids_of("plain.jsonl --tokenizer", named) == [token or 1 for token in expected]
 
 
 @pytest.mark.transformers
@@ -66,6 +69,7 @@ def test_documents_are_parted_by_the_end_of_text(hugging_face):
         ("normalizer", {"type": "NFC"}, "NFC"),
         ("pre_tokenizer", {"type": "Metaspace"}, "Metaspace"),
         ("pre_tokenizer/add_prefix_space", True, "add_prefix_space"),
+        ("truncation", {"max_length": 9}, "set it to null"),
         ("model/type", "WordPiece", "WordPiece"),
         ("model/byte_fallback", True, "byte_fallback"),
         ("model/merges", ["no such"], "no such"),
@@ -98,7 +102,7 @@ def test_every_form_of_the_same_tokens_trains_alike():
     job = TINY, "--tokenizer bytes --eval-split 0.2 --epochs 2 --reproducible --data"
     expected = train(job, "text.txt", ranks=2)
     assert (expected["tokens"], expected["eval"]["samples"]) == (2 * (82 // 6 * 6), 20 // 6)
-    for data in ("big-endian.npy", "part-*.npy", "nano.bin", "llm.bin", "llama.bin"):
+    for data in ("big-endian.npy", "part-*.npy", "nano*", "llm.bin", "llama.bin"):
         assert train(job, data)["weights_hash"] == expected["weights_hash"]
 
 

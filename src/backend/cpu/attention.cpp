@@ -83,17 +83,18 @@ struct QueryBlock {
 /// Calls `body(block, member)`. Heads that share their keys stay on one thread, which adds up their gradients in order.
 template <class Body>
 void for_each_query_block(const Team& team, const op::AttentionInputs& inputs, std::size_t rows, const Body& body) {
-  const auto [length, first_position] = inputs.sequences;
+  const std::size_t length = inputs.sequences.length;
   const op::Heads heads = inputs.heads;
   const std::size_t group = heads.count / heads.kv_count;
-  team.run_members({rows / length * heads.kv_count, group * length * (first_position + length) * heads.width},
-                   [&](Range part, std::size_t member) {
-                     for (std::size_t head = part.begin * group; head < part.end * group; ++head) {
-                       for_each_run(length, kBlockQueries, [&](Range queries) {
-                         body(QueryBlock{inputs, head / heads.count, head % heads.count, queries}, member);
-                       });
-                     }
-                   });
+  team.run_members(
+      {rows / length * heads.kv_count, group * length * (inputs.sequences.first_position + length) * heads.width},
+      [&](Range part, std::size_t member) {
+        for (std::size_t head = part.begin * group; head < part.end * group; ++head) {
+          for_each_run(length, kBlockQueries, [&](Range queries) {
+            body(QueryBlock{inputs, head / heads.count, head % heads.count, queries}, member);
+          });
+        }
+      });
 }
 
 op::AttentionInputs through_cache(op::AttentionInputs inputs, float* cache) {

@@ -1,8 +1,12 @@
+#include <cstdio>
+// libjpeg needs that first.
+#include <jerror.h>
+#include <jpeglib.h>
 #include <libexif/exif-data.h>
 #include <png.h>
-#include <turbojpeg.h>
 
 #include <algorithm>
+#include <array>
 #include <csetjmp>
 #include <memory>
 #include <new>
@@ -68,29 +72,70 @@ void cmyk_to_rgb(std::vector<std::uint8_t>& bytes) {
   bytes.resize(kRgb * pixels);
 }
 
-Picture decode_jpeg(std::string_view file, const std::string& name, Decode what) {
-  const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
-  if (!decoder) throw std::bad_alloc();
-  // Cameras and editors leave stray bytes and odd markers, which are warned of and harm no pixel.
-  const auto check = [&](int status) {
-    if (status == 0) return;
-    const std::string cause = tjGetErrorStr2(decoder.get());
-    const bool loses_pixels =
-        lower_case(cause).find("premature end") != cause.npos || cause.find("bad Huffman") != cause.npos;
-    if (tjGetErrorCode(decoder.get()) != TJERR_WARNING || loses_pixels) refuse_picture(name, cause);
-  };
-  int width = 0, height = 0, subsampling = 0, colours = 0;
-  check(tjDecompressHeader3(decoder.get(), unsigned_bytes(file), file.size(), &width, &height, &subsampling, &colours));
-  Picture picture = picture_of_size(height, width, name);
-  if (what == Decode::pixels) {
-    const TJPF format = colours == TJCS_CMYK || colours == TJCS_YCCK ? TJPF_CMYK : TJPF_RGB;
-    picture.bytes.resize(picture.height * picture.width * tjPixelSize[format]);
-    check(tjDecompress2(decoder.get(), unsigned_bytes(file), file.size(), picture.bytes.data(), width, 0, height,
-                        format, TJFLAG_ACCURATEDCT));
-    if (format == TJPF_CMYK) cmyk_to_rgb(picture.bytes);
+class JpegDecoder {
+ public:
+  JpegDecoder(std::string_view file, const std::string& name) : file_(file), name_(name) {
+    jpeg_.err = jpeg_std_error(&errors_);
+    jpeg_.client_data = this;
+    errors_.error_exit = fail;
+    errors_.emit_message = judge_warning;
   }
-  return upright(std::move(picture), exif_orientation(file));
-}
+  JpegDecoder(const JpegDecoder&) = delete;
+  JpegDecoder& operator=(const JpegDecoder&) = delete;
+  ~JpegDecoder() { jpeg_destroy_decompress(&jpeg_); }
+
+  Picture decode(Decode what) {
+    guarded([&] {
+      jpeg_create_decompress(&jpeg_);
+      jpeg_mem_src(&jpeg_, unsigned_bytes(file_), file_.size());
+      jpeg_read_header(&jpeg_, TRUE);
+    });
+    Picture picture = picture_of_size(jpeg_.image_height, jpeg_.image_width, name_);
+    if (what == Decode::pixels) {
+      const bool is_cmyk = jpeg_.out_color_space == JCS_CMYK;
+      if (!is_cmyk) jpeg_.out_color_space = JCS_RGB;
+      picture.bytes.resize(picture.height * picture.width * (is_cmyk ? 4 : kRgb));
+      guarded([&] { read_rows(picture); });
+      if (is_cmyk) cmyk_to_rgb(picture.bytes);
+    }
+    return upright(std::move(picture), exif_orientation(file_));
+  }
+
+ private:
+  // Both libraries report an error by a long jump, so nothing in `calls` may need a destructor.
+  template <class Calls>
+  void guarded(const Calls& calls) {
+    if (setjmp(jump_) != 0) refuse_picture(name_, error_.data());  // NOLINT(cert-err52-cpp)
+    calls();
+  }
+
+  void read_rows(Picture& picture) {
+    jpeg_start_decompress(&jpeg_);
+    while (jpeg_.output_scanline < picture.height) {
+      JSAMPROW row = &picture.bytes[picture.bytes.size() / picture.height * jpeg_.output_scanline];
+      jpeg_read_scanlines(&jpeg_, &row, 1);
+    }
+  }
+
+  [[noreturn]] static void fail(j_common_ptr jpeg) {
+    JpegDecoder& decoder = *static_cast<JpegDecoder*>(jpeg->client_data);
+    jpeg->err->format_message(jpeg, decoder.error_.data());
+    std::longjmp(decoder.jump_, 1);  // NOLINT(cert-err52-cpp)
+  }
+
+  // Cameras and editors leave stray bytes and odd markers, which harm no pixel. These warnings mean that some are lost.
+  static void judge_warning(j_common_ptr jpeg, int /*level*/) {
+    constexpr std::array kLosses{JWRN_JPEG_EOF, JWRN_HIT_MARKER, JWRN_HUFF_BAD_CODE, JWRN_MUST_RESYNC};
+    if (std::ranges::count(kLosses, jpeg->err->msg_code) > 0) fail(jpeg);
+  }
+
+  std::string_view file_;
+  const std::string& name_;
+  jpeg_error_mgr errors_{};
+  jpeg_decompress_struct jpeg_{};
+  std::jmp_buf jump_{};
+  std::array<char, JMSG_LENGTH_MAX> error_{};
+};
 
 class PngDecoder {
  public:
@@ -109,6 +154,7 @@ class PngDecoder {
     if (what == Decode::pixels) {
       picture.bytes.resize(picture.height * picture.width * kRgb);
       guarded([&] { read_rows(picture); });
+      read_past_pixels();
     }
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
@@ -117,11 +163,15 @@ class PngDecoder {
   }
 
  private:
-  // libpng reports an error by a long jump, so nothing in `calls` may need a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) refuse_picture(name_, error_);  // NOLINT(cert-err52-cpp)
     calls();
+  }
+
+  // EXIF may come last. A fault there harms no pixel.
+  void read_past_pixels() {
+    if (setjmp(png_jmpbuf(png_)) == 0) png_read_end(png_, info_);  // NOLINT(cert-err52-cpp)
   }
 
   void read_rows(Picture& picture) {
@@ -159,7 +209,7 @@ class PngDecoder {
 
 Picture decode_picture(std::string_view file, const std::string& name, Decode what) {
   if (file.starts_with("\x89PNG")) return PngDecoder(file, name).decode(what);
-  if (file.starts_with("\xff\xd8")) return decode_jpeg(file, name, what);
+  if (file.starts_with("\xff\xd8")) return JpegDecoder(file, name).decode(what);
   refuse_picture(name, file.empty() ? "it is empty" : "it is neither PNG nor JPEG");
 }
 

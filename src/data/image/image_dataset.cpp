@@ -99,6 +99,15 @@ std::vector<std::string> classes_across_shards(const DataSource& source, std::sp
   return {names.begin(), names.end()};
 }
 
+bool is_number(const std::string& name) { return number_in(name).has_value(); }
+
+bool count_from_zero(const std::vector<std::string>& ascending) {
+  for (std::size_t label = 0; label < ascending.size(); ++label) {
+    if (!std::ranges::binary_search(ascending, std::to_string(label))) return false;
+  }
+  return true;
+}
+
 class ImageDataset final : public Dataset {
  public:
   ImageDataset(const DataSource& source, ImageListing listing, MemoryBudget& memory, Monitor& monitor)
@@ -162,9 +171,13 @@ class ImageDataset final : public Dataset {
           fmt::format("warning: passing over {} in no class's folder", format_count(loose, "image")));
     const Encoding* const saved = source.has_new_labels ? nullptr : source.encoding;
     std::vector<std::string>& classes = schema_.encoding.class_names = classes_across_shards(source, files_);
-    // A model that was trained on numbers for labels takes them from the folders' names.
-    if (saved != nullptr && saved->class_names.empty() &&
-        std::ranges::all_of(classes, [](const std::string& name) { return number_in(name).has_value(); })) {
+    if (saved == nullptr && classes.size() == 1)
+      refuse("{} holds only the class '{}'; name the folder that has a folder for each class", source.data,
+             classes.front());
+    // Folders 0, 1, 2 and so on are those labels. A model that was trained on numbers takes any from the names.
+    if (saved == nullptr ? count_from_zero(classes)
+                         : saved->class_names.empty() && std::ranges::all_of(classes, is_number)) {
+      if (saved == nullptr) schema_.declared_classes = classes.size();
       classes.clear();
       for (const ImageFile& file : files_) labels_.push_back(number_in(file.class_name).value());
       return;
@@ -192,8 +205,10 @@ class ImageDataset final : public Dataset {
 std::unique_ptr<Dataset> open_images(const DataSource& source, ImageListing listing, MemoryBudget& memory,
                                      Monitor& monitor) {
   if (source.encoding != nullptr && !source.encoding->image.shape.is_image() && source.read.input_shape.empty()) {
-    refuse("the model was trained on flat rows; to read the images of {} as such, give their shape with --input-shape",
-           source.data);
+    refuse(
+        "the model was trained on flat rows; if those held a channel after another, give the shape of the images of {} "
+        "with --input-shape",
+        source.data);
   }
   return std::make_unique<ImageDataset>(source, std::move(listing), memory, monitor);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -26,6 +27,7 @@ void add_file(const fs::path& path, const std::string& name, const std::string& 
   std::error_code error;
   const std::uint64_t bytes = fs::file_size(path, error);
   if (error) refuse("cannot read {}: {}", path.string(), error.message());
+  if (bytes == 0) refuse("{} is not a sound image: it is empty; replace or remove it", path.string());
   // macOS spells an accent apart from its letter.
   listing.files.push_back({path, composed(name).value_or(name), composed(class_name).value_or(class_name), bytes});
 }
@@ -48,6 +50,18 @@ void add_folder(const fs::path& folder, const fs::path& within, ImageListing& li
   if (error) refuse("cannot read {}: {}", folder.string(), error.message());
 }
 
+/// Those that are neither hidden nor empty, by their names in lower case.
+std::map<std::string, fs::path> folders_in(const fs::path& folder) {
+  std::map<std::string, fs::path> folders;
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+    const std::string name = entry.path().filename();
+    if (!is_hidden(name) && entry.is_directory(unreadable) && !fs::is_empty(entry, unreadable))
+      folders.emplace(lower_case(name), entry);
+  }
+  return folders;
+}
+
 }  // namespace
 
 bool names_image(const std::string& path) {
@@ -55,17 +69,26 @@ bool names_image(const std::string& path) {
   return extension == ".png" || extension == ".jpg" || extension == ".jpeg" || extension == ".jfif";
 }
 
-std::string split_folder(const std::string& folder, Split split) {
-  using Names = std::vector<std::string_view>;
-  for (const std::string_view name :
-       split == Split::train ? Names{"train", "training"} : Names{"val", "valid", "validation", "test", "testing"}) {
-    std::error_code unreadable;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
-      if (lower_case(entry.path().filename().string()) == name && entry.is_directory(unreadable)) return entry.path();
+std::string images_for(const std::string& folder, Split split) {
+  constexpr auto kTraining = std::to_array<std::string_view>({"train", "training"});
+  constexpr auto kTesting = std::to_array<std::string_view>({"val", "valid", "validation", "test", "testing"});
+  std::map<std::string, fs::path> others = folders_in(folder);
+  const auto take_first = [&](std::span<const std::string_view> names) {
+    std::string first;
+    for (const std::string_view name : names) {
+      const auto found = others.extract(std::string(name));
+      if (found && first.empty()) first = found.mapped();
     }
-  }
-  return "";
+    return first;
+  };
+  const std::string training = take_first(kTraining);
+  const std::string test = take_first(kTesting);
+  // Beside a folder such as `car`, one without classes in it holds trains.
+  if (training.empty() || (!others.empty() && !has_class_folders(training))) return folder;
+  return split == Split::test && !test.empty() ? test : training;
 }
+
+bool has_class_folders(const std::string& folder) { return !folders_in(folder).empty(); }
 
 ImageListing list_images(const std::string& folder, Monitor& monitor) {
   ImageListing listing;

@@ -24,8 +24,10 @@ struct ImageListing {
 /// By its extension, in any letter case.
 bool names_image(const std::string& path);
 
-/// The folder within `folder` that holds this split; or an empty text.
-std::string split_folder(const std::string& folder, Split split);
+/// The folder within for that split, such as `val`; or else the one for training; or else `folder` itself.
+std::string images_for(const std::string& folder, Split split);
+
+bool has_class_folders(const std::string& folder);
 
 /// All below `folder`, but for what is hidden.
 ImageListing list_images(const std::string& folder, Monitor& monitor);

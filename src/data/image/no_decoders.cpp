@@ -5,7 +5,7 @@ namespace lockstep {
 
 Picture decode_picture(std::string_view /*file*/, const std::string& name, Decode /*what*/) {
   refuse(
-      "cannot decode {}: this lockstep was built without image files. Install libturbojpeg0-dev, libpng-dev and "
+      "cannot decode {}: this lockstep was built without image files. Install libjpeg-dev, libpng-dev and "
       "libexif-dev, and build it again",
       name);
 }

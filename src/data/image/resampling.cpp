@@ -43,7 +43,8 @@ std::vector<Taps> taps_along(std::size_t stored, std::size_t scaled, std::size_t
     const double centre = (margin + static_cast<double>(pixel) + 0.5) * scale;
     const auto first = all[pixel].first = static_cast<std::size_t>(std::max(centre - reach + 0.5, 0.0));
     std::vector<double> weights;
-    for (std::size_t at = first; at < std::min(static_cast<std::size_t>(centre + reach + 0.5), stored); ++at) {
+    for (std::size_t at = first; at < std::min(static_cast<std::size_t>(std::floor(centre + reach + 0.5)), stored);
+         ++at) {
       weights.push_back((is_bicubic ? cubic : triangle)((static_cast<double>(at) + 0.5 - centre) / stretch));
     }
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);

@@ -95,6 +95,12 @@ std::unique_ptr<Dataset> with_image_shape(std::unique_ptr<Dataset> data, const D
   ImageEncoding image = source.encoding == nullptr ? ImageEncoding() : source.encoding->image;
   image.shape = shape_for_model(stored, source);
   const bool has_channels_last = stored == schema.stored_shape && schema.has_channels_last;
+  if (has_channels_last && stored.channels > 1 && source.encoding != nullptr &&
+      !source.encoding->image.shape.is_image())
+    refuse(
+        "the model was trained on flat rows, and as images those of {} would reach it in another order; leave out "
+        "--input-shape and --augment",
+        schema.name);
   return std::make_unique<ShapedDataset>(std::move(data), stored, has_channels_last, image);
 }
 

@@ -46,8 +46,7 @@ bool read_more(InputFile& file, std::string& pending, std::uint64_t line) {
          format_count(line), static_cast<unsigned char>(byte));
 }
 
-void read_plain(const std::string& path, const std::optional<Pattern>& boundary, Monitor& monitor,
-                const TakePassage& take) {
+void read_plain(const std::string& path, const Tokenizer& tokenizer, Monitor& monitor, const TakePassage& take) {
   constexpr std::size_t kLongestCharacter = 4;
   constexpr std::size_t kBytesToSearch = 4096;
   InputFile file(path, monitor);
@@ -60,13 +59,12 @@ void read_plain(const std::string& path, const std::optional<Pattern>& boundary,
     const std::string_view whole(pending.data(), valid);
     if (pending.size() - valid > more * (kLongestCharacter - 1))
       refuse_encoding(path, passage.line + std::ranges::count(whole, '\n'), pending[valid]);
-    if (more == 0 || !boundary || valid < 2 * kBytesToSearch) continue;
-    const std::optional<Range> cut = boundary->find(whole, character_start(whole, valid - kBytesToSearch));
+    if (more == 0 || valid < 2 * kBytesToSearch) continue;
+    const std::optional<std::size_t> cut = tokenizer.find_cut(whole, character_start(whole, valid - kBytesToSearch));
     if (!cut) continue;
-    Passage rest{pending.substr(cut->begin), &path,
-                 passage.line + std::ranges::count(whole.substr(0, cut->begin), '\n'), false};
-    pending.resize(cut->begin);
-    valid -= cut->begin;
+    Passage rest{pending.substr(*cut), &path, passage.line + std::ranges::count(whole.substr(0, *cut), '\n'), false};
+    pending.resize(*cut);
+    valid -= *cut;
     take(std::exchange(passage, std::move(rest)));
   }
   take(std::move(passage));
@@ -103,6 +101,9 @@ bool holds_json_lines(const std::string& file, DataFormat format) {
   if (format != DataFormat::automatic)
     refuse("a language model reads --format text or jsonl, not {}", name_in(kFormatNames, format));
   const std::string extension = inner_extension(file);
+  if (extension == ".npy" || extension == ".bin")
+    refuse("{} holds tokens, and other files are text; narrow the glob", file);
+  if (extension == ".parquet" || extension == ".arrow") refuse("{} is no text; save its documents as .jsonl", file);
   if (extension == ".json")
     refuse("{} may be plain text, or a document on each line; give --format text or --format jsonl", file);
   return extension == ".jsonl" || extension == ".ndjson";
@@ -206,7 +207,7 @@ void tokenize_documents(const DataSource& source, Monitor& monitor,
   const std::vector<std::string> files = expand_glob(source.data);
   for (const std::string& file : files) {
     holds_json_lines(file, source.read.format) ? read_json_lines(file, monitor, add)
-                                               : read_plain(file, source.text->tokenizer->boundary, monitor, add);
+                                               : read_plain(file, *source.text->tokenizer, monitor, add);
   }
   queue.flush();
 }

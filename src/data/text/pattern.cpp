@@ -36,12 +36,12 @@ struct MatchState {
 
 }  // namespace
 
-Pattern::Pattern(std::string_view expression, std::string_view origin) {
+Pattern::Pattern(std::string_view expression) {
   int status = 0;
   PCRE2_SIZE place = 0;
   code_.reset(pcre2_compile(code_units(expression), expression.size(), PCRE2_UTF | PCRE2_UCP, &status, &place, nullptr),
               pcre2_code_free);
-  if (!code_) refuse("cannot search for {}: {}", origin, pcre2_message(status));
+  if (!code_) throw_error(FailureKind::internal, "pcre2_compile failed: {}", pcre2_message(status));
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // If that fails, matching interprets the pattern.
 }
 

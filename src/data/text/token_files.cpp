@@ -83,14 +83,16 @@ std::size_t StoredTokens::check(std::size_t vocabulary, Monitor& monitor) const 
 }
 
 bool names_tokens(const std::string& data, DataFormat format) {
-  const std::string extension = inner_extension(data);
-  return is_synthetic(data) || (format == DataFormat::automatic && (extension == ".npy" || extension == ".bin"));
+  if (is_synthetic(data)) return true;
+  const std::string extension = inner_extension(names_shards(data) ? data : expand_glob(data).front());
+  return format == DataFormat::automatic && (extension == ".npy" || extension == ".bin");
 }
 
 StoredTokens open_token_file(const std::string& path, MemoryBudget& memory, Monitor& monitor) {
   InputFile file(path, monitor);
   if (is_npy(file)) return open_npy_tokens(file, memory);
-  if (inner_extension(path) == ".npy") refuse("{} does not start as a .npy file does; write it with numpy.save", path);
+  if (const std::string extension = inner_extension(path); extension != ".bin" && !extension.empty())
+    refuse("{} is neither a sound .npy file nor a .bin, and tokens are expected; check it, or narrow the glob", path);
   return open_bin_tokens(file, memory);
 }
 

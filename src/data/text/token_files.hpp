@@ -25,7 +25,7 @@ struct StoredTokens {
   std::size_t check(std::size_t vocabulary, Monitor& monitor) const;
 };
 
-/// Whether `--data` names tokens, and not text, without opening anything.
+/// Whether `--data` names tokens, and not text, by the extension of its first file.
 bool names_tokens(const std::string& data, DataFormat format);
 
 /// A .npy file, or a .bin as nanoGPT or llm.c writes it.

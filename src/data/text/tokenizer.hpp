@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -12,22 +14,42 @@
 
 namespace lockstep {
 
+using IdsByText = std::unordered_map<std::string, TokenId>;
+
+/// Tokens that are found in a text as they are, before it is cut into words.
+class AddedTokens {
+ public:
+  void add(const std::string& text, TokenId id);
+
+  const IdsByText& ids() const { return ids_; }
+  std::size_t longest() const { return lengths_.empty() ? 0 : *lengths_.begin(); }
+
+  /// The length of the longest that `text` starts with, or 0.
+  std::size_t length_at(std::string_view text) const;
+
+ private:
+  IdsByText ids_;
+  std::set<std::size_t, std::greater<>> lengths_;
+  std::bitset<256> first_bytes_;
+};
+
 /// Byte-level BPE, as a tokenizer.json describes it.
 struct Tokenizer {
-  using IdsByText = std::unordered_map<std::string, TokenId>;
+  std::optional<TokenId> added_id(const std::string& text) const;
+
+  /// A place from `from` on where `text`, which may go on, can be cut, and its parts be tokenized apart.
+  std::optional<std::size_t> find_cut(std::string_view text, std::size_t from) const;
 
   std::vector<std::string> spellings;  ///< The bytes of each token.
 
   // In the order in which they apply.
-  IdsByText added_tokens;
-  std::vector<Pattern> added_patterns;               ///< They find those in a text.
+  std::array<AddedTokens, 2> added;                  ///< Those that the file calls `normalized` come second.
   std::vector<Pattern> word_patterns;                ///< Each cuts the pieces of the one before.
   IdsByText whole_words;                             ///< Empty unless a word that is a token skips the merges.
   std::array<std::optional<TokenId>, 256> byte_ids;  ///< A byte without one is dropped, as `tokenizers` drops it.
   Merges merges;
 
-  /// Text may be cut where this matches, and its parts be tokenized apart. Empty if that is known of no place.
-  std::optional<Pattern> boundary;
+  std::optional<Pattern> boundary;  ///< Matches only where a word is sure to start.
 
   std::vector<TokenId> prompt_start;  ///< What goes before a prompt.
 };

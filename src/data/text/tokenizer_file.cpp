@@ -1,6 +1,5 @@
 // Hugging Face's tokenizer.json.
 
-#include <fmt/ranges.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -46,12 +45,17 @@ std::array<std::string, 256> byte_characters() {
 class TokenizerReader {
  public:
   TokenizerReader(const SortedJson& file, const std::string& origin) : origin_(origin) {
-    for (const char* const part : {"normalizer", "truncation", "padding"}) require_off(file, part);
+    require_off(file, "normalizer");
+    for (const char* const part : {"truncation", "padding"}) {
+      if (!file.value(part, SortedJson()).is_null())
+        refuse("{} has {} turned on, and lockstep tokenizes whole texts; set it to null", origin, part);
+    }
     if (const SortedJson decoder = file.value("decoder", SortedJson());
         !decoder.is_null() && decoder.at("type") != "ByteLevel")
       unimplemented("decoder", decoder.at("type"));
     read_model(file.at("model"));
     read_pre_tokenizers(steps_of(file.at("pre_tokenizer"), "pretokenizers"));
+    if (tokenizer_.merges.empty() && tokenizer_.whole_words.empty()) tokenizer_.boundary.emplace("(?s).");
     read_added_tokens(file.value("added_tokens", SortedJson::array()));
     for (const SortedJson& step : steps_of(file.value("post_processor", SortedJson()), "processors"))
       read_post_processor(step);
@@ -105,7 +109,7 @@ class TokenizerReader {
     for (int byte = 0; const std::string& character : byte_characters())
       bytes_by_character_[character] = static_cast<char>(byte++);
     const bool ignores_merges = model.value("ignore_merges", false);
-    Tokenizer::IdsByText ids;
+    IdsByText ids;
     for (const auto& [token, id] : model.at("vocab").get_ref<const SortedJson::object_t&>()) {
       const std::optional<std::string> bytes = bytes_of(token);
       ids[token] = define(id, bytes.value_or(token));
@@ -153,32 +157,12 @@ class TokenizerReader {
     tokenizer_.boundary = with_spaces(rule.boundary);
   }
 
-  // Those that are not `normalized` are found first, and of those that start at one place, the longest.
   void read_added_tokens(const SortedJson& tokens) {
-    const Pattern space = with_spaces("[{0}]");
-    std::array<std::vector<std::string>, 2> rounds;
     for (const SortedJson& token : tokens) {
       for (const char* const key : {"single_word", "lstrip", "rstrip"}) require_off(token, key);
       const std::string content = token.at("content");
-      tokenizer_.added_tokens[content] = define(token.at("id"), content);
-      if (space.find(content, 0)) tokenizer_.boundary.reset();
-      if (!content.empty()) rounds[token.value("normalized", false) ? 1 : 0].push_back(content);
+      tokenizer_.added[token.value("normalized", false) ? 1 : 0].add(content, define(token.at("id"), content));
     }
-    for (std::vector<std::string>& round : rounds) {
-      std::ranges::sort(round, std::greater());
-      std::ranges::transform(round, round.begin(), escaped);
-      if (!round.empty())
-        tokenizer_.added_patterns.emplace_back(fmt::to_string(fmt::join(round, "|")), "the added tokens of " + origin_);
-    }
-    if (tokens.empty() && tokenizer_.merges.empty() && tokenizer_.whole_words.empty())
-      tokenizer_.boundary.emplace("(?s).");
-  }
-
-  static std::string escaped(const std::string& text) {
-    std::string expression;
-    for (const char byte : text)
-      expression += (byte & 0x80) != 0 ? std::string(1, byte) : fmt::format(R"(\x{:02x})", int{byte});
-    return expression;
   }
 
   void read_post_processor(const SortedJson& step) {
