@@ -23,6 +23,7 @@ std::uint64_t write_tokens(const DataSource& source, const std::string& output, 
     unwritten += narrowed(ids, bytes);
     if (unwritten.size() >= kWriteBytes) file.write(std::exchange(unwritten, {}));
   });
+  if (count == 0) refuse("{} holds no text", source.data);
   monitor.phase("saving " + output);
   file.write(unwritten);
   file.rewrite_start(header(count));

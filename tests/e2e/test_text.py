@@ -164,3 +164,5 @@ def test_arrays_that_are_no_tokens_and_outputs_that_are_inputs():
         np.save("ids.npy", values)
         assert named in refusal("train", TINY, "--data ids.npy")
     assert "would replace ids.npy" in refusal("tokenize --data ids.npy --format text --output ids.npy")
+    Path("empty").touch()
+    assert "holds no text" in refusal("tokenize --data empty --output ids.npy")
