@@ -94,10 +94,11 @@ def make_problem(workload: Workload) -> tuple[torch.Tensor, torch.Tensor, Loss]:
 
 
 def step_flops(workload: Workload) -> int:
-    """Of the matrix multiplications and convolutions, as PyTorch counts them: padding too."""
+    """Of the matrix multiplications and convolutions, as PyTorch counts them: with padding, and without attention's."""
     network = make_network(workload)
+    batch = make_problem(workload)[0][: workload.batch]
     with FlopCounterMode(display=False) as counter:
-        network(make_problem(workload)[0][: workload.batch]).sum().backward()
+        network(batch).sum().backward()
     return int(counter.get_total_flops())
 
 
