@@ -20,5 +20,9 @@ std::unique_ptr<Backend> open_first_gpu() {
 
 INSTANTIATE_TEST_SUITE_P(Cuda, BackendConformance, testing::Values(BackendMaker{"Fp32", open_first_gpu}), maker_name);
 
+// The GPU has no layers of image and language models.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ImageConformance);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SequenceConformance);
+
 }  // namespace
 }  // namespace lockstep
