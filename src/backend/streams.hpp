@@ -15,8 +15,8 @@ class Stream {
   /// For a library that enqueues work of its own: a `cudaStream_t`.
   virtual void* native() const = 0;
 
-  /// This stream's later work waits for all that `other` has been given so far. The host does not wait.
-  virtual void follow(Stream& other) = 0;
+  /// This stream's later work waits for another stream's fence. The host does not wait.
+  virtual void follow(Request fence) = 0;
 
   /// Finishes when all earlier work has.
   virtual Request fence() = 0;
@@ -33,8 +33,8 @@ class Streams {
   /// Another, for work that overlaps it.
   virtual std::unique_ptr<Stream> open_stream() = 0;
 
-  /// Equal on ranks that share a device, and on no others.
-  virtual std::string device_id() const = 0;
+  /// Equal on ranks of a host that share a device, or have MIG instances of one.
+  virtual std::string bus_id() const = 0;
 };
 
 }  // namespace lockstep

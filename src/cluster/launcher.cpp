@@ -41,6 +41,11 @@ std::optional<Launch> find_launch() {
   return {};
 }
 
+bool launcher_hides_other_gpus() {
+  const char* const binding = std::getenv("SLURM_GPU_BIND");
+  return std::getenv("SLURM_GPUS_PER_TASK") != nullptr && (binding == nullptr || std::string_view(binding) != "none");
+}
+
 int seconds_in_earlier_attempts() { return number_in_environment(kElapsedVariable).value_or(0); }
 
 }  // namespace lockstep

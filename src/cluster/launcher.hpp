@@ -15,6 +15,12 @@ struct Launch {
 /// Nothing if the process was started by hand.
 std::optional<Launch> find_launch();
 
+/// Whether Slurm has shut each task in with its own GPU, and what to say of that.
+bool launcher_hides_other_gpus();
+inline constexpr const char* kHiddenGpus =
+    "srun --gpus-per-task hides a host's GPUs from each other, so NCCL's transfers between them fail or are slow";
+inline constexpr const char* kHiddenGpusFix = "Use --gpus-per-node, or add --gpu-bind=none.";
+
 /// Set by `lockstep run` to the whole seconds that its earlier attempts have taken.
 inline constexpr const char* kElapsedVariable = "LOCKSTEP_ELAPSED";
 int seconds_in_earlier_attempts();

@@ -44,6 +44,9 @@ OwnError describe(const std::exception_ptr& error, int rank) {
 Runtime::Runtime(const JobOptions& options) : options_(options), launch_(find_launch()) {
   reserve_standard_streams();
   keep_notes_back(options.quiet);
+  // From 2.22 NCCL would connect at the first collective, outside --startup-timeout. Set here, before any thread
+  // starts.
+  set_unless_set("NCCL_RUNTIME_CONNECT", "0");
   activity_.begin_phase("starting", Renewal::by_progress);
   const bool knows_size = launch_ && launch_->size && launch_->rank >= 0 && launch_->rank < *launch_->size;
   watch_as(knows_size ? launch_->rank : 0, knows_size ? *launch_->size : 1);

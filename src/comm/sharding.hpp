@@ -16,15 +16,17 @@ class Sharding {
  public:
   struct Buffers {
     Buffer addends;   ///< This rank's own, for `reduce_scatter`.
-    Buffer gathered;  ///< For `all_gather`. The ranks of a host have one copy between them.
+    Buffer gathered;  ///< For `all_gather`. The ranks of a host may have one copy between them.
   };
 
   virtual ~Sharding() = default;
 
-  /// Two zeroed buffers of `bytes` each; or nothing, on all ranks, if a host has no room.
+  /// Two zeroed buffers of `bytes` each; or nothing, on all ranks, if a host has no room or they are too small to be
+  /// worth it.
   virtual std::optional<Buffers> allocate_sharded(std::size_t bytes) = 0;
 
-  /// The most floats in one of the calls below.
+  /// How many floats make one of the calls below worth its cost, and the most that it takes.
+  virtual std::size_t least_floats() const = 0;
   virtual std::size_t most_floats() const = 0;
 
   /// Which floats of a call's `run` are this rank's.

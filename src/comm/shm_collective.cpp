@@ -76,6 +76,7 @@ class ShmCollective final : public Collective, private Sharding {
                    memory_.allocate(bytes, Copies::one_for_the_host)};
   }
 
+  std::size_t least_floats() const override { return 64 << 10; }
   std::size_t most_floats() const override { return piece_bytes_ / sizeof(float); }
 
   Range own_part(Range run) const override {

@@ -14,6 +14,7 @@ namespace {
 // As in cuda.h, where CUresult is an enumeration and CUdevice an int.
 constexpr int kSuccess = 0;
 constexpr int kNoDevice = 100;
+constexpr int kNotReady = 600;
 
 class Driver {
  public:
@@ -61,6 +62,9 @@ std::vector<Gpu> list_gpus(const Driver& driver) {
   std::vector<Gpu> gpus;
   for (const int device : devices) {
     Gpu gpu{text_about(driver, "cuDeviceGetName", device), text_about(driver, "cuDeviceGetPCIBusId", device)};
+    std::array<unsigned char, 16> uuid{};
+    driver.call("cuDeviceGetUuid_v2", uuid.data(), device);  // The first version gives a MIG instance its GPU's.
+    gpu.uuid = fmt::format("{:02x}", fmt::join(uuid, ""));
     for (int peer = 0; peer < count; ++peer) {
       int can_access = 1;
       if (devices[peer] != device) driver.call("cuDeviceCanAccessPeer", &can_access, device, devices[peer]);
@@ -73,7 +77,7 @@ std::vector<Gpu> list_gpus(const Driver& driver) {
 
 }  // namespace
 
-void visit_on_gpu(int gpu, std::span<float> values, const std::function<void(std::span<float>)>& visit) {
+void visit_on_gpu(int gpu, std::span<float> values, const GpuVisit& visit) {
   const Driver driver;
   if (!driver) throw_error(FailureKind::internal, "cannot load libcuda.so.1");
   int device = 0;
@@ -85,7 +89,11 @@ void visit_on_gpu(int gpu, std::span<float> values, const std::function<void(std
   driver.call("cuCtxSetCurrent", context);
   driver.call("cuMemAlloc_v2", &address, values.size_bytes());
   driver.call("cuMemcpyHtoD_v2", address, static_cast<const void*>(values.data()), values.size_bytes());
-  visit({std::bit_cast<float*>(address), values.size()});
+  visit({std::bit_cast<float*>(address), values.size()}, [&] {
+    const int status = driver.try_call("cuStreamQuery", static_cast<void*>(nullptr));
+    if (status != kNotReady) driver.check(status, "cuStreamQuery");
+    return status == kSuccess;
+  });
   driver.call("cuMemcpyDtoH_v2", static_cast<void*>(values.data()), address, values.size_bytes());
 }
 

@@ -8,7 +8,7 @@ namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interface, name, address, mask)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostInterfaces, host, interfaces)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, name, bus_id, unreachable_peers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, name, bus_id, unreachable_peers, uuid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuView, driver_version, error, visibility, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankFacts, place, build, mpi, cores, gpu_view)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RdmaPort, name, state, link_layer, rate)

@@ -15,6 +15,7 @@ struct Gpu {
   std::string name;
   std::string bus_id;
   std::vector<int> unreachable_peers;  ///< The rank's other GPUs whose memory this one cannot access.
+  std::string uuid;                    ///< MIG instances of one GPU differ in this alone.
 };
 
 /// The GPUs as one rank sees them.

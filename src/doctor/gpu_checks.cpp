@@ -10,12 +10,12 @@
 namespace lockstep {
 namespace {
 
-std::size_t count_gpus(const SurveyedHost& host, const Survey& survey) {
-  std::set<std::string> bus_ids;
+std::size_t count_gpus(const SurveyedHost& host, const Survey& survey, std::string Gpu::*id = &Gpu::bus_id) {
+  std::set<std::string> ids;
   for (const int rank : host.ranks) {
-    for (const Gpu& gpu : survey.ranks[rank].gpu_view.gpus) bus_ids.insert(gpu.bus_id);
+    for (const Gpu& gpu : survey.ranks[rank].gpu_view.gpus) ids.insert(gpu.*id);
   }
-  return bus_ids.size();
+  return ids.size();
 }
 
 // The IOMMU and ACS matter only where a GPU talks straight to another, or to a network card.
@@ -68,7 +68,15 @@ Findings check_gpus(const Survey& survey) {
       add_for_host(findings, index, judge_view(view, any_gpus));
       if (view.gpus.size() > 1) add_for_host(findings, index, judge_peer_access(view.gpus));
     }
-    if (const std::size_t gpus = count_gpus(host, survey); gpus > 0 && gpus < host.ranks.size()) {
+    const std::size_t gpus = count_gpus(host, survey);
+    if (const std::size_t instances = count_gpus(host, survey, &Gpu::uuid);
+        gpus < std::min(instances, host.ranks.size())) {
+      add_for_host(findings, index,
+                   {"gpus", Level::warning,
+                    fmt::format("{} ranks see {} MIG instances of {}, and NCCL refuses instances of one GPU",
+                                host.ranks.size(), instances, format_count(gpus, "GPU")),
+                    "Training works, with its gradients going through the host. Whole GPUs are faster."});
+    } else if (gpus > 0 && gpus < host.ranks.size()) {
       add_for_host(findings, index,
                    {"gpus", Level::warning,
                     fmt::format("{} ranks see {} between them, and NCCL refuses ranks that share one",

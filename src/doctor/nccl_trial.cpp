@@ -28,7 +28,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kTrialFloats = std::size_t{1} << 20;
-constexpr double kTimeoutsInATrial = 3;  // CUDA and NCCL take many seconds to start on a large host.
+constexpr std::string_view kJoinedMark = "lockstep trial has joined";
 constexpr std::string_view kVerdictMark = "lockstep trial: ";
 constexpr std::string_view kRight = "right";
 constexpr std::string_view kStuck = "stuck";
@@ -87,7 +87,11 @@ std::string verdict_in(std::string_view log) {
   return std::string(split(log.substr(mark + kVerdictMark.size()), '\n').front());
 }
 
-double trial_seconds(Job& job) { return kTimeoutsInATrial * job.runtime().options().timeout_seconds; }
+// Joining gets at least the time that training would give it, since the doctor's own start-up is allowed less.
+double seconds_to_join(const JobOptions& options) {
+  if (options.startup_timeout_seconds == 0) return 0;
+  return std::max(options.startup_timeout_seconds, JobOptions().startup_timeout_seconds);
+}
 
 // Gives the child's verdict and its log. A child that is done lives on until all are, since peers map its memory.
 std::pair<std::string, std::string> run_child(Job& job, const Orders& orders, std::vector<std::string> environment) {
@@ -97,16 +101,21 @@ std::pair<std::string, std::string> run_child(Job& job, const Orders& orders, st
   require_call(input && output, "create the NCCL trial's files");
   require_call(pwrite(input.get(), &orders, sizeof orders, 0) == sizeof orders, "write the NCCL trial's orders");
   const pid_t child = spawn_child(input.get(), output.get(), std::move(environment));
-  const double deadline = now_seconds() + trial_seconds(job);
+  const JobOptions& options = job.runtime().options();
+  double since = now_seconds();
+  bool joined = false;
   std::string verdict;
   while (verdict.empty()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     job.progress();
     siginfo_t end{};
     require_call(waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0, "wait for the NCCL trial");
-    verdict = verdict_in(contents_of(output.get()));
+    const std::string log = contents_of(output.get());
+    verdict = verdict_in(log);
+    if (!joined && log.find(kJoinedMark) != std::string::npos) std::tie(joined, since) = std::pair(true, now_seconds());
+    const double limit = joined ? options.timeout_seconds : seconds_to_join(options);
     if (verdict.empty() && end.si_pid != 0) verdict = fmt::format("its process died with status {}", end.si_status);
-    if (verdict.empty() && trial_seconds(job) > 0 && now_seconds() > deadline) verdict = kStuck;
+    if (verdict.empty() && limit > 0 && now_seconds() > since + limit) verdict = kStuck;
   }
   job.barrier("the end of NCCL's trial");
   require_call(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child, "end the NCCL trial");
@@ -141,8 +150,7 @@ Finding judge_trials(Job& job, int gpu) {
             {job.runtime().layout().host_of_rank[first.error_rank]},
             FailureKind::internal};
   }
-  const std::string stuck =
-      fmt::format("an all-reduce over {} was stuck for {}", first.transports, format_seconds(trial_seconds(job)));
+  const std::string stuck = fmt::format("an all-reduce over {} was stuck", first.transports);
   const Outcome second = hold_trial(job, gpu, {"NCCL_P2P_DISABLE=1"});
   if (second.right()) {
     return {"nccl", Level::failed, fmt::format("{}; NCCL_P2P_DISABLE=1 cures it, over {}", stuck, second.transports),
@@ -186,7 +194,18 @@ Findings check_nccl(Job& job, const Survey& survey) {
     add_for_host(findings, place,
                  {"nccl", Level::warning, problem, "Install NCCL, or add its folder to LD_LIBRARY_PATH."});
   }
-  return findings.empty() ? Findings{judge_trials(job, static_cast<int>(gpu))} : findings;
+  if (!findings.empty()) return findings;
+  const std::vector<std::string> versions = job.all_gather_text(nccl_version(), "comparing NCCL's versions");
+  if (const std::set distinct(versions.begin(), versions.end()); distinct.size() > 1) {
+    return {{"nccl", Level::warning, fmt::format("the ranks have NCCL {}", fmt::join(distinct, " and ")),
+             "Install one version on all hosts. Until then, gradients go through the host."}};
+  }
+  const bool hidden = launcher_hides_other_gpus() && host.ranks.size() > 1;
+  if (!ranks_where(job, hidden, "looking at Slurm's GPUs").empty()) {
+    findings.push_back({"nccl", Level::warning, kHiddenGpus, kHiddenGpusFix});
+  }
+  findings.push_back(judge_trials(job, static_cast<int>(gpu)));
+  return findings;
 }
 
 void run_nccl_trial() {
@@ -202,8 +221,10 @@ void run_nccl_trial() {
     const KnownAnswer known(DataType::float32, ReduceOp::sum, orders.rank, orders.ranks);
     std::vector<float> values(kTrialFloats);
     known.fill(std::as_writable_bytes(std::span(values)));
-    visit_on_gpu(orders.gpu, values,
-                 [&](std::span<float> there) { enqueue_lone_nccl_sum(orders.id, orders.rank, orders.ranks, there); });
+    visit_on_gpu(orders.gpu, values, [&](std::span<float> there, const std::function<bool()>& stream_is_idle) {
+      try_lone_nccl_sum(
+          orders.id, orders.rank, orders.ranks, there, [] { say(kJoinedMark); }, stream_is_idle);
+    });
     const std::size_t wrong = known.count_wrong(std::as_bytes(std::span(values)));
     if (wrong > 0) verdict = format_count(wrong, "element") + " came out wrong";
   } catch (const std::exception& error) {

@@ -6,6 +6,7 @@
 #include "backend/streams.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
+#include "cluster/runtime.hpp"
 #include "comm/mpi_collective.hpp"
 #include "comm/nccl/nccl.hpp"
 #include "comm/shm_collective.hpp"
@@ -17,7 +18,8 @@ namespace lockstep {
 namespace {
 
 Trouble find_shared_devices(Job& job, const std::string& device) {
-  const std::vector<std::string> devices = job.all_gather_text(device, "comparing the GPUs");
+  const std::vector<std::string> devices = job.all_gather_text(
+      fmt::format("{} {}", job.runtime().layout().host_of_rank[job.rank()], device), "comparing the GPUs");
   std::map<std::string, int> users;
   for (const std::string& one : devices) ++users[one];
   std::vector<int> ranks;
@@ -26,7 +28,9 @@ Trouble find_shared_devices(Job& job, const std::string& device) {
   }
   if (ranks.empty()) return {};
   return {ranks,
-          fmt::format("{} share a GPU, which NCCL does not allow; start one rank for each GPU", format_ranks(ranks))};
+          fmt::format(
+              "{} share a GPU, or have MIG instances of one, which NCCL does not allow; start one rank for each GPU",
+              format_ranks(ranks))};
 }
 
 Trouble find_missing_nccl(Job& job) {
@@ -36,6 +40,17 @@ Trouble find_missing_nccl(Job& job) {
   return lack;
 }
 
+// NCCL does not check this itself, and versions whose protocols differ hang.
+Trouble find_other_nccl(Job& job) {
+  const std::vector<std::string> versions = job.all_gather_text(nccl_version(), "comparing NCCL's versions");
+  std::vector<int> ranks;
+  for (int rank = 0; rank < job.size(); ++rank) {
+    if (versions[rank] != versions[0]) ranks.push_back(rank);
+  }
+  if (ranks.empty()) return {};
+  return {ranks, fmt::format("rank {} has NCCL {}, and rank 0 has {}", ranks[0], versions[ranks[0]], versions[0])};
+}
+
 std::unique_ptr<Collective> make_gpu_collective(Job& job, Backend& backend, Transport transport) {
   if (transport == Transport::shm) refuse("--collective shm is for the CPU; on GPUs use auto, nccl or mpi");
   const bool insists = transport == Transport::nccl;
@@ -43,9 +58,16 @@ std::unique_ptr<Collective> make_gpu_collective(Job& job, Backend& backend, Tran
 
   // NCCL takes ranks with different NCCL_HOSTIDs for different hosts, which lets one GPU try it out.
   const char* const host_id = insists ? std::getenv("NCCL_HOSTID") : nullptr;
-  Trouble obstacle = find_shared_devices(job, backend.streams()->device_id() + " " + (host_id ? host_id : ""));
+  Trouble obstacle = find_shared_devices(job, backend.streams()->bus_id() + " " + (host_id ? host_id : ""));
   if (obstacle.ranks.empty()) obstacle = find_missing_nccl(job);
-  if (obstacle.ranks.empty()) return make_nccl_collective(job, backend);
+  if (obstacle.ranks.empty()) obstacle = find_other_nccl(job);
+  if (obstacle.ranks.empty()) {
+    const bool isolated = launcher_hides_other_gpus() && job.runtime().host().ranks.size() > 1;
+    if (!ranks_where(job, isolated, "looking at Slurm's GPUs").empty()) {
+      job.note(fmt::format("warning: {}. {}", kHiddenGpus, kHiddenGpusFix));
+    }
+    return make_nccl_collective(job, backend);
+  }
   if (insists) {
     throw JointError(FailureKind::input,
                      fmt::format("--collective nccl cannot work, since {}. --collective mpi can.", obstacle.problem),

@@ -7,15 +7,13 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kLeastShardedBucketFloats = 64 << 10;
-
 class ShardedExchange final : public Exchange {
  public:
   ShardedExchange(const Network& network, Backend& backend, Collective& collective, Sharding::Buffers buffers)
       : collective_(collective),
         sharding_(*collective.sharding()),
         buffers_(std::move(buffers)),
-        buckets_(cut_into_buckets(network.layer_starts(), network.flat_size(), kLeastShardedBucketFloats,
+        buckets_(cut_into_buckets(network.layer_starts(), network.flat_size(), sharding_.least_floats(),
                                   sharding_.most_floats())),
         requests_(buckets_.size()),
         unsent_(buckets_.size()),

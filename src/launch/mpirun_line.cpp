@@ -37,6 +37,8 @@ void forward_variables(Invocation& call) {
   const auto list = call.environment.find("OMPI_MCA_mca_base_env_list");
   for (const auto& [name, value] : call.environment) {
     if (!is_forwarded(name)) continue;
+    // Slurm sets it on each node, to the GPUs that the job has there.
+    if (name == "CUDA_VISIBLE_DEVICES" && call.environment.contains("SLURM_JOB_ID")) continue;
     if (list == call.environment.end()) {
       call.words.insert(call.words.end(), {"-x", name});
     } else {

@@ -114,7 +114,6 @@ void Checkpointer::copy_whole(std::span<const float> values, std::size_t plane, 
 
 // Each value has one owner, and its bits plus the others' zeros are its bits.
 void Checkpointer::gather_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const {
-  Collective& collective = model_.engine().collective();
   std::vector<float> piece;
   for (std::size_t first = 0; first < model_.network().flat_size(); first += kPieceFloats) {
     piece.assign(std::min(kPieceFloats, model_.network().flat_size() - first), 0);
@@ -127,8 +126,8 @@ void Checkpointer::gather_plane(const NamedState& state, std::size_t plane, Chec
       }
       offset += range.size();
     }
-    collective.await(collective.all_reduce({piece.data(), piece.data(), piece.size(), DataType::uint32},
-                                           "gathering the optimizer's state"));
+    model_.engine().job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(piece.data()), piece.size()),
+                                     "gathering the optimizer's state");
     if (draft != nullptr) draft->fill(plane, first, piece);
   }
 }

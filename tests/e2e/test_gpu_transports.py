@@ -49,6 +49,39 @@ def test_nccl_reduces_in_buckets_and_agrees_with_the_cpu():
 
 
 @pytest.mark.nccl
+def test_a_large_models_optimizer_is_sharded_over_nccl_and_its_checkpoint_is_whole():
+    job = "--data synthetic:rows=66,features=1030,classes=5 --model 1030,gelu,1030,tanh,5 --clip-norm 0.5 --threads 1"
+    job += " --lr 0.001 --eps 0.001 --schedule constant"
+    train(job, "--device cpu --steps 6 --out cpu")
+    ended = launch(with_faults("", DEFERRED, job, "--steps 3 --out run"), ranks=3).expect(0)
+    for call in ("scatters", "gathers", "broadcasts"):
+        assert ended.stderr.count(f"rank 0 {call}") >= 3
+    train(job, "--device cpu --steps 6 --out run")
+    assert_tensors_close(load_weights("run"), load_weights("cpu"), atol=1e-5)
+
+
+@pytest.mark.nccl
+def test_ranks_with_different_nccl_versions_keep_off_it():
+    ended = run(mpirun(with_faults("", DEFERRED, SMALL), with_faults("older", DEFERRED, SMALL))).expect(0)
+    assert "rank 1 has NCCL 2.19.3, and rank 0 has 2." in ended.stderr
+    assert "staged through the host" in ended.stderr
+    doctors = [with_faults(faults, "env -u CUDA_VISIBLE_DEVICES", LOCKSTEP, "doctor") for faults in ("", "older")]
+    assert "the ranks have NCCL 2.19.3 and 2." in run(mpirun(*doctors)).expect(0).stderr
+
+
+@pytest.mark.nccl
+@pytest.mark.parametrize(("binding", "warnings"), [("per_task:1", 1), ("none", 0)])
+def test_gpus_that_slurm_hides_from_each_other_get_a_warning(binding, warnings):
+    job = with_faults("", f"env SLURM_GPUS_PER_TASK=1 SLURM_GPU_BIND={binding}", DEFERRED, SMALL)
+    assert launch(job, ranks=2).expect(0).stderr.count("--gpus-per-task hides") == warnings
+
+
+def test_the_doctor_tells_mig_instances_from_a_shared_gpu():
+    doctor = with_faults("", "env -u CUDA_VISIBLE_DEVICES STAND_IN_CUDA_MIG=1", LOCKSTEP, "doctor")
+    assert "2 ranks see 3 MIG instances of 1 GPU" in launch(doctor, ranks=2).expect(0).stderr
+
+
+@pytest.mark.nccl
 def test_a_nan_is_traced_while_reductions_are_in_flight():
     ended = launch(with_faults("", DEFERRED, SMALL, "--optimizer sgd --lr 1e30"), ranks=2).expect(5)
     assert "began in step 2" in ended.result["failure"]["message"]
@@ -110,6 +143,7 @@ def test_a_fault_aborts_the_communicator_and_ends_every_rank(faults, code, says)
         ("", 0, "came out right, over P2P/CUMEM"),
         ("stick-p2p", 3, "NCCL_P2P_DISABLE=1 cures it, over SHM/direct"),
         ("stick", 3, "NCCL_P2P_DISABLE=1 does not cure it"),
+        ("late-error", 1, "the link went down"),
     ],
 )
 def test_the_doctor_tries_nccl(faults, code, says):

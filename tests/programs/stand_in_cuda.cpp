@@ -1,5 +1,6 @@
 // Stands in for libcuda.so.1, with the signatures of cuda.h. It has three GPUs, of which the last has no peer access.
-// It heeds CUDA_VISIBLE_DEVICES, and cuInit returns STAND_IN_CUDA_ERROR if that is set.
+// It heeds CUDA_VISIBLE_DEVICES, and cuInit returns STAND_IN_CUDA_ERROR if that is set. With STAND_IN_CUDA_MIG,
+// the three are instances of one.
 
 #include <bit>
 #include <cstdio>
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int kInvalidValue = 1;
 constexpr int kNoDevice = 100;
+constexpr int kNotReady = 600;
 constexpr int kDriverMismatch = 803;
 
 std::vector<int> visible;
@@ -49,8 +51,18 @@ int cuDeviceGetName(char* name, int size, int /*device*/) {
 }
 
 int cuDeviceGetPCIBusId(char* bus_id, int size, int device) {
-  std::snprintf(bus_id, size, "0000:%02X:00.0", device);
+  std::snprintf(bus_id, size, "0000:%02X:00.0", std::getenv("STAND_IN_CUDA_MIG") != nullptr ? 0 : device);
   return 0;
+}
+
+int cuDeviceGetUuid_v2(unsigned char* uuid, int device) {
+  std::memset(uuid, device, 16);
+  return 0;
+}
+
+int cuStreamQuery(void* /*stream*/) {
+  static int queries = 0;
+  return ++queries < 10 ? kNotReady : 0;
 }
 
 int cuDeviceCanAccessPeer(int* can_access, int device, int peer) {

@@ -6,7 +6,8 @@
 //   freeze      SIGSTOP inside the 20th reduction     error        an asynchronous error there, which never finishes
 //   stick       no reduction finishes                 stick-p2p    the same, unless NCCL_P2P_DISABLE is set
 //   never-join  joining stays in progress             hang-abort   ncclCommAbort never returns
-//   log         a line for each reduction and abort
+//   late-error  one shows some polls after a call    older        another version
+//   log         a line for each call and abort
 
 #include <fcntl.h>
 #include <nccl.h>
@@ -26,6 +27,7 @@
 #include <vector>
 
 #include "comm/reduction.hpp"
+#include "core/range.hpp"
 #include "support/host_stream.hpp"
 
 namespace {
@@ -80,6 +82,7 @@ struct ncclComm {
   std::atomic<bool> aborted = false;
   bool finalized = false;
   int polls_left = 0;
+  int polls_to_error = 0;
   std::function<ncclResult_t()> complete;  ///< The rest of the call that is in progress.
   int reductions = 0;
   int unfinished = 0;
@@ -114,10 +117,14 @@ struct ncclComm {
 namespace {
 
 /// For each piece the ranks fill their slots and meet, then combine all slots and meet again.
+///
+/// Every call is an all-reduce to it, in which a rank gives and takes only some bytes. The others count as zeros.
 struct Kernel {
   ncclComm* comm;
   lockstep::Reduction work;
-  int number;
+  lockstep::Range given;
+  lockstep::Range taken;
+  int number = 0;
   std::size_t done = 0;
   bool filled = false;
 
@@ -134,7 +141,11 @@ struct Kernel {
         combine_slots(bytes);
         done += bytes;
       } else {
-        std::memcpy(comm->own().slot.data(), static_cast<const std::byte*>(work.source) + done, bytes);
+        std::memset(comm->own().slot.data(), 0, bytes);
+        if (const lockstep::Range part = overlap(given, {done, done + bytes}); !part.empty()) {
+          std::memcpy(&comm->own().slot[part.begin - done], static_cast<const std::byte*>(work.source) + part.begin,
+                      part.size());
+        }
         comm->own().signature = work.count << 8 | static_cast<int>(work.type) << 4 | static_cast<int>(work.op);
       }
       filled = !filled;
@@ -154,7 +165,8 @@ struct Kernel {
   }
 
   void combine_slots(std::size_t bytes) const {
-    std::byte* const target = static_cast<std::byte*>(work.target) + done;
+    std::vector<std::byte> result(bytes);
+    std::byte* const target = result.data();
     const std::size_t count = bytes / size_of(work.type);
     std::memcpy(target, comm->table->front().slot.data(), bytes);
     for (int other = 0; other < comm->ranks; ++other) {
@@ -163,13 +175,41 @@ struct Kernel {
       if (other > 0) combine(work.type, work.op, target, seat.slot.data(), target, count);
     }
     complete_reduction(work.type, work.op, target, count, comm->ranks);
+    if (const lockstep::Range part = overlap(taken, {done, done + bytes}); !part.empty()) {
+      std::memcpy(static_cast<std::byte*>(work.target) + part.begin, &result[part.begin - done], part.size());
+    }
   }
 };
+
+ncclResult_t launch(Kernel kernel, const char* verb, cudaStream_t stream) {
+  const Inside inside;
+  ncclComm* const comm = kernel.comm;
+  require(comm != nullptr && !comm->aborted && !comm->finalized, "a communicator that has ended may not be used");
+  if (comm->state != ncclSuccess) return comm->state == ncclInProgress ? ncclInvalidArgument : comm->state.load();
+  if (has_fault("log")) std::fprintf(stderr, "stand-in NCCL: rank %d %s %zu\n", comm->rank, verb, kernel.work.count);
+  ++comm->unfinished;
+  kernel.number = ++comm->reductions;
+  if (has_fault("late-error")) {
+    comm->polls_to_error = 2 * kPollsInProgress;
+    return comm->begin([] { return ncclSuccess; });
+  }
+  return comm->begin([kernel, stream]() mutable {
+    if (stream != nullptr) reinterpret_cast<HostStream*>(stream)->enqueue(kernel);
+    while (stream == nullptr && !kernel()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return ncclSuccess;
+  });
+}
+
+/// This rank's bytes of a call that is in place.
+lockstep::Range own_bytes(ncclComm_t comm, const void* all, const void* own, size_t floats) {
+  require(own == static_cast<const float*>(all) + comm->rank * floats, "in place, a part lies at rank * count");
+  return {comm->rank * floats * sizeof(float), (comm->rank + 1) * floats * sizeof(float)};
+}
 
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = has_fault("older") ? 21903 : NCCL_VERSION_CODE;
   return ncclSuccess;
 }
 
@@ -188,6 +228,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   require(config != nullptr && config->magic == 0xcafebeef, "a config must come from NCCL_CONFIG_INITIALIZER");
   require(config->blocking == 0, "only a non-blocking communicator can be aborted safely");
   require(rank >= 0 && rank < ranks && ranks <= kMostRanks, "the rank must be in range");
+  require(setting("NCCL_RUNTIME_CONNECT") == "0", "the peers would connect at the first collective");
   const int file = open(id.internal, O_RDWR);
   require(file >= 0, "all ranks need the same fresh ID");
   void* const memory = mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -212,26 +253,41 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
     const ncclResult_t result = comm->complete();
     if (comm->state == ncclInProgress) comm->state = result;
   }
+  if (comm->polls_to_error > 0 && --comm->polls_to_error == 0) {
+    last_error = "the link went down";
+    comm->state = ncclRemoteError;
+  }
   *state = comm->state;
   return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t stream) {
-  const Inside inside;
-  require(comm != nullptr && !comm->aborted && !comm->finalized, "a communicator that has ended may not be used");
-  if (comm->state != ncclSuccess) return comm->state == ncclInProgress ? ncclInvalidArgument : comm->state.load();
-  if (has_fault("log")) std::fprintf(stderr, "stand-in NCCL: rank %d reduces %zu\n", comm->rank, count);
-  ++comm->unfinished;
   // lockstep numbers types and operations as nccl.h does.
-  Kernel kernel{comm,
-                {source, target, count, static_cast<lockstep::DataType>(type), static_cast<lockstep::ReduceOp>(op)},
-                ++comm->reductions};
-  return comm->begin([kernel, stream]() mutable {
-    if (stream != nullptr) reinterpret_cast<HostStream*>(stream)->enqueue(kernel);
-    while (stream == nullptr && !kernel()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    return ncclSuccess;
-  });
+  const lockstep::Reduction work{source, target, count, static_cast<lockstep::DataType>(type),
+                                 static_cast<lockstep::ReduceOp>(op)};
+  return launch({comm, work, {0, work.bytes()}, {0, work.bytes()}}, "reduces", stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* all, void* own, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+  require(type == ncclFloat32 && op == ncclSum, "the stand-in scatters sums of floats");
+  const lockstep::Reduction work{all, const_cast<void*>(all), count * comm->ranks};
+  return launch({comm, work, {0, work.bytes()}, own_bytes(comm, all, own, count)}, "scatters", stream);
+}
+
+ncclResult_t ncclAllGather(const void* own, void* all, size_t count, ncclDataType_t type, ncclComm_t comm,
+                           cudaStream_t stream) {
+  require(type == ncclFloat32, "the stand-in gathers floats");
+  const lockstep::Reduction work{all, all, count * comm->ranks, lockstep::DataType::uint32};
+  return launch({comm, work, own_bytes(comm, all, own, count), {0, work.bytes()}}, "gathers", stream);
+}
+
+ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+  require(type == ncclFloat32, "the stand-in broadcasts floats");
+  const lockstep::Reduction work{source, target, count, lockstep::DataType::uint32};
+  return launch({comm, work, {0, comm->rank == root ? work.bytes() : 0}, {0, work.bytes()}}, "broadcasts", stream);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {

@@ -16,13 +16,14 @@
 namespace lockstep {
 namespace {
 
-class Queue final : public HostStream, public WorkQueue {
+class Queue final : public HostStream, public WorkQueue, public std::enable_shared_from_this<Queue> {
  public:
   explicit Queue(bool eager) : eager_(eager) {}
 
   void enqueue(Task task) override { push({std::move(task)}); }
-  void follow(const std::shared_ptr<Queue>& other) {
-    push({[] { return true; }, other, other->end()});
+  void follow(Request fence) {
+    if (fence.queue == nullptr) return;
+    push({[] { return true; }, dynamic_cast<Queue&>(*fence.queue).shared_from_this(), fence.ticket});
   }
   std::uint64_t end() const { return done_ + entries_.size(); }
 
@@ -68,7 +69,7 @@ class DeferredStream final : public Stream {
   explicit DeferredStream(bool eager) : queue_(std::make_shared<Queue>(eager)) {}
 
   void* native() const override { return static_cast<HostStream*>(queue_.get()); }
-  void follow(Stream& other) override { queue_->follow(dynamic_cast<DeferredStream&>(other).queue_); }
+  void follow(Request fence) override { queue_->follow(fence); }
   Request fence() override { return {queue_.get(), queue_->end()}; }
 
   const std::shared_ptr<Queue>& queue() const { return queue_; }
@@ -111,7 +112,7 @@ class DeferredBackend final : public Backend, private Streams {
  private:
   Stream& compute() override { return compute_; }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<DeferredStream>(true); }
-  std::string device_id() const override {
+  std::string bus_id() const override {
     const char* const name = std::getenv("STAND_IN_GPU");
     return name != nullptr ? name : std::to_string(getpid());
   }

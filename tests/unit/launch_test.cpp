@@ -78,6 +78,13 @@ TEST(MpirunLine, HasSoundSettings) {
   expect_refusal([] { mpirun_line({.command = {"/p", ":"}}, {}, 1); }, "lone ':'");
 }
 
+TEST(MpirunLine, LeavesTheChoiceOfGpusToSlurm) {
+  Plan plan{.environment = {{"CUDA_VISIBLE_DEVICES", "2,3"}}};
+  EXPECT_THAT(mpirun_line(plan, {}, 1).words, Contains("CUDA_VISIBLE_DEVICES"));
+  plan.environment["SLURM_JOB_ID"] = "7";
+  EXPECT_THAT(mpirun_line(plan, {}, 1).words, Not(Contains("CUDA_VISIBLE_DEVICES")));
+}
+
 TEST(MpirunLine, YieldsToTheUsersSettings) {
   const Plan plan{
       .mpirun_arguments = {"--map-by", "slot:PE=2"},

@@ -14,7 +14,8 @@ struct GpuOffer {
   bool present = false;  ///< A driver is installed and may have GPUs, so a problem is worth a remark.
   int index = 0;         ///< Among the visible ones.
   std::string name;
-  std::string id;
+  std::string id;      ///< Its UUID.
+  std::string bus_id;  ///< MIG instances of one GPU share it.
   bool has_bf16 = false;
 };
 

@@ -38,7 +38,7 @@ class CudaBackend final : public Backend, public RowGatherer, private Streams {
 
   Stream& compute() override { return stream_; }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(); }
-  std::string device_id() const override { return gpu_.id; }
+  std::string bus_id() const override { return gpu_.bus_id; }
 
   void compute(const op::Dense& call);
   void compute(const op::DenseParameterGradients& call);

@@ -48,7 +48,14 @@ GpuOffer look_for_gpu(int place_on_host) {
   cublas_lt();
   std::string id;
   for (const char byte : properties.uuid.bytes) id += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return {.present = true, .index = index, .name = name, .id = id, .has_bf16 = capability >= kBf16Capability};
+  const std::string bus_id =
+      fmt::format("{:04X}:{:02X}:{:02X}.0", properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
+  return {.present = true,
+          .index = index,
+          .name = name,
+          .id = id,
+          .bus_id = bus_id,
+          .has_bf16 = capability >= kBf16Capability};
 }
 
 }  // namespace

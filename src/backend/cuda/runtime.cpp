@@ -70,10 +70,13 @@ CudaStream::Event CudaStream::make_event() {
   return Event(event);
 }
 
-// One event serves every call: a wait refers to the record before it, whatever is recorded later.
-void CudaStream::follow(Stream& other) {
-  check_cuda(cudaEventRecord(order_.get(), static_cast<cudaStream_t>(other.native())), "cudaEventRecord");
-  check_cuda(cudaStreamWaitEvent(get(), order_.get(), 0), "cudaStreamWaitEvent");
+// The wait refers to the event's last record, so the event may be used again at once.
+void CudaStream::follow(Request fence) {
+  if (fence.queue == nullptr) return;
+  const auto& leader = static_cast<const CudaStream&>(*fence.queue);
+  if (fence.ticket <= leader.reached_) return;
+  check_cuda(cudaStreamWaitEvent(get(), leader.fences_[fence.ticket - leader.reached_ - 1].get(), 0),
+             "cudaStreamWaitEvent");
 }
 
 Request CudaStream::fence() {

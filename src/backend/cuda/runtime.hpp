@@ -46,7 +46,7 @@ class CudaStream final : public Stream, private WorkQueue {
 
   cudaStream_t get() const { return stream_.get(); }
   void* native() const override { return get(); }
-  void follow(Stream& other) override;
+  void follow(Request fence) override;
   Request fence() override;
 
  private:
@@ -60,7 +60,6 @@ class CudaStream final : public Stream, private WorkQueue {
   bool finished(std::uint64_t ticket) override;
 
   std::unique_ptr<CUstream_st, Destroy> stream_;
-  Event order_ = make_event();
   std::vector<Event> fences_;  ///< Those after `reached_`, oldest first, and then spare ones.
   std::uint64_t issued_ = 0;
   std::uint64_t reached_ = 0;

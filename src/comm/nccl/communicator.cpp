@@ -33,6 +33,9 @@ class Library {
     find(get_unique_id, "ncclGetUniqueId");
     find(init_rank_config, "ncclCommInitRankConfig");
     find(all_reduce, "ncclAllReduce");
+    find(reduce_scatter, "ncclReduceScatter");
+    find(all_gather, "ncclAllGather");
+    find(broadcast, "ncclBroadcast");
     find(get_async_error, "ncclCommGetAsyncError");
     find(finalize, "ncclCommFinalize");
     find(destroy, "ncclCommDestroy");
@@ -46,6 +49,9 @@ class Library {
   decltype(&ncclGetUniqueId) get_unique_id = nullptr;
   decltype(&ncclCommInitRankConfig) init_rank_config = nullptr;
   decltype(&ncclAllReduce) all_reduce = nullptr;
+  decltype(&ncclReduceScatter) reduce_scatter = nullptr;
+  decltype(&ncclAllGather) all_gather = nullptr;
+  decltype(&ncclBroadcast) broadcast = nullptr;
   decltype(&ncclCommGetAsyncError) get_async_error = nullptr;
   decltype(&ncclCommFinalize) finalize = nullptr;
   decltype(&ncclCommDestroy) destroy = nullptr;
@@ -105,6 +111,29 @@ void NcclCommunicator::begin_all_reduce(const Reduction& reduction, void* stream
   check(nccl().all_reduce(
             reduction.source, reduction.target, reduction.count, kTypes[static_cast<std::size_t>(reduction.type)],
             kOperations[static_cast<std::size_t>(reduction.op)], handle_, static_cast<cudaStream_t>(stream)),
+        last_call_);
+}
+
+void NcclCommunicator::begin_reduce_scatter(const float* all, std::span<float> own, void* stream) {
+  const std::lock_guard lock(mutex_);
+  last_call_ = "ncclReduceScatter";
+  check(nccl().reduce_scatter(all, own.data(), own.size(), ncclFloat32, ncclSum, handle_,
+                              static_cast<cudaStream_t>(stream)),
+        last_call_);
+}
+
+void NcclCommunicator::begin_all_gather(std::span<const float> own, float* all, void* stream) {
+  const std::lock_guard lock(mutex_);
+  last_call_ = "ncclAllGather";
+  check(nccl().all_gather(own.data(), all, own.size(), ncclFloat32, handle_, static_cast<cudaStream_t>(stream)),
+        last_call_);
+}
+
+void NcclCommunicator::begin_broadcast(std::span<float> values, int root, void* stream) {
+  const std::lock_guard lock(mutex_);
+  last_call_ = "ncclBroadcast";
+  check(nccl().broadcast(values.data(), values.data(), values.size(), ncclFloat32, root, handle_,
+                         static_cast<cudaStream_t>(stream)),
         last_call_);
 }
 

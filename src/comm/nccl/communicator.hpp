@@ -9,8 +9,6 @@ struct ncclComm;
 
 namespace lockstep {
 
-/// "2.28.9"
-std::string nccl_version();
 NcclId make_nccl_id();
 
 /// A non-blocking NCCL communicator. After each call that begins something, poll `ready` before any other.
@@ -22,6 +20,10 @@ class NcclCommunicator {
   /// On the calling thread's current device.
   void begin_joining(const NcclId& id, int rank, int ranks);
   void begin_all_reduce(const Reduction& reduction, void* stream);
+  /// In place: `all` has a part as large as `own` for each rank, and `own` is this rank's.
+  void begin_reduce_scatter(const float* all, std::span<float> own, void* stream);
+  void begin_all_gather(std::span<const float> own, float* all, void* stream);
+  void begin_broadcast(std::span<float> values, int root, void* stream);
   void begin_finalize();
 
   /// Whether the host's part of the last call is over: a reduction's kernel is then in its stream. Throws if anything

@@ -2,10 +2,15 @@
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "comm/nccl/communicator.hpp"
+#include "comm/sharding.hpp"
 #include "core/clock.hpp"
 
 namespace lockstep {
 namespace {
+
+// A call costs tens of microseconds whatever its size, so a smaller model is better off with one all-reduce.
+constexpr std::size_t kLeastShardedFloats = std::size_t{1} << 20;
+constexpr std::size_t kMostShardedFloats = std::size_t{16} << 20;
 
 // A fault goes straight to the watchdog. Unwinding would free device memory, which waits for the stuck kernel.
 template <class Call>
@@ -17,7 +22,7 @@ void or_fail(Runtime& runtime, Call call) {
   }
 }
 
-class NcclCollective final : public Collective {
+class NcclCollective final : public Collective, private Sharding {
  public:
   NcclCollective(Job& job, Backend& backend)
       : runtime_(job.runtime()),
@@ -44,22 +49,70 @@ class NcclCollective final : public Collective {
 
   Buffer allocate(std::size_t bytes) override { return backend_.allocate(bytes); }
 
+  Sharding* sharding() override { return this; }
+
   Request all_reduce(const Reduction& reduction, std::string_view label) override {
-    runtime_.activity().begin_collective(label, reduction.bytes());
-    stream_->follow(compute_);
-    if (reduction.count > 0) {
-      or_fail(runtime_, [&] {
-        communicator_->begin_all_reduce(reduction, stream_->native());
-        // Until then the kernel may not be in the stream, and an event would not cover it.
-        runtime_.wait_until([&] { return communicator_->ready(); });
-      });
-    }
+    begin(label, reduction.bytes());
+    if (reduction.count > 0) enqueue([&](void* stream) { communicator_->begin_all_reduce(reduction, stream); });
     return stream_->fence();
   }
 
-  void await(Request /*request*/) override { compute_.follow(*stream_); }
+  void await(Request request) override { compute_.follow(request); }
 
  private:
+  std::optional<Buffers> allocate_sharded(std::size_t bytes) override {
+    if (bytes < kLeastShardedFloats * sizeof(float)) return {};
+    return Buffers{backend_.allocate(bytes), backend_.allocate(bytes)};
+  }
+
+  std::size_t least_floats() const override { return kLeastShardedFloats; }
+  std::size_t most_floats() const override { return kMostShardedFloats; }
+
+  // NCCL's parts are all equal. The few floats that they leave over are the last rank's, and get a call of their own.
+  std::size_t equal_part(std::size_t floats) const {
+    return floats / runtime_.size() / kCacheLineFloats * kCacheLineFloats;
+  }
+
+  Range own_part(Range run) const override {
+    const std::size_t begin = run.begin + runtime_.rank() * equal_part(run.size());
+    return {begin, runtime_.rank() == runtime_.size() - 1 ? run.end : begin + equal_part(run.size())};
+  }
+
+  Request reduce_scatter(std::span<float> addends, std::string_view label) override {
+    const std::size_t part = equal_part(addends.size());
+    const std::span<float> own = addends.subspan(runtime_.rank() * part, part);
+    const std::span<float> rest = addends.subspan(runtime_.size() * part);
+    begin(label, addends.size_bytes());
+    if (part > 0) enqueue([&](void* stream) { communicator_->begin_reduce_scatter(addends.data(), own, stream); });
+    if (!rest.empty()) enqueue([&](void* stream) { communicator_->begin_all_reduce(sum_in_place(rest), stream); });
+    return stream_->fence();
+  }
+
+  Request all_gather(std::span<float> gathered, std::string_view label) override {
+    const std::size_t part = equal_part(gathered.size());
+    const std::span<float> own = gathered.subspan(runtime_.rank() * part, part);
+    const std::span<float> rest = gathered.subspan(runtime_.size() * part);
+    begin(label, gathered.size_bytes());
+    if (part > 0) enqueue([&](void* stream) { communicator_->begin_all_gather(own, gathered.data(), stream); });
+    if (!rest.empty())
+      enqueue([&](void* stream) { communicator_->begin_broadcast(rest, runtime_.size() - 1, stream); });
+    return stream_->fence();
+  }
+
+  void begin(std::string_view label, std::size_t bytes) {
+    runtime_.activity().begin_collective(label, bytes);
+    stream_->follow(compute_.fence());
+  }
+
+  template <class Call>
+  void enqueue(const Call& call) {
+    or_fail(runtime_, [&] {
+      call(stream_->native());
+      // Until then the kernel may not be in the stream, and an event would not cover it.
+      runtime_.wait_until([&] { return communicator_->ready(); });
+    });
+  }
+
   // Joining takes long on a large job and shows no progress, so it gets the start-up's time.
   void join(const NcclId& id) {
     const JobOptions& options = runtime_.options();
@@ -101,12 +154,14 @@ NcclId share_nccl_id(Job& job) {
   return broadcast_value(job, job.rank() == 0 ? make_nccl_id() : NcclId{}, 0, "sending NCCL's unique ID");
 }
 
-void enqueue_lone_nccl_sum(const NcclId& id, int rank, int ranks, std::span<float> values) {
+void try_lone_nccl_sum(const NcclId& id, int rank, int ranks, std::span<float> values,
+                       const std::function<void()>& joined, const std::function<bool()>& stream_is_idle) {
   NcclCommunicator communicator;
   communicator.begin_joining(id, rank, ranks);
   for (Backoff backoff; !communicator.ready();) backoff.pause();
+  joined();
   communicator.begin_all_reduce(sum_in_place(values), nullptr);
-  for (Backoff backoff; !communicator.ready();) backoff.pause();
+  for (Backoff backoff; !communicator.ready() || !stream_is_idle();) backoff.pause();
 }
 
 }  // namespace lockstep
