@@ -17,24 +17,30 @@ from pathlib import Path
 
 import gpu_correctness as correctness
 from common import format_table
+from gpu_correctness import SHARDED_STEPS, SOME_STEPS, shared_gpu
 from gpu_rig import Failed, Rig, Skipped, program
-from gpu_speed import speed
+from gpu_speed import kernel_shares, speed, speed_compiled
 
 BUDGET_S = 465  # Leaves time to end a command that is stuck.
 FIRST = "first-step"
 # Each with its deadline in seconds.
 CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     FIRST: (correctness.first_step, 45),
-    "backend": (correctness.backend_conformance, 45),
-    "fp32": (partial(correctness.gradients, precision="fp32"), 30),
-    "bf16": (partial(correctness.gradients, precision="bf16"), 30),
-    "staged": (partial(correctness.shared_gpu, collective="auto", says="staged through the host"), 30),
-    "nccl": (partial(correctness.shared_gpu, collective="nccl", says="through NCCL"), 45),
+    "backend": (partial(correctness.backend_tests, tests="Cuda/*Conformance*"), 60),
+    "precisions": (partial(correctness.backend_tests, tests="Cuda/CudaPrecision*"), 120),
+    "gradients": (correctness.gradients, 40),
+    "learning": (correctness.learning, 60),
+    "nccl": (partial(shared_gpu, collective="nccl", says="through NCCL", job=SOME_STEPS), 45),
+    "sharded": (partial(shared_gpu, collective="nccl", says="own part", job=SHARDED_STEPS, precision="bf16-mixed"), 45),
+    "staged": (partial(shared_gpu, collective="auto", says="staged through the host", job=SOME_STEPS), 30),
     "collectives": (correctness.collective_conformance, 75),
     "all-reduce-bench": (correctness.all_reduce_bench, 30),
     "frozen-rank": (correctness.frozen_rank, 50),
+    "endless-kernel": (correctness.endless_kernel, 30),
     "sanitizer": (correctness.sanitizer, 90),
-    "speed": (speed, 200),
+    "kernel-shares": (kernel_shares, 90),
+    "speed": (speed, 150),
+    "speed-compiled": (speed_compiled, BUDGET_S),
 }
 
 

@@ -24,14 +24,27 @@ SOME_STEPS = [
     "--model=520,layernorm,gelu,520,tanh,5",
     *("--optimizer=sgd", "--clip-norm=0.5", "--steps=4"),
 ]
-TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2}
+# Large enough to be sharded over NCCL.
+SHARDED_STEPS = [
+    "--data=synthetic:rows=12,features=1030,classes=5",
+    *("--model=1030,tanh,5", "--optimizer=sgd", "--clip-norm=0.5", "--steps=3"),
+]
+TOLERANCES = {"fp32": 1e-3, "tf32": 5e-3, "bf16": 2e-2, "bf16-mixed": 3e-2}
+LEARNERS = {
+    "conv": [
+        "--data=synthetic:rows=256,shape=3x8x8,classes=4",
+        "--model=conv:8,batchnorm,relu,residual(conv:8,batchnorm),maxpool,flatten,4",
+    ],
+    "gpt": ["--data=verse.txt", "--model=gpt2:layers=1,heads=2,width=32", "--context=16"],
+    "llama": ["--data=verse.txt", "--model=llama:layers=1,heads=4,kv-heads=2,width=32", "--context=16"],
+}
 
 
 def first_step(rig: Rig) -> str:
     ended = rig.run(*rig.trainer(), "--steps=1")
     if "no GPU to use" in ended.output("err"):
         raise Skipped(ended.result()["failure"]["message"])
-    ended.expect()
+    rig.require_tuning(ended.expect())
     return "the step with a known answer came out right"
 
 
@@ -46,12 +59,13 @@ def count_passed(ended: Command) -> str:
     return passed[1]
 
 
-def backend_suite(rig: Rig) -> list[str]:
-    return [program("stand-in-gpu-tests" if rig.rehearsal else "unit-tests"), "--gtest_filter=*Cuda*"]
+def backend_suite(rig: Rig, tests: str) -> list[str]:
+    name = "stand-in-gpu-tests" if rig.rehearsal else "unit-tests"
+    return [program(name), "--gtest_brief=1", f"--gtest_filter={tests}"]
 
 
-def backend_conformance(rig: Rig) -> str:
-    return count_passed(rig.run(*backend_suite(rig)))
+def backend_tests(rig: Rig, tests: str) -> str:
+    return count_passed(rig.run(*backend_suite(rig, tests)))
 
 
 def collective_conformance(rig: Rig) -> str:
@@ -67,8 +81,8 @@ def sanitizer(rig: Rig) -> str:
         raise Skipped("no compute-sanitizer; --sanitizer names it")
     # lockstep checks every status itself, and the libraries make calls that are meant to fail.
     memcheck = [rig.sanitizer, "--tool=memcheck", "--error-exitcode=99", "--report-api-errors=no"]
-    training = rig.run(*memcheck, *rig.trainer(), *ONE_STEP, "--precision=bf16", "--timeout=0").expect()
-    suite = rig.run(*memcheck, *backend_suite(rig))
+    training = rig.run(*memcheck, *rig.trainer(), *ONE_STEP, "--precision=bf16-mixed", "--timeout=0").expect()
+    suite = rig.run(*memcheck, *backend_suite(rig, "Cuda/*Conformance*/Plain:Cuda/*_bf16_mixed_tuned"))
     tests = count_passed(suite)
     for ended in (training, suite):
         require(
@@ -86,13 +100,13 @@ def load_weights(folder: Path) -> dict[str, NDArray[np.float32]]:
     return {name: np.frombuffer(data[slice(*entry["data_offsets"])], "<f4") for name, entry in header.items()}
 
 
-def compare_with_cpu(rig: Rig, ended: Command, job: list[str], tolerance: float) -> str:
-    """`ended` ran the job at --lr 1 into gpu/. Under SGD, what a tensor has moved by is its gradient."""
-    loss = ended.expect().result()["train_loss"]
+def compare_with_cpu(rig: Rig, ended: Command, folder: str, job: list[str], tolerance: float) -> str:
+    """`ended` ran the job at --lr 1 into `folder`. Under SGD, what a tensor has moved by is its gradient."""
+    loss = rig.require_tuning(ended.expect()).result()["train_loss"]
     on_cpu = [program("lockstep"), "train", "--json", "--device=cpu", "--threads=1", *job]
-    rig.run(*on_cpu, "--lr=0", "--out=start").expect()
-    cpu_loss = rig.run(*on_cpu, "--lr=1", "--out=cpu").expect().result()["train_loss"]
-    start, cpu, gpu = (load_weights(rig.folder / name) for name in ("start", "cpu", "gpu"))
+    rig.run(*on_cpu, "--lr=0", f"--out={folder}-start").expect()
+    cpu_loss = rig.run(*on_cpu, "--lr=1", f"--out={folder}-cpu").expect().result()["train_loss"]
+    start, cpu, gpu = (load_weights(rig.folder / f"{folder}{end}") for end in ("-start", "-cpu", ""))
     errors = {
         name: float(np.linalg.norm(gpu[name] - cpu[name]) / np.linalg.norm(cpu[name] - start[name])) for name in cpu
     }
@@ -105,19 +119,47 @@ def compare_with_cpu(rig: Rig, ended: Command, job: list[str], tolerance: float)
 
 def require_precision(ended: Command) -> Command:
     if "computing in fp32" in ended.output("err"):
-        raise Skipped("this GPU has no bf16")
+        raise Skipped("this GPU lacks that precision")
     return ended
 
 
-def gradients(rig: Rig, precision: str) -> str:
-    ended = rig.run(*rig.trainer(), *ONE_STEP, f"--precision={precision}", "--lr=1", "--out=gpu")
-    return compare_with_cpu(rig, require_precision(ended), ONE_STEP, TOLERANCES[precision])
+def gradients(rig: Rig) -> str:
+    found = []
+    for precision, tolerance in TOLERANCES.items():
+        ended = rig.run(*rig.trainer(), *ONE_STEP, f"--precision={precision}", "--lr=1", f"--out={precision}")
+        found.append(f"{precision}: {compare_with_cpu(rig, require_precision(ended), precision, ONE_STEP, tolerance)}")
+    return "; ".join(found)
 
 
-def shared_gpu(rig: Rig, collective: str, says: str) -> str:
-    ended = rig.run(*two_ranks([*rig.trainer(collective), *SOME_STEPS, "--lr=1", "--out=gpu"])).expect()
+def learning(rig: Rig) -> str:
+    """Each model must learn as it does on the CPU, tuned and plain. Rounding parts their ways, so the bar is low."""
+    (rig.folder / "verse.txt").write_text("The rain came down, and the shop was shut.\n" * 100)
+    found = []
+    for name, model in LEARNERS.items():
+        job = [*model, "--batch-size=16", "--lr=0.01", "--steps=40"]
+        on_cpu = [program("lockstep"), "train", "--json", "--device=cpu", "--threads=1", *job]
+        start, end = (rig.run(*on_cpu, *more).expect().result()["train_loss"] for more in (["--lr=0"], []))
+        for tuning in ("on", "off"):
+            ended = rig.run("env", f"LOCKSTEP_GPU_TUNING={tuning}", *rig.trainer(), *job, "--precision=bf16-mixed")
+            loss = rig.require_tuning(require_precision(ended).expect()).result()["train_loss"]
+            account = f"{name} with tuning {tuning} went from {start:.3g} to {loss:.3g}, and the CPU to {end:.3g}"
+            require(abs(loss - end) < (start - end) / 10, account)
+        found.append(f"{name} {start:.3g} to {loss:.3g}")
+    return "the losses fell as on the CPU: " + ", ".join(found)
+
+
+def shared_gpu(rig: Rig, collective: str, says: str, job: list[str], precision: str = "fp32") -> str:
+    trainer = [*rig.trainer(collective), *job, f"--precision={precision}", "--lr=1", "--out=gpu"]
+    ended = require_precision(rig.run(*two_ranks(trainer))).expect()
     require(says in ended.output("err"), f"the job did not say '{says}'")
-    return compare_with_cpu(rig, ended, SOME_STEPS, TOLERANCES["fp32"])
+    return compare_with_cpu(rig, ended, "gpu", job, TOLERANCES[precision])
+
+
+def endless_kernel(rig: Rig) -> str:
+    name = "endless-kernel-on-stand-in-gpu" if rig.rehearsal else "endless-kernel"
+    message: str = rig.run(program(name)).expect(3).result()["failure"]["message"]
+    require(re.search(r"the GPU at [0-9A-F:.]+ of rank 0 .*finished no kernel", message), f"the report was: {message}")
+    return message
 
 
 def all_reduce_bench(rig: Rig) -> str:

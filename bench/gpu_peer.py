@@ -1,4 +1,4 @@
-"""gpu_peer.py cuda|cpu: prints PyTorch's step times on one device as JSON, eager and, on a GPU, as a CUDA graph."""
+"""gpu_peer.py cuda|cpu WAY...: prints PyTorch's step times on one device as JSON. A way is eager, graph or compiled."""
 
 import json
 import sys
@@ -9,29 +9,36 @@ from statistics import median
 import torch
 
 from common import Workload
-from gpu_speed import BF16_WORKLOAD, workloads
+from gpu_speed import MIXED, TARGETS, workloads
 from peer import WARMUP_STEPS, make_network, make_problem
 
 STRETCHES = 5
 Step = Callable[[torch.Tensor], None]
 
 
-def make_step(workload: Workload, device: str, bf16: bool, capturable: bool) -> Step:
-    """Gathers a batch from data on the device, then forward, backward and a fused update. No TF32, as in lockstep."""
+def make_step(workload: Workload, device: str, bf16: bool, way: str) -> Step:
+    """Gathers a batch from data on the device, then forward, backward and a fused update. No TF32 in fp32, as in lockstep."""
     with torch.device(device):
         features, labels, loss = make_problem(workload)
         model = make_network(workload)
     optimizer = (
         torch.optim.SGD(model.parameters(), lr=1e-3, fused=True)
         if workload.optimizer == "sgd"
-        else torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True, capturable=capturable)
+        else torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True, capturable=way == "graph")
     )
+
+    if workload.image:
+        features = features.to(memory_format=torch.channels_last)
+
+    def batch_loss(ids: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=bf16, cache_enabled=False):
+            return loss(model(features[ids]), labels[ids])
+
+    forward = torch.compile(batch_loss) if way == "compiled" and device == "cuda" else batch_loss
 
     def step(ids: torch.Tensor) -> None:
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=bf16, cache_enabled=False):
-            value = loss(model(features.index_select(0, ids)), labels.index_select(0, ids))
-        value.backward()
+        forward(ids).backward()
         optimizer.step()
 
     return step
@@ -73,23 +80,27 @@ def step_ms(step: Step, batches: tuple[torch.Tensor, ...], steps: int) -> float:
     return median(stretch_ms(steps // STRETCHES) for _ in range(STRETCHES))
 
 
-def measure(workload: Workload, device: str, bf16: bool) -> dict[str, float]:
+def measure(workload: Workload, device: str, bf16: bool, way: str) -> float:
     batches = torch.randperm(workload.rows, device=device).view(-1, workload.batch).unbind()
-    times = {"eager": step_ms(make_step(workload, device, bf16, capturable=False), batches, workload.peer_steps)}
-    if device == "cuda":
-        graph = as_graph(make_step(workload, device, bf16, capturable=True), batches[0])
-        times["CUDA graph"] = step_ms(graph, batches, workload.peer_steps)
-    return times
+    step = make_step(workload, device, bf16, way)
+    if way == "graph" and device == "cuda":
+        step = as_graph(step, batches[0])
+    return step_ms(step, batches, workload.peer_steps)
 
 
-def main(device: str) -> dict[str, object]:
+def main(device: str, ways: list[str]) -> dict[str, object]:
     if device == "cuda" and not torch.cuda.is_available():
         return {"problem": f"PyTorch {torch.__version__} sees no GPU"}
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    times = {name: measure(one, device, name == BF16_WORKLOAD) for name, one in workloads(device == "cpu").items()}
-    return {"version": torch.__version__, **times}
+    torch.backends.cudnn.benchmark = True
+    times = {
+        name: {way: measure(workload, device, name in MIXED, way) for way in ways if way in TARGETS[name]}
+        for name, workload in workloads(device == "cpu").items()
+        if TARGETS[name].keys() & ways
+    }
+    return {"version": torch.__version__, "times": times}
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1])))
+    print(json.dumps(main(sys.argv[1], sys.argv[2:])))

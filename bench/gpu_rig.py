@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import time
@@ -97,8 +98,6 @@ class Rig:
         return dict(os.environ) | own
 
     def trainer(self, collective: str = "auto") -> list[str]:
-        if self.rehearsal and collective == "nccl":  # NCCL's stand-in works on the deferred back end's streams.
-            return [program("deferred-train"), "--json", "--collective=nccl"]
         name = "lockstep-on-stand-in-gpu" if self.rehearsal else "lockstep"
         return [program(name), "train", "--json", "--device=cuda", f"--collective={collective}"]
 
@@ -134,9 +133,17 @@ class Rig:
         with self.running(*words) as command:
             return command
 
+    def require_tuning(self, ended: Command) -> Command:
+        """A user's job goes on without a tuned choice, but here that is a fault. The stand-in has no graphs or cuDNN."""
+        expected = ("dropped CUDA graphs: cudaStreamBeginCapture", "convolutions and") if self.rehearsal else ()
+        lines = re.findall(r"warning: rank \d+: ((?:dropped|convolutions and) .*)", ended.output("err"))
+        faults = [line for line in lines if not line.startswith(expected)]
+        require(not faults, "; ".join(faults))
+        return ended
+
     def last_words(self) -> str:
         """The last command, and the end of what it printed."""
         if not self.commands:
             return ""
-        ends = [line for stream in ("out", "err") for line in self.commands[-1].output(stream).splitlines()[-40:]]
+        ends = [line for stream in ("out", "err") for line in self.commands[-1].output(stream).splitlines()[-120:]]
         return "\n".join(f"    {line}" for line in (f"$ {self.last_line}", *ends))

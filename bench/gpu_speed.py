@@ -1,59 +1,96 @@
 """gpu-check's timings: one rank on one GPU, in turn with PyTorch."""
 
+import json
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 
 from common import WORKLOADS, Workload, format_table
 from gpu_correctness import require_precision
 from gpu_rig import Rig, Skipped, require
 
-BF16_WORKLOAD = "large"
-LEAST_RATIOS = {"tiny": 3, "mnist": 3, BF16_WORKLOAD: 0.95}  # To PyTorch eager.
-ROUNDS = 3
+MIXED = ("large", "resnet50", "gpt2")  # In bf16-mixed, and the others in fp32.
+# How many times as fast as each way to run PyTorch.
+TARGETS = {
+    "tiny": {"eager": 5, "graph": 1.1},
+    "mnist": {"eager": 5, "graph": 1.1},
+    "large": {"eager": 1.05},
+    "resnet50": {"eager": 1.1, "compiled": 0.95},
+    "gpt2": {"eager": 1.2, "compiled": 0.95},
+}
 
 
 def workloads(rehearsal: bool) -> dict[str, Workload]:
     """A rehearsal's are shrunk to almost nothing."""
-    chosen = {name: replace(workload, steps=1000, peer_steps=250) for name, workload in WORKLOADS.items()}
-    chosen[BF16_WORKLOAD] = Workload((4096,) * 4 + (10,), 8192, "adamw", steps=50, peer_steps=25, rows=16384)
-    if not rehearsal:
-        return chosen
+    if rehearsal:
+        dense = Workload((16, 16, 10), 8, "adamw", steps=5, peer_steps=5, rows=32)
+        return dict.fromkeys(TARGETS, dense) | {
+            "resnet50": replace(dense, widths=(10,), image=(3, 6, 6), layers="conv:4,batchnorm,relu,flatten,10"),
+            "gpt2": replace(dense, widths=(11,), layers="gpt2:layers=1,heads=1,width=8", context=4),
+        }
+    deep = Workload((), 0, "adamw", steps=30, peer_steps=15)
     return {
-        name: Workload(tuple(min(width, 16) for width in full.widths), 8, full.optimizer, 5, peer_steps=5, rows=32)
-        for name, full in chosen.items()
+        "tiny": replace(WORKLOADS["tiny"], steps=2000, peer_steps=500),
+        "mnist": replace(WORKLOADS["mnist"], steps=2000, peer_steps=500),
+        "large": Workload((4096,) * 4 + (10,), 8192, "adamw", steps=50, peer_steps=25, rows=16384),
+        "resnet50": replace(deep, widths=(1000,), batch=128, rows=256, image=(3, 224, 224), layers="resnet50"),
+        "gpt2": replace(
+            deep, widths=(50257,), batch=8, rows=64, layers="gpt2:layers=12,heads=12,width=768", context=1024
+        ),
     }
 
 
-def lockstep_step_ms(rig: Rig, name: str, workload: Workload) -> float:
-    ended = rig.run(*rig.trainer(), *workload.options(), f"--precision={'bf16' if name == BF16_WORKLOAD else 'fp32'}")
-    return float(require_precision(ended).expect().result()["step_ms"])
+def train(rig: Rig, name: str, *settings: str) -> float:
+    """A step's time. One group for batch norm is what PyTorch has."""
+    workload = workloads(rig.rehearsal)[name]
+    options = [*workload.options(), f"--precision={'bf16-mixed' if name in MIXED else 'fp32'}"]
+    options += [f"--norm-group={workload.batch}"] if workload.image else []
+    ended = require_precision(rig.run("env", *settings, *rig.trainer(), *options)).expect()
+    return float(rig.require_tuning(ended).result()["step_ms"])
 
 
-def speed(rig: Rig) -> str:
+def kernel_shares(rig: Rig) -> str:
+    largest = []
+    for name in TARGETS:
+        train(rig, name, f"LOCKSTEP_GPU_PROFILE={name}.json")
+        kernels = json.loads((rig.folder / f"{name}.json").read_text())["kernels"]
+        total = sum(kernel["seconds"] for kernel in kernels.values())
+        rows = [
+            [title, f"{kernel['seconds'] / total:.1%}", f"{1e6 * kernel['seconds'] / kernel['calls']:.1f}"]
+            for title, kernel in sorted(kernels.items(), key=lambda item: -item[1]["seconds"])
+        ]
+        rig.tables.append(format_table([f"Kernel of {name}", "Share of a step", "Microseconds a call"], rows))
+        largest.append(f"{name} {rows[0][1]} in {rows[0][0]}")
+    return "; ".join(largest)
+
+
+def compare_speeds(rig: Rig, ways: tuple[str, ...]) -> str:
     if not find_spec("torch"):
         raise Skipped(f"{sys.executable} has no PyTorch")
     peer = [sys.executable, str(Path(__file__).resolve().with_name("gpu_peer.py")), "cpu" if rig.rehearsal else "cuda"]
-    chosen = workloads(rig.rehearsal)
-    ours, theirs = [], []
-    for _ in range(1 if rig.rehearsal else ROUNDS):
-        theirs.append(rig.run(*peer).expect().result())
-        if "problem" in theirs[-1]:
-            raise Skipped(theirs[-1]["problem"])
-        ours.append({name: lockstep_step_ms(rig, name, workload) for name, workload in chosen.items()})
-
+    theirs = rig.run(*peer, *ways).expect().result()
+    if "problem" in theirs:
+        raise Skipped(theirs["problem"])
     rows, misses = [], []
-    for name in chosen:
-        own = median(turn[name] for turn in ours)
-        peers = {way: median(turn[name][way] for turn in theirs) for way in theirs[0][name]}
-        rows.append([name, f"{own:.3g}", *(f"{ms:.3g} ({ms / own:.2f} times)" for ms in peers.values())])
-        if peers["eager"] / own < LEAST_RATIOS.get(name, 0):
-            misses.append(f"{name} is {peers['eager'] / own:.2f} times as fast as eager, not {LEAST_RATIOS[name]}")
-    table = format_table(["Workload", "lockstep, ms", *(f"PyTorch {way}, ms" for way in peers)], rows)
-    rig.tables.append(f"{table}\n\nA step's median time over {len(ours)} round(s). PyTorch {theirs[0]['version']}.")
+    for name, times in theirs["times"].items():
+        own = train(rig, name)
+        for way, ms in times.items():
+            rows.append([name, way, f"{ms:.3g}", f"{own:.3g}", f"{ms / own:.2f}", str(TARGETS[name][way])])
+            if ms / own < TARGETS[name][way]:
+                misses.append(f"{name} is {ms / own:.2f} times as fast as {way}, not {TARGETS[name][way]}")
+    table = format_table(["Workload", "PyTorch", "Its ms", "lockstep's ms", "Times as fast", "Target"], rows)
+    rig.tables.append(f"{table}\n\nA step's median time. PyTorch {theirs['version']}.")
     if rig.rehearsal:
         return "both sides ran; a rehearsal has no targets"
     require(not misses, "; ".join(misses))
     return "all targets met"
+
+
+def speed(rig: Rig) -> str:
+    return compare_speeds(rig, ("eager", "graph"))
+
+
+def speed_compiled(rig: Rig) -> str:
+    """Apart and last, since compiling takes minutes."""
+    return compare_speeds(rig, ("compiled",))

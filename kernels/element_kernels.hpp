@@ -1,171 +1,177 @@
 #pragma once
 
-// The GPU's kernels in which a thread works alone. An item is an element of the result.
-
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+// The GPU's kernels in which a value depends on few others. An item is a pack of the result, unless one says otherwise.
 
 #include "kernels/activation.hpp"
 #include "kernels/dropout.hpp"
-#include "kernels/gate.hpp"
 #include "kernels/grid.hpp"
-#include "kernels/layer_norm.hpp"
-#include "kernels/update.hpp"
+#include "kernels/pack.hpp"
+#include "kernels/random.hpp"
 
 namespace lockstep {
 
-/// Of floats or classes, by their bits.
-struct GatherKernel : ThreadPerItem {
-  const std::uint32_t* table;
-  const std::uint64_t* rows;
-  std::size_t columns;
-  std::uint32_t* output;
+LOCKSTEP_HOST_DEVICE Pack relu_if(bool applies, const Pack& pack) {
+  return make_pack([&](unsigned i) { return applies ? relu(pack[i]) : pack[i]; });
+}
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    output[at] = table[rows[at / columns] * columns + at % columns];
+/// An item is 16 bytes. With no source it clears.
+struct CopyKernel : ThreadPerItem {
+  const char* source;
+  std::size_t bytes;
+  char* target;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const std::size_t first = item * sizeof(Bits128);
+    const std::uintptr_t addresses =
+        reinterpret_cast<std::uintptr_t>(source) | reinterpret_cast<std::uintptr_t>(target);
+    if (addresses % sizeof(Bits128) == 0 && first + sizeof(Bits128) <= bytes) {
+      return store_128(target + first, source == nullptr ? Bits128{} : load_128(source + first));
+    }
+    for (std::size_t at = first; at < first + sizeof(Bits128) && at < bytes; ++at) {
+      target[at] = source == nullptr ? '\0' : source[at];
+    }
   }
 };
 
-/// To the nearest, ties to even. NaN is set apart, since rounding its bits could give infinity or zero.
-LOCKSTEP_HOST_DEVICE std::uint16_t round_to_bf16(float value) {
-  std::uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof(bits));
-  if ((bits & 0x7fffffffU) > 0x7f800000U) return 0x7fc0;
-  return static_cast<std::uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
-}
-
-struct Bf16Kernel : ThreadPerItem {
-  const float* input;
-  std::uint16_t* output;
-
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { output[at] = round_to_bf16(input[at]); }
-};
-
-struct BiasKernel : ThreadPerItem {
-  const float* bias;
+/// Of floats or classes: a pack keeps its bits.
+struct GatherKernel : ThreadPerItem {
+  In table;
+  const std::uint64_t* rows;
   std::size_t columns;
-  float* values;
+  Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { values[at] += bias[at % columns]; }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const RowPack at(item, columns);
+    output.store(at.in_matrix, table.load(at.in_row + rows[at.row] * columns));
+  }
 };
 
-/// It may work in place, as may its gradient.
+/// Copies a matrix to one of another size or storage, cutting it or padding it with zeros. It is also the plain twin of
+/// a matmul's epilogue, and then works in place.
+struct ResizeKernel : ThreadPerItem {
+  In input;
+  std::size_t input_rows;
+  std::size_t input_columns;
+  Out output;
+  std::size_t columns;
+  In bias = {};
+  bool applies_relu = false;
+  bool adds = false;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const RowPack at(item, columns);
+    Pack values = input.load(at.in_row.before(at.row < input_rows ? input_columns : 0) + at.row * input_columns);
+    if (bias.data != nullptr) values = values + bias.load(at.in_row);
+    if (adds) values = values + output.load(at.in_matrix);
+    output.store(at.in_matrix, relu_if(applies_relu, values));
+  }
+};
+
+/// It may work in place, as may all down to `AddKernel`.
 template <Activation Kind>
 struct ActivationKernel : ThreadPerItem {
-  const float* input;
-  float* output;
+  In input;
+  std::size_t size;
+  Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { output[at] = activation_output<Kind>(input[at]); }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    const Pack values = input.load(at);
+    output.store(at, make_pack([&](unsigned i) { return activation_output<Kind>(values[i]); }));
+  }
 };
 
 template <Activation Kind>
 struct ActivationGradientKernel : ThreadPerItem {
-  const float* input;
-  const float* output;
-  const float* output_gradient;
-  float* input_gradient;
+  In input;
+  In output;
+  In output_gradient;
+  std::size_t size;
+  Out input_gradient;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    input_gradient[at] = activation_input_gradient<Kind>(input[at], output[at], output_gradient[at]);
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    constexpr bool kIsGelu = Kind == Activation::gelu || Kind == Activation::gelu_tanh;
+    const PackPlace at = pack_place(item, size);
+    const Pack in = kIsGelu || Kind == Activation::silu ? input.load(at) : Pack{};
+    const Pack out = kIsGelu ? Pack{} : output.load(at);
+    const Pack gradient = output_gradient.load(at);
+    input_gradient.store(
+        at, make_pack([&](unsigned i) { return activation_input_gradient<Kind>(in[i], out[i], gradient[i]); }));
   }
 };
 
 struct DropoutKernel : ThreadPerItem {
-  DropoutMask mask;
-  const float* input;
+  const DropoutMask* mask;
+  In input;
+  std::size_t size;
   std::size_t columns;
-  float* output;
+  Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { output[at] = input[at] * mask.factor(at, columns); }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    const DropoutMask own = *mask;
+    output.store(at, input.load(at) * make_pack([&](unsigned i) { return own.factor(at.first + i, columns); }));
+  }
 };
 
 struct ScaleRowsKernel : ThreadPerItem {
   const float* factors;
   std::size_t columns;
-  float* values;
+  Out values;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const { values[at] *= factors[at / columns]; }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const RowPack at(item, columns);
+    values.store(at.in_matrix, values.load(at.in_matrix) * factors[at.row]);
+  }
+};
+
+struct MultiplyKernel : ThreadPerItem {
+  In left;
+  In right;
+  std::size_t size;
+  Out output;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    output.store(at, left.load(at) * right.load(at));
+  }
 };
 
 struct AddKernel : ThreadPerItem {
-  const float* left;
-  const float* right;  ///< May be null.
-  bool applies_relu;
-  float* output;
+  In left;
+  In right;  ///< May be null.
+  std::size_t size;
+  Out output;
+  bool applies_relu = false;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    const float sum = right == nullptr ? left[at] : left[at] + right[at];
-    output[at] = applies_relu ? relu(sum) : sum;
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    output.store(at, relu_if(applies_relu, right.data == nullptr ? left.load(at) : left.load(at) + right.load(at)));
   }
 };
 
-/// Of matrices that follow each other, each `rows` by `columns`.
+/// Of matrices that follow each other, each `rows` by `columns`. An item is one value.
 struct TransposeKernel : ThreadPerItem {
-  const float* input;
+  In input;
   std::size_t rows;
   std::size_t columns;
-  float* output;
+  Out output;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
     const std::size_t within = at % (rows * columns);
-    output[at] = input[at - within + within % rows * columns + within / rows];
+    output.set(at, input[at - within + within % rows * columns + within / rows]);
   }
 };
 
-/// Sums each run of `kRun` rows into one row. With `norms`, each value is first multiplied by the normalised `input`.
-struct ColumnSumKernel : ThreadPerItem {
-  static constexpr std::size_t kRun = 128;
+/// Uniform between -1 and 1, for trials.
+struct RandomKernel : ThreadPerItem {
+  RandomKey key;
+  std::size_t size;
+  Out output;
 
-  const float* values;
-  std::size_t rows;
-  std::size_t columns;
-  const float* input = nullptr;
-  const RowNorm* norms = nullptr;
-  float* sums = nullptr;
-
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    const std::size_t first = at / columns * kRun;
-    const std::size_t end = first + kRun < rows ? first + kRun : rows;
-    float sum = 0;
-    for (std::size_t row = first, from = first * columns + at % columns; row < end; ++row, from += columns) {
-      sum += norms == nullptr ? values[from] : values[from] * norms[row].normalized(input[from]);
-    }
-    sums[at] = sum;
-  }
-};
-
-struct GateKernel : ThreadPerItem {
-  const StepSums* sums;
-  GateRule rule;
-  Gate* gate;
-
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { decide_gate(*sums, rule, *gate); }
-};
-
-struct UpdateKernel : ThreadPerItem {
-  UpdateRule rule;
-  const Gate* gate;
-  const float* gradients;
-  float* weights;
-  float* first_moment;
-  float* second_moment;
-
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    if (gate->poisoned) return;
-    const float gradient = gate->scale * gradients[at];
-    switch (rule.kind) {
-      case UpdateKind::sgd:
-        return sgd_update(rule, gradient, weights[at]);
-      case UpdateKind::sgd_momentum:
-        return sgd_momentum_update(rule, gradient, weights[at], first_moment[at]);
-      case UpdateKind::sgd_nesterov:
-        return sgd_nesterov_update(rule, gradient, weights[at], first_moment[at]);
-      case UpdateKind::adam:
-        return adam_update(rule, gradient, weights[at], first_moment[at], second_moment[at]);
-      case UpdateKind::ftrl:
-        return ftrl_update(rule, gradient, weights[at], first_moment[at], second_moment[at]);
-    }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    output.store(at, make_pack([&](unsigned i) { return 2 * key.uniform(at.first + i) - 1; }));
   }
 };
 

@@ -59,9 +59,4 @@ LOCKSTEP_HOST_DEVICE float warp_sum(const Warp& warp, std::size_t count, const T
   return warp.fold(count, 0.0F, add, term);
 }
 
-template <class Warp, class Term>
-LOCKSTEP_HOST_DEVICE float warp_mean(const Warp& warp, std::size_t count, const Term& term) {
-  return warp_sum(warp, count, term) / static_cast<float>(count);
-}
-
 }  // namespace lockstep

@@ -4,23 +4,30 @@
 
 #include <cuda_runtime_api.h>
 
-#include <cstddef>
 #include <variant>
 
+#include "kernels/column_kernels.hpp"
 #include "kernels/element_kernels.hpp"
+#include "kernels/image_kernels.hpp"
 #include "kernels/row_kernels.hpp"
+#include "kernels/sequence_kernels.hpp"
+#include "kernels/step_kernels.hpp"
 
 namespace lockstep {
 
-using AnyKernel = std::variant<
-    GatherKernel, Bf16Kernel, BiasKernel, ActivationKernel<Activation::relu>, ActivationKernel<Activation::gelu>,
-    ActivationKernel<Activation::tanh>, ActivationKernel<Activation::sigmoid>, ActivationKernel<Activation::silu>,
-    ActivationKernel<Activation::gelu_tanh>, ActivationGradientKernel<Activation::relu>,
-    ActivationGradientKernel<Activation::gelu>, ActivationGradientKernel<Activation::tanh>,
-    ActivationGradientKernel<Activation::sigmoid>, ActivationGradientKernel<Activation::silu>,
-    ActivationGradientKernel<Activation::gelu_tanh>, DropoutKernel, ColumnSumKernel, GateKernel, UpdateKernel,
-    LayerNormKernel, LayerNormGradientKernel, CrossEntropyKernel, MeanLossKernel<BinaryCrossEntropy>,
-    MeanLossKernel<SquaredError>, SumKernel, ScaleRowsKernel, AddKernel, TransposeKernel>;
+template <Activation... Kinds>
+using KernelsWith = std::variant<
+    CopyKernel, GatherKernel, ResizeKernel, ActivationKernel<Kinds>..., ActivationGradientKernel<Kinds>...,
+    DropoutKernel, ScaleRowsKernel, MultiplyKernel, AddKernel, TransposeKernel, RandomKernel, RowNormKernel,
+    RowNormGradientKernel, CrossEntropyKernel, MeanLossKernel<BinaryCrossEntropy>, MeanLossKernel<SquaredError>,
+    ArgMaxKernel, SumKernel, ColumnSumKernel, ColumnTotalKernel, BatchMomentsKernel, BatchNormTableKernel,
+    BatchNormKernel, BatchNormSumsKernel, BatchNormGradientKernel, UnpackImagesKernel, UnfoldKernel, FoldKernel,
+    MaxPoolKernel, MaxPoolGradientKernel, AveragePoolKernel, AveragePoolGradientKernel, EmbedKernel, LinkTokensKernel,
+    EmbeddingGradientKernel, RotateKernel, SplitHeadsKernel, MergeHeadsKernel, CacheKernel, AttentionSoftmaxKernel,
+    AttentionSoftmaxGradientKernel, TickKernel, GateKernel, UpdateKernel, UpdateStatisticsKernel>;
+
+using AnyKernel = KernelsWith<Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid,
+                              Activation::silu, Activation::gelu_tanh>;
 
 /// `items` is above 0.
 cudaError_t launch_kernel(const AnyKernel& kernel, std::size_t items, cudaStream_t stream);

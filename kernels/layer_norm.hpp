@@ -7,6 +7,7 @@
 namespace lockstep {
 
 inline constexpr float kLayerNormEpsilon = 1e-5F;
+inline constexpr float kBatchNormEpsilon = 1e-5F;
 
 /// How one row is normalised.
 struct RowNorm {

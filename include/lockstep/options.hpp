@@ -21,7 +21,7 @@ enum class OptimizerKind { sgd, adam, adamw, ftrl };
 enum class ScheduleKind { constant, cosine, linear };
 enum class ProgressStyle { automatic, bar, plain };
 enum class Device { automatic, cpu, cuda };
-enum class Precision { fp32, bf16 };
+enum class Precision { fp32, bf16, tf32, bf16_mixed };
 enum class Transport { automatic, mpi, shm, nccl };
 enum class Decay { all, matrices };
 
@@ -35,7 +35,7 @@ inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", 
 inline constexpr auto kScheduleNames = std::to_array<std::string_view>({"constant", "cosine", "linear"});
 inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", "bar", "plain"});
 inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu", "cuda"});
-inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16"});
+inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16", "tf32", "bf16-mixed"});
 inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm", "nccl"});
 inline constexpr auto kDecayNames = std::to_array<std::string_view>({"all", "matrices"});
 
@@ -43,7 +43,7 @@ struct ComputeOptions {
   Device device = Device::automatic;
   Transport collective = Transport::automatic;
   std::optional<std::uint64_t> threads;   ///< By default, this rank's share of its cores.
-  Precision precision = Precision::fp32;  ///< Of the matmuls' factors. All else is fp32.
+  Precision precision = Precision::fp32;  ///< Of the matmuls' factors, and under bf16_mixed of the activations too.
   bool reproducible = false;              ///< Train to the same bits on any number of ranks and threads.
   std::uint64_t pieces = 8;               ///< Of each batch, if `reproducible`.
 };

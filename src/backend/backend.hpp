@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -29,8 +30,21 @@ using Operation =
                  op::BatchNorm, op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients,
                  op::ConvolutionInputGradient, op::MaxPool, op::MaxPoolGradient, op::AveragePool,
                  op::AveragePoolGradient, op::Multiply, op::RmsNorm, op::RmsNormGradients, op::Embed,
-                 op::EmbeddingGradient, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss, op::Sum,
-                 op::SumOfSquares, op::Decide, op::Update, op::UpdateStatistics>;
+                 op::EmbeddingGradient, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss, op::ArgMax,
+                 op::Sum, op::SumOfSquares, op::Decide, op::Update, op::UpdateStatistics>;
+
+/// How a back end would like a network's tensors.
+struct Preferences {
+  Storage activations = Storage::fp32;  ///< Of all tensors between a network's input and its output.
+  std::size_t logit_multiple = 1;       ///< A language model's logits are padded to this.
+  std::size_t chunk_factor = 1;         ///< How many times more of them it takes at once than a CPU does.
+};
+
+/// One rank's share of a device's memory, in bytes.
+struct DeviceShare {
+  double total = 0;
+  double free = 0;
+};
 
 /// Memory and maths on one device.
 ///
@@ -51,6 +65,11 @@ class Backend {
   /// The one in use, which hardware may have made another than the one asked for.
   virtual Precision precision() const = 0;
 
+  virtual Preferences preferences() const { return {}; }
+
+  /// Nothing if its memory is the host's.
+  virtual std::optional<DeviceShare> device_share() const { return {}; }
+
   /// Zeroed, and aligned to a cache line at least.
   virtual Buffer allocate(std::size_t bytes) = 0;
 
@@ -62,6 +81,9 @@ class Backend {
 
   /// `target` is from `allocate_readback`, and may be read once a later fence has finished.
   virtual void download(std::span<std::byte> target, std::span<const std::byte> source) = 0;
+
+  /// Something other than this back end, such as a collective, has written these weights.
+  virtual void weights_changed(std::span<const float> /*weights*/) {}
 
   /// Finishes when all earlier calls have.
   virtual Request fence() = 0;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "core/device_gauge.hpp"
 #include "core/request.hpp"
 
 namespace lockstep {
@@ -13,7 +14,7 @@ class Stream {
   virtual ~Stream() = default;
 
   /// For a library that enqueues work of its own: a `cudaStream_t`.
-  virtual void* native() const = 0;
+  virtual void* native() = 0;
 
   /// This stream's later work waits for another stream's fence. The host does not wait.
   virtual void follow(Request fence) = 0;
@@ -35,6 +36,12 @@ class Streams {
 
   /// Equal on ranks of a host that share a device, or have MIG instances of one.
   virtual std::string bus_id() const = 0;
+
+  /// Of the compute stream. It may be null.
+  virtual std::shared_ptr<const DeviceGauge> gauge() { return nullptr; }
+
+  /// Work that repeats is no longer replayed as a graph, and a line says why.
+  virtual void drop_graphs(std::string_view /*reason*/) {}
 };
 
 }  // namespace lockstep

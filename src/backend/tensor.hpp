@@ -5,8 +5,17 @@
 
 #include "core/range.hpp"
 #include "core/shape.hpp"
+#include "kernels/storage.hpp"
 
 namespace lockstep {
+
+/// `values + count`, whatever their storage.
+template <class T>
+T* advanced(T* values, std::size_t count, Storage storage) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
+  return storage == Storage::fp32 ? values + count
+                                  : reinterpret_cast<T*>(reinterpret_cast<Byte*>(values) + bytes_of(storage, count));
+}
 
 /// A row-major view with no gaps between rows. A row is a sample.
 template <class T>
@@ -14,28 +23,33 @@ struct MatrixView {
   T* data = nullptr;
   std::size_t rows = 0;
   std::size_t columns = 0;
+  Storage storage = Storage::fp32;  ///< bf16 only on a back end that prefers it. `values` and `row` are for fp32.
 
   std::size_t size() const { return rows * columns; }
   std::span<T> values() const { return {data, size()}; }
   T* row(std::size_t index) const { return data + index * columns; }
-  MatrixView part(Range run) const { return {row(run.begin), run.size(), columns}; }
+  MatrixView part(Range run) const {
+    return {advanced(data, run.begin * columns, storage), run.size(), columns, storage};
+  }
   // NOLINTNEXTLINE(google-explicit-constructor): adding const is implicit, as with std::span.
-  operator MatrixView<const T>() const { return {data, rows, columns}; }
+  operator MatrixView<const T>() const { return {data, rows, columns, storage}; }
 };
 
 /// The same for samples of any shape. As a matrix, each is flattened as it lies.
 template <class T>
 struct TensorView : MatrixView<T> {
   TensorView() = default;
-  TensorView(T* values, std::size_t samples, Shape of_one)
-      : MatrixView<T>{values, samples, of_one.size()}, shape(of_one) {}
+  TensorView(T* values, std::size_t samples, Shape of_one, Storage stored = Storage::fp32)
+      : MatrixView<T>{values, samples, of_one.size(), stored}, shape(of_one) {}
 
   /// With a row for each token, or pixel.
-  MatrixView<T> tokens() const { return {this->data, this->rows * shape.pixels(), shape.channels}; }
+  MatrixView<T> tokens() const { return {this->data, this->rows * shape.pixels(), shape.channels, this->storage}; }
 
-  TensorView part(Range samples) const { return {this->row(samples.begin), samples.size(), shape}; }
+  TensorView part(Range samples) const {
+    return {MatrixView<T>::part(samples).data, samples.size(), shape, this->storage};
+  }
   // NOLINTNEXTLINE(google-explicit-constructor): likewise.
-  operator TensorView<const T>() const { return {this->data, this->rows, shape}; }
+  operator TensorView<const T>() const { return {this->data, this->rows, shape, this->storage}; }
 
   Shape shape;
 };

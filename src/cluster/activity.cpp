@@ -78,7 +78,37 @@ void Activity::trace_work_until(double seconds) {
 
 Position Activity::position() const {
   const std::lock_guard lock(mutex_);
-  return position_;
+  Position position = position_;
+  for (const auto& watched : gauges_) {
+    const std::shared_ptr<const DeviceGauge> gauge = watched.lock();
+    const DeviceGauge::State state = gauge ? gauge->state() : DeviceGauge::State::idle;
+    if (state != DeviceGauge::State::idle) position.waiting = state == DeviceGauge::State::parked;
+    if (state == DeviceGauge::State::working) position.busy_gpu.assign(gauge->bus_id);
+  }
+  return position;
+}
+
+std::uint64_t Activity::advances() const {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t count = advances_.load(std::memory_order_relaxed);
+  for (const auto& watched : gauges_) {
+    if (const std::shared_ptr<const DeviceGauge> gauge = watched.lock()) count += gauge->ticks();
+  }
+  return count;
+}
+
+void Activity::watch_device(const std::shared_ptr<const DeviceGauge>& gauge) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(gauges_, [](const auto& watched) { return watched.expired(); });
+  gauges_.push_back(gauge);
+}
+
+// Only this thread changes the list, so it needs no lock to read it.
+bool Activity::device_is_working() const {
+  return std::ranges::any_of(gauges_, [](const auto& watched) {
+    const std::shared_ptr<const DeviceGauge> gauge = watched.lock();
+    return gauge && gauge->state() == DeviceGauge::State::working;
+  });
 }
 
 }  // namespace lockstep

@@ -6,8 +6,10 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "cluster/position.hpp"
+#include "core/device_gauge.hpp"
 #include "core/trace.hpp"
 
 namespace lockstep {
@@ -48,10 +50,15 @@ class Activity {
   void start_trace(std::size_t most_spans);
   Trace* trace() const { return trace_.get(); }
 
+  /// While the gauge lives, its ticks are progress, and its state says what the rank waits for. The job's thread may be
+  /// steps ahead of its GPU, or blocked inside the driver.
+  void watch_device(const std::shared_ptr<const DeviceGauge>& gauge);
+  bool device_is_working() const;
+
   Position position() const;
 
   /// Grows whenever the rank gets anywhere.
-  std::uint64_t advances() const { return advances_.load(std::memory_order_relaxed); }
+  std::uint64_t advances() const;
 
  private:
   void trace_work_until(double seconds);
@@ -59,6 +66,7 @@ class Activity {
   mutable std::mutex mutex_;
   Position position_;
   std::atomic<std::uint64_t> advances_ = 0;
+  std::vector<std::weak_ptr<const DeviceGauge>> gauges_;
   double wait_start_seconds_ = 0;
   double waited_seconds_ = 0;
   std::unique_ptr<Trace> trace_;

@@ -58,6 +58,7 @@ struct Position {
   std::array<CollectiveCall, 4> calls;  ///< The last few, as a ring.
   bool waiting = false;                 ///< For other ranks.
   std::uint64_t waits_ended = 0;
+  ShortText<14> busy_gpu;  ///< The bus id of its own GPU while that has work to do, and else empty.
 
   /// The step under way, counted from 1.
   std::optional<std::uint64_t> step() const { return training ? std::optional(steps_done + 1) : std::nullopt; }

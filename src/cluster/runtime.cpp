@@ -173,6 +173,15 @@ void Runtime::require_same_history(std::uint64_t history) {
   watchdog_->fail({Fate::echoed, FailureKind::mismatch, "the ranks are in different collectives"});
 }
 
+void Runtime::wait(Request request) {
+  for (bool finished = false; !finished;) {
+    for (Backoff backoff; activity_.device_is_working() && !request.finished(); backoff.pause()) {
+      if (check_) check_();
+    }
+    wait_until([&] { return (finished = request.finished()) || activity_.device_is_working(); });
+  }
+}
+
 const std::optional<Straggler>& Runtime::straggler() {
   if (straggler_) return *straggler_;
   std::vector<double> waited(size_);

@@ -62,9 +62,8 @@ class Runtime {
     }
     if (check_) check_();
   }
-  void wait(Request request) {
-    wait_until([&] { return request.finished(); });
-  }
+  /// The time in which this rank's own GPU works does not count as waiting for others.
+  void wait(Request request);
 
   /// `check` runs during and after each of those waits, for a transport whose faults show only when it is asked.
   void check_in_waits(std::function<void()> check) { check_ = std::move(check); }

@@ -62,8 +62,8 @@ MemoryBudget MemoryBudget::share_of_host(int ranks_on_host) {
 
 void MemoryBudget::reserve(double bytes, std::string_view what) {
   if (bytes > left_bytes_) {
-    refuse("not enough memory for {}: that needs {}, and this rank's share of its host has {} left", what,
-           format_bytes(bytes), format_bytes(left_bytes_));
+    refuse("not enough memory for {}: that needs {}, and this rank's share of its {} has {} left", what,
+           format_bytes(bytes), place_, format_bytes(left_bytes_));
   }
   left_bytes_ -= bytes;
   reserved_bytes_ += bytes;

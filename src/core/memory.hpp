@@ -45,7 +45,7 @@ double total_memory_share(int ranks_on_host);
 /// Refuses a size before it is allocated: Linux grants almost any request, and kills the process when it is used.
 class MemoryBudget {
  public:
-  explicit MemoryBudget(double bytes) : left_bytes_(bytes) {}
+  explicit MemoryBudget(double bytes, const char* place = "host") : place_(place), left_bytes_(bytes) {}
 
   /// An equal share, among `ranks_on_host`, of what the host and this process's limits leave.
   static MemoryBudget share_of_host(int ranks_on_host);
@@ -57,6 +57,7 @@ class MemoryBudget {
   double left_bytes() const { return left_bytes_; }
 
  private:
+  const char* place_;
   double left_bytes_;
   double reserved_bytes_ = 0;
 };

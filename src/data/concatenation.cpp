@@ -24,6 +24,8 @@ class Concatenation final : public Dataset {
         refuse("{} has rows of {}, but {} has {}", theirs.name, theirs.storage, schema_.name, schema_.storage);
       }
       schema_.holds_doubles = schema_.holds_doubles || theirs.holds_doubles;
+      schema_.mixes_types = schema_.mixes_types || theirs.holds_bytes != schema_.holds_bytes ||
+                            theirs.holds_pixels != schema_.holds_pixels;
       starts_.push_back(starts_.back() + part->rows());
     }
     schema_.name = source.data;
@@ -36,6 +38,10 @@ class Concatenation final : public Dataset {
 
   void gather(std::span<const RowId> ids, std::span<float> features) const override {
     gather_each(&Dataset::gather, ids, features, schema_.features);
+  }
+
+  void gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const override {
+    gather_each(&Dataset::gather_bytes, ids, features, schema_.features);
   }
 
   void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {

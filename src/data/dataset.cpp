@@ -136,6 +136,15 @@ std::unique_ptr<Dataset> open_as_stored(const DataSource& source, MemoryBudget& 
 
 }  // namespace
 
+void Dataset::gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const {
+  thread_local std::vector<float> row;
+  row.resize(schema().features);
+  for (auto next = features.begin(); const RowId& id : ids) {
+    gather({&id, 1}, row);
+    next = std::ranges::transform(row, next, [](float value) { return static_cast<std::uint8_t>(value); }).out;
+  }
+}
+
 void Dataset::gather_doubles(std::span<const RowId> ids, std::span<double> features) const {
   std::vector<float> floats(features.size());
   gather(ids, floats);

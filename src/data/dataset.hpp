@@ -28,6 +28,7 @@ struct Schema {
   std::size_t declared_classes = 0;  ///< Labels count from 0 up to this, if the source says so; otherwise 0.
   bool holds_pixels = false;         ///< IDX bytes, which `--normalize auto` divides by 255.
   bool holds_bytes = false;          ///< Any uint8 array, which may be pixels too.
+  bool mixes_types = false;          ///< Those two are so of its first file, and not of all.
   bool holds_doubles = false;        ///< Some features may have more digits than a float holds.
   bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
   Shape stored_shape;                ///< Empty unless the source says that its rows are images.
@@ -48,6 +49,9 @@ class Dataset {
 
   /// Writes one row of `features` floats for each id. Allocates nothing.
   virtual void gather(std::span<const RowId> ids, std::span<float> features) const = 0;
+
+  /// The same, if the schema `holds_pixels`.
+  virtual void gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const;
 
   /// The same, with all digits.
   virtual void gather_doubles(std::span<const RowId> ids, std::span<double> features) const;

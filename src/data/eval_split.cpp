@@ -25,6 +25,10 @@ class Subset final : public Dataset {
     gather_in_blocks(&Dataset::gather, ids, features, schema().features);
   }
 
+  void gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const override {
+    gather_in_blocks(&Dataset::gather_bytes, ids, features, schema().features);
+  }
+
   void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
     gather_in_blocks(&Dataset::gather_doubles, ids, features, schema().features);
   }

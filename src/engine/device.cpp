@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "backend/cuda/cuda_backend.hpp"
+#include "backend/streams.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
 #include "cluster/runtime.hpp"
+#include "core/console.hpp"
 #include "core/text.hpp"
 #include "engine/known_step.hpp"
 
@@ -40,14 +42,46 @@ Precision settle_gpu_precision(Job& job, const GpuOffer& gpu, Precision wanted) 
   if (wanted == Precision::fp32) return wanted;
   const Trouble lack = compare_problems(job, gpu.has_bf16 ? "" : gpu.name, "looking for bf16");
   if (lack.ranks.empty()) return wanted;
-  job.note(fmt::format("computing in fp32, since the {} on {} has no bf16", lack.problem, place_of(job, lack)));
+  job.note(fmt::format("computing in fp32, since the {} on {} has no {}", lack.problem, place_of(job, lack),
+                       wanted == Precision::tf32 ? "tf32" : "bf16"));
   return Precision::fp32;
 }
 
-void require_known_step(Job& job, Backend& backend, const CudaSettings& settings) {
-  const std::string fault = check_known_step(backend, settings.precision, settings.wait);
+CudaSettings settings_for(Job& job, const GpuOffer& gpu, Precision wanted) {
+  const char* const tuning = std::getenv("LOCKSTEP_GPU_TUNING");
+  const char* const profile = std::getenv("LOCKSTEP_GPU_PROFILE");
+  if (tuning != nullptr && tuning != std::string_view("on") && tuning != std::string_view("off")) {
+    refuse("LOCKSTEP_GPU_TUNING is '{}'; it can be on or off", tuning);
+  }
+  const auto sharers = std::ranges::count(job.all_gather_text(gpu.id, "sharing out the GPUs"), gpu.id);
+  const auto wait = [&job](Request request) {
+    job.runtime().wait(request);
+    job.progress();
+  };
+  return {.precision = settle_gpu_precision(job, gpu, wanted),
+          .ranks_on_gpu = static_cast<int>(sharers),
+          .wait = wait,
+          .tunes = tuning == nullptr || tuning == std::string_view("on"),
+          .profile = profile != nullptr && job.rank() == 0 ? profile : "",
+          .note = [&job](const std::string& line) { job.note(line); },
+          .warn = [&job](const std::string& line) { say(fmt::format("warning: rank {}: {}", job.rank(), line)); }};
+}
+
+std::unique_ptr<Backend> open_checked_gpu(Job& job, const GpuOffer& gpu, CudaSettings settings) {
+  std::unique_ptr<Backend> backend;
+  const auto open_and_check = [&] {
+    backend.reset();
+    backend = make_cuda_backend(gpu, settings);
+    job.runtime().activity().watch_device(backend->streams()->gauge());
+    return check_known_step(*backend, settings.precision, settings.wait);
+  };
+  std::string fault = open_and_check();
+  if (!fault.empty() && std::exchange(settings.tunes, false)) {
+    const std::string when_tuned = std::exchange(fault, open_and_check());
+    if (fault.empty()) settings.warn("dropped all tuning, since in a small training step " + when_tuned);
+  }
   const Trouble wrong = compare_problems(job, fault, "comparing the GPUs with the CPU");
-  if (wrong.ranks.empty()) return;
+  if (wrong.ranks.empty()) return backend;
   throw JointError(FailureKind::internal,
                    fmt::format("a small training step came out wrong on the GPU of {}: {}. Suspect that GPU, its "
                                "driver or cuBLASLt. --device cpu avoids them.",
@@ -67,14 +101,7 @@ std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options) {
   const GpuOffer gpu = find_gpu(runtime.place_on_host());
   std::unique_ptr<Backend> backend;
   if (all_have_gpus(job, gpu, options.device)) {
-    const auto sharers = std::ranges::count(job.all_gather_text(gpu.id, "sharing out the GPUs"), gpu.id);
-    const auto wait = [&job, &runtime](Request request) {
-      runtime.wait(request);
-      job.progress();
-    };
-    const CudaSettings settings{settle_gpu_precision(job, gpu, options.precision), static_cast<int>(sharers), wait};
-    backend = make_cuda_backend(gpu, settings);
-    require_known_step(job, *backend, settings);
+    backend = open_checked_gpu(job, gpu, settings_for(job, gpu, options.precision));
   }
   job.phase("working");
   return backend;

@@ -42,6 +42,12 @@ std::vector<int> union_of(const std::vector<std::vector<int>>& lists) {
 }
 
 Precision settle_precision(Job& job, Precision wanted) {
+  if (wanted == Precision::tf32 || wanted == Precision::bf16_mixed) {
+    const Precision nearest = wanted == Precision::tf32 ? Precision::fp32 : Precision::bf16;
+    job.note(fmt::format("on CPUs, --precision {} means {}", name_in(kPrecisionNames, wanted),
+                         name_in(kPrecisionNames, nearest)));
+    wanted = nearest;
+  }
   if (wanted == Precision::fp32) return wanted;
   const std::vector<int> lacking = ranks_where(job, !cpu_has_bf16(), "looking for bf16");
   if (lacking.empty()) return wanted;
@@ -63,6 +69,7 @@ Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend>
   const int threads = options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
   backend_ = backend ? std::move(backend) : open_gpu(job, options);
   if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
+  if (const std::optional<DeviceShare> share = backend_->device_share()) device_memory_.emplace(share->total, "GPU");
   collective_ = make_collective(job, *backend_, options.collective, threads);
   readback_ = backend_->allocate_readback(kReadbackBytes);
   if (!options.reproducible) return;
@@ -83,14 +90,14 @@ std::vector<Backend*> Engine::lanes() const {
 }
 
 std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
-  if (network.is_sparse()) return make_sparse_exchange(runtime_, network, *backend_, *collective_, memory_);
+  if (network.is_sparse()) return make_sparse_exchange(runtime_, network, *backend_, *collective_, backend_memory());
   if (pieces_ > 0) {
     return make_ordered_exchange(runtime_, network, pieces_, static_cast<int>(lanes_.size()), *backend_, memory_);
   }
   if (network.flat_size() >= kLeastFloatsToShard) {
-    if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, memory_)) return sharded;
+    if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, backend_memory())) return sharded;
   }
-  return make_replicated_exchange(network, *backend_, *collective_, memory_);
+  return make_replicated_exchange(network, *backend_, *collective_, backend_memory());
 }
 
 void Engine::computing(std::string_view phase) const { activity().begin_phase(phase, Renewal::by_cpu_time); }

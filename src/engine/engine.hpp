@@ -27,6 +27,8 @@ class Engine {
   Backend& backend() const { return *backend_; }
   Collective& collective() const { return *collective_; }
   MemoryBudget& memory() { return memory_; }
+  /// For what the back end allocates. On a CPU it is the same.
+  MemoryBudget& backend_memory() { return device_memory_ ? *device_memory_ : memory_; }
 
   // What the code above needs of the job's runtime.
   const Layout& layout() const;
@@ -56,6 +58,7 @@ class Engine {
   Job& job_;
   Runtime& runtime_;
   MemoryBudget memory_;
+  std::optional<MemoryBudget> device_memory_;
   std::vector<int> cores_of_host_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Collective> collective_;

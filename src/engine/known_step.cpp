@@ -8,14 +8,17 @@
 #include <vector>
 
 #include "backend/cpu/cpu_backend.hpp"
+#include "backend/cuda/cuda_backend.hpp"
 #include "models/models.hpp"
 #include "nn/workspace.hpp"
 
 namespace lockstep {
 namespace {
 
-// Odd sizes. Only the second dense layer is large enough for bf16, so rounding cannot flip a ReLU.
+// Odd sizes. Under bf16 only the second dense layer is large enough to be rounded, which cannot flip a ReLU. The
+// precisions that round the first too get a smooth activation.
 constexpr std::string_view kModel = "131,relu,127,layernorm,gelu,dropout:0.25,tanh,5";
+constexpr std::string_view kSmoothModel = "131,silu,127,layernorm,gelu,dropout:0.25,tanh,5";
 constexpr std::size_t kRows = 67;
 constexpr std::size_t kFeatures = 19;
 constexpr std::size_t kOutputs = 5;
@@ -36,8 +39,8 @@ Buffer filled(Backend& backend, std::size_t count, const Value& value) {
   return buffer;
 }
 
-std::vector<Quantity> run_step(Backend& backend, const std::function<void(Request)>& wait) {
-  const Network network = build_network(parse_model(kModel), {{kFeatures}, kOutputs});
+std::vector<Quantity> run_step(Backend& backend, std::string_view model, const std::function<void(Request)>& wait) {
+  const Network network = build_network(parse_model(model), {{kFeatures}, kOutputs});
   const std::size_t size = network.flat_size();
   Floats start(size);
   network.initialize(0, start);
@@ -58,12 +61,18 @@ std::vector<Quantity> run_step(Backend& backend, const std::function<void(Reques
 
   MemoryBudget unlimited(std::numeric_limits<double>::infinity());
   Workspace workspace(network, backend, kRows, Use::training, unlimited);
-  const Pass pass{backend, weights.floats().data(), gradients.floats().data()};
+  Pass pass{backend, weights.floats().data(), gradients.floats().data()};
   PassListener nobody;
-  const ConstMatrix outputs = workspace.forward(pass, {inputs.floats().data(), kRows, kFeatures}, nobody);
-  backend.run(op::ComputeLoss{
-      Loss::ce, outputs, {targets.as<std::int32_t>().data()}, losses.floats().data(), workspace.output_gradient()});
-  workspace.backward(pass, nobody);
+  ConstMatrix outputs;
+  // The first turn holds the trials, and the last is a CUDA graph that meets a new mask.
+  for (pass.step = 0; pass.step < 4; ++pass.step) {
+    wait(backend.fence());
+    outputs = workspace.forward(pass, {inputs.floats().data(), kRows, kFeatures}, nobody);
+    backend.run(op::ComputeLoss{
+        Loss::ce, outputs, {targets.as<std::int32_t>().data()}, losses.floats().data(), workspace.output_gradient()});
+    workspace.backward(pass, nobody);
+  }
+  wait(backend.fence());
   backend.run(op::Sum{losses.floats(), &sums->loss});
   backend.run(op::SumOfSquares{gradients.floats(), &sums->gradient_squares});
   backend.run(op::Decide{sums, {.samples = kRows, .clip_norm = 0.1F}, gate});
@@ -101,9 +110,10 @@ double relative_distance(const Floats& actual, const Floats& expected) {
 }  // namespace
 
 std::string check_known_step(Backend& backend, Precision precision, const std::function<void(Request)>& wait) {
-  const double tolerance = precision == Precision::bf16 ? 3e-2 : 1e-4;
-  const std::vector<Quantity> expected = run_step(*make_cpu_backend(1), wait);
-  const std::vector<Quantity> actual = run_step(backend, wait);
+  const double tolerance = rounding_tolerance(precision);
+  const std::string_view model = precision == Precision::fp32 || precision == Precision::bf16 ? kModel : kSmoothModel;
+  const std::vector<Quantity> expected = run_step(*make_cpu_backend(1), model, wait);
+  const std::vector<Quantity> actual = run_step(backend, model, wait);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const double distance = relative_distance(actual[i].values, expected[i].values);
     if (!(distance <= tolerance)) {

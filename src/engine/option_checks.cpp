@@ -131,9 +131,7 @@ void check_fits_kind(const ProblemOptions& options, bool takes_text) {
   }
 }
 
-ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<ModelSpec>& model, ComputeOptions wanted,
-                           const Job& job) {
-  const bool needs_cpu = model && model->needs_cpu();
+ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted) {
   const bool sparse = names_sparse_data(problem.data, problem.read.format);
   const bool custom = !problem.extensions.layers.empty() || problem.extensions.loss;
   for (const Refusal& refusal : std::to_array<Refusal>({
@@ -143,15 +141,11 @@ ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<Mo
            {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
            {custom && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
             "a program's own layers and loss are for fp32 on CPUs"},
-           {needs_cpu && wanted.device == Device::cuda,
-            "convolutions, pooling, batch norm and attention run on CPUs; leave out --device cuda"},
            {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
        })) {
     if (refusal.applies) refuse("{}", refusal.reason);
   }
-  if (needs_cpu && wanted.device == Device::automatic)
-    job.note("computing on CPUs, since GPUs do not run convolutions, pooling, batch norm or attention");
-  if (sparse || custom || needs_cpu) wanted.device = Device::cpu;
+  if (sparse || custom) wanted.device = Device::cpu;
   return wanted;
 }
 

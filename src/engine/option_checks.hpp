@@ -16,7 +16,6 @@ void check_options(const GenerateOptions& options);
 void check_fits_kind(const ProblemOptions& options, bool takes_text);
 
 /// What to compute with for this data and model. Refuses a choice that they rule out.
-ComputeOptions compute_for(const ProblemOptions& problem, const std::optional<ModelSpec>& model, ComputeOptions wanted,
-                           const Job& job);
+ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted);
 
 }  // namespace lockstep

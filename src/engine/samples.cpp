@@ -53,8 +53,7 @@ void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs
   data_->gather(rows, inputs);
   const Shape shape = data_->schema().encoding.image.shape;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    distortion.augmentation.apply(distortion.key.fork(distortion.first_place + i), shape,
-                                  inputs.subspan(i * shape.size(), shape.size()));
+    apply_move(distortion.move_of(i), shape, inputs.subspan(i * shape.size(), shape.size()));
   }
   normalization_.apply(inputs);
 }
@@ -82,8 +81,8 @@ op::Targets Samples::as_targets(const void* gathered) const {
   return {.values = static_cast<const float*>(gathered)};
 }
 
-Feeder::Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory)
-    : samples_(samples), backend_(backend) {
+Feeder::Feeder(const Samples& samples, Range reused, Backend& backend, std::size_t most_rows, MemoryBudget& memory)
+    : samples_(samples), reused_(reused), most_rows_(most_rows), backend_(backend) {
   const std::size_t features = samples.is_sparse() ? 0 : samples.data().schema().features;
   const std::size_t targets = samples.data().text() != nullptr ? features : samples.target_columns();
   const std::size_t row_bytes = (features + targets) * sizeof(float);
@@ -114,22 +113,29 @@ LoadedRows Feeder::load(std::span<const RowId> rows, const Distortion& distortio
   const Matrix inputs{inputs_.floats().data(), rows.size(), samples_.data().schema().features};
   const Matrix targets{targets_.floats().data(), rows.size(), samples_.target_columns()};
   // Not before now, so that the data takes only the memory that the model and the optimizer have left.
-  if (std::exchange(first_load_, false) && !samples_.data().schema().is_streamed &&
-      !distortion.augmentation.does_anything()) {
-    resident_ = ResidentSamples::make(samples_, backend_, targets_.floats().size() / targets.columns);
+  if (std::exchange(first_load_, false)) {
+    if (!samples_.data().schema().is_streamed && !distortion.augmentation.does_anything()) {
+      resident_ = ResidentSamples::make(samples_, reused_, backend_, most_rows_);
+    }
+    if (!resident_) byte_images_ = ByteImages::make(samples_, backend_, most_rows_);
   }
   if (resident_) {
     resident_->gather(rows, inputs, targets);
     return {inputs, nullptr, samples_.as_targets(targets.data)};
   }
-  backend_.upload(std::as_writable_bytes(targets.values()),
-                  [&](std::span<std::byte> bytes) { samples_.gather_targets(rows, bytes); });
+  // The large upload comes first, so that the small ones travel together.
   if (samples_.is_sparse()) {
     samples_.gather_sparse_inputs(rows, sparse_inputs_);
-    return {{nullptr, inputs.rows, inputs.columns}, &sparse_inputs_, samples_.as_targets(targets.data)};
+  } else if (byte_images_) {
+    byte_images_->load(rows, distortion, inputs);
+  } else {
+    const auto gather = [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes), distortion); };
+    backend_.upload(std::as_writable_bytes(inputs.values()), std::cref(gather));  // A copy would be on the heap.
   }
-  const auto gather = [&](std::span<std::byte> bytes) { samples_.gather_inputs(rows, as_floats(bytes), distortion); };
-  backend_.upload(std::as_writable_bytes(inputs.values()), std::cref(gather));  // A copy would be on the heap.
+  backend_.upload(std::as_writable_bytes(targets.values()),
+                  [&](std::span<std::byte> bytes) { samples_.gather_targets(rows, bytes); });
+  if (samples_.is_sparse())
+    return {{nullptr, inputs.rows, inputs.columns}, &sparse_inputs_, samples_.as_targets(targets.data)};
   return {inputs, nullptr, samples_.as_targets(targets.data)};
 }
 

@@ -10,6 +10,7 @@
 #include "data/dataset.hpp"
 #include "data/image/augmentation.hpp"
 #include "data/text/merges.hpp"
+#include "engine/byte_images.hpp"
 #include "engine/resident_samples.hpp"
 
 namespace lockstep {
@@ -20,6 +21,8 @@ struct Distortion {
   RandomKey key;                ///< Of the step.
   std::size_t first_place = 0;  ///< In the batch.
   std::size_t text_shift = 0;   ///< Of the epoch.
+
+  ImageMove move_of(std::size_t sample) const { return augmentation.draw(key.fork(first_place + sample)); }
 };
 
 /// A data set as one model sees it: normalised features, and labels as targets.
@@ -32,6 +35,7 @@ class Samples {
           Labels labels = Labels::used);
 
   const Dataset& data() const { return *data_; }
+  const Normalization& normalization() const { return normalization_; }
   /// Over all shards; and the rows that this rank takes when each is visited once, in the order of the ranks.
   std::uint64_t total_rows() const { return total_rows_; }
   Range own_rows(int rank, int ranks) const;
@@ -74,7 +78,8 @@ struct LoadedRows {
 /// Brings rows to the back end, up to `most_rows` at a time.
 class Feeder {
  public:
-  Feeder(const Samples& samples, Backend& backend, std::size_t most_rows, MemoryBudget& memory);
+  /// It loads no rows but the `reused` ones, which a device may keep; or with none of those, any.
+  Feeder(const Samples& samples, Range reused, Backend& backend, std::size_t most_rows, MemoryBudget& memory);
 
   /// The result holds until the next call.
   LoadedRows load(std::span<const RowId> rows, const Distortion& distortion = {});
@@ -83,12 +88,15 @@ class Feeder {
   LoadedRows load_tokens(std::span<const RowId> rows, std::size_t shift);
 
   const Samples& samples_;
+  Range reused_;
+  std::size_t most_rows_;
   Backend& backend_;
   Buffer inputs_;
   SparseRows sparse_inputs_;
   Buffer targets_;
   bool first_load_ = true;
   std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.
+  std::unique_ptr<ByteImages> byte_images_;    ///< Null if they come as floats.
 };
 
 }  // namespace lockstep

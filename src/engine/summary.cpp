@@ -138,6 +138,10 @@ void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t
   job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), model.exchange().description()));
   job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(plan, job.size()),
                        format_count(total_steps, "step"), format_count(plan.steps_per_epoch())));
+  if (model.engine().backend().device_share()) {
+    job.note(fmt::format("memory: about {} on this rank's GPU",
+                         format_bytes(model.engine().backend_memory().reserved_bytes())));
+  }
   job.note(fmt::format("memory: about {} on this rank{}", format_bytes(model.engine().memory().reserved_bytes()),
                        options.dry_run || micro_batch_size < options.batch_size
                            ? fmt::format(", for micro-batches of up to {}", format_count(micro_batch_size, "sample"))

@@ -10,7 +10,8 @@ namespace {
 class ShardedExchange final : public Exchange {
  public:
   ShardedExchange(const Network& network, Backend& backend, Collective& collective, Sharding::Buffers buffers)
-      : collective_(collective),
+      : backend_(backend),
+        collective_(collective),
         sharding_(*collective.sharding()),
         buffers_(std::move(buffers)),
         buckets_(cut_into_buckets(network.layer_starts(), network.flat_size(), sharding_.least_floats(),
@@ -69,9 +70,11 @@ class ShardedExchange final : public Exchange {
   void await_weights_before(std::size_t end) {
     for (; arrived_ < buckets_.size() && buckets_[arrived_].begin < end; ++arrived_) {
       collective_.await(requests_[arrived_]);
+      backend_.weights_changed(slice(weights(), buckets_[arrived_]));
     }
   }
 
+  Backend& backend_;
   Collective& collective_;
   Sharding& sharding_;
   Sharding::Buffers buffers_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "infer/inference.hpp"
+#include "infer/scores.hpp"
 #include "lockstep/result.hpp"
 
 namespace lockstep {
@@ -9,7 +10,10 @@ namespace lockstep {
 class Evaluator {
  public:
   Evaluator(const Model& model, const Samples& samples)
-      : model_(model), samples_(samples), inference_(model, samples) {}
+      : model_(model),
+        samples_(samples),
+        inference_(model, samples, samples.own_rows(model.engine().job().rank(), model.engine().job().size()),
+                   reading_for_scores(model.description())) {}
 
   /// All ranks call it, and get the same result.
   Evaluation run();

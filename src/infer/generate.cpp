@@ -24,7 +24,7 @@ class Continuation {
       : model_(model),
         engine_(model.engine()),
         positions_(positions),
-        workspace_(model.network(), engine_.backend(), kTokensAtOnce, Use::evaluation, engine_.memory()),
+        workspace_(model.network(), engine_.backend(), kTokensAtOnce, Use::evaluation, engine_.backend_memory()),
         ids_(engine_.backend().allocate(kTokensAtOnce * sizeof(TokenId))) {
     engine_.memory().reserve(
         static_cast<double>(positions) * static_cast<double>(model.network().cache_floats() * sizeof(float)),
@@ -166,7 +166,7 @@ Result generate(Job& job, const GenerateOptions& options) {
   if (!outline.text)
     refuse("{} holds no language model, or does not say which; give the model's folder, or --model", options.weights);
   const TextSource& source = outline.text->source;
-  Engine engine(job, compute_for(problem, outline.spec, options.compute, job));
+  Engine engine(job, compute_for(problem, options.compute));
   const ModelSpec spec = outline.spec->with_outputs(source.vocabulary);
   Model model(engine, {spec.text(), 1, {Loss::ce, source.vocabulary}, {}, {.text = source.encoding}},
               problem.extensions, {.generates = true});

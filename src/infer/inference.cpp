@@ -7,23 +7,31 @@ namespace lockstep {
 namespace {
 
 // Enough rows for fast matmuls, but few enough that a very wide model's activations stay small.
-std::size_t rows_at_a_time(const Network& network) {
+std::size_t rows_at_a_time(const Network& network, std::size_t factor) {
   constexpr std::size_t kMostRows = 256;
   constexpr std::size_t kMostFloats = std::size_t{4} << 20;
   const std::size_t floats_a_row =
       (network.is_sparse() ? 0 : network.input().size()) + MemoryPlan(network, Use::evaluation).floats_a_sample();
-  return std::clamp<std::size_t>(kMostFloats / floats_a_row, 1, kMostRows);
+  return std::clamp<std::size_t>(factor * kMostFloats / floats_a_row, 1, factor * kMostRows);
 }
 
 }  // namespace
 
-Inference::Inference(const Model& model, const Samples& samples)
+Inference::Inference(const Model& model, const Samples& samples, Range reused, Reading reading)
     : model_(model),
       data_(samples.data()),
-      rows_at_a_time_(rows_at_a_time(model.network())),
-      feeder_(samples, model.engine().backend(), rows_at_a_time_, model.engine().memory()),
-      workspace_(model.network(), model.engine().backend(), rows_at_a_time_, Use::evaluation, model.engine().memory()),
-      row_losses_(model.engine().backend().allocate(rows_at_a_time_ * sizeof(float))) {}
+      reading_(reading),
+      width_(reading == Reading::outputs           ? model.network().outputs()
+             : reading == Reading::predicted_class ? 1
+                                                   : 0),
+      rows_at_a_time_(rows_at_a_time(model.network(), model.engine().backend().preferences().chunk_factor)),
+      feeder_(samples, reused, model.engine().backend(), rows_at_a_time_, model.engine().backend_memory()),
+      workspace_(model.network(), model.engine().backend(), rows_at_a_time_, Use::evaluation,
+                 model.engine().backend_memory()),
+      row_losses_(model.engine().backend().allocate(rows_at_a_time_ * sizeof(float))),
+      row_classes_(model.engine().backend().allocate(rows_at_a_time_ * sizeof(float))),
+      readings_(model.engine().backend().allocate_readback(rows_at_a_time_ * width_ * sizeof(float))),
+      losses_(model.engine().backend().allocate_readback(rows_at_a_time_ * sizeof(float))) {}
 
 std::span<const RowId> Inference::ids_of(Range rows) {
   ids_.resize(rows.size());
@@ -43,8 +51,16 @@ void Inference::forward(Range rows, Range next) {
                                                  loaded.inputs, nobody);
   model_.compute_loss(engine.backend(),
                       {model_.description().task.loss, outputs, loaded.targets, row_losses_.floats().data()});
-  losses_ = engine.read(row_losses_.floats().first(rows.size()));
-  outputs_ = engine.read(outputs.values());
+  Backend& backend = engine.backend();
+  const auto download = [&](const Buffer& target, const float* source, std::size_t count) {
+    backend.download(std::as_writable_bytes(target.floats().first(count)), std::as_bytes(std::span(source, count)));
+  };
+  const bool picks = reading_ == Reading::predicted_class;
+  if (picks) backend.run(op::ArgMax{outputs, row_classes_.floats().data()});
+  download(readings_, picks ? row_classes_.floats().data() : outputs.data, rows.size() * width_);
+  download(losses_, row_losses_.floats().data(), rows.size());
+  engine.wait(backend.fence());
+  engine.job().progress();
 }
 
 std::size_t predicted_class(std::span<const float> outputs) {

@@ -9,20 +9,23 @@
 
 namespace lockstep {
 
+/// What comes back to the host for each row, beside its loss.
+enum class Reading { outputs, predicted_class, nothing };
+
 /// Applies a model to rows, on this rank alone.
 class Inference {
  public:
-  Inference(const Model& model, const Samples& samples);
+  /// `reused` is as for a `Feeder`.
+  Inference(const Model& model, const Samples& samples, Range reused = {}, Reading reading = Reading::outputs);
 
-  /// Calls `visit(row, outputs, loss)` for each row in order. The weights must have arrived.
+  /// Calls `visit(row, reading, loss)` for each row in order. The weights must have arrived.
   template <class Visit>
   void run(Range rows, Visit visit) {
-    const std::size_t width = model_.network().outputs();
     for (std::size_t first = rows.begin; first < rows.end; first += rows_at_a_time_) {
       forward(overlap({first, first + rows_at_a_time_}, rows),
               overlap({first + rows_at_a_time_, first + 2 * rows_at_a_time_}, rows));
-      for (std::size_t i = 0; i < losses_.size(); ++i)
-        visit(first + i, std::span<const float>(&outputs_[i * width], width), losses_[i]);
+      for (std::size_t i = 0; i < std::min(rows_at_a_time_, rows.end - first); ++i)
+        visit(first + i, readings_.floats().subspan(i * width_, width_), losses_.floats()[i]);
     }
   }
 
@@ -32,13 +35,16 @@ class Inference {
 
   const Model& model_;
   const Dataset& data_;
+  Reading reading_;
+  std::size_t width_;  ///< Of a reading.
   std::size_t rows_at_a_time_;
   Feeder feeder_;
   Workspace workspace_;
   Buffer row_losses_;
+  Buffer row_classes_;
   std::vector<RowId> ids_;
-  std::vector<float> outputs_;
-  std::vector<float> losses_;
+  Buffer readings_;  ///< On the host, like the next.
+  Buffer losses_;
 };
 
 /// The class that a row's outputs stand for. Of equal logits the first wins.

@@ -43,7 +43,7 @@ class ClassScores final : public Scores {
 
   void add(std::span<const float> outputs, std::span<const float> targets) override {
     const std::size_t actual = class_of(targets[0]);
-    const std::size_t predicted = predicted_class(outputs);
+    const std::size_t predicted = names_.size() > 2 ? static_cast<std::size_t>(outputs[0]) : predicted_class(outputs);
     ++counts_[actual].actual;
     ++counts_[predicted].predicted;
     if (predicted == actual) ++counts_[actual].right;
@@ -166,6 +166,12 @@ class TextScores final : public Scores {
 };
 
 }  // namespace
+
+// With two classes, the AUC needs the logits.
+Reading reading_for_scores(const ModelDescription& model) {
+  if (model.takes_text()) return Reading::nothing;
+  return model.task.class_count() > 2 ? Reading::predicted_class : Reading::outputs;
+}
 
 std::unique_ptr<Scores> make_scores(const ModelDescription& model) {
   if (model.takes_text()) return std::make_unique<TextScores>();

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "checkpoint/model_file.hpp"
+#include "infer/inference.hpp"
 #include "lockstep/job.hpp"
 
 namespace lockstep {
@@ -13,11 +14,14 @@ class Scores {
  public:
   virtual ~Scores() = default;
 
-  virtual void add(std::span<const float> outputs, std::span<const float> targets) = 0;
+  virtual void add(std::span<const float> reading, std::span<const float> targets) = 0;
 
   /// Fills in what applies, given `evaluation.samples`. All ranks call it, once, and get the same.
   virtual void conclude(Job& job, Evaluation& evaluation) = 0;
 };
+
+/// What its scores need of each row.
+Reading reading_for_scores(const ModelDescription& model);
 
 std::unique_ptr<Scores> make_scores(const ModelDescription& model);
 

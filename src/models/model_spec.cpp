@@ -210,12 +210,6 @@ bool ModelSpec::takes_any_size() const {
   return resnet_depth > 0 || std::ranges::count(layers, LayerKind::avgpool, &LayerSpec::kind) > 0;
 }
 
-bool ModelSpec::needs_cpu() const {
-  return transformer || resnet_depth > 0 || any_layer(layers, [](const LayerSpec& layer) {
-           return needs_images(layer) || layer.kind == LayerKind::batchnorm;
-         });
-}
-
 ModelSpec parse_model(std::string_view text) {
   const std::string_view trimmed = trim(text);
   if (std::ranges::count(trimmed, ',') + (trimmed.ends_with(',') ? 0U : 1U) > std::ptrdiff_t{kMostLayers})

@@ -63,9 +63,6 @@ struct ModelSpec {
 
   /// Whether its weights fit images of any size.
   bool takes_any_size() const;
-
-  /// Whether it has a layer that GPUs do not run.
-  bool needs_cpu() const;
 };
 
 ModelSpec parse_model(std::string_view text);

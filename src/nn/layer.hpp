@@ -77,7 +77,7 @@ struct Traits {
   bool backward_reads_input = false;
   bool backward_reads_output = false;
   std::size_t saved_floats = 0;    ///< For each sample.
-  std::size_t scratch_floats = 0;  ///< In all.
+  std::size_t scratch_floats = 0;  ///< In all, and times `Preferences::chunk_factor`.
 
   bool is_relu = false;
   bool can_apply_relu = false;      ///< As `Wiring::after`.

@@ -13,8 +13,10 @@ Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_
   const MemoryPlan plan(network, use);
   memory.reserve(static_cast<double>(most_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
                  fmt::format("the activations of {} at a time", format_count(most_rows, "row")));
-  memory.reserve(static_cast<double>(plan.scratch_floats * sizeof(float)), "a chunk of logits");
-  scratch_ = backend.allocate(plan.scratch_floats * sizeof(float));
+  const Preferences preferences = backend.preferences();
+  const std::size_t scratch_bytes = bytes_of(preferences.activations, plan.scratch_floats * preferences.chunk_factor);
+  memory.reserve(static_cast<double>(scratch_bytes), "a chunk of logits");
+  scratch_ = backend.allocate(scratch_bytes);
   // A null pointer means that a tensor is not wanted, so even a rank without rows takes some memory.
   for (const std::size_t floats : plan.slot_floats)
     slots_.push_back(backend.allocate(std::max<std::size_t>(most_rows * floats, 1) * sizeof(float)));
@@ -24,14 +26,16 @@ Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const Node& node = nodes_[i];
     const MemoryPlan::Slots& slots = plan.nodes[i];
+    const Storage storage = i + 1 < nodes_.size() ? preferences.activations : Storage::fp32;
     Tensors tensors{node.wiring};
-    tensors.output = {memory_of(slots.output), 0, node.shape};
+    tensors.output = {memory_of(slots.output), 0, node.shape, storage};
     tensors.saved = memory_of(slots.saved);
     tensors.scratch = scratch_.floats().data();
-    tensors.output_gradient = {memory_of(slots.output_gradient), 0, node.shape};
+    tensors.output_gradient = {memory_of(slots.output_gradient), 0, node.shape, storage};
     for (std::size_t which = 0; const Value& input : node.inputs) {
-      tensors.inputs[which] = {input.id == 0 ? nullptr : tensors_[input.id - 1].output.data, 0, input.shape};
-      tensors.input_gradients[which] = {memory_of(slots.input_gradients[which]), 0, input.shape};
+      const Tensor made = input.id == 0 ? Tensor() : tensors_[input.id - 1].output;
+      tensors.inputs[which] = {made.data, 0, input.shape, made.storage};
+      tensors.input_gradients[which] = {memory_of(slots.input_gradients[which]), 0, input.shape, made.storage};
       ++which;
     }
     tensors_.push_back(tensors);
@@ -74,10 +78,10 @@ void Workspace::backward(const Pass& pass, PassListener& listener, LayerObserver
     node.layer->backward(pass, tensors);
     if (observer != nullptr) observer->after_backward(node, tensors);
     for (std::size_t which = 0; which < node.inputs.size(); ++which) {
-      const float* const addend = tensors.input_gradients[which].data;
-      if (addend == nullptr) continue;
+      const Tensor addend = tensors.input_gradients[which];
+      if (addend.data == nullptr) continue;
       const Tensor total = tensors_[node.inputs[which].id - 1].output_gradient;
-      if (addend != total.data) pass.backend.run(op::Add{total, addend, Fused::nothing, total});
+      if (addend.data != total.data) pass.backend.run(op::Add{total, addend, Fused::nothing, total});
     }
     if (!node.parameters.empty()) listener.have_gradients(node.parameters.begin);
   }

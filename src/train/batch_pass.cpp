@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/streams.hpp"
 #include "core/error.hpp"
 #include "data/classes.hpp"
 
@@ -29,6 +30,35 @@ class WeightsListener final : public PassListener {
   PassListener& listener_;
 };
 
+/// How many samples fit in a share of a GPU's `bytes`, beside the optimizer and a copy of the weights in bf16.
+std::size_t samples_on_gpu(const Model& model, double bytes, double share) {
+  const Network& network = model.network();
+  const MemoryPlan plan(network, Use::training);
+  const Preferences preferences = model.engine().backend().preferences();
+  const std::size_t others =
+      10 * network.flat_size() + bytes_of(preferences.activations, plan.scratch_floats * preferences.chunk_factor);
+  const double left = std::max(bytes - static_cast<double>(others), 0.0) * share;
+  return static_cast<std::size_t>(left / sizeof(float)) / (network.input().size() + plan.floats_a_sample());
+}
+
+// The rest of the memory is for scratch, the libraries and evaluation.
+std::size_t micro_batch_size_on_gpu(const Model& model, const TrainOptions& options, std::size_t stored,
+                                    DeviceShare memory) {
+  const double weights_and_gradients = 2.0 * sizeof(float) * static_cast<double>(model.network().flat_size());
+  const std::size_t roomy = std::max<std::size_t>(samples_on_gpu(model, memory.total - weights_and_gradients, 0.7), 1);
+  const std::size_t size =
+      options.micro_batch_size.value_or(std::min({roomy, stored > 0 ? stored : roomy, options.batch_size}));
+  const std::size_t at_once = std::min<std::size_t>(size, ceil_div(options.batch_size, model.engine().job().size()));
+  const std::size_t fitting = samples_on_gpu(model, memory.free, 0.9);
+  if (at_once <= fitting) return size;
+  refuse(
+      "not enough memory on the GPU for {} at a time, with {} of {} free. {}", format_count(at_once, "sample"),
+      format_bytes(memory.free), format_bytes(memory.total),
+      fitting >= model.network().groups().size
+          ? fmt::format("--micro-batch-size {} would fit.", fitting)
+          : "No micro-batch fits: use a smaller model or --norm-group, or see with nvidia-smi what else uses the GPU.");
+}
+
 }  // namespace
 
 // By the memory that there is, not by what is free, so that a run repeats. Sparse rows take next to none.
@@ -36,6 +66,9 @@ std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& opti
   constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
   const Network& network = model.network();
   if (network.is_sparse()) return options.batch_size;
+  if (const std::optional<DeviceShare> memory = model.engine().backend().device_share()) {
+    return micro_batch_size_on_gpu(model, options, stored, *memory);
+  }
   if (options.micro_batch_size) return *options.micro_batch_size;
   const double bytes =
       options.compute.reproducible ? kReproducibleBytes : total_memory_share(model.engine().ranks_on_host()) / 3;
@@ -61,9 +94,9 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
   if (options.class_weight == ClassWeight::balanced) class_weights_ = balanced_class_weights(model, samples);
   const std::size_t in_share = shares_.empty() ? 0 : plan.most_rows_in_part(shares_.front().of);
   const std::size_t at_once = model.network().groups().most_samples_in(groups_at_once_, in_share);
-  MemoryBudget& memory = model.engine().memory();
+  MemoryBudget& memory = model.engine().backend_memory();
   for (Backend* const backend : model.engine().lanes()) {
-    lanes_.emplace_back(new Lane{*backend, Feeder(samples, *backend, at_once, memory),
+    lanes_.emplace_back(new Lane{*backend, Feeder(samples, {0, samples.data().rows()}, *backend, at_once, memory),
                                  Workspace(model.network(), *backend, at_once, Use::training, memory),
                                  std::vector<RowId>(in_share), backend->allocate(in_share * sizeof(float)),
                                  backend->allocate(at_once * sizeof(float))});
@@ -77,11 +110,30 @@ void BatchPass::run(std::uint64_t step) {
   });
 }
 
-void BatchPass::replay(std::uint64_t step, PassObserver& observer) {
+// The first pass holds the back end's trials, and the second runs kernel by kernel. The last two are graphs.
+void BatchPass::rehearse(std::uint64_t step) {
+  const Engine& engine = model_.engine();
+  const Buffer total = engine.backend().allocate(sizeof(float));
+  model_.exchange().await_weights();
+  std::vector<float> squares;
+  for (const std::uint64_t turn : {step + 1, step, step + 1, step}) {
+    run_alone(turn, nullptr);
+    engine.backend().run(op::SumOfSquares{model_.exchange().gradients(), total.floats().data()});
+    squares.push_back(engine.read(total.floats()).front());
+  }
+  if (!std::isfinite(squares[1]) || std::abs(squares[3] - squares[1]) <= 1e-4F * squares[1]) return;
+  engine.backend().streams()->drop_graphs(
+      fmt::format("a replayed pass gave a gradient of length {:.6g}, and not {:.6g}", std::sqrt(squares[3]),
+                  std::sqrt(squares[1])));
+}
+
+void BatchPass::replay(std::uint64_t step, PassObserver& observer) { run_alone(step, &observer); }
+
+void BatchPass::run_alone(std::uint64_t step, PassObserver* observer) {
   PassListener nobody;
   for (Share share : shares_) {
     share.gradients = model_.exchange().gradients().data();
-    run_share(step, share, *lanes_.front(), {nobody, &observer});
+    run_share(step, share, *lanes_.front(), {nobody, observer});
   }
 }
 

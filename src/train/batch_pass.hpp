@@ -33,7 +33,11 @@ class BatchPass {
   /// Leaves the gradients and losses with the model's exchange, which listens.
   void run(std::uint64_t step);
 
-  /// The same for an observer: one share after another, each leaving its gradients in the exchange's `gradients`.
+  /// Before a GPU's first step: tries its tuned choices and its graphs at their real shapes. It changes no state.
+  void rehearse(std::uint64_t step);
+
+  /// The same as `run` for an observer: one share after another, each leaving its gradients in the exchange's
+  /// `gradients`.
   void replay(std::uint64_t step, PassObserver& observer);
 
   const Samples& samples() const { return samples_; }
@@ -55,6 +59,7 @@ class BatchPass {
   };
 
   Shards::Draw draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const;
+  void run_alone(std::uint64_t step, PassObserver* observer);
   void run_share(std::uint64_t step, const Share& share, Lane& lane, Audience audience);
   void run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audience);
   void weigh_by_class(Range rows, Lane& lane) const;

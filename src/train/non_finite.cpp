@@ -47,7 +47,7 @@ class Inspector final : public PassObserver {
 
   void after_forward(const Node& node, const Tensors& tensors) override {
     inspect(slice(model_.exchange().weights(), node.parameters), "the weights of " + node.name);
-    inspect(tensors.output.values(), "the output of " + node.name);
+    inspect_tensor(tensors.output, "the output of " + node.name);
   }
 
   void after_loss(std::span<const float> row_losses) override { inspect(row_losses, "the loss"); }
@@ -57,8 +57,7 @@ class Inspector final : public PassObserver {
     inspect(slice(model_.exchange().gradients(), node.parameters), place);
     const SparseGradient* const sparse = model_.exchange().sparse_gradient();
     if (sparse != nullptr && &node == model_.network().nodes().data()) inspect(sparse->values(), place);
-    for (const Tensor& gradient : tensors.input_gradients)
-      inspect(gradient.data == nullptr ? std::span<float>() : gradient.values(), place);
+    for (const Tensor& gradient : tensors.input_gradients) inspect_tensor(gradient, place);
   }
 
   const Finding& finding() const { return finding_; }
@@ -85,6 +84,15 @@ class Inspector final : public PassObserver {
     model_.engine().read(values, [&](std::span<const float> piece) {
       if (first_non_finite(piece)) finding_ = {checks_, place};
     });
+  }
+
+  void inspect_tensor(ConstMatrix tensor, const std::string& place) {
+    if (tensor.data == nullptr) return inspect({}, place);
+    if (tensor.storage == Storage::fp32) return inspect(tensor.values(), place);
+    Backend& backend = model_.engine().backend();
+    const Buffer widened = backend.allocate(tensor.size() * sizeof(float));
+    backend.run(op::Add{tensor, {}, Fused::nothing, {widened.floats().data(), tensor.rows, tensor.columns}});
+    inspect(widened.floats(), place);
   }
 
   const Model& model_;

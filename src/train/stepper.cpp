@@ -16,7 +16,7 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       timer_(model.engine().activity()),
       pass_(model, samples, plan, options, micro_batch_size, timer_),
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
-                 model.exchange().owned(), model.engine().backend(), model.engine().memory()),
+                 model.exchange().owned(), model.engine().backend(), model.engine().backend_memory()),
       gate_(model.engine().backend().allocate(sizeof(Gate))),
       gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
 
@@ -27,6 +27,7 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
   Gate* const gate = gate_.as<Gate>().data();
   engine.activity().begin_step(step, plan_.samples_before(step));
 
+  if (!std::exchange(has_launched_, true) && backend.streams() != nullptr) pass_.rehearse(step);
   timer_.begin_step();
   pass_.run(step);
 

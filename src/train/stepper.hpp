@@ -41,6 +41,7 @@ class Stepper {
   Buffer gates_on_host_;
   std::array<Request, kMostInFlight> fences_;
   std::array<double, kMostInFlight> learning_rates_{};
+  bool has_launched_ = false;
 };
 
 }  // namespace lockstep

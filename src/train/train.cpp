@@ -120,7 +120,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   if (!options.init.empty()) init.emplace(job, options.init);
   const ModelOutline outline =
       init ? init->outline(options.problem, options.new_head) : outline_of(job, options.problem);
-  Engine engine(job, compute_for(options.problem, outline.spec, options.compute, job), std::move(backend));
+  Engine engine(job, compute_for(options.problem, options.compute), std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);
 

@@ -1,13 +1,21 @@
 """A GPU computes what the CPU does, and a host without one is told so."""
 
+import json
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from files import assert_tensors_close, load_weights
-from harness import BIN, REAL_GPUS, launch, lockstep, train
+from files import assert_tensors_close, load_weights, save_npy
+from harness import BIN, REAL_GPUS, launch, lockstep, mpirun, run, train
 
 JOB = "--data synthetic:rows=300,features=67,classes=5 --model 131,tanh,layernorm,127,gelu,5"
+STAND_IN = BIN / "lockstep-on-stand-in-gpu"
+CONV = "--model conv:6,batchnorm,relu,residual(conv:6,tanh),maxpool,conv:4:3:2,flatten,dropout:0.1,3 --norm-group 4"
+GPT = "--model gpt2:layers=2,heads=2,width=16,dropout=0.1 --context 9"
+LLAMA = "--model llama:layers=1,heads=4,kv-heads=2,width=32 --context 9"
+SGD = "--optimizer sgd --momentum 0.9 --lr 0.03 --steps 6 --batch-size 16"
 
 
 def test_without_a_gpu_cuda_is_refused_and_auto_takes_the_cpu():
@@ -20,7 +28,7 @@ def assert_as_close_as_the_precision_allows(precision, tolerance):
     """A bf16 that fell back on fp32 would be closer still."""
     gpu, cpu = load_weights("gpu"), load_weights("cpu")
     assert_tensors_close(gpu, cpu, atol=tolerance)
-    assert (max(abs(gpu[name] - cpu[name]).max() for name in cpu) > 1e-5) == (precision == "bf16")
+    assert (max(abs(gpu[name] - cpu[name]).max() for name in cpu) > 1e-5) == precision.startswith("bf16")
 
 
 @pytest.mark.gpu
@@ -38,14 +46,15 @@ def test_a_gpu_gives_the_loss_and_gradients_of_the_cpu(precision, tolerance):
 
 
 def on_stand_in(*options, **settings):
-    return launch(BIN / "lockstep-on-stand-in-gpu", "train --json --device cuda", JOB, options, **settings)
+    return launch(STAND_IN, "train --json --device cuda", JOB, options, **settings)
 
 
 @pytest.mark.stand_in_gpu
-@pytest.mark.parametrize("free_bytes", ["1000", "1000000000"], ids=["streamed", "resident"])
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-2)])
+@pytest.mark.parametrize("free_bytes", ["8000000", "1000000000"], ids=["streamed", "resident"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-2), ("bf16-mixed", 1e-2)])
 def test_the_cuda_back_end_on_a_stand_in_trains_as_the_cpu(free_bytes, precision, tolerance):
     steps = "--optimizer sgd --momentum 0.9 --lr 0.1 --steps 7 --batch-size 131"
+    steps += " --data synthetic:rows=20000,features=67,classes=5"
     on_stand_in(steps, "--out gpu --precision", precision, env={"STAND_IN_GPU_FREE": free_bytes}).expect(0)
     train("--device cpu --out cpu", JOB, steps)
     assert_as_close_as_the_precision_allows(precision, tolerance)
@@ -53,7 +62,7 @@ def test_the_cuda_back_end_on_a_stand_in_trains_as_the_cpu(free_bytes, precision
 
 @pytest.mark.stand_in_gpu
 def test_a_gpu_that_computes_wrongly_is_found_before_training():
-    assert "came out wrong on the GPU" in on_stand_in(env={"STAND_IN_GPU_WRONG": "1"}).expect(1).stderr
+    assert "came out wrong on the GPU" in on_stand_in(env={"STAND_IN_GPU_FAULT": "wrong-matmul"}).expect(1).stderr
 
 
 @pytest.mark.stand_in_gpu
@@ -72,3 +81,158 @@ def test_a_checkpoint_goes_from_the_gpu_to_the_cpu_and_back():
 def test_a_vote_to_stop_passes_through_the_gpu():
     result = on_stand_in("--steps 100000000 --time-limit 0.001 --out run", ranks=2).expect(75).result
     assert (Path("run") / f"checkpoint-{result['steps']}.safetensors").exists()
+
+
+def save_pictures():
+    random = np.random.default_rng(0)
+    return save_npy(random.integers(0, 256, (70, 3, 9, 8), np.uint8), random.integers(0, 3, 70))
+
+
+def save_verse():
+    Path("verse.txt").write_text("The rain came down, and the shop was shut.\n" * 30)
+    return "--data verse.txt"
+
+
+def compare_with_cpu(job, ranks=None, precision="fp32", tolerance=2e-5):
+    expected = train("--device cpu --out cpu", job)
+    ended = launch(STAND_IN, "train --json --device cuda --out gpu --precision", precision, job, ranks=ranks).expect(0)
+    assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=tolerance)
+    assert ended.result["eval"]["loss"] == pytest.approx(expected["eval"]["loss"], rel=tolerance)
+    if precision == "fp32":
+        assert ended.result["eval"]["classes"] == expected["eval"]["classes"]
+    return ended
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(
+    ("more", "ranks"),
+    [
+        ("", None),
+        ("--augment flip,crop:2 --normalize standard --micro-batch-size 8", None),
+        ("--augment crop:1", 3),
+    ],
+)
+def test_a_convolutional_network_trains_on_the_stand_in_as_on_the_cpu(more, ranks):
+    ended = compare_with_cpu([save_pictures(), CONV, SGD, "--eval-split 0.3", more], ranks)
+    assert ended.stderr.count("convolutions and attention run on matmuls") == (ranks or 1)
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(
+    ("model", "ranks", "precision", "says"),
+    [
+        (GPT, None, "fp32", "cuDNN's needs --precision bf16-mixed"),
+        (GPT, None, "bf16-mixed", "cuDNN's dropout would depend on the rank count"),
+        (LLAMA, 2, "fp32", "cuDNN's needs"),
+        (LLAMA, None, "bf16-mixed", "convolutions and attention run on matmuls"),
+    ],
+)
+def test_a_language_model_trains_and_generates_on_the_stand_in_as_on_the_cpu(model, ranks, precision, says):
+    job = [save_verse(), model, SGD, "--eval-split 0.1"]
+    assert says in compare_with_cpu(job, ranks, precision, 2e-5 if precision == "fp32" else 1e-2).stderr
+    generate = "generate --weights gpu --prompt The --tokens 20 --seed 1 --device"
+    assert launch(STAND_IN, generate, "cuda").expect(0).stdout == lockstep(generate, "cpu").expect(0).stdout
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [
+        ("no-epilogue", "dropped cuBLASLt's ReLU epilogue for 67 x 131 x 19: it has no algorithm"),
+        ("wrong-epilogue", "dropped cuBLASLt's GELU epilogue for 16 x 24 x 32: the result differs from the plain one"),
+        ("", "dropped CUDA graphs: cudaStreamBeginCapture failed"),
+    ],
+)
+def test_a_tuned_choice_that_is_refused_or_wrong_is_dropped_and_named(fault, says):
+    job = [SGD, "--model 32,relu,24,gelu_tanh,5"]
+    assert says in on_stand_in(job, "--out gpu", env={"STAND_IN_GPU_FAULT": fault}).expect(0).stderr
+    train("--device cpu --out cpu", JOB, job)
+    assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=1e-5)
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(("fault", "lines"), [("", 0), ("drift", 1)])
+def test_a_replayed_pass_must_give_the_gradient_of_the_first(fault, lines):
+    ended = on_stand_in("--steps 1", env={"STAND_IN_GPU_FAULT": fault}).expect(0)
+    assert ended.stderr.count("dropped CUDA graphs: a replayed pass gave") == lines
+
+
+def profile_of(*options, **env):
+    on_stand_in(options, env={"LOCKSTEP_GPU_PROFILE": "profile.json", **env}).expect(0)
+    return json.loads(Path("profile.json").read_text())
+
+
+@pytest.mark.stand_in_gpu
+def test_an_epilogue_that_hides_nan_is_not_used():
+    job = "--model 32,relu,24,gelu_tanh,5 --steps 5"
+    assert {"cuBLASLt's ReLU epilogue", "cuBLASLt's GELU epilogue"} <= profile_of(job)["kernels"].keys()
+    for env in ({"STAND_IN_GPU_FAULT": "hide-nan"}, {"LOCKSTEP_GPU_TUNING": "off"}):
+        assert not any("LU epilogue" in name for name in profile_of(job, **env)["kernels"])
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize("job", ["--batch-size 30 --model 9,dropout:0.1,5", f"--data verse.txt {GPT} --batch-size 4"])
+def test_each_step_is_one_submission_that_repeats_an_earlier_one(job):
+    save_verse()
+    short, long = (profile_of(job, f"--schedule cosine --steps {steps}") for steps in (6, 10))
+    assert long["submissions"] - short["submissions"] == 4
+    assert long["repeated_submissions"] - short["repeated_submissions"] == 4
+
+
+@pytest.mark.stand_in_gpu
+def test_a_nan_is_traced_through_bf16_activations():
+    ended = on_stand_in("--precision bf16-mixed --model 16,relu,16,relu,5 --optimizer sgd --lr 1e30").expect(5)
+    assert "the output of layer 2" in ended.result["failure"]["message"]
+
+
+@pytest.mark.stand_in_gpu
+def test_too_little_memory_names_a_micro_batch_that_fits():
+    job, env = "--batch-size 300 --steps 1", {"STAND_IN_GPU_FREE": "700000"}
+    message = on_stand_in(job, env=env).expect(2).result["failure"]["message"]
+    size = int(message.split("--micro-batch-size ")[1].split()[0])
+    on_stand_in(job, f"--micro-batch-size {size}", env=env).expect(0)
+    on_stand_in(job, f"--micro-batch-size {size + 1}", env=env).expect(2)
+
+
+@pytest.mark.stand_in_gpu
+def test_a_step_longer_than_the_timeout_is_no_alarm():
+    job = f"--model {'4,tanh,' * 24}5 --steps 1 --timeout 2"
+    start = time.monotonic()
+    on_stand_in(job, env={"STAND_IN_GPU_FAULT": "slow"}).expect(0)
+    assert time.monotonic() - start > 3
+
+
+def over_nccl(*job, second=()):
+    """NCCL takes the two ranks for two hosts."""
+    rank = ["env", f"LD_LIBRARY_PATH={BIN / 'stand-in-nccl'}", STAND_IN, "train --json --device cuda --collective nccl"]
+    return run(mpirun(["env NCCL_HOSTID=a", rank, job], ["env NCCL_HOSTID=b", second, rank, job]))
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.nccl
+def test_the_copy_in_bf16_follows_weights_that_nccl_gathers():
+    job = "--data synthetic:rows=8,features=1030,classes=5 --model 1030,tanh,5 --optimizer sgd --lr 0.05 --steps 3"
+    ended = over_nccl(job, "--precision bf16-mixed --out gpu").expect(0)
+    assert "each rank updates its own part" in ended.stderr
+    assert ended.result["train_loss"] == pytest.approx(train(job, "--out cpu")["train_loss"], rel=2e-2)
+    assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=1e-3)
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize("way", ["alone", "staged", pytest.param("nccl", marks=pytest.mark.nccl)])
+def test_a_stuck_gpu_is_named_and_those_that_wait_for_it_are_not(way):
+    options, stuck = ["--timeout 2 --steps 100", JOB], "env STAND_IN_GPU_FAULT=stuck"
+    job = [STAND_IN, "train --json --device cuda", options]
+    ranks = 1 if way == "alone" else 2
+    ended = over_nccl(options, second=stuck) if way == "nccl" else run(mpirun(*[job] * (ranks - 1), [stuck, job]))
+    failure = ended.expect(3).result["failure"]
+    (culprit,) = failure["culprits"]
+    assert (failure["kind"], culprit["rank"]) == ("stalled", ranks - 1)
+    assert f"the GPU at 0000:3B:00.0 of rank {ranks - 1} on {culprit['host']} finished no kernel" in failure["message"]
+
+
+@pytest.mark.parametrize(("precision", "meaning"), [("tf32", "fp32"), ("bf16-mixed", "bf16")])
+def test_on_cpus_a_gpus_precision_means_the_nearest(precision, meaning):
+    ended = lockstep("train --json --steps 2 --precision", precision).expect(0)
+    assert f"on CPUs, --precision {precision} means {meaning}" in ended.stderr
+    assert ended.result["weights_hash"] == train("--steps 2 --precision", meaning)["weights_hash"]

@@ -32,9 +32,10 @@ def mock_sanitizer(errors):
 @pytest.mark.stand_in_gpu
 def test_a_rehearsal_passes_every_check():
     code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), hosts=1, limit_s=170)
-    assert (code, list(states.values())) == (0, ["passed"] * 11), report
+    assert (code, list(states.values())) == (0, ["passed"] * 16), report
     assert "says nothing about a GPU" in report
-    assert re.findall(r"^\| (\w+) \| \d", report, re.MULTILINE) == ["tiny", "mnist", "wide", "fat", "large"]
+    assert re.findall(r"^\| (\w+) \| eager \|", report, re.MULTILINE) == ["tiny", "mnist", "large", "resnet50", "gpt2"]
+    assert re.search(r"^\| AttentionSoftmaxKernel \| [\d.]+% \|", report, re.MULTILINE)
 
 
 def test_without_a_gpu_nothing_passes():
@@ -45,10 +46,13 @@ def test_without_a_gpu_nothing_passes():
 
 
 @pytest.mark.stand_in_gpu
-def test_a_gpu_that_computes_wrongly_fails():
-    code, report, states = gpu_check("--cpu --only fp32", env={"STAND_IN_GPU_WRONG": "1"})
-    assert (code, states) == (1, {"first-step": "failed", "fp32": "failed"}), report
-    assert "came out wrong on the GPU" in report
+@pytest.mark.parametrize(
+    ("fault", "says"), [("wrong-matmul", "came out wrong on the GPU"), ("no-epilogue", "dropped cuBLASLt's bias")]
+)
+def test_a_gpu_that_computes_wrongly_or_drops_a_tuned_choice_fails(fault, says):
+    code, report, states = gpu_check("--cpu --only gradients", env={"STAND_IN_GPU_FAULT": fault})
+    assert (code, states) == (1, {"first-step": "failed", "gradients": "failed"}), report
+    assert says in report
 
 
 @pytest.mark.stand_in_gpu
@@ -57,7 +61,7 @@ def test_other_gradients_fail_and_a_suite_that_skips_does_not_pass():
     Path("bin/lockstep").symlink_to(BIN / "lockstep")
     write_program("bin/lockstep-on-stand-in-gpu", f'exec "{BIN}/lockstep-on-stand-in-gpu" "$@" --weight-decay 0.01')
     write_program("bin/stand-in-gpu-tests", f'exec "{BIN}/unit-tests" "$@"')
-    code, report, states = gpu_check("--cpu --only backend fp32 sanitizer", env={"LOCKSTEP_BIN": "bin"})
+    code, report, states = gpu_check("--cpu --only backend gradients sanitizer", env={"LOCKSTEP_BIN": "bin"})
     assert (code, list(states.values())) == (1, ["passed", "skipped", "failed", "skipped"]), report
     assert "the gradient of" in report
     assert "some of its tests skipped" in report

@@ -17,6 +17,7 @@ set_target_properties(stand-in-cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 if(LOCKSTEP_HAS_CUDA)
   add_library(stand-in-gpu OBJECT stand_in_gpu.cpp)
   target_link_libraries(stand-in-gpu PUBLIC lockstep-internals lockstep-cuda-host)
+  target_include_directories(stand-in-gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_options(stand-in-gpu INTERFACE LINKER:--wrap=dlopen LINKER:--export-dynamic)
   target_compile_options(stand-in-gpu PRIVATE -ffp-contract=off) # As nvcc is told.
 
@@ -25,12 +26,25 @@ if(LOCKSTEP_HAS_CUDA)
   add_executable(allreduce-bench-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/allreduce_bench_main.cpp)
   target_link_libraries(allreduce-bench-on-stand-in-gpu PRIVATE stand-in-gpu lockstep-cli)
 
+  add_executable(endless-kernel endless_kernel.cpp)
+  target_link_libraries(endless-kernel PRIVATE lockstep lockstep-internals CUDA::toolkit)
+  add_executable(endless-kernel-on-stand-in-gpu endless_kernel.cpp)
+  target_link_libraries(endless-kernel-on-stand-in-gpu PRIVATE stand-in-gpu lockstep)
+
   file(GLOB conformance_sources CONFIGURE_DEPENDS ../unit/backend_*_test.cpp)
-  add_executable(stand-in-gpu-tests ${conformance_sources} ../unit/cuda_backend_test.cpp)
+  add_executable(stand-in-gpu-tests ${conformance_sources} ../unit/cuda_backend_test.cpp
+                 ../unit/cuda_precision_test.cpp)
   target_link_libraries(stand-in-gpu-tests PRIVATE stand-in-gpu test-support GTest::gtest_main)
   lockstep_compile_by_folder(stand-in-gpu-tests)
   add_test(NAME stand-in-gpu COMMAND stand-in-gpu-tests --gtest_brief=1)
   set_tests_properties(stand-in-gpu PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION SKIPPED)
+endif()
+
+if(LOCKSTEP_HAS_CUDNN)
+  add_executable(cudnn-graph-tests cudnn_graph_test.cpp)
+  target_link_libraries(cudnn-graph-tests PRIVATE lockstep lockstep-internals CUDA::toolkit GTest::gmock_main)
+  add_test(NAME cudnn-graphs COMMAND cudnn-graph-tests --gtest_brief=1)
+  set_tests_properties(cudnn-graphs PROPERTIES TIMEOUT 60)
 endif()
 
 add_executable(deferred-train deferred_train.cpp)

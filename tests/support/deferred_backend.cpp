@@ -68,7 +68,7 @@ class DeferredStream final : public Stream {
  public:
   explicit DeferredStream(bool eager) : queue_(std::make_shared<Queue>(eager)) {}
 
-  void* native() const override { return static_cast<HostStream*>(queue_.get()); }
+  void* native() override { return static_cast<HostStream*>(queue_.get()); }
   void follow(Request fence) override { queue_->follow(fence); }
   Request fence() override { return {queue_.get(), queue_->end()}; }
 

@@ -100,11 +100,19 @@ TEST_P(BackendConformance, DropoutFollowsItsMaskAndPassesNan) {
   }
 }
 
+TEST_P(BackendConformance, ArgMaxTakesTheFirstOfTheLargest) {
+  Floats values(3 * 300, -2);
+  values[299] = values[300 + 41] = values[300 + 270] = -1;
+  const Matrix places = rig_.result(3, 1);
+  rig_->run(op::ArgMax{rig_.put(values, 3, 300), places.data});
+  EXPECT_EQ(rig_.get(places), Floats({299, 41, 0}));
+}
+
 TEST_P(BackendConformance, AddSumsOrCopiesAndMayRectify) {
   const Matrix left = rig_.put({1, -2, kNan, -4}, 2, 2);
-  const float* const right = rig_.put(Floats{1, 1, 1, 5}).data();
+  const Matrix right = rig_.put({1, 1, 1, 5}, 2, 2);
   const Matrix output = rig_.result(2, 2);
-  rig_->run(op::Add{left, nullptr, Fused::nothing, output});
+  rig_->run(op::Add{left, {}, Fused::nothing, output});
   EXPECT_TRUE(are_close(rig_.get(output), {1, -2, kNan, -4}));
   rig_->run(op::Add{left, right, Fused::relu, output});
   EXPECT_TRUE(are_close(rig_.get(output), {2, 0, kNan, 1}));

@@ -79,7 +79,7 @@ TEST_P(SequenceConformance, AttentionAndItsGradientsMatchTheReference) {
     const Floats output_gradient = random_floats(output.size(), 2);
     const Matrix gradient = rig_.result(c.rows(), c.columns());
     rig_->run(op::AttentionGradients{inputs, log_sums, rig_.put(output_gradient, c.rows(), c.outputs()),
-                                     c.split(gradient.data)});
+                                     c.split(gradient.data), output});
     expect_gradient(rig_.get(gradient), c, input, output_gradient);
   }
 }
@@ -168,7 +168,7 @@ TEST_P(SequenceConformance, DenseWeightsMayBeTransposedAndHaveNoBias) {
   const Matrix input_gradient = rig_.result(1, 2);
   rig_->run(op::DenseInputGradient{input, Fused::nothing, layer, output, input_gradient});
   EXPECT_EQ(rig_.get(input_gradient), (Floats{78, 186}));
-  rig_->run(op::Multiply{input_gradient, input.data, input});
+  rig_->run(op::Multiply{input_gradient, input, input});
   EXPECT_EQ(rig_.get(input), (Floats{78, 372}));
 }
 

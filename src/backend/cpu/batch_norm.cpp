@@ -4,11 +4,11 @@
 
 #include "backend/cpu/cpu_backend_class.hpp"
 #include "kernels/activation.hpp"
+#include "kernels/layer_norm.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr float kBatchNormEpsilon = 1e-5F;
 constexpr std::size_t kBlockChannels = 64;
 using PerChannel = std::array<float, kBlockChannels>;
 

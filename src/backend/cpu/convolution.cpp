@@ -81,8 +81,8 @@ void CpuBackend::compute(const op::ConvolutionParameterGradients& call) {
                     });
   for (const std::vector<float>& sums : filter_gradients_) {
     if (sums.empty()) continue;
-    compute(op::Add{weight, sums.data(), Fused::nothing, weight});
-    compute(op::Add{bias, sums.data() + weight.size(), Fused::nothing, bias});
+    compute(op::Add{weight, {sums.data(), weight.rows, weight.columns}, Fused::nothing, weight});
+    compute(op::Add{bias, {sums.data() + weight.size(), bias.rows, bias.columns}, Fused::nothing, bias});
   }
 }
 

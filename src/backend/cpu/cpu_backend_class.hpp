@@ -56,6 +56,7 @@ class CpuBackend final : public Backend {
   void compute(const op::Attend& call);
   void compute(const op::AttentionGradients& call);
   void compute(const op::ComputeLoss& call);
+  static void compute(const op::ArgMax& call);
   void compute(const op::Sum& call);
   void compute(const op::SumOfSquares& call);
   void compute(const op::Decide& call);

@@ -54,15 +54,15 @@ void CpuBackend::compute(const op::Add& call) {
     const auto write_fused = [&](auto sum) {
       own.after == Fused::relu ? write([&](std::size_t at) { return relu(sum(at)); }) : write(sum);
     };
-    if (own.right == nullptr) return write_fused([&](std::size_t at) { return own.left.data[at]; });
-    write_fused([&](std::size_t at) { return own.left.data[at] + own.right[at]; });
+    if (own.right.data == nullptr) return write_fused([&](std::size_t at) { return own.left.data[at]; });
+    write_fused([&](std::size_t at) { return own.left.data[at] + own.right.data[at]; });
   });
 }
 
 void CpuBackend::compute(const op::Multiply& call) {
   const auto times = [](const Lanes& left, const Lanes& right) -> Lanes { return left * right; };
   team_.run({call.left.size(), 1, kLanes},
-            [&](Range part) { map_lanes(part, call.output.data, times, call.left.data, call.right); });
+            [&](Range part) { map_lanes(part, call.output.data, times, call.left.data, call.right.data); });
 }
 
 void CpuBackend::compute(const op::ScaleRows& call) {

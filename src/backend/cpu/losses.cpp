@@ -83,4 +83,11 @@ void CpuBackend::compute(const op::ComputeLoss& call) {
             [&](Range rows) { compute_rows(call, rows); });
 }
 
+void CpuBackend::compute(const op::ArgMax& call) {
+  for (std::size_t row = 0; row < call.values.rows; ++row) {
+    const float* const values = call.values.row(row);
+    call.places[row] = static_cast<float>(std::max_element(values, values + call.values.columns) - values);
+  }
+}
+
 }  // namespace lockstep

@@ -1,7 +1,8 @@
 # The host's side needs only the toolkit's headers, so the tests can also link it to a stand-in for the GPU.
 if(LOCKSTEP_HAS_CUDA_HEADERS)
-  add_library(lockstep-cuda-host OBJECT cublas_lt.cpp cuda_backend.cpp find_gpu.cpp maths.cpp multiplier.cpp
-                                        runtime.cpp)
+  add_library(lockstep-cuda-host OBJECT attention.cpp command_queue.cpp context.cpp cublas_lt.cpp cuda_backend.cpp
+              dense.cpp device_memory.cpp elementwise.cpp find_gpu.cpp images.cpp matmul.cpp multiplier.cpp norms.cpp
+              plain_attention.cpp positions.cpp profile.cpp runtime.cpp step.cpp sums.cpp trial.cpp)
   target_include_directories(lockstep-cuda-host PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(lockstep-cuda-host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(lockstep-cuda-host PRIVATE lockstep-internals)
@@ -18,6 +19,18 @@ if(LOCKSTEP_HAS_CUDA)
   target_compile_options(lockstep-kernels PRIVATE --fmad=false $<$<BOOL:${LOCKSTEP_WERROR}>:--Werror=all-warnings>)
   target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-cuda-host> $<TARGET_OBJECTS:lockstep-kernels>)
   target_link_libraries(lockstep PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+
+  if(LOCKSTEP_HAS_CUDNN)
+    add_library(lockstep-cudnn OBJECT cudnn.cpp)
+    target_include_directories(lockstep-cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
+    target_compile_definitions(lockstep-cudnn PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
+    target_compile_options(lockstep-cudnn PRIVATE -O1 -g0) # It takes minutes otherwise, and a graph replays its work.
+  else()
+    add_library(lockstep-cudnn OBJECT no_cudnn.cpp)
+  endif()
+  target_include_directories(lockstep-cudnn PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(lockstep-cudnn PRIVATE lockstep-internals lockstep-cuda-host)
+  target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-cudnn>)
 else()
   target_sources(lockstep PRIVATE no_cuda.cpp)
 endif()

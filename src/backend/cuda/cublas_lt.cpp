@@ -4,22 +4,14 @@
 
 #include <string>
 
+#include "backend/cuda/runtime.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
 namespace {
 
-// It is never closed, since the driver holds its kernels until the process ends.
-void* open_library() {
-  const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
-  if (void* const library = dlopen(name.c_str(), RTLD_NOW)) return library;
-  const std::string reason = dlerror();
-  if (void* const library = dlopen((LOCKSTEP_CUDA_LIBRARY_DIR "/" + name).c_str(), RTLD_NOW)) return library;
-  refuse("cuBLASLt cannot be loaded ({}); add the folder of {} to LD_LIBRARY_PATH", reason, name);
-}
-
 CublasLt load() {
-  void* const library = open_library();
+  void* const library = open_nvidia_library(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
   const auto bind = [&]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(library, name));
     if (function == nullptr) refuse("the cuBLASLt that was loaded has no {}", name);
@@ -30,6 +22,7 @@ CublasLt load() {
   bind(calls.destroy, "cublasLtDestroy");
   bind(calls.create_layout, "cublasLtMatrixLayoutCreate");
   bind(calls.destroy_layout, "cublasLtMatrixLayoutDestroy");
+  bind(calls.set_layout, "cublasLtMatrixLayoutSetAttribute");
   bind(calls.create_operation, "cublasLtMatmulDescCreate");
   bind(calls.destroy_operation, "cublasLtMatmulDescDestroy");
   bind(calls.set_operation, "cublasLtMatmulDescSetAttribute");

@@ -13,6 +13,7 @@ struct CublasLt {
   decltype(&cublasLtDestroy) destroy;
   decltype(&cublasLtMatrixLayoutCreate) create_layout;
   decltype(&cublasLtMatrixLayoutDestroy) destroy_layout;
+  decltype(&cublasLtMatrixLayoutSetAttribute) set_layout;
   decltype(&cublasLtMatmulDescCreate) create_operation;
   decltype(&cublasLtMatmulDescDestroy) destroy_operation;
   decltype(&cublasLtMatmulDescSetAttribute) set_operation;
@@ -25,6 +26,12 @@ struct CublasLt {
 
 /// Throws an `input` error if the library is missing.
 const CublasLt& cublas_lt();
+
+struct DestroyLtDescriptor {
+  void operator()(cublasLtMatrixLayout_t layout) const { cublas_lt().destroy_layout(layout); }
+  void operator()(cublasLtMatmulDesc_t operation) const { cublas_lt().destroy_operation(operation); }
+  void operator()(cublasLtMatmulPreference_t preference) const { cublas_lt().destroy_preference(preference); }
+};
 
 void check_cublas(cublasStatus_t status, std::string_view call);
 

@@ -1,59 +1,129 @@
-#include <fmt/format.h>
+#include "backend/cuda/cuda_backend.hpp"
 
-#include <algorithm>
-#include <utility>
-
-#include "backend/cuda/cuda_backend_class.hpp"
+#include "backend/batch_assembler.hpp"
+#include "backend/cuda/operations.hpp"
+#include "backend/streams.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
+namespace {
 
-CudaBackend::CudaBackend(GpuOffer gpu, CudaSettings settings) : gpu_(std::move(gpu)), settings_(std::move(settings)) {}
+class CudaBackend final : public Backend, public BatchAssembler, private Streams, private Stream {
+ public:
+  CudaBackend(const GpuOffer& gpu, CudaSettings settings) : gpu_(gpu), context_(gpu, std::move(settings)) {}
 
-std::string CudaBackend::description() const {
-  return fmt::format("CUDA, {}, {}", gpu_.name, name_in(kPrecisionNames, settings_.precision));
-}
-
-Buffer CudaBackend::allocate(std::size_t bytes) {
-  Buffer buffer = allocate_device(bytes);
-  clear(buffer.as<std::byte>());
-  return buffer;
-}
-
-Buffer CudaBackend::allocate_readback(std::size_t bytes) {
-  Buffer buffer = allocate_pinned(bytes);
-  std::ranges::fill(buffer.as<std::byte>(), std::byte{0});
-  return buffer;
-}
-
-void CudaBackend::clear(std::span<std::byte> bytes) {
-  if (!bytes.empty()) check_cuda(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream_.get()), "cudaMemsetAsync");
-}
-
-void CudaBackend::upload(std::span<std::byte> target, const Writer& write) {
-  if (target.empty()) return write({});
-  Staging& staging = staging_[uploads_++ % staging_.size()];
-  if (staging.memory.as<std::byte>().size() < target.size()) {
-    // Freeing the old memory waits for the GPU, so that wait is made first, where the watchdog sees it.
-    settings_.wait(fence());
-    staging.memory = allocate_pinned(target.size());
+  std::string description() const override {
+    return fmt::format("CUDA, {}, {}", gpu_.name, name_in(kPrecisionNames, precision()));
   }
-  settings_.wait(staging.copied);
-  const std::span<std::byte> source = staging.memory.as<std::byte>().first(target.size());
-  write(source);
-  check_cuda(cudaMemcpyAsync(target.data(), source.data(), source.size(), cudaMemcpyHostToDevice, stream_.get()),
-             "cudaMemcpyAsync to the GPU");
-  staging.copied = fence();
-}
 
-void CudaBackend::download(std::span<std::byte> target, std::span<const std::byte> source) {
-  if (source.empty()) return;
-  check_cuda(cudaMemcpyAsync(target.data(), source.data(), source.size(), cudaMemcpyDeviceToHost, stream_.get()),
-             "cudaMemcpyAsync from the GPU");
-}
+  Precision precision() const override { return context_.settings().precision; }
 
-// Half is left for scratch memory and for the libraries, which allocate as they meet new shapes.
-std::size_t CudaBackend::spare_bytes() const { return free_device_bytes() / 2 / settings_.ranks_on_gpu; }
+  Preferences preferences() const override {
+    return {.activations = activation_storage(precision()), .logit_multiple = 64, .chunk_factor = 16};
+  }
+
+  Buffer allocate(std::size_t bytes) override {
+    Buffer buffer = settled().allocate(bytes);
+    context_.queue().copy(nullptr, bytes, buffer.floats().data());
+    return buffer;
+  }
+
+  Buffer allocate_readback(std::size_t bytes) override {
+    Buffer buffer = context_.allocate_readback(bytes);
+    std::ranges::fill(buffer.as<std::byte>(), std::byte{0});
+    return buffer;
+  }
+
+  void upload(std::span<std::byte> target, const Writer& write) override {
+    settled().queue().upload(target, write);
+    weights_changed({reinterpret_cast<const float*>(target.data()), target.size() / sizeof(float)});
+  }
+
+  void download(std::span<std::byte> target, std::span<const std::byte> source) override {
+    settled().queue().download(target, source);
+  }
+
+  void weights_changed(std::span<const float> weights) override { settled().round_again(weights); }
+
+  Request fence() override { return settled().queue().fence(); }
+  Streams* streams() override { return this; }
+
+  std::optional<DeviceShare> device_share() const override {
+    const auto [free, total] = device_memory_bytes();
+    const double ranks = context_.settings().ranks_on_gpu;
+    return DeviceShare{static_cast<double>(total) / ranks, static_cast<double>(free) / ranks};
+  }
+
+  void unpack_images(const std::uint8_t* bytes, const ImageMove* moves, std::span<const float> means,
+                     const float* deviations, Tensor output) override {
+    const auto narrow = [](std::size_t size) { return static_cast<unsigned>(size); };
+    const Shape shape = output.shape;
+    settled().launch(row_packs(output), UnpackImagesKernel{{},
+                                                           bytes,
+                                                           moves,
+                                                           narrow(shape.height),
+                                                           narrow(shape.width),
+                                                           narrow(shape.channels),
+                                                           means.data(),
+                                                           deviations,
+                                                           narrow(means.size()),
+                                                           out(output)});
+  }
+
+  void gather(const float* table, const std::uint64_t* rows, Matrix output) override {
+    settled().launch(row_packs(output), GatherKernel{{}, {table}, rows, output.columns, out(output)});
+  }
+
+  void run(const Operation& operation) override {
+    if (held_ && fuse(*held_, operation)) return held_.reset();
+    settled();
+    held_ = operation;
+    if (!std::holds_alternative<op::Dense>(operation) && !std::holds_alternative<op::Add>(operation)) settled();
+  }
+
+ private:
+  Stream& compute() override { return *this; }
+  std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(); }
+  std::string bus_id() const override { return gpu_.bus_id; }
+  std::shared_ptr<const DeviceGauge> gauge() override { return context_.queue().gauge(); }
+
+  void drop_graphs(std::string_view reason) override { context_.queue().drop_graphs(reason); }
+
+  void* native() override {
+    settled().queue().submit();
+    return context_.queue().stream();
+  }
+
+  void follow(Request fence) override { settled().queue().follow(fence); }
+
+  /// The context, once it has all operations so far.
+  CudaContext& settled() {
+    if (const std::optional<Operation> operation = std::exchange(held_, std::nullopt)) {
+      context_.begin_operation();
+      std::visit([this](const auto& call) { lockstep::compute(context_, call); }, *operation);
+    }
+    return context_;
+  }
+
+  bool fuse(const Operation& first, const Operation& second) {
+    if (!context_.settings().tunes) return false;
+    context_.begin_operation();
+    if (const auto* const dense = std::get_if<op::Dense>(&first)) return fuse_with<op::Activate>(*dense, second);
+    const auto& add = std::get<op::Add>(first);
+    return fuse_with<op::LayerNorm>(add, second) || fuse_with<op::RmsNorm>(add, second);
+  }
+
+  template <class Second, class First>
+  bool fuse_with(const First& first, const Operation& second) {
+    return std::holds_alternative<Second>(second) && compute_fused(context_, first, std::get<Second>(second));
+  }
+
+  GpuOffer gpu_;
+  CudaContext context_;
+  std::optional<Operation> held_;  ///< Until it is known whether the next one fuses with it.
+};
+
+}  // namespace
 
 std::unique_ptr<Backend> make_cuda_backend(const GpuOffer& gpu, const CudaSettings& settings) {
   check_cuda(cudaSetDevice(gpu.index), "cudaSetDevice");

@@ -26,7 +26,21 @@ struct CudaSettings {
   Precision precision = Precision::fp32;
   int ranks_on_gpu = 1;
   std::function<void(Request)> wait;  ///< How the back end waits for the GPU, when it must.
+
+  bool tunes = true;    ///< Else it keeps to the plain twins: no epilogues, fusing, cuDNN or graphs.
+  std::string profile;  ///< Empty, or a file for each kernel's time.
+  std::function<void(const std::string&)> note = [](const std::string&) {};  ///< For what holds on all ranks.
+  std::function<void(const std::string&)> warn = [](const std::string&) {};  ///< For what went wrong on this one.
 };
+
+inline Storage activation_storage(Precision precision) {
+  return precision == Precision::bf16_mixed ? Storage::bf16 : Storage::fp32;
+}
+
+/// How far apart two right ways to one result may be, as a share of its length.
+inline float rounding_tolerance(Precision precision) {
+  return precision == Precision::fp32 ? 2e-4F : precision == Precision::tf32 ? 5e-3F : 3e-2F;
+}
 
 /// Makes `gpu` the calling thread's device. All calls must come from that thread.
 std::unique_ptr<Backend> make_cuda_backend(const GpuOffer& gpu, const CudaSettings& settings);

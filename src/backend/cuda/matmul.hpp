@@ -1,53 +1,30 @@
 #pragma once
 
-// A dense layer's three matmuls, in cuBLASLt's terms. It is column-major, so it sees each of our row-major matrices
-// as the transpose, and computing D = op(A) op(B) there gives our result with no copy.
-
-#include <compare>
-#include <cstddef>
-
-#include "backend/tensor.hpp"
+#include "backend/cuda/context.hpp"
 
 namespace lockstep {
 
-/// Column-major with no gaps: the leading dimension is `rows`.
-struct ColumnLayout {
-  std::size_t rows = 0;
-  std::size_t columns = 0;
+struct MatmulFactor {
+  ConstMatrix matrix;
   bool transposed = false;
-
-  std::size_t size() const { return rows * columns; }
-  auto operator<=>(const ColumnLayout&) const = default;
+  bool is_weights = false;  ///< Part of the flat buffer, of which there may be a copy in bf16.
 };
 
-struct Operand {
-  const void* data = nullptr;
-  ColumnLayout layout;
+/// result = left * right + bias, and then the activation. Where sizes do not match, the smaller is padded with zeros.
+struct GpuMatmul {
+  MatmulFactor left;
+  MatmulFactor right;
+  Matrix result;
+  Write write = Write::replace;
+  const float* bias = nullptr;
+  Fused after = Fused::nothing;
+  Matrix gelu;  ///< Null, or where the result's tanh GELU goes as well.
 };
 
-struct LtMatmul {
-  Operand a;
-  Operand b;
-  Matrix d;
-  const float* bias = nullptr;  ///< One for each of D's rows, which are our columns.
-  bool bf16 = false;            ///< The type of A and B. The sums, the bias and D are fp32.
+/// Rounds and pads the factors as the precision and the tensor cores want them, and uses the epilogues that it may.
+void multiply(CudaContext& context, const GpuMatmul& matmul);
 
-  std::size_t depth() const { return a.layout.transposed ? a.layout.rows : a.layout.columns; }
-};
-
-inline Operand as_stored(ConstMatrix matrix) { return {matrix.data, {matrix.columns, matrix.rows, false}}; }
-inline Operand transposed(ConstMatrix matrix) { return {matrix.data, {matrix.columns, matrix.rows, true}}; }
-
-inline LtMatmul forward_matmul(ConstMatrix input, ConstMatrix weight, const float* bias, Matrix output) {
-  return {transposed(weight), as_stored(input), output, bias};
-}
-
-inline LtMatmul weight_gradient_matmul(ConstMatrix input, ConstMatrix output_gradient, Matrix weight_gradient) {
-  return {as_stored(input), transposed(output_gradient), weight_gradient};
-}
-
-inline LtMatmul input_gradient_matmul(ConstMatrix weight, ConstMatrix output_gradient, Matrix input_gradient) {
-  return {as_stored(weight), as_stored(output_gradient), input_gradient};
-}
+/// Just as it is given, and with no epilogue.
+void multiply(CudaContext& context, const LtShape& shape, const LtOperands& operands);
 
 }  // namespace lockstep

@@ -1,61 +1,69 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 
+#include "backend/cuda/command.hpp"
 #include "backend/cuda/cublas_lt.hpp"
-#include "backend/cuda/matmul.hpp"
 #include "core/memory.hpp"
 
 namespace lockstep {
 
-/// Runs matmuls through cuBLASLt. It takes the heuristic's first choice and never times one, so results repeat.
+/// How a row-major matrix, or a batch of them, lies in memory.
+struct LtLayout {
+  Storage storage = Storage::fp32;
+  std::size_t step = 0;  ///< From row to row.
+  std::size_t batch_step = 0;
+  bool transposed = false;  ///< It is stored as the transpose of what the matmul takes.
+
+  auto operator<=>(const LtLayout&) const = default;
+};
+
+/// All but `none` begin by adding the bias. `gelu` is the tanh form, and also keeps what went into it.
+enum class Epilogue { none, bias, relu, gelu };
+
+/// result [rows x columns] = left [rows x depth] * right [depth x columns]. No size is 0.
+struct LtShape {
+  std::size_t rows, columns, depth;
+  LtLayout left, right, result;
+  std::size_t batches = 1;
+  bool adds = false;
+  Epilogue epilogue = Epilogue::none;
+
+  auto operator<=>(const LtShape&) const = default;
+};
+
+struct LtOperands {
+  const void* left;
+  const void* right;
+  void* result;
+  const void* bias = nullptr;  ///< It and the next are stored as the result is.
+  void* before_gelu = nullptr;
+
+  LibraryPlan::Operands all() const { return {left, right, result, bias, before_gelu}; }
+};
+
+/// Plans matmuls for cuBLASLt. It takes the heuristic's first choice and never times one, so results repeat.
 class Multiplier {
  public:
-  explicit Multiplier(cudaStream_t stream);
+  Multiplier(cudaStream_t stream, bool allows_tf32);
 
-  /// No size may be 0. False, with nothing done, if cuBLASLt has no algorithm for it.
-  [[nodiscard]] bool run(const LtMatmul& matmul);
+  /// Of the operands, only the alignments count.
+  const LibraryPlan& plan(const LtShape& shape, const LtOperands& operands);
 
  private:
-  struct Destroy {
+  class Plan;
+  using Alignments = std::array<std::uint32_t, 5>;
+
+  struct DestroyHandle {
     void operator()(cublasLtHandle_t handle) const;
-    void operator()(cublasLtMatrixLayout_t layout) const { cublas_lt().destroy_layout(layout); }
-    void operator()(cublasLtMatmulDesc_t operation) const { cublas_lt().destroy_operation(operation); }
-    void operator()(cublasLtMatmulPreference_t preference) const { cublas_lt().destroy_preference(preference); }
   };
-  template <class Handle>
-  using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy>;
-
-  /// All that the choice of an algorithm depends on.
-  struct Key {
-    ColumnLayout a;
-    ColumnLayout b;
-    bool bf16;
-    std::array<std::uint32_t, 4> alignments;  ///< Of A, B, D and the bias; 0 for no bias.
-
-    auto operator<=>(const Key&) const = default;
-  };
-
-  struct Plan {
-    Owned<cublasLtMatmulDesc_t> operation;
-    Owned<cublasLtMatrixLayout_t> a;
-    Owned<cublasLtMatrixLayout_t> b;
-    Owned<cublasLtMatrixLayout_t> d;
-    std::optional<cublasLtMatmulAlgo_t> algorithm;
-  };
-
-  static Owned<cublasLtMatrixLayout_t> describe(const ColumnLayout& layout, bool bf16);
-  Plan make_plan(const LtMatmul& matmul) const;
-  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(const LtMatmul& matmul, const Plan& plan) const;
 
   cudaStream_t stream_;
+  bool allows_tf32_;
   Buffer workspace_;
-  Owned<cublasLtHandle_t> handle_;
-  std::map<Key, Plan> plans_;
+  std::unique_ptr<cublasLtContext, DestroyHandle> handle_;
+  std::map<std::pair<LtShape, Alignments>, std::unique_ptr<LibraryPlan>> plans_;
 };
 
 }  // namespace lockstep

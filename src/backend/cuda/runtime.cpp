@@ -1,5 +1,7 @@
 #include "backend/cuda/runtime.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <bit>
 #include <exception>
@@ -17,11 +19,11 @@ void check_cuda(cudaError_t status, std::string_view call) {
 
 bool may_wait_for_gpu() { return std::uncaught_exceptions() == 0; }
 
-std::size_t free_device_bytes() {
+std::pair<std::size_t, std::size_t> device_memory_bytes() {
   std::size_t free = 0;
   std::size_t total = 0;
   check_cuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  return free;
+  return {free, total};
 }
 
 Buffer allocate_device(std::size_t bytes) {
@@ -29,9 +31,10 @@ Buffer allocate_device(std::size_t bytes) {
   const cudaError_t status = cudaMalloc(&data, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     refuse(
-        "not enough memory on the GPU: {} more is needed, and {} is free. Lower --batch-size, use a smaller model or "
+        "not enough memory on the GPU: {} more is needed, and {} is free. Lower --micro-batch-size, use a smaller "
+        "model or "
         "more GPUs, or see with nvidia-smi what else uses this one.",
-        format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(free_device_bytes())));
+        format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(device_memory_bytes().first)));
   }
   check_cuda(status, "cudaMalloc");
   return {data, bytes, [](std::byte* owned) {
@@ -51,23 +54,46 @@ Buffer allocate_pinned(std::size_t bytes) {
           }};
 }
 
-std::byte* Scratch::take_bytes(std::size_t bytes) {
-  if (buffers_.empty() || buffers_.back().as<std::byte>().size() < bytes) {
-    buffers_.push_back(allocate_device(std::bit_ceil(bytes)));
+void* open_nvidia_library(const std::string& name) {
+  if (void* const library = dlopen(name.c_str(), RTLD_NOW)) return library;
+  const std::string reason = dlerror();
+  if (void* const library = dlopen((LOCKSTEP_CUDA_LIBRARY_DIR "/" + name).c_str(), RTLD_NOW)) return library;
+  refuse("{} cannot be loaded ({}); add its folder to LD_LIBRARY_PATH", name, reason);
+}
+
+CudaEvent make_cuda_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
+  return CudaEvent(event);
+}
+
+// In the global mode, a call on one of NCCL's threads could spoil the capture.
+CudaGraph::CudaGraph(cudaStream_t stream, const std::function<void()>& enqueue) {
+  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  std::exception_ptr failure;
+  try {
+    enqueue();
+  } catch (...) {
+    failure = std::current_exception();
   }
-  return buffers_.back().as<std::byte>().data();
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(stream, &captured);
+  const CudaHandle<cudaGraph_t> owner(captured);
+  if (failure) std::rethrow_exception(failure);
+  check_cuda(status, "cudaStreamEndCapture");
+  cudaGraphExec_t graph = nullptr;
+  check_cuda(cudaGraphInstantiateWithFlags(&graph, captured, 0), "cudaGraphInstantiateWithFlags");
+  graph_.reset(graph);
+}
+
+void CudaGraph::launch(cudaStream_t stream) const {
+  check_cuda(cudaGraphLaunch(graph_.get(), stream), "cudaGraphLaunch");
 }
 
 CudaStream::CudaStream() {
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
   stream_.reset(stream);
-}
-
-CudaStream::Event CudaStream::make_event() {
-  cudaEvent_t event = nullptr;
-  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
-  return Event(event);
 }
 
 // The wait refers to the event's last record, so the event may be used again at once.
@@ -81,7 +107,7 @@ void CudaStream::follow(Request fence) {
 
 Request CudaStream::fence() {
   if (issued_ - reached_ == fences_.size()) finished(issued_);  // Takes back the events of dropped requests.
-  if (issued_ - reached_ == fences_.size()) fences_.push_back(make_event());
+  if (issued_ - reached_ == fences_.size()) fences_.push_back(make_cuda_event(cudaEventDisableTiming));
   check_cuda(cudaEventRecord(fences_[issued_ - reached_].get(), get()), "cudaEventRecord");
   return {this, ++issued_};
 }

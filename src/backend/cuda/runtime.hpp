@@ -19,25 +19,38 @@ void check_cuda(cudaError_t status, std::string_view call);
 /// Releasing memory waits for the whole GPU, which may be what is stuck. A failing job leaves that to its exit.
 bool may_wait_for_gpu();
 
-std::size_t free_device_bytes();
+/// The free ones, and all.
+std::pair<std::size_t, std::size_t> device_memory_bytes();
 
 /// Neither is zeroed, and neither is null, even with no bytes. Memory that runs out is an `input` error.
 Buffer allocate_device(std::size_t bytes);
 Buffer allocate_pinned(std::size_t bytes);
 
-/// Device memory for a call's intermediate values.
-class Scratch {
+/// By its name, or else from the toolkit's folder. It is never closed, since the driver holds its kernels until the
+/// process ends. One that is missing is an `input` error.
+void* open_nvidia_library(const std::string& name);
+
+struct DestroyCudaHandle {
+  void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
+  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
+  void operator()(cudaGraph_t graph) const { cudaGraphDestroy(graph); }
+  void operator()(cudaGraphExec_t graph) const { cudaGraphExecDestroy(graph); }
+};
+template <class Handle>
+using CudaHandle = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyCudaHandle>;
+using CudaEvent = CudaHandle<cudaEvent_t>;
+
+CudaEvent make_cuda_event(unsigned flags);
+
+class CudaGraph {
  public:
-  /// Earlier results stay valid, since queued work may still use them.
-  template <class T>
-  T* take(std::size_t count) {
-    return reinterpret_cast<T*>(take_bytes(count * sizeof(T)));
-  }
+  /// Captures what `enqueue` puts in the stream, which does not run. If that throws, the stream is as it was.
+  CudaGraph(cudaStream_t stream, const std::function<void()>& enqueue);
+
+  void launch(cudaStream_t stream) const;
 
  private:
-  std::byte* take_bytes(std::size_t bytes);
-
-  std::vector<Buffer> buffers_;  ///< Each is at least twice the size of the one before.
+  CudaHandle<cudaGraphExec_t> graph_;
 };
 
 class CudaStream final : public Stream, private WorkQueue {
@@ -45,22 +58,15 @@ class CudaStream final : public Stream, private WorkQueue {
   CudaStream();
 
   cudaStream_t get() const { return stream_.get(); }
-  void* native() const override { return get(); }
+  void* native() override { return get(); }
   void follow(Request fence) override;
   Request fence() override;
 
  private:
-  struct Destroy {
-    void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
-    void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
-  };
-  using Event = std::unique_ptr<CUevent_st, Destroy>;
-
-  static Event make_event();
   bool finished(std::uint64_t ticket) override;
 
-  std::unique_ptr<CUstream_st, Destroy> stream_;
-  std::vector<Event> fences_;  ///< Those after `reached_`, oldest first, and then spare ones.
+  CudaHandle<cudaStream_t> stream_;
+  std::vector<CudaEvent> fences_;  ///< Those after `reached_`, oldest first, and then spare ones.
   std::uint64_t issued_ = 0;
   std::uint64_t reached_ = 0;
 };

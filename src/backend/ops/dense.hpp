@@ -4,12 +4,13 @@
 
 namespace lockstep::op {
 
-/// The weights [outputs x inputs] and the bias, or their gradients. On a CPU the bias may be null.
+/// The weights [outputs x inputs] and the bias, or their gradients. The bias may be null. Without one, the
+/// outputs may be padded with zeros to `Preferences::logit_multiple`.
 template <class T>
 struct DenseView {
   MatrixView<T> weight;
   T* bias = nullptr;
-  bool is_transposed = false;  ///< The weights are [inputs x outputs], as GPT-2 has them. For a CPU.
+  bool is_transposed = false;  ///< The weights are [inputs x outputs], as GPT-2 has them.
 };
 
 /// output = input * weight^T + bias, and then the fused activation.

@@ -29,17 +29,17 @@ struct Dropout {
   Matrix output;
 };
 
-/// output = left + right, and then the fused activation. If `right` is null, that copies.
+/// output = left + right, and then the fused activation. If `right.data` is null, that copies.
 struct Add {
   ConstMatrix left;
-  const float* right;
+  ConstMatrix right;
   Fused after;
   Matrix output;
 };
 
 struct Multiply {
   ConstMatrix left;
-  const float* right;
+  ConstMatrix right;
   Matrix output;
 };
 

@@ -15,14 +15,21 @@ struct Targets {
 
 /// Each row's loss, and that loss's gradient unless `gradient.data` is null. bce and mse take the mean over the
 /// outputs.
-/// Under ce on a CPU, the gradient may replace the outputs.
+/// Under ce, the gradient may replace the outputs.
 struct ComputeLoss {
   Loss kind;
   ConstMatrix outputs;
   Targets targets;
   float* row_losses;
   Matrix gradient;
-  float smoothing = 0;  ///< Under ce, the share of a target that is spread over all classes.
+  float smoothing = 0;      ///< Under ce, the share of a target that is spread over all classes.
+  std::size_t padding = 0;  ///< Under ce, the last columns, which are no classes. See `Preferences::logit_multiple`.
+};
+
+/// The column of each row's largest value, as a float. The first of equals wins. With NaN it is any column.
+struct ArgMax {
+  ConstMatrix values;
+  float* places;
 };
 
 }  // namespace lockstep::op

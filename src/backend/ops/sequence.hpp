@@ -6,24 +6,9 @@
 
 #include "backend/tensor.hpp"
 #include "kernels/dropout.hpp"
+#include "kernels/sequences.hpp"
 
 namespace lockstep::op {
-
-/// How the rows fall into sequences.
-struct Sequences {
-  std::size_t length = 1;
-  std::size_t first_position = 0;  ///< Above 0 only for one sequence that goes on from a cache.
-
-  std::size_t position(std::size_t row) const { return first_position + row % length; }
-};
-
-/// Which row of a table each token takes: that of its id, or with null `ids`, that of its position. It must have one.
-struct Lookup {
-  const std::int32_t* ids = nullptr;
-  Sequences sequences;
-
-  std::size_t entry(std::size_t row) const { return ids == nullptr ? sequences.position(row) : ids[row]; }
-};
 
 struct Embed {
   Lookup lookup;
@@ -51,6 +36,8 @@ struct Heads {
   std::size_t count = 1;
   std::size_t kv_count = 1;
   std::size_t width = 1;
+
+  auto operator<=>(const Heads&) const = default;
 };
 
 /// The three may be columns of one matrix. The steps are from row to row.
@@ -60,7 +47,8 @@ struct QueryKeyValue {
   T* key = nullptr;
   T* value = nullptr;
   std::size_t query_step = 0;
-  std::size_t key_step = 0;  ///< Of the values too.
+  std::size_t key_step = 0;         ///< Of the values too.
+  Storage storage = Storage::fp32;  ///< Of the output and its gradient too.
 };
 
 struct AttentionInputs {
@@ -74,7 +62,7 @@ struct AttentionInputs {
 struct Attend {
   AttentionInputs inputs;
   Matrix output;
-  float* log_sums;  ///< For each row and head, the logarithm of its softmax's divisor.
+  float* log_sums;  ///< For each row and head, in the back end's order, the logarithm of its softmax's divisor.
 
   /// Null, or for each position its keys and then its values. Earlier ones are read from here, and these are added.
   float* cache = nullptr;
@@ -85,6 +73,7 @@ struct AttentionGradients {
   const float* log_sums;
   ConstMatrix output_gradient;
   QueryKeyValue<float> gradients;  ///< Each is null if it is not wanted.
+  ConstMatrix output;
 };
 
 }  // namespace lockstep::op

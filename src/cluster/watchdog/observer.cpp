@@ -24,7 +24,8 @@ double Observer::look() {
 
   const Position before = std::exchange(position_, activity_.position());
   const std::uint64_t advances_before = std::exchange(advances_, activity_.advances());
-  const bool computes = used_the_cpu() && position_.renewal == Renewal::by_cpu_time && !position_.waiting;
+  const bool computes = used_the_cpu() && position_.renewal == Renewal::by_cpu_time && !position_.waiting &&
+                        position_.busy_gpu.view().empty();
   if (computes || advances_ != advances_before) advanced_at_ = now_;
   if (position_.waits_ended != before.waits_ended) met_others_at_ = now_;
   return now_;

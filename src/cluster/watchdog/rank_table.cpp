@@ -41,6 +41,7 @@ std::string state_of(const RankState& state, bool stalled) {
   if (status.fate == Fate::terminated) return "ending";
   if (status.fate != Fate::running) return "failed";
   if (status.position.waiting) return "waiting";
+  if (!status.position.busy_gpu.view().empty()) return stalled ? "GPU stuck" : "on its GPU";
   return stalled ? "stalled" : "working";
 }
 

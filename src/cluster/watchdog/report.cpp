@@ -82,6 +82,10 @@ class Narrator {
         return "A rank that is silent is frozen, dead or cut off. On its host, look at ps (state T or D), dmesg and "
                "the links. A firewall must let UDP pass between the hosts. Under a debugger, use --timeout 0.";
       case Cause::stalled:
+        if (!with_stuck_gpu().empty()) {
+          return "On that host, look for Xid errors in dmesg, and see with nvidia-smi what else uses the GPU. If a few "
+                 "kernels really take that long, raise --timeout.";
+        }
         return "Check what that phase waits for, such as a disk, a mount or a pipe. If it is only slow, raise "
                "--timeout, or call Job::progress from your own long work.";
       case Cause::network:
@@ -136,12 +140,23 @@ class Narrator {
     return ranks.empty() ? "" : fmt::format(", with {} waiting in '{}'", format_ranks(ranks), *collective());
   }
 
+  Ranks with_stuck_gpu() const {
+    Ranks ranks = verdict_.culprits;
+    std::erase_if(ranks, [&](int rank) { return !states_[rank].answer || position_of(rank).busy_gpu.view().empty(); });
+    return ranks;
+  }
+
   std::string list_delays() const {
     Ranks silent;
     Ranks stalled;
     for (const int rank : verdict_.culprits) (states_[rank].answer ? stalled : silent).push_back(rank);
     std::vector<std::string> parts;
     if (!silent.empty()) parts.push_back(name(silent) + " gave no sign of life");
+    for (const int rank : with_stuck_gpu()) {
+      std::erase(stalled, rank);
+      parts.push_back(
+          fmt::format("the GPU at {} of {} finished no kernel", position_of(rank).busy_gpu.view(), name({rank})));
+    }
     if (!stalled.empty()) parts.push_back(fmt::format("{} made no progress {}", name(stalled), phase_of(stalled[0])));
     return fmt::format("{} for {}", fmt::join(parts, " and "), format_seconds(verdict_.seconds));
   }

@@ -8,21 +8,25 @@
 
 namespace lockstep {
 
-void Augmentation::apply(RandomKey key, Shape shape, std::span<float> image) const {
-  const bool mirrors = flips && key.bits(0) % 2 == 1;
-  // A shift up or to the left wraps round, and so does a place outside the image.
-  const std::size_t down = key.bits(1) % (2 * most_shift + 1) - most_shift;
-  const std::size_t across = key.bits(2) % (2 * most_shift + 1) - most_shift;
+ImageMove Augmentation::draw(RandomKey key) const {
+  const auto shift = [&](std::uint64_t index) {
+    return static_cast<std::int32_t>(key.bits(index) % (2 * most_shift + 1)) - static_cast<std::int32_t>(most_shift);
+  };
+  return {shift(1), shift(2), flips && key.bits(0) % 2 == 1 ? 1U : 0U};
+}
+
+void apply_move(ImageMove move, Shape shape, std::span<float> image) {
   thread_local std::vector<float> original;
   original.assign(image.begin(), image.end());
   std::ranges::fill(image, 0.0F);
-  for (std::size_t row = 0; row < shape.height; ++row) {
-    for (std::size_t column = 0; row + down < shape.height && column < shape.width; ++column) {
-      const std::size_t source = (mirrors ? shape.width - 1 - column : column) + across;
-      if (source >= shape.width) continue;
+  const auto height = static_cast<std::uint32_t>(shape.height);
+  const auto width = static_cast<std::uint32_t>(shape.width);
+  for (std::uint32_t row = 0; row < height; ++row) {
+    for (std::uint32_t column = 0; column < width; ++column) {
+      const std::uint32_t source = move.source(row, column, height, width);
+      if (source == ImageMove::kOutside) continue;
       for (std::size_t channel = 0; channel < shape.channels; ++channel) {
-        image[(row * shape.width + column) * shape.channels + channel] =
-            original[((row + down) * shape.width + source) * shape.channels + channel];
+        image[(row * shape.width + column) * shape.channels + channel] = original[source * shape.channels + channel];
       }
     }
   }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/shape.hpp"
+#include "kernels/image_move.hpp"
 #include "kernels/random.hpp"
 
 namespace lockstep {
@@ -15,9 +16,12 @@ struct Augmentation {
 
   bool does_anything() const { return flips || most_shift > 0; }
 
-  /// In place. `key` is that image's own.
-  void apply(RandomKey key, Shape shape, std::span<float> image) const;
+  /// `key` is that image's own.
+  ImageMove draw(RandomKey key) const;
 };
+
+/// In place.
+void apply_move(ImageMove move, Shape shape, std::span<float> image);
 
 Augmentation parse_augmentation(std::span<const std::string> words);
 

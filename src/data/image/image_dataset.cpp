@@ -142,7 +142,13 @@ class ImageDataset final : public Dataset {
 
   void prefetch(std::span<const RowId> ids) const override { decoders_->request(ids); }
 
-  void gather(std::span<const RowId> ids, std::span<float> features) const override {
+  void gather(std::span<const RowId> ids, std::span<float> features) const override { copy_pixels(ids, features); }
+  void gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const override {
+    copy_pixels(ids, features);
+  }
+
+  template <class T>
+  void copy_pixels(std::span<const RowId> ids, std::span<T> features) const {
     decoders_->request(ids);
     for (auto next = features.begin(); const RowId id : ids)
       next = std::ranges::copy(decoders_->take(id).get(), next).out;

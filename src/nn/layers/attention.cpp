@@ -47,17 +47,23 @@ class AttentionLayer final : public Layer {
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     pass.backend.run(op::AttentionGradients{inputs(pass, tensors), tensors.saved, tensors.output_gradient.tokens(),
-                                            split<float>(tensors.input_gradients)});
+                                            split<float>(tensors.input_gradients), tensors.output.tokens()});
   }
 
  private:
   template <class T>
   op::QueryKeyValue<T> split(const std::array<Tensor, kMostInputs>& three) const {
     const auto& [query, key, value] = three;
-    if (!settings_.is_packed) return {query.data, key.data, value.data, query.shape.channels, key.shape.channels};
+    if (!settings_.is_packed)
+      return {query.data, key.data, value.data, query.shape.channels, key.shape.channels, query.storage};
     const op::Heads heads = settings_.heads;
-    T* const keys = query.data + heads.count * heads.width;
-    return {query.data, keys, keys + heads.kv_count * heads.width, query.shape.channels, query.shape.channels};
+    T* const keys = advanced(query.data, heads.count * heads.width, query.storage);
+    return {query.data,
+            keys,
+            advanced(keys, heads.kv_count * heads.width, query.storage),
+            query.shape.channels,
+            query.shape.channels,
+            query.storage};
   }
 
   op::AttentionInputs inputs(const Pass& pass, const Tensors& tensors) const {
@@ -83,6 +89,7 @@ Value Builder::attention(std::string_view name, std::vector<Value> inputs, op::H
   return Draft(*this, name, fmt::format("attention, {} heads", heads.count))
       .finish(std::move(layer), std::move(inputs), output,
               {.backward_reads_input = true,
+               .backward_reads_output = true,
                .saved_floats = heads.count * output.height,
                .multiply_adds = output.size() * (output.height + 1)});
 }

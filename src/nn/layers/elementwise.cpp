@@ -54,13 +54,12 @@ class FlattenLayer final : public Layer {
 class AddLayer final : public Layer {
  public:
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Add{tensors.inputs[0], tensors.inputs[1].data, tensors.after, tensors.output});
+    pass.backend.run(op::Add{tensors.inputs[0], tensors.inputs[1], tensors.after, tensors.output});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     for (const Tensor& gradient : tensors.input_gradients) {
-      if (gradient.data != nullptr)
-        pass.backend.run(op::Add{tensors.output_gradient, nullptr, Fused::nothing, gradient});
+      if (gradient.data != nullptr) pass.backend.run(op::Add{tensors.output_gradient, {}, Fused::nothing, gradient});
     }
   }
 };
@@ -68,14 +67,14 @@ class AddLayer final : public Layer {
 class MultiplyLayer final : public Layer {
  public:
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Multiply{tensors.inputs[0], tensors.inputs[1].data, tensors.output});
+    pass.backend.run(op::Multiply{tensors.inputs[0], tensors.inputs[1], tensors.output});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     for (const std::size_t which : {0, 1}) {
       const Tensor gradient = tensors.input_gradients[which];
       if (gradient.data != nullptr)
-        pass.backend.run(op::Multiply{tensors.output_gradient, tensors.inputs[1 - which].data, gradient});
+        pass.backend.run(op::Multiply{tensors.output_gradient, tensors.inputs[1 - which], gradient});
     }
   }
 };

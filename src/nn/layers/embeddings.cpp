@@ -81,19 +81,23 @@ class NextTokenLoss final : public TableLayer {
   void forward(const Pass& pass, const Tensors& tensors) const override {
     const ConstMatrix all = tensors.input().tokens();
     const op::DenseView<const float> layer{table(pass.weights)};
+    const Preferences preferences = pass.backend.preferences();
+    const std::size_t columns = round_up(layer.weight.rows, preferences.logit_multiple);
+    const std::size_t fitting = chunk_tokens_ * preferences.chunk_factor * layer.weight.rows / columns;
     // Without tokens there is still a chunk, which writes its zeros.
-    const std::size_t chunks = std::max<std::size_t>(ceil_div(all.rows, chunk_tokens_), 1);
+    const std::size_t chunks = std::max<std::size_t>(ceil_div(all.rows, fitting), 1);
     for (std::size_t index = 0; index < chunks; ++index) {
       const Range chunk = part_of({0, all.rows}, index, chunks);
       const ConstMatrix input = all.part(chunk);
-      const Matrix logits{tensors.scratch, chunk.size(), layer.weight.rows};
+      const Matrix logits{tensors.scratch, chunk.size(), columns, preferences.activations};
       pass.backend.run(op::Dense{input, layer, Fused::nothing, logits});
       pass.backend.run(op::ComputeLoss{Loss::ce,
                                        logits,
                                        {pass.tokens.next + chunk.begin},
                                        tensors.output.data + chunk.begin,
                                        pass.training() ? logits : Matrix(),
-                                       pass.tokens.smoothing});
+                                       pass.tokens.smoothing,
+                                       columns - layer.weight.rows});
       if (!pass.training()) continue;
       if (tensors.learns)
         pass.backend.run(
@@ -105,12 +109,12 @@ class NextTokenLoss final : public TableLayer {
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     if (tensors.input_gradient().data != nullptr)
-      pass.backend.run(op::Add{saved(tensors), nullptr, Fused::nothing, tensors.input_gradient().tokens()});
+      pass.backend.run(op::Add{saved(tensors), {}, Fused::nothing, tensors.input_gradient().tokens()});
   }
 
  private:
   static Matrix saved(const Tensors& tensors) {
-    return Tensor(tensors.saved, tensors.output.rows, tensors.input().shape).tokens();
+    return Tensor(tensors.saved, tensors.output.rows, tensors.input().shape, tensors.input().storage).tokens();
   }
 
   std::size_t chunk_tokens_;

@@ -1,0 +1,87 @@
+#pragma once
+
+// The GPU's kernels that end a step. What changes from step to step reaches them through memory, so that one CUDA graph
+// serves all steps.
+
+#include "kernels/gate.hpp"
+#include "kernels/grid.hpp"
+#include "kernels/pack.hpp"
+#include "kernels/update.hpp"
+
+namespace lockstep {
+
+/// Shows the host that the GPU has got this far. See `DeviceGauge`.
+struct TickKernel : ThreadPerItem {
+  std::uint64_t* ticks;
+  volatile std::uint64_t* shown;  ///< In the host's memory.
+  bool parks;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { *shown = 2 * ++*ticks + (parks ? 1 : 0); }
+};
+
+struct GateKernel : ThreadPerItem {
+  const StepSums* sums;
+  const GateRule* rule;
+  Gate* gate;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { decide_gate(*sums, *rule, *gate); }
+};
+
+/// An item is a pack.
+struct UpdateKernel : ThreadPerItem {
+  const UpdateRule* rule;
+  const Gate* gate;
+  std::size_t size;
+  In gradients;
+  Out weights;
+  Out first_moment;  ///< May be null, like the next two.
+  Out second_moment;
+  Out rounded_weights;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    if (gate->poisoned) return;
+    const PackPlace at = pack_place(item, size);
+    const UpdateRule own = *rule;
+    const Pack gradient = gradients.load(at) * gate->scale;
+    Pack weight = weights.load(at);
+    Pack first = first_moment.data != nullptr ? first_moment.load(at) : Pack{};
+    Pack second = second_moment.data != nullptr ? second_moment.load(at) : Pack{};
+    for (unsigned i = 0; i < kPack; ++i) update(own, gradient[i], weight.values[i], first.values[i], second.values[i]);
+    weights.store(at, weight);
+    if (first_moment.data != nullptr) first_moment.store(at, first);
+    if (second_moment.data != nullptr) second_moment.store(at, second);
+    if (rounded_weights.data != nullptr) rounded_weights.store(at, weight);
+  }
+
+  LOCKSTEP_HOST_DEVICE static void update(const UpdateRule& rule, float gradient, float& weight, float& first,
+                                          float& second) {
+    switch (rule.kind) {
+      case UpdateKind::sgd:
+        return sgd_update(rule, gradient, weight);
+      case UpdateKind::sgd_momentum:
+        return sgd_momentum_update(rule, gradient, weight, first);
+      case UpdateKind::sgd_nesterov:
+        return sgd_nesterov_update(rule, gradient, weight, first);
+      case UpdateKind::adam:
+        return adam_update(rule, gradient, weight, first, second);
+      case UpdateKind::ftrl:
+        return ftrl_update(rule, gradient, weight, first, second);
+    }
+  }
+};
+
+/// An item is one value.
+struct UpdateStatisticsKernel : ThreadPerItem {
+  const Gate* gate;
+  const float* sums;
+  float kept;
+  float share;
+  float offset;
+  float* values;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
+    if (!gate->poisoned) values[at] = kept * values[at] + share * sums[at] + offset;
+  }
+};
+
+}  // namespace lockstep

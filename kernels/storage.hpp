@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/host_device.hpp"
+
+namespace lockstep {
+
+/// How a tensor's values lie in memory. Arithmetic is in fp32 either way.
+enum class Storage : std::uint8_t { fp32, bf16 };
+
+LOCKSTEP_HOST_DEVICE std::size_t bytes_of(Storage storage, std::size_t count = 1) {
+  return count * (storage == Storage::bf16 ? 2 : 4);
+}
+
+LOCKSTEP_HOST_DEVICE std::uint32_t bits_of_float(float value) {
+  std::uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits;
+}
+
+LOCKSTEP_HOST_DEVICE float float_of_bits(std::uint32_t bits) {
+  float value = 0;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+/// To the nearest, ties to even. NaN is set apart, since rounding its bits could give infinity or zero.
+LOCKSTEP_HOST_DEVICE std::uint16_t round_to_bf16(float value) {
+  const std::uint32_t bits = bits_of_float(value);
+  if ((bits & 0x7fffffffU) > 0x7f800000U) return 0x7fc0;
+  return static_cast<std::uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
+}
+
+LOCKSTEP_HOST_DEVICE float widen_bf16(std::uint32_t bits) { return float_of_bits(bits << 16); }
+
+}  // namespace lockstep

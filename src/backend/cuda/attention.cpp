@@ -1,0 +1,117 @@
+// Attention is cuDNN's if it can be, and else plain. Either can take the gradients of what the other began.
+
+#include "backend/cuda/operations.hpp"
+#include "backend/cuda/plain_attention.hpp"
+#include "backend/cuda/trial.hpp"
+
+namespace lockstep {
+namespace {
+
+void attend_with_cudnn(CudaContext& context, const LibraryPlan& plan, const op::Attend& call) {
+  const op::QueryKeyValue<const float>& values = call.inputs.values;
+  context.call(plan, {values.query, values.key, values.value, call.output.data, call.log_sums,
+                      context.scratch<std::byte>(plan.workspace_bytes)});
+}
+
+void take_gradients_with_cudnn(CudaContext& context, const LibraryPlan& plan, const op::AttentionGradients& call) {
+  const op::QueryKeyValue<const float>& values = call.inputs.values;
+  context.call(plan, {values.query, values.key, values.value, call.output.data, call.log_sums,
+                      call.output_gradient.data, call.gradients.query, call.gradients.key, call.gradients.value,
+                      context.scratch<std::byte>(plan.workspace_bytes)});
+}
+
+/// Null if this attention is not for cuDNN.
+const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& inputs, std::size_t rows,
+                              bool gradients) {
+  const auto& [heads, sequences, values, mask] = inputs;
+  if (!context.settings().tunes) return nullptr;
+  const char* const obstacle = values.storage != Storage::bf16 ? "cuDNN's needs --precision bf16-mixed"
+                               : mask.rate > 0                 ? "cuDNN's dropout would depend on the rank count"
+                                                               : nullptr;
+  if (obstacle != nullptr) {
+    context.note(std::string("attention runs on matmuls, which is slower, since ") + obstacle);
+    return nullptr;
+  }
+  Cudnn* const cudnn = context.cudnn();
+  if (cudnn == nullptr) return nullptr;
+  return &cudnn->plan(
+      CudnnAttention{gradients, rows / sequences.length, sequences.length, heads, values.query_step, values.key_step});
+}
+
+/// Queries, keys and values with the real ones' steps, each in memory of its own.
+struct TrialTriple {
+  TrialTriple(Trial& trial, const op::QueryKeyValue<const float>& like, std::size_t rows) {
+    const std::array steps{like.query_step, like.key_step, like.key_step};
+    for (std::size_t i = 0; i < steps.size(); ++i) matrices[i] = trial.random({nullptr, rows, steps[i], like.storage});
+  }
+
+  template <class T>
+  op::QueryKeyValue<T> view() const {
+    const auto& [query, key, value] = matrices;
+    return {query.data, key.data, value.data, query.columns, key.columns, query.storage};
+  }
+
+  std::array<Matrix, 3> matrices;
+};
+
+op::Attend random_call(Trial& trial, const op::AttentionInputs& like, ConstMatrix output) {
+  op::AttentionInputs inputs = like;
+  inputs.values = TrialTriple(trial, like.values, output.rows).view<const float>();
+  return {inputs, trial.random(output), trial.random({nullptr, output.rows, like.heads.count}).data};
+}
+
+void try_attention(CudaContext& context, Trial& trial, const LibraryPlan& plan, const op::Attend& real) {
+  const op::Attend plain = random_call(trial, real.inputs, real.output);
+  const ConstMatrix log_sums{plain.log_sums, real.output.rows, real.inputs.heads.count};
+  const op::Attend tuned{plain.inputs, trial.random(real.output), trial.random(log_sums).data};
+  attend_plainly(context, plain);
+  attend_with_cudnn(context, plan, tuned);
+  trial.compare("the output", tuned.output, plain.output);
+  trial.compare("the softmax's divisor", {tuned.log_sums, log_sums.rows, log_sums.columns}, log_sums);
+}
+
+void try_attention_gradients(CudaContext& context, Trial& trial, const LibraryPlan& plan,
+                             const op::AttentionGradients& real) {
+  const op::Attend forward = random_call(trial, real.inputs, real.output);
+  const TrialTriple plain(trial, real.inputs.values, real.output.rows);
+  const TrialTriple tuned(trial, real.inputs.values, real.output.rows);
+  for (const TrialTriple& way : {plain, tuned}) {
+    for (const Matrix& matrix : way.matrices) context.clear(matrix);  // Neither writes between the rows.
+  }
+  attend_plainly(context, forward);
+  op::AttentionGradients call{forward.inputs, forward.log_sums, trial.random(real.output), plain.view<float>(),
+                              forward.output};
+  take_attention_gradients_plainly(context, call);
+  call.gradients = tuned.view<float>();
+  take_gradients_with_cudnn(context, plan, call);
+  constexpr std::array kNames{"the queries' gradient", "the keys' gradient", "the values' gradient"};
+  for (std::size_t i = 0; i < kNames.size(); ++i) trial.compare(kNames[i], tuned.matrices[i], plain.matrices[i]);
+}
+
+}  // namespace
+
+void compute(CudaContext& context, const op::Attend& call) {
+  if (call.output.rows == 0) return;
+  const LibraryPlan* const plan =
+      call.cache == nullptr ? cudnn_plan(context, call.inputs, call.output.rows, false) : nullptr;
+  if (plan != nullptr &&
+      Trial::accepts(context, *plan, [&](Trial& trial) { try_attention(context, trial, *plan, call); })) {
+    return attend_with_cudnn(context, *plan, call);
+  }
+  attend_plainly(context, call);
+}
+
+void compute(CudaContext& context, const op::AttentionGradients& call) {
+  if (call.output_gradient.rows == 0) return;
+  const bool wants_all =
+      call.gradients.query != nullptr && call.gradients.key != nullptr && call.gradients.value != nullptr;
+  const LibraryPlan* const plan =
+      wants_all ? cudnn_plan(context, call.inputs, call.output_gradient.rows, true) : nullptr;
+  if (plan != nullptr &&
+      Trial::accepts(context, *plan, [&](Trial& trial) { try_attention_gradients(context, trial, *plan, call); })) {
+    return take_gradients_with_cudnn(context, *plan, call);
+  }
+  take_attention_gradients_plainly(context, call);
+}
+
+}  // namespace lockstep

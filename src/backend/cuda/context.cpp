@@ -1,0 +1,85 @@
+#include "backend/cuda/context.hpp"
+
+#include "core/error.hpp"
+#include "core/range.hpp"
+
+namespace lockstep {
+
+CudaContext::CudaContext(const GpuOffer& gpu, CudaSettings settings)
+    : settings_(std::move(settings)),
+      queue_(gpu.bus_id, settings_),
+      multiplier_(queue_.stream(), settings_.precision != Precision::fp32) {}
+
+Cudnn* CudaContext::cudnn() {
+  if (!settings_.tunes) return nullptr;
+  if (cudnn_) return cudnn_->get();
+  try {
+    cudnn_ = open_cudnn(queue_.stream(), settings_.precision != Precision::fp32);
+  } catch (const Error& error) {
+    cudnn_ = nullptr;
+    settings_.warn(fmt::format("convolutions and attention run on matmuls, which is slower, since {}", error.what()));
+  }
+  return cudnn_->get();
+}
+
+Buffer CudaContext::allocate(std::size_t bytes) {
+  if (memory_->has_released()) {
+    // Freeing waits for the GPU, so that wait is made first, where NCCL's errors are seen.
+    settings_.wait(queue_.fence());
+    memory_->free_released();
+  }
+  return memory_->lend(allocate_device(bytes));
+}
+
+Buffer CudaContext::allocate_readback(std::size_t bytes) { return memory_->lend(allocate_pinned(bytes)); }
+
+void CudaContext::begin_operation() {
+  if (scratch_.size() > 1) scratch_.erase(scratch_.begin(), scratch_.end() - 1);
+  scratch_used_ = 0;
+}
+
+// A new block also has room for what the operation took before, so that the next one like it fits.
+std::byte* CudaContext::scratch_bytes(std::size_t bytes) {
+  constexpr std::size_t kAlignment = 256;
+  constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
+  const std::size_t offset = std::exchange(scratch_used_, scratch_used_ + round_up(bytes, kAlignment));
+  if (scratch_.empty() || scratch_.back().as<std::byte>().size() < scratch_used_) {
+    scratch_.push_back(allocate(std::max(scratch_used_ + scratch_used_ / 4, kLeastBytes)));
+  }
+  return scratch_.back().as<std::byte>().data() + offset;
+}
+
+ConstMatrix CudaContext::resized(ConstMatrix matrix, std::size_t rows, std::size_t columns, Storage storage) {
+  if (matrix.rows == rows && matrix.columns == columns && matrix.storage == storage) return matrix;
+  const Matrix copy = scratch(rows, columns, storage);
+  launch(row_packs(copy), ResizeKernel{{}, in(matrix), matrix.rows, matrix.columns, out(copy), columns});
+  return copy;
+}
+
+ConstMatrix CudaContext::weights_as(ConstMatrix weights, Storage storage) {
+  DeviceMemory::Block* const block = storage == Storage::bf16 ? memory_->find(weights.data) : nullptr;
+  if (block == nullptr) return weights;
+  if (block->rounded.as<std::byte>().empty()) {
+    block->rounded = allocate_device(bytes_of(storage, block->memory.floats().size()));
+    round_again(block->memory.floats());
+  }
+  return {reinterpret_cast<const float*>(block->rounded_at(weights.data)), weights.rows, weights.columns, storage};
+}
+
+Out CudaContext::rounded_copy(const float* weights) {
+  const DeviceMemory::Block* const block = memory_->find(weights);
+  if (block == nullptr || block->rounded.as<std::byte>().empty()) return {};
+  return {block->rounded_at(weights), Storage::bf16};
+}
+
+void CudaContext::round_again(std::span<const float> weights) {
+  const Out copy = rounded_copy(weights.data());
+  if (copy.data != nullptr)
+    launch(pack_count(weights.size()), AddKernel{{}, {weights.data()}, {}, weights.size(), copy});
+}
+
+void CudaContext::note(const std::string& line) {
+  if (notes_.insert(line).second) settings_.note(line);
+}
+
+}  // namespace lockstep

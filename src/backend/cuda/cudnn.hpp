@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/command.hpp"
+#include "backend/ops/sequence.hpp"
+#include "backend/tensor.hpp"
+
+namespace lockstep {
+
+/// Its operands are the input, the filters and the output, or their gradients, and the workspace. Channels come last in
+/// all three.
+struct CudnnConvolution {
+  enum class Result { output, input_gradient, filter_gradient };
+
+  Result result;
+  Storage storage;
+  std::size_t samples;
+  Shape input;
+  Window window;
+  Shape output;
+
+  auto operator<=>(const CudnnConvolution&) const = default;
+};
+
+/// Causal, in bf16. Its operands are the queries, keys, values, output and log sums [samples x heads x length]; then
+/// for gradients those of the output, queries, keys and values; and last the workspace.
+struct CudnnAttention {
+  bool gradients;
+  std::size_t samples;
+  std::size_t length;
+  op::Heads heads;
+  std::size_t query_step;
+  std::size_t key_step;
+
+  auto operator<=>(const CudnnAttention&) const = default;
+};
+
+using CudnnProblem = std::variant<CudnnConvolution, CudnnAttention>;
+
+class Cudnn {
+ public:
+  virtual ~Cudnn() = default;
+
+  /// It takes the first deterministic engine that the heuristics offer, and never times one, so results repeat.
+  virtual const LibraryPlan& plan(const CudnnProblem& problem) = 0;
+};
+
+/// Loads the library, or throws an error that says why it cannot.
+std::unique_ptr<Cudnn> open_cudnn(cudaStream_t stream, bool allows_tf32);
+
+/// All that can be checked without a GPU. It returns what cuDNN's frontend finds wrong with the problem's graph, for a
+/// compute capability such as 90, and throws as `open_cudnn` does.
+std::string validate_cudnn_graph(const CudnnProblem& problem, int capability);
+
+}  // namespace lockstep

@@ -1,0 +1,169 @@
+#include "backend/cuda/matmul.hpp"
+
+#include "backend/cuda/operations.hpp"
+#include "backend/cuda/trial.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+// A smaller matmul would not repay the launches that round its factors, or that pad them.
+constexpr std::size_t kLeastMultiplicationsToRound = std::size_t{1} << 20;
+constexpr std::size_t kLeastMultiplicationsToPad = std::size_t{1} << 22;
+
+std::size_t rows_of(const MatmulFactor& factor) {
+  return factor.transposed ? factor.matrix.columns : factor.matrix.rows;
+}
+std::size_t columns_of(const MatmulFactor& factor) {
+  return factor.transposed ? factor.matrix.rows : factor.matrix.columns;
+}
+
+/// A matmul whose matrices are as cuBLASLt will take them.
+struct PreparedMatmul {
+  LtShape shape;
+  ConstMatrix left;
+  ConstMatrix right;
+  Matrix result;
+  ConstMatrix bias;
+  Fused after;
+  Matrix gelu;
+
+  LtOperands operands(Epilogue epilogue) const {
+    if (epilogue == Epilogue::gelu) return {left.data, right.data, gelu.data, bias.data, result.data};
+    return {left.data, right.data, result.data, epilogue == Epilogue::none ? nullptr : bias.data};
+  }
+};
+
+// Tensor cores want each stored row to be a multiple of 16 bytes.
+LtShape shape_of(const GpuMatmul& matmul, Precision precision) {
+  LtShape shape{std::max(rows_of(matmul.left), matmul.result.rows),
+                std::max(columns_of(matmul.right), matmul.result.columns),
+                std::max(columns_of(matmul.left), rows_of(matmul.right))};
+  const std::size_t multiplications = shape.rows * shape.columns * shape.depth;
+  if (precision != Precision::fp32 && multiplications >= kLeastMultiplicationsToPad) {
+    shape.columns = round_up(shape.columns, kPack);
+    if (matmul.left.transposed) shape.rows = round_up(shape.rows, kPack);
+    if (!matmul.left.transposed || matmul.right.transposed) shape.depth = round_up(shape.depth, kPack);
+  }
+  const bool rounds = precision == Precision::bf16_mixed ||
+                      (precision == Precision::bf16 && multiplications >= kLeastMultiplicationsToRound);
+  const Storage storage = rounds ? Storage::bf16 : Storage::fp32;
+  shape.left = {storage, matmul.left.transposed ? shape.rows : shape.depth, 0, matmul.left.transposed};
+  shape.right = {storage, matmul.right.transposed ? shape.depth : shape.columns, 0, matmul.right.transposed};
+  shape.result = {matmul.result.storage, shape.columns};
+  return shape;
+}
+
+ConstMatrix prepare_factor(CudaContext& context, const MatmulFactor& factor, const LtLayout& layout, std::size_t rows,
+                           std::size_t columns) {
+  if (factor.transposed) std::swap(rows, columns);
+  const ConstMatrix matrix = factor.is_weights ? context.weights_as(factor.matrix, layout.storage) : factor.matrix;
+  return context.resized(matrix, rows, columns, layout.storage);
+}
+
+/// Does with our own kernels what `epilogue` has left undone.
+void finish_epilogue(CudaContext& context, const PreparedMatmul& matmul, Epilogue epilogue) {
+  const Matrix result = matmul.result;
+  const In bias = epilogue == Epilogue::none ? in(matmul.bias) : In{};
+  const bool applies_relu = matmul.after == Fused::relu && epilogue != Epilogue::relu;
+  if (bias.data != nullptr || applies_relu) {
+    context.launch(
+        row_packs(result),
+        ResizeKernel{{}, in(result), result.rows, result.columns, out(result), result.columns, bias, applies_relu});
+  }
+  if (matmul.gelu.data != nullptr && epilogue != Epilogue::gelu) {
+    compute(context, op::Activate{Activation::gelu_tanh, result, matmul.gelu});
+  }
+}
+
+void multiply_plainly(CudaContext& context, const PreparedMatmul& matmul) {
+  multiply(context, matmul.shape, matmul.operands(Epilogue::none));
+  finish_epilogue(context, matmul, Epilogue::none);
+}
+
+void try_epilogue(CudaContext& context, Trial& trial, PreparedMatmul plain, const LibraryPlan& plan,
+                  Epilogue epilogue) {
+  if (epilogue == Epilogue::bias) std::tie(plain.after, plain.gelu) = std::pair(Fused::nothing, Matrix());
+  const Matrix left = trial.random(plain.left);
+  plain.left = left;
+  plain.right = trial.random(plain.right);
+  plain.bias = trial.random(plain.bias);
+  PreparedMatmul tuned = plain;
+  for (PreparedMatmul* const way : {&plain, &tuned}) {
+    way->result = trial.random(way->result);
+    if (epilogue == Epilogue::gelu) way->gelu = trial.random(way->gelu);
+  }
+  multiply_plainly(context, plain);
+  context.call(plan, tuned.operands(epilogue).all());
+  trial.compare("the result", tuned.result, plain.result);
+  if (epilogue == Epilogue::gelu) trial.compare("the activation", tuned.gelu, plain.gelu);
+  if (epilogue == Epilogue::bias) return;
+
+  // cuBLASLt does not promise to let NaN through an activation, and the gate must see it. These bits are NaN in either
+  // storage.
+  context.queue().copy(context.constant(~std::uint32_t{0}), bytes_of(left.storage), left.data);
+  context.call(plan, tuned.operands(epilogue).all());
+  if (!trial.has_nan(epilogue == Epilogue::gelu ? tuned.gelu : tuned.result)) trial.decline();
+}
+
+bool multiply_with(CudaContext& context, const PreparedMatmul& matmul, Epilogue epilogue) {
+  LtShape shape = matmul.shape;
+  shape.epilogue = epilogue;
+  const LibraryPlan& plan = context.multiplier().plan(shape, matmul.operands(epilogue));
+  if (!Trial::accepts(context, plan, [&](Trial& trial) { try_epilogue(context, trial, matmul, plan, epilogue); })) {
+    return false;
+  }
+  context.call(plan, matmul.operands(epilogue).all());
+  finish_epilogue(context, matmul, epilogue);
+  return true;
+}
+
+void multiply_prepared(CudaContext& context, const PreparedMatmul& matmul) {
+  if (context.settings().tunes && matmul.bias.data != nullptr) {
+    // cublasLt.h asks that of GELU's second result.
+    const bool can_gelu = matmul.gelu.data != nullptr && matmul.gelu.storage == matmul.result.storage &&
+                          matmul.result.columns % kPack == 0;
+    if (can_gelu && multiply_with(context, matmul, Epilogue::gelu)) return;
+    if (matmul.after == Fused::relu && multiply_with(context, matmul, Epilogue::relu)) return;
+    if (multiply_with(context, matmul, Epilogue::bias)) return;
+  }
+  multiply_plainly(context, matmul);
+}
+
+}  // namespace
+
+void multiply(CudaContext& context, const LtShape& shape, const LtOperands& operands) {
+  const LibraryPlan& plan = context.multiplier().plan(shape, operands);
+  if (!plan.refusal.empty()) throw_error(FailureKind::internal, "{} of {}: {}", plan.kind, plan.shape, plan.refusal);
+  context.call(plan, operands.all());
+}
+
+void multiply(CudaContext& context, const GpuMatmul& matmul) {
+  const Matrix result = matmul.result;
+  const bool adds = matmul.write == Write::add;
+  LtShape shape = shape_of(matmul, context.settings().precision);
+  if (result.size() == 0 || (shape.depth == 0 && adds)) return;
+  if (shape.depth == 0) return context.clear(result);
+  const ConstMatrix left = prepare_factor(context, matmul.left, shape.left, shape.rows, shape.depth);
+  const ConstMatrix right = prepare_factor(context, matmul.right, shape.right, shape.depth, shape.columns);
+  if (shape.rows == result.rows && shape.columns == result.columns) {
+    shape.adds = adds;
+    const ConstMatrix bias =
+        matmul.bias == nullptr ? ConstMatrix() : context.weights_as({matmul.bias, 1, result.columns}, result.storage);
+    return multiply_prepared(context, {shape, left, right, result, bias, matmul.after, matmul.gelu});
+  }
+  const Matrix padded = context.scratch(shape.rows, shape.columns, result.storage);
+  multiply(context, shape, {left.data, right.data, padded.data});
+  context.launch(row_packs(result), ResizeKernel{{},
+                                                 in(padded),
+                                                 padded.rows,
+                                                 padded.columns,
+                                                 out(result),
+                                                 result.columns,
+                                                 {matmul.bias},
+                                                 matmul.after == Fused::relu,
+                                                 adds});
+  if (matmul.gelu.data != nullptr) compute(context, op::Activate{Activation::gelu_tanh, result, matmul.gelu});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,60 @@
+// What follows the layers in a step: the loss, the sums, the gate and the update.
+
+#include "backend/cuda/operations.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+
+void compute(CudaContext& context, const op::ComputeLoss& call) {
+  const auto [data, rows, columns, storage] = call.outputs;
+  const LossOperands operands{in(call.outputs), columns, call.row_losses, out(call.gradient)};
+  switch (call.kind) {
+    case Loss::ce:
+      return context.launch(
+          rows, CrossEntropyKernel{{}, operands, call.targets.classes, columns - call.padding, call.smoothing});
+    case Loss::bce:
+      return context.launch(rows, MeanLossKernel<BinaryCrossEntropy>{{}, operands, {call.targets.values}});
+    case Loss::mse:
+      return context.launch(rows, MeanLossKernel<SquaredError>{{}, operands, {call.targets.values}});
+    case Loss::automatic:
+      break;
+  }
+  throw_error(FailureKind::internal, "the loss must be chosen before it is computed");
+}
+
+void compute(CudaContext& context, const op::ArgMax& call) {
+  context.launch(call.values.rows, ArgMaxKernel{{}, in(call.values), call.values.columns, call.places});
+}
+
+void compute(CudaContext& context, const op::Sum& call) {
+  sum_all(context, {{}, {call.values.data()}, call.values.size(), false}, call.total);
+}
+
+void compute(CudaContext& context, const op::SumOfSquares& call) {
+  sum_all(context, {{}, {call.values.data()}, call.values.size(), true}, call.total);
+}
+
+void compute(CudaContext& context, const op::Decide& call) {
+  context.launch(1, GateKernel{{}, call.sums, context.constant(call.rule), call.gate});
+}
+
+void compute(CudaContext& context, const op::Update& call) {
+  const auto& [weights, gradients, first_moment, second_moment] = call.view;
+  context.launch(pack_count(weights.size()), UpdateKernel{{},
+                                                          context.constant(call.rule),
+                                                          call.gate,
+                                                          weights.size(),
+                                                          {gradients},
+                                                          {weights.data()},
+                                                          {first_moment},
+                                                          {second_moment},
+                                                          context.rounded_copy(weights.data())});
+}
+
+void compute(CudaContext& context, const op::UpdateStatistics& call) {
+  context.launch(
+      call.values.size(),
+      UpdateStatisticsKernel{{}, call.gate, call.sums, call.kept, call.share, call.offset, call.values.data()});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backend/cuda/context.hpp"
+
+namespace lockstep {
+
+/// Runs a tuned choice and its plain twin on random operands of the real shape, the first time that shape is met.
+class Trial {
+ public:
+  /// Whether to use `plan`. If the library refuses it, or `both_ways(trial)` finds it wrong, a line says so.
+  template <class BothWays>
+  static bool accepts(CudaContext& context, const LibraryPlan& plan, const BothWays& both_ways) {
+    const auto verdict = context.verdicts().find(&plan);
+    return verdict != context.verdicts().end() ? verdict->second : Trial(context).hold(plan, both_ways);
+  }
+
+  /// New memory, with the size and storage of `like`.
+  Matrix random(ConstMatrix like);
+  Tensor random(ConstTensor like);
+
+  void compare(std::string_view what, ConstMatrix tuned, ConstMatrix plain);
+  bool has_nan(ConstMatrix values);
+
+  /// Rejects the choice for something that is no fault of it, and so without a line.
+  void decline() { declined_ = true; }
+
+ private:
+  explicit Trial(CudaContext& context) : context_(context) {}
+
+  bool hold(const LibraryPlan& plan, const std::function<void(Trial&)>& both_ways);
+  float sum_of_squares(ConstMatrix values, In subtracted);
+
+  CudaContext& context_;
+  std::vector<Buffer> buffers_;
+  std::string fault_;
+  bool declined_ = false;
+};
+
+}  // namespace lockstep

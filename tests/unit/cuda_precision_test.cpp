@@ -1,0 +1,167 @@
+// Each layer's results on the GPU against the CPU's, in each precision, tuned and plain.
+
+#include <fmt/format.h>
+
+#include "backend/cpu/cpu_backend.hpp"
+#include "core/text.hpp"
+#include "models/models.hpp"
+#include "nn/workspace.hpp"
+#include "support/backend_conformance.hpp"
+#include "support/gpu.hpp"
+
+namespace lockstep {
+namespace {
+
+struct PrecisionCase {
+  const char* name;
+  const char* model;
+  Shape input;
+  std::size_t outputs;  ///< Or the vocabulary.
+  std::size_t rows;
+  bool has_kinks = false;  ///< Rounding may flip a ReLU or a maximum, and so change a gradient by more than itself.
+};
+
+// Between them they have every operation. "Padded" is large enough to be padded for the tensor cores, and "Long" has
+// two blocks of queries.
+const auto kPrecisionCases = std::to_array<PrecisionCase>({
+    {"Dense", "24,gelu_tanh,residual(24,tanh),layernorm,gelu,dropout:0.2,19,sigmoid,5", {13}, 5, 21},
+    {"Padded", "171,silu,165,gelu_tanh,3", {163}, 3, 157},
+    {"Rectified", "32,relu,16,relu,4", {16}, 4, 64, true},
+    {"Convolutions",
+     "conv:8,silu,residual(conv:8:1,batchnorm,tanh),conv:16:3:2,batchnorm,silu,avgpool,3",
+     {3, 9, 7},
+     3,
+     9},
+    {"Pools", "conv:8,batchnorm,relu,maxpool,conv:5,relu,flatten,3", {8, 8, 8}, 3, 16, true},
+    {"Gpt", "gpt2:layers=2,heads=2,width=32", {16}, 67, 3},
+    {"GptWithDropout", "gpt2:layers=1,heads=3,width=15,dropout=0.2", {9}, 11, 2},
+    {"Long", "gpt2:layers=1,heads=1,width=8", {260}, 11, 1},
+    {"Llama", "llama:layers=2,heads=4,kv-heads=2,width=64", {16}, 29, 2},
+});
+
+using NamedResults = std::vector<std::pair<std::string, Floats>>;
+
+class ResultRecorder final : public LayerObserver {
+ public:
+  explicit ResultRecorder(BackendRig& rig) : rig_(rig) {}
+
+  void after_forward(const Node& node, const Tensors& tensors) override {
+    record("the output of " + node.name, tensors.output);
+  }
+
+  void after_backward(const Node& node, const Tensors& tensors) override {
+    for (const Tensor& gradient : tensors.input_gradients) {
+      if (gradient.data != nullptr) record("the gradient before " + node.name, gradient);
+    }
+  }
+
+  void record(const std::string& name, ConstMatrix values) {
+    const Matrix widened = rig_.result(values.rows, values.columns);
+    rig_->run(op::Add{values, {}, Fused::nothing, widened});
+    results.emplace_back(name, rig_.get(widened));
+  }
+
+  NamedResults results;
+
+ private:
+  BackendRig& rig_;
+};
+
+// The first pass is watched, which keeps layers from fusing. The others are not, and add to its gradients: the last of
+// them runs as a graph.
+NamedResults run_passes(BackendRig& rig, const PrecisionCase& c) {
+  ModelSpec model = parse_model(c.model);
+  if (model.transformer) {
+    model.transformer->set("vocabulary", static_cast<double>(c.outputs));
+    model.transformer->set("positions", static_cast<double>(c.input.channels));
+  }
+  const Network network = build_network(model, {c.input, c.outputs}, {.norm_group = 4});
+  Floats weights(network.flat_size());
+  network.initialize(1, weights);
+  std::vector<std::int32_t> classes(c.rows * c.input.size() + 1);
+  for (std::size_t at = 0; at < classes.size(); ++at) classes[at] = static_cast<std::int32_t>(mix_bits(at) % c.outputs);
+  const std::int32_t* const ids = rig.put(classes).data();
+  const Matrix input = rig.put(random_floats(c.rows * c.input.size(), 2), c.rows, c.input.size());
+  const Matrix gradients = rig.put(Floats(weights.size()), 1, weights.size());
+  const Matrix losses = rig.result(c.rows, 1);
+  Backend& backend = *rig.operator->();
+  MemoryBudget unlimited(kInfinity);
+  Workspace workspace(network, backend, c.rows, Use::training, unlimited);
+  Pass pass{
+      .backend = backend, .weights = rig.put(weights).data(), .gradients = gradients.data, .tokens = {ids, ids + 1}};
+  ResultRecorder recorder(rig);
+  PassListener nobody;
+  for (; pass.step < 5; ++pass.step, pass.write = Write::add) {
+    LayerObserver* const observer = pass.step == 0 ? &recorder : nullptr;
+    const ConstMatrix outputs = workspace.forward(pass, input, nobody, observer);
+    if (!model.transformer)
+      backend.run(op::ComputeLoss{Loss::ce, outputs, {ids}, losses.data, workspace.output_gradient()});
+    workspace.backward(pass, nobody, observer);
+    spin_until_finished(backend.fence());
+  }
+  for (const Parameter& parameter : network.parameters()) {
+    // A bias before batch norm, or that of the keys, has a gradient of nothing but rounding.
+    if (parameter.shape.size() < 2) continue;
+    recorder.record("the gradient of " + parameter.name,
+                    {gradients.data + parameter.range.begin, 1, parameter.range.size()});
+  }
+  recorder.record("all gradients", gradients);
+  return recorder.results;
+}
+
+double distance_over_length(const Floats& actual, const Floats& expected) {
+  double distance = 0;
+  double length = 0;
+  for (std::size_t at = 0; at < expected.size(); ++at) {
+    distance += std::pow(actual[at] - expected[at], 2);
+    length += std::pow(expected[at], 2);
+  }
+  return std::sqrt(distance / length);
+}
+
+using PrecisionParameters = std::tuple<std::size_t, Precision, bool>;
+class CudaPrecision : public testing::TestWithParam<PrecisionParameters> {};
+
+TEST_P(CudaPrecision, EachLayerAgreesWithTheCpu) {
+  const auto [index, precision, tunes] = GetParam();
+  const PrecisionCase& c = kPrecisionCases[index];
+  // The stand-in has neither cuDNN nor graphs. A real GPU must keep all that is tuned.
+  const bool is_real = !find_gpu(0).name.empty();
+  const auto warn = [&](const std::string& line) {
+    EXPECT_TRUE(!is_real && (line.starts_with("dropped CUDA graphs") || line.starts_with("convolutions and"))) << line;
+  };
+  std::unique_ptr<Backend> backend = open_first_gpu({.precision = precision, .tunes = tunes, .warn = warn});
+  if (!backend) return;
+  BackendRig gpu(std::move(backend));
+  BackendRig cpu(make_cpu_backend(1));
+  const NamedResults expected = run_passes(cpu, c);
+  const NamedResults actual = run_passes(gpu, c);
+  const double tolerance = rounding_tolerance(precision);
+  ASSERT_EQ(actual.size(), expected.size());
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const bool is_rough = c.has_kinks && precision != Precision::fp32 && !expected[i].first.starts_with("the output");
+    EXPECT_LE(distance_over_length(actual[i].second, expected[i].second), is_rough ? 0.25 : tolerance)
+        << expected[i].first;
+  }
+  if (precision == Precision::bf16_mixed) {
+    EXPECT_GT(distance_over_length(actual.back().second, expected.back().second), 1e-4) << "it computed in fp32";
+  }
+}
+
+std::string precision_case_name(const testing::TestParamInfo<PrecisionParameters>& info) {
+  const auto [index, precision, tunes] = info.param;
+  std::string name = fmt::format("{}_{}_{}", kPrecisionCases[index].name, name_in(kPrecisionNames, precision),
+                                 tunes ? "tuned" : "plain");
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaPrecision,
+                         testing::Combine(testing::Range<std::size_t>(0, kPrecisionCases.size()),
+                                          testing::Values(Precision::fp32, Precision::tf32, Precision::bf16,
+                                                          Precision::bf16_mixed),
+                                          testing::Bool()),
+                         precision_case_name);
+
+}  // namespace
+}  // namespace lockstep
