@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # One rank for each GPU of this host, with NCCL reducing the gradients.
-# The first argument is the number of GPUs, and the rest go to lockstep, as in: gpus.sh 8 --precision bf16
+# The first argument is the number of GPUs, and the rest go to lockstep, as in: gpus.sh 8 --precision bf16-mixed
 set -euo pipefail
 # shellcheck source=mpirun-examples/setup.sh
 source "$(dirname "$0")/setup.sh"
