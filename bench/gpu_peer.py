@@ -17,7 +17,7 @@ Step = Callable[[torch.Tensor], None]
 
 
 def make_step(workload: Workload, device: str, bf16: bool, way: str) -> Step:
-    """Gathers a batch from data on the device, then forward, backward and a fused update. No TF32 in fp32, as in lockstep."""
+    """Gathers a batch on the device, then forward, backward and a fused update. No TF32 in fp32, as in lockstep."""
     with torch.device(device):
         features, labels, loss = make_problem(workload)
         model = make_network(workload)

@@ -134,7 +134,7 @@ class Rig:
             return command
 
     def require_tuning(self, ended: Command) -> Command:
-        """A user's job goes on without a tuned choice, but here that is a fault. The stand-in has no graphs or cuDNN."""
+        """A user's job goes on without a tuned choice, but here that is a fault. The stand-in lacks two of them."""
         expected = ("dropped CUDA graphs: cudaStreamBeginCapture", "convolutions and") if self.rehearsal else ()
         lines = re.findall(r"warning: rank \d+: ((?:dropped|convolutions and) .*)", ended.output("err"))
         faults = [line for line in lines if not line.startswith(expected)]

@@ -32,7 +32,7 @@ class Streams {
   virtual Stream& compute() = 0;
 
   /// Another, for work that overlaps it.
-  virtual std::unique_ptr<Stream> open_stream() = 0;
+  virtual Stream& side() = 0;
 
   /// Equal on ranks of a host that share a device, or have MIG instances of one.
   virtual std::string bus_id() const = 0;

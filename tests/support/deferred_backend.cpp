@@ -111,7 +111,7 @@ class DeferredBackend final : public Backend, private Streams {
 
  private:
   Stream& compute() override { return compute_; }
-  std::unique_ptr<Stream> open_stream() override { return std::make_unique<DeferredStream>(true); }
+  Stream& side() override { return side_; }
   std::string bus_id() const override {
     const char* const name = std::getenv("STAND_IN_GPU");
     return name != nullptr ? name : std::to_string(getpid());
@@ -126,6 +126,7 @@ class DeferredBackend final : public Backend, private Streams {
 
   std::shared_ptr<Backend> cpu_ = make_cpu_backend(1);
   DeferredStream compute_{false};
+  DeferredStream side_{true};
 };
 
 }  // namespace

@@ -21,11 +21,12 @@ struct PrecisionCase {
   bool has_kinks = false;  ///< Rounding may flip a ReLU or a maximum, and so change a gradient by more than itself.
 };
 
-// Between them they have every operation. "Padded" is large enough to be padded for the tensor cores, and "Long" has
-// two blocks of queries.
+// Between them they have every operation. "Padded" is large enough to be padded for the tensor cores, "Tall" sums its
+// columns in three passes, and "Long" has two blocks of queries.
 const auto kPrecisionCases = std::to_array<PrecisionCase>({
     {"Dense", "24,gelu_tanh,residual(24,tanh),layernorm,gelu,dropout:0.2,19,sigmoid,5", {13}, 5, 21},
     {"Padded", "171,silu,165,gelu_tanh,3", {163}, 3, 157},
+    {"Tall", "conv:3,batchnorm,tanh,avgpool,2", {1, 25, 23}, 2, 9},
     {"Rectified", "32,relu,16,relu,4", {16}, 4, 64, true},
     {"Convolutions",
      "conv:8,silu,residual(conv:8:1,batchnorm,tanh),conv:16:3:2,batchnorm,silu,avgpool,3",

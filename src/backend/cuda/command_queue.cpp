@@ -76,8 +76,8 @@ void CommandQueue::upload(std::span<std::byte> target, const Backend::Writer& wr
   Staging& staging = staging_[uploads_++ % staging_.size()];
   const bool grows_on_device = goes_ahead && staging.on_device.as<std::byte>().size() < target.size();
   const bool grows_on_host = staging.pinned.as<std::byte>().size() < target.size();
-  // Freeing the old memory waits for the GPU, so that wait is made first, where NCCL's errors are seen.
-  settings_.wait(grows_on_device || grows_on_host ? fence() : staging.read);
+  if (grows_on_device || grows_on_host) wait_until_idle();
+  settings_.wait(staging.read);
   if (grows_on_host) staging.pinned = allocate_pinned(target.size());
   if (grows_on_device) staging.on_device = allocate_device(target.size());
   const std::span<std::byte> source = staging.pinned.as<std::byte>().first(target.size());
@@ -108,6 +108,11 @@ Request CommandQueue::fence() {
 void CommandQueue::follow(Request fence) {
   submit(true);
   stream_.follow(fence);
+}
+
+void CommandQueue::wait_until_idle() {
+  settings_.wait(fence());
+  settings_.wait(side_stream_.fence());
 }
 
 void CommandQueue::submit(bool parks) {

@@ -22,6 +22,7 @@ class CommandQueue {
   CommandQueue(const std::string& bus_id, const CudaSettings& settings);
 
   cudaStream_t stream() const { return stream_.get(); }
+  Stream& side_stream() { return side_stream_; }
   const std::shared_ptr<DeviceGauge>& gauge() const { return gauge_; }
 
   void add(const Command& command) { commands_.push_back(command); }
@@ -38,6 +39,9 @@ class CommandQueue {
   void submit() { submit(false); }
   Request fence();
   void follow(Request fence);
+
+  /// Freeing memory waits for all streams. This makes that wait first, where it is watched and NCCL's errors are seen.
+  void wait_until_idle();
 
   /// Runs everything command by command from now on.
   void drop_graphs(std::string_view reason);
@@ -59,6 +63,7 @@ class CommandQueue {
   const CudaSettings& settings_;
   CudaStream stream_;
   CudaStream copy_stream_;
+  CudaStream side_stream_;
   std::shared_ptr<DeviceGauge> gauge_ = std::make_shared<DeviceGauge>();
   Buffer ticks_;
   bool is_parked_ = false;  ///< By the last tick that was issued.

@@ -24,8 +24,7 @@ Cudnn* CudaContext::cudnn() {
 
 Buffer CudaContext::allocate(std::size_t bytes) {
   if (memory_->has_released()) {
-    // Freeing waits for the GPU, so that wait is made first, where NCCL's errors are seen.
-    settings_.wait(queue_.fence());
+    queue_.wait_until_idle();
     memory_->free_released();
   }
   return memory_->lend(allocate_device(bytes));

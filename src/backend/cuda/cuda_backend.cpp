@@ -83,7 +83,7 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
 
  private:
   Stream& compute() override { return *this; }
-  std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(); }
+  Stream& side() override { return context_.queue().side_stream(); }
   std::string bus_id() const override { return gpu_.bus_id; }
   std::shared_ptr<const DeviceGauge> gauge() override { return context_.queue().gauge(); }
 

@@ -19,7 +19,7 @@ namespace fe = cudnn_frontend;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Sizes = std::vector<std::int64_t>;
 
-constexpr std::int64_t kMostWorkspaceBytes = std::int64_t{2} << 30;
+constexpr std::int64_t kMostConvolutionWorkspaceBytes = std::int64_t{2} << 30;
 
 void load_cudnn() {
   if (fe::cudnn_dlhandle != nullptr) return;
@@ -167,7 +167,10 @@ class CudnnPlan final : public LibraryPlan {
       check(graph.validate());
       check(graph.build_operation_graph(handle));
       check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
-      graph.deselect_numeric_notes(unwanted).deselect_workspace_greater_than(kMostWorkspaceBytes);
+      graph.deselect_numeric_notes(unwanted);
+      // Attention has no leaner engine to go on to. If its workspace does not fit, its trial drops it.
+      if (std::holds_alternative<CudnnConvolution>(problem))
+        graph.deselect_workspace_greater_than(kMostConvolutionWorkspaceBytes);
       check(graph.check_support(handle));
       check(graph.build_plans(handle));
       std::int64_t bytes = 0;

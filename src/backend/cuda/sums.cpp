@@ -14,18 +14,32 @@ void sum_all(CudaContext& context, SumKernel pass, float* total) {
 }
 
 void sum_columns(CudaContext& context, ColumnSumKernel pass, std::array<float*, 2> totals, Write write) {
-  constexpr std::size_t kEnoughThreads = std::size_t{1} << 17;
+  constexpr std::size_t kEnoughThreads = 384 * kBlockThreads;  // An H100 holds that many blocks of it at once.
   constexpr std::size_t kLeastRowsInARun = 8;
+  constexpr std::size_t kMostRunsForAWarp = 256;
   const std::size_t groups = pass.groups.count;
-  const std::size_t packs = groups * pack_count(pass.columns);
+  const std::size_t columns = pass.columns;
+  const std::size_t packs = groups * pack_count(columns);
+  const std::size_t planes = pass.terms == ColumnTerms::plain ? 1 : 2;
   if (packs == 0 || (totals[0] == nullptr && totals[1] == nullptr)) return;
-  pass.runs = std::clamp<std::size_t>(pass.groups.rows / groups / kLeastRowsInARun, 1, ceil_div(kEnoughThreads, packs));
-  for (float*& sums : pass.sums) sums = context.scratch<float>(groups * pass.runs * pass.columns);
-  context.launch(packs * pass.runs, pass);
+  std::size_t runs =
+      std::clamp<std::size_t>(pass.groups.rows / groups / kLeastRowsInARun, 1, ceil_div(kEnoughThreads, packs));
+  float* sums = context.scratch<float>(planes * groups * runs * columns);
+  pass.runs = runs;
+  pass.sums[0] = sums;
+  pass.sums[1] = sums + groups * runs * columns;
+  context.launch(packs * runs, pass);
+  // A warp reads a column's runs from as many cache lines, so many runs are first added up row-wise.
+  if (runs > kMostRunsForAWarp) {
+    ColumnSumKernel again{{}, ColumnTerms::plain, {sums}, columns, {planes * groups * runs, planes * groups, runs}};
+    again.runs = runs = std::min(runs / kLeastRowsInARun, kMostRunsForAWarp);
+    again.sums[0] = sums = context.scratch<float>(planes * groups * runs * columns);
+    context.launch(planes * packs * runs, again);
+  }
   context.launch(
-      groups * pass.columns,
+      groups * columns,
       ColumnTotalKernel{
-          {}, {pass.sums[0], pass.sums[1]}, pass.runs, pass.columns, {totals[0], totals[1]}, write == Write::add});
+          {}, {sums, sums + groups * runs * columns}, runs, columns, {totals[0], totals[1]}, write == Write::add});
 }
 
 void sum_columns(CudaContext& context, ConstMatrix values, float* totals, Write write) {

@@ -28,7 +28,7 @@ class NcclCollective final : public Collective, private Sharding {
       : runtime_(job.runtime()),
         backend_(backend),
         compute_(backend.streams()->compute()),
-        stream_(backend.streams()->open_stream()) {
+        stream_(backend.streams()->side()) {
     runtime_.watchdog().before_exit([communicator = communicator_] { communicator->abort(); });
     or_fail(runtime_, [&] { join(share_nccl_id(job)); });
     // A broken link leaves NCCL's kernel spinning, and the host waiting on a fence behind it.
@@ -54,7 +54,7 @@ class NcclCollective final : public Collective, private Sharding {
   Request all_reduce(const Reduction& reduction, std::string_view label) override {
     begin(label, reduction.bytes());
     if (reduction.count > 0) enqueue([&](void* stream) { communicator_->begin_all_reduce(reduction, stream); });
-    return stream_->fence();
+    return stream_.fence();
   }
 
   void await(Request request) override { compute_.follow(request); }
@@ -85,7 +85,7 @@ class NcclCollective final : public Collective, private Sharding {
     begin(label, addends.size_bytes());
     if (part > 0) enqueue([&](void* stream) { communicator_->begin_reduce_scatter(addends.data(), own, stream); });
     if (!rest.empty()) enqueue([&](void* stream) { communicator_->begin_all_reduce(sum_in_place(rest), stream); });
-    return stream_->fence();
+    return stream_.fence();
   }
 
   Request all_gather(std::span<float> gathered, std::string_view label) override {
@@ -96,18 +96,18 @@ class NcclCollective final : public Collective, private Sharding {
     if (part > 0) enqueue([&](void* stream) { communicator_->begin_all_gather(own, gathered.data(), stream); });
     if (!rest.empty())
       enqueue([&](void* stream) { communicator_->begin_broadcast(rest, runtime_.size() - 1, stream); });
-    return stream_->fence();
+    return stream_.fence();
   }
 
   void begin(std::string_view label, std::size_t bytes) {
     runtime_.activity().begin_collective(label, bytes);
-    stream_->follow(compute_.fence());
+    stream_.follow(compute_.fence());
   }
 
   template <class Call>
   void enqueue(const Call& call) {
     or_fail(runtime_, [&] {
-      call(stream_->native());
+      call(stream_.native());
       // Until then the kernel may not be in the stream, and an event would not cover it.
       runtime_.wait_until([&] { return communicator_->ready(); });
     });
@@ -126,7 +126,7 @@ class NcclCollective final : public Collective, private Sharding {
   }
 
   void leave() {
-    runtime_.wait(stream_->fence());
+    runtime_.wait(stream_.fence());
     runtime_.check_in_waits({});
     // All ranks meet first, so that none closes a connection that another's kernel still uses.
     runtime_.checked("leaving NCCL's communicator", 0, [&] {
@@ -140,7 +140,7 @@ class NcclCollective final : public Collective, private Sharding {
   Runtime& runtime_;
   Backend& backend_;
   Stream& compute_;
-  std::unique_ptr<Stream> stream_;
+  Stream& stream_;
   std::shared_ptr<NcclCommunicator> communicator_ = std::make_shared<NcclCommunicator>();
 };
 
