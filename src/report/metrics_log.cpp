@@ -53,8 +53,12 @@ std::string restart_events(std::uint64_t step) {
   return record + record;
 }
 
-// TensorBoard reads the files in the order of their names, and never goes back in one. Empty if there is none yet.
-std::string next_events_name(const std::filesystem::path& folder) {
+// TensorBoard reads the files in the order of their names, and never goes back in one.
+std::string events_name(std::uint64_t number) {
+  return number == 0 ? std::string(kEventsName) : fmt::format("{}.{:06}", kEventsName, number);
+}
+
+std::optional<std::uint64_t> latest_events_number(const std::filesystem::path& folder) {
   std::optional<std::uint64_t> latest;
   std::error_code shows_in_the_write;
   for (const auto& entry : std::filesystem::directory_iterator(folder, shows_in_the_write)) {
@@ -64,7 +68,7 @@ std::string next_events_name(const std::filesystem::path& folder) {
     std::from_chars(&name[name.rfind('.') + 1], name.data() + name.size(), number);
     latest = std::max(number, latest.value_or(0));
   }
-  return latest ? fmt::format("{}.{:06}", kEventsName, *latest + 1) : "";
+  return latest;
 }
 
 }  // namespace
@@ -82,7 +86,11 @@ MetricsLog::MetricsLog(std::filesystem::path folder, WriteFile write_file, std::
 }
 
 void MetricsLog::start_files(std::uint64_t steps_done) {
-  const std::string later_name = next_events_name(folder_);
+  const std::optional<std::uint64_t> latest = latest_events_number(folder_);
+  // A rank that is left over from an earlier attempt may still have that file open, so a copy takes its place.
+  if (std::ifstream earlier(folder_ / events_name(latest.value_or(0)), std::ios::binary); latest && earlier) {
+    write_file_(events_name(*latest), std::string(std::istreambuf_iterator<char>(earlier), {}));
+  }
   std::string kept_lines;
   std::string events = first_event();
   for (std::string text; steps_done > 0 && std::getline(earlier_lines_, text);) {
@@ -90,11 +98,11 @@ void MetricsLog::start_files(std::uint64_t steps_done) {
     const bool is_whole = line.is_object() && line["step"].is_number_unsigned() && line["time"].is_number();
     if (!is_whole || line["step"] > steps_done) continue;
     kept_lines.append(text) += '\n';
-    if (later_name.empty()) events += event_of(line);
+    if (!latest) events += event_of(line);
   }
-  if (!later_name.empty()) events += restart_events(steps_done == 0 ? 0 : steps_done + 1);
+  if (latest) events += restart_events(steps_done == 0 ? 0 : steps_done + 1);
   start_file(lines_, kLinesName, kept_lines);
-  start_file(events_, later_name.empty() ? kEventsName : later_name, events);
+  start_file(events_, events_name(latest ? *latest + 1 : 0), events);
   earlier_lines_ = std::ifstream(lines_.path);
 }
 

@@ -72,8 +72,9 @@ def test_a_second_job_is_refused_the_folder():
 
 
 def test_a_leftover_rank_cannot_write():
+    rare = "--checkpoint-every 5000"  # So that it logs before it next saves.
     ended = play(
-        f"""LOCKSTEP_ATTEMPT='job 0' {ENDLESS} >leftover & old=$!; await saved; kill -STOP $old
+        f"""LOCKSTEP_ATTEMPT='job 0' {ENDLESS} {rare} >leftover & old=$!; await saved; kill -STOP $old
         LOCKSTEP_ATTEMPT='job 1' {ENDLESS} --time-limit 1s >/dev/null || [ $? = 75 ]
         cksum run/* >before; kill -CONT $old; wait $old || code=$?; cksum run/* >after; cat leftover"""
     )
