@@ -1,3 +1,4 @@
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # So that the library links into a shared object.
 add_library(lockstep STATIC)
 add_library(lockstep::lockstep ALIAS lockstep)
 target_compile_features(lockstep PUBLIC cxx_std_20)

@@ -21,6 +21,9 @@ struct JobOptions {
   bool json = false;                     ///< Print the result on standard output, on failure too.
   std::string trace;                     ///< A file for a Chrome trace of all ranks; empty for none.
   bool quiet = false;                    ///< Of the notes, print only warnings and the last.
+  /// Whether the program itself calls MPI, which it may then do from any thread. If not, lockstep asks for
+  /// MPI_THREAD_SERIALIZED, under which Open MPI keeps a UCX that was built without threads.
+  bool calls_mpi = true;
 };
 
 enum class ReduceOp { sum, prod, max, min, avg };

@@ -20,6 +20,7 @@ int JobCommand::run(Arguments arguments) {
     for (const std::string& warning : parsed_.warnings) job.note(warning);
     return work(job);
   };
+  job_.calls_mpi = false;
   return run_job(job_, warn_and_work, [this](Runtime& runtime) { before_mpi(runtime); });
 }
 

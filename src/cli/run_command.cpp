@@ -121,7 +121,13 @@ HostList choose_hosts(const RunOptions& options, const Environment& environment)
 }
 
 Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
-  if (find_launch().value_or(Launch{}).size > 1) refuse("lockstep run starts mpirun itself; start it once, by hand");
+  // The shell of srun --pty is one task of a step, which holds the processors that mpirun's own step needs.
+  const bool is_slurms_shell =
+      plan.environment.contains("SLURM_PTY_PORT") && !plan.environment.contains("OMPI_COMM_WORLD_SIZE");
+  if (is_slurms_shell) plan.environment.emplace("SLURM_OVERLAP", "1");
+  plan.environment[kFolderVariable] = std::filesystem::current_path();
+  if (!is_slurms_shell && find_launch().value_or(Launch{}).size > 1)
+    refuse("lockstep run starts mpirun itself; start it once, by hand");
   if (options.ranks && (*options.ranks == 0 || *options.ranks > kMostRanks)) {
     refuse("-n is {}; it can be from 1 to {}", *options.ranks, format_count(kMostRanks));
   }

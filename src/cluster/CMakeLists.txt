@@ -1,5 +1,6 @@
 target_sources(lockstep PRIVATE activity.cpp agree.cpp interfaces.cpp job.cpp launcher.cpp mpi.cpp result_line.cpp
-               runtime.cpp straggler.cpp trace_file.cpp watchdog/contact.cpp watchdog/inquiry.cpp watchdog/mesh.cpp
+               runtime.cpp straggler.cpp trace_file.cpp watchdog/contact.cpp watchdog/courier.cpp watchdog/pinger.cpp
+               watchdog/inquiry.cpp watchdog/mesh.cpp
                watchdog/observer.cpp watchdog/rank_table.cpp watchdog/report.cpp watchdog/stack_trace.cpp
                watchdog/traps.cpp watchdog/verdict.cpp watchdog/watch.cpp watchdog/watchdog.cpp)
 

@@ -1,9 +1,15 @@
 #include "cluster/launcher.hpp"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
+
+#include "core/process_status.hpp"
 
 namespace lockstep {
 namespace {
@@ -41,11 +47,30 @@ std::optional<Launch> find_launch() {
   return {};
 }
 
+bool is_launcher(std::string_view process_name) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "slurmstepd", "hydra_pmi_proxy"});
+  return std::ranges::count(kNames, process_name) > 0;
+}
+
+// Scripts may stand in between.
+std::string find_frozen_launcher() {
+  pid_t process = getppid();
+  while (const std::optional<ProcessStatus> status = read_process_status(process)) {
+    if (is_launcher(status->name)) {
+      return status->is_stopped ? fmt::format("{} (process {})", status->name, process) : "";
+    }
+    process = status->parent;
+  }
+  return {};
+}
+
 bool launcher_hides_other_gpus() {
   const char* const binding = std::getenv("SLURM_GPU_BIND");
   return std::getenv("SLURM_GPUS_PER_TASK") != nullptr && (binding == nullptr || std::string_view(binding) != "none");
 }
 
 int seconds_in_earlier_attempts() { return number_in_environment(kElapsedVariable).value_or(0); }
+std::optional<int> steps_in_last_attempt() { return number_in_environment(kStepsBeforeVariable); }
 
 }  // namespace lockstep

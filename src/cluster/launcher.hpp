@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 namespace lockstep {
 
@@ -15,6 +16,11 @@ struct Launch {
 /// Nothing if the process was started by hand.
 std::optional<Launch> find_launch();
 
+bool is_launcher(std::string_view process_name);
+
+/// "orted (process 7)", if the launcher's process that started this one is stopped; else empty.
+std::string find_frozen_launcher();
+
 /// Whether Slurm has shut each task in with its own GPU, and what to say of that.
 bool launcher_hides_other_gpus();
 inline constexpr const char* kHiddenGpus =
@@ -24,5 +30,12 @@ inline constexpr const char* kHiddenGpusFix = "Use --gpus-per-node, or add --gpu
 /// Set by `lockstep run` to the whole seconds that its earlier attempts have taken.
 inline constexpr const char* kElapsedVariable = "LOCKSTEP_ELAPSED";
 int seconds_in_earlier_attempts();
+
+/// Likewise, to the steps that the last attempt had done when it failed.
+inline constexpr const char* kStepsBeforeVariable = "LOCKSTEP_STEPS_BEFORE";
+std::optional<int> steps_in_last_attempt();
+
+/// Likewise, to its working folder.
+inline constexpr const char* kFolderVariable = "LOCKSTEP_FOLDER";
 
 }  // namespace lockstep

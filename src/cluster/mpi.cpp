@@ -83,7 +83,7 @@ std::string mpi_version() {
 
 MpiSettings::MpiSettings() {
   int thread_level = 0;
-  check_mpi(MPI_T_init_thread(MPI_THREAD_MULTIPLE, &thread_level), "MPI_T_init_thread");
+  check_mpi(MPI_T_init_thread(MPI_THREAD_SERIALIZED, &thread_level), "MPI_T_init_thread");
 }
 
 MpiSettings::~MpiSettings() {

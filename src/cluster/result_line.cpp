@@ -36,6 +36,14 @@ bool publish_result(const Result& result, bool json) {
 
 void publish_finish() { tell_supervisor(kFinishedLine, 5000); }
 
+void publish_suspects(std::span<const int> ranks) {
+  constexpr std::size_t kMostRanks = 256;  // So that a pipe takes the line whole.
+  tell_supervisor(fmt::format("{} {}", kSuspectsLine, fmt::join(ranks.first(std::min(ranks.size(), kMostRanks)), " ")),
+                  0);
+}
+
+void publish_termination() { tell_supervisor(kTerminatedLine, 0); }
+
 Pulse::Pulse(int rank) : rank_(rank) { supervisor_word(); }
 
 void Pulse::tick(double now, double timeout_seconds, std::string_view host) {

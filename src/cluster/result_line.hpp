@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "lockstep/result.hpp"
@@ -16,6 +17,14 @@ bool publish_result(const Result& result, bool json);
 // The other lines for a supervisor, each after its word.
 inline constexpr std::string_view kAliveLine = "alive";  ///< Then the rank, the timeout in force, and the host.
 inline constexpr std::string_view kFinishedLine = "finished";
+inline constexpr std::string_view kSuspectsLine = "suspects";  ///< Then some ranks.
+inline constexpr std::string_view kTerminatedLine = "terminated";
+
+/// Tells a supervisor whom a warning names, so that it can try their hosts before the verdict. Never blocks.
+void publish_suspects(std::span<const int> ranks);
+
+/// Tells a supervisor that somebody ended the job on purpose.
+void publish_termination();
 
 /// Tells a supervisor that MPI has ended on all ranks. A program that owns its `Job` has no other result.
 void publish_finish();

@@ -16,6 +16,12 @@
 namespace lockstep {
 namespace {
 
+#ifdef OMPI_MAJOR_VERSION
+constexpr int kOpenMpiVersion = OMPI_MAJOR_VERSION;
+#else
+constexpr int kOpenMpiVersion = 0;
+#endif
+
 void set_unless_set(const char* variable, const char* value) {
   if (setenv(variable, value, /*replace=*/0) != 0) throw std::bad_alloc();
 }
@@ -70,8 +76,24 @@ void Runtime::rendezvous() {
       introduce(all_gather_by_launcher(kContactTopic, to_text(watchdog_->own_contact())));
   std::vector<HostInterfaces> places;
   for (const Contact& contact : contacts) places.push_back(contact.place);
+  require_distinct_names(contacts);
   const std::string news = leave_out_unusable_interfaces(places[rank_], places);
   if (rank_ == 0 && !news.empty()) say(news);
+}
+
+// Open MPI takes ranks whose hosts have one name for neighbours, and crashes when they share no memory.
+void Runtime::require_distinct_names(const std::vector<Contact>& contacts) const {
+  std::map<std::string, int> first_with_name;
+  for (int rank = 0; rank < size_; ++rank) {
+    const int first = first_with_name.try_emplace(contacts[rank].place.host, rank).first->second;
+    const std::string& called = roll_call_->hosts()[rank];
+    if (contacts[first].place == contacts[rank].place || roll_call_->hosts()[first] == called) continue;
+    throw JointError(
+        FailureKind::input,
+        fmt::format("{} and {} both have the host name {}, which MPI cannot tell apart. Give each its own.",
+                    roll_call_->hosts()[first], called, contacts[rank].place.host),
+        {first, rank});
+  }
 }
 
 std::vector<std::string> Runtime::all_gather_by_launcher(const std::string& topic, const std::string& text) {
@@ -99,10 +121,12 @@ void Runtime::start_mpi() {
   // In Open MPI 4 all such processes have one session folder, which the first to end removes under the others.
   if (!launch_) set_unless_set("OMPI_MCA_orte_create_session_dirs", "0");
   // Open MPI 5 aborts a rank whose peer's socket closes, before the watchdog could say which of them died.
-  if (launch_ && launch_->by_open_mpi_5) set_unless_set("OMPI_MCA_opal_abort_delay", "5");
+  if (launch_ && kOpenMpiVersion >= 5) set_unless_set("OMPI_MCA_opal_abort_delay", "5");
   blocking("MPI_Init", 0, [&] {
     int thread_level = 0;
-    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init_thread");
+    check_mpi(MPI_Init_thread(nullptr, nullptr, options_.calls_mpi ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED,
+                              &thread_level),
+              "MPI_Init_thread");
   });
   require_the_launchers_size();
   owns_mpi_ = true;
@@ -151,6 +175,7 @@ void Runtime::discover_layout() {
     MPI_Comm host = MPI_COMM_NULL;
     check_mpi(MPI_Comm_split_type(world(), MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host), "MPI_Comm_split_type");
     host_world_ = Communicator(host);
+    place_on_host_ = rank_in(host);
     int first = rank_;
     check_mpi(MPI_Bcast(&first, 1, MPI_INT, 0, host), "MPI_Bcast");
     check_mpi(MPI_Allgather(&first, 1, MPI_INT, first_ranks.data(), 1, MPI_INT, world()), "MPI_Allgather");
@@ -171,6 +196,15 @@ void Runtime::require_same_history(std::uint64_t history) {
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, most.data(), 2, MPI_UINT64_T, MPI_MAX, checks_.get()), "MPI_Allreduce");
   if (most[0] == ~most[1]) return;
   watchdog_->fail({Fate::echoed, FailureKind::mismatch, "the ranks are in different collectives"});
+}
+
+void Runtime::finish_before_collectives(const void* owner, std::function<void()> finish) {
+  background_work_.erase(owner);
+  if (finish) background_work_.emplace(owner, std::move(finish));
+}
+
+void Runtime::finish_background_work() {
+  for (const auto& [owner, finish] : background_work_) finish();
 }
 
 void Runtime::wait(Request request) {

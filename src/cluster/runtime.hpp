@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string_view>
 
@@ -34,7 +35,7 @@ class Runtime {
   int size() const { return size_; }
   const Layout& layout() const { return layout_; }
   const Host& host() const { return layout_.host_of(rank_); }
-  int place_on_host() const { return rank_in(host_world()); }
+  int place_on_host() const { return place_on_host_; }
 
   /// All ranks, and those of this host. A transport works on a duplicate.
   MPI_Comm world() const { return world_.get(); }
@@ -68,9 +69,15 @@ class Runtime {
   /// `check` runs during and after each of those waits, for a transport whose faults show only when it is asked.
   void check_in_waits(std::function<void()> check) { check_ = std::move(check); }
 
+  /// Only one thread may be inside MPI. So an `owner` that calls it in the background says how to finish that work,
+  /// which comes before each collective below. An empty function takes that back.
+  void finish_before_collectives(const void* owner, std::function<void()> finish);
+  void finish_background_work();
+
   /// Runs a collective that blocks inside MPI, as it is: the caller knows that the ranks are in step.
   template <class Call>
   void blocking(std::string_view label, std::uint64_t bytes, Call call) {
+    finish_background_work();
     activity_.begin_collective(label, bytes);
     const TracedSpan span(activity_.trace(), Track::communication, label);
     const WaitScope waiting(activity_);
@@ -84,6 +91,7 @@ class Runtime {
   }
   template <class Call>
   void checked(std::string_view label, std::uint64_t bytes, Signature signature, Call call) {
+    finish_background_work();
     const std::uint64_t history = activity_.begin_collective(label, bytes, signature);
     const TracedSpan span(activity_.trace(), Track::communication, label);
     const WaitScope waiting(activity_);
@@ -109,6 +117,7 @@ class Runtime {
  private:
   void watch_as(int rank, int size);
   std::vector<Contact> introduce(const std::vector<std::string>& texts);
+  void require_distinct_names(const std::vector<Contact>& contacts) const;
   void require_the_launchers_size();
   void connect(MPI_Comm communicator);
   void discover_layout();
@@ -126,6 +135,8 @@ class Runtime {
   Communicator host_world_;
   Communicator checks_;
   Layout layout_;
+  int place_on_host_ = 0;
+  std::map<const void*, std::function<void()>> background_work_;
   std::function<void()> check_;
   double start_seconds_ = 0;  ///< Of the run, after the start-up.
   double waited_at_start_seconds_ = 0;

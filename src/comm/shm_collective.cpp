@@ -135,6 +135,10 @@ class ShmCollective final : public Collective, private Sharding {
 
 std::unique_ptr<Collective> make_shm_collective(Job& job, int threads) {
   SharedMemory memory(job.runtime());
+  if (const std::optional<std::string> refusal = memory.find_refusal()) {
+    job.note(*refusal + ", so all ranks reduce through plain MPI, which is slower. With Open MPI, add sm to --mca osc");
+    return make_mpi_collective(job);
+  }
   if (!has_room(job, memory, Board::bytes_for_each_rank() + piece_bytes_for(job.size()), 0))
     return make_mpi_collective(job);
   return std::make_unique<ShmCollective>(job, threads);

@@ -16,6 +16,7 @@ Findings check_rdma(const Survey& survey);
 Findings check_interfaces(const Survey& survey);
 /// Whether the watchdog's datagrams get through.
 Findings check_heartbeats(const Survey& survey);
+Findings check_packet_sizes(const Survey& survey);
 
 Findings check_gpus(const Survey& survey);
 Findings check_iommu(const Survey& survey);

@@ -17,6 +17,8 @@ namespace lockstep {
 void Doctor::before_mpi(Runtime& runtime) {
   if (!runtime.has_roll_call()) return;
   examine(runtime, [&](const auto& topic, const auto& text) { return runtime.all_gather_by_launcher(topic, text); });
+  // MPI would only stick.
+  if (std::ranges::count(findings_, "mtu", &Finding::check) > 0) fail_if_a_check_did();
   runtime.activity().begin_phase("starting MPI", Renewal::by_progress);
 }
 
@@ -39,7 +41,7 @@ void Doctor::examine(Runtime& runtime, const AllGather& all_gather) {
   survey_ = take_survey(runtime, all_gather);
   Findings findings;
   for (const auto check : {check_roll_call, check_versions, check_cores, check_shared_memory, check_interfaces,
-                           check_heartbeats, check_rdma, check_gpus, check_iommu, check_acs}) {
+                           check_packet_sizes, check_heartbeats, check_rdma, check_gpus, check_iommu, check_acs}) {
     std::ranges::move(check(*survey_), std::back_inserter(findings));
   }
   report(runtime, "the hosts", findings);

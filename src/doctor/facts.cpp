@@ -16,7 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Acs, redirecting_bridges, unreadable_bridges)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeContact, tcp_port, udp_port, question, answer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostFacts, cores, quota_cores, shm_free_bytes, tcp_include, tcp_exclude, rdma_ports,
                                    iommu, acs, contact)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, from, to, address, tcp, udp)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, from, to, address, tcp, udp, large, mtu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, from, to, latency_seconds, bytes_per_second)
 
 template <class Facts>

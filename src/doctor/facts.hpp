@@ -80,6 +80,8 @@ struct Probe {
   std::uint32_t address = 0;
   bool tcp = false;
   bool udp = false;
+  bool large = false;  ///< TCP in segments of the full size.
+  int mtu = 0;         ///< Of the route there.
 };
 
 /// One direction between two hosts, through MPI.

@@ -178,6 +178,24 @@ Findings check_interfaces(const Survey& survey) {
   return findings;
 }
 
+Findings check_packet_sizes(const Survey& survey) {
+  const auto drops_large = [](const Probe& probe) { return probe.tcp && !probe.large; };
+  const auto bad = std::ranges::find_if(survey.probes, drops_large);
+  if (bad == survey.probes.end()) return {};
+  const auto back =
+      std::ranges::find_if(survey.probes, [&](const Probe& probe) { return probe.from == bad->to && probe.mtu > 0; });
+  const std::string& from = survey.hosts[bad->from].place.host;
+  const std::string& to = survey.hosts[bad->to].place.host;
+  return {{"mtu",
+           Level::failed,
+           fmt::format("small packets pass from {} to {} at {}, and large ones do not; the MTU is {} on {}{}", from, to,
+                       format_address(bad->address), bad->mtu, from,
+                       back == survey.probes.end() ? "" : fmt::format(" and {} on {}", back->mtu, to)),
+           "Give the hosts no larger an MTU than the switches between them have, as in: ip link set eth0 mtu 1500.",
+           {bad->from, bad->to},
+           FailureKind::network}};
+}
+
 Findings check_heartbeats(const Survey& survey) {
   std::map<std::pair<int, int>, bool> pairs;
   for (const Probe& probe : survey.probes) pairs[{probe.to, probe.from}] |= probe.udp;
@@ -188,11 +206,11 @@ Findings check_heartbeats(const Survey& survey) {
   if (!pairs.empty() && unheard_from.empty()) return {{"heartbeats", Level::ok, "UDP passes between the hosts"}};
   Findings findings;
   for (const auto& [host, others] : unheard_from) {
-    add_for_host(findings, host,
-                 {"heartbeats", Level::warning,
-                  fmt::format("no answer to UDP from {}, so a report of a hang may name the wrong rank",
-                              names_of(others, survey)),
-                  "Let UDP between the job's hosts through the firewall, on all ports."});
+    add_for_host(
+        findings, host,
+        {"heartbeats", Level::warning,
+         fmt::format("no answer to UDP from {}, so heartbeats go by TCP, if that passes", names_of(others, survey)),
+         "Let UDP between the job's hosts through the firewall, on all ports."});
   }
   return findings;
 }

@@ -1,6 +1,7 @@
 #include "doctor/probes.hpp"
 
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -62,7 +63,9 @@ std::optional<Packet> receive_packet(int socket, Endpoint* peer = nullptr) {
 class Prober {
  public:
   Prober(std::span<Probe> probes, std::span<const SurveyedHost> hosts) : probes_(probes), hosts_(hosts) {
-    for (const Probe& probe : probes) {
+    // The second stream of each probe has its question at the head of a large segment.
+    for (std::size_t i = 0; i < 2 * probes.size(); ++i) {
+      const Probe& probe = probes[i % probes.size()];
       const int socket = streams_.emplace_back(open_socket(SOCK_STREAM)).get();
       Endpoint peer(probe.address, contact_of(probe).tcp_port);
       const bool under_way = connect(socket, peer.get(), peer.size) == 0 || errno == EINPROGRESS;
@@ -85,7 +88,7 @@ class Prober {
 
   void listen_briefly() {
     if (poll(waits_.data(), waits_.size(), kPollMilliseconds) <= 0) return;
-    for (std::size_t i = 0; i < probes_.size(); ++i) {
+    for (std::size_t i = 0; i < streams_.size(); ++i) {
       if (waits_[i].revents != 0) advance_stream(i);
       const std::optional<Packet> packet = receive_packet(datagrams_.get());
       if (is_answer(packet)) probes_[packet->probe].udp = true;
@@ -102,11 +105,21 @@ class Prober {
 
   void advance_stream(std::size_t i) {
     pollfd& wait = waits_[i];
+    Probe& probe = probes_[i % probes_.size()];
+    const bool is_large = i >= probes_.size();
     if (wait.events == POLLOUT) {
-      wait = {send_packet(wait.fd, question(i)) ? wait.fd : -1, POLLIN};
+      socklen_t size = sizeof probe.mtu;
+      const Packet packet = question(i % probes_.size());
+      std::string bytes(reinterpret_cast<const char*>(&packet), sizeof packet);
+      // Just one segment: a longer write may cross virtual links in one piece, whatever their MTU.
+      int segment = 0;
+      if (is_large && getsockopt(wait.fd, IPPROTO_TCP, TCP_MAXSEG, &segment, &size) == 0) bytes.resize(segment);
+      const bool is_sent = getsockopt(wait.fd, IPPROTO_IP, IP_MTU, &probe.mtu, &size) == 0 &&
+                           send(wait.fd, bytes.data(), bytes.size(), MSG_NOSIGNAL) > 0;
+      wait = {is_sent ? wait.fd : -1, POLLIN};
       return;
     }
-    probes_[i].tcp = is_answer(receive_packet(wait.fd));
+    (is_large ? probe.large : probe.tcp) = is_answer(receive_packet(wait.fd));
     wait.fd = -1;
   }
 

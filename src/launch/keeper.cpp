@@ -13,6 +13,7 @@
 #include "core/clock.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "core/process_status.hpp"
 #include "launch/processes.hpp"
 
 namespace lockstep {
@@ -127,6 +128,13 @@ int Keeper::wait() {
   if (recv(line_.get(), &status, sizeof status, MSG_WAITALL) != sizeof status) status = kKilled;
   waitpid(std::exchange(process_, -1), nullptr, 0);
   return status;
+}
+
+std::optional<pid_t> Keeper::frozen_mpirun() const {
+  for (const pid_t child : children_of(process_)) {
+    if (read_process_status(child).value_or(ProcessStatus()).is_stopped) return child;
+  }
+  return {};
 }
 
 std::vector<std::string> Keeper::arguments_of_helpers() const {

@@ -34,6 +34,9 @@ class Keeper {
   /// Waits for that, and gives mpirun's status as `waitpid` does.
   int wait();
 
+  /// Its process id, if something has stopped it.
+  std::optional<pid_t> frozen_mpirun() const;
+
   /// The arguments of the programs that mpirun is running.
   std::vector<std::string> arguments_of_helpers() const;
 

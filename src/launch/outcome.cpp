@@ -9,6 +9,7 @@
 #include <set>
 #include <sstream>
 
+#include "cluster/interfaces.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -45,6 +46,10 @@ class Inquest {
 
   Failure of_timeout(const Ending& ending) const {
     const std::string time = format_seconds(ending.seconds);
+    if (ending.frozen_mpirun) {
+      return {FailureKind::silent, fmt::format("mpirun (process {}) on {} is frozen, and has passed nothing on for {}",
+                                               *ending.frozen_mpirun, read_host_interfaces().host, time)};
+    }
     if (heard_.finished) {
       return {FailureKind::stalled, fmt::format("the job finished, but its processes were still there {} later", time)};
     }
@@ -70,7 +75,7 @@ class Inquest {
   Failure of_exit(int status) const {
     const std::string how = describe_status(status);
     if (const std::optional<int> rank = rank_that_ended()) {
-      const std::optional<int> signal = leading_number(after("exited on signal "));
+      const std::optional<int> signal = fatal_signal();
       const bool joined = heard_.host_of_rank.contains(*rank);
       const std::string end = signal ? "died of " + signal_name(*signal) : "exited";
       if (heard_.finished) return blame(FailureKind::internal, {*rank}, fmt::format("{} after the job; {}", end, how));
@@ -85,6 +90,18 @@ class Inquest {
     }
     const bool is_mpiruns_fault = WIFSIGNALED(status) || heard_.finished;
     return {is_mpiruns_fault ? FailureKind::internal : FailureKind::silent, how + ", and no rank gave a result"};
+  }
+
+  std::optional<int> fatal_signal() const { return leading_number(after("exited on signal ")); }
+
+  /// Only the launcher learns what a rank died of. Empty unless that rank is a culprit of `result`.
+  std::string cause_of_death(const Json& result) const {
+    const std::optional<int> rank = rank_that_ended();
+    const std::optional<int> signal = fatal_signal();
+    const Json culprits = result.value(Json::json_pointer("/failure/culprits"), Json::array());
+    const auto is_it = [&](const Json& culprit) { return culprit.value("rank", -1) == rank; };
+    if (!rank || !signal || std::ranges::none_of(culprits, is_it)) return {};
+    return blame(FailureKind::silent, {*rank}, "died of " + signal_name(*signal)).message;
   }
 
  private:
@@ -183,10 +200,17 @@ Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& pla
     return {*heard.result, was_clean ? "" : fmt::format("the job succeeded, though {} afterwards", trouble)};
   }
   if (ending.cause == Ending::Cause::interrupted) return interrupted_outcome(heard, ending.signal, ranks);
-  if (heard.result) return {*heard.result, ""};
-  if (heard.finished && was_clean) return {Json::parse(to_json({.ranks = ranks})), ""};
   const Inquest inquest(heard, placed, ranks);
-  return failed_outcome(exited ? inquest.of_exit(ending.mpirun_status) : inquest.of_timeout(ending), ranks);
+  if (heard.result && !ending.frozen_mpirun) {
+    const bool was_a_death =
+        heard.result->value(Json::json_pointer("/failure/message"), "").find(" died") != std::string::npos;
+    return {*heard.result, was_a_death ? inquest.cause_of_death(*heard.result) : "", heard.terminated};
+  }
+  if (heard.finished && was_clean) return {Json::parse(to_json({.ranks = ranks})), ""};
+  Outcome outcome = failed_outcome(exited ? inquest.of_exit(ending.mpirun_status) : inquest.of_timeout(ending), ranks);
+  // These kill a rank only before it has set its handlers.
+  outcome.was_told_to_stop = exited && (inquest.fatal_signal() == SIGTERM || inquest.fatal_signal() == SIGUSR1);
+  return outcome;
 }
 
 }  // namespace lockstep

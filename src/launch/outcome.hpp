@@ -18,6 +18,7 @@ struct Ending {
   int signal = 0;
   double seconds = 0;
   std::vector<std::string> hosts_being_called;  ///< Those for which ssh was still running.
+  std::optional<int> frozen_mpirun;             ///< Its process id, if it was stopped.
 };
 
 struct Outcome {

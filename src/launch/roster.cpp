@@ -1,5 +1,7 @@
 #include "launch/roster.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -47,9 +49,17 @@ std::set<std::string> Roster::suspects(std::span<const Culprit> culprits) const 
 }
 
 std::vector<std::string> Roster::account_for(std::span<const Culprit> culprits,
-                                             const std::set<std::string>& unreachable) {
+                                             const std::set<std::string>& unreachable, bool is_a_link) {
   const std::set<std::string> at_fault = culprits.empty() ? std::set<std::string>() : suspects(culprits);
   std::vector<std::string> news;
+  if (is_a_link && at_fault.size() == 2) {
+    // If the launcher cannot reach one end, leaving that out mends the link.
+    if (!unreachable.empty()) return account_for({}, unreachable);
+    const std::string later = *suspects(culprits.last(1)).begin();
+    leave_out(later);
+    return {
+        fmt::format("{} cannot reach {}", later, later == *at_fault.begin() ? *at_fault.rbegin() : *at_fault.begin())};
+  }
   for (const std::string& name : unreachable) {
     leave_out(name);
     news.push_back(name + " cannot be reached");

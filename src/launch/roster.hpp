@@ -24,8 +24,10 @@ class Roster {
   std::set<std::string> suspects(std::span<const Culprit> culprits) const;
 
   /// Leaves out the hosts that cannot be reached, and if the job can spare them, those now at fault a second time.
+  /// If the culprits are the two ends of a broken link, the later host goes at once.
   /// Slots that were idle take their place. Returns a phrase for each.
-  std::vector<std::string> account_for(std::span<const Culprit> culprits, const std::set<std::string>& unreachable);
+  std::vector<std::string> account_for(std::span<const Culprit> culprits, const std::set<std::string>& unreachable,
+                                       bool is_a_link = false);
 
  private:
   void leave_out(const std::string& name);

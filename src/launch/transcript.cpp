@@ -1,6 +1,7 @@
 #include "launch/transcript.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <sstream>
 
 #include "cluster/result_line.hpp"
@@ -56,7 +57,13 @@ void Transcript::note(const std::string& line) {
   std::string host;
   int rank = 0;
   double timeout_seconds = 0;
-  if (words >> subject >> rank >> timeout_seconds >> host && subject == kAliveLine) {
+  words >> subject;
+  if (subject == kSuspectsLine) {
+    heard_.suspects.assign(std::istream_iterator<int>(words), {});
+    ++heard_.warnings;
+  } else if (subject == kTerminatedLine) {
+    heard_.terminated = true;
+  } else if (words >> rank >> timeout_seconds >> host && subject == kAliveLine) {
     heard_.host_of_rank[rank] = host;
     heard_.timeout_seconds = timeout_seconds;
     ++heard_.signs_of_life;

@@ -15,6 +15,9 @@ struct Heard {
   std::uint64_t signs_of_life = 0;
   double timeout_seconds = 0;  ///< The one in force at the last of those.
   bool finished = false;
+  bool terminated = false;    ///< Somebody sent the ranks SIGTERM.
+  std::vector<int> suspects;  ///< Whom the last warning named.
+  int warnings = 0;
   std::optional<Json> result;  ///< The first. It has an exit code.
   std::string last_text;       ///< The end of the text for people, where mpirun explains itself.
 

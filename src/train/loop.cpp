@@ -52,6 +52,12 @@ Result Loop::run(RunRecord& record) {
     position_ = *resumed;
     result_.resumed_from_step = resumed->steps;
   }
+  if (const std::optional<int> before = steps_in_last_attempt()) {
+    constexpr std::int64_t kManySteps = 200;
+    const std::int64_t lost = std::max<std::int64_t>(*before - static_cast<std::int64_t>(position_.steps), 0);
+    job_.note(fmt::format("the restart lost {}{}", format_count(lost, "step"),
+                          lost >= kManySteps ? "; a lower --checkpoint-every loses fewer" : ""));
+  }
   job_.barrier("the start of training");
   progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()),
                     model_.description().encoding.text.context);

@@ -3,6 +3,8 @@
 #include <array>
 
 #include "cluster/agree.hpp"
+#include "cluster/gather.hpp"
+#include "cluster/joint_error.hpp"
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -93,6 +95,25 @@ std::vector<float> first_weights(const Model& model, const Samples& samples, con
   return weights;
 }
 
+// mpirun starts a rank in its home folder, without a word, if its host lacks the working folder.
+void check_working_folders(Job& job, const TrainOptions& options) {
+  if (options.out.empty() || std::filesystem::path(options.out).is_absolute()) return;
+  const char* const launchers = std::getenv(kFolderVariable);
+  const char* const home = std::getenv("HOME");
+  const std::string own = std::filesystem::current_path();
+  const std::vector<std::string> folders = job.all_gather_text(own, "comparing the working folders");
+  const bool was_sent_home = home != nullptr && own == home &&
+                             (launchers != nullptr ? own != launchers : std::ranges::count(folders, own) < job.size());
+  const std::vector<int> ranks = ranks_where(job, was_sent_home, "looking for ranks at home");
+  if (ranks.empty()) return;
+  throw JointError(
+      FailureKind::input,
+      fmt::format("{} lacks the working folder, so --out {} would land in {} there. Create that folder, or give "
+                  "an absolute path.",
+                  job.runtime().layout().host_of(ranks[0]).name, options.out, folders[ranks[0]]),
+      ranks);
+}
+
 void introduce_run(const Model& model, const Samples& samples, const Loop& loop, std::size_t micro_batch_size,
                    const TrainOptions& options) {
   summarize_model(model);
@@ -116,6 +137,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   if (!options.out.empty()) saves_first.emplace(job);
   check_options(options);
   agree_on(job, options);
+  check_working_folders(job, options);
   std::optional<SavedWeights> init;
   if (!options.init.empty()) init.emplace(job, options.init);
   const ModelOutline outline =

@@ -191,10 +191,22 @@ def test_a_firewall_that_starts_to_drop_mpi_s_packets(outcome):
 @scenarios(*one_odd([(2, 0), (2, 1)], train(), WALL, env=MPI_PORTS | ONE_EXCHANGE))
 def test_a_firewall_that_lets_one_rank_through_a_collective_leaves_the_other_behind(outcome, scenario):
     (ahead,) = scenario.odd
-    outcome.failed("network", [1 - ahead], says="all ranks entered")
+    outcome.failed("network", [], says=f"and rank {1 - ahead} on")
 
 
 @scenarios(Scenario(3, train(), {1: FROZEN}, setup=on_each_host(drop("meta l4proto udp"), 3)))
+def test_without_udp_heartbeats_go_by_tcp(outcome):
+    outcome.failed("silent", [1])
+
+
+ALL_BUT_MPI = on_each_host(drop("meta l4proto udp", "tcp dport 32768-65535 tcp flags == syn"), 3)
+LAUNCHER_PORTS = dict.fromkeys(
+    ["OMPI_MCA_oob_tcp_dynamic_ipv4_ports", "PRTE_MCA_oob_tcp_dynamic_ipv4_ports", "PRTE_MCA_prte_dynamic_ipv4_ports"],
+    "21000-21099",
+)
+
+
+@scenarios(Scenario(3, train(), {1: FROZEN}, setup=ALL_BUT_MPI, env=MPI_PORTS | LAUNCHER_PORTS))
 def test_without_heartbeats_a_stuck_job_still_ends_with_one_report(outcome):
     outcome.failed("silent", [1, 2])
 

@@ -26,6 +26,11 @@ def test_a_slow_rank_that_advances_is_only_a_straggler(outcome, scenario):
     assert f"rank {slow} on {host} kept the others waiting" in line
 
 
+@scenarios(Scenario(3, probe(), {1: probe("crawl")}, setup=on_each_host(drop("meta l4proto udp"), 3)))
+def test_a_slow_rank_behind_a_firewall_that_stops_udp(outcome):
+    assert outcome.succeeded()["straggler"]["rank"] == 1
+
+
 @scenarios(*(Scenario(ranks, probe(timeout=6), {slow: probe("hesitate", 6)}) for ranks, slow in PLACES))
 def test_a_pause_shorter_than_the_timeout_gives_one_warning(outcome, scenario):
     outcome.succeeded()

@@ -69,7 +69,8 @@ TEST_F(VerdictOn, RanksThatFinishedBlamesThemHoweverMany) {
 TEST_F(VerdictOn, ARankThatIsOnlyBehindIsNoMismatch) {
   states_[5] = waiting_in({"a"});
   EXPECT_EQ(failure().kind, FailureKind::network);
-  EXPECT_THAT(culprits(), ElementsAre(5));
+  EXPECT_THAT(culprits(), testing::IsEmpty());
+  EXPECT_THAT(failure().message, testing::HasSubstr("rank 5 on"));
 }
 
 TEST_F(VerdictOn, OneAdvancingRankIsNone) {

@@ -18,6 +18,7 @@ struct Contact {
   int pid = 0;
   std::uint16_t port = 0;
   Token token{};
+  std::uint16_t tcp_port = 0;
 };
 
 std::string to_text(const Contact& contact);

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <limits>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "cluster/watchdog/contact.hpp"
+#include "cluster/watchdog/courier.hpp"
 #include "cluster/watchdog/message.hpp"
 #include "core/file_descriptor.hpp"
 
 namespace lockstep {
 
 /// Datagrams between the ranks' watchdogs. They go round MPI, whose own connections may be what is broken.
-/// A rank drops any that lacks its token.
+/// A rank drops any that lacks its token. To an address that does not echo them, they go by TCP too.
 class Mesh {
  public:
   /// A job on one host listens on the loopback alone, and a job of one rank not at all.
@@ -19,8 +22,8 @@ class Mesh {
 
   const Contact& own_contact() const { return own_; }
 
-  /// To poll; negative if there is none.
-  int descriptor() const { return socket_.get(); }
+  /// What to poll.
+  void add_sources(std::vector<pollfd>& sources) const;
 
   // Any thread may call these two.
   void introduce(int rank, const Contact& contact);
@@ -40,13 +43,25 @@ class Mesh {
   struct Peer {
     std::optional<Contact> contact;
     Token token{};
+    std::uint16_t tcp_port = 0;
     std::vector<Endpoint> endpoints;  ///< Each gets every message, so that one dead link does not silence a rank.
   };
 
+  /// Whether UDP gets to an address and back.
+  struct Route {
+    double echoed_at = -std::numeric_limits<double>::infinity();
+    std::optional<double> unechoed_since;
+  };
+
+  void send_datagram(const Endpoint& endpoint, const std::string& datagram) const;
+  std::optional<Message> accept(std::string_view datagram, std::uint32_t address, bool came_by_tcp);
+
   FileDescriptor socket_;
+  std::optional<Courier> courier_;
   Contact own_;
   mutable std::mutex mutex_;
   std::vector<Peer> peers_;
+  std::map<std::uint32_t, Route> routes_;
 };
 
 /// Which of `peer`'s addresses a host writes to: those on a subnet that both are on, or else any that may be routed.

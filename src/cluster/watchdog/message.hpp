@@ -14,6 +14,8 @@ enum class Subject : std::uint8_t {
   inquiry,    ///< `number` tells it from earlier ones, and `seconds` is the timeout.
   answer,     ///< To the inquiry `number`.
   release,    ///< The report is out: exit with `number`.
+  ping,       ///< From one host's first rank to another's.
+  pong,
 };
 
 /// What watchdogs tell each other. Any message may be lost, repeated or late.

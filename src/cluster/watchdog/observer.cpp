@@ -40,7 +40,8 @@ bool Observer::used_the_cpu() {
 Status Observer::status() const {
   return {.position = position_,
           .idle_seconds = static_cast<float>(now_ - advanced_at_),
-          .apart_seconds = static_cast<float>(now_ - met_others_at_)};
+          .apart_seconds = static_cast<float>(now_ - met_others_at_),
+          .was_frozen = has_just_woken()};
 }
 
 bool Observer::has_just_woken() const { return woke_at_ && now_ - *woke_at_ < 3; }

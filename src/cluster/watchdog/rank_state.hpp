@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -35,6 +36,12 @@ enum class Fate : std::uint8_t {
   terminated,  ///< It got SIGTERM.
 };
 
+/// The first rank of another host, which has not answered pings for that long. 0 seconds marks an unused place.
+struct Unreached {
+  int rank = 0;
+  float seconds = 0;
+};
+
 /// What a rank says of itself, as plain bytes. Times leave out any in which it was suspended.
 struct Status {
   Position position;
@@ -44,6 +51,11 @@ struct Status {
   float idle_seconds = 0;                           ///< Since it last advanced.
   float apart_seconds = 0;                          ///< Since a wait for the others ended, which shows that they lived.
   std::array<float, kMostLinks> silence_seconds{};  ///< Of each rank that it watches, or `kNeverHeard`.
+  std::array<Unreached, 8> unreached{};             ///< The longest first.
+  float mended_seconds = std::numeric_limits<float>::infinity();  ///< Since a link that had been down came back.
+  bool is_told_to_end = false;    ///< Its SIGTERM is not from the launcher, and so no sign that another rank has died.
+  bool was_frozen = false;        ///< Until a moment ago.
+  ShortText<46> frozen_launcher;  ///< "orted (process 7)", if the one that started it is stopped.
 };
 
 struct Testimony {

@@ -34,7 +34,7 @@ class Narrator {
       case Cause::crash:
         return fmt::format("{} crashed with {} {}", who, witness_.message, phase_of(verdict_.witness));
       case Cause::killed:
-        return fmt::format("{} died, and the job was ended{}", who, who_waits());
+        return list_deaths() + ", and the job was ended" + who_waits();
       case Cause::terminated:
         return fmt::format("{} got SIGTERM", who);
       case Cause::gone_before_joining:
@@ -45,10 +45,19 @@ class Narrator {
       case Cause::silent:
       case Cause::stalled:
         return list_delays() + who_waits();
+      case Cause::cut_off:
+        return fmt::format("{} could not be reached from other hosts for {}{}", who, time, who_waits());
+      case Cause::broken_link:
+        return fmt::format("{} and {} could not reach each other for {}{}", states_[verdict_.witness].host,
+                           states_[witness_.status.unreached[0].rank].host, time, who_waits());
+      case Cause::frozen_launcher:
+        return fmt::format("{} on {} is frozen, and has held the job up for {}", witness_.status.frozen_launcher.view(),
+                           states_[verdict_.witness].host, time);
       case Cause::network:
-        return verdict_.culprits.empty()
+        return verdict_.behind.empty()
                    ? fmt::format("all ranks entered '{}', and none finished it in {}", *collective(), time)
-                   : fmt::format("all ranks entered '{}', and {} did not finish it in {}", *collective(), who, time);
+                   : fmt::format("all ranks entered '{}', and {} did not finish it in {}", *collective(),
+                                 name(verdict_.behind), time);
       case Cause::unnamed:
         return fmt::format("{} waited {} in '{}', and this launcher has no PMIx to say for whom",
                            name({verdict_.witness}), time, *collective());
@@ -80,7 +89,7 @@ class Narrator {
                "runs lockstep. If ranks only start late, raise --startup-timeout.";
       case Cause::silent:
         return "A rank that is silent is frozen, dead or cut off. On its host, look at ps (state T or D), dmesg and "
-               "the links. A firewall must let UDP pass between the hosts. Under a debugger, use --timeout 0.";
+               "the links. A firewall must let UDP or TCP reach any port. Under a debugger, use --timeout 0.";
       case Cause::stalled:
         if (!with_stuck_gpu().empty()) {
           return "On that host, look for Xid errors in dmesg, and see with nvidia-smi what else uses the GPU. If a few "
@@ -88,6 +97,11 @@ class Narrator {
         }
         return "Check what that phase waits for, such as a disk, a mount or a pipe. If it is only slow, raise "
                "--timeout, or call Job::progress from your own long work.";
+      case Cause::cut_off:
+      case Cause::broken_link:
+        return "Look at the firewalls, routes and switch ports there. Packets must pass both ways.";
+      case Cause::frozen_launcher:
+        return "Something has stopped that process of the launcher, such as SIGSTOP or a debugger.";
       case Cause::network:
         return "The ranks are alive, but their messages do not arrive. Run lockstep doctor, launched like this job: "
                "it names the interfaces that work.";
@@ -138,6 +152,13 @@ class Narrator {
   std::string who_waits() const {
     const Ranks ranks = waiting();
     return ranks.empty() ? "" : fmt::format(", with {} waiting in '{}'", format_ranks(ranks), *collective());
+  }
+
+  std::string list_deaths() const {
+    Ranks dead;
+    Ranks woken;
+    for (const int rank : verdict_.culprits) (states_[rank].answer ? woken : dead).push_back(rank);
+    return name(dead) + " died" + (woken.empty() ? "" : fmt::format(" with {} frozen", name(woken)));
   }
 
   Ranks with_stuck_gpu() const {

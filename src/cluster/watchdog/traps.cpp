@@ -11,8 +11,10 @@
 #include <cstring>
 #include <thread>
 
+#include "cluster/launcher.hpp"
 #include "cluster/watchdog/stack_trace.hpp"
 #include "core/error.hpp"
+#include "core/process_status.hpp"
 
 namespace lockstep {
 namespace {
@@ -27,6 +29,7 @@ pid_t job_process = 0;
 pthread_t job_thread{};
 
 std::atomic<bool> sigterm_arrived = false;
+std::atomic<pid_t> sigterm_sender = 0;
 std::atomic<bool> asked_to_stop = false;
 std::atomic_flag ending;
 std::atomic<Fate> end_fate = Fate::running;  // Set after these two.
@@ -69,7 +72,7 @@ void speak_for_the_watchdog() {
   if (write(STDERR_FILENO, kLine.data(), kLine.size()) > 0) end_stack.print();
 }
 
-void on_crash(int signal) {
+void on_crash(int signal, siginfo_t* /*details*/, void* /*context*/) {
   hold_for_the_watchdog(Fate::crashed, signal);
   if (is_watched()) speak_for_the_watchdog();
   die_of(signal);
@@ -77,15 +80,16 @@ void on_crash(int signal) {
 
 void on_exit_call() { hold_for_the_watchdog(Fate::left, 0); }
 
-void on_terminate(int signal) {
+void on_terminate(int signal, siginfo_t* details, void* /*context*/) {
   if (!is_watched()) return die_of(signal);
+  sigterm_sender = details->si_pid;
   sigterm_arrived = true;
   sound_alarm();
 }
 
-void on_stop_request(int /*signal*/) { asked_to_stop = true; }
+void on_stop_request(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) { asked_to_stop = true; }
 
-void on_probe(int /*signal*/) {
+void on_probe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {
   probe_stack.capture();
   probe_is_done = true;
 }
@@ -122,13 +126,13 @@ Traps::~Traps() {
   if (!signal_stack_.empty()) static_cast<void>(sigaltstack(&none, nullptr));
 }
 
-void Traps::trap(int signal, void (*handler)(int)) {
+void Traps::trap(int signal, void (*handler)(int, siginfo_t*, void*)) {
   struct sigaction action {};
   require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
   if (action.sa_handler != SIG_DFL) return;
   action = {};
-  action.sa_handler = handler;
-  action.sa_flags = SA_RESTART | SA_ONSTACK;
+  action.sa_sigaction = handler;
+  action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
   require_call(sigaction(signal, &action, nullptr) == 0, "set a signal's handler");
   trapped_.push_back(signal);
 }
@@ -139,6 +143,17 @@ Fate Traps::fate() const {
 }
 
 bool Traps::got_sigterm() { return sigterm_arrived; }
+bool Traps::sigterm_is_from_outside() {
+  pid_t ancestor = getppid();
+  while (ancestor != sigterm_sender) {
+    const std::optional<ProcessStatus> status = read_process_status(ancestor);
+    if (!status) return false;
+    if (is_launcher(status->name)) return true;
+    ancestor = status->parent;
+  }
+  return false;
+}
+
 bool Traps::got_sigusr1() { return asked_to_stop; }
 
 void Traps::take_sigterm_for_sigusr1() {

@@ -24,6 +24,9 @@ class Traps {
   static bool got_sigterm();
   static bool got_sigusr1();
 
+  /// Whether somebody other than this rank's launcher sent it.
+  static bool sigterm_is_from_outside();
+
   /// A SIGTERM that has come stays a request to stop, and no longer ends the job. The next one does.
   static void take_sigterm_for_sigusr1();
 
@@ -34,7 +37,7 @@ class Traps {
   std::string stack_of_job_thread() const;
 
  private:
-  void trap(int signal, void (*handler)(int));
+  void trap(int signal, void (*handler)(int, siginfo_t*, void*));
 
   std::vector<int> trapped_;
   std::vector<char> signal_stack_;  ///< For a thread whose own has overflowed.

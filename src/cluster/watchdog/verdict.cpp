@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
 namespace lockstep {
 namespace {
@@ -93,6 +94,9 @@ std::optional<Verdict> find_echo(RankStates states) {
   const Ranks terminated = with_fate(states, Fate::terminated);
   const Ranks echoed = with_fate(states, Fate::echoed);
   if (terminated.empty() && echoed.empty()) return {};
+  const Ranks told = answering(
+      states, [](const Status& status) { return status.is_told_to_end && !status.position.stops_on_sigterm; });
+  if (!told.empty()) return Verdict{Cause::terminated, FailureKind::silent, told, 0, told.front()};
   const int witness = echoed.empty() ? terminated.front() : echoed.front();
   if (Ranks ranks = missing(states); !ranks.empty()) {
     // A launcher that is ending the job introduces nobody, so a rank that lives may be among several that are missing.
@@ -105,7 +109,11 @@ std::optional<Verdict> find_echo(RankStates states) {
     return heard[rank] ||
            (status_of(states, witness).position.starting && states[rank].attendance == Attendance::joined);
   };
-  if (std::ranges::any_of(gone, was_there)) return Verdict{Cause::killed, FailureKind::silent, gone, 0, witness};
+  if (std::ranges::any_of(gone, was_there)) {
+    // The launcher wakes a frozen rank as it ends the job.
+    const auto was_lost = [](const RankState& state) { return !state.answer || state.answer->status.was_frozen; };
+    return Verdict{Cause::killed, FailureKind::silent, ranks_where(states, was_lost), 0, witness};
+  }
   if (!echoed.empty()) return Verdict{Cause::error, status_of(states, witness).kind, echoed, 0, witness};
   const auto will_stop = [&](int rank) { return status_of(states, rank).position.stops_on_sigterm; };
   if (std::ranges::all_of(terminated, will_stop)) return {};
@@ -122,16 +130,31 @@ class Delays {
     const Ranks all = answering(states, [](const Status&) { return true; });
     witness_ = waiting_.empty() ? all.front() : std::ranges::max(waiting_, {}, [&](int rank) { return idle(rank); });
     longest_wait_ = waiting_.empty() ? 0 : idle(witness_);
-    for (const int rank : all) apart_ = std::min<double>(apart_, status_of(states, rank).apart_seconds);
+    for (const int rank : all) {
+      apart_ = std::min<double>(apart_, status_of(states, rank).apart_seconds);
+      all_idle_ = std::min(all_idle_, idle(rank));
+      mended_ = std::min<double>(mended_, status_of(states, rank).mended_seconds);
+    }
   }
 
   std::optional<Verdict> find() const {
     if (const Ranks ranks = missing(states_); !ranks.empty() && longest_wait_ >= least_seconds_) {
       return Verdict{Cause::never_joined, FailureKind::absent, ranks, longest_wait_, witness_};
     }
+    // Pings also go unanswered by a rank that is silent, but they begin later than its silence.
+    const std::optional<Verdict> broken = find_broken_link();
+    const std::optional<Verdict> absent = find_silent_or_stalled();
+    if (absent && (!broken || broken->seconds < absent->seconds + 1)) return absent;
+    if (broken) return broken->seconds >= least_seconds_ ? broken : std::nullopt;
+    const std::optional<Verdict> deadlock = find_deadlock();
+    return deadlock ? std::optional(unless_a_launcher_is_frozen(*deadlock)) : std::nullopt;
+  }
+
+ private:
+  std::optional<Verdict> find_silent_or_stalled() const {
     std::optional<Verdict> silent = find_silent();
     const std::optional<Verdict> stalled = find_stalled();
-    if (!silent) return stalled ? stalled : find_deadlock();
+    if (!silent) return stalled ? std::optional(unless_a_launcher_is_frozen(*stalled)) : std::nullopt;
     if (stalled && silent->cause == Cause::unnamed) return stalled;
     if (stalled) {
       silent->culprits.insert(silent->culprits.end(), stalled->culprits.begin(), stalled->culprits.end());
@@ -141,7 +164,6 @@ class Delays {
     return silent;
   }
 
- private:
   double idle(int rank) const { return status_of(states_, rank).idle_seconds; }
 
   std::optional<Verdict> find_silent() const {
@@ -176,9 +198,47 @@ class Delays {
     return Verdict{Cause::stalled, FailureKind::stalled, ranks, idle(longest), longest};
   }
 
+  // The ranks wait for their launcher to take their output, and at the job's start and end.
+  Verdict unless_a_launcher_is_frozen(const Verdict& verdict) const {
+    const Ranks ranks = answering(states_, [](const Status& status) { return !status.frozen_launcher.view().empty(); });
+    return ranks.empty() ? verdict
+                         : Verdict{Cause::frozen_launcher, FailureKind::silent, ranks, verdict.seconds, ranks.front()};
+  }
+
+  /// The one that has been so for longest. If one of its ends has lost other links too, that host alone is to blame.
+  std::optional<Verdict> find_broken_link() const {
+    const auto longest = [&](int rank) { return status_of(states_, rank).unreached[0].seconds; };
+    const Ranks pingers = answering(states_, [](const Status& status) { return status.unreached[0].seconds > 0; });
+    if (pingers.empty()) return {};
+    const int near = std::ranges::max(pingers, {}, longest);
+    const int far = status_of(states_, near).unreached[0].rank;
+    std::map<std::string_view, std::set<std::string_view>> lost;
+    for (const int rank : pingers) {
+      for (const Unreached& other : status_of(states_, rank).unreached) {
+        if (other.seconds < longest(near) / 2) continue;
+        lost[states_[rank].host].insert(states_[other.rank].host);
+        lost[states_[other.rank].host].insert(states_[rank].host);
+      }
+    }
+    const std::string& near_host = states_[near].host;
+    const std::string& far_host = states_[far].host;
+    const auto is_third = [&](const RankState& state) { return state.host != near_host && state.host != far_host; };
+    const std::size_t near_lost = lost[near_host].size();
+    const std::size_t far_lost = lost[far_host].size();
+    const bool blames_far = far_lost >= near_lost || (far_lost > 1 && !states_[far].answer);
+    const bool blames_near = !blames_far || (far_lost == 1 && std::ranges::any_of(states_, is_third));
+    const Ranks ranks = ranks_where(states_, [&](const RankState& state) {
+      return (blames_near && state.host == near_host) || (blames_far && state.host == far_host);
+    });
+    const double seconds = std::min<double>(longest(near), all_idle_);
+    return blames_near && blames_far ? Verdict{Cause::broken_link, FailureKind::network, ranks, seconds, near}
+                                     : Verdict{Cause::cut_off, FailureKind::silent, ranks, seconds, near};
+  }
+
   std::optional<Verdict> find_deadlock() const {
     if (waiting_.size() < states_.size()) return {};
-    const double seconds = idle(std::ranges::min(waiting_, {}, [&](int rank) { return idle(rank); }));
+    // The time counts afresh when a link comes back, but one that keeps flapping must not put the end off for ever.
+    const double seconds = std::max(std::min(all_idle_, mended_), all_idle_ / 4);
     if (seconds < least_seconds_) return {};
     // Some ranks may have got through a collective in which the others are stuck.
     const auto progress = [&](int rank) { return status_of(states_, rank).position.collectives; };
@@ -186,7 +246,7 @@ class Delays {
     Ranks behind =
         answering(states_, [&](const Status& status) { return status.position.collectives == progress(last); });
     if (behind.size() == states_.size()) behind.clear();
-    return Verdict{Cause::network, FailureKind::network, behind, seconds, last};
+    return Verdict{Cause::network, FailureKind::network, {}, seconds, last, 0, behind};
   }
 
   RankStates states_;
@@ -195,6 +255,8 @@ class Delays {
   int witness_ = 0;
   double longest_wait_ = 0;
   double apart_ = std::numeric_limits<double>::infinity();
+  double all_idle_ = apart_;  ///< Since any rank that answered advanced.
+  double mended_ = apart_;
 };
 
 }  // namespace

@@ -30,6 +30,9 @@ enum class Cause {
   never_joined,
   silent,
   stalled,
+  cut_off,      ///< One host lives, but its links to the others are broken.
+  broken_link,  ///< Between two hosts, of which neither is more to blame.
+  frozen_launcher,
   network,
   unnamed,  ///< Somebody is missing, and there is no way to ask who.
 };
@@ -41,6 +44,8 @@ struct Verdict {
   double seconds = 0;            ///< How long it has lasted, for a cause that takes time.
   int witness = 0;               ///< A rank that answered, and whose state shows the cause best.
   std::uint64_t collective = 0;  ///< Where the ranks parted, for `different_collectives` and `finished_early`.
+  std::vector<int>
+      behind;  ///< For `network`: who is left in a collective that others got through. They are not to blame.
 
   bool takes_time() const { return cause >= Cause::never_joined; }
 };

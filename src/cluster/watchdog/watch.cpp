@@ -14,7 +14,8 @@ constexpr double kSecondsToNote = 0.15;
 constexpr double kSecondsToAnswer = 0.45;
 constexpr double kSecondsBetweenConcerns = 0.25;
 constexpr double kSecondsBetweenUrgentInquiries = 0.02;
-constexpr int kCopiesOfLastWords = 3;  // Of messages that the sender will not be there to repeat.
+constexpr double kSecondsForTheMajority = 1.5;  // Their pings begin a heartbeat late, and an inquiry takes time.
+constexpr int kCopiesOfLastWords = 3;           // Of messages that the sender will not be there to repeat.
 
 // Until the ranks have met, each heartbeat needs an address from the launcher. Most jobs meet before this.
 constexpr double kSecondsToFirstHeartbeat = 0.5;
@@ -31,7 +32,11 @@ double heartbeat_seconds_for(Timeouts timeouts) {
 bool is_for_others_to_report(RankStates states, const Verdict& verdict) {
   // A rank that has never heard another may have been frozen until mpirun woke it, after the others' report.
   const auto is_known = [](const std::optional<double>& heard) { return heard.has_value(); };
-  if (verdict.cause == Cause::killed) return std::ranges::count_if(last_heard(states), is_known) == 1;
+  // So may one that has just been woken, and finds itself alone.
+  const auto was_awake = [](const RankState& state) { return state.answer && !state.answer->status.was_frozen; };
+  if (verdict.cause == Cause::killed) {
+    return std::ranges::count_if(last_heard(states), is_known) == 1 || std::ranges::none_of(states, was_awake);
+  }
   const bool knows_only_of_its_end =
       verdict.cause == Cause::terminated || (verdict.cause == Cause::gone_before_joining && verdict.culprits.empty());
   return knows_only_of_its_end && !states[0].answer;
@@ -46,7 +51,8 @@ Watch::Watch(int rank, int ranks, Timeouts timeouts, Surroundings& surroundings)
       timeouts_(timeouts),
       heartbeat_seconds_(heartbeat_seconds_for(timeouts)),
       surroundings_(surroundings),
-      next_heartbeat_(kSecondsToFirstHeartbeat) {}
+      next_heartbeat_(kSecondsToFirstHeartbeat),
+      pinger_(heartbeat_seconds_) {}
 
 double Watch::patience_seconds() const { return timeout_seconds() > 0 ? timeout_seconds() / 3 : kNever; }
 
@@ -63,11 +69,13 @@ Status Watch::status(double now) {
     own.silence_seconds[link] =
         heard_at ? static_cast<float>(std::max(0.0, now - *heard_at - heartbeat_seconds_)) : kNeverHeard;
   }
+  if (mended_at_) own.mended_seconds = static_cast<float>(now - *mended_at_);
   return own;
 }
 
 Testimony Watch::testimony(double now, double timeout_seconds) {
   Testimony own{status(now)};
+  pinger_.describe(now, own.status);
   surroundings_.add_details(own, timeout_seconds > 0 ? timeout_seconds : kNever);
   return own;
 }
@@ -95,7 +103,13 @@ void Watch::receive(Message message, double now) {
       if (message.sender < rank_) return inquiry_.reset();  // Being asked has put it in charge.
       return inquiry_->record(message.sender, std::move(*message.testimony));
     case Subject::release:
+      // The reporter's own link to some ranks may be the one that is broken.
+      for (int link = 0; link < links_; ++link) send(watcher_of(rank_, link, ranks_), Subject::release, message.number);
       return surroundings_.exit(message.number);
+    case Subject::ping:
+      return send(message.sender, Subject::pong);
+    case Subject::pong:
+      return note_gap(pinger_.hear(message.sender, now), now);
   }
 }
 
@@ -104,6 +118,7 @@ void Watch::tick(double now) {
   starting_ = own.position.starting;
   if (own.fate == Fate::terminated) pace_ = timeouts_.after_sigterm_seconds;
   beat(now);
+  ping(own, now);
   if (own.fate != Fate::running || is_concerned(own)) raise_concern(own.fate != Fate::running, now);
   if (take_over_at_ && now >= *take_over_at_) {
     take_over_at_.reset();
@@ -115,8 +130,19 @@ void Watch::tick(double now) {
 void Watch::hear_heartbeat(const Message& message, double now) {
   for (int link = 0; link < links_; ++link) {
     if (watched_by(rank_, link, ranks_) != message.sender) continue;
+    note_gap(now - watched_[link].heard_at.value_or(now), now);
     watched_[link] = {now, std::max(watched_[link].farewell_level, message.number)};
   }
+}
+
+// TCP doubles its pauses while a link is down, so afterwards it may rest for as long again.
+void Watch::note_gap(double seconds, double now) {
+  if (seconds >= std::max(patience_seconds(), 3 * heartbeat_seconds_)) mended_at_ = now;
+}
+
+void Watch::ping(const Status& own, double now) {
+  if (!own.position.waiting || own.idle_seconds < heartbeat_seconds_ || timeout_seconds() == 0) return pinger_.rest();
+  pinger_.tick(now, rank_, surroundings_.first_ranks(), [&](int rank) { send(rank, Subject::ping); });
 }
 
 void Watch::begin_farewell() {
@@ -189,7 +215,8 @@ void Watch::weigh(RankStates states, double asked_at, double now) {
     warned_ = false;
     doomed_at_.reset();
   } else if (verdict->takes_time() && verdict->seconds < timeout_seconds()) {
-    if (!std::exchange(warned_, true)) surroundings_.warn(write_warning(states, *verdict, timeout_seconds()));
+    const bool speaks = states[0].answer || !may_be_cut_off(states);
+    if (speaks && !std::exchange(warned_, true)) surroundings_.warn(states, *verdict, timeout_seconds());
     doomed_at_.reset();
     // An inquiry that was under way at the deadline would hold up the one that counts.
     const double deadline = asked_at + timeout_seconds() - verdict->seconds;
@@ -202,6 +229,15 @@ void Watch::weigh(RankStates states, double asked_at, double now) {
   }
 }
 
+// A host that has gone deaf finds all others silent, and they may still hear its verdict. Of two hosts, rank 0's is
+// believed.
+bool Watch::may_be_cut_off(RankStates states) const {
+  const std::string& host = states[rank_].host;
+  const auto is_heard_elsewhere = [&](const RankState& state) { return state.answer && state.host != host; };
+  if (std::ranges::any_of(states, is_heard_elsewhere)) return false;
+  return surroundings_.first_ranks().size() > (states[0].host == host ? 2U : 1U);
+}
+
 double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const {
   // Where no datagram gets through, rank 0 may be about to report too. mpirun takes up to 3 s to end this rank then.
   const std::vector<std::optional<double>> heard = last_heard(states);
@@ -209,7 +245,13 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
   const bool could_be_blocked = states[0].attendance == Attendance::unknown || !starting_;
   if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) return 5;
 
-  if (verdict.takes_time() || is_settled(states, verdict)) return 0;
+  if (verdict.takes_time() && !may_be_cut_off(states)) return 0;
+  if (verdict.takes_time()) {
+    // The launcher is most likely with rank 0, and a second fault can set the others' verdict back.
+    const bool can_wait = states[0].host != states[rank_].host && surroundings_.first_ranks().size() > 2;
+    return kSecondsForTheMajority + (can_wait ? timeout_seconds() : 0);
+  }
+  if (is_settled(states, verdict)) return 0;
   if (verdict.cause == Cause::terminated) return pace_ * 0.2;
   // All ranks are sure to reach a joint error, and only then does each say whether it is to blame.
   return states[verdict.witness].answer->status.fate == Fate::failed_jointly ? 5 : 1;

@@ -6,6 +6,7 @@
 
 #include "cluster/watchdog/inquiry.hpp"
 #include "cluster/watchdog/message.hpp"
+#include "cluster/watchdog/pinger.hpp"
 #include "cluster/watchdog/verdict.hpp"
 
 namespace lockstep {
@@ -15,7 +16,7 @@ class Surroundings {
  public:
   virtual ~Surroundings() = default;
 
-  /// This rank's status, apart from its `silence_seconds`.
+  /// This rank's status, apart from what it has heard of others.
   virtual Status status() = 0;
 
   /// Adds this rank's error, and its stack if it has crashed or has been stalled for `timeout_seconds`.
@@ -24,8 +25,11 @@ class Surroundings {
   /// What is known of a rank without asking it.
   virtual RankState look_up(int rank) = 0;
 
+  /// Of each host, ascending. Empty until the ranks have met.
+  virtual std::span<const int> first_ranks() = 0;
+
   virtual void send(int rank, const Message& message) = 0;
-  virtual void warn(const std::string& line) = 0;
+  virtual void warn(RankStates states, const Verdict& verdict, double timeout_seconds) = 0;
   virtual void report(RankStates states, const Verdict& verdict) = 0;
   virtual void exit(int code) = 0;
 };
@@ -73,12 +77,15 @@ class Watch {
   void send(int rank, Subject subject, int number = 0);
 
   void hear_heartbeat(const Message& message, double now);
+  void note_gap(double seconds, double now);
   void beat(double now);
+  void ping(const Status& own, double now);
   bool is_concerned(const Status& own) const;
   void raise_concern(bool urgent, double now);
   void inquire_by(double time);
   void conduct_inquiry(double now);
   void weigh(RankStates states, double asked_at, double now);
+  bool may_be_cut_off(RankStates states) const;
   double seconds_of_grace(RankStates states, const Verdict& verdict) const;
   void conclude(RankStates states, const Verdict& verdict);
 
@@ -93,6 +100,8 @@ class Watch {
 
   std::array<Link, kMostLinks> watched_;
   double next_heartbeat_;
+  Pinger pinger_;
+  std::optional<double> mended_at_;
   int farewell_level_ = 0;  ///< At level n, this rank knows that the last 2^(n-1) ranks up to itself are done.
 
   std::array<double, 2> next_concern_{};  ///< Plain, and urgent.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "cluster/watchdog/report.hpp"
 #include "core/console.hpp"
@@ -67,6 +68,11 @@ void Watchdog::use_roll_call(RollCall* roll_call) {
 void Watchdog::introduce(std::span<const Contact> contacts) {
   for (int rank = 0; const Contact& contact : contacts) mesh_.introduce(rank++, contact);
   const std::lock_guard lock(mutex_);
+  std::set<std::string_view> hosts;
+  first_ranks_.clear();
+  for (int rank = 0; rank < std::ssize(contacts); ++rank) {
+    if (hosts.insert(contacts[rank].place.host).second) first_ranks_.push_back(rank);
+  }
   // At once, so that a rank is sure to have been heard by the time that MPI is up.
   watch_.greet();
   watch_.tick(observer_.look());
@@ -135,7 +141,8 @@ void Watchdog::serve() {
   const auto milliseconds = static_cast<int>(std::ceil(1000 * watch_.seconds_to_next_tick()));
   lock.unlock();
 
-  std::array<pollfd, 2> sources{{{wake_event_.get(), POLLIN}, {mesh_.descriptor(), POLLIN}}};
+  std::vector<pollfd> sources{{wake_event_.get(), POLLIN}};
+  mesh_.add_sources(sources);
   eventfd_t wakeups = 0;
   if (poll(sources.data(), sources.size(), milliseconds) > 0) static_cast<void>(eventfd_read(sources[0].fd, &wakeups));
 }
@@ -149,6 +156,8 @@ Status Watchdog::status() {
 }
 
 void Watchdog::add_details(Testimony& testimony, double timeout_seconds) {
+  testimony.status.frozen_launcher.assign(find_frozen_launcher());
+  testimony.status.is_told_to_end = testimony.status.fate == Fate::terminated && Traps::sigterm_is_from_outside();
   const Status& own = testimony.status;
   if (!stall_ && own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds) {
     stall_ = {own, "", traps_.stack_of_job_thread()};
@@ -176,9 +185,10 @@ void Watchdog::send(int rank, const Message& message) {
   });
 }
 
-void Watchdog::warn(const std::string& line) {
+void Watchdog::warn(RankStates states, const Verdict& verdict, double timeout_seconds) {
   pollfd output{STDERR_FILENO, POLLOUT};
-  if (poll(&output, 1, 0) > 0) say(line);  // A warning is not worth blocking for.
+  if (poll(&output, 1, 0) > 0) say(write_warning(states, verdict, timeout_seconds));  // Not worth blocking for.
+  publish_suspects(verdict.culprits);
 }
 
 void Watchdog::report(RankStates states, const Verdict& verdict) {
@@ -186,6 +196,7 @@ void Watchdog::report(RankStates states, const Verdict& verdict) {
   say(write_report(states, verdict));
   Result result = result_of(states, verdict);
   result.extra_fields = extra_fields_;
+  if (verdict.cause == Cause::terminated) publish_termination();
   publish_result(result, json_);
   try {
     if (keep_) keep_(result);

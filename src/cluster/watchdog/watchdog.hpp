@@ -64,7 +64,8 @@ class Watchdog final : private Surroundings {
   void add_details(Testimony& testimony, double timeout_seconds) override;
   RankState look_up(int rank) override;
   void send(int rank, const Message& message) override;
-  void warn(const std::string& line) override;
+  std::span<const int> first_ranks() override { return first_ranks_; }
+  void warn(RankStates states, const Verdict& verdict, double timeout_seconds) override;
   void report(RankStates states, const Verdict& verdict) override;
   void exit(int code) override;
 
@@ -78,6 +79,7 @@ class Watchdog final : private Surroundings {
   Watch watch_;
   Pulse pulse_;
   RollCall* roll_call_ = nullptr;
+  std::vector<int> first_ranks_;
   std::function<void(const Result&)> keep_;
   std::function<void()> release_;
   std::vector<ExtraField> extra_fields_;

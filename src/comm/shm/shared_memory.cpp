@@ -20,6 +20,22 @@ constexpr double kMpiBytesARank = 4 << 20;
 
 }  // namespace
 
+// A site may have chosen one-sided components that have no shared windows. All ranks of a host then fail alike.
+std::optional<std::string> SharedMemory::find_refusal() {
+  std::vector<std::string> all;
+  runtime_.checked("trying a shared window", 0, [&] {
+    void* base = nullptr;
+    MPI_Win handle = MPI_WIN_NULL;
+    const bool works =
+        runtime_.host().ranks.size() == 1 ||
+        MPI_Win_allocate_shared(0, 1, MPI_INFO_NULL, runtime_.host_world(), &base, &handle) == MPI_SUCCESS;
+    const MpiWindow window = works && handle != MPI_WIN_NULL ? MpiWindow(handle) : MpiWindow();
+    all = all_gather_texts(works ? "" : "MPI on " + runtime_.host().name + " has no shared windows", runtime_.world());
+  });
+  const auto refusal = std::ranges::find_if_not(all, &std::string::empty);
+  return refusal == all.end() ? std::nullopt : std::optional(*refusal);
+}
+
 std::optional<std::string> SharedMemory::find_shortage(std::size_t bytes_each, std::size_t bytes_common) {
   const Host& host = runtime_.host();
   const auto ranks = static_cast<double>(host.ranks.size());

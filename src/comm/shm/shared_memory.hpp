@@ -26,6 +26,9 @@ class SharedMemory {
   /// The answer is the same on all ranks. Ask first: MPI fails on one rank, and leaves the others waiting.
   std::optional<std::string> find_shortage(std::size_t bytes_each, std::size_t bytes_common);
 
+  /// Why MPI cannot share memory at all, on any host. All ranks call it.
+  std::optional<std::string> find_refusal();
+
   /// Zeroed, and on a page's boundary.
   Buffer allocate(std::size_t bytes, Copies copies);
 

@@ -11,7 +11,7 @@ constexpr auto kPause = std::chrono::microseconds(100);
 bool threads_may_call_mpi() {
   int level = 0;
   check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
-  return level == MPI_THREAD_MULTIPLE;
+  return level >= MPI_THREAD_SERIALIZED;
 }
 
 }  // namespace
@@ -20,8 +20,11 @@ TransferQueue::TransferQueue(Runtime& runtime, TransferMachine& machine, int thr
     : runtime_(runtime), machine_(machine), threads_(threads) {
   if (runtime.layout().hosts.size() > 1 && threads_may_call_mpi()) {
     background_ = std::jthread([this](const std::stop_token& stop) { work_in_background(stop); });
+    runtime.finish_before_collectives(this, [this] { await_all(); });
   }
 }
+
+TransferQueue::~TransferQueue() { runtime_.finish_before_collectives(this, {}); }
 
 Request TransferQueue::add(const Transfer& transfer, std::string_view label) {
   {

@@ -16,6 +16,9 @@ namespace lockstep {
 class TransferQueue final : public WorkQueue {
  public:
   TransferQueue(Runtime& runtime, TransferMachine& machine, int threads);
+  TransferQueue(const TransferQueue&) = delete;
+  TransferQueue& operator=(const TransferQueue&) = delete;
+  ~TransferQueue() override;
 
   /// Returns at once.
   Request add(const Transfer& transfer, std::string_view label);
