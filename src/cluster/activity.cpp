@@ -25,6 +25,12 @@ void Activity::begin_phase(std::string_view name, Renewal renewal) {
   advance();
 }
 
+void Activity::renew_by_cpu_time(bool renews) {
+  const std::lock_guard lock(mutex_);
+  renews_by_cpu_time_ = renews;
+  advance();
+}
+
 void Activity::begin_step(std::uint64_t steps_done, std::uint64_t samples_done) {
   const std::lock_guard lock(mutex_);
   position_.steps_done = steps_done;
@@ -79,6 +85,7 @@ void Activity::trace_work_until(double seconds) {
 Position Activity::position() const {
   const std::lock_guard lock(mutex_);
   Position position = position_;
+  if (renews_by_cpu_time_) position.renewal = Renewal::by_cpu_time;
   for (const auto& watched : gauges_) {
     const std::shared_ptr<const DeviceGauge> gauge = watched.lock();
     const DeviceGauge::State state = gauge ? gauge->state() : DeviceGauge::State::idle;

@@ -32,6 +32,9 @@ class Activity {
   bool stops_on_sigterm() const { return position_.stops_on_sigterm; }
 
   void begin_phase(std::string_view name, Renewal renewal);
+
+  /// While this is on, using the CPU is progress in any phase.
+  void renew_by_cpu_time(bool renews);
   void begin_step(std::uint64_t steps_done, std::uint64_t samples_done);
 
   /// Any thread may call this.
@@ -65,12 +68,25 @@ class Activity {
 
   mutable std::mutex mutex_;
   Position position_;
+  bool renews_by_cpu_time_ = false;
   std::atomic<std::uint64_t> advances_ = 0;
   std::vector<std::weak_ptr<const DeviceGauge>> gauges_;
   double wait_start_seconds_ = 0;
   double waited_seconds_ = 0;
   std::unique_ptr<Trace> trace_;
   double work_start_seconds_ = 0;  ///< Of the span of work that is open in the trace.
+};
+
+/// Marks a time in which only the library's own code runs, which ends however long it computes.
+class LibraryScope {
+ public:
+  explicit LibraryScope(Activity& activity) : activity_(activity) { activity_.renew_by_cpu_time(true); }
+  LibraryScope(const LibraryScope&) = delete;
+  LibraryScope& operator=(const LibraryScope&) = delete;
+  ~LibraryScope() { activity_.renew_by_cpu_time(false); }
+
+ private:
+  Activity& activity_;
 };
 
 /// Marks the time in which a rank waits for others.

@@ -130,6 +130,8 @@ DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) 
   }
   source.cores = sharded ? allowed_cores() : engine_.cores_of_host();
   source.group = groups_.back().get();
+  std::optional<LibraryScope> parsing;
+  if (source.extensions == nullptr || source.extensions->data.empty()) parsing.emplace(engine_.activity());
   std::unique_ptr<Dataset> data = open_dataset(source, engine_.memory(), job);
   const std::uint64_t hash = sharded ? agree_on_shards(job, *data, option) : agree_on_data(job, *data, option);
   return {std::move(data), hash};
