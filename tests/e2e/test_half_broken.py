@@ -17,7 +17,8 @@ train() {{ start $1 -- ./noted $LOCKSTEP train --json {JOB} --out run --checkpoi
 endless() {{ train "$1" --steps 999999999 --timeout $2; await grep -q 'step.* loss' log; }}
 attempt_trains() {{ sed -n "/restart $1 of/,\$p" log | grep -q 'step.* loss'; }}
 stop_after_restart() {{ await attempt_trains 1; kill -TERM $job; finish; }}
-drop() {{ $ON_HOST $1 "nft 'table ip wall {{ chain in {{ type filter hook input priority 0; iifname eth0 $2 drop; }}; }}'"; }}
+INPUT="type filter hook input priority 0; iifname eth0"
+drop() {{ $ON_HOST $1 "nft 'table ip wall {{ chain in {{ $INPUT $2 drop; }}; }}'"; }}
 """
 
 
