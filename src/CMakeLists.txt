@@ -19,8 +19,9 @@ if(LOCKSTEP_SANITIZE)
   target_sources(lockstep INTERFACE ${PROJECT_SOURCE_DIR}/cmake/keep_plugins.c)
 endif()
 
-foreach(folder core cluster backend comm data nn optim exchange models options checkpoint report engine infer train
-               doctor launch cli)
+foreach(folder core watch cluster backend comm data nn optim exchange models options checkpoint report engine infer
+               train doctor launch cli)
   add_subdirectory(${folder})
 endforeach()
+target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-watch>)
 lockstep_compile_by_folder(lockstep lockstep-cli)

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cxxopts.hpp>
 
-#include "cluster/launcher.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "watch/launcher.hpp"
 
 namespace lockstep {
 namespace {

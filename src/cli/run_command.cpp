@@ -8,12 +8,12 @@
 
 #include "cli/commands.hpp"
 #include "cli/config_file.hpp"
-#include "cluster/launcher.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "launch/processes.hpp"
 #include "launch/restarts.hpp"
 #include "launch/slurm.hpp"
+#include "watch/launcher.hpp"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,5 @@
-target_sources(lockstep PRIVATE activity.cpp agree.cpp interfaces.cpp job.cpp launcher.cpp mpi.cpp result_line.cpp
-               runtime.cpp straggler.cpp trace_file.cpp watchdog/contact.cpp watchdog/courier.cpp watchdog/pinger.cpp
-               watchdog/inquiry.cpp watchdog/mesh.cpp
-               watchdog/observer.cpp watchdog/rank_table.cpp watchdog/report.cpp watchdog/stack_trace.cpp
-               watchdog/traps.cpp watchdog/verdict.cpp watchdog/watch.cpp watchdog/watchdog.cpp)
+target_sources(lockstep PRIVATE activity.cpp agree.cpp interface_choice.cpp job.cpp mpi.cpp runtime.cpp straggler.cpp
+               trace_file.cpp)
 
 # Stack traces can name only the functions that a program exports.
 target_link_libraries(lockstep PRIVATE ${CMAKE_DL_LIBS})

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "cluster/position.hpp"
 #include "core/device_gauge.hpp"
 #include "core/trace.hpp"
+#include "watch/observer.hpp"
 
 namespace lockstep {
 
@@ -23,7 +23,7 @@ struct Signature {
 };
 
 /// What this rank is doing. The job's thread writes it, and the watchdog's reads it.
-class Activity {
+class Activity final : public Watched {
  public:
   void end_start_up();
 
@@ -58,10 +58,8 @@ class Activity {
   void watch_device(const std::shared_ptr<const DeviceGauge>& gauge);
   bool device_is_working() const;
 
-  Position position() const;
-
-  /// Grows whenever the rank gets anywhere.
-  std::uint64_t advances() const;
+  Position position() const override;
+  std::uint64_t advances() const override;
 
  private:
   void trace_work_until(double seconds);

@@ -4,13 +4,13 @@
 #include <array>
 
 #include "cluster/agree.hpp"
-#include "cluster/result_line.hpp"
 #include "cluster/run_job.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/trace_file.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/version.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 namespace {

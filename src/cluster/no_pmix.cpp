@@ -1,7 +1,7 @@
-#include "cluster/roll_call.hpp"
+#include "cluster/pmix_roll_call.hpp"
 
 namespace lockstep {
 
-std::unique_ptr<RollCall> RollCall::open() { return nullptr; }
+std::unique_ptr<RollCall> open_roll_call() { return nullptr; }
 
 }  // namespace lockstep

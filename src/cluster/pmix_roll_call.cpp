@@ -1,3 +1,5 @@
+#include "cluster/pmix_roll_call.hpp"
+
 #include <dlfcn.h>
 #include <pmix.h>
 
@@ -6,7 +8,6 @@
 #include <thread>
 
 #include "cluster/echo_error.hpp"
-#include "cluster/roll_call.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
 
@@ -146,7 +147,7 @@ class PmixRollCall final : public RollCall, private WorkQueue {
 
 }  // namespace
 
-std::unique_ptr<RollCall> RollCall::open() {
+std::unique_ptr<RollCall> open_roll_call() {
   // Without a server, PMIx_Init fails in a way that crashes MPI_Init afterwards.
   if (std::getenv("PMIX_NAMESPACE") == nullptr) return nullptr;
   pmix_proc_t self{};

@@ -6,7 +6,9 @@
 #include <new>
 
 #include "cluster/echo_error.hpp"
+#include "cluster/interface_choice.hpp"
 #include "cluster/joint_error.hpp"
+#include "cluster/pmix_roll_call.hpp"
 #include "cluster/straggler.hpp"
 #include "core/clock.hpp"
 #include "core/console.hpp"
@@ -68,7 +70,7 @@ void Runtime::watch_as(int rank, int size) {
 }
 
 void Runtime::rendezvous() {
-  if (launch_) roll_call_ = RollCall::open();
+  if (launch_) roll_call_ = open_roll_call();
   if (!roll_call_) return;
   watch_as(roll_call_->rank(), static_cast<int>(roll_call_->hosts().size()));
   watchdog_->use_roll_call(roll_call_.get());

@@ -9,9 +9,9 @@
 #include "cluster/backoff.hpp"
 #include "cluster/layout.hpp"
 #include "cluster/mpi.hpp"
-#include "cluster/watchdog/watchdog.hpp"
 #include "core/request.hpp"
 #include "lockstep/job.hpp"
+#include "watch/watchdog.hpp"
 
 namespace lockstep {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/interfaces.hpp"
+#include "watch/interfaces.hpp"
 
 namespace lockstep {
 

@@ -9,8 +9,8 @@
 #include <set>
 #include <sstream>
 
-#include "cluster/interfaces.hpp"
 #include "core/text.hpp"
+#include "watch/interfaces.hpp"
 
 namespace lockstep {
 namespace {

@@ -4,12 +4,12 @@
 #include <list>
 
 #include "checkpoint/folder_lock.hpp"
-#include "cluster/launcher.hpp"
 #include "core/clock.hpp"
 #include "core/text.hpp"
 #include "launch/host_probes.hpp"
 #include "launch/keeper.hpp"
 #include "launch/supervisor.hpp"
+#include "watch/launcher.hpp"
 
 namespace lockstep {
 namespace {

@@ -6,11 +6,11 @@
 #include <array>
 #include <random>
 
-#include "cluster/result_line.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "launch/keeper.hpp"
 #include "report/terminal.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 namespace {

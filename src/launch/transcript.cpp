@@ -4,7 +4,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "cluster/result_line.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 namespace {

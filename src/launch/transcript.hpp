@@ -24,7 +24,7 @@ struct Heard {
   int exit_code() const { return result ? result->at("exit_code").get<int>() : 0; }
 };
 
-/// Takes the lines of cluster/result_line.hpp out of mpirun's output, in which the ranks' writes are cut and mixed.
+/// Takes the lines of watch/result_line.hpp out of mpirun's output, in which the ranks' writes are cut and mixed.
 class Transcript {
  public:
   explicit Transcript(std::string word) : word_(std::move(word)) {}

@@ -10,8 +10,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cluster/launcher.hpp"
 #include "core/file_descriptor.hpp"
+#include "watch/launcher.hpp"
 
 namespace lockstep {
 namespace {

@@ -5,6 +5,20 @@ target_link_libraries(maths-probe PRIVATE lockstep lockstep-internals)
 add_executable(fault-probe fault_probe.cpp)
 target_link_libraries(fault-probe PRIVATE lockstep lockstep-internals)
 
+# The same under ThreadSanitizer. Only the code that the watchdog's thread shares is compiled again: it comes first, so
+# the library's own copy stays unlinked.
+if(NOT LOCKSTEP_SANITIZE)
+  get_target_property(watch_sources lockstep-watch SOURCES)
+  list(TRANSFORM watch_sources PREPEND ${PROJECT_SOURCE_DIR}/src/watch/)
+  get_target_property(cluster_sources lockstep SOURCES)
+  list(FILTER cluster_sources INCLUDE REGEX "/src/cluster/")
+  add_executable(fault-probe-tsan fault_probe.cpp ${watch_sources} ${cluster_sources})
+  target_link_libraries(fault-probe-tsan PRIVATE lockstep lockstep-internals $<TARGET_NAME_IF_EXISTS:PkgConfig::PMIX>)
+  target_compile_options(fault-probe-tsan PRIVATE -fsanitize=thread -Og -g1)
+  target_link_options(fault-probe-tsan PRIVATE -fsanitize=thread)
+  lockstep_compile_by_folder(fault-probe-tsan)
+endif()
+
 add_library(fault-shim MODULE fault_shim.cpp)
 set_target_properties(fault-shim PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_link_libraries(fault-shim PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})

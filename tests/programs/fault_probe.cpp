@@ -35,6 +35,13 @@ void crash_the_watchdog() {
   rest(60);
 }
 
+// Shows that ThreadSanitizer is listening.
+void race() {
+  static volatile int shared = 0;
+  const std::jthread other([] { shared = shared + 1; });
+  shared = shared + 1;
+}
+
 void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std::vector<float>& values) {
   if (behaviour == "exit") {
     std::exit(0);
@@ -44,6 +51,10 @@ void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std
     crash_in_user_code();
   } else if (behaviour == "crash-watchdog") {
     crash_the_watchdog();
+  } else if (behaviour == "stall") {
+    rest(60);
+  } else if (behaviour == "race") {
+    race();
   } else if (behaviour == "barrier") {
     job.barrier("a barrier of its own");
   } else if (behaviour == "resize") {

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "cluster/watchdog/report.hpp"
-#include "cluster/watchdog/watch.hpp"
+#include "watch/report.hpp"
+#include "watch/watch.hpp"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "cluster/interfaces.hpp"
+#include "cluster/interface_choice.hpp"
 #include "doctor/nccl_trial.hpp"
 
 namespace lockstep {

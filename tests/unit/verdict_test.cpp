@@ -1,11 +1,11 @@
-#include "cluster/watchdog/verdict.hpp"
+#include "watch/verdict.hpp"
 
 #include <gmock/gmock.h>
 
 #include "cluster/activity.hpp"
 #include "cluster/straggler.hpp"
-#include "cluster/watchdog/mesh.hpp"
-#include "cluster/watchdog/report.hpp"
+#include "watch/mesh.hpp"
+#include "watch/report.hpp"
 
 namespace lockstep {
 namespace {

@@ -1,0 +1,82 @@
+#include "watch/courier.hpp"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+
+#include "core/clock.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostConnections = 128;   // Each way. A process may have only 1,024 descriptors.
+constexpr double kSecondsForAConnection = 0.9;  // Less than TCP waits before it tries again.
+constexpr int kStreamFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+}  // namespace
+
+Courier::Courier(std::size_t most_bytes)
+    : most_bytes_(most_bytes), listener_(socket(AF_INET, SOCK_STREAM | kStreamFlags, 0)) {
+  sockaddr_in address{.sin_family = AF_INET};
+  auto* const any_address = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  require_call(listener_ && bind(listener_.get(), any_address, size) == 0 && listen(listener_.get(), SOMAXCONN) == 0 &&
+                   getsockname(listener_.get(), any_address, &size) == 0,
+               "open the watchdog's socket");
+  port_ = ntohs(address.sin_port);
+}
+
+void Courier::add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery) {
+  if (connections.size() == kMostConnections) connections.pop_front();
+  connections.push_back({std::move(socket), std::move(delivery), now_seconds() + kSecondsForAConnection});
+}
+
+void Courier::send(const sockaddr_in& address, std::string datagram) {
+  FileDescriptor stream(socket(AF_INET, SOCK_STREAM | kStreamFlags, 0));
+  if (!stream) return;
+  if (connect(stream.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 && errno != EINPROGRESS)
+    return;
+  // Last words have no later turn, and a near host has often answered by now.
+  if (::send(stream.get(), datagram.data(), datagram.size(), MSG_NOSIGNAL) < 0 && errno == EAGAIN) {
+    add(outgoing_, std::move(stream), {std::move(datagram)});
+  }
+}
+
+std::optional<Courier::Delivery> Courier::receive() {
+  const double now = now_seconds();
+  outgoing_.remove_if([&](const Connection& connection) {
+    const std::string& datagram = connection.delivery.datagram;
+    return ::send(connection.socket.get(), datagram.data(), datagram.size(), MSG_NOSIGNAL) >= 0 || errno != EAGAIN ||
+           now > connection.deadline;
+  });
+  sockaddr_in source{};
+  socklen_t size = sizeof source;
+  if (FileDescriptor stream{accept4(listener_.get(), reinterpret_cast<sockaddr*>(&source), &size, kStreamFlags)}) {
+    add(incoming_, std::move(stream), {"", source.sin_addr});
+  }
+  for (auto connection = incoming_.begin(); connection != incoming_.end();) {
+    std::string& datagram = connection->delivery.datagram;
+    std::array<char, 4096> bytes;
+    ssize_t count = 0;
+    while (datagram.size() <= most_bytes_ && (count = read(connection->socket.get(), bytes.data(), bytes.size())) > 0) {
+      datagram.append(bytes.data(), count);
+    }
+    if (count < 0 && errno == EAGAIN && now < connection->deadline) {
+      ++connection;
+      continue;
+    }
+    Delivery delivery = std::move(connection->delivery);
+    connection = incoming_.erase(connection);
+    if (count == 0) return delivery;
+  }
+  return {};
+}
+
+void Courier::add_sources(std::vector<pollfd>& sources) const {
+  sources.push_back({listener_.get(), POLLIN});
+  for (const Connection& connection : outgoing_) sources.push_back({connection.socket.get(), POLLOUT});
+  for (const Connection& connection : incoming_) sources.push_back({connection.socket.get(), POLLIN});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "watch/rank_state.hpp"
+
+namespace lockstep {
+
+/// One rank's round of asking all others how they are.
+class Inquiry {
+ public:
+  Inquiry(int own_rank, int ranks, double now);
+
+  /// Asks some more ranks, or asks again. They come a few at a time, lest their answers overrun the socket.
+  void advance(double now, const std::function<void(int rank)>& ask);
+
+  void record(int rank, Testimony testimony);
+
+  /// All have answered, or have had time to.
+  bool is_over(double now, double seconds_to_answer) const;
+
+  double start() const { return start_; }
+  std::vector<std::optional<Testimony>>& answers() { return answers_; }
+
+ private:
+  int own_rank_;
+  double start_;
+  std::vector<std::optional<Testimony>> answers_;
+  int unanswered_;
+  int next_ = 1;  ///< In the order of asking.
+  std::optional<double> all_asked_at_;
+  double next_round_at_ = 0;
+};
+
+}  // namespace lockstep

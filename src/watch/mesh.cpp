@@ -1,0 +1,205 @@
+#include "watch/mesh.hpp"
+
+#include <arpa/inet.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/clock.hpp"
+#include "core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostEndpoints = 4;
+constexpr std::size_t kMostTextBytes = 6000;
+constexpr double kSecondsBetweenEchoes = 0.5;
+constexpr double kSecondsToEcho = 0.08;
+constexpr int kReceiveBufferBytes = 4 << 20;  // The kernel grants as much of it as it allows.
+
+// Another build's messages may have another layout. They are dropped, and the comparison of builds says why.
+constexpr std::uint32_t kProtocol = 0x02000000 + sizeof(Status);
+
+/// An answer goes on with a `Status`, the message and the stack.
+struct Header {
+  std::uint32_t protocol = kProtocol;
+  std::int32_t sender = 0;
+  Token receiver_token{};
+  Token sender_token{};  ///< So that a rank can be answered before the launcher has introduced it.
+  std::int32_t number = 0;
+  float seconds = 0;
+  std::uint32_t subject = 0;
+  std::uint16_t message_bytes = 0;
+  std::uint16_t udp_port = 0;
+  std::uint16_t tcp_port = 0;
+  std::uint8_t wants_echo = 0;
+  std::uint8_t is_echo = 0;  ///< And nothing else.
+};
+
+constexpr std::size_t kMostDatagramBytes = sizeof(Header) + sizeof(Status) + 2 * kMostTextBytes;
+
+template <class T>
+void append_bytes(std::string& datagram, const T& value) {
+  datagram.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+template <class T>
+bool take_bytes(std::string_view& datagram, T& value) {
+  if (datagram.size() < sizeof value) return false;
+  std::memcpy(&value, datagram.data(), sizeof value);
+  datagram.remove_prefix(sizeof value);
+  return true;
+}
+
+std::string encode(const Message& message, const Token& receiver_token, const Contact& sender, bool wants_echo) {
+  const std::string text = message.testimony ? message.testimony->message.substr(0, kMostTextBytes) : "";
+  std::string datagram;
+  append_bytes(datagram, Header{kProtocol, message.sender, receiver_token, sender.token, message.number,
+                                message.seconds, static_cast<std::uint32_t>(message.subject),
+                                static_cast<std::uint16_t>(text.size()), sender.port, sender.tcp_port, wants_echo});
+  if (!message.testimony) return datagram;
+  append_bytes(datagram, message.testimony->status);
+  return datagram + text + message.testimony->stack.substr(0, kMostTextBytes);
+}
+
+Message decode(const Header& header, std::string_view rest) {
+  Message message{static_cast<Subject>(header.subject), header.sender, header.number, header.seconds};
+  if (Status status; take_bytes(rest, status) && header.message_bytes <= rest.size()) {
+    message.testimony = {status, std::string(rest.substr(0, header.message_bytes)),
+                         std::string(rest.substr(header.message_bytes))};
+  }
+  return message;
+}
+
+sockaddr_in socket_address(std::uint32_t address, std::uint16_t port) {
+  return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr{htonl(address)}};
+}
+
+}  // namespace
+
+Mesh::Mesh(int ranks, bool one_host) : own_{read_host_interfaces(), getpid()}, peers_(ranks) {
+  if (ranks == 1) return;
+  socket_ = FileDescriptor(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  sockaddr_in address = socket_address(one_host ? INADDR_LOOPBACK : INADDR_ANY, 0);
+  auto* const any_address = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  const bool is_open =
+      socket_ && bind(socket_.get(), any_address, size) == 0 && getsockname(socket_.get(), any_address, &size) == 0 &&
+      setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &kReceiveBufferBytes, sizeof kReceiveBufferBytes) == 0;
+  require_call(is_open && getentropy(&own_.token, sizeof own_.token) == 0, "open the watchdog's socket");
+  own_.port = ntohs(address.sin_port);
+  if (!one_host) own_.tcp_port = courier_.emplace(kMostDatagramBytes).port();
+}
+
+void Mesh::introduce(int rank, const Contact& contact) {
+  Peer peer{contact, contact.token, contact.tcp_port};
+  for (const std::uint32_t address : addresses_to_reach(contact.place, own_.place)) {
+    if (peer.endpoints.size() < kMostEndpoints) peer.endpoints.push_back({address, contact.port});
+  }
+  const std::lock_guard lock(mutex_);
+  if (!peers_[rank].contact) peers_[rank] = std::move(peer);
+}
+
+std::optional<Contact> Mesh::contact_of(int rank) const {
+  const std::lock_guard lock(mutex_);
+  return peers_[rank].contact;
+}
+
+void Mesh::add_sources(std::vector<pollfd>& sources) const {
+  const std::lock_guard lock(mutex_);
+  sources.push_back({socket_.get(), POLLIN});
+  if (courier_) courier_->add_sources(sources);
+}
+
+// One that cannot be sent is one more that is lost, which the protocol allows for.
+void Mesh::send_datagram(const Endpoint& endpoint, const std::string& datagram) const {
+  const sockaddr_in address = socket_address(endpoint.address, endpoint.port);
+  static_cast<void>(sendto(socket_.get(), datagram.data(), datagram.size(), 0,
+                           reinterpret_cast<const sockaddr*>(&address), sizeof address));
+}
+
+bool Mesh::send(int rank, const Message& message) {
+  const std::lock_guard lock(mutex_);
+  const Peer& peer = peers_[rank];
+  const double now = now_seconds();
+  for (const Endpoint& endpoint : peer.endpoints) {
+    Route& route = routes_[endpoint.address];
+    const bool wants_echo =
+        courier_ && endpoint.address != INADDR_LOOPBACK && now - route.echoed_at > kSecondsBetweenEchoes;
+    const std::string datagram = encode(message, peer.token, own_, wants_echo);
+    send_datagram(endpoint, datagram);
+    if (!wants_echo) continue;
+    route.unechoed_since = route.unechoed_since.value_or(now);
+    if (now - *route.unechoed_since >= kSecondsToEcho)
+      courier_->send(socket_address(endpoint.address, peer.tcp_port), datagram);
+  }
+  return peer.contact.has_value();
+}
+
+std::optional<Message> Mesh::receive() {
+  constexpr int kMostDropped = 256;  // Lest a flood keep the watchdog from its ticks.
+  const std::lock_guard lock(mutex_);
+  std::array<char, kMostDatagramBytes> buffer;
+  for (int dropped = 0; dropped < kMostDropped; ++dropped) {
+    sockaddr_in source{};
+    socklen_t source_size = sizeof source;
+    const ssize_t size =
+        recvfrom(socket_.get(), buffer.data(), buffer.size(), 0, reinterpret_cast<sockaddr*>(&source), &source_size);
+    std::optional<Message> message;
+    if (size >= 0) {
+      message = accept({buffer.data(), static_cast<std::size_t>(size)}, ntohl(source.sin_addr.s_addr), false);
+    } else if (const std::optional<Courier::Delivery> delivery = courier_ ? courier_->receive() : std::nullopt) {
+      message = accept(delivery->datagram, ntohl(delivery->source.s_addr), true);
+    } else {
+      break;
+    }
+    if (message) return message;
+  }
+  return {};
+}
+
+std::optional<Message> Mesh::accept(std::string_view datagram, std::uint32_t address, bool came_by_tcp) {
+  Header header;
+  if (!take_bytes(datagram, header) || header.protocol != kProtocol || header.receiver_token != own_.token ||
+      header.sender < 0 || header.sender >= std::ssize(peers_)) {
+    return {};
+  }
+  Route& route = routes_[address];
+  if (header.is_echo != 0) {
+    route = {now_seconds()};
+    return {};
+  }
+  Peer& peer = peers_[header.sender];
+  peer.token = header.sender_token;
+  peer.tcp_port = header.tcp_port;
+  const Endpoint endpoint{address, header.udp_port};
+  if (peer.endpoints.size() <= kMostEndpoints && std::ranges::count(peer.endpoints, endpoint) == 0) {
+    peer.endpoints.push_back(endpoint);
+  }
+  if (came_by_tcp) {
+    route = {.unechoed_since = route.unechoed_since.value_or(now_seconds() - kSecondsToEcho)};
+  } else if (header.wants_echo != 0) {
+    std::string echo;
+    append_bytes(echo, Header{.receiver_token = header.sender_token, .is_echo = 1});
+    send_datagram(endpoint, echo);
+  }
+  return decode(header, datagram);
+}
+
+std::vector<std::uint32_t> addresses_to_reach(const HostInterfaces& peer, const HostInterfaces& own) {
+  if (peer == own) return {INADDR_LOOPBACK};
+  std::vector<std::uint32_t> near;
+  std::vector<std::uint32_t> far;
+  for (const Interface& theirs : peer.interfaces) {
+    if (std::ranges::count(own.interfaces, theirs.address, &Interface::address) > 0) continue;
+    const auto on_subnet = [&](const Interface& ours) { return ours.shares_subnet(theirs); };
+    (std::ranges::any_of(own.interfaces, on_subnet) ? near : far).push_back(theirs.address);
+  }
+  if (!near.empty()) return near;
+  // With no address of its own, the peer is a container on this host's network.
+  return far.empty() ? std::vector<std::uint32_t>{INADDR_LOOPBACK} : far;
+}
+
+}  // namespace lockstep

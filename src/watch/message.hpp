@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "watch/rank_state.hpp"
+
+namespace lockstep {
+
+enum class Subject : std::uint8_t {
+  heartbeat,  ///< `number` is how far the sender is in the farewell.
+  concern,    ///< Something may be wrong; `number` is 1 if a rank has ended.
+  noted,      ///< The answer to a concern: a lower rank sees to it.
+  inquiry,    ///< `number` tells it from earlier ones, and `seconds` is the timeout.
+  answer,     ///< To the inquiry `number`.
+  release,    ///< The report is out: exit with `number`.
+  ping,       ///< From one host's first rank to another's.
+  pong,
+};
+
+/// What watchdogs tell each other. Any message may be lost, repeated or late.
+struct Message {
+  Subject subject = Subject::heartbeat;
+  int sender = 0;
+  std::int32_t number = 0;
+  float seconds = 0;
+  std::optional<Testimony> testimony;  ///< Of an answer.
+};
+
+}  // namespace lockstep

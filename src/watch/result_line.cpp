@@ -1,0 +1,55 @@
+#include "watch/result_line.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <limits>
+
+#include "core/console.hpp"
+
+namespace lockstep {
+namespace {
+
+// Read once, before the watchdog's thread starts: MPI_Init changes the environment, and getenv would race with it.
+const char* supervisor_word() {
+  static const char* const word = std::getenv(kSupervisorVariable);
+  return word;
+}
+
+// Not through the console, which would erase the progress bar.
+bool tell_supervisor(std::string_view text, int most_wait_ms) {
+  const char* const word = supervisor_word();
+  if (word == nullptr) return true;
+  const std::string line = fmt::format("{}{}\n", word, text);
+  pollfd output{STDERR_FILENO, POLLOUT};
+  return poll(&output, 1, most_wait_ms) > 0 && write(STDERR_FILENO, line.data(), line.size()) > 0;
+}
+
+}  // namespace
+
+bool publish_result(const Result& result, bool json) {
+  if (const char* const word = supervisor_word()) return print_error_line(word + to_json(result));
+  return !json || print_line(to_json(result));
+}
+
+void publish_finish() { tell_supervisor(kFinishedLine, 5000); }
+
+void publish_suspects(std::span<const int> ranks) {
+  constexpr std::size_t kMostRanks = 256;  // So that a pipe takes the line whole.
+  tell_supervisor(fmt::format("{} {}", kSuspectsLine, fmt::join(ranks.first(std::min(ranks.size(), kMostRanks)), " ")),
+                  0);
+}
+
+void publish_termination() { tell_supervisor(kTerminatedLine, 0); }
+
+Pulse::Pulse(int rank) : rank_(rank) { supervisor_word(); }
+
+void Pulse::tick(double now, double timeout_seconds, std::string_view host) {
+  if (now < next_at_ || !tell_supervisor(fmt::format("{} {} {} {}", kAliveLine, rank_, timeout_seconds, host), 0))
+    return;
+  next_at_ = rank_ == 0 ? now + 1 : std::numeric_limits<double>::infinity();
+}
+
+}  // namespace lockstep

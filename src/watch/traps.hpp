@@ -1,0 +1,46 @@
+#pragma once
+
+#include <csignal>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "watch/rank_state.hpp"
+
+namespace lockstep {
+
+/// Catches the ways in which a process ends without a word: a crash, SIGTERM and `exit`. Each is held up until the
+/// watchdog has spoken. A signal that already has a handler keeps it. A process has one of these at a time.
+class Traps {
+ public:
+  /// Call it on the job's thread. `alarm_descriptor` is an eventfd, which is written when a trap is sprung.
+  explicit Traps(int alarm_descriptor);
+  Traps(const Traps&) = delete;
+  Traps& operator=(const Traps&) = delete;
+  ~Traps();
+
+  Fate fate() const;
+
+  static bool got_sigterm();
+  static bool got_sigusr1();
+
+  /// Whether somebody other than this rank's launcher sent it.
+  static bool sigterm_is_from_outside();
+
+  /// A SIGTERM that has come stays a request to stop, and no longer ends the job. The next one does.
+  static void take_sigterm_for_sigusr1();
+
+  /// Adds the signal's name, and the stack of the thread that crashed or called `exit`.
+  void describe_end(Testimony& testimony) const;
+
+  /// Interrupts the job's thread, which may cut a sleep short. Empty if it is stuck too deep in the kernel for that.
+  std::string stack_of_job_thread() const;
+
+ private:
+  void trap(int signal, void (*handler)(int, siginfo_t*, void*));
+
+  std::vector<int> trapped_;
+  std::vector<char> signal_stack_;  ///< For a thread whose own has overflowed.
+};
+
+}  // namespace lockstep

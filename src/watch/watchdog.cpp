@@ -1,0 +1,217 @@
+#include "watch/watchdog.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/console.hpp"
+#include "core/error.hpp"
+#include "watch/report.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMostMessagesBetweenTicks = 256;
+constexpr auto kTimeForLastWords = std::chrono::seconds(5);
+constexpr auto kTimeToRelease = std::chrono::seconds(2);
+
+FileDescriptor open_event() {
+  FileDescriptor event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+  require_call(static_cast<bool>(event), "start the watchdog");
+  return event;
+}
+
+double longest_gap_seconds(const JobOptions& options) {
+  return options.timeout_seconds > 0 ? std::clamp(options.timeout_seconds / 4, 0.02, 0.5) : 0.5;
+}
+
+Timeouts timeouts_of(const JobOptions& options, const std::optional<Launch>& launch) {
+  return {options.timeout_seconds, options.startup_timeout_seconds, launch && launch->by_open_mpi_5 ? 0.25 : 1};
+}
+
+// Last words may block, on a full pipe or a dead disk.
+void exit_soon(int code, std::chrono::seconds delay = kTimeForLastWords) {
+  std::thread([code, delay] {
+    std::this_thread::sleep_for(delay);
+    _exit(code);
+  }).detach();
+}
+
+}  // namespace
+
+Watchdog::Watchdog(int rank, int ranks, const std::optional<Launch>& launch, const JobOptions& options,
+                   const Watched& watched)
+    : json_(options.json),
+      wake_event_(open_event()),
+      mesh_(ranks, /*one_host=*/launch && launch->size && launch->size_on_host == launch->size),
+      traps_(wake_event_.get()),
+      observer_(watched, longest_gap_seconds(options)),
+      watch_(rank, ranks, timeouts_of(options, launch), *this),
+      pulse_(rank) {
+  mesh_.introduce(rank, own_contact());
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+Watchdog::~Watchdog() {
+  thread_.request_stop();
+  wake();
+}
+
+void Watchdog::use_roll_call(RollCall* roll_call) {
+  const std::lock_guard lock(mutex_);
+  roll_call_ = roll_call;
+}
+
+void Watchdog::introduce(std::span<const Contact> contacts) {
+  for (int rank = 0; const Contact& contact : contacts) mesh_.introduce(rank++, contact);
+  const std::lock_guard lock(mutex_);
+  std::set<std::string_view> hosts;
+  first_ranks_.clear();
+  for (int rank = 0; rank < std::ssize(contacts); ++rank) {
+    if (hosts.insert(contacts[rank].place.host).second) first_ranks_.push_back(rank);
+  }
+  // At once, so that a rank is sure to have been heard by the time that MPI is up.
+  watch_.greet();
+  watch_.tick(observer_.look());
+}
+
+void Watchdog::on_report(std::function<void(const Result&)> keep) {
+  const std::lock_guard lock(mutex_);
+  keep_ = std::move(keep);
+}
+
+void Watchdog::before_exit(std::function<void()> release) {
+  const std::lock_guard lock(mutex_);
+  release_ = std::move(release);
+}
+
+void Watchdog::set_extra_fields(std::vector<ExtraField> fields) {
+  const std::lock_guard lock(mutex_);
+  extra_fields_ = std::move(fields);
+}
+
+void Watchdog::fail(OwnError error) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = std::move(error);
+  }
+  wake();
+  for (;;) pause();
+}
+
+void Watchdog::say_farewell() {
+  {
+    const std::lock_guard lock(mutex_);
+    watch_.begin_farewell();
+  }
+  wake();
+  farewell_is_over_.wait(false);
+}
+
+void Watchdog::wake() {
+  static_cast<void>(eventfd_write(wake_event_.get(), 1));  // The next tick would notice anyway.
+}
+
+void Watchdog::run(const std::stop_token& stop) {
+  try {
+    while (!stop.stop_requested()) serve();
+  } catch (const std::exception& error) {
+    exit_soon(exit_code_of(FailureKind::internal));
+    say(fmt::format("error: the watchdog failed: {}", error.what()));
+    _exit(exit_code_of(FailureKind::internal));
+  }
+}
+
+void Watchdog::serve() {
+  std::unique_lock lock(mutex_);
+  const double now = observer_.look();
+  for (int count = 0; count < kMostMessagesBetweenTicks; ++count) {
+    std::optional<Message> message = mesh_.receive();
+    if (!message) break;
+    watch_.receive(std::move(*message), now);
+  }
+  // mpirun wakes a frozen rank to end it. The job has been judged without it, and the others are gone.
+  if (traps_.fate() == Fate::terminated && observer_.has_just_woken()) exit(exit_code_of(FailureKind::silent));
+  watch_.tick(now);
+  pulse_.tick(now, watch_.timeout_seconds(), own_contact().place.host);
+  if (watch_.farewell_is_over() && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
+  const auto milliseconds = static_cast<int>(std::ceil(1000 * watch_.seconds_to_next_tick()));
+  lock.unlock();
+
+  std::vector<pollfd> sources{{wake_event_.get(), POLLIN}};
+  mesh_.add_sources(sources);
+  eventfd_t wakeups = 0;
+  if (poll(sources.data(), sources.size(), milliseconds) > 0) static_cast<void>(eventfd_read(sources[0].fd, &wakeups));
+}
+
+Status Watchdog::status() {
+  Status own = stall_ ? stall_->status : observer_.status();
+  if (stall_) return own;
+  own.fate = error_ ? error_->fate : traps_.fate();
+  if (error_) std::tie(own.kind, own.blamed) = std::pair(error_->kind, error_->blamed);
+  return own;
+}
+
+void Watchdog::add_details(Testimony& testimony, double timeout_seconds) {
+  testimony.status.frozen_launcher.assign(find_frozen_launcher());
+  testimony.status.is_told_to_end = testimony.status.fate == Fate::terminated && Traps::sigterm_is_from_outside();
+  const Status& own = testimony.status;
+  if (!stall_ && own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds) {
+    stall_ = {own, "", traps_.stack_of_job_thread()};
+  }
+  if (stall_) {
+    testimony.stack = stall_->stack;
+  } else if (error_) {
+    testimony.message = error_->message;
+  } else {
+    traps_.describe_end(testimony);
+  }
+}
+
+RankState Watchdog::look_up(int rank) {
+  if (const std::optional<Contact> contact = mesh_.contact_of(rank)) {
+    return {Attendance::joined, contact->place.host, contact->pid};
+  }
+  return roll_call_ != nullptr ? RankState{Attendance::missing, roll_call_->hosts()[rank]} : RankState{};
+}
+
+void Watchdog::send(int rank, const Message& message) {
+  if (mesh_.send(rank, message) || roll_call_ == nullptr) return;
+  roll_call_->ask(rank, kContactTopic, [this, rank](const std::string& text) {
+    if (const std::optional<Contact> contact = parse_contact(text)) mesh_.introduce(rank, *contact);
+  });
+}
+
+void Watchdog::warn(RankStates states, const Verdict& verdict, double timeout_seconds) {
+  pollfd output{STDERR_FILENO, POLLOUT};
+  if (poll(&output, 1, 0) > 0) say(write_warning(states, verdict, timeout_seconds));  // Not worth blocking for.
+  publish_suspects(verdict.culprits);
+}
+
+void Watchdog::report(RankStates states, const Verdict& verdict) {
+  exit_soon(exit_code_of(verdict.kind));
+  say(write_report(states, verdict));
+  Result result = result_of(states, verdict);
+  result.extra_fields = extra_fields_;
+  if (verdict.cause == Cause::terminated) publish_termination();
+  publish_result(result, json_);
+  try {
+    if (keep_) keep_(result);
+  } catch (const Error& error) {
+    if (verdict.kind != FailureKind::storage) say(error.what());
+  }
+}
+
+// Destructors and exit handlers could wait for other ranks.
+void Watchdog::exit(int code) {
+  if (release_) {
+    exit_soon(code, kTimeToRelease);
+    release_();
+  }
+  _exit(code);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "lockstep/job.hpp"
+#include "watch/launcher.hpp"
+#include "watch/mesh.hpp"
+#include "watch/observer.hpp"
+#include "watch/result_line.hpp"
+#include "watch/roll_call.hpp"
+#include "watch/traps.hpp"
+#include "watch/watch.hpp"
+
+namespace lockstep {
+
+/// The topic under which ranks offer their contacts in a roll call.
+inline constexpr const char* kContactTopic = "contact";
+
+/// Why this rank cannot go on.
+struct OwnError {
+  Fate fate = Fate::failed;
+  FailureKind kind = FailureKind::internal;
+  std::string message;
+  bool blamed = false;
+};
+
+/// Runs a `Watch` on a thread of its own, in the real world. It never calls MPI, and it ends the process of a job
+/// that cannot go on. Its members are for the job's thread.
+class Watchdog final : private Surroundings {
+ public:
+  Watchdog(int rank, int ranks, const std::optional<Launch>& launch, const JobOptions& options, const Watched& watched);
+  ~Watchdog() override;
+
+  const Contact& own_contact() const { return mesh_.own_contact(); }
+
+  /// Lets it ask the launcher who has joined. Null takes that back.
+  void use_roll_call(RollCall* roll_call);
+  void introduce(std::span<const Contact> contacts);
+
+  /// `keep` gets the result of a failed job, on the one rank that reports it. It has a few seconds.
+  void on_report(std::function<void(const Result&)> keep);
+
+  /// `release` runs on the watchdog's thread as it ends the process, which it does soon even if `release` hangs.
+  void before_exit(std::function<void()> release);
+
+  /// What the result holds beyond the usual, should the job fail. Any rank may be the one that reports, so all call it.
+  void set_extra_fields(std::vector<ExtraField> fields);
+
+  [[noreturn]] void fail(OwnError error);
+
+  /// Returns when all ranks have called it.
+  void say_farewell();
+
+ private:
+  void run(const std::stop_token& stop);
+  void serve();
+  void wake();
+
+  Status status() override;
+  void add_details(Testimony& testimony, double timeout_seconds) override;
+  RankState look_up(int rank) override;
+  void send(int rank, const Message& message) override;
+  std::span<const int> first_ranks() override { return first_ranks_; }
+  void warn(RankStates states, const Verdict& verdict, double timeout_seconds) override;
+  void report(RankStates states, const Verdict& verdict) override;
+  void exit(int code) override;
+
+  bool json_;
+  FileDescriptor wake_event_;
+  Mesh mesh_;
+  Traps traps_;
+
+  std::mutex mutex_;  ///< Guards the members below.
+  Observer observer_;
+  Watch watch_;
+  Pulse pulse_;
+  RollCall* roll_call_ = nullptr;
+  std::vector<int> first_ranks_;
+  std::function<void(const Result&)> keep_;
+  std::function<void()> release_;
+  std::vector<ExtraField> extra_fields_;
+  std::optional<OwnError> error_;
+  std::optional<Testimony> stall_;  ///< Once fatal it stands, since taking the stack may seem to be progress.
+
+  std::atomic<bool> farewell_is_over_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace lockstep
