@@ -89,6 +89,8 @@ void on_terminate(int signal, siginfo_t* details, void* /*context*/) {
 
 void on_stop_request(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) { asked_to_stop = true; }
 
+void on_broken_pipe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {}
+
 void on_probe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {
   probe_stack.capture();
   probe_is_done = true;
@@ -96,7 +98,7 @@ void on_probe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {
 
 }  // namespace
 
-Traps::Traps(int alarm_descriptor) {
+Traps::Traps(int alarm_descriptor, bool has_peers) {
   job_process = getpid();
   job_thread = pthread_self();
   alarm_event = alarm_descriptor;
@@ -112,6 +114,8 @@ Traps::Traps(int alarm_descriptor) {
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) trap(signal, on_crash);
   trap(SIGTERM, on_terminate);
   trap(SIGUSR1, on_stop_request);
+  // Open MPI's write to a dead rank's socket would kill this one too, which would then share the blame.
+  if (has_peers) trap(SIGPIPE, on_broken_pipe);
   trap(probe_signal(), on_probe);
   static const bool exit_is_trapped = std::atexit(on_exit_call) == 0;
   require_call(exit_is_trapped, "watch for an early exit");

@@ -14,7 +14,7 @@ namespace lockstep {
 class Traps {
  public:
   /// Call it on the job's thread. `alarm_descriptor` is an eventfd, which is written when a trap is sprung.
-  explicit Traps(int alarm_descriptor);
+  Traps(int alarm_descriptor, bool has_peers);
   Traps(const Traps&) = delete;
   Traps& operator=(const Traps&) = delete;
   ~Traps();

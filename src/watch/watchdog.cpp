@@ -1,6 +1,7 @@
 #include "watch/watchdog.hpp"
 
 #include <poll.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
@@ -47,7 +48,7 @@ Watchdog::Watchdog(int rank, int ranks, const std::optional<Launch>& launch, con
     : json_(options.json),
       wake_event_(open_event()),
       mesh_(ranks, /*one_host=*/launch && launch->size && launch->size_on_host == launch->size),
-      traps_(wake_event_.get()),
+      traps_(wake_event_.get(), /*has_peers=*/ranks > 1),
       observer_(watched, longest_gap_seconds(options)),
       watch_(rank, ranks, timeouts_of(options, launch), *this),
       pulse_(rank) {
@@ -115,7 +116,9 @@ void Watchdog::wake() {
   static_cast<void>(eventfd_write(wake_event_.get(), 1));  // The next tick would notice anyway.
 }
 
+// Nothing on this thread may call getenv: the job's thread calls setenv, in MPI_Init for one.
 void Watchdog::run(const std::stop_token& stop) {
+  static_cast<void>(pthread_setname_np(pthread_self(), "watchdog"));  // For debuggers. It fails only on a long name.
   try {
     while (!stop.stop_requested()) serve();
   } catch (const std::exception& error) {

@@ -136,13 +136,13 @@ class Outcome:
         assert says in failure["message"], self.run
         return failure
 
-    def was_ended_by_the_launcher(self, kind, says, launcher_code):
+    def was_ended_by_the_launcher(self, kind, says, launcher_code, culprit=None):
         """Open MPI 5 sometimes kills the other ranks before they can report. It must then name the odd rank itself."""
+        (culprit,) = self.scenario.odd if culprit is None else [culprit]
         if not OPEN_MPI_5 or self.lines("error: "):
-            self.failed(kind, says=says, launcher_code=launcher_code)
+            self.failed(kind, [culprit], says=says, launcher_code=launcher_code)
             return
         self.expect_an_end()
-        (culprit,) = self.scenario.odd
         assert f"process rank {culprit} with PID" in self.run.stderr, self.run
 
     def succeeded(self):

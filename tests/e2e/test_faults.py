@@ -134,6 +134,11 @@ def test_a_rank_killed(outcome):
     outcome.was_ended_by_the_launcher("silent", "died", 128 + 9)
 
 
+@scenarios(Scenario(3, probe(timeout=30), {1: probe("send", 30), 2: probe("die", 30)}))
+def test_a_rank_that_was_sending_to_the_dead_one_is_not_named(outcome):
+    outcome.was_ended_by_the_launcher("silent", "died", 128 + 9, culprit=2)
+
+
 CUT_OFF = [at(IN_A_STEP, "ip link set eth0 down"), train()]
 
 

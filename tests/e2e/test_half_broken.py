@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LOCKSTEP, launch, lockstep, train
+from harness import BIN, LOCKSTEP, launch, lockstep, train
 from scenarios import scenario
 
 pytestmark = pytest.mark.cluster
@@ -127,8 +127,15 @@ def test_the_doctor_finds_an_mtu_that_the_switch_lacks():
     assert "and large ones do not; the MTU is 9000 on host1 and 9000 on host2" in message
 
 
-def test_an_mpi_without_shared_windows_falls_back():
-    ended = launch(LOCKSTEP, "train --json --steps 5", ranks=2, env={"OMPI_MCA_osc": "^sm"}).expect(0)
+def test_training_asks_for_no_more_threads_than_it_uses():
+    shim = {"LD_PRELOAD": str(BIN / "fault-shim.so"), "FAULT_NO_THREADS": "1"}
+    lockstep("train --steps 5", env=shim).expect(0)
+    assert launch(BIN / "own-loop", env=shim).code != 0  # A program may call MPI itself, from any thread.
+
+
+@pytest.mark.parametrize("components", ["ucx", "^sm"])
+def test_an_mpi_without_shared_windows_falls_back(components):
+    ended = launch(LOCKSTEP, "train --json --steps 5", ranks=2, env={"OMPI_MCA_osc": components}).expect(0)
     assert "has no shared windows, so all ranks reduce through plain MPI" in ended.stderr
 
 

@@ -42,6 +42,18 @@ void race() {
   shared = shared + 1;
 }
 
+// Rank 2 takes one message and dies. Rank 1 goes on sending, before its MPI has seen the connection close.
+void send_to_the_dead(Job& job) {
+  for (const char byte = 0;; rest(0.1))
+    check_mpi(MPI_Send(&byte, 1, MPI_CHAR, 2, 0, job.runtime().world()), "MPI_Send");
+}
+
+void receive_and_die(Job& job) {
+  char byte = 0;
+  check_mpi(MPI_Recv(&byte, 1, MPI_CHAR, 1, 0, job.runtime().world(), MPI_STATUS_IGNORE), "MPI_Recv");
+  kill(getpid(), SIGKILL);
+}
+
 void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std::vector<float>& values) {
   if (behaviour == "exit") {
     std::exit(0);
@@ -51,6 +63,10 @@ void misbehave(Job& job, std::string_view behaviour, double timeout_seconds, std
     crash_in_user_code();
   } else if (behaviour == "crash-watchdog") {
     crash_the_watchdog();
+  } else if (behaviour == "die") {
+    receive_and_die(job);
+  } else if (behaviour == "send") {
+    send_to_the_dead(job);
   } else if (behaviour == "stall") {
     rest(60);
   } else if (behaviour == "race") {

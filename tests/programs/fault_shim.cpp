@@ -6,6 +6,7 @@
 //   FAULT_MPI_VERSION  what MPI says that it is
 //   FAULT_SLOW_FILES   the end of the names of files that take most of a second to open
 //   FAULT_HIDE_PMIX    the launcher seems to have no PMIx until MPI starts
+//   FAULT_NO_THREADS   asking for MPI_THREAD_MULTIPLE aborts
 //
 // A fault that has happened leaves the file struck.PID, since a function that is renamed would never be met.
 // The shim also has ranks sleep where they would spin, so that several stuck jobs can share a small machine.
@@ -14,6 +15,7 @@
 #include <execinfo.h>
 #include <mpi.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -75,9 +77,18 @@ std::FILE* fopen(const char* path, const char* mode) {
   return real(path, mode);
 }
 
+// MPI_Init calls setenv, and a getenv beside it reads freed memory. No sanitizer sees into libc to find that.
+char* getenv(const char* name) noexcept {
+  static const auto real = reinterpret_cast<decltype(&getenv)>(dlsym(RTLD_NEXT, "getenv"));
+  std::array<char, 16> thread{};
+  require(prctl(PR_GET_NAME, thread.data()) == 0 && std::string_view(thread.data()) != "watchdog");
+  return real(name);
+}
+
 int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   if (hidden_namespace != nullptr) require(setenv("PMIX_NAMESPACE", hidden_namespace, 1) == 0);
   pass("MPI_Init");
+  if (std::getenv("FAULT_NO_THREADS") != nullptr) require(required <= MPI_THREAD_SERIALIZED);
   return PMPI_Init_thread(argc, argv, required, provided);
 }
 
