@@ -121,10 +121,8 @@ HostList choose_hosts(const RunOptions& options, const Environment& environment)
 }
 
 Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
-  // The shell of srun --pty is one task of a step, which holds the processors that mpirun's own step needs.
   const bool is_slurms_shell =
       plan.environment.contains("SLURM_PTY_PORT") && !plan.environment.contains("OMPI_COMM_WORLD_SIZE");
-  if (is_slurms_shell) plan.environment.emplace("SLURM_OVERLAP", "1");
   plan.environment[kFolderVariable] = std::filesystem::current_path();
   if (!is_slurms_shell && find_launch().value_or(Launch{}).size > 1)
     refuse("lockstep run starts mpirun itself; start it once, by hand");

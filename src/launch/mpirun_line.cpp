@@ -76,6 +76,8 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
                                  "OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"}) {
     call.environment.emplace(name, "1");
   }
+  // mpirun's step would wait for the processors of another: the shell of srun --pty, or an attempt that lost a node.
+  if (call.environment.contains("SLURM_JOB_ID")) call.environment.emplace("SLURM_OVERLAP", "1");
   return call;
 }
 
