@@ -1,5 +1,7 @@
 #include "doctor/cuda_driver.hpp"
 
+#include <fmt/ranges.h>
+
 #include <dlfcn.h>
 
 #include <bit>

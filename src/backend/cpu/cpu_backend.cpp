@@ -36,7 +36,7 @@ void CpuBackend::download(std::span<std::byte> target, std::span<const std::byte
 Request CpuBackend::fence() { return {}; }
 
 void CpuBackend::run(const Operation& operation) {
-  std::visit([this](const auto& call) { compute(call); }, operation);
+  std::visit([this](const auto& call) { this->compute(call); }, operation);
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision) {
