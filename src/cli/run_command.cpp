@@ -12,6 +12,8 @@
 #include "core/error.hpp"
 #include "launch/processes.hpp"
 #include "launch/restarts.hpp"
+#include "launch/script.hpp"
+#include "launch/script_rank.hpp"
 #include "launch/slurm.hpp"
 #include "watch/launcher.hpp"
 
@@ -19,21 +21,25 @@ namespace lockstep {
 namespace {
 
 constexpr double kDoctorStartupSeconds = 15;
+constexpr std::uint64_t kMostRestarts = 3;
 
 struct RunOptions {
   std::optional<std::uint64_t> ranks;
   std::string hosts;
   std::string hostfile;
-  std::uint64_t most_restarts = 3;
+  std::optional<std::uint64_t> most_restarts;
   std::uint64_t least_ranks = 1;
   std::string mpirun = "mpirun";
   std::vector<std::string> mpirun_arguments;
+  bool json = false;
+  bool is_script = false;
+  Environment for_watchers;
 };
 
 Usage usage_of_run() {
   return {"lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
           "Starts a job under mpirun, ends it if it hangs, restarts it if it can, and exits with its true code.\n"
-          "COMMAND is one of lockstep's, or any program built on its library.",
+          "COMMAND is one of lockstep's, any program built on its library, or a PyTorch script.",
           "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a"};
 }
 
@@ -43,7 +49,8 @@ OptionTable option_table(RunOptions& options) {
   table.add("n,ranks", "Ranks to start (default: one for each slot of the hosts)", options.ranks);
   table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
   table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
-  table.add("max-restarts", "How often a job with --out is restarted after losing a rank", options.most_restarts);
+  table.add("max-restarts", "How often a job that loses a rank is restarted (default: 3 with --out, else 0)",
+            options.most_restarts);
   table.add("min-ranks", "The fewest ranks with which it goes on", options.least_ranks);
   table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
   table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
@@ -52,6 +59,20 @@ OptionTable option_table(RunOptions& options) {
               for (std::string word; words >> std::quoted(word);) options.mpirun_arguments.push_back(word);
               if (std::ranges::count(value, '"') % 2 != 0) refuse("--mpirun-args has a quote that is not closed");
             });
+  table.add_flag("json", "Print the result as the last line of standard output", options.json);
+  table.group("PyTorch scripts");
+  table.add_flag("pytorch", "COMMAND runs a script, though it names no Python", options.is_script);
+  const auto add_time = [&](const char* name, const char* variable, const char* help) {
+    table.add(name, "TIME", help, [&options, variable](const std::string& value, const std::string& option) {
+      options.for_watchers[variable] = fmt::format("{}", parse_seconds(value, option));
+    });
+  };
+  add_time("timeout", "LOCKSTEP_TIMEOUT",
+           "How long a rank may be silent, or a wait last without a warning (default: 30s)");
+  add_time("startup-timeout", "LOCKSTEP_STARTUP_TIMEOUT",
+           "How long ranks may wait in init_process_group (default: nearly PyTorch's timeout)");
+  add_time("stall-timeout", "LOCKSTEP_STALL_TIMEOUT",
+           "How long they may wait for a live rank (default: nearly PyTorch's timeout)");
   return table;
 }
 
@@ -72,9 +93,11 @@ std::string_view value_in(const Environment& environment, std::string_view name)
   return found == environment.end() ? std::string_view() : found->second;
 }
 
+std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
 std::vector<std::string> resolve(Arguments command, std::string_view path) {
   if (command.empty()) refuse("no command; it follows --, as in: lockstep run -n 2 -- train");
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
+  const std::filesystem::path self = own_program();
   std::vector<std::string> words(command.begin(), command.end());
   const std::string& name = command.front();
   if (name == "run") refuse("lockstep run cannot run itself");
@@ -82,9 +105,12 @@ std::vector<std::string> resolve(Arguments command, std::string_view path) {
     // Here, so that the other hosts need not have the file.
     words = with_config_expanded(own->make()->options(), command.subspan(1));
     words.insert(words.begin(), {self.string(), name});
+  } else if (const auto python = find_program(name, path); python && name.starts_with("python")) {
+    words[0] = *python;  // The caller's, and not the one that is installed beside lockstep.
   } else if (const auto program = find_program(name, fmt::format("{}:{}", self.parent_path().string(), path))) {
     words[0] = *program;
   } else if (!name.starts_with('/')) {  // A whole path may exist on the other hosts alone.
+    if (name.ends_with(".py")) refuse("'{0}' cannot be run by itself; write: python {0}", name);
     const std::string_view closest = closest_name(name, command_names());
     refuse("'{}' is neither a command nor a program that can be run{}", name,
            closest.empty() ? "" : fmt::format("; did you mean {}?", closest));
@@ -120,6 +146,30 @@ HostList choose_hosts(const RunOptions& options, const Environment& environment)
                      static_cast<int>(options.ranks.value_or(0)));
 }
 
+void plan_own_job(const RunOptions& options, Plan& plan) {
+  if (!options.for_watchers.empty()) {
+    refuse("a timeout before -- is for a PyTorch script. Give it to the command, or add --pytorch if that runs one");
+  }
+  plan.job.startup_timeout_seconds = startup_timeout_of(plan.command);
+  plan.keeps_checkpoints = std::ranges::any_of(
+      plan.command, [](const std::string& word) { return word == "--out" || word.starts_with("--out="); });
+  plan.resumes = plan.keeps_checkpoints;
+}
+
+// A script's options are its own, whatever they are called.
+void plan_script(const RunOptions& options, Plan& plan) {
+  if (const auto python = find_python(plan.command); !python.empty()) require_the_package(python, plan.environment);
+  for (const auto& [name, value] : options.for_watchers) plan.environment[name] = value;
+  plan.environment["LOCKSTEP_WATCH"] = "1";
+  for (const char* const name : {"LOCKSTEP_TIMEOUT", "LOCKSTEP_STALL_TIMEOUT", "LOCKSTEP_STARTUP_TIMEOUT"}) {
+    if (!plan.environment.contains(name)) continue;
+    const double seconds = parse_seconds(plan.environment[name], name);
+    if (std::string_view(name) == "LOCKSTEP_STARTUP_TIMEOUT") plan.job.startup_timeout_seconds = seconds;
+  }
+  plan.resumes = options.most_restarts.has_value();
+  plan.command.insert(plan.command.begin(), {own_program(), "run", std::string(kScriptRankArgument)});
+}
+
 Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   const bool is_slurms_shell =
       plan.environment.contains("SLURM_PTY_PORT") && !plan.environment.contains("OMPI_COMM_WORLD_SIZE");
@@ -135,15 +185,13 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   if (!mpirun) refuse("cannot find {}; install Open MPI, load its module, or give --mpirun", options.mpirun);
   plan.mpirun = *mpirun;
   plan.mpirun_arguments = options.mpirun_arguments;
-  plan.job.startup_timeout_seconds = startup_timeout_of(plan.command);
-  plan.keeps_checkpoints = std::ranges::any_of(
-      plan.command, [](const std::string& word) { return word == "--out" || word.starts_with("--out="); });
+  (plan.is_script ? plan_script : plan_own_job)(options, plan);
   const std::uint64_t ranks = options.ranks.value_or(total_slots(hosts));
   if (options.least_ranks == 0 || options.least_ranks > ranks) {
     refuse("--min-ranks is {}; it can be from 1 to the job's {}", options.least_ranks, format_count(ranks, "rank"));
   }
   return run_with_restarts(plan, Roster(hosts, static_cast<int>(ranks), static_cast<int>(options.least_ranks)),
-                           options.most_restarts, relay);
+                           options.most_restarts.value_or(plan.is_script ? 0 : kMostRestarts), relay);
 }
 
 // Help needs no ranks and no hosts.
@@ -153,10 +201,12 @@ void show_help_if_asked(const Plan& plan) {
   refuse("cannot run {}: {}", plan.command[0], errno_text());
 }
 
-int conclude(const Outcome& outcome, bool json, Relay& relay) {
+int conclude(const Outcome& outcome, const Plan& plan, Relay& relay) {
   if (!outcome.message.empty()) relay.say(outcome.message);
   relay.flush();
-  if (!json || print_line(json_line(outcome.result))) return outcome.exit_code();
+  // A script shares standard output, and may have left a line open.
+  if (!plan.job.json || print_line((plan.is_script ? "\n" : "") + json_line(outcome.result)))
+    return outcome.exit_code();
   say(fmt::format("error: cannot write the result to standard output: {}", errno_text()));
   return outcome.exit_code() != 0 ? outcome.exit_code() : exit_code_of(FailureKind::storage);
 }
@@ -164,6 +214,7 @@ int conclude(const Outcome& outcome, bool json, Relay& relay) {
 }  // namespace
 
 int run_command(Arguments arguments) {
+  if (!arguments.empty() && arguments.front() == kScriptRankArgument) become_script_rank(arguments.subspan(1));
   reserve_standard_streams();
   const auto dashes = std::ranges::find(arguments, "--");
   const Arguments own(arguments.begin(), dashes);
@@ -175,14 +226,16 @@ int run_command(Arguments arguments) {
   Plan plan{.environment = own_environment(), .job = {.json = asks_for_json(arguments)}};
   Relay relay;
   const auto fail = [&](FailureKind kind, const char* message) {
-    return conclude(failed_outcome({kind, message}, 0), plan.job.json, relay);
+    return conclude(failed_outcome({kind, message}, 0), plan, relay);
   };
   try {
     plan.command = resolve(command, value_in(plan.environment, "PATH"));
     plan.job.json = plan.job.json || asks_for_json(plan.command);
     parse_arguments(table, with_mpirun_args_shielded(own));
+    plan.is_script = options.is_script || !find_python(plan.command).empty();
+    if (plan.is_script) plan.job.json = options.json;
     show_help_if_asked(plan);
-    return conclude(launch(options, plan, relay), plan.job.json, relay);
+    return conclude(launch(options, plan, relay), plan, relay);
   } catch (const Error& error) {
     return fail(error.kind(), error.what());
   } catch (const std::exception& error) {

@@ -1,5 +1,4 @@
-target_sources(lockstep PRIVATE activity.cpp agree.cpp interface_choice.cpp job.cpp mpi.cpp runtime.cpp straggler.cpp
-               trace_file.cpp)
+target_sources(lockstep PRIVATE activity.cpp agree.cpp interface_choice.cpp job.cpp mpi.cpp runtime.cpp trace_file.cpp)
 
 # Stack traces can name only the functions that a program exports.
 target_link_libraries(lockstep PRIVATE ${CMAKE_DL_LIBS})

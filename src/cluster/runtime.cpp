@@ -9,11 +9,11 @@
 #include "cluster/interface_choice.hpp"
 #include "cluster/joint_error.hpp"
 #include "cluster/pmix_roll_call.hpp"
-#include "cluster/straggler.hpp"
 #include "core/clock.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "watch/straggler.hpp"
 
 namespace lockstep {
 namespace {
@@ -66,7 +66,9 @@ void Runtime::watch_as(int rank, int size) {
   rank_ = rank;
   size_ = size;
   watchdog_.reset();
-  watchdog_ = std::make_unique<Watchdog>(rank, size, launch_, options_, activity_);
+  const bool one_host = launch_ && launch_->size && launch_->size_on_host == launch_->size;
+  const Timeouts timeouts{options_.timeout_seconds, options_.startup_timeout_seconds, seconds_after_sigterm(launch_)};
+  watchdog_ = std::make_unique<Watchdog>(WatchdogOptions{rank, size, one_host, timeouts, options_.json}, activity_);
 }
 
 void Runtime::rendezvous() {
@@ -230,10 +232,7 @@ const std::optional<Straggler>& Runtime::straggler() {
   });
   std::optional<Straggler>& found = straggler_.emplace(find_straggler(waited, run_seconds));
   if (found) found->host = layout_.host_of(found->rank).name;
-  if (found && rank_ == 0) {
-    say(fmt::format("straggler: rank {} on {} kept the others waiting for {} of {}", found->rank, found->host,
-                    format_seconds(found->seconds), format_seconds(run_seconds)));
-  }
+  if (found && rank_ == 0) say(describe_straggler(*found, run_seconds));
   return found;
 }
 
@@ -255,6 +254,16 @@ void Runtime::finish() {
   blocking("the farewell", 0, [&] { watchdog_->say_farewell(); });
   watchdog_.reset();
   if (rank_ == 0) publish_finish();
+}
+
+void Runtime::hand_over() {
+  const std::string host = watchdog_->own_contact().place.host;
+  blocking("leaving the roll call", 0, [&] {
+    watchdog_->use_roll_call(nullptr);
+    roll_call_.reset();
+  });
+  watchdog_.reset();
+  Pulse(rank_).tick(0, /*timeout_seconds=*/0, host);
 }
 
 StopOnSigterm::StopOnSigterm(Job& job)

@@ -11,6 +11,7 @@
 #include "cluster/mpi.hpp"
 #include "core/request.hpp"
 #include "lockstep/job.hpp"
+#include "watch/launcher.hpp"
 #include "watch/watchdog.hpp"
 
 namespace lockstep {
@@ -108,6 +109,9 @@ class Runtime {
 
   [[noreturn]] void fail(const std::exception_ptr& error);
   void finish();
+
+  /// In place of `start_mpi` and `finish`, if this process is to become another program, which may take any time.
+  void hand_over();
 
   /// Has `finish` call `speak` once MPI has ended, while all ranks are still there.
   void before_farewell(std::function<void()> speak) { before_farewell_ = std::move(speak); }

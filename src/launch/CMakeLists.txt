@@ -1,2 +1,2 @@
-target_sources(lockstep PRIVATE host_probes.cpp supervisor.cpp hosts.cpp keeper.cpp mpirun_line.cpp outcome.cpp processes.cpp relay.cpp
-               restarts.cpp roster.cpp signals.cpp slurm.cpp transcript.cpp)
+target_sources(lockstep PRIVATE host_probes.cpp hosts.cpp keeper.cpp mpirun_line.cpp outcome.cpp processes.cpp relay.cpp
+               restarts.cpp roster.cpp script.cpp script_rank.cpp signals.cpp slurm.cpp supervisor.cpp transcript.cpp)

@@ -26,17 +26,21 @@ bool names_standard_input(std::string_view word) {
   return std::ranges::count(kNames, word.substr(word.find('=') + 1)) > 0;
 }
 
-bool is_forwarded(std::string_view name) {
-  constexpr std::array kPrefixes{"NCCL_", "OMP_", "CUDA_", "UCX_", "FI_", "LOCKSTEP_"};
-  return name == "LD_LIBRARY_PATH" ||
-         std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); });
+bool is_forwarded(std::string_view name, bool is_script) {
+  const auto starts_with_one = [&](std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
+  };
+  if (name == "LD_LIBRARY_PATH" || starts_with_one({"NCCL_", "OMP_", "CUDA_", "UCX_", "FI_", "LOCKSTEP_"})) return true;
+  return is_script &&
+         (name == "PATH" || starts_with_one({"PYTHON", "VIRTUAL_ENV", "CONDA_", "TORCH", "PYTORCH_", "GLOO_", "MKL_",
+                                             "HF_", "TRANSFORMERS_", "ACCELERATE_", "WANDB_"}));
 }
 
 // By name alone, so that no value shows in a list of processes. mpirun refuses -x beside its own list.
-void forward_variables(Invocation& call) {
+void forward_variables(Invocation& call, bool is_script) {
   const auto list = call.environment.find("OMPI_MCA_mca_base_env_list");
   for (const auto& [name, value] : call.environment) {
-    if (!is_forwarded(name)) continue;
+    if (!is_forwarded(name, is_script)) continue;
     // Slurm sets it on each node, to the GPUs that the job has there.
     if (name == "CUDA_VISIBLE_DEVICES" && call.environment.contains("SLURM_JOB_ID")) continue;
     if (list == call.environment.end()) {
@@ -66,7 +70,7 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
   if (!mentions(plan, {"bind-to", "binding_policy", ":pe=", "cpu-set", "cpu-list", "pe-list", "rankfile"})) {
     call.words.insert(call.words.end(), {"--bind-to", "none"});
   }
-  forward_variables(call);
+  forward_variables(call, plan.is_script);
   call.takes_standard_input = std::ranges::any_of(plan.command, names_standard_input) || mentions(plan, {"-stdin"});
   call.words.insert(call.words.end(), plan.mpirun_arguments.begin(), plan.mpirun_arguments.end());
   call.words.insert(call.words.end(), plan.command.begin(), plan.command.end());

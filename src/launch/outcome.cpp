@@ -92,6 +92,12 @@ class Inquest {
     return {is_mpiruns_fault ? FailureKind::internal : FailureKind::silent, how + ", and no rank gave a result"};
   }
 
+  std::optional<Failure> of_own_exit(int status) const {
+    const std::optional<int> rank = rank_that_ended();
+    if (!rank || fatal_signal() || !WIFEXITED(status)) return {};
+    return blame(FailureKind::internal, {*rank}, fmt::format("exited with {}", WEXITSTATUS(status)));
+  }
+
   std::optional<int> fatal_signal() const { return leading_number(after("exited on signal ")); }
 
   /// Only the launcher learns what a rank died of. Empty unless that rank is a culprit of `result`.
@@ -192,7 +198,7 @@ Outcome failed_outcome(const Failure& failure, int ranks) {
   return {Json::parse(to_json({.ranks = ranks, .failure = failure})), "error: " + failure.message};
 }
 
-Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& placed, int ranks) {
+Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& placed, int ranks, bool is_script) {
   const bool exited = ending.cause == Ending::Cause::mpirun_exited;
   const bool was_clean = exited && ending.mpirun_status == 0;
   if (heard.result && heard.exit_code() == 0) {
@@ -206,7 +212,11 @@ Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& pla
         heard.result->value(Json::json_pointer("/failure/message"), "").find(" died") != std::string::npos;
     return {*heard.result, was_a_death ? inquest.cause_of_death(*heard.result) : "", heard.terminated};
   }
-  if (heard.finished && was_clean) return {Json::parse(to_json({.ranks = ranks})), ""};
+  const bool script_has_run = is_script && std::ssize(heard.host_of_rank) == ranks;
+  if ((heard.finished || script_has_run) && was_clean) return {Json::parse(to_json({.ranks = ranks})), ""};
+  if (const auto failure = script_has_run && exited ? inquest.of_own_exit(ending.mpirun_status) : std::nullopt) {
+    return failed_outcome(*failure, ranks);
+  }
   Outcome outcome = failed_outcome(exited ? inquest.of_exit(ending.mpirun_status) : inquest.of_timeout(ending), ranks);
   // These kill a rank only before it has set its handlers.
   outcome.was_told_to_stop = exited && (inquest.fatal_signal() == SIGTERM || inquest.fatal_signal() == SIGUSR1);

@@ -18,6 +18,8 @@ struct Plan {
   Environment environment;
   JobOptions job;                  ///< As far as the command's line shows them.
   bool keeps_checkpoints = false;  ///< Likewise.
+  bool is_script = false;          ///< Of PyTorch, which the Python package watches.
+  bool resumes = false;            ///< When it is started again.
 };
 
 }  // namespace lockstep

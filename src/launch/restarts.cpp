@@ -35,6 +35,11 @@ class RestartingJob {
     for (;;) {
       plan_.environment[kAttemptVariable] = fmt::format("{} {}", run, survived_.size());
       plan_.environment[kElapsedVariable] = fmt::format("{:.0f}", now_seconds() - start);
+      if (plan_.is_script) {
+        plan_.environment["TORCHELASTIC_RUN_ID"] = run;
+        plan_.environment["TORCHELASTIC_RESTART_COUNT"] = std::to_string(survived_.size());
+        plan_.environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(most_restarts_);
+      }
       Supervisor& supervisor = attempts_.emplace_back(plan_, roster_.hosts(), roster_.ranks(), signals_, relay_);
       warnings_seen_ = 0;
       supervisor.run_until_failure([this] { look_around(); });
@@ -56,7 +61,7 @@ class RestartingJob {
 
  private:
   bool wants_restart(const Outcome& outcome) const {
-    return plan_.keeps_checkpoints && !outcome.was_told_to_stop && may_not_repeat(outcome.exit_code());
+    return plan_.resumes && !outcome.was_told_to_stop && may_not_repeat(outcome.exit_code());
   }
 
   void say_now(const std::string& message) {
@@ -68,7 +73,7 @@ class RestartingJob {
   // signal.
   void look_around() {
     const Heard& heard = attempts_.back().heard();
-    if (plan_.keeps_checkpoints && std::exchange(warnings_seen_, heard.warnings) != heard.warnings) {
+    if (plan_.resumes && std::exchange(warnings_seen_, heard.warnings) != heard.warnings) {
       std::vector<Culprit> suspects;
       for (const int rank : heard.suspects) {
         suspects.push_back({rank, heard.host_of_rank.contains(rank) ? heard.host_of_rank.at(rank) : ""});

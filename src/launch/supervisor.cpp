@@ -16,6 +16,7 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsAfterResult = 4;
+constexpr double kSecondsAfterScript = 60;  // A profiler or a logger that wraps it may have much to write.
 // The ranks know more, so they report first. That takes up to 5 s beyond the timeout, and after a link comes back, TCP
 // may rest for another timeout.
 constexpr double kSecondsForRanksToReport = 5;
@@ -44,10 +45,11 @@ Supervisor::Supervisor(const Invocation& call, const Plan& plan, HostList placed
       ranks_(ranks),
       startup_timeout_seconds_(plan.job.startup_timeout_seconds),
       can_save_(plan.keeps_checkpoints),
+      is_script_(plan.is_script),
       signals_(signals),
       relay_(relay),
       transcript_(call.environment.at(kSupervisorVariable)),
-      keeper_(call, plan.job.json),
+      keeper_(call, plan.job.json && !plan.is_script),
       last_served_(now_seconds()) {}
 
 void Supervisor::run_until_failure(const std::function<void()>& meanwhile) {
@@ -68,14 +70,14 @@ bool Supervisor::linger() {
 }
 
 Outcome Supervisor::outcome() const {
-  Outcome outcome = outcome_of(heard(), ending_, placed_, ranks_);
+  Outcome outcome = outcome_of(heard(), ending_, placed_, ranks_, is_script_);
   outcome.was_told_to_stop = outcome.was_told_to_stop || stop_signal_ != 0;
   return outcome;
 }
 
 // 0 for ever.
 double Supervisor::patience_seconds() const {
-  if (heard().result) return kSecondsAfterResult;
+  if (heard().result) return is_script_ && heard().exit_code() == 0 ? kSecondsAfterScript : kSecondsAfterResult;
   if (heard().signs_of_life == 0) return startup_timeout_seconds_;
   const double timeout = heard().timeout_seconds;
   return timeout > 0 ? timeout + std::clamp(timeout, 2.0, 60.0) + kSecondsForRanksToReport : 0;

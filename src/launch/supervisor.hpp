@@ -41,6 +41,7 @@ class Supervisor {
   int ranks_;
   double startup_timeout_seconds_;
   bool can_save_;
+  bool is_script_;
   Signals& signals_;
   Relay& relay_;
   Transcript transcript_;

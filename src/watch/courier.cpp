@@ -5,7 +5,6 @@
 #include <cerrno>
 
 #include "core/clock.hpp"
-#include "core/error.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,16 +15,7 @@ constexpr int kStreamFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
 }  // namespace
 
-Courier::Courier(std::size_t most_bytes)
-    : most_bytes_(most_bytes), listener_(socket(AF_INET, SOCK_STREAM | kStreamFlags, 0)) {
-  sockaddr_in address{.sin_family = AF_INET};
-  auto* const any_address = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  require_call(listener_ && bind(listener_.get(), any_address, size) == 0 && listen(listener_.get(), SOMAXCONN) == 0 &&
-                   getsockname(listener_.get(), any_address, &size) == 0,
-               "open the watchdog's socket");
-  port_ = ntohs(address.sin_port);
-}
+Courier::Courier(std::size_t most_bytes, std::uint16_t port) : most_bytes_(most_bytes), listener_(port) {}
 
 void Courier::add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery) {
   if (connections.size() == kMostConnections) connections.pop_front();
@@ -52,7 +42,8 @@ std::optional<Courier::Delivery> Courier::receive() {
   });
   sockaddr_in source{};
   socklen_t size = sizeof source;
-  if (FileDescriptor stream{accept4(listener_.get(), reinterpret_cast<sockaddr*>(&source), &size, kStreamFlags)}) {
+  if (FileDescriptor stream{
+          accept4(listener_.socket.get(), reinterpret_cast<sockaddr*>(&source), &size, kStreamFlags)}) {
     add(incoming_, std::move(stream), {"", source.sin_addr});
   }
   for (auto connection = incoming_.begin(); connection != incoming_.end();) {
@@ -74,7 +65,7 @@ std::optional<Courier::Delivery> Courier::receive() {
 }
 
 void Courier::add_sources(std::vector<pollfd>& sources) const {
-  sources.push_back({listener_.get(), POLLIN});
+  sources.push_back({listener_.socket.get(), POLLIN});
   for (const Connection& connection : outgoing_) sources.push_back({connection.socket.get(), POLLOUT});
   for (const Connection& connection : incoming_) sources.push_back({connection.socket.get(), POLLIN});
 }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file_descriptor.hpp"
+#include "watch/listener.hpp"
 
 namespace lockstep {
 
@@ -21,10 +21,9 @@ class Courier {
     in_addr source{};
   };
 
-  /// Listens on a free port.
-  explicit Courier(std::size_t most_bytes);
+  Courier(std::size_t most_bytes, std::uint16_t port);
 
-  std::uint16_t port() const { return port_; }
+  std::uint16_t port() const { return listener_.port; }
 
   void send(const sockaddr_in& address, std::string datagram);
 
@@ -43,8 +42,7 @@ class Courier {
   void add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery);
 
   std::size_t most_bytes_;
-  FileDescriptor listener_;
-  std::uint16_t port_ = 0;
+  Listener listener_;
   std::list<Connection> outgoing_;
   std::list<Connection> incoming_;
 };

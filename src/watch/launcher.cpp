@@ -49,7 +49,7 @@ std::optional<Launch> find_launch() {
 
 bool is_launcher(std::string_view process_name) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "slurmstepd", "hydra_pmi_proxy"});
+      {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "slurmstepd", "hydra_pmi_proxy", "pt_elastic"});
   return std::ranges::count(kNames, process_name) > 0;
 }
 

@@ -16,6 +16,11 @@ struct Launch {
 /// Nothing if the process was started by hand.
 std::optional<Launch> find_launch();
 
+/// How long the launcher leaves a rank between SIGTERM and SIGKILL, at least.
+inline double seconds_after_sigterm(const std::optional<Launch>& launch) {
+  return launch && launch->by_open_mpi_5 ? 0.25 : 1;
+}
+
 bool is_launcher(std::string_view process_name);
 
 /// "orted (process 7)", if the launcher's process that started this one is stopped; else empty.

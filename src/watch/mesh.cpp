@@ -14,15 +14,16 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kMostEndpoints = 4;
-constexpr std::size_t kMostTextBytes = 6000;
+constexpr std::size_t kMostTextBytes = 12000;
+constexpr std::size_t kMostDatagramBytes = 65507;  // Of UDP. The Python package keeps a state to half of that.
 constexpr double kSecondsBetweenEchoes = 0.5;
 constexpr double kSecondsToEcho = 0.08;
 constexpr int kReceiveBufferBytes = 4 << 20;  // The kernel grants as much of it as it allows.
 
 // Another build's messages may have another layout. They are dropped, and the comparison of builds says why.
-constexpr std::uint32_t kProtocol = 0x02000000 + sizeof(Status);
+constexpr std::uint32_t kProtocol = 0x03000000 + sizeof(Status);
 
-/// An answer goes on with a `Status`, the message and the stack.
+/// An answer goes on with a `Status`, the message, the stack, and a script's state.
 struct Header {
   std::uint32_t protocol = kProtocol;
   std::int32_t sender = 0;
@@ -32,13 +33,12 @@ struct Header {
   float seconds = 0;
   std::uint32_t subject = 0;
   std::uint16_t message_bytes = 0;
+  std::uint16_t stack_bytes = 0;
   std::uint16_t udp_port = 0;
   std::uint16_t tcp_port = 0;
   std::uint8_t wants_echo = 0;
   std::uint8_t is_echo = 0;  ///< And nothing else.
 };
-
-constexpr std::size_t kMostDatagramBytes = sizeof(Header) + sizeof(Status) + 2 * kMostTextBytes;
 
 template <class T>
 void append_bytes(std::string& datagram, const T& value) {
@@ -55,21 +55,25 @@ bool take_bytes(std::string_view& datagram, T& value) {
 
 std::string encode(const Message& message, const Token& receiver_token, const Contact& sender, bool wants_echo) {
   const std::string text = message.testimony ? message.testimony->message.substr(0, kMostTextBytes) : "";
+  const std::string stack = message.testimony ? message.testimony->stack.substr(0, kMostTextBytes) : "";
   std::string datagram;
-  append_bytes(datagram, Header{kProtocol, message.sender, receiver_token, sender.token, message.number,
-                                message.seconds, static_cast<std::uint32_t>(message.subject),
-                                static_cast<std::uint16_t>(text.size()), sender.port, sender.tcp_port, wants_echo});
+  append_bytes(datagram,
+               Header{kProtocol, message.sender, receiver_token, sender.token, message.number, message.seconds,
+                      static_cast<std::uint32_t>(message.subject), static_cast<std::uint16_t>(text.size()),
+                      static_cast<std::uint16_t>(stack.size()), sender.port, sender.tcp_port, wants_echo});
   if (!message.testimony) return datagram;
   append_bytes(datagram, message.testimony->status);
-  return datagram + text + message.testimony->stack.substr(0, kMostTextBytes);
+  return datagram + text + stack + (message.testimony->script ? to_text(*message.testimony->script) : "");
 }
 
 Message decode(const Header& header, std::string_view rest) {
   Message message{static_cast<Subject>(header.subject), header.sender, header.number, header.seconds};
-  if (Status status; take_bytes(rest, status) && header.message_bytes <= rest.size()) {
-    message.testimony = {status, std::string(rest.substr(0, header.message_bytes)),
-                         std::string(rest.substr(header.message_bytes))};
-  }
+  const std::size_t text_bytes = std::size_t{header.message_bytes} + header.stack_bytes;
+  Status status;
+  if (!take_bytes(rest, status) || text_bytes > rest.size()) return message;
+  message.testimony = {status, std::string(rest.substr(0, header.message_bytes)),
+                       std::string(rest.substr(header.message_bytes, header.stack_bytes))};
+  if (status.position.in_script) message.testimony->script = parse_script_state(rest.substr(text_bytes));
   return message;
 }
 
@@ -79,10 +83,11 @@ sockaddr_in socket_address(std::uint32_t address, std::uint16_t port) {
 
 }  // namespace
 
-Mesh::Mesh(int ranks, bool one_host) : own_{read_host_interfaces(), getpid()}, peers_(ranks) {
+Mesh::Mesh(int ranks, bool one_host, const std::optional<Contact>& reserved)
+    : own_{read_host_interfaces(), getpid()}, peers_(ranks) {
   if (ranks == 1) return;
   socket_ = FileDescriptor(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_in address = socket_address(one_host ? INADDR_LOOPBACK : INADDR_ANY, 0);
+  sockaddr_in address = socket_address(one_host ? INADDR_LOOPBACK : INADDR_ANY, reserved ? reserved->port : 0);
   auto* const any_address = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
   const bool is_open =
@@ -90,7 +95,8 @@ Mesh::Mesh(int ranks, bool one_host) : own_{read_host_interfaces(), getpid()}, p
       setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &kReceiveBufferBytes, sizeof kReceiveBufferBytes) == 0;
   require_call(is_open && getentropy(&own_.token, sizeof own_.token) == 0, "open the watchdog's socket");
   own_.port = ntohs(address.sin_port);
-  if (!one_host) own_.tcp_port = courier_.emplace(kMostDatagramBytes).port();
+  if (reserved) own_.token = reserved->token;
+  if (!one_host) own_.tcp_port = courier_.emplace(kMostDatagramBytes, reserved ? reserved->tcp_port : 0).port();
 }
 
 void Mesh::introduce(int rank, const Contact& contact) {
@@ -99,7 +105,8 @@ void Mesh::introduce(int rank, const Contact& contact) {
     if (peer.endpoints.size() < kMostEndpoints) peer.endpoints.push_back({address, contact.port});
   }
   const std::lock_guard lock(mutex_);
-  if (!peers_[rank].contact) peers_[rank] = std::move(peer);
+  // A store may still hold the contact from before a restart.
+  if (!peers_[rank].contact || peers_[rank].contact->token != contact.token) peers_[rank] = std::move(peer);
 }
 
 std::optional<Contact> Mesh::contact_of(int rank) const {

@@ -17,8 +17,9 @@ namespace lockstep {
 /// A rank drops any that lacks its token. To an address that does not echo them, they go by TCP too.
 class Mesh {
  public:
-  /// A job on one host listens on the loopback alone, and a job of one rank not at all.
-  Mesh(int ranks, bool one_host);
+  /// A job on one host listens on the loopback alone, and a job of one rank not at all. It takes the ports and the
+  /// token of a `reserved` contact, which its peers already know.
+  Mesh(int ranks, bool one_host, const std::optional<Contact>& reserved = {});
 
   const Contact& own_contact() const { return own_; }
 

@@ -13,7 +13,7 @@ enum class Subject : std::uint8_t {
   noted,      ///< The answer to a concern: a lower rank sees to it.
   inquiry,    ///< `number` tells it from earlier ones, and `seconds` is the timeout.
   answer,     ///< To the inquiry `number`.
-  release,    ///< The report is out: exit with `number`.
+  release,    ///< The report is out: exit with `number`. Or with 0: all scripts have ended.
   ping,       ///< From one host's first rank to another's.
   pong,
 };

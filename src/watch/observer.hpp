@@ -15,6 +15,8 @@ class Watched {
 
   /// Grows whenever the rank gets anywhere.
   virtual std::uint64_t advances() const = 0;
+
+  virtual std::optional<ScriptState> script() const { return {}; }
 };
 
 /// Follows the job's thread from the watchdog's, on a clock that stands still while the process is suspended.

@@ -9,7 +9,10 @@ namespace lockstep {
 /// The ranks, grouped by state, the culprits first. Each line starts with a newline.
 std::string write_rank_table(RankStates states, const Verdict& verdict);
 
-/// The hosts of `ranks`, as far as they are known.
-std::string list_hosts(RankStates states, std::span<const int> ranks, std::size_t most);
+/// Rows of cells, in columns. Each line starts with a newline.
+std::string align(const std::vector<std::vector<std::string>>& rows);
+
+/// "ranks 0-2 on a, b"
+std::string name_ranks(RankStates states, std::span<const int> ranks);
 
 }  // namespace lockstep

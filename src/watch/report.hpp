@@ -9,8 +9,9 @@
 
 namespace lockstep {
 
-/// One line, for a job that is held up but has until `timeout_seconds` to go on.
-std::string write_warning(RankStates states, const Verdict& verdict, double timeout_seconds);
+/// For a job that is held up but has until `limit_seconds` to go on: one line, and the stacks of slow scripts.
+std::string write_warning(RankStates states, const Verdict& verdict, double limit_seconds);
+std::string write_withdrawal(std::span<const int> culprits);
 
 /// The cause in a sentence, the ranks by state, any stack, and what to try. Its length does not grow with the job.
 std::string write_report(RankStates states, const Verdict& verdict);

@@ -1,6 +1,7 @@
 #include "watch/result_line.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr double kNoPulse = std::numeric_limits<double>::infinity();
 
 // Read once, before the watchdog's thread starts: MPI_Init changes the environment, and getenv would race with it.
 const char* supervisor_word() {
@@ -44,12 +47,16 @@ void publish_suspects(std::span<const int> ranks) {
 
 void publish_termination() { tell_supervisor(kTerminatedLine, 0); }
 
-Pulse::Pulse(int rank) : rank_(rank) { supervisor_word(); }
+Pulse::Pulse(int rank, bool has_been_announced)
+    : rank_(rank), next_at_(has_been_announced && rank != 0 ? kNoPulse : 0) {
+  supervisor_word();
+}
 
 void Pulse::tick(double now, double timeout_seconds, std::string_view host) {
-  if (now < next_at_ || !tell_supervisor(fmt::format("{} {} {} {}", kAliveLine, rank_, timeout_seconds, host), 0))
-    return;
-  next_at_ = rank_ == 0 ? now + 1 : std::numeric_limits<double>::infinity();
+  if (now < next_at_ && (rank_ != 0 || timeout_seconds == timeout_seconds_)) return;
+  if (!tell_supervisor(fmt::format("{} {} {} {}", kAliveLine, rank_, timeout_seconds, host), 0)) return;
+  next_at_ = rank_ == 0 ? now + 1 : kNoPulse;
+  timeout_seconds_ = timeout_seconds;
 }
 
 }  // namespace lockstep

@@ -29,17 +29,19 @@ void publish_termination();
 /// Tells a supervisor that MPI has ended on all ranks. A program that owns its `Job` has no other result.
 void publish_finish();
 
-/// Tells a supervisor that this rank has started, and on rank 0, each second, that it can still be heard.
+/// Tells a supervisor that this rank has started, and on rank 0, each second and when its timeout
+/// changes, that it can still be heard.
 class Pulse {
  public:
-  explicit Pulse(int rank);
+  explicit Pulse(int rank, bool has_been_announced = false);
 
   /// Never blocks.
   void tick(double now, double timeout_seconds, std::string_view host);
 
  private:
   int rank_;
-  double next_at_ = 0;
+  double next_at_;
+  double timeout_seconds_ = 0;
 };
 
 }  // namespace lockstep

@@ -14,12 +14,16 @@ namespace lockstep {
 class Traps {
  public:
   /// Call it on the job's thread. `alarm_descriptor` is an eventfd, which is written when a trap is sprung.
-  Traps(int alarm_descriptor, bool has_peers);
+  /// A script keeps all but its crashes and SIGTERM to itself.
+  Traps(int alarm_descriptor, bool has_peers, bool in_script);
   Traps(const Traps&) = delete;
   Traps& operator=(const Traps&) = delete;
   ~Traps();
 
   Fate fate() const;
+
+  /// From now on a crash or SIGTERM ends the process as it would have.
+  static void stand_down();
 
   static bool got_sigterm();
   static bool got_sigusr1();

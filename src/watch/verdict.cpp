@@ -11,16 +11,6 @@ namespace {
 using Ranks = std::vector<int>;
 
 template <class Predicate>
-Ranks ranks_where(RankStates states, Predicate holds) {
-  Ranks ranks;
-  for (int rank = 0; const RankState& state : states) {
-    if (holds(state)) ranks.push_back(rank);
-    ++rank;
-  }
-  return ranks;
-}
-
-template <class Predicate>
 Ranks answering(RankStates states, Predicate holds) {
   return ranks_where(states, [&](const RankState& state) { return state.answer && holds(state.answer->status); });
 }
@@ -72,54 +62,6 @@ std::optional<Verdict> find_divergence(RankStates states) {
   return {};
 }
 
-std::optional<Verdict> find_own_fault(RankStates states) {
-  if (Ranks ranks = with_fate(states, Fate::crashed); !ranks.empty()) {
-    return Verdict{Cause::crash, FailureKind::internal, ranks, 0, ranks.front()};
-  }
-  if (Ranks ranks = with_fate(states, Fate::failed); !ranks.empty()) {
-    return Verdict{Cause::error, status_of(states, ranks.front()).kind, ranks, 0, ranks.front()};
-  }
-  if (const Ranks ranks = with_fate(states, Fate::failed_jointly); !ranks.empty()) {
-    const Ranks blamed = answering(states, [](const Status& status) { return status.blamed; });
-    return Verdict{Cause::error, status_of(states, ranks.front()).kind, blamed, 0, ranks.front()};
-  }
-  if (Ranks ranks = with_fate(states, Fate::left); !ranks.empty()) {
-    return Verdict{Cause::exited, FailureKind::absent, ranks, 0, ranks.front()};
-  }
-  return {};
-}
-
-// When a rank dies, the others get SIGTERM from the launcher or an error from MPI. Those who no longer answer are why.
-std::optional<Verdict> find_echo(RankStates states) {
-  const Ranks terminated = with_fate(states, Fate::terminated);
-  const Ranks echoed = with_fate(states, Fate::echoed);
-  if (terminated.empty() && echoed.empty()) return {};
-  const Ranks told = answering(
-      states, [](const Status& status) { return status.is_told_to_end && !status.position.stops_on_sigterm; });
-  if (!told.empty()) return Verdict{Cause::terminated, FailureKind::silent, told, 0, told.front()};
-  const int witness = echoed.empty() ? terminated.front() : echoed.front();
-  if (Ranks ranks = missing(states); !ranks.empty()) {
-    // A launcher that is ending the job introduces nobody, so a rank that lives may be among several that are missing.
-    if (ranks.size() > 1) ranks.clear();
-    return Verdict{Cause::gone_before_joining, FailureKind::absent, ranks, 0, witness};
-  }
-  const Ranks gone = ranks_where(states, [](const RankState& state) { return !state.answer; });
-  const std::vector<std::optional<double>> heard = last_heard(states);
-  const auto was_there = [&](int rank) {
-    return heard[rank] ||
-           (status_of(states, witness).position.starting && states[rank].attendance == Attendance::joined);
-  };
-  if (std::ranges::any_of(gone, was_there)) {
-    // The launcher wakes a frozen rank as it ends the job.
-    const auto was_lost = [](const RankState& state) { return !state.answer || state.answer->status.was_frozen; };
-    return Verdict{Cause::killed, FailureKind::silent, ranks_where(states, was_lost), 0, witness};
-  }
-  if (!echoed.empty()) return Verdict{Cause::error, status_of(states, witness).kind, echoed, 0, witness};
-  const auto will_stop = [&](int rank) { return status_of(states, rank).position.stops_on_sigterm; };
-  if (std::ranges::all_of(terminated, will_stop)) return {};
-  return Verdict{Cause::terminated, FailureKind::silent, terminated, 0, witness};
-}
-
 /// Finds what has held the job up.
 class Delays {
  public:
@@ -142,7 +84,7 @@ class Delays {
       return Verdict{Cause::never_joined, FailureKind::absent, ranks, longest_wait_, witness_};
     }
     // Pings also go unanswered by a rank that is silent, but they begin later than its silence.
-    const std::optional<Verdict> broken = find_broken_link();
+    const std::optional<Verdict> broken = find_broken_link(states_);
     const std::optional<Verdict> absent = find_silent_or_stalled();
     if (absent && (!broken || broken->seconds < absent->seconds + 1)) return absent;
     if (broken) return broken->seconds >= least_seconds_ ? broken : std::nullopt;
@@ -205,36 +147,6 @@ class Delays {
                          : Verdict{Cause::frozen_launcher, FailureKind::silent, ranks, verdict.seconds, ranks.front()};
   }
 
-  /// The one that has been so for longest. If one of its ends has lost other links too, that host alone is to blame.
-  std::optional<Verdict> find_broken_link() const {
-    const auto longest = [&](int rank) { return status_of(states_, rank).unreached[0].seconds; };
-    const Ranks pingers = answering(states_, [](const Status& status) { return status.unreached[0].seconds > 0; });
-    if (pingers.empty()) return {};
-    const int near = std::ranges::max(pingers, {}, longest);
-    const int far = status_of(states_, near).unreached[0].rank;
-    std::map<std::string_view, std::set<std::string_view>> lost;
-    for (const int rank : pingers) {
-      for (const Unreached& other : status_of(states_, rank).unreached) {
-        if (other.seconds < longest(near) / 2) continue;
-        lost[states_[rank].host].insert(states_[other.rank].host);
-        lost[states_[other.rank].host].insert(states_[rank].host);
-      }
-    }
-    const std::string& near_host = states_[near].host;
-    const std::string& far_host = states_[far].host;
-    const auto is_third = [&](const RankState& state) { return state.host != near_host && state.host != far_host; };
-    const std::size_t near_lost = lost[near_host].size();
-    const std::size_t far_lost = lost[far_host].size();
-    const bool blames_far = far_lost >= near_lost || (far_lost > 1 && !states_[far].answer);
-    const bool blames_near = !blames_far || (far_lost == 1 && std::ranges::any_of(states_, is_third));
-    const Ranks ranks = ranks_where(states_, [&](const RankState& state) {
-      return (blames_near && state.host == near_host) || (blames_far && state.host == far_host);
-    });
-    const double seconds = std::min<double>(longest(near), all_idle_);
-    return blames_near && blames_far ? Verdict{Cause::broken_link, FailureKind::network, ranks, seconds, near}
-                                     : Verdict{Cause::cut_off, FailureKind::silent, ranks, seconds, near};
-  }
-
   std::optional<Verdict> find_deadlock() const {
     if (waiting_.size() < states_.size()) return {};
     // The time counts afresh when a link comes back, but one that keeps flapping must not put the end off for ever.
@@ -260,6 +172,87 @@ class Delays {
 };
 
 }  // namespace
+
+std::optional<Verdict> find_own_fault(RankStates states) {
+  if (Ranks ranks = with_fate(states, Fate::crashed); !ranks.empty()) {
+    return Verdict{Cause::crash, FailureKind::internal, ranks, 0, ranks.front()};
+  }
+  if (Ranks ranks = with_fate(states, Fate::failed); !ranks.empty()) {
+    return Verdict{Cause::error, status_of(states, ranks.front()).kind, ranks, 0, ranks.front()};
+  }
+  if (const Ranks ranks = with_fate(states, Fate::failed_jointly); !ranks.empty()) {
+    const Ranks blamed = answering(states, [](const Status& status) { return status.blamed; });
+    return Verdict{Cause::error, status_of(states, ranks.front()).kind, blamed, 0, ranks.front()};
+  }
+  if (Ranks ranks = with_fate(states, Fate::left); !ranks.empty()) {
+    return Verdict{Cause::exited, FailureKind::absent, ranks, 0, ranks.front()};
+  }
+  return {};
+}
+
+// When a rank dies, the others get SIGTERM from the launcher or an error from MPI. Those who no longer answer are why.
+std::optional<Verdict> find_echo(RankStates states) {
+  const Ranks terminated = with_fate(states, Fate::terminated);
+  const Ranks echoed = with_fate(states, Fate::echoed);
+  if (terminated.empty() && echoed.empty()) return {};
+  const Ranks told = answering(
+      states, [](const Status& status) { return status.is_told_to_end && !status.position.stops_on_sigterm; });
+  if (!told.empty()) return Verdict{Cause::terminated, FailureKind::silent, told, 0, told.front()};
+  const int witness = echoed.empty() ? terminated.front() : echoed.front();
+  if (Ranks ranks = missing(states); !ranks.empty()) {
+    // A launcher that is ending the job introduces nobody, so a rank that lives may be among several that are missing.
+    if (ranks.size() > 1) ranks.clear();
+    return Verdict{Cause::gone_before_joining, FailureKind::absent, ranks, 0, witness};
+  }
+  const Ranks gone = ranks_where(states, [](const RankState& state) { return !state.answer; });
+  const std::vector<std::optional<double>> heard = last_heard(states);
+  const auto was_there = [&](int rank) {
+    return heard[rank] ||
+           (status_of(states, witness).position.starting && states[rank].attendance == Attendance::joined);
+  };
+  if (std::ranges::any_of(gone, was_there)) {
+    // The launcher wakes a frozen rank as it ends the job.
+    const auto was_lost = [](const RankState& state) { return !state.answer || state.answer->status.was_frozen; };
+    return Verdict{Cause::killed, FailureKind::silent, ranks_where(states, was_lost), 0, witness};
+  }
+  if (!echoed.empty()) return Verdict{Cause::error, status_of(states, witness).kind, echoed, 0, witness};
+  const auto will_stop = [&](int rank) { return status_of(states, rank).position.stops_on_sigterm; };
+  if (std::ranges::all_of(terminated, will_stop)) return {};
+  return Verdict{Cause::terminated, FailureKind::silent, terminated, 0, witness};
+}
+
+// The one that has been so for longest. If one of its ends has lost other links too, that host alone is to blame.
+std::optional<Verdict> find_broken_link(RankStates states) {
+  const auto longest = [&](int rank) { return status_of(states, rank).unreached[0].seconds; };
+  const Ranks pingers = answering(states, [](const Status& status) { return status.unreached[0].seconds > 0; });
+  if (pingers.empty()) return {};
+  const int near = std::ranges::max(pingers, {}, longest);
+  const int far = status_of(states, near).unreached[0].rank;
+  std::map<std::string_view, std::set<std::string_view>> lost;
+  for (const int rank : pingers) {
+    for (const Unreached& other : status_of(states, rank).unreached) {
+      if (other.seconds < longest(near) / 2) continue;
+      lost[states[rank].host].insert(states[other.rank].host);
+      lost[states[other.rank].host].insert(states[rank].host);
+    }
+  }
+  const std::string& near_host = states[near].host;
+  const std::string& far_host = states[far].host;
+  const auto is_third = [&](const RankState& state) { return state.host != near_host && state.host != far_host; };
+  const std::size_t near_lost = lost[near_host].size();
+  const std::size_t far_lost = lost[far_host].size();
+  const bool blames_far = far_lost >= near_lost || (far_lost > 1 && !states[far].answer);
+  const bool blames_near = !blames_far || (far_lost == 1 && std::ranges::any_of(states, is_third));
+  const Ranks ranks = ranks_where(states, [&](const RankState& state) {
+    return (blames_near && state.host == near_host) || (blames_far && state.host == far_host);
+  });
+  double seconds = longest(near);
+  for (const RankState& state : states) {
+    if (state.answer) seconds = std::min<double>(seconds, state.answer->status.idle_seconds);
+  }
+  return blames_near && blames_far ? Verdict{Cause::broken_link, FailureKind::network, ranks, seconds, near}
+                                   : Verdict{Cause::cut_off, FailureKind::silent, ranks, seconds, near};
+}
 
 std::optional<Verdict> judge(RankStates states, double least_seconds) {
   for (const auto find : {find_divergence, find_own_fault, find_echo}) {

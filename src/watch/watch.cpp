@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "watch/report.hpp"
+#include "watch/script/script_verdict.hpp"
 
 namespace lockstep {
 namespace {
@@ -104,8 +104,10 @@ void Watch::receive(Message message, double now) {
       return inquiry_->record(message.sender, std::move(*message.testimony));
     case Subject::release:
       // The reporter's own link to some ranks may be the one that is broken.
-      for (int link = 0; link < links_; ++link) send(watcher_of(rank_, link, ranks_), Subject::release, message.number);
-      return surroundings_.exit(message.number);
+      for (int link = 0; link < links_ && !scripts_have_ended_; ++link) {
+        send(watcher_of(rank_, link, ranks_), Subject::release, message.number);
+      }
+      return leave(message.number);
     case Subject::ping:
       return send(message.sender, Subject::pong);
     case Subject::pong:
@@ -116,10 +118,13 @@ void Watch::receive(Message message, double now) {
 void Watch::tick(double now) {
   const Status own = status(now);
   starting_ = own.position.starting;
+  in_script_ = own.position.in_script;
   if (own.fate == Fate::terminated) pace_ = timeouts_.after_sigterm_seconds;
   beat(now);
   ping(own, now);
-  if (own.fate != Fate::running || is_concerned(own)) raise_concern(own.fate != Fate::running, now);
+  // A script that has finished may wait for hours.
+  const bool is_urgent = own.fate == Fate::finished ? own.idle_seconds < 1 : own.fate != Fate::running;
+  if (own.fate != Fate::running || is_concerned(own)) raise_concern(is_urgent, now);
   if (take_over_at_ && now >= *take_over_at_) {
     take_over_at_.reset();
     inquire_by(std::exchange(urgent_, false) ? now : rest_until_);
@@ -166,11 +171,13 @@ void Watch::beat(double now) {
   }
 }
 
-// If all ranks wait then so does rank 0, and it alone need ask why.
+// If all ranks wait then so does rank 0, and it alone need ask why. But scripts may work for as long as they like, and
+// may wait in groups without rank 0.
 bool Watch::is_concerned(const Status& own) const {
   const double patience = patience_seconds();
-  const bool held_up = own.idle_seconds >= patience;
-  if (held_up && (!own.position.waiting || rank_ == 0)) return true;
+  const bool held_up =
+      in_script_ ? own.position.waiting && own.idle_seconds >= kSecondsToBeHeldUp : own.idle_seconds >= patience;
+  if (held_up && (in_script_ || !own.position.waiting || rank_ == 0)) return true;
   return std::ranges::any_of(std::span(own.silence_seconds).first(links_), [&](float seconds) {
     return seconds == kNeverHeard ? held_up : std::min(seconds, own.apart_seconds) >= patience;
   });
@@ -205,21 +212,24 @@ void Watch::conduct_inquiry(double now) {
     states.push_back(surroundings_.look_up(rank));
     states.back().answer = std::move(inquiry->answers()[rank]);
   }
+  if (in_script_) mark_missing(states);
   weigh(states, inquiry->start(), now);
 }
 
 void Watch::weigh(RankStates states, double asked_at, double now) {
-  const std::optional<Verdict> verdict = judge(states, patience_seconds());
-  rest_until_ = now + std::min(patience_seconds() / 2, 5.0);
+  const std::optional<Verdict> verdict = (in_script_ ? judge_scripts : judge)(states, patience_seconds());
+  const double timeout = timeout_seconds() > 0 ? timeout_seconds() : kNever;
+  const double limit = verdict ? verdict->limit_seconds.value_or(timeout) : kNever;
+  rest_until_ = now + std::min(patience_seconds() / 2, in_script_ ? 1.0 : 5.0);
+  if (const auto culprits = warnings_.withdraw(verdict)) surroundings_.withdraw(*culprits);
   if (!verdict) {
-    warned_ = false;
     doomed_at_.reset();
-  } else if (verdict->takes_time() && verdict->seconds < timeout_seconds()) {
+  } else if (verdict->takes_time() && verdict->seconds < limit) {
     const bool speaks = states[0].answer || !may_be_cut_off(states);
-    if (speaks && !std::exchange(warned_, true)) surroundings_.warn(states, *verdict, timeout_seconds());
+    if (speaks && warnings_.is_due(*verdict, patience_seconds(), timeout)) surroundings_.warn(states, *verdict, limit);
     doomed_at_.reset();
     // An inquiry that was under way at the deadline would hold up the one that counts.
-    const double deadline = asked_at + timeout_seconds() - verdict->seconds;
+    const double deadline = asked_at + limit - verdict->seconds;
     if (deadline - rest_until_ < 1) rest_until_ = deadline;
     inquire_at_ = rest_until_;
   } else {
@@ -239,6 +249,7 @@ bool Watch::may_be_cut_off(RankStates states) const {
 }
 
 double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const {
+  if (verdict.cause == Cause::all_ended) return 0;
   // Where no datagram gets through, rank 0 may be about to report too. mpirun takes up to 3 s to end this rank then.
   const std::vector<std::optional<double>> heard = last_heard(states);
   const auto went_silent = [&](const RankState& state) { return !state.answer && heard[&state - states.data()]; };
@@ -251,6 +262,9 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
     const bool can_wait = states[0].host != states[rank_].host && surroundings_.first_ranks().size() > 2;
     return kSecondsForTheMajority + (can_wait ? timeout_seconds() : 0);
   }
+  // A script's victims may be quicker to fail than it is to reach its own exception, and ledgers take a moment to read.
+  const bool is_being_ended = verdict.kind == FailureKind::silent || verdict.cause == Cause::gone_before_joining;
+  if (in_script_ && !is_being_ended) return verdict.cause == Cause::finished_early ? 0.5 : 1;
   if (is_settled(states, verdict)) return 0;
   if (verdict.cause == Cause::terminated) return pace_ * 0.2;
   // All ranks are sure to reach a joint error, and only then does each say whether it is to blame.
@@ -258,15 +272,23 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
 }
 
 void Watch::conclude(RankStates states, const Verdict& verdict) {
+  if (verdict.cause == Cause::all_ended && scripts_have_ended_) return;
   // The report comes first, since the first exit has the launcher end all ranks.
   if (!is_for_others_to_report(states, verdict)) surroundings_.report(states, verdict);
-  const int code = exit_code_of(verdict.kind);
+  const int code = verdict.cause == Cause::all_ended ? 0 : exit_code_of(verdict.kind);
   for (int copy = 0; copy < kCopiesOfLastWords; ++copy) {
     for (int rank = 0; rank < ranks_; ++rank) {
       if (rank != rank_) send(rank, Subject::release, code);
     }
   }
-  surroundings_.exit(code);
+  leave(code);
+}
+
+// Scripts that have ended go on to exit by themselves, and nobody is missed from then on.
+void Watch::leave(int code) {
+  if (code != 0) return surroundings_.exit(code);
+  scripts_have_ended_ = true;
+  timeouts_.running_seconds = timeouts_.starting_seconds = 0;
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include "watch/message.hpp"
 #include "watch/pinger.hpp"
 #include "watch/verdict.hpp"
+#include "watch/warnings.hpp"
 
 namespace lockstep {
 
@@ -29,7 +30,10 @@ class Surroundings {
   virtual std::span<const int> first_ranks() = 0;
 
   virtual void send(int rank, const Message& message) = 0;
-  virtual void warn(RankStates states, const Verdict& verdict, double timeout_seconds) = 0;
+  virtual void warn(RankStates states, const Verdict& verdict, double limit_seconds) = 0;
+  virtual void withdraw(std::span<const int> culprits) = 0;
+
+  /// Of a failure, or that all scripts have ended.
   virtual void report(RankStates states, const Verdict& verdict) = 0;
   virtual void exit(int code) = 0;
 };
@@ -62,6 +66,9 @@ class Watch {
   void begin_farewell();
   bool farewell_is_over() const { return farewell_level_ > links_; }
 
+  /// Scripts take their leave through a verdict, since one that has ended may yet be waited for.
+  bool scripts_have_ended() const { return scripts_have_ended_; }
+
   /// The one in force.
   double timeout_seconds() const { return starting_ ? timeouts_.starting_seconds : timeouts_.running_seconds; }
 
@@ -88,6 +95,7 @@ class Watch {
   bool may_be_cut_off(RankStates states) const;
   double seconds_of_grace(RankStates states, const Verdict& verdict) const;
   void conclude(RankStates states, const Verdict& verdict);
+  void leave(int code);
 
   int rank_;
   int ranks_;
@@ -96,6 +104,8 @@ class Watch {
   double heartbeat_seconds_;
   Surroundings& surroundings_;
   bool starting_ = true;
+  bool in_script_ = false;
+  bool scripts_have_ended_ = false;
   double pace_ = 1;  ///< Scales the waits before a report, which add up to under a second.
 
   std::array<Link, kMostLinks> watched_;
@@ -112,7 +122,7 @@ class Watch {
   double rest_until_ = 0;  ///< No inquiry before then, unless it is urgent.
   std::unique_ptr<Inquiry> inquiry_;
   int inquiries_ = 0;
-  bool warned_ = false;
+  Warnings warnings_;
   std::optional<double> doomed_at_;  ///< When a verdict first called for the job's end.
 };
 

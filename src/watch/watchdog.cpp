@@ -10,7 +10,10 @@
 
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "watch/launcher.hpp"
 #include "watch/report.hpp"
+#include "watch/script/script_report.hpp"
+#include "watch/straggler.hpp"
 
 namespace lockstep {
 namespace {
@@ -25,12 +28,14 @@ FileDescriptor open_event() {
   return event;
 }
 
-double longest_gap_seconds(const JobOptions& options) {
-  return options.timeout_seconds > 0 ? std::clamp(options.timeout_seconds / 4, 0.02, 0.5) : 0.5;
+double longest_gap_seconds(const Timeouts& timeouts) {
+  return timeouts.running_seconds > 0 ? std::clamp(timeouts.running_seconds / 4, 0.02, 0.5) : 0.5;
 }
 
-Timeouts timeouts_of(const JobOptions& options, const std::optional<Launch>& launch) {
-  return {options.timeout_seconds, options.startup_timeout_seconds, launch && launch->by_open_mpi_5 ? 0.25 : 1};
+// A warning is not worth blocking for.
+void say_if_possible(std::string_view message) {
+  pollfd output{STDERR_FILENO, POLLOUT};
+  if (poll(&output, 1, 0) > 0) say(message);
 }
 
 // Last words may block, on a full pipe or a dead disk.
@@ -43,16 +48,17 @@ void exit_soon(int code, std::chrono::seconds delay = kTimeForLastWords) {
 
 }  // namespace
 
-Watchdog::Watchdog(int rank, int ranks, const std::optional<Launch>& launch, const JobOptions& options,
-                   const Watched& watched)
-    : json_(options.json),
+Watchdog::Watchdog(const WatchdogOptions& options, const Watched& watched)
+    : watched_(watched),
+      in_script_(watched.position().in_script),
+      json_(options.json),
       wake_event_(open_event()),
-      mesh_(ranks, /*one_host=*/launch && launch->size && launch->size_on_host == launch->size),
-      traps_(wake_event_.get(), /*has_peers=*/ranks > 1),
-      observer_(watched, longest_gap_seconds(options)),
-      watch_(rank, ranks, timeouts_of(options, launch), *this),
-      pulse_(rank) {
-  mesh_.introduce(rank, own_contact());
+      mesh_(options.ranks, options.one_host, options.reserved),
+      traps_(wake_event_.get(), /*has_peers=*/options.ranks > 1, in_script_),
+      observer_(watched, longest_gap_seconds(options.timeouts)),
+      watch_(options.rank, options.ranks, options.timeouts, *this),
+      pulse_(options.rank, /*has_been_announced=*/in_script_) {
+  mesh_.introduce(options.rank, own_contact());
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
@@ -94,13 +100,22 @@ void Watchdog::set_extra_fields(std::vector<ExtraField> fields) {
   extra_fields_ = std::move(fields);
 }
 
-void Watchdog::fail(OwnError error) {
+void Watchdog::note_end(OwnError error) {
   {
     const std::lock_guard lock(mutex_);
     if (!error_) error_ = std::move(error);
   }
   wake();
+}
+
+void Watchdog::fail(OwnError error) {
+  note_end(std::move(error));
   for (;;) pause();
+}
+
+void Watchdog::end_script(int code) {
+  note_end({code == 0 ? Fate::finished : Fate::left, FailureKind::absent, fmt::format("with exit code {}", code)});
+  farewell_is_over_.wait(false);
 }
 
 void Watchdog::say_farewell() {
@@ -140,7 +155,8 @@ void Watchdog::serve() {
   if (traps_.fate() == Fate::terminated && observer_.has_just_woken()) exit(exit_code_of(FailureKind::silent));
   watch_.tick(now);
   pulse_.tick(now, watch_.timeout_seconds(), own_contact().place.host);
-  if (watch_.farewell_is_over() && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
+  const bool may_leave = watch_.farewell_is_over() || watch_.scripts_have_ended();
+  if (may_leave && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
   const auto milliseconds = static_cast<int>(std::ceil(1000 * watch_.seconds_to_next_tick()));
   lock.unlock();
 
@@ -153,8 +169,9 @@ void Watchdog::serve() {
 Status Watchdog::status() {
   Status own = stall_ ? stall_->status : observer_.status();
   if (stall_) return own;
-  own.fate = error_ ? error_->fate : traps_.fate();
-  if (error_) std::tie(own.kind, own.blamed) = std::pair(error_->kind, error_->blamed);
+  own.fate = traps_.fate();
+  if (!error_ || (error_->fate == Fate::finished && own.fate != Fate::running)) return own;
+  std::tie(own.fate, own.kind, own.blamed) = std::tuple(error_->fate, error_->kind, error_->blamed);
   return own;
 }
 
@@ -162,13 +179,15 @@ void Watchdog::add_details(Testimony& testimony, double timeout_seconds) {
   testimony.status.frozen_launcher.assign(find_frozen_launcher());
   testimony.status.is_told_to_end = testimony.status.fate == Fate::terminated && Traps::sigterm_is_from_outside();
   const Status& own = testimony.status;
-  if (!stall_ && own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds) {
+  testimony.script = watched_.script();
+  const bool is_stalled = own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds;
+  if (!stall_ && is_stalled && !in_script_) {
     stall_ = {own, "", traps_.stack_of_job_thread()};
   }
   if (stall_) {
     testimony.stack = stall_->stack;
-  } else if (error_) {
-    testimony.message = error_->message;
+  } else if (error_ && error_->fate == own.fate) {
+    std::tie(testimony.message, testimony.stack) = std::pair(error_->message, error_->stack);
   } else {
     traps_.describe_end(testimony);
   }
@@ -188,13 +207,22 @@ void Watchdog::send(int rank, const Message& message) {
   });
 }
 
-void Watchdog::warn(RankStates states, const Verdict& verdict, double timeout_seconds) {
-  pollfd output{STDERR_FILENO, POLLOUT};
-  if (poll(&output, 1, 0) > 0) say(write_warning(states, verdict, timeout_seconds));  // Not worth blocking for.
+void Watchdog::warn(RankStates states, const Verdict& verdict, double limit_seconds) {
+  say_if_possible(write_warning(states, verdict, limit_seconds));
   publish_suspects(verdict.culprits);
 }
 
+void Watchdog::withdraw(std::span<const int> culprits) { say_if_possible(write_withdrawal(culprits)); }
+
+void Watchdog::report_success(RankStates states) const {
+  const std::optional<Result> result = result_of_success(states);
+  if (!result) return;
+  if (result->straggler) say(describe_straggler(*result->straggler, states[0].answer->script->run_seconds));
+  publish_result(*result, json_);
+}
+
 void Watchdog::report(RankStates states, const Verdict& verdict) {
+  if (verdict.cause == Cause::all_ended) return report_success(states);
   exit_soon(exit_code_of(verdict.kind));
   say(write_report(states, verdict));
   Result result = result_of(states, verdict);

@@ -5,8 +5,6 @@
 #include <mutex>
 #include <thread>
 
-#include "lockstep/job.hpp"
-#include "watch/launcher.hpp"
 #include "watch/mesh.hpp"
 #include "watch/observer.hpp"
 #include "watch/result_line.hpp"
@@ -25,20 +23,33 @@ struct OwnError {
   FailureKind kind = FailureKind::internal;
   std::string message;
   bool blamed = false;
+  std::string stack;
+};
+
+struct WatchdogOptions {
+  int rank = 0;
+  int ranks = 1;
+  bool one_host = false;
+  Timeouts timeouts;
+  bool json = false;
+  std::optional<Contact> reserved;
 };
 
 /// Runs a `Watch` on a thread of its own, in the real world. It never calls MPI, and it ends the process of a job
 /// that cannot go on. Its members are for the job's thread.
 class Watchdog final : private Surroundings {
  public:
-  Watchdog(int rank, int ranks, const std::optional<Launch>& launch, const JobOptions& options, const Watched& watched);
+  Watchdog(const WatchdogOptions& options, const Watched& watched);
   ~Watchdog() override;
 
   const Contact& own_contact() const { return mesh_.own_contact(); }
 
   /// Lets it ask the launcher who has joined. Null takes that back.
   void use_roll_call(RollCall* roll_call);
+
+  /// All ranks, or one.
   void introduce(std::span<const Contact> contacts);
+  void introduce(int rank, const Contact& contact) { mesh_.introduce(rank, contact); }
 
   /// `keep` gets the result of a failed job, on the one rank that reports it. It has a few seconds.
   void on_report(std::function<void(const Result&)> keep);
@@ -54,20 +65,28 @@ class Watchdog final : private Surroundings {
   /// Returns when all ranks have called it.
   void say_farewell();
 
+  /// The same for a script, which is about to exit with `code`.
+  void end_script(int code);
+
  private:
   void run(const std::stop_token& stop);
   void serve();
   void wake();
+  void note_end(OwnError error);
+  void report_success(RankStates states) const;
 
   Status status() override;
   void add_details(Testimony& testimony, double timeout_seconds) override;
   RankState look_up(int rank) override;
   void send(int rank, const Message& message) override;
   std::span<const int> first_ranks() override { return first_ranks_; }
-  void warn(RankStates states, const Verdict& verdict, double timeout_seconds) override;
+  void warn(RankStates states, const Verdict& verdict, double limit_seconds) override;
+  void withdraw(std::span<const int> culprits) override;
   void report(RankStates states, const Verdict& verdict) override;
   void exit(int code) override;
 
+  const Watched& watched_;
+  bool in_script_;
   bool json_;
   FileDescriptor wake_event_;
   Mesh mesh_;

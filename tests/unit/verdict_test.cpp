@@ -3,9 +3,9 @@
 #include <gmock/gmock.h>
 
 #include "cluster/activity.hpp"
-#include "cluster/straggler.hpp"
 #include "watch/mesh.hpp"
 #include "watch/report.hpp"
+#include "watch/straggler.hpp"
 
 namespace lockstep {
 namespace {

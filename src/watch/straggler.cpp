@@ -1,7 +1,11 @@
-#include "cluster/straggler.hpp"
+#include "watch/straggler.hpp"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <vector>
+
+#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -19,6 +23,11 @@ std::optional<Straggler> find_straggler(std::span<const double> waited_seconds, 
   const double seconds = sorted[sorted.size() / 2] - sorted.front();
   if (seconds < std::max(kLeastSeconds, kLeastShareOfRun * run_seconds)) return {};
   return Straggler{static_cast<int>(std::ranges::min_element(waited_seconds) - waited_seconds.begin()), "", seconds};
+}
+
+std::string describe_straggler(const Straggler& straggler, double run_seconds) {
+  return fmt::format("straggler: rank {} on {} kept the others waiting for {} of {}", straggler.rank, straggler.host,
+                     format_seconds(straggler.seconds), format_seconds(run_seconds));
 }
 
 }  // namespace lockstep
