@@ -58,7 +58,7 @@ def misbehave():
     if strikes("ends"):
         sys.exit()
     if strikes("exits-with-7"):
-        sys.exit(7)
+        os._exit(7)
     if strikes("differs"):
         dist.barrier()
     if strikes("differs-in-size"):

@@ -74,13 +74,18 @@ void Watchdog::use_roll_call(RollCall* roll_call) {
 
 void Watchdog::introduce(std::span<const Contact> contacts) {
   for (int rank = 0; const Contact& contact : contacts) mesh_.introduce(rank++, contact);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   std::set<std::string_view> hosts;
   first_ranks_.clear();
   for (int rank = 0; rank < std::ssize(contacts); ++rank) {
     if (hosts.insert(contacts[rank].place.host).second) first_ranks_.push_back(rank);
   }
-  // At once, so that a rank is sure to have been heard by the time that MPI is up.
+  lock.unlock();
+  greet();  // So that a rank is sure to have been heard by the time that MPI is up.
+}
+
+void Watchdog::greet() {
+  const std::lock_guard lock(mutex_);
   watch_.greet();
   watch_.tick(observer_.look());
 }

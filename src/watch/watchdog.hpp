@@ -51,6 +51,9 @@ class Watchdog final : private Surroundings {
   void introduce(std::span<const Contact> contacts);
   void introduce(int rank, const Contact& contact) { mesh_.introduce(rank, contact); }
 
+  /// Sends a heartbeat before it returns.
+  void greet();
+
   /// `keep` gets the result of a failed job, on the one rank that reports it. It has a few seconds.
   void on_report(std::function<void(const Result&)> keep);
 

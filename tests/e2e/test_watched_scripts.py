@@ -65,7 +65,7 @@ def test_a_rank_that_is_killed(outcome, scenario):
 
 @scenarios(*under_both("ends 1"), Script("run", "ends-before-joining 2"), Script("run", "receives-in-vain 0"))
 def test_a_rank_that_ends_while_others_wait(outcome, scenario):
-    outcome.failed("absent", [culprit_of(scenario)], says="left early, having finished")
+    outcome.failed("absent", [culprit_of(scenario)], says="left early, having ended its script")
 
 
 @scenarios(Script("run", "exits-with-7 1"))
@@ -120,7 +120,7 @@ def test_a_collective_that_all_have_entered(outcome):
 
 @scenarios(Script("run", "receives-in-a-circle", limits={"stall_timeout": 9}))
 def test_send_and_recv_are_only_warned_of_until_the_stall_timeout(outcome):
-    outcome.failed("stalled", [1, 2], says=r"have waited for each other for (9|10)")
+    outcome.failed("stalled", [], says=r"have waited for each other for (9|10).*'recv' with rank 1 on rank 0")
 
 
 @scenarios(*(Script("run", f"{name} 0 {LONG_S}") for name in ("sleeps", "evaluates", "holds-the-gil")))

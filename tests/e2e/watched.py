@@ -102,7 +102,7 @@ class Watched:
         assert self.run.code == EXIT_CODES[kind] if self.script.launcher == "run" else self.run.code != 0, self.run
         assert re.search(says, failure["message"]), self.run
         before, _, report = self.run.stderr.partition("lockstep: error: ")
-        assert "Traceback" not in before, self.run
+        assert "]: Traceback" not in before, self.run
         return report
 
     def succeeded(self):

@@ -68,7 +68,13 @@ class ScriptWatcher {
   }
 
   const char* contact() const { return contact_.c_str(); }
-  WatchedScript& script() { return script_; }
+
+  void update(ScriptState state, bool advanced) {
+    const bool has_just_joined = script_.position().starting && !state.starting;
+    script_.update(std::move(state), advanced);
+    // All ranks listen by now, and only one that has been heard can be missed.
+    if (has_just_joined) watchdog_.greet();
+  }
 
   void introduce(int rank, const Contact& contact) {
     if (rank < 0 || rank >= ranks_) return;  // From before a restart on fewer ranks.
@@ -159,7 +165,7 @@ const char* lockstep_watch_introduce(int rank, const char* contact) {
 }
 
 const char* lockstep_watch_update(const char* state, int advanced) {
-  return error_of([&] { watcher().script().update(parse_script_state(state), advanced != 0); });
+  return error_of([&] { watcher().update(parse_script_state(state), advanced != 0); });
 }
 
 const char* lockstep_watch_fail(const char* message, const char* traceback, int is_echo) {

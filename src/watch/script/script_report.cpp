@@ -62,9 +62,10 @@ std::string describe_difference(RankStates states, const ScriptWait& at) {
 std::string describe_deadlock(RankStates states, const Verdict& verdict) {
   const std::optional<ScriptWait> at = find_difference(states);
   if (at) return describe_difference(states, *at);
-  const auto describe = [](const ScriptState& script) {
+  const auto describe = [&](const ScriptState& script) {
     const ScriptWait& wait = script.wait;
-    return describe_call(script, wait) + (wait.group.empty() ? "" : " in group " + wait.group);
+    if (!wait.group.empty()) return fmt::format("{} in group {}", describe_call(script, wait), wait.group);
+    return fmt::format("'{}' with {}", wait.call, format_ranks(expand(wait.peers, static_cast<int>(states.size()))));
   };
   return fmt::format("the ranks have waited for each other for {}: {}", format_seconds(verdict.seconds),
                      list_calls(states, held_up_ranks(states), describe));
@@ -87,7 +88,7 @@ std::string describe_early_end(RankStates states, const Verdict& verdict) {
       states, [](const RankState& state) { return state.answer && state.answer->status.fate == Fate::echoed; });
   return fmt::format(
       "{} left early, having {}{}", name_ranks(states, verdict.culprits),
-      script_of(states, verdict.culprits.front()).ended ? "finished" : "destroyed its process group",
+      script_of(states, verdict.culprits.front()).ended ? "ended its script" : "destroyed its process group",
       hit.empty() ? and_waiters(states, verdict) : fmt::format(" while {} still needed it", format_ranks(hit)));
 }
 
