@@ -37,6 +37,7 @@ CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     "all-reduce-bench": (correctness.all_reduce_bench, 30),
     "frozen-rank": (correctness.frozen_rank, 50),
     "endless-kernel": (correctness.endless_kernel, 30),
+    "watched-script": (correctness.watched_script, 60),
     "sanitizer": (correctness.sanitizer, 90),
     "kernel-shares": (kernel_shares, 90),
     "speed": (speed, 150),

@@ -1,9 +1,11 @@
 """gpu-check's checks of correctness. Each returns what it found, or raises Failed or Skipped."""
 
+import importlib.util
 import json
 import os
 import re
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -186,3 +188,19 @@ def frozen_rank(rig: Rig) -> str:
     verdict = (failure["kind"], [culprit["rank"] for culprit in failure["culprits"]], failure["collective"])
     require(verdict == ("silent", [1], "all-reduce of the gradients"), f"the verdict was {verdict}")
     return f"rank 1 was named, and the job ended {time.monotonic() - frozen_at:.0f} s after it froze"
+
+
+def watched_script(rig: Rig) -> str:
+    """The report must have the line that issued the collective, wherever the host has gone on to."""
+    if not importlib.util.find_spec("lockstep"):
+        raise Skipped("this Python lacks the package lockstep")
+    script = Path(__file__).resolve().with_name("stalled_script.py")
+    watched = ["LOCKSTEP_WATCH=1", "LOCKSTEP_JSON=1", "LOCKSTEP_TIMEOUT=3", "LOCKSTEP_STALL_TIMEOUT=5"]
+    rank = [*watched, sys.executable, str(script), "gloo" if rig.rehearsal else "nccl"]
+    ended = rig.run(*two_ranks([*rank, "0"], [*rank, "1"])).expect(3)
+    failure = ended.result()["failure"]
+    verdict = (failure["kind"], [culprit["rank"] for culprit in failure["culprits"]], failure["collective"])
+    require(verdict == ("stalled", [1], "all_reduce"), f"the verdict was {verdict}")
+    line = f"{script.name}:{script.read_text().splitlines().index('    dist.all_reduce(values)') + 1}"
+    require(line in ended.output("err").partition("lockstep: error")[2], f"the report lacks {line}")
+    return f"rank 1 was named, with rank 0 waiting in the all-reduce of {line}"

@@ -1,4 +1,4 @@
-"""pytorch_job.py BEHAVIOUR [CULPRIT] [SECONDS]: a PyTorch script that knows nothing of lockstep, with a fault or a quirk.
+"""pytorch_job.py BEHAVIOUR [CULPRIT] [SECONDS]: a plain PyTorch script with a fault or a quirk.
 
 The culprit writes the time of its fault to the file `fault`. Run those that signal or cut links in tests/test-cluster.
 """

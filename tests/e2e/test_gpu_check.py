@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import BIN, ROOT, run
+from watched import INSTALLED, install_the_package
 
 
 def gpu_check(*options, env=None, **settings):
@@ -30,9 +31,11 @@ def mock_sanitizer(errors):
 @pytest.mark.nccl
 @pytest.mark.pytorch
 @pytest.mark.stand_in_gpu
+@pytest.mark.timeout(900)
 def test_a_rehearsal_passes_every_check():
-    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), hosts=1, limit_s=170)
-    assert (code, list(states.values())) == (0, ["passed"] * 16), report
+    install_the_package()
+    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=300)
+    assert (code, list(states.values())) == (0, ["passed"] * 17), report
     assert "says nothing about a GPU" in report
     assert re.findall(r"^\| (\w+) \| eager \|", report, re.MULTILINE) == ["tiny", "mnist", "large", "resnet50", "gpt2"]
     assert re.search(r"^\| AttentionSoftmaxKernel \| [\d.]+% \|", report, re.MULTILINE)

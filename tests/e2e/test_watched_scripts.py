@@ -7,12 +7,11 @@ import pytest
 
 from faults import BRIDGE, on_each_host, scenarios
 from harness import LOCKSTEP, ROOT, Word, lockstep, run
-from watched import JOB, PACKAGE, PYTHON, TIMEOUT_S, Script, install_the_package
+from watched import INSTALLED, JOB, PYTHON, TIMEOUT_S, Script, install_the_package
 
 pytestmark = [pytest.mark.cluster, pytest.mark.pytorch, pytest.mark.timeout(900)]
 
 LONG_S = 5 * TIMEOUT_S
-INSTALLED = {"PYTHONPATH": str(PACKAGE)}
 
 
 @pytest.fixture(autouse=True, scope="module")

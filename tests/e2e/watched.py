@@ -12,6 +12,7 @@ from harness import BIN, LOCKSTEP, ROOT, Run, Word, run, words
 
 PYTHON = Path(sys.executable)
 PACKAGE = BIN.parent / "python"
+INSTALLED = {"PYTHONPATH": str(PACKAGE)}
 JOB = ROOT / "tests/pytorch_job.py"
 TIMEOUT_S = 3
 HOSTS = ("host1", "host2", "host3")
@@ -71,7 +72,7 @@ class Script:
         return " ".join([*started, 'code=0; for pid in "${pids[@]}"; do wait $pid || code=$?; done; exit $code'])
 
     def play(self, folder):
-        env = {"PYTHONPATH": str(PACKAGE), "OMP_NUM_THREADS": "1"} | self.env
+        env = INSTALLED | {"OMP_NUM_THREADS": "1"} | self.env
         line = Word(f"{self.setup}; {self.shell_line()}")
         return Watched(self, folder, run("bash -c", line, hosts=3, env=env, cwd=folder, limit_s=170))
 
