@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-from torch.distributed import Store, TCPStore
+from torch._C._distributed_c10d import Store, TCPStore
 
 from lockstep import _native
 
@@ -63,7 +63,7 @@ class Exchange:
             while (store := self._open_store()) is None:
                 if not self._pause(0.1):
                     return
-            store.append(_LINES, f"{self._rank} {self._contact}\n")
+            store.append(_LINES, f"{self._rank} {self._contact}\n")  # type: ignore[attr-defined, unused-ignore]
             store.add(_WRITTEN, 1)
             self._read(store)
             store.add(_READ, 1)

@@ -82,7 +82,7 @@ class Recorder:
     def read(self) -> None:
         """Renews the ledgers and what is pending. This takes milliseconds."""
         world = distributed_c10d._world
-        members = {name: world.pg_group_ranks.get(group, {}) for group, name in list(world.pg_names.items())}
+        members = {str(name): world.pg_group_ranks.get(group, {}) for group, name in list(world.pg_names.items())}
         by_group: dict[tuple[str, str, str], list[dict[str, Any]]] = defaultdict(list)
         for backend in self._backends:
             for record in json.loads(_dump(backend, "_json")).get("entries", ()):

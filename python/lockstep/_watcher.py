@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import NoReturn
 
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from lockstep import _contacts, _native, _stacks
 from lockstep._faults import contained, summarize
@@ -94,7 +94,8 @@ class Watcher:
 
     def _on_exception(self, kind: type[BaseException], error: BaseException, where: TracebackType | None) -> None:
         if not (self.is_in_its_process and isinstance(error, Exception)) or sys.flags.inspect:
-            return self._earlier_hook(kind, error, where)
+            self._earlier_hook(kind, error, where)
+            return
         is_echo = isinstance(error, RuntimeError) and bool(_ECHO.search(str(error)))
         # The report has the traceback, but another hook may send it somewhere else too.
         if self._earlier_hook is not sys.__excepthook__ and not is_echo:
@@ -102,7 +103,7 @@ class Watcher:
         _flush()
         places = [_stacks.Place(one.filename, one.lineno or 0, one.name) for one in traceback.extract_tb(where)]
         self.sampler.note_failure(places)
-        return _native.fail(summarize(error)[:1000], _stacks.describe_traceback(error), is_echo=is_echo)
+        _native.fail(summarize(error)[:1000], _stacks.describe_traceback(error), is_echo=is_echo)
 
     def _on_exit(self) -> None:
         if not self.is_in_its_process:

@@ -177,7 +177,8 @@ std::string write_stacks(RankStates states, const Verdict& verdict) {
   std::vector<int> ranks = ranks_where(states, [&](const RankState& state) {
     return state.answer && (verdict.cause != Cause::error || state.answer->stack.empty());
   });
-  std::ranges::stable_partition(ranks, [&](int rank) { return std::ranges::binary_search(verdict.culprits, rank); });
+  std::stable_partition(ranks.begin(), ranks.end(),
+                        [&](int rank) { return std::ranges::binary_search(verdict.culprits, rank); });
   const RanksBy<std::string> stacks = group_ranks<std::string>(states, ranks, [](const ScriptState& script) {
     const std::string& issued_at = script.wait.issued_at;
     return script.stack + (script.is_stale ? "\n    (seen just before a call that holds the GIL)" : "") +
