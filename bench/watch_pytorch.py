@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -27,8 +28,16 @@ FAULTS = {"never-joins": 6, "freezes": 3, "is-cut-off": 3, "dies": 0, "ends": 0,
 TORCHRUN = f"{sys.executable} -m torch.distributed.run"
 
 
+def watchers_cpu_seconds() -> float:
+    """Of its two threads. Unlike a difference of step times, this is not lost in the noise."""
+    samplers = [str(thread.native_id) for thread in threading.enumerate() if thread.name == "lockstep"]
+    tasks = Path("/proc/self/task").iterdir()
+    ours = [task for task in tasks if task.name in samplers or (task / "comm").read_text() == "watchdog\n"]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in ours) / 1e9
+
+
 def time_steps() -> None:
-    """One rank of `cost`. Rank 0 prints the seconds of its start-up, and of its mean step."""
+    """One rank of `cost`. Rank 0 prints the seconds of its start-up, of its mean step, and of the watcher in a step."""
     start = time.perf_counter()
     import torch
     import torch.distributed as dist
@@ -40,14 +49,14 @@ def time_steps() -> None:
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers[:-1]))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     x, y = torch.randn(mnist.batch // 2, mnist.widths[0]), torch.randint(10, (mnist.batch // 2,))
-    for steps in (50, 1500):
-        start = time.perf_counter()
+    for steps in (50, 500):
+        start, used = time.perf_counter(), watchers_cpu_seconds()
         for _ in range(steps):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(x), y).backward()
             optimizer.step()
     if dist.get_rank() == 0:
-        print("\ntimes", started, (time.perf_counter() - start) / steps)
+        print("\ntimes", started, (time.perf_counter() - start) / steps, (watchers_cpu_seconds() - used) / steps)
     dist.destroy_process_group()
 
 
@@ -59,7 +68,8 @@ def cost(rounds: int) -> None:
             done = subprocess.run(command, env=os.environ | {"LOCKSTEP_WATCH": watch}, capture_output=True, text=True)
             times[watch].append([float(word) for word in re.findall(r"^times (.*)", done.stdout, re.M)[0].split()])
     rows = []
-    for column, (name, scale) in enumerate((("Import and init_process_group, s", 1), ("Step, ms", 1000))):
+    scales = {"Import and init_process_group, s": 1, "Step, ms": 1000, "The watcher's CPU time in a step, ms": 1000}
+    for column, (name, scale) in enumerate(scales.items()):
         sides = [sorted(scale * one[column] for one in runs) for runs in times.values()]
         rows.append([name, *(f"{statistics.median(side):.3f} ({side[0]:.3f} to {side[-1]:.3f})" for side in sides)])
     print_table(["Median (range)", "Not watched", "Watched"], rows)

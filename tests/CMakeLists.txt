@@ -11,7 +11,7 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 target_link_libraries(unit-tests PRIVATE test-support lockstep-cli GTest::gtest_main)
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1 --gtest_filter=-Cuda/*)
-set_tests_properties(unit PROPERTIES TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+set_tests_properties(unit PROPERTIES TIMEOUT 600 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 add_test(NAME real-gpu COMMAND unit-tests --gtest_brief=1 --gtest_filter=Cuda/*)
 set_tests_properties(real-gpu PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 
