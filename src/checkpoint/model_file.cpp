@@ -10,6 +10,7 @@
 #include <deque>
 #include <map>
 
+#include <utility>
 #include "checkpoint/hub_folder.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cxxopts.hpp>
 
+#include <utility>
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "watch/launcher.hpp"

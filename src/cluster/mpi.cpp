@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include <utility>
 #include "cluster/echo_error.hpp"
 #include "core/error.hpp"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include <utility>
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/range.hpp"

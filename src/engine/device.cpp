@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/streams.hpp"
 #include "cluster/gather.hpp"

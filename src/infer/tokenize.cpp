@@ -1,3 +1,4 @@
+#include <utility>
 #include "backend/cpu/cores.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"

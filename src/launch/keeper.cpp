@@ -10,6 +10,7 @@
 #include <csignal>
 #include <thread>
 
+#include <utility>
 #include "core/clock.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <list>
 
+#include <utility>
 #include "checkpoint/folder_lock.hpp"
 #include "core/clock.hpp"
 #include "core/text.hpp"

@@ -6,6 +6,7 @@
 #include <array>
 #include <random>
 
+#include <utility>
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "launch/keeper.hpp"

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "core/error.hpp"
 #include "core/text.hpp"
 

@@ -1,5 +1,6 @@
 #include "train/loop.hpp"
 
+#include <utility>
 #include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"

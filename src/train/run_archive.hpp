@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <utility>
 #include "checkpoint/store.hpp"
 #include "lockstep/options.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <utility>
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "report/metrics_log.hpp"

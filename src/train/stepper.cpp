@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include <utility>
 #include "optim/schedule.hpp"
 #include "train/non_finite.hpp"
 

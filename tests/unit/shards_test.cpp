@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include <utility>
 #include "core/tfrecord.hpp"
 #include "data/batch_plan.hpp"
 #include "data/scan.hpp"

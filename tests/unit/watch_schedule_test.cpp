@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include <utility>
 #include "support/simulated_job.hpp"
 
 namespace lockstep {

@@ -1,5 +1,6 @@
 #include "backend/cuda/context.hpp"
 
+#include <utility>
 #include "core/error.hpp"
 #include "core/range.hpp"
 

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include <utility>
 #include "core/console.hpp"
 
 namespace lockstep {

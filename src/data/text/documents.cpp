@@ -6,6 +6,7 @@
 #include <atomic>
 #include <future>
 
+#include <utility>
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/input_file.hpp"
