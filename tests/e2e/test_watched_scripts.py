@@ -193,7 +193,9 @@ def test_a_script_gets_torchruns_variables_and_keeps_its_options_and_output():
 
 
 def test_a_python_without_the_package_is_told_how_to_install_it():
-    assert f"{PYTHON} -m pip install ." in run_script("").expect(2).stderr
+    run(PYTHON, "-m venv --without-pip bare").expect(0)
+    refused = lockstep("run -n 2 -- bare/bin/python", JOB, hosts=1).expect(2)
+    assert "bare/bin/python -m pip install ." in refused.stderr
 
 
 def test_a_timeout_for_a_script_is_refused_for_training():
