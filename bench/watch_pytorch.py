@@ -80,7 +80,9 @@ def on_three_hosts(launcher: str, script: str, limit_s: int) -> str:
     if launcher == "lockstep run":
         return f"{limits} {BIN.resolve() / 'lockstep'} run --hosts host1,host2,host3 -- {sys.executable} {script}"
     agent = f"LOCKSTEP_WATCH=1 {limits} GLOO_SOCKET_IFNAME=eth0 {TORCHRUN} --nnodes 3 --master-addr host1 --node-rank"
-    return "".join(f"$ON_HOST host{n + 1} '{agent} {n} {script}' & " for n in (1, 2)) + f"{agent} 0 {script}"
+    # A test host inherits its folder from outside its own mounts, and safetensors cannot rename a file across the two.
+    commands = [f"cd $PWD && {agent} {n} {script}" for n in range(3)]
+    return "".join(f"$ON_HOST host{n + 1} '{commands[n]}' & " for n in (1, 2)) + commands[0]
 
 
 def play(line: str) -> tuple[int, str, float | None]:
