@@ -9,8 +9,8 @@
 #include <cmath>
 #include <deque>
 #include <map>
-
 #include <utility>
+
 #include "checkpoint/hub_folder.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cxxopts.hpp>
-
 #include <utility>
+
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "watch/launcher.hpp"

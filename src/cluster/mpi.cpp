@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
-
 #include <utility>
+
 #include "cluster/echo_error.hpp"
 #include "core/error.hpp"
 

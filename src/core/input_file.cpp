@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstring>
-
 #include <utility>
+
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/range.hpp"

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
 #include <utility>
+
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/streams.hpp"
 #include "cluster/gather.hpp"

@@ -1,4 +1,5 @@
 #include <utility>
+
 #include "backend/cpu/cores.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"

@@ -9,8 +9,8 @@
 #include <array>
 #include <csignal>
 #include <thread>
-
 #include <utility>
+
 #include "core/clock.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"

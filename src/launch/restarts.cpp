@@ -1,9 +1,10 @@
 #include "launch/restarts.hpp"
 
 #include <fmt/format.h>
-#include <list>
 
+#include <list>
 #include <utility>
+
 #include "checkpoint/folder_lock.hpp"
 #include "core/clock.hpp"
 #include "core/text.hpp"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <random>
-
 #include <utility>
+
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "launch/keeper.hpp"

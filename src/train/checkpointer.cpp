@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-
 #include <utility>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
 

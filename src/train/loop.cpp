@@ -1,6 +1,7 @@
 #include "train/loop.hpp"
 
 #include <utility>
+
 #include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"

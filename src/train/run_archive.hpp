@@ -1,8 +1,8 @@
 #pragma once
 
 #include <optional>
-
 #include <utility>
+
 #include "checkpoint/store.hpp"
 #include "lockstep/options.hpp"
 

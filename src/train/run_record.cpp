@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <utility>
+
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "report/metrics_log.hpp"

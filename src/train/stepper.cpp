@@ -1,8 +1,8 @@
 #include "train/stepper.hpp"
 
 #include <cstring>
-
 #include <utility>
+
 #include "optim/schedule.hpp"
 #include "train/non_finite.hpp"
 

@@ -26,7 +26,7 @@ within_10_s() { local since=$SECONDS; "$@"; [ $((SECONDS - since)) -le 10 ]; }
 start() { set -m; env --default-signal "$LOCKSTEP" run "$@" >result 2>log & job=$!; set +m; }
 start_training() {
   start $1 -- ./noted "$LOCKSTEP" train --json --steps 1000000000 --eval-every 0 --timeout "${2:-2}"
-  await grep -q 'step.* loss' log
+  await grep -q ' step [0-9].* loss' log
 }
 finish() { wait $job && code=0 || code=$?; cat result; cat log >&2; }
 """

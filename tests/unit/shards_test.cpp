@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include <random>
-
 #include <utility>
+
 #include "core/tfrecord.hpp"
 #include "data/batch_plan.hpp"
 #include "data/scan.hpp"

@@ -4,8 +4,8 @@
 
 #include <cmath>
 #include <set>
-
 #include <utility>
+
 #include "support/simulated_job.hpp"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
-
 #include <utility>
+
 #include "backend/cpu/cpu_backend_class.hpp"
 #include "kernels/activation.hpp"
 

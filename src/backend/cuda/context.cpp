@@ -1,6 +1,7 @@
 #include "backend/cuda/context.hpp"
 
 #include <utility>
+
 #include "core/error.hpp"
 #include "core/range.hpp"
 

@@ -1,6 +1,7 @@
 #include "backend/cuda/cuda_backend.hpp"
 
 #include <utility>
+
 #include "backend/batch_assembler.hpp"
 #include "backend/cuda/operations.hpp"
 #include "backend/streams.hpp"

@@ -4,8 +4,8 @@
 
 #include <fstream>
 #include <nlohmann/json.hpp>
-
 #include <utility>
+
 #include "core/console.hpp"
 
 namespace lockstep {

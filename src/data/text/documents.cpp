@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-
 #include <utility>
+
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/input_file.hpp"
