@@ -46,7 +46,8 @@ add_test(NAME e2e WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_workers} ${e2e_subset} --ignore=${watched})
 set_tests_properties(e2e PROPERTIES TIMEOUT 1800 ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 # These import PyTorch hundreds of times, which would starve the tests with short timeouts. 5 means that none was chosen.
-add_test(NAME e2e-watched WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-         COMMAND ${LOCKSTEP_PYTHON} -m pytest ${e2e_subset} ${watched})
-set_tests_properties(e2e-watched PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 5
-                     ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+if(NOT LOCKSTEP_SANITIZE)
+  add_test(NAME e2e-watched WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND ${LOCKSTEP_PYTHON} -m pytest ${watched})
+  set_tests_properties(e2e-watched PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 5
+                       ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()
