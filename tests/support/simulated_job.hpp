@@ -68,8 +68,8 @@ class SimulatedJob {
     std::span<const int> first_ranks() override { return job_.first_ranks_; }
     void send(int rank, const Message& message) override {
       ++messages_sent;
-      const bool is_cut = job_[rank].side != side || job_.is_cut(job_.host_of(rank_), job_.host_of(rank));
-      if (is_cut || job_[rank].is_gone() || job_.random_() % 100 < job_.loss_percent) return;
+      const bool is_blocked = job_[rank].side != side || job_.is_cut(job_.host_of(rank_), job_.host_of(rank));
+      if (is_blocked || job_[rank].is_gone() || job_.random_() % 100 < job_.loss_percent) return;
       const double delay = job_.most_delay_seconds * static_cast<double>(job_.random_() % 100) / 100;
       job_[rank].inbox_.emplace(job_.now_ + delay, message);
     }
