@@ -38,8 +38,12 @@ Bitmap allowed_processors(hwloc_topology_t topology) {
   Bitmap allowed(hwloc_bitmap_alloc(), hwloc_bitmap_free);
   if (!allowed) throw std::bad_alloc();
   check(hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_THREAD), "hwloc_get_cpubind");
-  // Under OMP_PROC_BIND, OpenMP has already bound this thread to the first of the process's places.
-  for (int place = 0; place < omp_get_num_places(); ++place) {
+  // Under OMP_PROC_BIND, OpenMP has already bound this thread to the first of the process's places. Without it,
+  // LLVM's runtime still lists a place, which is where the process could run when it started.
+  if (omp_get_proc_bind() == omp_proc_bind_false) return allowed;
+  // Called once: Clang hoists a repeated call to the top, where it would undo this thread's binding.
+  const int places = omp_get_num_places();
+  for (int place = 0; place < places; ++place) {
     std::vector<int> processors(omp_get_place_num_procs(place));
     omp_get_place_proc_ids(place, processors.data());
     for (const int processor : processors) check(hwloc_bitmap_set(allowed.get(), processor), "hwloc_bitmap_set");

@@ -1,5 +1,7 @@
 #include "backend/cpu/team.hpp"
 
+#include <omp.h>
+
 #include <cstdint>
 #include <exception>
 
@@ -61,9 +63,10 @@ void Team::run_erased(ParallelLoop loop, const void* body, Call call) const {
   if (size_ == 1 || loop.count <= loop.unit || loop.count * loop.cost < kParallelCost) return run_part(whole, 0);
 
   // The parts are the same even if OpenMP grants fewer threads. An exception may not leave the region.
+  // Not `omp for`, which allocates in LLVM's runtime.
   std::exception_ptr failure;
-#pragma omp parallel for schedule(static) num_threads(static_cast <int>(size_))
-  for (std::size_t member = 0; member < size_; ++member) {
+#pragma omp parallel num_threads(static_cast <int>(size_))
+  for (std::size_t member = omp_get_thread_num(); member < size_; member += omp_get_num_threads()) {
     try {
       run_part(part_of(whole, member, size_, loop.unit), member);
     } catch (...) {
