@@ -136,14 +136,18 @@ class Outcome:
         assert says in failure["message"], self.run
         return failure
 
-    def was_ended_by_the_launcher(self, kind, says, launcher_code, culprit=None):
+    def only_the_launcher_named(self, culprit):
         """Open MPI 5 sometimes kills the other ranks before they can report. It must then name the odd rank itself."""
-        (culprit,) = self.scenario.odd if culprit is None else [culprit]
         if not OPEN_MPI_5 or self.lines("error: "):
-            self.failed(kind, [culprit], says=says, launcher_code=launcher_code)
-            return
+            return False
         self.expect_an_end()
         assert f"process rank {culprit} with PID" in self.run.stderr, self.run
+        return True
+
+    def was_ended_by_the_launcher(self, kind, says, launcher_code, culprit=None):
+        (culprit,) = self.scenario.odd if culprit is None else [culprit]
+        if not self.only_the_launcher_named(culprit):
+            self.failed(kind, [culprit], says=says, launcher_code=launcher_code)
 
     def succeeded(self):
         self.expect_an_end()

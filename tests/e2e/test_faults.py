@@ -71,6 +71,8 @@ def test_a_rank_that_exits_with_0_before_joining_beside_others(outcome):
 # Once mpirun is ending the job, it no longer tells one host of another's ranks.
 @scenarios(Scenario(3, train(), {1: ["sh -c", Word("sleep 0.3; kill -KILL $$")]}, launcher_hangs=OPEN_MPI_5))
 def test_a_rank_killed_before_the_others_have_met_gets_no_other_blamed(outcome):
+    if outcome.only_the_launcher_named(1):
+        return
     named = [culprit["rank"] for culprit in outcome.run.result["failure"]["culprits"]]
     assert named in ([], [1]), outcome.run
     outcome.failed("absent", named, says="the launcher ended the job", launcher_code=128 + 9)

@@ -30,6 +30,7 @@ namespace {
 
 const char* place = nullptr;  // Null once the fault has happened.
 const char* hidden_namespace = nullptr;
+const char* slow_ending = nullptr;
 
 void require(bool succeeded) {
   if (!succeeded) std::abort();
@@ -38,6 +39,7 @@ void require(bool succeeded) {
 [[gnu::constructor]] void read_settings() {
   require(unsetenv("LD_PRELOAD") == 0);
   place = std::getenv("FAULT_AT");
+  slow_ending = std::getenv("FAULT_SLOW_FILES");
   if (std::getenv("FAULT_HIDE_PMIX") == nullptr) return;
   hidden_namespace = std::getenv("PMIX_NAMESPACE");
   require(unsetenv("PMIX_NAMESPACE") == 0);
@@ -72,8 +74,7 @@ int sched_yield() noexcept { return usleep(500); }
 
 std::FILE* fopen(const char* path, const char* mode) {
   static const auto real = reinterpret_cast<decltype(&fopen)>(dlsym(RTLD_NEXT, "fopen"));
-  static const char* const ending = std::getenv("FAULT_SLOW_FILES");
-  if (ending != nullptr && std::string_view(path).ends_with(ending)) usleep(800'000);
+  if (slow_ending != nullptr && std::string_view(path).ends_with(slow_ending)) usleep(800'000);
   return real(path, mode);
 }
 
