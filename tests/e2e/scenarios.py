@@ -22,11 +22,14 @@ is_stopped() { [ "$(state "$1")" = T ]; }
 living() { cat /proc/[0-9]*/stat 2>/dev/null | grep -E "\(($1)\) [^Z]" || true; }
 gone() { [ -z "$(living "${1:-lockstep|mpirun|mpirun-keeper|orted|prted|prterun}")" ]; }
 within_10_s() { local since=$SECONDS; "$@"; [ $((SECONDS - since)) -le 10 ]; }
+# The digit tells a step's line from "lockstep: loss:", which comes before training.
+trains() { grep -q ' step [0-9].* loss' "$@"; }
+attempt_trains() { sed -n "/restart $1 of/,\$p" log | trains; }
 # As a shell's job, with a group of its own, and with the signals that a terminal sends.
 start() { set -m; env --default-signal "$LOCKSTEP" run "$@" >result 2>log & job=$!; set +m; }
 start_training() {
   start $1 -- ./noted "$LOCKSTEP" train --json --steps 1000000000 --eval-every 0 --timeout "${2:-2}"
-  await grep -q ' step [0-9].* loss' log
+  await trains log
 }
 finish() { wait $job && code=0 || code=$?; cat result; cat log >&2; }
 """

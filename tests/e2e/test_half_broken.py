@@ -14,8 +14,7 @@ JOB = "--device cpu --threads 1 --reproducible --model 16,relu,1"
 THREE = "--hosts host1,host2,host3"
 HELPERS = rf"""
 train() {{ start $1 -- ./noted $LOCKSTEP train --json {JOB} --out run --checkpoint-every 50 --keep 2 ${{@:2}}; }}
-endless() {{ train "$1" --steps 999999999 --timeout $2; await grep -q ' step [0-9].* loss' log; }}
-attempt_trains() {{ sed -n "/restart $1 of/,\$p" log | grep -q ' step [0-9].* loss'; }}
+endless() {{ train "$1" --steps 999999999 --timeout $2; await trains log; }}
 stop_after_restart() {{ await attempt_trains 1; kill -TERM $job; finish; }}
 INPUT="type filter hook input priority 0; iifname eth0"
 drop() {{ $ON_HOST $1 "nft 'table ip wall {{ chain in {{ $INPUT $2 drop; }}; }}'"; }}
@@ -75,7 +74,7 @@ def test_the_signal_that_killed_a_rank_is_named():
 
 def test_a_frozen_daemon_is_named():
     ended = play(
-        f"""train "{THREE} --max-restarts 0" --steps 999999999 --timeout 2; await grep -q ' step [0-9].* loss' log
+        f"""train "{THREE} --max-restarts 0" --steps 999999999 --timeout 2; await trains log
         daemon=$(cut -d ' ' -f 4 /proc/$(cat pid1)/stat); echo $daemon >daemon; kill -STOP $daemon
         kill -USR1 $(cat pid0); finish"""
     )

@@ -16,7 +16,6 @@ ENDLESS = f"./noted $LOCKSTEP train --json {JOB} --out run --checkpoint-every 20
 HELPERS = """
 cd "$PWD" # Into this host's own mounts.
 saved() { ls run/checkpoint-* >/dev/null 2>&1; }
-attempt_trains() { sed -n "/restart $1 of/,\\$p" log | grep -q ' step [0-9].* loss'; }
 """
 
 
