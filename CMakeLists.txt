@@ -10,7 +10,9 @@ option(LOCKSTEP_CUDA "Build the CUDA back end where the toolkit is installed" ON
 option(LOCKSTEP_NCCL "Reduce through NCCL on GPUs where its header is installed" ON)
 option(LOCKSTEP_ONEDNN "Use oneDNN for matrix products and convolutions where it is installed" ON)
 option(LOCKSTEP_IMAGES "Read PNG and JPEG files where libpng, libjpeg-turbo and libexif are installed" ON)
+option(LOCKSTEP_PARQUET "Read Parquet files where Arrow 21 or later, or its pyarrow wheel, is installed" ON)
 option(LOCKSTEP_PMIX "Hold a roll call through PMIx where it is installed; it must be the one that MPI uses" ON)
+set(LOCKSTEP_PYTHON python3 CACHE STRING "The Python of the end-to-end tests, whose pyarrow may supply Arrow")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -23,6 +25,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Protobuf.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Nccl.cmake)
+include(cmake/Parquet.cmake)
 include(cmake/Unity.cmake)
 
 add_subdirectory(src)

@@ -17,6 +17,7 @@ dependencies:
   - libhwloc
   - libhwy
   - libjpeg-turbo
+  - libparquet
   - libpng
   - libutf8proc
   - nlohmann_json
@@ -32,6 +33,7 @@ dependencies:
   - gmock
   - numpy
   - pillow
+  - pyarrow-core
   - pytest
   - pytest-timeout
   - pytest-xdist

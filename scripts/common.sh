@@ -43,6 +43,16 @@ install_packages() {
     say "apt-get failed, so the build uses what CMake finds in place of: ${missing[*]}"
 }
 
+# use_arrow PYTHON: Debian has no package of Arrow, which reads Parquet. So unless that Python has pyarrow, Arrow's own
+# wheel goes among the tools, for the build and the tests.
+use_arrow() {
+  "$1" -c "import pyarrow" 2>/dev/null && return
+  export PYTHONPATH=$tools_dir/pyarrow${PYTHONPATH:+:$PYTHONPATH}
+  "$1" -c "import pyarrow" 2>/dev/null ||
+    "$1" -m pip install -q --no-deps --upgrade --root-user-action=ignore --target "$tools_dir/pyarrow" "pyarrow==27.*" ||
+    say "pip could not install pyarrow, so this build reads no Parquet."
+}
+
 # configure [CMAKE OPTION...]
 configure() {
   have cmake || { say "lockstep needs CMake 3.22 or later. Install it, or load its module."; exit 1; }

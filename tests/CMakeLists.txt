@@ -35,7 +35,6 @@ lockstep_compile_by_folder(unit-tests mpi-tests)
 
 add_subdirectory(fuzz)
 add_subdirectory(programs)
-set(LOCKSTEP_PYTHON python3 CACHE STRING "A Python with numpy, pytest and pytest-timeout, for the end-to-end tests")
 # The tests mostly wait, so they run side by side where pytest-xdist is installed. A file's fault jobs share a fixture.
 execute_process(COMMAND ${LOCKSTEP_PYTHON} -c "import xdist" RESULT_VARIABLE lacks_xdist ERROR_QUIET)
 if(NOT lacks_xdist)

@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-enum class DataFormat { automatic, csv, tsv, libsvm, tfrecord, text, jsonl };
+enum class DataFormat { automatic, csv, tsv, libsvm, tfrecord, text, jsonl, parquet };
 enum class ClassWeight { none, balanced };
 enum class Normalize { automatic, none, bytes, standard };
 enum class Loss { automatic, ce, bce, mse };
@@ -24,10 +24,12 @@ enum class Device { automatic, cpu, cuda };
 enum class Precision { fp32, bf16, tf32, bf16_mixed };
 enum class Transport { automatic, mpi, shm, nccl };
 enum class Decay { all, matrices };
+enum class HeaderRow { automatic, yes, no };
+enum class DateOrder { automatic, dmy, mdy };
 
 // The names on the command line and in files, in the order of each enumeration.
 inline constexpr auto kFormatNames =
-    std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord", "text", "jsonl"});
+    std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord", "text", "jsonl", "parquet"});
 inline constexpr auto kClassWeightNames = std::to_array<std::string_view>({"none", "balanced"});
 inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
 inline constexpr auto kLossNames = std::to_array<std::string_view>({"auto", "ce", "bce", "mse"});
@@ -38,6 +40,8 @@ inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "c
 inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16", "tf32", "bf16-mixed"});
 inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm", "nccl"});
 inline constexpr auto kDecayNames = std::to_array<std::string_view>({"all", "matrices"});
+inline constexpr auto kHeaderNames = std::to_array<std::string_view>({"auto", "yes", "no"});
+inline constexpr auto kDateOrderNames = std::to_array<std::string_view>({"auto", "dmy", "mdy"});
 
 struct ComputeOptions {
   Device device = Device::automatic;
@@ -68,7 +72,7 @@ struct OptimizerOptions {
 /// How files are read.
 struct ReadOptions {
   DataFormat format = DataFormat::automatic;
-  std::string label_column;  ///< By default the last.
+  std::string label_column;  ///< By default the last. A table may have several, as in "a,b".
   std::vector<std::string> ignore_columns;
   std::vector<std::string> columns;         ///< The only ones to use. In a TFRecord, "image:uint8" picks raw bytes.
   std::optional<std::uint64_t> features;    ///< The width of sparse data.
@@ -76,6 +80,15 @@ struct ReadOptions {
   std::optional<std::uint64_t> image_size;  ///< The side to which image files are scaled and cut.
   std::string tokenizer;  ///< "bytes", a tokenizer.json, or a folder that has one. By default the model's.
   std::optional<std::uint64_t> context;  ///< The tokens in a sample of text.
+
+  // For tables.
+  std::vector<std::string> categorical;
+  std::vector<std::string> embed;  ///< Such as "user:16".
+  bool skip_unlabelled = false;
+  HeaderRow header = HeaderRow::automatic;
+  std::string separator;  ///< One character, "tab" or "space". By default it is found.
+  DateOrder date_order = DateOrder::automatic;
+  std::string encoding;  ///< As iconv names it. By default UTF-8.
 };
 
 /// The samples, and the model to apply to them.

@@ -16,6 +16,16 @@ struct ClassScore {
   std::optional<double> recall;     ///< If it occurs.
 };
 
+/// One of a table's several labels.
+struct LabelScore {
+  std::string name;
+  std::optional<double> accuracy;  ///< For a flag, like the next two.
+  std::optional<double> baseline_accuracy;
+  std::optional<double> auc;
+  std::optional<double> rmse;  ///< For a value, like `r2`.
+  std::optional<double> r2;
+};
+
 struct Evaluation {
   std::uint64_t samples = 0;
   double loss = 0;
@@ -28,6 +38,7 @@ struct Evaluation {
   std::optional<double> rmse;  ///< For values, like `r2`.
   std::optional<double> r2;
   std::optional<double> perplexity;  ///< For text.
+  std::vector<LabelScore> labels;
 };
 
 struct Culprit {

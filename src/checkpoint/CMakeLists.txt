@@ -1,2 +1,2 @@
 target_sources(lockstep PRIVATE checkpoint_file.cpp folder_lock.cpp hub_folder.cpp model_description.cpp model_file.cpp
-               run_folder.cpp safetensors.cpp store.cpp transformers_files.cpp)
+               run_folder.cpp safetensors.cpp store.cpp transformers_files.cpp vocabulary_file.cpp)

@@ -57,8 +57,8 @@ void require_readable(const CheckpointLayout& layout) {
   refuse("this model could not be read back, since the name of a column or a class is not UTF-8; rename it");
 }
 
-CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position) {
-  for (const Parameter& parameter : layout.parameters) ranges_.push_back(parameter.range);
+CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position)
+    : parameters_(layout.parameters.begin(), layout.parameters.end()) {
   const std::vector<StoredTensor> tensors = tensors_of(layout);
   const std::string header = safetensors_header(tensors, metadata_of(layout, position));
   std::size_t end = header.size();
@@ -71,13 +71,18 @@ CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPositi
 }
 
 void CheckpointDraft::fill(std::size_t plane, std::size_t first, std::span<const float> values) {
-  const std::size_t end = first + values.size();
-  for (auto range = std::ranges::upper_bound(ranges_, first, {}, &Range::end);
-       range != ranges_.end() && range->begin < end; ++range) {
-    const Range shared{std::max(first, range->begin), std::min(end, range->end)};
-    const std::size_t start = tensor_starts_[plane * ranges_.size() + (range - ranges_.begin())];
-    std::memcpy(&bytes_.as<std::byte>()[start + (shared.begin - range->begin) * sizeof(float)],
-                &values[shared.begin - first], shared.size() * sizeof(float));
+  const Range given{first, first + values.size()};
+  for (auto parameter =
+           std::ranges::upper_bound(parameters_, first, {}, [](const Parameter& p) { return p.range.end; });
+       parameter != parameters_.end() && parameter->range.begin < given.end; ++parameter) {
+    const Range shared = overlap(given, parameter->range);
+    std::byte* const tensor =
+        &bytes_.as<std::byte>()[tensor_starts_[plane * parameters_.size() + (parameter - parameters_.begin())]];
+    const std::size_t run = parameter->is_transposed ? 1 : shared.size();
+    for (std::size_t at = shared.begin; at < shared.end; at += run) {
+      std::memcpy(tensor + parameter->place_in_file(at - parameter->range.begin) * sizeof(float), &values[at - first],
+                  run * sizeof(float));
+    }
   }
 }
 
@@ -129,6 +134,7 @@ void Checkpoint::read_plane(const std::string& plane, std::span<const Parameter>
       refuse("{} lacks the tensor {}, or has it in another shape or type", name(), wanted);
     }
     std::memcpy(&flat[parameter.range.begin], tensor->bytes.data(), tensor->bytes.size());
+    parameter.from_file_order(slice(flat, parameter.range));
   }
 }
 

@@ -71,7 +71,7 @@ class CheckpointDraft {
   Buffer seal() &&;
 
  private:
-  std::vector<Range> ranges_;               ///< Of the parameters, in a flat buffer.
+  std::vector<Parameter> parameters_;
   std::vector<std::size_t> tensor_starts_;  ///< In the file, plane by plane.
   Buffer bytes_;
 };

@@ -11,10 +11,14 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kFormatVersion = 2;
+constexpr std::uint64_t kFormatVersion = 3;
 
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
+  const auto needs_version_3 = [](const InputColumn& column) { return column.is_declared || column.dates; };
+  if (std::ranges::any_of(description.encoding.columns, needs_version_3) || description.encoding.label_is_declared ||
+      !description.encoding.several_labels.empty())
+    return 3;
   return description.encoding.exact_cells || description.normalization.in_doubles ||
                  description.encoding.image.shape.is_image() || description.takes_text()
              ? 2
@@ -50,6 +54,33 @@ bool statistics_fit(const Normalization& normalization, std::size_t features) {
          std::ranges::all_of(normalization.deviation, [](float value) { return std::isfinite(value) && value > 0; });
 }
 
+InputColumn parse_column(const SortedJson& json) {
+  InputColumn column{json.at("name"), json.at("width"), json.at("categories"), json.at("fill"), json.at("bytes")};
+  column.is_declared = json.value("declared", false);
+  if (const auto dates = json.find("dates"); dates != json.end()) {
+    const std::string order = dates->at("order");
+    column.dates = {parse_enum<DateOrder>(order, kDateOrderNames, "a saved order of dates"), dates->at("period_days")};
+  }
+  if (const auto vocabulary = json.find("vocabulary"); vocabulary != json.end())
+    column.vocabulary = {vocabulary->at("vector_width"), vocabulary->at("size"), vocabulary->at("hash")};
+  return column;
+}
+
+SortedJson describe(const InputColumn& column) {
+  SortedJson json{{"name", column.name},
+                  {"width", column.width},
+                  {"categories", column.categories},
+                  {"fill", column.fill},
+                  {"bytes", column.holds_bytes}};
+  if (column.is_declared) json["declared"] = true;
+  if (const std::optional<DateEncoding>& dates = column.dates)
+    json["dates"] = {{"order", name_in(kDateOrderNames, dates->order)}, {"period_days", dates->period_days}};
+  if (const std::optional<Vocabulary>& vocabulary = column.vocabulary)
+    json["vocabulary"] = {
+        {"vector_width", vocabulary->vector_width}, {"size", vocabulary->size}, {"hash", vocabulary->hash}};
+  return json;
+}
+
 Encoding parse_encoding(const SortedJson& json) {
   Encoding encoding{{}, json.at("label_column"), json.at("class_names"), json.at("sparse"), json.at("first_index")};
   encoding.exact_cells = json.value("exact_cells", false);
@@ -63,22 +94,15 @@ Encoding parse_encoding(const SortedJson& json) {
     encoding.text = {text->at("context"), text->at("tokenizer"), text->at("end_of_text")};
     if (!text->at("start_of_text").is_null()) encoding.text.start_of_text = text->at("start_of_text");
   }
-  for (const SortedJson& column : json.at("columns")) {
-    encoding.columns.push_back(
-        {column.at("name"), column.at("width"), column.at("categories"), column.at("fill"), column.at("bytes")});
-  }
+  for (const SortedJson& column : json.at("columns")) encoding.columns.push_back(parse_column(column));
+  encoding.several_labels = json.value("several_labels", std::vector<std::string>());
+  encoding.label_is_declared = json.value("label_declared", false);
   return encoding;
 }
 
 SortedJson describe(const Encoding& encoding) {
   SortedJson columns = SortedJson::array();
-  for (const InputColumn& column : encoding.columns) {
-    columns.push_back({{"name", column.name},
-                       {"width", column.width},
-                       {"categories", column.categories},
-                       {"fill", column.fill},
-                       {"bytes", column.holds_bytes}});
-  }
+  for (const InputColumn& column : encoding.columns) columns.push_back(describe(column));
   SortedJson json{{"columns", columns},
                   {"label_column", encoding.label_column},
                   {"class_names", encoding.class_names},
@@ -94,6 +118,8 @@ SortedJson describe(const Encoding& encoding) {
   if (encoding.exact_cells) json["exact_cells"] = true;
   if (encoding.unnamed_columns > 0) json["unnamed_columns"] = encoding.unnamed_columns;
   if (!encoding.padded_labels.empty()) json["padded_labels"] = encoding.padded_labels;
+  if (!encoding.several_labels.empty()) json["several_labels"] = encoding.several_labels;
+  if (encoding.label_is_declared) json["label_declared"] = true;
   return json;
 }
 
@@ -104,8 +130,25 @@ bool ascends(const std::vector<std::string>& names) {
 }
 
 bool names_fit(const Encoding& encoding, const Task& task) {
+  if (!encoding.several_labels.empty())
+    return encoding.several_labels.size() == task.outputs && encoding.class_names.empty();
+  if (encoding.label_is_declared && encoding.class_names.empty()) return false;
   return encoding.class_names.empty() ||
          (encoding.class_names.size() == task.class_count() && ascends(encoding.class_names));
+}
+
+bool is_of_one_kind(const InputColumn& column) {
+  constexpr std::size_t kMostValues = std::numeric_limits<std::int32_t>::max() - 1;
+  if (const std::optional<Vocabulary>& vocabulary = column.vocabulary) {
+    return column.is_declared && column.width == 0 && column.categories.empty() && !column.dates &&
+           vocabulary->vector_width > 0 && vocabulary->size <= kMostValues;
+  }
+  if (column.dates) {
+    return !column.is_declared && column.categories.empty() &&
+           column.width == 1 + 2 * column.dates->period_days.size() &&
+           std::ranges::all_of(column.dates->period_days, [](double period) { return period > 0; });
+  }
+  return column.categories.empty() ? !column.is_declared : column.categories.size() == column.width;
 }
 
 bool columns_fit(const Encoding& encoding, std::size_t features) {
@@ -113,8 +156,8 @@ bool columns_fit(const Encoding& encoding, std::size_t features) {
   if (const ImageEncoding& image = encoding.image; image.shape.is_image())
     return image.shape.size() == features && image.kept_share >= 0.1 && image.kept_share <= 1;
   for (const InputColumn& column : encoding.columns) {
-    if (column.width > features || (!column.categories.empty() && column.categories.size() != column.width) ||
-        !ascends(column.categories) || !(std::abs(column.fill) <= std::numeric_limits<float>::max()))
+    if (column.width > features || !is_of_one_kind(column) || !ascends(column.categories) ||
+        !(std::abs(column.fill) <= std::numeric_limits<float>::max()))
       return false;
     features -= column.width;
   }
@@ -137,7 +180,6 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   }
   ModelDescription description;
   json.at("layers").get_to(description.layers);
-  description.features = count_at(json, "features", origin);
   description.task.loss = choice_at<Loss>(json, "loss", kLossNames, origin);
   description.task.outputs = count_at(json, "outputs", origin);
   json.at("classes").get_to(description.task.classes);
@@ -148,6 +190,8 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   description.normalization.is_of_unit_pixels = json.value("unit_pixels", false);
   description.task.positive_class = json.value("positive_class", std::size_t{1});
   if (json.contains("encoding")) description.encoding = parse_encoding(json["encoding"]);
+  const bool has_only_vectors = description.encoding.embedded_columns() > 0 && json.at("features") == 0;
+  description.features = has_only_vectors ? 0 : count_at(json, "features", origin);
 
   if (!columns_fit(description.encoding, description.features))
     refuse_description(origin, "its columns do not fit its features");

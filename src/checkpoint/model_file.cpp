@@ -117,6 +117,7 @@ void read_tensor(const std::string& file, const StoredTensor& tensor, const Para
     refuse("{} holds a weight that is not finite: element {} of {} is {}", file, bad - values.begin(), tensor.name,
            *bad);
   }
+  parameter.from_file_order(values);
 }
 
 }  // namespace
@@ -126,7 +127,7 @@ Metadata model_metadata(const ModelDescription& description) {
 }
 
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
-                std::span<const float> weights, Monitor& monitor) {
+                std::vector<float> weights, Monitor& monitor) {
   std::vector<StoredTensor> tensors;
   std::deque<std::int64_t> counts;
   for (const Parameter& parameter : parameters) {
@@ -135,8 +136,9 @@ void save_model(AtomicFile&& file, const ModelDescription& description, std::spa
       tensors.push_back({parameter.name, ElementType::int64, parameter.shape, std::as_bytes(std::span(&count, 1))});
       continue;
     }
-    tensors.push_back(
-        {parameter.name, ElementType::float32, parameter.shape, std::as_bytes(slice(weights, parameter.range))});
+    const std::span<float> values = slice(std::span(weights), parameter.range);
+    parameter.to_file_order(values);
+    tensors.push_back({parameter.name, ElementType::float32, parameter.shape, std::as_bytes(values)});
   }
   Metadata metadata = model_metadata(description);
   monitor.phase("writing " + file.path().string());
@@ -151,7 +153,8 @@ std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
   if (!fault.empty()) refuse_description(file.name(), fault);
   ModelDescription description = parse_model_description(found->second, file.name());
   if (const std::optional<std::size_t> width = input_width_of(file.tensors());
-      width && !description.input().is_image() && *width != description.features) {
+      width && !description.input().is_image() && description.encoding.embedded_columns() == 0 &&
+      *width != description.features) {
     refuse_description(file.name(), fmt::format("it has {}, and the tensors take {}",
                                                 format_count(description.features, "feature"), format_count(*width)));
   }

@@ -44,7 +44,7 @@ Metadata model_metadata(const ModelDescription& description);
 
 /// Commits the file. Throws a `storage` error.
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
-                std::span<const float> weights, Monitor& monitor);
+                std::vector<float> weights, Monitor& monitor);
 
 /// A weights file, ours or PyTorch's, or a folder that has one, or several and their index.
 /// It is opened once, so it may be a pipe. Its checksum, if any, is verified.

@@ -70,9 +70,23 @@ void InputFile::unpack() {
                 [file = file_.get(), name = name_](std::span<char> into) { return read_stored(file, into, name); });
 }
 
+void InputFile::decode_from(const std::string& encoding) {
+  decoder_.emplace(name_, encoding, std::exchange(peeked_, ""),
+                   [this](std::span<char> into) { return read_unpacked(into); });
+}
+
+std::size_t InputFile::read_unpacked(std::span<char> into) {
+  return gzip_ ? gzip_->read(into) : read_stored(file_.get(), into, name_);
+}
+
+// The text grows as it arrives, since a file is often far shorter than what is asked for.
 std::string InputFile::peek(std::size_t bytes) {
-  std::string text(bytes, '\0');
-  text.resize(read(text));
+  std::string text;
+  for (std::size_t wanted = 0; text.size() == wanted && wanted < bytes;) {
+    const std::size_t held = text.size();
+    text.resize(wanted = std::min(bytes, 4 * held + 4096));
+    text.resize(held + read(std::span(text).subspan(held)));
+  }
   peeked_.insert(0, text);
   position_ -= text.size();
   return text;
@@ -114,7 +128,7 @@ std::size_t InputFile::read(std::span<char> into) {
   peeked_.erase(0, done);
   while (done < into.size()) {
     const std::span<char> piece = into.subspan(done, std::min(kReadBytes, into.size() - done));
-    const std::size_t arrived = gzip_ ? gzip_->read(piece) : read_stored(file_.get(), piece, name_);
+    const std::size_t arrived = decoder_ ? decoder_->read(piece) : read_unpacked(piece);
     if (arrived == 0) break;
     done += arrived;
     monitor_->progress();

@@ -11,6 +11,7 @@
 #include "core/gzip_reader.hpp"
 #include "core/memory.hpp"
 #include "core/range.hpp"
+#include "core/text_decoder.hpp"
 #include "lockstep/monitor.hpp"
 
 namespace lockstep {
@@ -54,6 +55,9 @@ class InputFile {
   /// Takes the file for a zlib stream, whose first bytes say too little to go by. Nothing may have been read yet.
   void unpack();
 
+  /// Gives the rest as UTF-8. The object must then stay where it is.
+  void decode_from(const std::string& encoding);
+
   /// The next `bytes`, or as many as there are, left to be read again.
   std::string peek(std::size_t bytes);
 
@@ -71,6 +75,7 @@ class InputFile {
   StoredBytes read_rest(std::uint64_t bytes, MemoryBudget& memory);
 
  private:
+  std::size_t read_unpacked(std::span<char> into);
   StoredBytes map_rest(std::uint64_t bytes) const;
   void check_length(std::uint64_t found, std::uint64_t expected) const;
 
@@ -78,6 +83,7 @@ class InputFile {
   Monitor* monitor_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   std::optional<GzipReader> gzip_;
+  std::optional<TextDecoder> decoder_;
   std::uint64_t file_bytes_ = 0;  ///< 0 for a pipe.
   std::uint64_t position_ = 0;
   std::string peeked_;

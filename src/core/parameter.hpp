@@ -24,8 +24,26 @@ struct Parameter {
   std::vector<std::size_t> shape;  ///< Row-major, as in PyTorch.
   Range range;                     ///< In floats. Padding between tensors stays zero.
   Role role = Role::matrix;
-  bool is_buffer = false;   ///< As PyTorch has it: a statistic or a counter, even if it is frozen.
-  bool is_integer = false;  ///< In a model's file, as PyTorch's num_batches_tracked is.
+  bool is_buffer = false;      ///< As PyTorch has it: a statistic or a counter, even if it is frozen.
+  bool is_integer = false;     ///< In a model's file, as PyTorch's num_batches_tracked is.
+  bool is_transposed = false;  ///< A matrix that lies column by column in the flat buffers, though not in files.
+
+  /// Where the value at `place` in its range lies in a file's tensor.
+  std::size_t place_in_file(std::size_t place) const {
+    return is_transposed ? place % shape[0] * shape[1] + place / shape[0] : place;
+  }
+
+  /// These reorder its range of a flat buffer on the host.
+  void to_file_order(std::span<float> values) const {
+    if (!is_transposed) return;
+    const std::vector<float> stored(values.begin(), values.end());
+    for (std::size_t place = 0; place < values.size(); ++place) values[place_in_file(place)] = stored[place];
+  }
+  void from_file_order(std::span<float> values) const {
+    if (!is_transposed) return;
+    const std::vector<float> in_file(values.begin(), values.end());
+    for (std::size_t place = 0; place < values.size(); ++place) values[place] = in_file[place_in_file(place)];
+  }
 };
 
 /// Adjacent parameters of one role, with their padding.

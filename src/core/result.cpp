@@ -25,6 +25,14 @@ Json describe(const Evaluation& eval) {
               {"r2", or_null(eval.r2)},
               {"classes", classes}};
   if (eval.perplexity) fields["perplexity"] = *eval.perplexity;
+  for (const LabelScore& score : eval.labels) {
+    fields["labels"].push_back({{"name", score.name},
+                                {"accuracy", or_null(score.accuracy)},
+                                {"baseline_accuracy", or_null(score.baseline_accuracy)},
+                                {"auc", or_null(score.auc)},
+                                {"rmse", or_null(score.rmse)},
+                                {"r2", or_null(score.r2)}});
+  }
   return fields;
 }
 

@@ -48,10 +48,11 @@ ArrayLayout read_layout(InputFile& file, bool holds_labels) {
   if (file.peek(4) == "PK\3\4") {
     refuse("{} is a zip archive, such as .npz or .xlsx; unzip it, or save its table as CSV", file.name());
   }
-  if (file.peek(4) == "PAR1") refuse("{} is Parquet, which lockstep does not read; save it as CSV", file.name());
+  if (file.peek(4) == "PAR1") refuse("{} is Parquet, which its name does not say; add --format parquet", file.name());
   if (holds_labels) refuse("{} is neither a .npy file nor an IDX file; save the labels with numpy.save", file.name());
   refuse(
-      "{} is neither a .npy file nor an IDX file, and its name gives no other format; add --format csv, tsv, libsvm or "
+      "{} is neither a .npy file nor an IDX file, and its name gives no other format; add --format csv, tsv, parquet, "
+      "libsvm or "
       "tfrecord",
       file.name());
 }

@@ -26,6 +26,7 @@ bool is_number(const std::string& text, double value) {
 }  // namespace
 
 std::vector<std::string> class_names(const Task& task, const Encoding& encoding) {
+  if (task.loss == Loss::ce && encoding.several_labels.size() == task.outputs) return encoding.several_labels;
   std::map<double, std::string> padded;
   for (const std::string& text : encoding.padded_labels) padded.emplace(number_in(text).value_or(0), text);
   std::vector<std::string> names;
@@ -49,7 +50,7 @@ std::size_t find_positive_class(const std::string& wanted, const Task& task, con
   const std::vector<std::string> names = class_names(task, encoding);
   if (const auto found = std::ranges::find(names, wanted); found != names.end()) return found - names.begin();
   for (const std::size_t index : {0, 1}) {
-    if (caseless(names[index]) == caseless(trim(wanted))) return index;
+    if (caseless(names[index]) == caseless(trim(wanted)) || '\'' + names[index] + '\'' == wanted) return index;
     if (encoding.class_names.empty() && is_number(wanted, label_of(task, index))) return index;
   }
   refuse("--positive-class is '{}', but the classes are '{}' and '{}'", wanted, names[0], names[1]);

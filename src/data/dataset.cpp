@@ -16,6 +16,7 @@
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
 #include "data/table/table_dataset.hpp"
+#include "data/table/table_options.hpp"
 #include "data/text/text_dataset.hpp"
 #include "data/tfrecord/tfrecord_dataset.hpp"
 
@@ -49,8 +50,10 @@ struct MnistFile {
     if (auto path = find_in(folder)) return *path;
     if (const std::string glob = glob_for_parts(folder); !glob.empty())
       refuse("{} is a folder; to read its parts, give the glob '{}', in quotes", folder, glob);
-    refuse("{} is a folder with no {} (or .gz) to read; name a file, a folder of images, or one laid out like MNIST",
-           folder, name('-'));
+    refuse(
+        "{} is a folder with no {} (or .gz) to read; name a file, a folder of images or of Parquet files, or one laid "
+        "out like MNIST",
+        folder, name('-'));
   }
 };
 
@@ -96,10 +99,14 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
   refuse_second_labels(source);
   if (format == DataFormat::libsvm) return open_libsvm(source, files, memory, monitor);
   if (format == DataFormat::tfrecord) return open_tfrecords(source, files, memory, monitor);
-  return open_tables(source, files, memory, monitor);
+  return open_tables(source, format, files, memory, monitor);
 }
 
 std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (const std::vector<std::string> parts = parquet_parts_in(source.data, monitor); !parts.empty()) {
+    refuse_second_labels(source);
+    return open_tables(source, DataFormat::parquet, parts, memory, monitor);
+  }
   DataSource files = source;
   if (!images_of(source.split).find_in(source.data)) {
     files.data = images_for(source.data, source.split);
@@ -155,11 +162,19 @@ void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/
   throw std::logic_error(schema().name + " is not sparse");
 }
 
+void Dataset::gather_embedded(std::span<const RowId> /*ids*/, std::span<std::int32_t> /*rows*/) const {
+  throw std::logic_error(schema().name + " has no embedded column");
+}
+
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   if (source.text != nullptr) return open_text(source, memory, monitor);
   if (source.read.format == DataFormat::text || source.read.format == DataFormat::jsonl)
     refuse("text is for a language model; give one, as in --model gpt2:layers=4,heads=4,width=128");
   std::unique_ptr<Dataset> data = open_as_stored(source, memory, monitor);
+  if (const std::string_view option = option_for_tables(source.read);
+      !option.empty() && source.is_for_training && !data->schema().is_table) {
+    refuse("{} is for CSV and Parquet files, and {} is none; leave it out", option, source.data);
+  }
   return data->schema().is_streamed ? std::move(data) : with_image_shape(std::move(data), source);
 }
 

@@ -35,7 +35,8 @@ struct Schema {
   bool has_channels_last = false;    ///< In those rows.
   bool is_streamed = false;          ///< Rows are decoded as they are needed, and each has a path.
   Encoding encoding;
-  std::vector<std::string> notes;  ///< What the user should be told of how it was read, a line each.
+  std::vector<std::string> kept_columns;  ///< The source's, where a name with a comma in it has been put together.
+  std::vector<std::string> notes;         ///< What the user should be told of how it was read, a line each.
   ReadingGroup* group = &ReadingGroup::alone();
 };
 
@@ -58,6 +59,9 @@ class Dataset {
 
   /// Replaces `rows`. Only for data whose encoding is sparse.
   virtual void gather_sparse(std::span<const RowId> ids, SparseRows& rows) const;
+
+  /// For each id, writes its row in the table of each embedded column. Only for data that has those.
+  virtual void gather_embedded(std::span<const RowId> ids, std::span<std::int32_t> rows) const;
 
   /// Writes one row of `label_columns` values for each id.
   virtual void gather_labels(std::span<const RowId> ids, std::span<double> labels) const = 0;
@@ -109,10 +113,10 @@ struct DataSource {
   bool needs_labels = true;     ///< If not, any that there are go unread.
   std::vector<std::string> kept_columns;
 
-  bool exact_cells = true;      ///< As in `Encoding`, where there is none yet.
-  bool has_new_labels = false;  ///< The encoding's classes do not apply.
-  bool wants_images = false;    ///< Rows that the source gives a shape are to keep it.
-  bool takes_any_size = false;  ///< That shape need not have the encoding's height and width.
+  const Encoding* resumed = nullptr;  ///< A checkpoint's, whose run may have read its table by older rules.
+  bool has_new_labels = false;        ///< The encoding's classes do not apply.
+  bool wants_images = false;          ///< Rows that the source gives a shape are to keep it.
+  bool takes_any_size = false;        ///< That shape need not have the encoding's height and width.
 
   const TextSource* text = nullptr;  ///< Null unless the data is for a language model.
   std::vector<int> cores;            ///< That reading may use.

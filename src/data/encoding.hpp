@@ -1,22 +1,48 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/shape.hpp"
+#include "lockstep/options.hpp"
 
 namespace lockstep {
+
+class Words;
+
+/// A column's values, each of which has a learnt vector. Row 0 of their table is for all other values, and for gaps.
+struct Vocabulary {
+  std::size_t vector_width = 0;
+  std::size_t size = 0;
+  std::uint64_t hash = 0;
+  std::shared_ptr<const Words> words;  ///< Ascending. They have a file of their own, and are null until it is read.
+
+  bool operator==(const Vocabulary& other) const { return vector_width == other.vector_width && hash == other.hash; }
+};
+
+/// A date becomes its days since 1970, and then a sine and a cosine for each period.
+struct DateEncoding {
+  DateOrder order = DateOrder::automatic;  ///< If training had no need to know.
+  std::vector<double> period_days;
+
+  bool operator==(const DateEncoding&) const = default;
+};
 
 /// A named column of a file, and the features that it becomes.
 struct InputColumn {
   std::string name;
-  std::size_t width = 1;                ///< In features.
+  std::size_t width = 1;                ///< In features. An embedded column has none.
   std::vector<std::string> categories;  ///< Ascending, for a column of text, which is one-hot. Empty for numbers.
-  double fill = 0;                      ///< What a missing number becomes.
+  double fill = 0;                      ///< What a missing number or date becomes.
   bool holds_bytes = false;             ///< Raw bytes, which are scaled like pixels.
+  bool is_declared = false;             ///< By --categorical or --embed, so that only an empty cell is missing.
+  std::optional<DateEncoding> dates;
+  std::optional<Vocabulary> vocabulary;
 
   bool operator==(const InputColumn&) const = default;
 };
@@ -60,6 +86,18 @@ struct Encoding {
 
   ImageEncoding image;
   TextEncoding text;
+
+  std::vector<std::string> several_labels;  ///< In place of `label_column`.
+  bool label_is_declared = false;           ///< As for a column.
+
+  /// Of a table.
+  std::vector<std::string> label_columns() const {
+    return several_labels.empty() ? std::vector{label_column} : several_labels;
+  }
+
+  std::size_t embedded_columns() const {
+    return std::ranges::count_if(columns, [](const InputColumn& column) { return column.vocabulary.has_value(); });
+  }
 
   bool operator==(const Encoding&) const = default;
 };

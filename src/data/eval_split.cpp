@@ -40,6 +40,10 @@ class Subset final : public Dataset {
     whole_->gather_sparse(in_whole, rows);
   }
 
+  void gather_embedded(std::span<const RowId> ids, std::span<std::int32_t> rows) const override {
+    gather_in_blocks(&Dataset::gather_embedded, ids, rows, schema().encoding.embedded_columns());
+  }
+
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
     gather_in_blocks(&Dataset::gather_labels, ids, labels, schema().label_columns);
   }

@@ -73,8 +73,9 @@ LabelSurvey survey_labels(const Dataset& data, Monitor& monitor) {
   return survey;
 }
 
-Loss loss_for_columns(const LabelSurvey& survey) {
-  if (survey.one_hot) return Loss::ce;
+// A table's flags stay questions of their own, even if each row happens to have just one.
+Loss loss_for_columns(const Schema& schema, const LabelSurvey& survey) {
+  if (survey.one_hot && !schema.is_table) return Loss::ce;
   return survey.all(is_zero_or_one) ? Loss::bce : Loss::mse;
 }
 
@@ -159,7 +160,7 @@ Task choose_task(const Schema& schema, const LabelSurvey& survey, Loss requested
   if (!schema.encoding.class_names.empty()) return task_for_names(schema, requested, outputs);
   const bool automatic = requested == Loss::automatic;
   if (schema.label_columns > 1) {
-    return {automatic ? loss_for_columns(survey) : requested, outputs.value_or(schema.label_columns)};
+    return {automatic ? loss_for_columns(schema, survey) : requested, outputs.value_or(schema.label_columns)};
   }
   if (!outputs) return task_without_model(schema, survey, requested);
   if (*outputs == 1) return task_for_one_output(survey, requested);

@@ -76,12 +76,14 @@ Normalization with_constants_unscaled(Normalization fitted) {
   return fitted;
 }
 
-// A rare category's deviation is tiny, and dividing by it would make that input drown all others.
+// A rare category's deviation is tiny, and dividing by it would make that input drown all others. So would the phase of
+// a date beyond those in training.
 Normalization with_indicators_unscaled(Normalization fitted, const Encoding& encoding) {
-  for (std::size_t first = 0; const InputColumn& column : encoding.columns) {
-    std::fill_n(&fitted.mean[first], column.categories.size(), 0.0);
-    std::fill_n(&fitted.deviation[first], column.categories.size(), 1.0F);
-    first += column.width;
+  for (std::size_t end = 0; const InputColumn& column : encoding.columns) {
+    end += column.width;
+    const std::size_t count = column.dates ? column.width - 1 : column.categories.size();
+    std::fill_n(fitted.mean.data() + end - count, count, 0.0);
+    std::fill_n(fitted.deviation.data() + end - count, count, 1.0F);
   }
   return fitted;
 }

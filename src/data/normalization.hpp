@@ -29,7 +29,7 @@ struct Normalization {
 /// What `requested` comes to on this data, without a look at its values.
 Normalize settle_normalize(Normalize requested, const Schema& schema);
 
-/// The same on every rank and any rank count. A category's indicators stay 0 and 1.
+/// The same on every rank and any rank count. A category's indicators and a date's cycles stay as they are.
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor);
 
 /// What would standardise the labels, which are finite.

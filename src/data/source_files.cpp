@@ -36,12 +36,38 @@ DataFormat format_by_extension(const std::string& file) {
   const std::string extension = inner_extension(file);
   if (extension == ".csv") return DataFormat::csv;
   if (extension == ".tsv" || extension == ".tab") return DataFormat::tsv;
+  if (extension == ".parquet" || extension == ".pq" || extension == ".parq") return DataFormat::parquet;
   if (extension == ".libsvm" || extension == ".svm" || extension == ".svmlight") return DataFormat::libsvm;
   // TensorFlow's own writers add a suffix, as in train.tfrecord-00003-of-00016.
   return extension.starts_with(".tfrec") ? DataFormat::tfrecord : DataFormat::automatic;
 }
 
+// Such as Spark's _SUCCESS and its checksums.
+bool is_writers_own(const std::string& name) { return name.starts_with('.') || name.starts_with('_'); }
+
+// Only folders such as year=2024 are entered, so that a folder of images is soon done with.
+void add_parquet_parts(const std::filesystem::path& folder, std::vector<std::string>& parts, Monitor& monitor) {
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+    const std::string name = entry.path().filename();
+    monitor.progress();
+    if (is_writers_own(name)) continue;
+    if (!entry.is_directory(unreadable)) {
+      if (format_by_extension(name) == DataFormat::parquet) parts.push_back(entry.path());
+    } else if (name.find('=') != name.npos) {
+      add_parquet_parts(entry.path(), parts, monitor);
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<std::string> parquet_parts_in(const std::string& folder, Monitor& monitor) {
+  std::vector<std::string> parts;
+  add_parquet_parts(folder, parts, monitor);
+  std::ranges::sort(parts);
+  return parts;
+}
 
 std::string inner_extension(const std::string& file) {
   std::string name = lower_case(std::filesystem::path(file).filename().string());
@@ -74,7 +100,7 @@ std::string glob_for_parts(const std::string& folder) {
   std::error_code unreadable;
   for (const auto& entry : std::filesystem::directory_iterator(top, unreadable)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with('.') || name.starts_with('_')) continue;  // Spark's and Hadoop's own.
+    if (is_writers_own(name)) continue;
     const std::size_t dot = name.rfind('.', name.ends_with(".gz") ? name.size() - 4 : name.npos);
     if (format_by_extension(name) == DataFormat::tfrecord) {
       ++files_by_glob["*.tfrec*"];

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/monitor.hpp"
 #include "lockstep/options.hpp"
 
 namespace lockstep {
@@ -17,6 +18,9 @@ std::string inner_extension(const std::string& file);
 /// By the first file's extension, behind any `.gz`, unless `requested` says. `automatic` stands for IDX or .npy, which
 /// are told by their first bytes.
 DataFormat format_of(const std::vector<std::string>& files, DataFormat requested);
+
+/// The Parquet files in `folder` and in its partitions, in byte order.
+std::vector<std::string> parquet_parts_in(const std::string& folder, Monitor& monitor);
 
 /// A glob for the files in `folder` that look like the parts of one data set. Empty if there are none.
 std::string glob_for_parts(const std::string& folder);

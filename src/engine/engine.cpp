@@ -90,7 +90,8 @@ std::vector<Backend*> Engine::lanes() const {
 }
 
 std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
-  if (network.is_sparse()) return make_sparse_exchange(runtime_, network, *backend_, *collective_, backend_memory());
+  if (!network.sparse_tensors().empty())
+    return make_sparse_exchange(runtime_, network, *backend_, *collective_, backend_memory());
   if (pieces_ > 0) {
     return make_ordered_exchange(runtime_, network, pieces_, static_cast<int>(lanes_.size()), *backend_, memory_);
   }

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "data/image/augmentation.hpp"
 #include "data/source_files.hpp"
+#include "data/table/table_options.hpp"
 #include "models/model_spec.hpp"
 
 namespace lockstep {
@@ -24,6 +25,8 @@ void check_range(double value, std::string_view option, double least, std::strin
 void check_problem(const ProblemOptions& options) {
   if (options.data.empty()) refuse("--data is missing; give a file, a folder or synthetic");
   if (!options.model.empty()) parse_model(options.model);
+  parse_embed(options.read.embed);
+  parse_separator(options.read.separator);
   if (const std::uint64_t context = options.read.context.value_or(1); context == 0 || context > kMostValuesInRow)
     refuse("--context is {}; it must be from 1 to {}", context, format_count(kMostValuesInRow));
   if (!options.read.input_shape.empty()) parse_image_shape(options.read.input_shape, "--input-shape");
@@ -125,13 +128,16 @@ void check_fits_kind(const ProblemOptions& options, bool takes_text) {
            {options.normalize != Normalize::automatic && options.normalize != Normalize::none, "--normalize"},
            {!options.positive_class.empty(), "--positive-class"},
            {!read.label_column.empty() || !read.columns.empty() || !read.ignore_columns.empty(), "a choice of columns"},
+           {!option_for_tables(read).empty(), option_for_tables(read)},
            {!read.input_shape.empty() || read.image_size, "the size of an image"},
        })) {
     if (takes_text && option.applies) refuse("a language model has no use for {}; leave it out", option.reason);
   }
 }
 
-ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted) {
+ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& model, ComputeOptions wanted) {
+  const bool embeds =
+      !problem.read.embed.empty() || (model.saved != nullptr && model.saved->encoding.embedded_columns() > 0);
   const bool sparse = names_sparse_data(problem.data, problem.read.format);
   const bool custom = !problem.extensions.layers.empty() || problem.extensions.loss;
   for (const Refusal& refusal : std::to_array<Refusal>({
@@ -139,13 +145,17 @@ ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted)
            {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
            {sparse && wanted.precision != Precision::fp32, "sparse data is for fp32; leave out --precision"},
            {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
+           {embeds && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
+            "embedded columns are for fp32 on CPUs; leave out --device cuda and --precision"},
+           {embeds && wanted.reproducible, "--reproducible is for dense gradients, and those of --embed are sparse"},
+           {embeds && !problem.read.input_shape.empty(), "--input-shape is for pixels, and cannot go with --embed"},
            {custom && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
             "a program's own layers and loss are for fp32 on CPUs"},
            {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
        })) {
     if (refusal.applies) refuse("{}", refusal.reason);
   }
-  if (sparse || custom) wanted.device = Device::cpu;
+  if (sparse || embeds || custom) wanted.device = Device::cpu;
   return wanted;
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "lockstep/job.hpp"
+#include "engine/problem.hpp"
 #include "lockstep/options.hpp"
-#include "models/model_spec.hpp"
 
 namespace lockstep {
 
@@ -16,6 +15,6 @@ void check_options(const GenerateOptions& options);
 void check_fits_kind(const ProblemOptions& options, bool takes_text);
 
 /// What to compute with for this data and model. Refuses a choice that they rule out.
-ComputeOptions compute_for(const ProblemOptions& problem, ComputeOptions wanted);
+ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& model, ComputeOptions wanted);
 
 }  // namespace lockstep

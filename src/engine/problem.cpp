@@ -63,6 +63,7 @@ ModelDescription settle_model(const ProblemOptions& options, const ModelOutline&
   if (saved != nullptr && data.schema().label_columns == 0) {
     encoding.class_names = saved->encoding.class_names;
     encoding.padded_labels = saved->encoding.padded_labels;
+    encoding.several_labels = saved->encoding.several_labels;
   }
   if (!options.positive_class.empty())
     task.positive_class = find_positive_class(options.positive_class, task, encoding);
@@ -153,7 +154,9 @@ TrainingProblem settle_training(const TrainOptions& options, const ModelOutline&
     return {std::move(model),
             options.eval_split != 0 ? text->hold_out_end(options.eval_split) : SplitData{std::move(data)}};
   }
-  if (resumed != nullptr) data->adopt_encoding(resumed->encoding, job);
+  // A checkpoint holds no vocabulary, so that is worked out again, to the same result.
+  const bool adopts = resumed != nullptr && data->schema().encoding.embedded_columns() == 0;
+  if (adopts) data->adopt_encoding(resumed->encoding, job);
   ModelDescription model = settle_model(options.problem, outline, *data, job);
   SplitData parts{std::move(data)};
   if (options.eval_split != 0) {
@@ -161,7 +164,7 @@ TrainingProblem settle_training(const TrainOptions& options, const ModelOutline&
         .share = options.eval_split,
         .seed = options.seed,
         .shard = parts.training->schema().group->is_sharded() ? static_cast<std::size_t>(job.rank()) : 0,
-        .fits_encoding = resumed == nullptr && (outline.saved == nullptr || outline.saved->encoding.columns.empty())};
+        .fits_encoding = !adopts && (outline.saved == nullptr || outline.saved->encoding.columns.empty())};
     parts = hold_out(std::move(parts.training), model.task, rule, memory, job);
     for (const std::string& note : parts.notes) job.note(note);
     model.encoding = parts.training->schema().encoding;

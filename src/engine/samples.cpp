@@ -29,6 +29,8 @@ Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, M
     refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
            format_count(model.features));
   }
+  if (schema.encoding.embedded_columns() != model.encoding.embedded_columns())
+    refuse("the model embeds columns of a table, which {} does not have", schema.name);
   if (labels == Labels::used && !model.takes_text()) {
     targets_ = encode_targets(*data_, model.task, memory, monitor);
   } else {
@@ -90,6 +92,7 @@ Feeder::Feeder(const Samples& samples, Range reused, Backend& backend, std::size
                  fmt::format("a batch of {}", format_count(most_rows, "row")));
   inputs_ = backend.allocate(most_rows * features * sizeof(float));
   targets_ = backend.allocate(most_rows * targets * sizeof(float));
+  embedded_.resize(most_rows * samples.data().schema().encoding.embedded_columns());
 }
 
 LoadedRows Feeder::load_tokens(std::span<const RowId> rows, std::size_t shift) {
@@ -136,7 +139,8 @@ LoadedRows Feeder::load(std::span<const RowId> rows, const Distortion& distortio
                   [&](std::span<std::byte> bytes) { samples_.gather_targets(rows, bytes); });
   if (samples_.is_sparse())
     return {{nullptr, inputs.rows, inputs.columns}, &sparse_inputs_, samples_.as_targets(targets.data)};
-  return {inputs, nullptr, samples_.as_targets(targets.data)};
+  if (!embedded_.empty()) samples_.data().gather_embedded(rows, embedded_);
+  return {inputs, nullptr, samples_.as_targets(targets.data), nullptr, embedded_.data()};
 }
 
 }  // namespace lockstep

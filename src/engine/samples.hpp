@@ -73,6 +73,7 @@ struct LoadedRows {
   const SparseRows* sparse_inputs = nullptr;
   op::Targets targets;
   const TokenId* tokens = nullptr;
+  const std::int32_t* embedded = nullptr;
 };
 
 /// Brings rows to the back end, up to `most_rows` at a time.
@@ -93,6 +94,7 @@ class Feeder {
   Backend& backend_;
   Buffer inputs_;
   SparseRows sparse_inputs_;
+  std::vector<std::int32_t> embedded_;
   Buffer targets_;
   bool first_load_ = true;
   std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.

@@ -1,5 +1,6 @@
 #include "engine/saved_weights.hpp"
 
+#include "checkpoint/vocabulary_file.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"
 
@@ -25,6 +26,12 @@ SavedWeights::SavedWeights(Job& job, const std::string& path) : job_(job), path_
     refuse_description(path,
                        fmt::format("it has {}, and its layers give {}", format_count(outputs, "output"), of_layers));
   }
+  if (description_->encoding.embedded_columns() == 0) return;
+  const std::filesystem::path file = vocabulary_beside(path);
+  const std::string values =
+      job.broadcast_text(file_ ? read_vocabulary_text(file, job) : "", 0, "sending the vocabulary");
+  job.phase("checking the vocabulary");
+  fill_vocabularies(description_->encoding, values, file, job);
 }
 
 ModelOutline SavedWeights::outline(const ProblemOptions& options, bool new_head) const {

@@ -12,6 +12,12 @@ namespace {
 constexpr std::size_t kMostListed = 100;
 
 std::string describe_column(const InputColumn& column) {
+  if (column.vocabulary) {
+    return fmt::format("{}, each with a vector of {}", format_count(column.vocabulary->size, "value"),
+                       column.vocabulary->vector_width);
+  }
+  if (column.dates)
+    return fmt::format("dates, as a trend and {}", format_count(column.dates->period_days.size(), "cycle"));
   if (!column.categories.empty())
     return fmt::format("one-hot in {}: {}", column.width, format_list(column.categories, 8));
   return format_count(column.width, column.holds_bytes ? "byte" : "number");
@@ -111,8 +117,8 @@ void summarize_encoding(const Model& model, const Samples& samples) {
   const Encoding& encoding = description.encoding;
   const Schema& schema = samples.data().schema();
   if (description.takes_text()) return;
-  job.note("label: " +
-           (encoding.label_column.empty() ? "from " + schema.labels_name : "column " + encoding.label_column));
+  const std::string columns = format_list(encoding.label_columns(), kMostListed);
+  job.note("label: " + (columns.empty() ? "from " + schema.labels_name : "column " + columns));
 
   const std::vector<std::string> names = class_names(description.task, encoding);
   const std::vector<std::uint64_t> counts = samples.class_counts(description.task);

@@ -31,8 +31,8 @@ class Exchange : public PassListener {
   virtual std::span<float> weights() const = 0;
   virtual std::span<float> gradients() const = 0;
 
-  /// If not null, it stands in for the first tensor of `gradients`.
-  virtual SparseGradient* sparse_gradient() const { return nullptr; }
+  /// They stand in for the first tensors of `gradients`.
+  virtual std::span<SparseGradient> sparse_gradients() { return {}; }
 
   /// Where a step writes its own votes, and finds the sums over all ranks after `reduce`.
   virtual StepSums* sums() const = 0;

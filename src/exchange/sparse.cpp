@@ -23,13 +23,13 @@ class SparseExchange final : public Exchange {
       : runtime_(runtime),
         backend_(backend),
         collective_(collective),
-        weights_(backend.allocate(network.flat_size() * sizeof(float))),
-        gradients_(
-            backend.allocate((network.flat_size() + kCountDigits * runtime.size()) * sizeof(float) + sizeof(StepSums))),
-        sparse_(std::make_unique<SparseGradient>(network.nodes().front().shape.size(), network.input().size())),
-        norm_(network, std::array{Range{sparse_->tensor().end, network.flat_size()}}, backend),
+        sparse_(network.sparse_tensors().begin(), network.sparse_tensors().end()),
+        dense_begin_(network.sparse_floats()),
         words_(runtime.size()),
-        starts_(runtime.size()) {
+        starts_(runtime.size()),
+        weights_(backend.allocate(network.flat_size() * sizeof(float))),
+        gradients_(backend.allocate((network.flat_size() + all_count_digits()) * sizeof(float) + sizeof(StepSums))),
+        norm_(network, std::array{Range{dense_begin_, network.flat_size()}}, backend) {
     runtime.checked("setting up the sparse exchange", 0, [&] { world_ = duplicate(runtime.world()); });
   }
 
@@ -37,76 +37,91 @@ class SparseExchange final : public Exchange {
 
   std::span<float> weights() const override { return weights_.floats(); }
   std::span<float> gradients() const override { return gradients_.floats().first(weights().size()); }
-  SparseGradient* sparse_gradient() const override { return sparse_.get(); }
+  std::span<SparseGradient> sparse_gradients() override { return sparse_; }
   StepSums* sums() const override { return reinterpret_cast<StepSums*>(&gradients_.floats()[weights().size()]); }
   std::vector<Range> owned() const override { return {{0, weights().size()}}; }
 
   void reduce() override {
-    const std::size_t dense_begin = sparse_->tensor().end;
-    offer_feature_count();
-    collective_.await(
-        collective_.all_reduce(sum_in_place(gradients_.floats().subspan(dense_begin)), "all-reduce of the gradients"));
-    if (runtime_.size() > 1) sum_sparse_gradients();
-    float sparse_squares = 0;
-    backend_.run(op::SumOfSquares{sparse_->values(), &sparse_squares});
+    offer_row_counts();
+    const std::span<float> dense = gradients_.floats().subspan(dense_begin_);
+    collective_.await(collective_.all_reduce(sum_in_place(dense), "all-reduce of the gradients"));
+    if (runtime_.size() > 1) {
+      gather_sparse_gradients();
+      sum_sparse_gradients();
+    }
     norm_.measure(gradients(), &sums()->gradient_squares);
-    sums()->gradient_squares += sparse_squares;
+    for (const SparseGradient& gradient : sparse_) {
+      float squares = 0;
+      backend_.run(op::SumOfSquares{gradient.values(), &squares});
+      sums()->gradient_squares += squares;
+    }
   }
 
   void publish() override {}
   void await_weights() override {}
 
  private:
-  std::span<float> feature_counts() const { return gradients_.floats().last(kCountDigits * words_.size()); }
+  std::size_t all_count_digits() const { return kCountDigits * sparse_.size() * words_.size(); }
 
-  // Each rank's count rides with the dense gradients, added to the others' zeros, which saves a message.
-  void offer_feature_count() {
-    const std::size_t count = sparse_->features().size();
-    std::ranges::fill(feature_counts(), 0.0F);
-    const std::span<float> digits = feature_counts().subspan(kCountDigits * runtime_.rank());
-    const std::size_t high = count / kCountBase;
-    digits[0] = static_cast<float>(high);
-    digits[1] = static_cast<float>(count % kCountBase);
+  std::span<float> count_digits(std::size_t rank, std::size_t tensor) const {
+    return gradients_.floats().last(all_count_digits()).subspan(kCountDigits * (rank * sparse_.size() + tensor));
   }
 
-  std::size_t feature_count_of(std::size_t rank) const {
-    const std::span<const float> digits = feature_counts().subspan(kCountDigits * rank);
+  // Each rank's counts ride with the dense gradients, added to the others' zeros, which saves a message.
+  void offer_row_counts() {
+    std::ranges::fill(count_digits(0, 0), 0.0F);
+    for (std::size_t tensor = 0; tensor < sparse_.size(); ++tensor) {
+      const std::size_t count = sparse_[tensor].rows().size();
+      const std::size_t high = count / kCountBase;
+      count_digits(runtime_.rank(), tensor)[0] = static_cast<float>(high);
+      count_digits(runtime_.rank(), tensor)[1] = static_cast<float>(count % kCountBase);
+    }
+  }
+
+  std::size_t row_count(std::size_t rank, std::size_t tensor) const {
+    const std::span<const float> digits = count_digits(rank, tensor);
     return static_cast<std::size_t>(digits[0]) * kCountBase + static_cast<std::size_t>(digits[1]);
   }
 
-  // A rank's part of `gathered_` is the bits of its features, and then their values. Returns the features in all.
-  std::size_t gather_sparse_gradients() {
+  // For each tensor, a rank's part of `gathered_` has the bits of its rows' numbers, and then their values.
+  void gather_sparse_gradients() {
     std::size_t total = 0;
-    const std::size_t words_a_feature = 1 + sparse_->outputs();
     for (std::size_t rank = 0; rank < words_.size(); ++rank) {
-      starts_[rank] = static_cast<int>(total * words_a_feature);
-      words_[rank] = static_cast<int>(feature_count_of(rank) * words_a_feature);
-      total += feature_count_of(rank);
+      starts_[rank] = static_cast<int>(total);
+      for (std::size_t tensor = 0; tensor < sparse_.size(); ++tensor)
+        total += row_count(rank, tensor) * (1 + sparse_[tensor].tensor().width);
+      if (constexpr std::size_t kMost = std::numeric_limits<int>::max(); total > kMost)
+        refuse("a batch's sparse gradients are past the limit of {}; lower --batch-size",
+               format_count(kMost, "number"));
+      words_[rank] = static_cast<int>(total) - starts_[rank];
     }
-    if (constexpr std::size_t kMost = std::numeric_limits<int>::max(); total * words_a_feature > kMost) {
-      refuse("a batch's sparse gradients come to {}, and the limit is {}; lower --batch-size",
-             format_count(total * words_a_feature, "number"), format_count(kMost));
-    }
-    gathered_.resize(total * words_a_feature);
-    const auto as_float = [](std::uint32_t feature) { return std::bit_cast<float>(feature); };
-    const auto own = gathered_.begin() + starts_[runtime_.rank()];
-    std::ranges::copy(sparse_->values(), std::ranges::transform(sparse_->features(), own, as_float).out);
+    gathered_.resize(total);
+    const auto as_float = [](std::uint32_t row) { return std::bit_cast<float>(row); };
+    for (auto own = gathered_.begin() + starts_[runtime_.rank()]; const SparseGradient& gradient : sparse_)
+      own = std::ranges::copy(gradient.values(), std::ranges::transform(gradient.rows(), own, as_float).out).out;
     runtime_.blocking("all-gather of the sparse gradients", gathered_.size() * sizeof(float), [&] {
       check_mpi(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_UINT32_T, gathered_.data(), words_.data(), starts_.data(),
                                MPI_UINT32_T, world_.get()),
                 "MPI_Allgatherv");
     });
-    return total;
   }
 
   // All ranks add in the order of the ranks, and so get the same bits.
   void sum_sparse_gradients() {
-    sparse_->restart(gather_sparse_gradients());
+    for (std::size_t tensor = 0; tensor < sparse_.size(); ++tensor) {
+      std::size_t rows = 0;
+      for (std::size_t rank = 0; rank < words_.size(); ++rank) rows += row_count(rank, tensor);
+      sparse_[tensor].clear();
+      sparse_[tensor].make_room(rows);
+    }
+    const float* part = gathered_.data();
     for (std::size_t rank = 0; rank < words_.size(); ++rank) {
-      const float* const part = gathered_.data() + starts_[rank];
-      const std::size_t count = feature_count_of(rank);
-      for (std::size_t i = 0; i < count; ++i) {
-        sparse_->add(std::bit_cast<std::uint32_t>(part[i]), 1, part + count + i * sparse_->outputs());
+      for (std::size_t tensor = 0; tensor < sparse_.size(); ++tensor) {
+        const std::size_t count = row_count(rank, tensor);
+        const std::size_t width = sparse_[tensor].tensor().width;
+        for (std::size_t i = 0; i < count; ++i)
+          sparse_[tensor].add(std::bit_cast<std::uint32_t>(part[i]), 1, part + count + i * width);
+        part += count * (1 + width);
       }
     }
   }
@@ -115,22 +130,23 @@ class SparseExchange final : public Exchange {
   Backend& backend_;
   Collective& collective_;
   Communicator world_;
-  Buffer weights_;
-  /// With the sums and the feature counts behind them. The first matrix's pages are never written, so take no memory.
-  Buffer gradients_;
-  std::unique_ptr<SparseGradient> sparse_;
-  GradientNorm norm_;       ///< Of the rest.
+  std::vector<SparseGradient> sparse_;
+  std::size_t dense_begin_;
   std::vector<int> words_;  ///< In each rank's part of `gathered_`.
   std::vector<int> starts_;
   std::vector<float> gathered_;
+  Buffer weights_;
+  /// With the sums and the row counts behind them. The sparse tensors' pages are never written, so take no memory.
+  Buffer gradients_;
+  GradientNorm norm_;  ///< Of the rest.
 };
 
 }  // namespace
 
 std::unique_ptr<Exchange> make_sparse_exchange(Runtime& runtime, const Network& network, Backend& backend,
                                                Collective& collective, MemoryBudget& memory) {
-  if (backend.streams() != nullptr) refuse("sparse data is for CPUs; add --device cpu");
-  const std::size_t floats = 2 * network.flat_size() - network.parameters().front().range.size();
+  if (backend.streams() != nullptr) refuse("sparse data and embedded columns are for CPUs; add --device cpu");
+  const std::size_t floats = 2 * network.flat_size() - network.sparse_floats();
   memory.reserve(static_cast<double>(floats * sizeof(float)), "the model's weights and gradients");
   return std::make_unique<SparseExchange>(runtime, network, backend, collective);
 }

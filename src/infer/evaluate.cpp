@@ -17,7 +17,7 @@ Result evaluate(Job& job, const EvalOptions& options) {
   if (applied.model().description().takes_text())
     result.tokens = result.eval->samples * applied.model().losses_a_sample();
   job.note("evaluation: " + describe(*result.eval));
-  note_classes(job, *result.eval);
+  note_breakdown(job, *result.eval);
   return result;
 }
 

@@ -166,7 +166,7 @@ Result generate(Job& job, const GenerateOptions& options) {
   if (!outline.text)
     refuse("{} holds no language model, or does not say which; give the model's folder, or --model", options.weights);
   const TextSource& source = outline.text->source;
-  Engine engine(job, compute_for(problem, options.compute));
+  Engine engine(job, compute_for(problem, outline, options.compute));
   const ModelSpec spec = outline.spec->with_outputs(source.vocabulary);
   Model model(engine, {spec.text(), 1, {Loss::ce, source.vocabulary}, {}, {.text = source.encoding}},
               problem.extensions, {.generates = true});

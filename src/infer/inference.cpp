@@ -47,7 +47,8 @@ void Inference::forward(Range rows, Range next) {
   const ConstMatrix outputs = workspace_.forward({.backend = engine.backend(),
                                                   .weights = model_.exchange().weights().data(),
                                                   .sparse_input = loaded.sparse_inputs,
-                                                  .tokens{loaded.tokens, loaded.targets.classes}},
+                                                  .tokens{loaded.tokens, loaded.targets.classes},
+                                                  .embedded = loaded.embedded},
                                                  loaded.inputs, nobody);
   model_.compute_loss(engine.backend(),
                       {model_.description().task.loss, outputs, loaded.targets, row_losses_.floats().data()});

@@ -39,7 +39,8 @@ PredictionFormat::PredictionFormat(const PredictOptions& options, const ModelDes
     : task_(model.task),
       data_(data),
       is_npy_(extension_of(options.output) == ".npy"),
-      kept_columns_(options.keep_columns),
+      kept_columns_(data.schema().is_table ? data.schema().kept_columns : options.keep_columns),
+      label_names_(model.encoding.several_labels),
       class_names_(class_names(model.task, model.encoding)),
       probabilities_(std::max(class_names_.size(), task_.outputs)) {
   if (!kept_columns_.empty() && data.schema().encoding.columns.empty()) {
@@ -57,7 +58,8 @@ std::string PredictionFormat::header(std::uint64_t rows) const {
     for (const std::string& name : class_names_) names.push_back("probability_" + name);
   } else {
     for (std::size_t i = 0; i < task_.outputs; ++i)
-      names.push_back(fmt::format("{}_{}", are_values ? "prediction" : "probability", i));
+      names.push_back((are_values ? "prediction_" : "probability_") +
+                      (label_names_.empty() ? std::to_string(i) : label_names_[i]));
   }
   std::ranges::transform(names, names.begin(), csv_cell);
   return fmt::format("{}\n", fmt::join(names, ","));

@@ -28,6 +28,7 @@ class PredictionFormat {
   const Dataset& data_;
   bool is_npy_;
   std::vector<std::string> kept_columns_;
+  std::vector<std::string> label_names_;  ///< If there are several, and they have names.
   std::vector<std::string> class_names_;
   std::vector<double> probabilities_;  ///< Doubles, since floats near 1 would tie rows that the model tells apart.
 };

@@ -27,6 +27,13 @@ std::optional<double> ratio(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? std::nullopt : std::optional(static_cast<double>(part) / static_cast<double>(whole));
 }
 
+/// On rank 0.
+std::vector<float> gather_logits(Job& job, const std::vector<float>& own) {
+  std::string all;
+  for (const std::string& text : job.gather_text(as_text<float>(own), "gathering the scores")) all += text;
+  return from_text<float>(all);
+}
+
 struct Counts {
   std::uint64_t actual = 0;
   std::uint64_t predicted = 0;
@@ -64,21 +71,14 @@ class ClassScores final : public Scores {
     evaluation.accuracy = ratio(right, evaluation.samples);
     evaluation.baseline_accuracy = ratio(commonest, evaluation.samples);
     if (names_.size() != 2) return;
-    const std::vector<float> negatives = gather_logits(job, 1 - positive_);
-    const std::vector<float> positives = gather_logits(job, positive_);
+    const std::vector<float> negatives = gather_logits(job, logits_[1 - positive_]);
+    const std::vector<float> positives = gather_logits(job, logits_[positive_]);
     evaluation.positive_class = names_[positive_];
     evaluation.auc = broadcast_value(job, roc_auc(negatives, positives), 0, "sending the AUC");
     evaluation.pr_auc = broadcast_value(job, average_precision(negatives, positives), 0, "sending the AUC");
   }
 
  private:
-  std::vector<float> gather_logits(Job& job, std::size_t actual) const {
-    std::string all;
-    for (const std::string& text : job.gather_text(as_text<float>(logits_[actual]), "gathering the scores"))
-      all += text;
-    return from_text<float>(all);
-  }
-
   std::vector<std::string> names_;
   std::size_t positive_;
   std::vector<Counts> counts_;
@@ -88,28 +88,39 @@ class ClassScores final : public Scores {
 /// Each output is a yes or a no of its own.
 class AnswerScores final : public Scores {
  public:
-  explicit AnswerScores(std::size_t outputs) : counts_(outputs) {}
+  explicit AnswerScores(const ModelDescription& model)
+      : names_(model.encoding.several_labels), counts_(model.task.outputs), logits_(names_.size()) {}
 
   void add(std::span<const float> outputs, std::span<const float> targets) override {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       counts_[i].actual += class_of(targets[i]);
       if (predicted_class(outputs.subspan(i, 1)) == class_of(targets[i])) ++counts_[i].right;
+      if (!names_.empty()) logits_[i][class_of(targets[i])].push_back(outputs[i]);
     }
   }
 
   void conclude(Job& job, Evaluation& evaluation) override {
     std::uint64_t right = 0;
     std::uint64_t commonest = 0;
-    for (const Counts& counts : merge_ranks(job, counts_)) {
+    for (std::size_t i = 0; const Counts& counts : merge_ranks(job, counts_)) {
+      const std::uint64_t in_commoner = std::max(counts.actual, evaluation.samples - counts.actual);
       right += counts.right;
-      commonest += std::max(counts.actual, evaluation.samples - counts.actual);
+      commonest += in_commoner;
+      if (names_.empty()) continue;
+      std::vector<float> negatives = gather_logits(job, logits_[i][0]);
+      const std::optional<double> auc = roc_auc(std::move(negatives), gather_logits(job, logits_[i][1]));
+      evaluation.labels.push_back({names_[i++], ratio(counts.right, evaluation.samples),
+                                   ratio(in_commoner, evaluation.samples),
+                                   broadcast_value(job, auc, 0, "sending the AUC")});
     }
     evaluation.accuracy = ratio(right, evaluation.samples * counts_.size());
     evaluation.baseline_accuracy = ratio(commonest, evaluation.samples * counts_.size());
   }
 
  private:
+  std::vector<std::string> names_;  ///< Of a table's labels, which get metrics of their own.
   std::vector<Counts> counts_;
+  std::vector<std::array<std::vector<float>, 2>> logits_;  ///< For each name, by the actual answer.
 };
 
 // Chan's formula keeps its digits when the targets' mean is far larger than their spread.
@@ -133,7 +144,8 @@ struct Spread {
 /// Each output is a value, and the metrics are means over the outputs.
 class ValueScores final : public Scores {
  public:
-  explicit ValueScores(std::size_t outputs) : spreads_(outputs) {}
+  explicit ValueScores(const ModelDescription& model)
+      : names_(model.encoding.several_labels), spreads_(model.task.outputs) {}
 
   void add(std::span<const float> outputs, std::span<const float> targets) override {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -147,15 +159,21 @@ class ValueScores final : public Scores {
     double r2 = 0;
     bool all_vary = true;
     for (const Spread& spread : merge_ranks(job, spreads_)) {
-      rmse += std::sqrt(spread.squared_errors / spread.rows);
-      all_vary = all_vary && spread.squared_distances > 0;
-      if (all_vary) r2 += 1 - spread.squared_errors / spread.squared_distances;
+      LabelScore score{.rmse = std::sqrt(spread.squared_errors / spread.rows)};
+      if (spread.squared_distances > 0) score.r2 = 1 - spread.squared_errors / spread.squared_distances;
+      rmse += score.rmse.value_or(0);
+      r2 += score.r2.value_or(0);
+      all_vary = all_vary && score.r2;
+      if (names_.empty()) continue;
+      score.name = names_[evaluation.labels.size()];
+      evaluation.labels.push_back(score);
     }
     evaluation.rmse = rmse / static_cast<double>(spreads_.size());
     if (all_vary) evaluation.r2 = r2 / static_cast<double>(spreads_.size());
   }
 
  private:
+  std::vector<std::string> names_;  ///< As for answers.
   std::vector<Spread> spreads_;
 };
 
@@ -176,8 +194,8 @@ Reading reading_for_scores(const ModelDescription& model) {
 std::unique_ptr<Scores> make_scores(const ModelDescription& model) {
   if (model.takes_text()) return std::make_unique<TextScores>();
   if (model.task.class_count() > 0) return std::make_unique<ClassScores>(model);
-  if (model.task.loss == Loss::bce) return std::make_unique<AnswerScores>(model.task.outputs);
-  return std::make_unique<ValueScores>(model.task.outputs);
+  if (model.task.loss == Loss::bce) return std::make_unique<AnswerScores>(model);
+  return std::make_unique<ValueScores>(model);
 }
 
 }  // namespace lockstep

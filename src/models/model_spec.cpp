@@ -15,7 +15,7 @@ namespace {
 
 // In the order of LayerKind. The rest are written as an activation's name, a width, or @NAME.
 constexpr auto kLayerNames = std::to_array<std::string_view>(
-    {"dropout", "layernorm", "conv", "maxpool", "avgpool", "batchnorm", "flatten", "residual"});
+    {"dropout", "layernorm", "conv", "maxpool", "avgpool", "batchnorm", "flatten", "residual", "interact"});
 constexpr auto kResnetDepths = std::to_array<std::size_t>({18, 34, 50});
 constexpr std::size_t kMostLayers = 10'000;
 constexpr std::size_t kMostNesting = 16;
@@ -224,6 +224,12 @@ ModelSpec parse_model(std::string_view text) {
     refuse("--model '{}' has no dense layer; end it with the number of outputs, or auto", text);
   if (any_layer(model.layers, [&](const LayerSpec& layer) { return is_auto(layer) && &layer != &model.layers[head]; }))
     refuse("--model '{}' has auto before its last dense layer; only that one can take its width from the labels", text);
+  const auto is_late = [&](const LayerSpec& layer) {
+    return layer.kind == LayerKind::interact && &layer != model.layers.data();
+  };
+  if (any_layer(model.layers, is_late))
+    refuse("--model '{}' has interact after another layer; it multiplies the vectors of --embed, and so comes first",
+           text);
   return model;
 }
 

@@ -21,6 +21,7 @@ enum class LayerKind {
   batchnorm,
   flatten,
   residual,
+  interact,
   activation,
   dense,
   custom

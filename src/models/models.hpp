@@ -16,11 +16,13 @@ struct ModelContext {
   // For a program's own layers. Both must outlive the network.
   const Extensions* extensions = nullptr;
   Monitor* monitor = nullptr;
+
+  std::vector<EmbeddedColumn> embedded;  ///< A table's, which the input leaves out.
 };
 
 Network build_network(const ModelSpec& model, const ModelContext& context, const BuildOptions& options = {});
 
-/// A torch.nn.Sequential.
+/// A torch.nn.Sequential, behind any embedded columns.
 Value sequential(Builder net, Value x, std::span<const LayerSpec> layers, const ModelContext& context);
 
 /// torchvision's, of 18, 34 or 50 layers.

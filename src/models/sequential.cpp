@@ -47,6 +47,9 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
       case LayerKind::residual:
         x = net.add(name, x, chain(net.scope(name), x, layer.body, mix_bits(outer_key + index + 1), context));
         break;
+      case LayerKind::interact:
+        x = net.interact(name, x, context.embedded);
+        break;
       case LayerKind::custom:
         x = custom_layer(net, name, x, layer, context);
         break;
@@ -58,6 +61,7 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
 }  // namespace
 
 Value sequential(Builder net, Value x, std::span<const LayerSpec> layers, const ModelContext& context) {
+  if (!context.embedded.empty()) x = net.embed_columns("embed", context.embedded);
   return chain(std::move(net), x, layers, 0, context);
 }
 

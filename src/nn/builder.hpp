@@ -31,6 +31,13 @@ struct Embedding {
   Parameter table;
 };
 
+/// A column of a table, with a vector to learn for each of its values.
+struct EmbeddedColumn {
+  std::string name;
+  std::size_t rows = 0;
+  std::size_t width = 0;
+};
+
 struct ConvShape {
   std::size_t channels = 0;
   std::size_t size = 3;
@@ -69,6 +76,13 @@ class Builder {
   Value flatten(std::string_view name, Value x);
   Value add(std::string_view name, Value x, Value y);
   Value multiply(std::string_view name, Value x, Value y);
+
+  // For tables, on the host. The columns' rows are in `Pass::embedded`.
+
+  /// Appends each column's vector to the input. It is a network's first layer.
+  Value embed_columns(std::string_view name, std::span<const EmbeddedColumn> columns);
+  /// Appends the dot product of each pair of equal width, to what `embed_columns` gave.
+  Value interact(std::string_view name, Value x, std::span<const EmbeddedColumn> columns);
 
   // For language models, whose input is `Pass::tokens`.
 

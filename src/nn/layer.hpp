@@ -5,11 +5,11 @@
 #include <span>
 
 #include "backend/backend.hpp"
+#include "core/sparse_gradient.hpp"
 #include "kernels/random.hpp"
 
 namespace lockstep {
 
-class SparseGradient;
 struct SparseRows;
 
 /// A language model's input.
@@ -35,13 +35,22 @@ struct Pass {
   float* gradients = nullptr;  ///< Null in evaluation.
   std::uint64_t seed = 0;
   std::uint64_t step = 0;
-  std::uint64_t first_row = 0;                ///< Where the samples start in the global batch.
-  Write write = Write::replace;               ///< Of `gradients`.
-  SparseGradient* sparse_gradient = nullptr;  ///< Where a sparse first layer leaves its weights' gradient.
-  const SparseRows* sparse_input = nullptr;   ///< The first layer's input is then only a shape.
-  Tokens tokens;                              ///< Likewise.
+  std::uint64_t first_row = 0;                 ///< Where the samples start in the global batch.
+  Write write = Write::replace;                ///< Of `gradients`.
+  std::span<SparseGradient> sparse_gradients;  ///< Of the network's sparse tensors.
+  const SparseRows* sparse_input = nullptr;    ///< The first layer's input is then only a shape.
+  Tokens tokens;                               ///< Likewise.
+  const std::int32_t* embedded = nullptr;      ///< For each sample, its row in the table of each embedded column.
 
   bool training() const { return gradients != nullptr; }
+
+  /// With room for as many `additions`.
+  SparseGradient& sparse_gradient(std::size_t index, std::size_t additions) const {
+    SparseGradient& gradient = sparse_gradients[index];
+    if (write == Write::replace) gradient.clear();
+    gradient.make_room(additions);
+    return gradient;
+  }
 
   /// `key` is the layer's.
   DropoutMask dropout(float rate, std::uint64_t key) const {

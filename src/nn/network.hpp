@@ -36,8 +36,9 @@ struct Graph {
   NormGroups groups;       ///< Where a batch may be cut.
   std::vector<Node> nodes;
   std::vector<Parameter> parameters;
-  std::size_t flat_size = 0;     ///< The floats in a flat buffer, padding included.
-  std::size_t cache_floats = 0;  ///< The keys and values of one position, over all layers.
+  std::vector<SparseTensor> sparse_tensors;  ///< The first parameters, whose gradients are kept apart.
+  std::size_t flat_size = 0;                 ///< The floats in a flat buffer, padding included.
+  std::size_t cache_floats = 0;              ///< The keys and values of one position, over all layers.
 };
 
 /// A static graph of layers, and how their parameters lie in one flat buffer. It holds no weights.
@@ -52,6 +53,11 @@ class Network {
   NormGroups groups() const { return graph_.groups; }
   std::span<const Node> nodes() const { return graph_.nodes; }
   std::span<const Parameter> parameters() const { return graph_.parameters; }
+  std::span<const SparseTensor> sparse_tensors() const { return graph_.sparse_tensors; }
+  /// Where those end.
+  std::size_t sparse_floats() const {
+    return sparse_tensors().empty() ? 0 : round_up(sparse_tensors().back().range.end, kCacheLineFloats);
+  }
   std::size_t flat_size() const { return graph_.flat_size; }
 
   std::size_t cache_floats() const { return graph_.cache_floats; }

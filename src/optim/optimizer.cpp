@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/sparse_gradient.hpp"
+#include "optim/sparse_update.hpp"
 
 namespace lockstep {
 namespace {
@@ -23,19 +23,36 @@ double weight_decay_of(const OptimizerOptions& options) {
 }
 
 Optimizer::Optimizer(const OptimizerOptions& options, std::span<const ParameterRun> runs, std::span<const Range> owned,
-                     Backend& backend, MemoryBudget& memory)
-    : options_(options), kind_(update_kind(options)), backend_(backend) {
+                     Backend& backend, MemoryBudget& memory, std::size_t sparse_floats)
+    : options_(options), kind_(update_kind(options)), backend_(backend), sparse_floats_(sparse_floats) {
   std::size_t floats = 0;
-  for (const Range part : owned) {
+  for (const Range whole : owned) {
+    const Range part = dense_.emplace_back(overlap(whole, {sparse_floats, whole.end}));
     for (const ParameterRun& run : runs) {
       const Range shared = overlap(run.range, part);
       if (!shared.empty()) segments_.push_back({{shared, run.role}, floats + shared.begin - part.begin});
     }
     floats += part.size();
   }
-  const std::size_t bytes = floats * sizeof(float);
-  memory.reserve(static_cast<double>(bytes) * static_cast<double>(state_names().size()), "the optimizer's state");
-  while (moments_.size() < state_names().size()) moments_.push_back(backend.allocate(bytes));
+  const std::size_t kinds = state_names().size();
+  memory.reserve(static_cast<double>((floats + sparse_floats) * kinds * sizeof(float)), "the optimizer's state");
+  while (moments_.size() < kinds) moments_.push_back(backend.allocate(floats * sizeof(float)));
+  sparse_moments_ = allocate_host(sparse_floats * kinds * sizeof(float));
+}
+
+std::vector<NamedState> Optimizer::state() const {
+  std::vector<NamedState> all;
+  for (std::size_t kind = 0; kind < moments_.size(); ++kind) {
+    NamedState state{std::string(state_names()[kind]), {}, sparse_floats_ > 0};
+    if (sparse_floats_ > 0)
+      state.held.push_back({{0, sparse_floats_}, &sparse_moments_.floats()[kind], moments_.size()});
+    for (float* values = moments_[kind].floats().data(); const Range part : dense_) {
+      state.held.push_back({part, values});
+      values += part.size();
+    }
+    all.push_back(std::move(state));
+  }
+  return all;
 }
 
 // As PyTorch calls them, where it has the optimizer.
@@ -73,21 +90,23 @@ UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
 }
 
 void Optimizer::update(std::uint64_t step, double learning_rate, const Gate* gate, std::span<float> weights,
-                       std::span<const float> gradients, const SparseGradient* sparse) {
+                       std::span<const float> gradients, std::span<const SparseGradient> sparse) {
   const UpdateRule rule = rule_at(step, learning_rate);
   if (kind_ == UpdateKind::ftrl && !std::isnormal(rule.step_size)) return;  // Its formula divides by the rate.
-  if (sparse != nullptr) update_sparse(rule, gate, weights, *sparse);
-  const std::size_t dense_begin = sparse != nullptr ? sparse->tensor().end : 0;
+  for (const SparseGradient& gradient : sparse) {
+    float* const moments = sparse_moments_.floats().data();
+    if (moments_.empty()) SparseUpdate<0>(backend_, rule, gate, weights.data(), moments).apply(gradient);
+    if (moments_.size() == 1) SparseUpdate<1>(backend_, rule, gate, weights.data(), moments).apply(gradient);
+    if (moments_.size() == 2) SparseUpdate<2>(backend_, rule, gate, weights.data(), moments).apply(gradient);
+  }
   UpdateRule without_decay = rule;
   without_decay.coupled_decay = 0;
   without_decay.weight_factor = 1;
   for (const Segment& segment : segments_) {
     if (!is_learnt(segment.role)) continue;
-    const Range range = overlap(segment.range, {dense_begin, weights.size()});
+    const Range range = segment.range;
     const auto moment = [&](std::size_t index) {
-      return index < moments_.size()
-                 ? moments_[index].floats().data() + segment.state_offset + (range.begin - segment.range.begin)
-                 : nullptr;
+      return index < moments_.size() ? moments_[index].floats().data() + segment.state_offset : nullptr;
     };
     backend_.run(op::Update{segment.role == Role::vector ? without_decay : rule,
                             gate,
@@ -107,39 +126,6 @@ void Optimizer::update_statistics(std::size_t samples, const Gate* gate, std::sp
           op::UpdateStatistics{gate, values, own_sums, 1 - kMomentum, kMomentum / static_cast<float>(samples)});
     if (segment.role == Role::counter)
       backend_.run(op::UpdateStatistics{.gate = gate, .values = values, .sums = own_sums, .offset = 1});
-  }
-}
-
-// Packs the touched weights and their state, a block at a time, for the back end's own formulas. A block is large
-// enough for its cache misses to overlap, and small enough to be in the cache when it is written back.
-void Optimizer::update_sparse(const UpdateRule& rule, const Gate* gate, std::span<float> weights,
-                              const SparseGradient& gradient) {
-  constexpr std::size_t kBlockFloats = 256;
-  std::array<std::size_t, kBlockFloats> places{};
-  std::array<std::array<float, kBlockFloats>, 3> packed{};
-  const std::size_t planes = 1 + moments_.size();
-  std::array<std::span<float>, 3> whole{weights};
-  for (std::size_t plane = 1; plane < planes; ++plane) whole[plane] = state(plane - 1);
-  const auto block = [&](std::size_t plane) { return plane < planes ? packed[plane].data() : nullptr; };
-
-  std::span<const float> values = gradient.values();
-  for (std::size_t feature = 0, output = 0; !values.empty();) {
-    const std::size_t count = std::min(kBlockFloats, values.size());
-    for (std::size_t i = 0; i < count; ++i) {
-      places[i] = gradient.place_of(gradient.features()[feature], output);
-      for (std::size_t plane = 0; plane < planes; ++plane) __builtin_prefetch(&whole[plane][places[i]], 0, 2);
-      if (++output < gradient.outputs()) continue;
-      output = 0;
-      ++feature;
-    }
-    for (std::size_t plane = 0; plane < planes; ++plane) {
-      for (std::size_t i = 0; i < count; ++i) packed[plane][i] = whole[plane][places[i]];
-    }
-    backend_.run(op::Update{rule, gate, {{block(0), count}, values.data(), block(1), block(2)}});
-    for (std::size_t plane = 0; plane < planes; ++plane) {
-      for (std::size_t i = 0; i < count; ++i) whole[plane][places[i]] = packed[plane][i];
-    }
-    values = values.subspan(count);
   }
 }
 

@@ -28,6 +28,19 @@ void declare_tokenizer(OptionTable& table, std::string& tokenizer) {
       .must_match(ranks, [&] { return lower_case(tokenizer) == "bytes" ? "bytes" : whether_given(tokenizer)(); });
 }
 
+void declare_tables(OptionTable& table, ReadOptions& read) {
+  table.group("Tables");
+  table.add("categorical", "Columns that are categories, whatever they hold", read.categorical).must_match(checkpoints);
+  table.add("embed", "Columns whose values get learnt vectors, each with a width, as in user:16", read.embed)
+      .must_match(checkpoints);
+  table.add_flag("skip-unlabelled", "Leave out rows without a label", read.skip_unlabelled).must_match(checkpoints);
+  table.add("header", "Whether the first row holds the columns' names", read.header, kHeaderNames).must_match(ranks);
+  table.add("separator", "C", "One character, tab or space (default: found from the file)", read.separator);
+  table.add("date-order", "Whether the day or the month comes first", read.date_order, kDateOrderNames)
+      .must_match(checkpoints);
+  table.add("encoding", "NAME", "The files' encoding, as iconv names it (default: utf-8)", read.encoding);
+}
+
 void declare_data(OptionTable& table, ProblemOptions& options) {
   ReadOptions& read = options.read;
   table.group("Data");
@@ -39,7 +52,9 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
       .warn_if_repeated();
   table.add("labels", "FILE", "The labels of an IDX or .npy file", options.labels).warn_if_repeated();
   table.add("format", "The files' format; auto goes by their extension", read.format, kFormatNames).must_match(ranks);
-  table.add("label-column", "NAME", "The label's column or feature (default: the last)", read.label_column)
+  table
+      .add("label-column", "NAME", "The label's column or feature, or in a table several (default: the last)",
+           read.label_column)
       .must_match(ranks)
       .warn_if_repeated();
   table.add("columns", "The only columns to use; in a TFRecord, NAME:uint8 picks raw bytes", read.columns)
@@ -56,6 +71,7 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
   table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
       .must_match(ranks);
   table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames).must_match(ranks);
+  declare_tables(table, read);
 }
 
 void declare_model(OptionTable& table, ProblemOptions& options) {
@@ -65,7 +81,7 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
            fmt::format("gpt2[:layers=N,heads=N,width=N], llama:layers=N,heads=N,width=N, resnet18, resnet34, resnet50, "
                        "or layers: a dense one's width or auto, conv:C[:K[:S]], "
                        "maxpool[:K], avgpool, "
-                       "flatten, {}, dropout:RATE, layernorm, batchnorm and residual(LAYERS) "
+                       "flatten, {}, dropout:RATE, layernorm, batchnorm, interact and residual(LAYERS) "
                        "(default: as saved with the weights, or 128,relu,auto)",
                        fmt::join(kActivationNames, ", ")),
            options.model)

@@ -83,7 +83,7 @@ std::string describe(const Evaluation& evaluation) {
   return fmt::format("{} on {}", text, format_count(evaluation.samples, "sample"));
 }
 
-void note_classes(const Job& job, const Evaluation& evaluation) {
+void note_breakdown(const Job& job, const Evaluation& evaluation) {
   constexpr std::size_t kMostLines = 20;
   const auto share = [](std::optional<double> value) { return value ? fmt::format("{:.4f}", *value) : "     -"; };
   for (std::size_t i = 0; i < std::min(evaluation.classes.size(), kMostLines); ++i) {
@@ -94,6 +94,14 @@ void note_classes(const Job& job, const Evaluation& evaluation) {
   }
   if (evaluation.classes.size() > kMostLines)
     job.note(fmt::format("  --json has all {} classes", format_count(evaluation.classes.size())));
+  for (std::size_t i = 0; i < std::min(evaluation.labels.size(), kMostLines); ++i) {
+    const LabelScore& score = evaluation.labels[i];
+    job.note(score.rmse
+                 ? fmt::format("  RMSE {:.4g}  R2 {}  label {}", *score.rmse, share(score.r2), score.name)
+                 : fmt::format("  accuracy {}  AUC {}  label {}", share(score.accuracy), share(score.auc), score.name));
+  }
+  if (evaluation.labels.size() > kMostLines)
+    job.note(fmt::format("  --json has all {} labels", format_count(evaluation.labels.size())));
 }
 
 }  // namespace lockstep

@@ -65,7 +65,7 @@ std::size_t micro_batch_size_on_gpu(const Model& model, const TrainOptions& opti
 std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored) {
   constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
   const Network& network = model.network();
-  if (network.is_sparse()) return options.batch_size;
+  if (network.is_sparse()) return options.micro_batch_size.value_or(options.batch_size);
   if (const std::optional<DeviceShare> memory = model.engine().backend().device_share()) {
     return micro_batch_size_on_gpu(model, options, stored, *memory);
   }
@@ -172,7 +172,7 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Au
                     step,
                     own.before + rows.begin,
                     first == 0 ? Write::replace : Write::add,
-                    model_.exchange().sparse_gradient()};
+                    model_.exchange().sparse_gradients()};
     if (first > 0) enter(StepPhase::batch, lane);
     run_micro_batch(pass, rows, lane,
                     {rows.end == lane.rows.size() ? audience.listener : before_the_last, audience.observer});
@@ -187,6 +187,7 @@ void BatchPass::run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audi
   const LoadedRows loaded = lane.feeder.load(
       ids, {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row, shift});
   pass.sparse_input = loaded.sparse_inputs;
+  pass.embedded = loaded.embedded;
   pass.tokens = {loaded.tokens, loaded.targets.classes, smoothing_};
 
   enter(StepPhase::forward, lane);

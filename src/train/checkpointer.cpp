@@ -67,15 +67,9 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   model_.set_weights(flat);
   for (const NamedState& part : parts_) {
     checkpoint->read_plane(part.name, model_.network().parameters(), flat);
-    std::span<float> rest = part.values;
-    for (const Range range : part.held) {
-      const std::span<const float> values = slice(std::span(flat), range);
-      if (part.is_on_host) {
-        std::ranges::copy(values, rest.begin());
-      } else {
-        model_.engine().write(rest.first(range.size()), values);
-      }
-      rest = rest.subspan(range.size());
+    for (const auto [range, values, stride] : part.held) {
+      if (!part.is_on_host) model_.engine().write({values, range.size()}, slice(std::span(flat), range));
+      for (std::size_t i = 0; part.is_on_host && i < range.size(); ++i) values[i * stride] = flat[range.begin + i];
     }
   }
   model_.engine().job().note(fmt::format("going on from {}", checkpoint->name()));
@@ -92,45 +86,38 @@ void Checkpointer::save(const RunPosition& position) {
   model_.exchange().await_weights();
   std::optional<CheckpointDraft> draft;
   if (archive_.folder().writes_here()) draft.emplace(layout_, position);
-  if (draft) copy_whole(model_.exchange().weights(), 0, *draft);
-  for (std::size_t plane = 1; const NamedState& part : parts_) {
-    if (part.values.size() < model_.network().flat_size()) {
-      gather_plane(part, plane, draft ? &*draft : nullptr);
-    } else if (draft && part.is_on_host) {
-      draft->fill(plane, 0, part.values);
-    } else if (draft) {
-      copy_whole(part.values, plane, *draft);
-    }
-    ++plane;
-  }
+  const std::span<float> weights = model_.exchange().weights();
+  copy_plane({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
+  for (std::size_t i = 0; i < parts_.size(); ++i) copy_plane(parts_[i], 1 + i, draft ? &*draft : nullptr);
   if (draft) archive_.store().write(position.steps, std::move(*draft));
 }
 
-void Checkpointer::copy_whole(std::span<const float> values, std::size_t plane, CheckpointDraft& draft) const {
-  std::size_t first = 0;
-  model_.engine().read(values, [&](std::span<const float> piece) {
-    draft.fill(plane, std::exchange(first, first + piece.size()), piece);
-  });
-}
-
-// Each value has one owner, and its bits plus the others' zeros are its bits.
-void Checkpointer::gather_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const {
+// Where each value has one owner, its bits plus the others' zeros are its bits.
+void Checkpointer::copy_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const {
+  const Engine& engine = model_.engine();
+  std::size_t held = 0;
+  for (const NamedState::Run& run : state.held) held += run.range.size();
+  const bool is_sharded = held < model_.network().flat_size();
+  if (!is_sharded && draft == nullptr) return;
   std::vector<float> piece;
-  for (std::size_t first = 0; first < model_.network().flat_size(); first += kPieceFloats) {
-    piece.assign(std::min(kPieceFloats, model_.network().flat_size() - first), 0);
-    std::size_t offset = 0;
-    for (const Range range : state.held) {
-      if (const Range shared = overlap(range, {first, first + piece.size()}); !shared.empty()) {
-        std::ranges::copy(
-            model_.engine().read(state.values.subspan(offset + shared.begin - range.begin, shared.size())),
-            &piece[shared.begin - first]);
-      }
-      offset += range.size();
+  for_each_run(model_.network().flat_size(), kPieceFloats, [&](Range wanted) {
+    piece.assign(wanted.size(), 0);
+    for (const auto [range, values, stride] : state.held) {
+      const Range shared = overlap(range, wanted);
+      if (shared.empty()) continue;
+      const float* const source = values + (shared.begin - range.begin) * stride;
+      float* target = &piece[shared.begin - wanted.begin];
+      for (std::size_t i = 0; state.is_on_host && i < shared.size(); ++i) target[i] = source[i * stride];
+      if (!state.is_on_host)
+        engine.read({source, shared.size()},
+                    [&](std::span<const float> part) { target = std::ranges::copy(part, target).out; });
     }
-    model_.engine().job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(piece.data()), piece.size()),
-                                     "gathering the optimizer's state");
-    if (draft != nullptr) draft->fill(plane, first, piece);
-  }
+    if (is_sharded) {
+      engine.job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(piece.data()), piece.size()),
+                              "gathering the optimizer's state");
+    }
+    if (draft != nullptr) draft->fill(plane, wanted.begin, piece);
+  });
 }
 
 }  // namespace lockstep

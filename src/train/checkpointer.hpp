@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "core/named_state.hpp"
 #include "engine/model.hpp"
-#include "train/named_state.hpp"
 #include "train/run_archive.hpp"
 
 namespace lockstep {
@@ -28,8 +28,7 @@ class Checkpointer {
 
  private:
   void require_same_settings(const Checkpoint& checkpoint) const;
-  void copy_whole(std::span<const float> values, std::size_t plane, CheckpointDraft& draft) const;
-  void gather_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const;
+  void copy_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const;
 
   Model& model_;
   std::vector<NamedState> parts_;  ///< Those of the planes after the weights'.

@@ -40,11 +40,9 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
 }
 
 std::vector<NamedState> Loop::state() {
-  std::vector<NamedState> parts;
-  for (const std::string_view name : stepper_.optimizer().state_names())
-    parts.push_back({std::string(name), model_.exchange().owned(), stepper_.optimizer().state(parts.size())});
+  std::vector<NamedState> parts = stepper_.optimizer().state();
   if (const std::span<float> best = early_stopping_.best_weights(); !best.empty())
-    parts.push_back({"best", {{0, best.size()}}, best, true});
+    parts.push_back({"best", {{{0, best.size()}, best.data()}}, true});
   return parts;
 }
 
@@ -155,7 +153,7 @@ void Loop::conclude() {
   } else {
     evaluate();
     finish_with_best();
-    if (result_.eval) note_classes(job_, *result_.eval);
+    if (result_.eval) note_breakdown(job_, *result_.eval);
     if (!position_.stopped_early && eval_losses_.is_falling_fast()) {
       job_.note(fmt::format("warning: the evaluation loss was still falling fast; raise {}",
                             options_.steps ? "--steps" : "--epochs"));

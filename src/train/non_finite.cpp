@@ -9,7 +9,6 @@
 
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
-#include "core/sparse_gradient.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -55,8 +54,9 @@ class Inspector final : public PassObserver {
   void after_backward(const Node& node, const Tensors& tensors) override {
     const std::string place = "the gradient of " + node.name;
     inspect(slice(model_.exchange().gradients(), node.parameters), place);
-    const SparseGradient* const sparse = model_.exchange().sparse_gradient();
-    if (sparse != nullptr && &node == model_.network().nodes().data()) inspect(sparse->values(), place);
+    for (const SparseGradient& sparse : model_.exchange().sparse_gradients()) {
+      if (&node == model_.network().nodes().data()) inspect(sparse.values(), place);
+    }
     for (const Tensor& gradient : tensors.input_gradients) inspect_tensor(gradient, place);
   }
 

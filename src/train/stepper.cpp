@@ -17,7 +17,8 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       timer_(model.engine().activity()),
       pass_(model, samples, plan, options, micro_batch_size, timer_),
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
-                 model.exchange().owned(), model.engine().backend(), model.engine().backend_memory()),
+                 model.exchange().owned(), model.engine().backend(), model.engine().backend_memory(),
+                 model.network().sparse_floats()),
       gate_(model.engine().backend().allocate(sizeof(Gate))),
       gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
 
@@ -44,7 +45,7 @@ void Stepper::launch(std::uint64_t step, Votes votes) {
   const std::size_t slot = step % kMostInFlight;
   learning_rates_[slot] = learning_rate_at(options_, step, total_steps_);
   optimizer_.update(step, learning_rates_[slot], gate, exchange.weights(), exchange.gradients(),
-                    exchange.sparse_gradient());
+                    exchange.sparse_gradients());
   optimizer_.update_statistics(plan_.measured_samples(plan_.batch(step)), gate, exchange.weights(),
                                exchange.gradients());
   exchange.publish();

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "checkpoint/vocabulary_file.hpp"
 #include "cluster/agree.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
@@ -82,7 +83,7 @@ const ModelDescription* model_to_resume(RunArchive& archive, const TrainOptions&
 DataSource training_source(const TrainOptions& options, const ModelOutline& outline, const Checkpoint* checkpoint) {
   DataSource source = source_for(options.problem, outline);
   if (outline.saved == nullptr && !options.augment.empty()) source.wants_images = true;
-  if (checkpoint != nullptr) source.exact_cells = checkpoint->model().encoding.exact_cells;
+  if (checkpoint != nullptr) source.resumed = &checkpoint->model().encoding;
   return source;
 }
 
@@ -93,6 +94,14 @@ std::vector<float> first_weights(const Model& model, const Samples& samples, con
   if (init)
     init->read(model.network(), weights, options.new_head ? parse_model(model.description().layers).head() : "");
   return weights;
+}
+
+TextFiles files_beside_weights(const Model& model, const ModelOutline& outline) {
+  const ModelDescription& description = model.description();
+  if (const std::optional<TextSetup>& text = outline.text)
+    return transformers_files(description, text->tokenizer_files, text->source.tokenizer.get());
+  if (description.encoding.embedded_columns() == 0) return {};
+  return {{kVocabularyName, vocabulary_text(description.encoding, model.engine().job())}};
 }
 
 // mpirun starts a rank in its home folder, without a word, if its host lacks the working folder.
@@ -142,7 +151,7 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   if (!options.init.empty()) init.emplace(job, options.init);
   const ModelOutline outline =
       init ? init->outline(options.problem, options.new_head) : outline_of(job, options.problem);
-  Engine engine(job, compute_for(options.problem, options.compute), std::move(backend));
+  Engine engine(job, compute_for(options.problem, outline, options.compute), std::move(backend));
   summarize_ranks(engine);
   check_transport(engine);
 
@@ -171,11 +180,8 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
 
   introduce_run(model, samples, loop, micro_batch_size, options);
   if (options.dry_run) return {.ranks = job.size()};
-  const TextFiles files = outline.text ? transformers_files(model.description(), outline.text->tokenizer_files,
-                                                            outline.text->source.tokenizer.get())
-                                       : TextFiles();
-  return loop.run(*open_run_record(model, {loop.state(), settings_of(options, settled), micro_batch_size}, files,
-                                   options, archive, loop.total_steps()));
+  return loop.run(*open_run_record(model, {loop.state(), settings_of(options, settled), micro_batch_size},
+                                   files_beside_weights(model, outline), options, archive, loop.total_steps()));
 }
 
 }  // namespace lockstep

@@ -39,6 +39,10 @@ NEEDS = {
         "Pillow is missing, or the build found no libjpeg-turbo, libpng and libexif",
     ),
     "nccl": ((BIN / "stand-in-nccl").is_dir, "the build found no nccl.h"),
+    "parquet": (
+        lambda: find_spec("pyarrow") and find_spec("pandas") and "libparquet" in run("ldd", LOCKSTEP).stdout,
+        "pyarrow or pandas is missing, or the build found no Arrow",
+    ),
     "stand_in_gpu": ((BIN / "lockstep-on-stand-in-gpu").exists, "this build has no CUDA back end"),
     "tensorboard": (
         lambda: find_spec("tensorboard"),

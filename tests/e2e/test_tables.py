@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import LOCKSTEP, evaluate, lockstep, mpirun, run, train
+from harness import LOCKSTEP, evaluate, lockstep, mpirun, refusal, run, train
 
 HEADER = "size,colour,kind\n"
 ROWS = [f"{i % 7 + 10 * (i % 2)},{('red', 'blue', 'green')[i % 3]},{('cat', 'dog')[i % 2]}\n" for i in range(60)]
@@ -73,3 +73,47 @@ def test_a_table_on_one_rank_and_other_data_on_the_rest_is_named_as_that(ranks):
     command = [LOCKSTEP, "train --json"]
     failure = run(mpirun(*[command] * (ranks - 1), [command, "--data a.csv"])).expect(4).result["failure"]
     assert "copies of --data differ: the row count is" in failure["message"]
+
+
+def test_later_dates_go_on_with_the_trend_and_the_week():
+    days = np.arange(400)
+    sales = 100 + days + 40 * np.sin(2 * np.pi * days / 7)
+    lines = [f"{np.datetime64(19_000 + int(day), 'D')},{value}\n" for day, value in zip(days, sales, strict=True)]
+    Path("past.csv").write_text("day,sales\n" + "".join(lines[:170]))
+    Path("later.csv").write_text("day,sales\n" + "".join(lines[170:]))
+    train("--data past.csv --model 1 --optimizer sgd --lr 0.1 --epochs 50 --out run")
+    assert evaluate("--weights run --data later.csv")["rmse"] < 0.1
+
+
+@pytest.mark.sklearn
+@pytest.mark.parametrize("are_flags", [False, True])
+def test_several_labels_have_their_own_names_and_metrics(are_flags):
+    import pandas as pd
+    from sklearn import metrics
+
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 4)), columns=["a", "b", "p, q", "=r"])
+    table[["p, q", "=r"]] += table[["a", "b"]].to_numpy()
+    if are_flags:
+        table = table.assign(**{name: table[name] > 0 for name in ("p, q", "=r")})
+    table.to_csv("t.csv", index=False)
+    train("--data t.csv --label-column =r,p,q --out run")
+    lockstep("predict --weights run --data t.csv --output p.csv").expect(0)
+    predicted, scores = pd.read_csv("p.csv"), evaluate("--weights run --data t.csv", ranks=3)["labels"]
+    assert [score["name"] for score in scores] == ["=r", "p, q"]
+    for score in scores:
+        actual, ours = (
+            table[score["name"]],
+            predicted[f"{'probability' if are_flags else 'prediction'}_{score['name']}"],
+        )
+        if are_flags:
+            expected = {
+                "auc": metrics.roc_auc_score(actual, ours),
+                "accuracy": metrics.accuracy_score(actual, ours > 0.5),
+            }
+        else:
+            expected = {"rmse": metrics.root_mean_squared_error(actual, ours), "r2": metrics.r2_score(actual, ours)}
+        assert {name: score[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_options_for_tables_are_refused_for_other_data():
+    assert "--skip-unlabelled is for CSV and Parquet files" in refusal("train --skip-unlabelled")

@@ -56,6 +56,7 @@ inline int fuzz_reader(std::string_view bytes, const ReadOptions& options) {
     if (again->rows() != data->rows() || again->schema().features != source.features) std::abort();
     scan_labels(*data, file, [](RowId, std::span<const double>) {});
     if (source.features < 100'000) scan_features(*data, file, [](RowId, std::span<const float>) {});
+    scan_rows(*again, &Dataset::gather_embedded, source.encoding->embedded_columns(), file, [](RowId, auto) {});
   });
 }
 

@@ -53,6 +53,9 @@ SEEDS = {
         b'id,size,colour,label\n1,2.5,red,yes\n2,NA,"dark, ""blue""",no\n',
         b"\xef\xbb\xbfTitle\r\n\r\na;b;y\r\n1,5;2;0\r\n;3;1\r\n",
         "a\tb\n1\t2\n".encode("utf-16"),
+        b"id,day,label\n7,15.01.2024,'1'\n8,2024-02-03T10:20:30.5+01:00,None\nx,'Jan 5, 2023 1:02 PM','it\\'s'\n",
+        b'"size" "label"\n"1"  1/2/24 True\n"2" 10:30 no \n',
+        *(b"id,size,label\n1,007,yes\n,3+,no\n" + b"\n" * padding for padding in range(6)),
     ],
     "libsvm": [b"# comment\n+1 qid:3 1:0.5 7:1e-3\n-1\t3:2 0:1 # more\r\n"],
     "safetensors": [

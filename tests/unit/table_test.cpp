@@ -3,12 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <numeric>
 #include <random>
 
-#include "data/dataset.hpp"
 #include "data/labels.hpp"
-#include "support/files.hpp"
+#include "support/tables.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,32 +14,6 @@ namespace {
 using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-class Tables : public testing::Test {
- protected:
-  void read(std::string_view text, DataSource source = {}) {
-    const std::string path = folder.write("t.csv", text);
-    if (source.data.empty()) source.data = path;
-    MemoryBudget memory(1e9);
-    data = open_dataset(source, memory, monitor);
-    std::vector<RowId> ids(data->rows());
-    std::iota(ids.begin(), ids.end(), 0);
-    features.resize(ids.size() * data->schema().features);
-    labels.resize(ids.size() * data->schema().label_columns);
-    data->gather(ids, features);
-    data->gather_labels(ids, labels);
-  }
-
-  void refuses(std::string_view text, std::string_view words, const DataSource& source = {}) {
-    expect_refusal([&] { read(text, source); }, words);
-  }
-
-  ScratchFolder folder;
-  RecordingMonitor monitor;
-  std::unique_ptr<Dataset> data;
-  std::vector<float> features;
-  std::vector<double> labels;
-};
 
 TEST_F(Tables, TakesAnAccentInEitherSpellingAndPointsOutLookalikes) {
   read("size,kind\n1,caf\u00e9\n2,bar\n3,cafe\u0301\n");
@@ -137,6 +109,73 @@ TEST_F(Tables, ColumnsGoByNameOrNumber) {
   EXPECT_THAT(features, ElementsAre(2, 7, 5, 8));
   read(",0,1,2\n0,5,6,7\n");
   EXPECT_THAT(features, ElementsAre(5, 6));
+}
+
+TEST_F(Tables, ListsHoldNamesWithCommas) {
+  const std::string text = "\"Weight, kg\",a,b,\"a,b\",y\n1,2,3,4,5\n";
+  read(text, {.read{.ignore_columns{"Weight", "kg", "b"}}});
+  EXPECT_THAT(features, ElementsAre(2, 4));
+  read(text, {.read{.label_column = "a,b", .columns{"a", "b"}}});
+  EXPECT_THAT(features, ElementsAre(2, 3));
+  EXPECT_THAT(labels, ElementsAre(4));
+  read(text, {.read{.label_column = "y, weight,kg", .columns{"\"a", "b\""}}, .kept_columns{"Weight", "kg"}});
+  EXPECT_THAT(features, ElementsAre(4));
+  EXPECT_THAT(labels, ElementsAre(5, 1));
+  EXPECT_THAT(data->schema().kept_columns, ElementsAre("Weight, kg"));
+  read(text, {.read{.embed{"Weight", "kg:4"}}});
+  EXPECT_EQ(data->schema().encoding.columns[0].vocabulary.value().vector_width, 4);
+}
+
+TEST_F(Tables, SpacesSeparateCellsOnlyWhereNothingElseDoes) {
+  for (const char* const text :
+       {" 1.5   2  0\n 3.0  10  1 \n", "a b y\n1,5 2 0\n3,0 10 1\n", "1,5 2 0\n3,0 10 1\n",
+        "\"a\" \"b\" \"y\"\n\"7\" 1.5 2 0\n\"4\" 3 10 1\n", "a\tb\ty\nx\t1.5\t2\t0\nz\t3\t10\t1\n",
+        "1.5, 2, 0\n3, 10, 1\n", "a a,b b,y\n1.5,2,0\n3,10,1\n"}) {
+    read(text);
+    EXPECT_THAT(features, ElementsAre(1.5, 2, 3, 10)) << text;
+  }
+  read("a b y\n1 2 0\n3  1\n 4 1\n5 6 0\n");
+  EXPECT_THAT(features, ElementsAre(1, 2, 3, 4, 3, 4, 5, 6));
+  read("room no,y\nhall 1,0\nhall 2,1\n");
+  EXPECT_THAT(data->schema().encoding.columns[0].categories, ElementsAre("hall 1", "hall 2"));
+  const Encoding saved = data->schema().encoding;
+  read("room no\nhall 2\n", {.encoding = &saved, .needs_labels = false});
+  EXPECT_THAT(features, ElementsAre(0, 1));
+  refuses("x,y\n3,5,0\n4,5,1\n", "the row has 3 cells");
+  refuses("when y\n2024-01-01 10:00 0\n2024-01-02 10:00 1\n", "the row has 3 cells");
+}
+
+TEST_F(Tables, SingleQuotesAreWekasOrApostrophes) {
+  read("'my town',grade,n,y\n'Bath, UK','3',1,'-1'\n'it\\'s','10',2,'1'\n'tis,'3',3,'1'\n");
+  const Encoding encoding = data->schema().encoding;
+  EXPECT_EQ(encoding.columns[0].name, "my town");
+  EXPECT_THAT(encoding.columns[0].categories, ElementsAre("'tis", "Bath, UK", "it's"));
+  EXPECT_THAT(encoding.columns[1].categories, ElementsAre("10", "3"));
+  EXPECT_THAT(encoding.class_names, ElementsAre("-1", "1"));
+  read("era,n,who,y\n'90s,1,kids',0\n80s,2,all,1\n");
+  EXPECT_THAT(data->schema().encoding.columns[2].categories, ElementsAre("all", "kids'"));
+  read("'a','y'\n'1.5','0'\n'2.5','1'\n");
+  EXPECT_THAT(features, ElementsAre(1.5, 2.5));
+  const Encoding of_version_1{{{"c", 2, {"'a b'", "c"}}}, "y"};
+  read("c,y\n'a b',0\n", {.encoding = &of_version_1});
+  EXPECT_THAT(features, ElementsAre(1, 0));
+}
+
+TEST_F(Tables, OptionsSayWhatAFileCannot) {
+  read("2023,2024,2025\n1,2,0\n", {.read{.header = HeaderRow::yes}});
+  EXPECT_THAT(features, ElementsAre(1, 2));
+  read("red,cat\nblue,dog\n", {.read{.header = HeaderRow::no}});
+  EXPECT_THAT(labels, ElementsAre(0, 1));
+  read("a:y\n1,5:0\n", {.read{.separator = ":"}});
+  EXPECT_THAT(features, ElementsAre(1.5));
+  refuses("a,y\n1,0\n", "--separator is 'ab'", {.read{.separator = "ab"}});
+  refuses("a,y\n1,0\n", "iconv -l", {.read{.encoding = "klingon"}});
+  refuses("a,y\nb,0\n\x81,1\n", "line 3: the text is not windows-1252", {.read{.encoding = "windows-1252"}});
+  std::string text = "a,y\n";
+  for (int row = 0; row < 9000; ++row) text += "\x93\xfa\x96\x7b,1\n";  // Reads end within some of these characters.
+  read(gzipped(text), {.read{.encoding = "shift_jis"}});
+  EXPECT_THAT(data->schema().encoding.columns[0].categories, ElementsAre("\u65e5\u672c"));
+  EXPECT_EQ(data->rows(), 9000);
 }
 
 TEST_F(Tables, EachFileOfAGlobHasItsOwnHeader) {

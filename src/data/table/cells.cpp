@@ -10,10 +10,24 @@
 #include <limits>
 #include <memory>
 
+#include "core/error.hpp"
+#include "core/text.hpp"
+
 namespace lockstep {
 namespace {
 
+bool is_any_of(std::string_view cell, std::initializer_list<std::string_view> lower_case_spellings) {
+  return std::ranges::any_of(lower_case_spellings, [&](std::string_view spelling) {
+    return std::ranges::equal(cell, spelling, {}, [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : +c; });
+  });
+}
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+}
+
 std::optional<std::string> normalized(std::string_view text, int options) {
+  if (is_ascii(text)) return (options & UTF8PROC_CASEFOLD) != 0 ? lower_case(text) : std::string(text);
   utf8proc_uint8_t* bytes = nullptr;
   const utf8proc_ssize_t size =
       utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
@@ -58,11 +72,32 @@ bool is_zero_padded(std::string_view number) {
 }
 
 bool is_missing(std::string_view cell) {
-  constexpr std::array<std::string_view, 10> kSpellings{"",     "na",   "n/a",  "nan", "-nan",
-                                                        "null", "#n/a", "<na>", "?",   "\\n"};
-  return std::ranges::any_of(kSpellings, [&](std::string_view spelling) {
-    return std::ranges::equal(cell, spelling, {}, [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : +c; });
-  });
+  return is_any_of(cell, {"", "na", "n/a", "nan", "-nan", "null", "#n/a", "<na>", "?", "\\n"});
+}
+
+bool is_none(std::string_view cell) { return is_any_of(cell, {"none", "nat"}); }
+
+std::optional<bool> flag_in(std::string_view cell) {
+  if (is_any_of(cell, {"true", "yes"})) return true;
+  return is_any_of(cell, {"false", "no"}) ? std::optional(false) : std::nullopt;
+}
+
+std::string_view trimmed_cell(std::string_view cell) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  while (!cell.empty()) {
+    if (is_blank(cell.front())) {
+      cell.remove_prefix(1);
+    } else if (is_blank(cell.back())) {
+      cell.remove_suffix(1);
+    } else if (cell.starts_with(kNoBreakSpace)) {
+      cell.remove_prefix(kNoBreakSpace.size());
+    } else if (cell.ends_with(kNoBreakSpace)) {
+      cell.remove_suffix(kNoBreakSpace.size());
+    } else {
+      break;
+    }
+  }
+  return cell;
 }
 
 bool may_group_thousands(std::string_view number) {
@@ -72,11 +107,16 @@ bool may_group_thousands(std::string_view number) {
 }
 
 bool is_formatted_number(std::string_view cell) {
-  return cell.find_first_of("0123456789") != cell.npos && cell.find('-', 2) == cell.npos &&
+  const std::size_t digit = cell.find_first_of("0123456789");
+  return digit != cell.npos && cell.find_first_of("+-", digit) == cell.npos &&
          cell.find_first_not_of("0123456789+-.,'()%$ \u20ac\u00a3\u00a5\u00a0\u202f") == cell.npos;
 }
 
 std::optional<std::string> composed(std::string_view text) { return normalized(text, 0); }
+
+void refuse_other_encoding(const std::string& place) {
+  refuse("{}: the text is not UTF-8, and may be Windows-1252; give --encoding windows-1252, or the file's own", place);
+}
 
 std::string caseless(std::string_view name) { return normalized(name, UTF8PROC_CASEFOLD).value_or(std::string(name)); }
 

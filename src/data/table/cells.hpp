@@ -18,14 +18,25 @@ bool is_zero_padded(std::string_view number);
 /// Empty, or a spelling of "not available".
 bool is_missing(std::string_view cell);
 
+/// Python's None or NaT. That is missing among numbers or dates, and among other words is one of them.
+bool is_none(std::string_view cell);
+
+/// True, false, yes or no.
+std::optional<bool> flag_in(std::string_view cell);
+
+inline bool is_blank(char c) { return c == ' ' || c == '\t'; }
+std::string_view trimmed_cell(std::string_view cell);
+
 /// Whether the one comma in a number could as well separate thousands, as in 1,234.
 bool may_group_thousands(std::string_view number);
 
-/// Digits with a currency, a percent sign or separators of thousands.
+/// Digits with a currency, a percent sign or separators of thousands. Neither 3+ nor 10-19 is one.
 bool is_formatted_number(std::string_view cell);
 
 /// With each accent joined to its letter (NFC), however the file spells it. Nothing if the text is not UTF-8.
 std::optional<std::string> composed(std::string_view text);
+
+[[noreturn]] void refuse_other_encoding(const std::string& place);
 
 /// The same for names that differ only in letter case, in any alphabet, or in how accents are spelt.
 std::string caseless(std::string_view name);

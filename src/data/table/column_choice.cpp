@@ -1,5 +1,7 @@
 #include "data/table/column_choice.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -8,43 +10,71 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/table/cells.hpp"
+#include "data/table/table_options.hpp"
 
 namespace lockstep {
-namespace {
 
+/// Finds the columns of one file by their names.
 class Header {
  public:
-  Header(const std::string& file, const Dialect& dialect, std::size_t width)
-      : file_(file), dialect_(dialect), width_(width) {
-    for (std::size_t i = 0; i < size(); ++i) places_.emplace(caseless(name(i)), i);
+  Header(const std::string& file, const TableHeader& found, std::size_t width)
+      : file_(file), has_names_(found.has_names), names_(std::span(found.names).first(width)) {
+    for (std::size_t i = 0; i < size(); ++i) places_.emplace(key_of(name(i)), i);
   }
 
-  std::size_t size() const { return width_; }
-  const std::string& name(std::size_t place) const { return dialect_.names[place]; }
+  const std::string& file() const { return file_; }
+  std::size_t size() const { return names_.size(); }
+  const std::string& name(std::size_t place) const { return names_[place]; }
 
   /// pandas writes its index without a name, and calls it "Unnamed: 0" once it has read that back.
-  bool is_index(std::size_t place) const { return (place == 0 && name(0).empty()) || name(place) == "Unnamed: 0"; }
+  bool is_index(std::size_t place) const {
+    return (place == 0 && name(0).empty()) || name(place) == "Unnamed: 0" || name(place).starts_with("__index_level_");
+  }
+
+  bool has(const std::string& wanted) const { return places_.contains(key_of(wanted)); }
 
   /// The exact spelling wins over another letter case.
   std::size_t find(const std::string& wanted) const {
     std::vector<std::size_t> found;
-    for (auto [at, end] = places_.equal_range(caseless(trim(wanted))); at != end; ++at) found.push_back(at->second);
+    for (auto [at, end] = places_.equal_range(key_of(wanted)); at != end; ++at) found.push_back(at->second);
     const auto differs = [&](std::size_t place) { return name(place) != wanted; };
     if (!std::ranges::all_of(found, differs)) std::erase_if(found, differs);
     if (found.size() == 1) return found.front();
     if (found.size() > 1) {
       refuse("{}: columns {} and {} are both named '{}'; rename one", file_, found[0] + 1, found[1] + 1, wanted);
     }
-    if (dialect_.has_header)
-      refuse("{} has no column '{}', only {}", file_, wanted, format_list(std::span(dialect_.names).first(width_), 20));
-    refuse("{} has no column '{}': it has no header, so its columns go by the numbers 1 to {}", file_, wanted, size());
+    if (has_names_) refuse("{} has no column '{}', only {}", file_, wanted, format_list(names_, 20));
+    refuse("{} has no column '{}': it has no header, so its columns go by the numbers 1 to {}; see --header", file_,
+           wanted, size());
   }
 
-  std::vector<std::size_t> find_all(const std::vector<std::string>& names) const {
+  /// A list was cut at every comma, so its `items` may be the pieces of names. Unless each is a name by itself, the
+  /// longest runs that are names count.
+  std::vector<std::string> names_in(const std::vector<std::string>& items) const {
+    constexpr std::size_t kMostPieces = 32;
+    if (std::ranges::all_of(items, [&](const std::string& item) { return has(item); })) return items;
+    std::vector<std::string> names;
+    for (std::span<const std::string> rest = items; !rest.empty();) {
+      const auto joined = [&](std::size_t count) { return fmt::to_string(fmt::join(rest.first(count), ",")); };
+      std::size_t count = std::min(rest.size(), kMostPieces);
+      while (count > 1 && !has(joined(count))) --count;
+      names.push_back(count > 1 ? name(find(joined(count))) : rest.front());
+      rest = rest.subspan(count);
+    }
+    return names;
+  }
+
+  std::vector<std::size_t> find_all(const std::vector<std::string>& items) const {
     std::vector<std::size_t> places;
-    places.reserve(names.size());
-    for (const std::string& wanted : names) places.push_back(find(wanted));
+    for (const std::string& wanted : names_in(items)) places.push_back(find(wanted));
     return places;
+  }
+
+  /// Those of --label-column.
+  std::vector<std::string> label_names(const std::string& option) const {
+    if (has(option)) return {option};
+    const std::vector<std::string_view> items = split(option, ',');
+    return names_in({items.begin(), items.end()});
   }
 
   /// The places that are neither ignored nor an index.
@@ -58,60 +88,48 @@ class Header {
   }
 
  private:
+  // The same whatever the letter case, the spaces round commas, and quotes round it all.
+  static std::string key_of(std::string_view name) {
+    if (name.size() > 2 && name.front() == '"' && name.back() == '"') name = name.substr(1, name.size() - 2);
+    return caseless(fmt::to_string(fmt::join(split(name, ','), ",")));
+  }
+
   const std::string& file_;
-  const Dialect& dialect_;
-  std::size_t width_;
+  bool has_names_;
+  std::span<const std::string> names_;
   std::multimap<std::string, std::size_t> places_;
 };
 
-std::vector<std::string> names_for_model(const DataSource& source, const Encoding& saved) {
-  std::vector<std::string> names;
-  for (const InputColumn& column : saved.columns) {
-    if (column.categories.empty() && (column.width != 1 || column.holds_bytes)) {
-      refuse("the model's '{}' is a list of values, which {} cannot supply", column.name, source.data);
-    }
-    names.push_back(column.name);
-  }
-  if (source.needs_labels)
-    names.push_back(source.read.label_column.empty() ? saved.label_column : source.read.label_column);
-  return names;
+namespace {
+
+bool is_in_single_quotes(const std::string& text) {
+  return text.size() > 1 && text.front() == '\'' && text.back() == '\'';
 }
 
-std::vector<std::string> names_by_options(const DataSource& source, const std::string& file, const Header& header) {
-  const ReadOptions& options = source.read;
-  std::vector<std::size_t> places = header.offered(options);
-  const bool only_features = !source.needs_labels && options.label_column.empty() && places.size() == source.features;
-  if (!only_features && !places.empty()) {
-    const std::size_t last = options.columns.empty() ? places.back() : header.size() - 1;
-    const std::size_t label = options.label_column.empty() ? last : header.find(options.label_column);
-    std::erase(places, label);
-    if (source.needs_labels && !places.empty()) places.push_back(label);
-  }
-  if (places.empty()) {
-    refuse("{} has no column to learn from beside the label; commas, semicolons, tabs or | must separate them", file);
-  }
-  std::vector<std::string> names;
-  for (const std::size_t place : places) {
-    if (header.name(place).empty()) refuse("{}: column {} has no name in the header; give it one", file, place + 1);
-    names.push_back(header.name(place));
-  }
-  return names;
+bool has_single_quotes(const Encoding& encoding) {
+  const auto has_them = [](const InputColumn& column) {
+    return is_in_single_quotes(column.name) || std::ranges::any_of(column.categories, is_in_single_quotes);
+  };
+  return std::ranges::any_of(encoding.columns, has_them) || is_in_single_quotes(encoding.label_column) ||
+         std::ranges::any_of(encoding.class_names, is_in_single_quotes);
 }
 
 std::size_t number_of(const std::string& column) { return static_cast<std::size_t>(number_in(column).value_or(0)); }
 
 // Where the features of a model whose table had no header are, among `width` columns. The file may have the features
-// alone, or all columns but the label, or all. Empty if it is too narrow for them.
+// alone, or all columns but the labels, or all. Empty if it is too narrow for them.
 std::vector<std::size_t> unnamed_features_in(const Encoding& saved, std::size_t width) {
   std::vector<std::size_t> numbers;
   for (const InputColumn& column : saved.columns) numbers.push_back(number_of(column.name));
   std::vector<std::size_t> ascending = numbers;
   std::ranges::sort(ascending);
-  const bool lacks_label = width + 1 == saved.unnamed_columns;
+  std::vector<std::string> absent = saved.label_columns();
+  if (width + absent.size() != saved.unnamed_columns) absent.clear();
   std::vector<std::size_t> places;
   for (const std::size_t number : numbers) {
     const std::size_t among_features = std::ranges::lower_bound(ascending, number) - ascending.begin();
-    const std::size_t among_all = number - (lacks_label && number > number_of(saved.label_column) ? 2 : 1);
+    const std::size_t among_all =
+        number - 1 - std::ranges::count_if(absent, [&](const std::string& label) { return number_of(label) < number; });
     places.push_back(width == numbers.size() ? among_features : among_all);
     if (places.back() >= width) return {};
   }
@@ -119,9 +137,9 @@ std::vector<std::size_t> unnamed_features_in(const Encoding& saved, std::size_t 
 }
 
 // Empty cells at the end of all first rows may be gaps, or come from a separator that ends each row.
-std::optional<ColumnPlaces> place_unnamed(const Encoding& saved, const std::string& file, const Dialect& dialect) {
+std::optional<ColumnPlaces> place_unnamed(const Encoding& saved, const std::string& file, const TableHeader& header) {
   std::optional<ColumnPlaces> found;
-  for (std::size_t width = dialect.filled_columns; width <= dialect.names.size(); ++width) {
+  for (std::size_t width = header.filled_columns; width <= header.names.size(); ++width) {
     std::vector<std::size_t> used = unnamed_features_in(saved, width);
     if (used.empty()) continue;
     if (found && found->used != used) {
@@ -139,48 +157,127 @@ std::optional<ColumnPlaces> place_unnamed(const Encoding& saved, const std::stri
 }  // namespace
 
 HeaderHints ColumnChoice::header_hints() const {
-  std::vector<std::string> known = names_;
-  for (const auto* names : {&source_.read.columns, &source_.read.ignore_columns, &source_.kept_columns}) {
+  const ReadOptions& read = source_.read;
+  HeaderHints hints;
+  std::vector<std::string>& known = hints.known_names;
+  for (const auto* names : {&read.columns, &read.ignore_columns, &read.categorical, &source_.kept_columns})
     known.insert(known.end(), names->begin(), names->end());
+  for (const ChosenColumn& column : columns_) known.push_back(column.name);
+  for (const EmbedRequest& request : parse_embed(read.embed)) known.push_back(request.column);
+  for (const std::string_view label : split(read.label_column, ',')) known.emplace_back(label);
+  known.push_back(read.label_column);
+  const Encoding* const earlier = earlier_encoding(source_);
+  hints.keeps_single_quotes =
+      std::ranges::any_of(known, is_in_single_quotes) || (earlier != nullptr && has_single_quotes(*earlier));
+  if (const Encoding* const saved = saved_columns(source_)) {
+    for (const InputColumn& column : saved->columns) known.push_back(column.name);
+    hints.is_unlikely = saved->unnamed_columns > 0;
+    hints.may_be_one_column = saved->columns.size() == 1 && !source_.needs_labels;
   }
-  known.push_back(source_.read.label_column);
-  const Encoding* const saved = saved_columns(source_);
-  if (saved == nullptr) return {known};
-  for (const InputColumn& column : saved->columns) known.push_back(column.name);
-  return {known, saved->unnamed_columns > 0};
+  return hints;
 }
 
-ColumnPlaces ColumnChoice::place_in(const std::string& file, const Dialect& dialect, std::vector<std::string>& notes) {
-  const Header header(file, dialect, dialect.filled_columns);
+void ColumnChoice::choose_by_model(const Encoding& saved, const Header& header) {
+  for (const InputColumn& column : saved.columns) {
+    const bool is_one_cell = !column.categories.empty() || column.dates || column.vocabulary;
+    if (!is_one_cell && (column.width != 1 || column.holds_bytes))
+      refuse("the model's '{}' is a list of values, which {} cannot supply", column.name, source_.data);
+    columns_.push_back({column.name, column.is_declared, column.vocabulary ? column.vocabulary->vector_width : 0});
+  }
+  if (!source_.needs_labels) return;
+  const std::string& option = source_.read.label_column;
+  for (const std::string& name : option.empty() ? saved.label_columns() : header.label_names(option))
+    columns_.push_back({name, saved.label_is_declared && !source_.has_new_labels});
+  labels_ = columns_.size() - saved.columns.size();
+}
+
+void ColumnChoice::choose_by_options(const Header& header) {
+  const ReadOptions& options = source_.read;
+  std::vector<std::size_t> places = header.offered(options);
+  const bool only_features = !source_.needs_labels && options.label_column.empty() && places.size() == source_.features;
+  std::vector<std::size_t> labels;
+  if (!options.label_column.empty()) {
+    labels = header.find_all(header.label_names(options.label_column));
+  } else if (!only_features && !places.empty()) {
+    const std::vector<std::size_t> all = header.offered({});
+    labels = {options.columns.empty() || all.empty() ? places.back() : all.back()};
+  }
+  for (const std::size_t label : labels) {
+    if (std::ranges::count(labels, label) > 1) refuse("--label-column names '{}' twice", header.name(label));
+    std::erase(places, label);
+  }
+  if (places.empty())
+    refuse("{} has no column to learn from beside the label; if it has several, give their --separator", header.file());
+  labels_ = source_.needs_labels ? labels.size() : 0;
+  if (source_.needs_labels) places.insert(places.end(), labels.begin(), labels.end());
+  for (const std::size_t place : places) {
+    if (header.name(place).empty())
+      refuse("{}: column {} has no name in the header; give it one", header.file(), place + 1);
+    columns_.push_back({header.name(place)});
+  }
+}
+
+// A model's own columns cannot be declared otherwise. The options that it was trained with may be given again, though.
+void ColumnChoice::declare(const Header& header, const std::string& name, std::size_t vector_width) {
   const Encoding* const saved = saved_columns(source_);
-  if (names_.empty()) {
+  if (saved != nullptr && !header.has(name)) return;
+  const std::string_view option = vector_width > 0 ? "--embed" : "--categorical";
+  const std::size_t place = header.find(name);
+  for (std::size_t i = 0; i < columns_.size(); ++i) {
+    ChosenColumn& column = columns_[i];
+    if (header.find(column.name) != place) continue;
+    const bool is_label = i + labels_ >= columns_.size();
+    if (is_label && (vector_width > 0 || labels_ > 1))
+      refuse("{} names '{}', which is {}; leave it out", option, name,
+             labels_ > 1 ? "one of several labels" : "the label");
+    if (saved != nullptr && !(is_label && source_.has_new_labels)) {
+      const bool has_categories = !(is_label ? saved->class_names : saved->columns[i].categories).empty();
+      if (vector_width > 0 ? vector_width == column.vector_width : has_categories) return;
+      refuse("{} names '{}', which the model reads otherwise; leave it out, or train a new model", option, name);
+    }
+    if (!source_.is_for_training && !is_label)
+      refuse("{} needs the values of '{}' in training, which the weights do not hold; leave it out", option, name);
+    if (column.vector_width > 0) refuse("--embed and --categorical name '{}' twice; keep one", name);
+    column = {column.name, true, vector_width};
+  }
+}
+
+void ColumnChoice::refuse_further_columns(const Header& header, const ColumnPlaces& places) const {
+  const std::set<std::size_t> used(places.used.begin(), places.used.end());
+  for (const std::size_t place : header.offered(source_.read)) {
+    if (used.contains(place)) continue;
+    refuse("{} has the column '{}', which {} lacks; name those to use with --columns", header.file(),
+           header.name(place), first_file_);
+  }
+}
+
+ColumnPlaces ColumnChoice::place_in(const std::string& file, const TableHeader& found,
+                                    std::vector<std::string>& notes) {
+  const Header header(file, found, found.filled_columns);
+  const Encoding* const saved = saved_columns(source_);
+  const bool is_first = columns_.empty();
+  if (is_first) {
     first_file_ = file;
-    names_ = saved != nullptr ? names_for_model(source_, *saved) : names_by_options(source_, file, header);
-    if (!dialect.has_header) notes.push_back(file + " has no header, so its columns go by number, from 1");
+    saved != nullptr ? choose_by_model(*saved, header) : choose_by_options(header);
+    kept_names_ = header.names_in(source_.kept_columns);
+    if (!found.has_names) notes.push_back(file + " has no header, so its columns go by number, from 1");
     if (header.is_index(0)) notes.push_back(file + ": the unnamed first column is taken for an index, and left out");
   }
-  if (dialect.has_header &&
-      std::ranges::any_of(dialect.names, [](const auto& name) { return number_in(name).has_value(); })) {
-    notes.push_back(
-        fmt::format("{}: line {} is taken for a header, though it holds numbers", file, dialect.first_line - 1));
-  }
-  if (dialect.has_title) {
-    notes.push_back(fmt::format("{}: the data starts at line {}, below a title", file, dialect.first_line));
-  }
-  if (saved != nullptr && saved->unnamed_columns > 0 && !dialect.has_header && !source_.needs_labels) {
-    if (std::optional<ColumnPlaces> places = place_unnamed(*saved, file, dialect)) {
-      places->kept = Header(file, dialect, places->width).find_all(source_.kept_columns);
+  notes.insert(notes.end(), found.notes.begin(), found.notes.end());
+  if (saved != nullptr && saved->unnamed_columns > 0 && !found.has_names && !source_.needs_labels) {
+    if (std::optional<ColumnPlaces> places = place_unnamed(*saved, file, found)) {
+      places->kept = Header(file, found, places->width).find_all(kept_names_);
       return *places;
     }
   }
-  ColumnPlaces places{header.find_all(names_), header.find_all(source_.kept_columns), header.size()};
-  if (saved == nullptr && file != first_file_) {
-    const std::set<std::size_t> used(places.used.begin(), places.used.end());
-    for (const std::size_t place : header.offered(source_.read)) {
-      if (used.contains(place) || !source_.needs_labels) continue;
-      refuse("{} has the column '{}', which {} lacks; name those to use with --columns", file, header.name(place),
-             first_file_);
-    }
+  ColumnPlaces places{{}, header.find_all(kept_names_), header.size()};
+  for (const ChosenColumn& column : columns_) places.used.push_back(header.find(column.name));
+  if (is_first) {
+    for (const EmbedRequest& request : parse_embed(source_.read.embed))
+      declare(header, request.column, request.vector_width);
+    for (const std::string& name : header.names_in(source_.read.categorical)) declare(header, name, 0);
+  } else if (saved == nullptr && source_.needs_labels) {
+    refuse_further_columns(header, places);
   }
   return places;
 }

@@ -4,33 +4,43 @@
 #include <vector>
 
 #include "data/dataset.hpp"
-#include "data/table/dialect.hpp"
+#include "data/table/table_file.hpp"
 
 namespace lockstep {
 
-struct ColumnPlaces {
-  std::vector<std::size_t> used;  ///< In the order of `ColumnChoice::names`.
-  std::vector<std::size_t> kept;
-  std::size_t width = 0;  ///< The cells that each row must have.
+struct ChosenColumn {
+  std::string name;
+  bool is_declared = false;      ///< As in `InputColumn`.
+  std::size_t vector_width = 0;  ///< If it is embedded.
 };
+
+class Header;
 
 /// Which columns are read. A saved model says, or else the options and the first file. Each file has its own order.
 class ColumnChoice {
  public:
   explicit ColumnChoice(const DataSource& source) : source_(source) {}
 
-  /// From the options, the model and earlier files.
   HeaderHints header_hints() const;
 
-  /// Adds to `notes` what the user should know of the first file.
-  ColumnPlaces place_in(const std::string& file, const Dialect& dialect, std::vector<std::string>& notes);
+  /// Adds to `notes` what the user should know. The places that are used are in the order of `columns`.
+  ColumnPlaces place_in(const std::string& file, const TableHeader& found, std::vector<std::string>& notes);
 
-  /// The features, and then the label if it is needed.
-  const std::vector<std::string>& names() const { return names_; }
+  /// The features, and then the labels if they are needed.
+  const std::vector<ChosenColumn>& columns() const { return columns_; }
+  std::size_t labels() const { return labels_; }
+  const std::vector<std::string>& kept_names() const { return kept_names_; }
 
  private:
+  void choose_by_model(const Encoding& saved, const Header& header);
+  void choose_by_options(const Header& header);
+  void declare(const Header& header, const std::string& name, std::size_t vector_width);
+  void refuse_further_columns(const Header& header, const ColumnPlaces& places) const;
+
   const DataSource& source_;
-  std::vector<std::string> names_;
+  std::vector<ChosenColumn> columns_;
+  std::size_t labels_ = 0;
+  std::vector<std::string> kept_names_;
   std::string first_file_;
 };
 
@@ -39,8 +49,13 @@ inline const Encoding* saved_columns(const DataSource& source) {
   return source.encoding != nullptr && !source.encoding->columns.empty() ? source.encoding : nullptr;
 }
 
+/// That, or else the one that the run has had so far.
+inline const Encoding* earlier_encoding(const DataSource& source) {
+  return saved_columns(source) != nullptr ? source.encoding : source.resumed;
+}
+
 inline bool reads_exact_cells(const DataSource& source) {
-  return saved_columns(source) != nullptr ? source.encoding->exact_cells : source.exact_cells;
+  return earlier_encoding(source) == nullptr || earlier_encoding(source)->exact_cells;
 }
 
 }  // namespace lockstep

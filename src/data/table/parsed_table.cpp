@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cstring>
-#include <unordered_set>
 
 #include "core/hash.hpp"
 #include "data/growing_bytes.hpp"
@@ -51,39 +50,16 @@ ParsedTable::ParsedTable(std::span<const std::byte> bytes, bool exact_cells) : e
   }
   for (const ColumnSurvey& column : survey_.columns) {
     std::vector<double>& numbers = spelt_numbers_.emplace_back();
-    for (const std::string& spelling : column.spellings) numbers.push_back(number_in(spelling).value());
+    for (const std::string& spelling : column.spellings.strings()) numbers.push_back(number_in(spelling).value());
   }
 }
 
 std::string ParsedTable::text(Cell cell, std::size_t place) const {
   const ColumnSurvey& column = survey_.columns[place];
-  if (holds_word(cell)) return column.words[cell - kFirstWord];
-  if (!holds_double(cell)) return column.spellings[cell - kFirstSpelling];
+  if (holds_word(cell)) return std::string(column.words[cell - kFirstWord]);
+  if (!holds_double(cell)) return std::string(column.spellings[cell - kFirstSpelling]);
   const auto number = std::bit_cast<double>(cell);
   return exact_cells_ ? fmt::to_string(number) : fmt::to_string(static_cast<float>(number));
-}
-
-TableSurvey ParsedTable::survey_of(std::span<const RowId> ids, const std::vector<bool>& is_text,
-                                   Monitor& monitor) const {
-  TableSurvey part{.rows = ids.size()};
-  for (const ColumnSurvey& column : survey_.columns) part.columns.push_back({column.name});
-  std::vector<std::unordered_set<Cell>> seen(width_);
-  for (const RowId id : ids) {
-    for (std::size_t place = 0; place < width_; ++place) {
-      const Cell cell = row(id)[place];
-      ColumnSurvey& column = part.columns[place];
-      if (cell == kMissingCell) {
-        ++column.missing;
-      } else if (!is_text[place]) {
-        ++column.numbers;
-        column.sum += number(cell, place);
-      } else if (column.words.size() <= kMostCategories && seen[place].insert(cell).second) {
-        column.words.push_back(text(cell, place));
-      }
-    }
-    monitor.progress();
-  }
-  return part;
 }
 
 std::uint64_t ParsedTable::content_hash(const std::vector<bool>& is_text, Monitor& monitor) const {
@@ -91,16 +67,23 @@ std::uint64_t ParsedTable::content_hash(const std::vector<bool>& is_text, Monito
   for (std::size_t place = 0; place < width_; ++place) {
     const ColumnSurvey& column = survey_.columns[place];
     hash = hash_text(caseless(column.name), hash);
-    for (const std::string& word : column.words) hash = hash_text(word, hash);
+    for (std::size_t i = 0; i < column.words.size(); ++i) hash = hash_text(column.words[i], hash);
+    monitor.progress();
     if (!is_text[place]) continue;
-    for (const std::string& spelling : column.spellings) hash = hash_text(spelling, hash);
+    for (const std::string& spelling : column.spellings.strings()) hash = hash_text(spelling, hash);
   }
   if (!exact_cells_) return version_1_hash(hash, monitor);
+  constexpr Cell kHashOfFirstSpelling = kFirstWord + 10'000;
   PieceHasher hasher(hash, monitor);
   for (std::size_t i = 0; i < cells_.size(); i += width_) {
     for (std::size_t place = 0; place < width_; ++place) {
       const Cell cell = cells_[i + place];
-      hasher.add(is_text[place] || cell == kMissingCell ? cell : std::bit_cast<Cell>(number(cell, place)));
+      if (holds_double(cell) || cell < kFirstSpelling) {
+        hasher.add(cell);
+      } else {
+        hasher.add(is_text[place] ? cell - kFirstSpelling + kHashOfFirstSpelling
+                                  : std::bit_cast<Cell>(number(cell, place)));
+      }
     }
   }
   return hasher.finish();

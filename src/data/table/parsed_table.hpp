@@ -12,18 +12,18 @@
 namespace lockstep {
 
 /// A double's bits. NaNs stand for a missing cell, and for the words and spellings in its column's survey, so that one
-/// pass suffices: a column's type is not known until all shards have been read.
+/// pass suffices: a column's kind is not known until all shards have been read.
 using Cell = std::uint64_t;
 inline constexpr Cell kMissingCell = 0x7ff8'0000'0000'0000;
 inline constexpr Cell kFirstWord = kMissingCell + 1;
-inline constexpr Cell kFirstSpelling = kFirstWord + kMostCategories;
+inline constexpr Cell kFirstSpelling = kFirstWord + (Cell{1} << 32);
 
 inline bool holds_double(Cell cell) { return static_cast<std::int64_t>(cell) < std::int64_t{kMissingCell}; }
 inline bool holds_word(Cell cell) { return cell >= kFirstWord && cell < kFirstSpelling; }
 
 /// Bytes without pointers, for `ParsedTable` to view.
-Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
-                    Monitor& monitor);
+Buffer parse_tables(const DataSource& source, DataFormat format, std::span<const std::string> files,
+                    MemoryBudget& memory, Monitor& monitor);
 
 /// One rank's rows. A `place` is that of a column in the survey.
 class ParsedTable {
@@ -34,8 +34,9 @@ class ParsedTable {
   const TableSurvey& survey() const { return survey_; }
   std::span<const Cell> row(RowId id) const { return cells_.subspan(id * width_, width_); }
 
-  /// Row by row.
-  std::span<const std::string_view> kept_cells() const { return kept_cells_; }
+  std::string_view kept_cell(RowId id, std::size_t column) const {
+    return kept_cells_[id * survey_.kept_names.size() + column];
+  }
 
   /// Of a cell that is neither missing nor a word.
   double number(Cell cell, std::size_t place) const {
@@ -45,10 +46,8 @@ class ParsedTable {
   /// Of a cell that is not missing, as a category.
   std::string text(Cell cell, std::size_t place) const;
 
-  /// What the rows `ids` hold. In the columns that `is_text` marks, numbers count as words.
-  TableSurvey survey_of(std::span<const RowId> ids, const std::vector<bool>& is_text, Monitor& monitor) const;
-
-  /// Checkpoints hold it. It leaves out the survey's notes and places, which change with a file's path.
+  /// Checkpoints hold it. It leaves out the survey's notes and places, which change with a file's path. In the columns
+  /// that `is_text` marks, the spelling of a number counts.
   std::uint64_t content_hash(const std::vector<bool>& is_text, Monitor& monitor) const;
 
  private:

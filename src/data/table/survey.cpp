@@ -4,14 +4,19 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
-#include "core/text.hpp"
 #include "data/table/cells.hpp"
 
 namespace lockstep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, numbers, missing, sum, words, first_word_place, spellings,
-                                   has_all_spellings)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, notes, unnamed_columns)
+void to_json(nlohmann::json& json, const Words& words) { json = words.to_bytes(); }
+void from_json(const nlohmann::json& json, Words& words) {
+  words = Words::from_bytes(json.get_ref<const std::string&>());
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sighting, place, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, is_declared, vector_width, numbers, nominal_numbers, missing,
+                                   sum, words, first_word, first_undated_word, spellings, has_all_spellings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, labels, kept_names, notes, unnamed_columns)
 
 std::string to_bytes(const TableSurvey& survey) {
   std::string bytes;
@@ -30,74 +35,48 @@ std::size_t place_of(const std::string& name, const TableSurvey& survey, std::si
   return found - survey.columns.begin();
 }
 
-TableSurvey merge_shards(const DataSource& source, const TableSurvey& own) {
+namespace {
+
+void merge(ColumnSurvey& column, const ColumnSurvey& more) {
+  column.numbers += more.numbers;
+  column.nominal_numbers += more.nominal_numbers;
+  column.missing += more.missing;
+  column.sum += more.sum;
+  if (column.first_word.place.empty()) column.first_word = more.first_word;
+  if (column.first_undated_word.place.empty()) column.first_undated_word = more.first_undated_word;
+  column.words.append(more.words);
+  column.spellings.append(more.spellings);
+  column.has_all_spellings = column.has_all_spellings && more.has_all_spellings;
+}
+
+}  // namespace
+
+TableSurvey merge_shards(ReadingGroup& group, TableSurvey own) {
+  if (!group.is_sharded()) return own;
   TableSurvey all;
   int shard = -1;
-  for (const std::string& bytes : source.group->across_shards(to_bytes(own))) {
+  for (const std::string& bytes : group.across_shards(to_bytes(own))) {
     ++shard;
-    const TableSurvey theirs = survey_from_bytes(bytes);
+    TableSurvey theirs = survey_from_bytes(bytes);
     if (theirs.rows == 0) continue;
     if (all.rows == 0) {
-      all = theirs;
+      all = std::move(theirs);
       continue;
     }
     all.rows += theirs.rows;
     const std::size_t count = all.columns.size();
     for (std::size_t i = 0; i < count; ++i) {
-      ColumnSurvey& column = all.columns[i];
-      const std::size_t place = theirs.columns.size() == count ? place_of(column.name, theirs, i) : count;
-      if (place == count || (source.needs_labels && (place + 1 == count) != (i + 1 == count))) {
+      const std::size_t place = theirs.columns.size() == count ? place_of(all.columns[i].name, theirs, i) : count;
+      if (place == count || (place < theirs.features()) != (i < all.features())) {
         refuse(
             "the shard of rank {} has other columns, or another label, than those before it; see --columns and "
             "--label-column",
             shard);
       }
-      const ColumnSurvey& more = theirs.columns[place];
-      column.numbers += more.numbers;
-      column.missing += more.missing;
-      column.sum += more.sum;
-      if (column.words.empty()) column.first_word_place = more.first_word_place;
-      column.words.insert(column.words.end(), more.words.begin(), more.words.end());
-      column.spellings.insert(column.spellings.end(), more.spellings.begin(), more.spellings.end());
-      column.has_all_spellings = column.has_all_spellings && more.has_all_spellings;
+      merge(all.columns[i], theirs.columns[place]);
     }
   }
-  if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
   return all;
-}
-
-bool holds_text(const ColumnSurvey& column, std::uint64_t rows, std::optional<bool> saved) {
-  if (saved == true || column.words.empty()) return saved.value_or(false);
-  if (saved == false || 2 * column.numbers >= rows - column.missing) {
-    refuse("{}: {} is not a number, but '{}' is a column of numbers; correct the cell, or leave it empty",
-           column.first_word_place, quoted_cell(column.words.front()), column.name);
-  }
-  if (std::ranges::all_of(column.words, is_formatted_number)) {
-    refuse("{}: {} is a formatted number or a date; save '{}' as plain numbers, or leave it out with --ignore-columns",
-           column.first_word_place, quoted_cell(column.words.front()), column.name);
-  }
-  return true;
-}
-
-std::optional<std::size_t> find_category(const std::vector<std::string>& categories, std::string text) {
-  const auto find = [&]() -> std::optional<std::size_t> {
-    const auto found = std::ranges::lower_bound(categories, text);
-    if (found == categories.end() || *found != text) return {};
-    return found - categories.begin();
-  };
-  if (find() || !number_in(text)) return find();
-  std::ranges::replace(text, ',', '.');
-  if (!find() && text.ends_with(".0")) text.resize(text.size() - 2);
-  return find();
-}
-
-void refuse_if_id(const ColumnSurvey& column, std::size_t texts, std::uint64_t rows) {
-  constexpr std::size_t kFewCategories = 20;
-  if (texts <= kFewCategories || 2 * texts <= rows) return;
-  refuse(
-      "{}: '{}' looks like an id, with {} different texts in {}; leave it out with --ignore-columns, or insist with "
-      "--columns",
-      column.first_word_place, column.name, format_count(texts), format_count(rows, "row"));
 }
 
 }  // namespace lockstep

@@ -1,35 +1,52 @@
 #pragma once
-// What the columns of a table hold, and what follows from that.
+
+// What the columns of a table hold.
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "data/dataset.hpp"
+#include "data/table/column_choice.hpp"
+#include "data/words.hpp"
 
 namespace lockstep {
 
-struct ColumnSurvey {
-  std::string name;
+inline constexpr std::size_t kMostCategories = 10'000;
+inline constexpr std::size_t kMostEmbeddedValues = 10'000'000;
+
+/// A cell that a refusal may point to.
+struct Sighting {
+  std::string place;  ///< Empty if there was none.
+  std::string text;
+};
+
+struct ColumnSurvey : ChosenColumn {
   std::uint64_t numbers = 0;
+  std::uint64_t nominal_numbers = 0;  ///< Those of them that the file marks as names.
   std::uint64_t missing = 0;
   double sum = 0;
-  std::vector<std::string> words;  ///< Distinct, in the order met.
-  std::string first_word_place;
+  Words words;  ///< Distinct, in the order met. Dates are among them.
+
+  // None counts as neither.
+  Sighting first_word;
+  Sighting first_undated_word;
 
   /// Numbers whose value would not give their text back, such as 038 and 3.10, in case the column is one of text.
-  std::vector<std::string> spellings;
+  Words spellings;
   bool has_all_spellings = true;
 };
 
 /// What one rank's files hold.
 struct TableSurvey {
   std::uint64_t rows = 0;
-  std::vector<ColumnSurvey> columns;  ///< The features, then the label if it is needed. None if the files are empty.
+  std::vector<ColumnSurvey> columns;  ///< The features, then the labels. None if the files are empty.
+  std::size_t labels = 0;
+  std::vector<std::string> kept_names;
   std::vector<std::string> notes;
   std::size_t unnamed_columns = 0;  ///< All of the first file's, if it has no header.
+
+  std::size_t features() const { return columns.size() - labels; }
 };
 
 std::string to_bytes(const TableSurvey& survey);
@@ -38,19 +55,7 @@ TableSurvey survey_from_bytes(std::string_view bytes);
 /// Where the column `name` is, which is most `likely` at that place; or past the end.
 std::size_t place_of(const std::string& name, const TableSurvey& survey, std::size_t likely);
 
-/// All shards as one, with the columns in the order of the first.
-TableSurvey merge_shards(const DataSource& source, const TableSurvey& own);
-
-/// Whether a column holds categories. `saved` says so, if a model was trained on it.
-bool holds_text(const ColumnSurvey& column, std::uint64_t rows, std::optional<bool> saved);
-
-inline constexpr std::size_t kMostCategories = 10'000;
-
-/// The place of `text` among `categories`, which ascend. A number that is none of them may be one that another program
-/// has saved in its own way: 4 as 4.0, or 1.5 as 1,5.
-std::optional<std::size_t> find_category(const std::vector<std::string>& categories, std::string text);
-
-/// Many different `texts`, mostly one for each row, are an id and not categories.
-void refuse_if_id(const ColumnSurvey& column, std::size_t texts, std::uint64_t rows);
+/// All shards as one, with the columns in the order of the first. A word may then be there more than once.
+TableSurvey merge_shards(ReadingGroup& group, TableSurvey own);
 
 }  // namespace lockstep

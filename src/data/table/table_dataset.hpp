@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-/// CSV and TSV files.
-std::unique_ptr<Dataset> open_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
-                                     Monitor& monitor);
+/// CSV, TSV or Parquet files.
+std::unique_ptr<Dataset> open_tables(const DataSource& source, DataFormat format, std::span<const std::string> files,
+                                     MemoryBudget& memory, Monitor& monitor);
 
 }  // namespace lockstep

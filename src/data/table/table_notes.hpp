@@ -9,15 +9,19 @@
 
 namespace lockstep {
 
-/// The label, the columns of text, the gaps, and values that look alike. `all` has the encoding's columns.
-void note_encoding(const Encoding& encoding, const TableSurvey& all, bool has_label, std::vector<std::string>& notes);
+/// The labels, the columns of text and of dates, the gaps, and values that look alike.
+void note_encoding(const Encoding& encoding, const TableSurvey& values, std::vector<std::string>& notes);
 
-/// The `texts` that are none of the column's categories. `which` goes on from "values", as in "that the model never
-/// saw".
-void note_unseen(const InputColumn& column, const std::vector<std::string>& texts, std::string_view which,
-                 std::vector<std::string>& notes);
+/// The `texts` that are none of the column's categories, if it has those. `which` goes on from "values", as in "that
+/// the model never saw".
+void note_unseen(const InputColumn& column, const Words& texts, std::string_view which, std::vector<std::string>& notes,
+                 Monitor& monitor);
 
-/// Whether the numbers at `place` seem to name the rows, and so to have nothing to teach.
+/// If a label is mostly numbers, its words may be slips.
+void note_numbers_as_classes(const ColumnSurvey& label, std::uint64_t rows, std::vector<std::string>& notes);
+
+/// Whether the numbers at `place` seem to name rows or things, and so to be no quantities.
 bool looks_like_ids(const ParsedTable& table, std::size_t place);
+void note_ids(std::vector<std::string> columns, std::vector<std::string>& notes);
 
 }  // namespace lockstep

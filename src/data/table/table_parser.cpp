@@ -1,55 +1,59 @@
-// Turns the text of CSV files into the bytes that a ParsedTable views.
+// Turns the rows of any format into the bytes that a ParsedTable views.
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <unordered_map>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/growing_bytes.hpp"
 #include "data/read_progress.hpp"
 #include "data/table/cells.hpp"
-#include "data/table/column_choice.hpp"
+#include "data/table/column_kinds.hpp"
+#include "data/table/dates.hpp"
 #include "data/table/parsed_table.hpp"
-#include "data/table/records.hpp"
 
 namespace lockstep {
-
 namespace {
 
 constexpr std::size_t kMostWordBytes = 4096;
+constexpr std::size_t kMostDates = 1'000'000'000;
+
+/// A cell as its file has it.
+struct FileCell {
+  std::string_view text;
+  const TableFile& file;
+  std::size_t index;
+
+  std::string place() const { return file.place(index); }
+};
 
 /// Makes sure that a file's commas and points can be read in one way only.
 class DecimalMarks {
  public:
-  void observe(const RecordReader& reader, std::size_t index) {
-    const std::string_view number = reader.cells()[index];
-    const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
-    if (mark == number.end()) return;
+  void observe(const FileCell& number) {
+    const auto mark = std::ranges::find_if(number.text, [](char c) { return c == '.' || c == ','; });
+    if (mark == number.text.end()) return;
     std::string& first = *mark == ',' ? first_comma_ : first_point_;
-    if (first.empty()) first = fmt::format("{} has {}", reader.place(index), quoted_cell(number));
-    if (*mark == ',' && !comma_is_decimal_) comma_is_decimal_ = !may_group_thousands(number);
+    if (first.empty()) first = fmt::format("{} has {}", number.place(), quoted_cell(number.text));
+    if (*mark == ',' && !comma_is_decimal_) comma_is_decimal_ = !may_group_thousands(number.text);
   }
 
-  void check(char separator) const {
+  void check(const TableHeader& header) const {
     if (first_comma_.empty()) return;
     if (!first_point_.empty()) {
-      refuse("{}, but {}; save the numbers with one decimal mark, and no separator of thousands", first_comma_,
-             first_point_);
+      refuse("{}, but {}; save the numbers with one decimal mark and no separator of thousands, or see --categorical",
+             first_comma_, first_point_);
     }
-    if (comma_is_decimal_ || separator == ';') return;
-    refuse("{}, whose comma may mark decimals or thousands; save the numbers without it", first_comma_);
+    if (comma_is_decimal_ || header.commas_are_decimal) return;
+    refuse("{}, whose comma may mark decimals or thousands; save the numbers without it, or see --categorical",
+           first_comma_);
   }
 
  private:
   std::string first_comma_;
   std::string first_point_;
   bool comma_is_decimal_ = false;
-};
-
-struct TextHash : std::hash<std::string_view> {
-  using is_transparent = void;  // So that a lookup needs no copy of the text.
 };
 
 class TableWriter {
@@ -62,134 +66,134 @@ class TableWriter {
         memory_(memory),
         exact_cells_(reads_exact_cells(source)) {}
 
-  void add_file(InputFile& file) {
-    const Dialect dialect = find_dialect(file, choice_.header_hints());
-    RecordReader reader(file.name(), "", dialect.separator, &file);
-    if (dialect.names.empty()) {
-      while (reader.next()) {
-        if (!reader.is_empty()) refuse("{}: no header or whole row is in the file's first 4 MiB", reader.place(0));
-      }
-      return;
-    }
-    const ColumnPlaces places = choice_.place_in(file.name(), dialect, survey_.notes);
+  void add_file(const std::string& path, DataFormat format, Monitor& monitor) {
+    const std::unique_ptr<TableFile> file = format == DataFormat::parquet
+                                                ? open_parquet(path, source_, monitor)
+                                                : open_csv(path, source_, choice_.header_hints(), monitor);
+    if (file->header().names.empty()) return;
+    const ColumnPlaces places = choice_.place_in(path, file->header(), survey_.notes);
     if (survey_.columns.empty()) {
-      for (const std::string& name : choice_.names()) survey_.columns.push_back({name});
-      words_.resize(survey_.columns.size());
-      if (!dialect.has_header) survey_.unnamed_columns = places.width;
+      for (const ChosenColumn& column : choice_.columns()) survey_.columns.push_back({column});
+      indices_.resize(survey_.columns.size());
+      survey_.labels = choice_.labels();
+      survey_.kept_names = choice_.kept_names();
+      if (!file->header().has_names) survey_.unnamed_columns = places.width;
     }
     marks_ = {};
-    while (reader.next()) {
-      // A row without a label teaches nothing, but each row is owed its prediction.
-      if (reader.line() < dialect.first_line || (reader.is_empty() && source_.needs_labels)) continue;
-      if (!reader.is_empty()) check_width(reader, places.width);
-      add_row(reader, places);
-      progress_.add_row(file.name());
-    }
-    marks_.check(dialect.separator);
+    file->select(places);
+    for (TableRow row; file->read(row); progress_.add_row(path)) add_row(*file, row, places);
+    marks_.check(file->header());
   }
 
   Buffer finish() && {
+    indices_.clear();
     rows_.append(kept_.view());
     return std::move(rows_).finish(to_bytes(survey_));
   }
 
  private:
-  static void check_width(const RecordReader& reader, std::size_t width) {
-    const std::span<const std::string_view> cells = reader.cells();
-    if (cells.size() >= width && std::ranges::all_of(cells.subspan(width), &std::string_view::empty)) return;
-    refuse("{}: the row has {}, and the table has {}; put quotes round a cell that holds the separator",
-           reader.place(std::min(width, cells.size())), format_count(cells.size(), "cell"),
-           format_count(width, "column"));
-  }
+  struct Indices {
+    WordIndex words;
+    WordIndex spellings;
+  };
 
-  // An empty row may be short.
-  static std::string_view cell_of(const RecordReader& reader, std::size_t index) {
-    return index < reader.cells().size() ? reader.cells()[index] : "";
-  }
-
-  void add_row(const RecordReader& reader, const ColumnPlaces& places) {
+  void add_row(const TableFile& file, const TableRow& row, const ColumnPlaces& places) {
     for (std::size_t column = 0; column < places.used.size(); ++column) {
       const std::size_t index = places.used[column];
-      const std::optional<double> number = number_in(cell_of(reader, index));
-      const Cell cell = number ? add_number(reader, index, column, *number) : add_other(reader, index, column);
-      if (cell == kMissingCell && is_label(column)) {
-        refuse("{}: the label '{}' is missing; fill in or drop that row, or name another --label-column",
-               reader.place(index), survey_.columns.back().name);
-      }
-      rows_.append_value(cell);
+      const FileCell cell{row.cells[index], file, index};
+      ColumnSurvey& survey = survey_.columns[column];
+      const std::optional<double> number = survey.is_declared ? std::nullopt : number_in(cell.text);
+      if (number && !row.nominal.empty() && std::ranges::binary_search(row.nominal, index)) ++survey.nominal_numbers;
+      rows_.append_value(number ? add_number(cell, column, *number) : add_other(cell, column));
     }
     for (const std::size_t index : places.kept) {
-      kept_.append_value(static_cast<std::uint32_t>(cell_of(reader, index).size()));
-      kept_.append(cell_of(reader, index));
+      kept_.append_value(static_cast<std::uint32_t>(row.cells[index].size()));
+      kept_.append(row.cells[index]);
     }
     ++survey_.rows;
   }
 
-  Cell add_number(const RecordReader& reader, std::size_t index, std::size_t column, double number) {
+  Cell add_number(const FileCell& cell, std::size_t column, double number) {
     if (std::abs(number) > std::numeric_limits<float>::max()) {
-      refuse("{}: {} is not a finite float32; correct it, or leave the cell empty", reader.place(index),
-             quoted_cell(reader.cells()[index]));
+      refuse("{}: {} is not a finite float32; correct it, leave the cell empty, or see --categorical", cell.place(),
+             quoted_cell(cell.text));
     }
-    marks_.observe(reader, index);
+    marks_.observe(cell);
     ColumnSurvey& survey = survey_.columns[column];
     ++survey.numbers;
-    const std::string_view text = reader.cells()[index];
-    const bool keeps_spelling = exact_cells_ && survey.has_all_spellings && !is_plainly_spelt(text);
-    return (keeps_spelling ? add_spelling(column, text) : std::nullopt).value_or(std::bit_cast<Cell>(number));
+    const bool keeps_spelling = exact_cells_ && survey.has_all_spellings && !is_plainly_spelt(cell.text);
+    return (keeps_spelling ? add_spelling(cell.text, column) : std::nullopt).value_or(std::bit_cast<Cell>(number));
   }
 
-  Cell add_other(const RecordReader& reader, std::size_t index, std::size_t column) {
-    const std::string_view text = cell_of(reader, index);
-    if (const auto found = words_[column].find(text); found != words_[column].end()) return found->second;
-    if (is_missing(text)) {
-      ++survey_.columns[column].missing;
-      return kMissingCell;
-    }
-    const std::optional<std::string> word = composed(text);
-    if (!word) refuse("{}: the text is not UTF-8, and may be Windows-1252; save it as CSV UTF-8", reader.place(index));
-    const auto found = words_[column].find(*word);
-    return found != words_[column].end() ? found->second : add_word(reader, index, column, *word);
+  Cell add_other(const FileCell& cell, std::size_t column) {
+    const ColumnSurvey& survey = survey_.columns[column];
+    WordIndex& index = indices_[column].words;
+    if (const std::optional<std::size_t> found = index.find(survey.words, cell.text)) return kFirstWord + *found;
+    if (survey.is_declared ? cell.text.empty() : is_missing(cell.text)) return add_gap(cell, column);
+    const std::optional<std::string> word = composed(cell.text);
+    if (!word) refuse_other_encoding(cell.place());
+    const std::optional<std::size_t> found = *word == cell.text ? std::nullopt : index.find(survey.words, *word);
+    return found ? kFirstWord + *found : add_word({*word, cell.file, cell.index}, column);
   }
 
-  Cell add_word(const RecordReader& reader, std::size_t index, std::size_t column, std::string_view text) {
+  Cell add_gap(const FileCell& cell, std::size_t column) {
     ColumnSurvey& survey = survey_.columns[column];
-    if (survey.words.size() == kMostCategories || text.size() > kMostWordBytes) {
-      refuse("{}: '{}' is past the limit of {} different texts of up to {} bytes; leave it out with --ignore-columns",
-             reader.place(index), survey.name, format_count(kMostCategories), format_count(kMostWordBytes));
+    ++survey.missing;
+    if (!is_label(column) || source_.read.skip_unlabelled) return kMissingCell;
+    refuse("{}: the label '{}' is missing; give --skip-unlabelled to leave such rows out, or {}", cell.place(),
+           survey.name,
+           cell.text.empty() ? "another --label-column"
+                             : fmt::format("name it in --categorical if {} is a class", quoted_cell(cell.text)));
+  }
+
+  Cell add_word(const FileCell& cell, std::size_t column) {
+    ColumnSurvey& survey = survey_.columns[column];
+    const bool is_undated = survey.is_declared || (!date_in(cell.text) && !is_none(cell.text));
+    const std::size_t most = survey.vector_width > 0 ? kMostEmbeddedValues : is_undated ? kMostCategories : kMostDates;
+    if (survey.first_word.place.empty() && !is_none(cell.text))
+      survey.first_word = {cell.place(), std::string(cell.text)};
+    if (is_undated && survey.first_undated_word.place.empty()) {
+      survey.first_undated_word = {cell.place(), std::string(cell.text)};
+    } else if (survey.words.size() >= most) {
+      refuse_many_texts(cell.place(), survey, most);
     }
-    if (is_label(column) && !source_.has_new_labels) check_class(text, reader.place(index));
-    if (survey.words.empty()) survey.first_word_place = reader.place(index);
-    survey.words.emplace_back(text);
-    return remember(column, text, kFirstWord + survey.words.size() - 1);
+    if (cell.text.size() > kMostWordBytes) {
+      refuse("{}: '{}' is past the limit of {} bytes in a text; leave it out with --ignore-columns", cell.place(),
+             survey.name, format_count(kMostWordBytes));
+    }
+    if (is_label(column) && !source_.has_new_labels) check_class(cell);
+    return kFirstWord + remember(cell.text, survey.words);
   }
 
   // Most columns are of numbers, and may have millions of spellings, so those without a word share an allowance.
-  std::optional<Cell> add_spelling(std::size_t column, std::string_view text) {
+  std::optional<Cell> add_spelling(std::string_view text, std::size_t column) {
     constexpr std::size_t kSharedSpellings = 200'000;
     constexpr std::size_t kLeastSpellings = 8;
-    if (const auto found = words_[column].find(text); found != words_[column].end()) return found->second;
     ColumnSurvey& survey = survey_.columns[column];
+    if (const auto found = indices_[column].spellings.find(survey.spellings, text)) return kFirstSpelling + *found;
     const std::size_t share = std::clamp(kSharedSpellings / survey_.columns.size(), kLeastSpellings, kMostCategories);
     const bool is_likely_text = !survey.words.empty() || is_label(column);
     survey.has_all_spellings =
         survey.spellings.size() < (is_likely_text ? kMostCategories : share) && text.size() <= kMostWordBytes;
-    if (!survey.has_all_spellings) return {};
-    survey.spellings.emplace_back(text);
-    return remember(column, text, kFirstSpelling + survey.spellings.size() - 1);
+    return survey.has_all_spellings ? std::optional(kFirstSpelling + remember(text, survey.spellings)) : std::nullopt;
   }
 
-  Cell remember(std::size_t column, std::string_view text, Cell cell) {
-    constexpr std::size_t kCopies = 6;  // In maps, surveys and the encoding.
-    memory_.reserve(static_cast<double>(kCopies * (sizeof(std::string) + text.size())), "the text of " + source_.data);
-    return words_[column].emplace(text, cell).first->second;
+  std::size_t remember(std::string_view text, Words& words) {
+    constexpr std::size_t kCopies = 6;  // In indices, surveys and the encoding.
+    memory_.reserve(static_cast<double>(kCopies * (sizeof(std::uint64_t) + text.size())), "the table's texts");
+    words.push_back(text);
+    return words.size() - 1;
   }
 
-  bool is_label(std::size_t column) const { return source_.needs_labels && column + 1 == survey_.columns.size(); }
+  bool is_label(std::size_t column) const { return column >= survey_.features(); }
 
-  void check_class(std::string_view name, const std::string& place) const {
+  // A number may be a class in another spelling, which is found out later.
+  void check_class(const FileCell& cell) const {
     const Encoding* const saved = saved_columns(source_);
-    if (saved == nullptr || saved->class_names.empty() || std::ranges::binary_search(saved->class_names, name)) return;
-    refuse("{}: the label {} is none of the model's classes, {}", place, quoted_cell(name),
+    if (saved == nullptr || saved->class_names.empty() || std::ranges::binary_search(saved->class_names, cell.text) ||
+        number_in(cell.text))
+      return;
+    refuse("{}: the label {} is none of the model's classes, {}", cell.place(), quoted_cell(cell.text),
            format_list(saved->class_names, 20));
   }
 
@@ -200,20 +204,17 @@ class TableWriter {
   MemoryBudget& memory_;
   bool exact_cells_;
   TableSurvey survey_;
-  std::vector<std::unordered_map<std::string, Cell, TextHash, std::equal_to<>>> words_;  ///< And spellings.
+  std::vector<Indices> indices_;
   DecimalMarks marks_;
   ReadProgress progress_;
 };
 
 }  // namespace
 
-Buffer parse_tables(const DataSource& source, std::span<const std::string> files, MemoryBudget& memory,
-                    Monitor& monitor) {
+Buffer parse_tables(const DataSource& source, DataFormat format, std::span<const std::string> files,
+                    MemoryBudget& memory, Monitor& monitor) {
   TableWriter writer(source, memory);
-  for (const std::string& path : files) {
-    InputFile file(path, monitor);
-    writer.add_file(file);
-  }
+  for (const std::string& path : files) writer.add_file(path, format, monitor);
   return std::move(writer).finish();
 }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/sparse_gradient.hpp"
 #include "core/sparse_rows.hpp"
 #include "nn/builder.hpp"
 #include "nn/layers/normal.hpp"
@@ -79,21 +78,27 @@ class LinearLayer final : public DenseLayer {
 };
 
 /// For `Pass::sparse_input`, on the host. It reads only the weights of the features that the rows have, and leaves
-/// their gradients in `Pass::sparse_gradient`. It can evaluate dense rows too.
+/// their gradients in `Pass::sparse_gradients`. A feature's weights lie side by side. It can evaluate dense rows too.
 class SparseLayer final : public DenseLayer {
  public:
-  SparseLayer(WeightAndBias place, bool weight_learns)
-      : DenseLayer(place, place.bias.size()), weight_learns_(weight_learns) {}
+  SparseLayer(WeightAndBias place, const Parameter& weight)
+      : DenseLayer(place, weight.shape[1], true), place_(place), weight_(weight) {}
+
+  void initialize(RandomKey key, std::span<float> weights) const override {
+    draw_uniform(place_, weight_.shape[1], key, weights);
+    weight_.from_file_order(slice(weights, weight_.range));
+  }
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
     if (pass.sparse_input == nullptr) return DenseLayer::forward(pass, tensors);
     const op::DenseView<const float> layer = view(pass.weights);
     const Matrix output = tensors.output;
-    for (std::size_t unit = 0; unit < output.columns; ++unit) {
-      const float* const weights = layer.weight.row(unit);
-      for (std::size_t row = 0; row < output.rows; ++row) {
+    for (const SparseEntry entry : pass.sparse_input->entries)
+      __builtin_prefetch(layer.weight.row(entry.feature), 0, 2);
+    for (std::size_t row = 0; row < output.rows; ++row) {
+      for (std::size_t unit = 0; unit < output.columns; ++unit) {
         float sum = layer.bias[unit];
-        for (const auto [feature, value] : pass.sparse_input->row(row)) sum += value * weights[feature];
+        for (const auto [feature, value] : pass.sparse_input->row(row)) sum += value * layer.weight.row(feature)[unit];
         output.row(row)[unit] = tensors.after == Fused::relu && sum < 0 ? 0 : sum;
       }
     }
@@ -101,19 +106,19 @@ class SparseLayer final : public DenseLayer {
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     const std::span<float> bias(view(pass.gradients).bias, tensors.output.columns);
-    std::ranges::fill(bias, 0.0F);
-    pass.sparse_gradient->restart(pass.sparse_input->entries.size());
+    if (pass.write == Write::replace) std::ranges::fill(bias, 0.0F);
+    SparseGradient& weights = pass.sparse_gradient(0, pass.sparse_input->entries.size());
     for (std::size_t row = 0; row < tensors.output.rows; ++row) {
       const float* const gradient = tensors.output_gradient.row(row);
       for (std::size_t unit = 0; unit < bias.size(); ++unit) bias[unit] += gradient[unit];
-      if (!weight_learns_) continue;
-      for (const auto [feature, value] : pass.sparse_input->row(row))
-        pass.sparse_gradient->add(feature, value, gradient);
+      if (!is_learnt(weight_.role)) continue;
+      for (const auto [feature, value] : pass.sparse_input->row(row)) weights.add(feature, value, gradient);
     }
   }
 
  private:
-  bool weight_learns_;
+  WeightAndBias place_;
+  Parameter weight_;
 };
 
 class ConvLayer final : public Layer {
@@ -157,11 +162,13 @@ Value Builder::dense(std::string_view name, Value x, std::size_t outputs) {
   x = flatten(name, x);
   Draft draft(*this, name, fmt::format("dense, {} wide", outputs));
   const Range weight = draft.parameter("weight", {outputs, x.shape.size()}, Role::matrix);
-  const bool weight_learns = draft.learns();
-  const WeightAndBias place{weight, draft.parameter("bias", {outputs}, Role::vector)};
   const bool is_sparse = graph_->is_sparse && x.id == 0;
+  graph_->parameters.back().is_transposed = is_sparse && outputs > 1;
+  if (is_sparse) graph_->sparse_tensors.push_back({weight, outputs});
+  const WeightAndBias place{weight, draft.parameter("bias", {outputs}, Role::vector)};
   return draft.finish(
-      is_sparse ? std::make_unique<SparseLayer>(place, weight_learns) : std::make_unique<DenseLayer>(place, outputs),
+      is_sparse ? std::make_unique<SparseLayer>(place, graph_->parameters.front())
+                : std::make_unique<DenseLayer>(place, outputs),
       {x}, {outputs},
       {.backward_reads_input = true, .can_apply_relu = true, .can_undo_relu = true, .multiply_adds = weight.size()});
 }

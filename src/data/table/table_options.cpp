@@ -1,0 +1,53 @@
+#include "data/table/table_options.hpp"
+
+#include <array>
+#include <cctype>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace lockstep {
+
+std::vector<EmbedRequest> parse_embed(std::span<const std::string> items) {
+  constexpr std::size_t kMostWidth = 4096;
+  std::vector<EmbedRequest> requests;
+  std::string text;
+  for (const std::string& item : items) {
+    text += (text.empty() ? "" : ",") + item;
+    const std::size_t colon = text.rfind(':');
+    if (colon == text.npos || text.find_first_not_of("0123456789 ", colon + 1) != text.npos) continue;
+    const std::size_t width = parse_count(trim(text.substr(colon + 1)), "a width in --embed");
+    if (width == 0 || width > kMostWidth) refuse("--embed has {}; a width is from 1 to {}", text, kMostWidth);
+    requests.push_back({std::string(trim(text.substr(0, colon))), width});
+    text.clear();
+  }
+  if (!text.empty()) refuse("--embed has '{}' without the width of its vectors; write it like user:16,item:16", text);
+  return requests;
+}
+
+std::optional<char> parse_separator(const std::string& text) {
+  if (text.empty()) return {};
+  if (lower_case(text) == "space") return ' ';
+  if (lower_case(text) == "tab" || text == "\\t") return '\t';
+  const auto first = static_cast<unsigned char>(text.front());
+  if (text.size() == 1 && first < 0x80 && std::isalnum(first) == 0 && text.find_first_of("\"'\r\n") == text.npos)
+    return text.front();
+  refuse("--separator is '{}'; give space, tab, or one ASCII character that is no letter, digit or quote", text);
+}
+
+std::string_view option_for_tables(const ReadOptions& options) {
+  for (const auto& [is_given, name] : std::to_array<std::pair<bool, std::string_view>>({
+           {!options.categorical.empty(), "--categorical"},
+           {!options.embed.empty(), "--embed"},
+           {options.skip_unlabelled, "--skip-unlabelled"},
+           {options.header != HeaderRow::automatic, "--header"},
+           {!options.separator.empty(), "--separator"},
+           {options.date_order != DateOrder::automatic, "--date-order"},
+           {!options.encoding.empty(), "--encoding"},
+       })) {
+    if (is_given) return name;
+  }
+  return {};
+}
+
+}  // namespace lockstep
