@@ -103,6 +103,11 @@ def mpirun(ranks: int = RANKS) -> list[str]:
     ]
 
 
+def slowed(times: int, rank: int | str) -> list[str]:
+    """What goes before a rank's command to make `rank`, or a "random" one, that many times slower."""
+    return ["env", f"LD_PRELOAD={BIN.resolve() / 'slow-rank.so'}", f"SLOW_TIMES={times}", f"SLOW_RANK={rank}"]
+
+
 def train(*options: str, launcher: Sequence[str | Path] = ()) -> dict[str, Any]:
     """The result of `lockstep train` on the CPU."""
     result: dict[str, Any] = json.loads(

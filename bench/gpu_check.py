@@ -33,6 +33,8 @@ CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     "nccl": (partial(shared_gpu, collective="nccl", says="through NCCL", job=SOME_STEPS), 45),
     "sharded": (partial(shared_gpu, collective="nccl", says="own part", job=SHARDED_STEPS, precision="bf16-mixed"), 45),
     "staged": (partial(shared_gpu, collective="auto", says="staged through the host", job=SOME_STEPS), 30),
+    "staleness": (partial(shared_gpu, collective="nccl", says="steps late", job=[*SOME_STEPS, "--staleness=2"]), 45),
+    "slow-rank": (correctness.slow_rank, 45),
     "collectives": (correctness.collective_conformance, 75),
     "all-reduce-bench": (correctness.all_reduce_bench, 30),
     "frozen-rank": (correctness.frozen_rank, 50),

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from common import slowed
 from gpu_rig import Command, Rig, Skipped, program, require, two_ranks
 
 # Odd sizes, and products large enough for bf16. No ReLU, whose gradient jumps when rounding moves an input past 0.
@@ -155,6 +156,23 @@ def shared_gpu(rig: Rig, collective: str, says: str, job: list[str], precision: 
     ended = require_precision(rig.run(*two_ranks(trainer))).expect()
     require(says in ended.output("err"), f"the job did not say '{says}'")
     return compare_with_cpu(rig, ended, "gpu", job, TOLERANCES[precision])
+
+
+def slow_rank(rig: Rig) -> str:
+    """Rank 1's host is slowed down, which shows in its steps, since they are short."""
+    job = ["--data=synthetic:rows=256,features=16,classes=3", "--model=16,tanh,3", "--batch-size=128"]
+    job += ["--optimizer=sgd", "--clip-norm=0.02", "--steps=200"]
+    trainer = [*rig.trainer("nccl"), *job, "--lr=1"]
+
+    def with_option(*options: str) -> Command:
+        return rig.run(*two_ranks([*trainer, *options], [*slowed(5, 1), *trainer, *options])).expect()
+
+    balanced = with_option("--balance", "--out=gpu")
+    slices = balanced.result()["slices"]
+    require(slices[1] < slices[0], f"--balance left slices of {slices}")
+    dropped = with_option("--backup-ranks=1").result()["dropped_by_rank"]
+    require(dropped[1] > dropped[0], f"the ranks dropped {dropped} samples")
+    return f"slices of {slices}, with {compare_with_cpu(rig, balanced, 'gpu', job, 1e-2)}; {dropped} samples dropped"
 
 
 def endless_kernel(rig: Rig) -> str:

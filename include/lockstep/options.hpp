@@ -145,6 +145,9 @@ struct TrainOptions {
   std::vector<std::string> augment;  ///< Such as "flip" and "crop:4".
   bool new_head = false;
   std::vector<std::string> freeze;  ///< "body", or names such as "layer1" that tensors lie under.
+  bool balance = false;             ///< Slices follow each rank's measured speed.
+  std::uint64_t staleness = 0;      ///< The further steps that are computed before a gradient is applied.
+  std::uint64_t backup_ranks = 0;   ///< The ranks that a step does not wait for.
 };
 
 struct EvalOptions {

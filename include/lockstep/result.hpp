@@ -95,6 +95,10 @@ struct Result {
   std::vector<ExtraField> extra_fields;
   std::optional<std::uint64_t> tokens;  ///< For text.
 
+  /// With backup ranks: over the whole run, and by each rank of this launch.
+  std::optional<std::uint64_t> dropped_samples;
+  std::vector<std::uint64_t> dropped_by_rank;
+
   int exit_code() const { return failure ? exit_code_of(failure->kind) : stopped ? kStoppedExitCode : 0; }
 };
 

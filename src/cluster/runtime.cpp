@@ -220,7 +220,7 @@ void Runtime::wait(Request request) {
   }
 }
 
-const std::optional<Straggler>& Runtime::straggler() {
+const std::optional<Straggler>& Runtime::straggler(std::string_view advice) {
   if (straggler_) return *straggler_;
   std::vector<double> waited(size_);
   double run_seconds = 0;
@@ -232,7 +232,7 @@ const std::optional<Straggler>& Runtime::straggler() {
   });
   std::optional<Straggler>& found = straggler_.emplace(find_straggler(waited, run_seconds));
   if (found) found->host = layout_.host_of(found->rank).name;
-  if (found && rank_ == 0) say(describe_straggler(*found, run_seconds));
+  if (found && rank_ == 0) say(describe_straggler(*found, run_seconds).append(advice));
   return found;
 }
 

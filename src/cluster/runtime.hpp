@@ -104,8 +104,9 @@ class Runtime {
   std::vector<std::string> all_gather_by_launcher(const std::string& topic, const std::string& text);
   bool has_roll_call() const { return roll_call_ != nullptr; }
 
-  /// Who kept the others waiting until the first call, which all ranks make together, and which also says so.
-  const std::optional<Straggler>& straggler();
+  /// Who kept the others waiting until the first call, which all ranks make together, and which also says so. That
+  /// line ends in `advice`.
+  const std::optional<Straggler>& straggler(std::string_view advice = "");
 
   [[noreturn]] void fail(const std::exception_ptr& error);
   void finish();

@@ -12,6 +12,8 @@ namespace lockstep {
 
 class Sharding;
 
+inline Reduction sum_in_place(std::span<float> values) { return {values.data(), values.data(), values.size()}; }
+
 /// Moves buffers between ranks. All ranks make the same calls in the same order, with labels that reports quote.
 ///
 /// A call starts after the back end's earlier work and the collective's earlier calls, and may finish later.
@@ -29,6 +31,12 @@ class Collective {
   /// Every rank gets the same bits.
   virtual Request all_reduce(const Reduction& reduction, std::string_view label) = 0;
 
+  /// A sum in place, of memory from `allocate`, that the caller has no need of yet. It goes on beside the caller's
+  /// work, if the transport can do that. Asking whether it has `finished` may help it along.
+  virtual Request start_sum(std::span<float> values, std::string_view label) {
+    return all_reduce(sum_in_place(values), label);
+  }
+
   /// Makes the back end's later work see the result of `request` and of all calls before it. The host may not wait.
   virtual void await(Request request) = 0;
 
@@ -38,7 +46,5 @@ class Collective {
   /// Null if this transport has only the all-reduce.
   virtual Sharding* sharding() { return nullptr; }
 };
-
-inline Reduction sum_in_place(std::span<float> values) { return {values.data(), values.data(), values.size()}; }
 
 }  // namespace lockstep

@@ -1,10 +1,55 @@
 #include "comm/mpi_collective.hpp"
 
+#include <deque>
+#include <optional>
+
 #include "cluster/runtime.hpp"
 #include "comm/mpi_reducer.hpp"
+#include "core/range.hpp"
 
 namespace lockstep {
 namespace {
+
+/// Sums that do not block, a piece at a time and in order. MPI moves them only while it is asked about them.
+class SumQueue final : public WorkQueue {
+ public:
+  SumQueue(Runtime& runtime, MPI_Comm communicator) : runtime_(runtime), communicator_(communicator) {
+    runtime.finish_before_collectives(this, [this] { runtime_.wait({this, done_ + pieces_.size()}); });
+  }
+  SumQueue(const SumQueue&) = delete;
+  SumQueue& operator=(const SumQueue&) = delete;
+  ~SumQueue() override { runtime_.finish_before_collectives(this, {}); }
+
+  Request add(std::span<float> values) {
+    constexpr std::size_t kPieceFloats = std::size_t{2} << 20;  // Each renews the deadline.
+    for_each_run(values.size(), kPieceFloats, [&](Range piece) { pieces_.push_back(slice(values, piece)); });
+    const Request request{this, done_ + pieces_.size()};
+    finished(request.ticket);
+    return request;
+  }
+
+  bool finished(std::uint64_t ticket) override {
+    for (int is_done = 0; done_ < ticket; ++done_) {
+      if (request_ == MPI_REQUEST_NULL) {
+        check_mpi(MPI_Iallreduce(MPI_IN_PLACE, pieces_.front().data(), static_cast<int>(pieces_.front().size()),
+                                 MPI_FLOAT, MPI_SUM, communicator_, &request_),
+                  "MPI_Iallreduce");
+      }
+      check_mpi(MPI_Test(&request_, &is_done, MPI_STATUS_IGNORE), "MPI_Test");
+      if (is_done == 0) return false;
+      pieces_.pop_front();
+      runtime_.activity().advance();
+    }
+    return true;
+  }
+
+ private:
+  Runtime& runtime_;
+  MPI_Comm communicator_;
+  std::deque<std::span<float>> pieces_;
+  std::uint64_t done_ = 0;
+  MPI_Request request_ = MPI_REQUEST_NULL;  ///< Of the first piece. A rank that fails leaves it to its exit.
+};
 
 class MpiCollective final : public Collective {
  public:
@@ -21,12 +66,19 @@ class MpiCollective final : public Collective {
     return {};
   }
 
+  Request start_sum(std::span<float> values, std::string_view label) override {
+    if (!sums_) sums_.emplace(runtime_, world_.get());
+    runtime_.activity().begin_collective(label, values.size_bytes());
+    return sums_->add(values);
+  }
+
   void await(Request request) override { runtime_.wait(request); }
 
  private:
   Runtime& runtime_;
   Communicator world_;
   MpiReducer reducer_;
+  std::optional<SumQueue> sums_;
 };
 
 }  // namespace

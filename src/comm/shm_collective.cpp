@@ -65,7 +65,19 @@ class ShmCollective final : public Collective, private Sharding {
     return {};
   }
 
-  void await(Request request) override { queue_.await(request.ticket); }
+  Request start_sum(std::span<float> values, std::string_view label) override {
+    if (fallback_) return fallback_->start_sum(values, label);
+    queue_.start_thread();
+    Request last;
+    for_each_run(values.size(), most_floats(),
+                 [&](Range piece) { last = enqueue(Transfer::Kind::all_reduce, slice(values, piece), label); });
+    return last;
+  }
+
+  void await(Request request) override {
+    if (request.queue == &queue_) return queue_.await(request.ticket);
+    if (fallback_) fallback_->await(request);
+  }
 
   Sharding* sharding() override { return this; }
 

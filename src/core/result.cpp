@@ -79,6 +79,10 @@ std::string to_json(const Result& result) {
                {"straggler", describe(result.straggler)},
                {"phase_ms", describe(result.phase_ms)}});
   if (result.tokens) fields["tokens"] = *result.tokens;
+  if (result.dropped_samples) {
+    fields["dropped_samples"] = *result.dropped_samples;
+    fields["dropped_by_rank"] = result.dropped_by_rank;
+  }
   for (const ExtraField& field : result.extra_fields) fields[field.name] = Json::parse(field.json);
   return json_line(fields);
 }

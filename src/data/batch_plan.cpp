@@ -81,10 +81,11 @@ BatchPlan::BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t 
   own_shard_ = own_shard;
 }
 
-Shards::Draw BatchPlan::part(const Batch& batch, std::size_t index, std::size_t parts) const {
+Shards::Draw BatchPlan::part(const Batch& batch, Range run, std::size_t parts) const {
   if (shards_) return shards_->draw(batch.places, own_shard_);
   const std::size_t rows = batch.places.size();
-  const Range own = groups_.samples_in(part_of({0, groups_.count(rows)}, index, parts), rows);
+  const auto start = [&](std::size_t part) { return part_of({0, groups_.count(rows)}, part, parts).begin; };
+  const Range own = groups_.samples_in({start(run.begin), start(run.end)}, rows);
   return {{batch.places.begin + own.begin, batch.places.begin + own.end}, own.begin};
 }
 
@@ -97,10 +98,10 @@ std::size_t BatchPlan::measured_samples(const Batch& batch) const {
   return samples;
 }
 
-std::size_t BatchPlan::most_rows_in_part(std::size_t parts) const {
+std::size_t BatchPlan::most_rows_in(std::size_t count, std::size_t parts) const {
   const std::size_t rows = batch(0).places.size();
   return shards_ ? shards_->most_drawn(rows, own_shard_)
-                 : groups_.most_samples_in(ceil_div(groups_.count(rows), parts), rows);
+                 : groups_.most_samples_in(count * ceil_div(groups_.count(rows), parts), rows);
 }
 
 Batch BatchPlan::batch(std::uint64_t step) const {

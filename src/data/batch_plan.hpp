@@ -33,9 +33,10 @@ class BatchPlan {
   /// How many samples the steps before `step` consumed.
   std::uint64_t samples_before(std::uint64_t step) const;
 
-  /// Part `index` of a batch that is shared out in `parts`, between its groups, and the most rows that it ever has.
-  Shards::Draw part(const Batch& batch, std::size_t index, std::size_t parts) const;
-  std::size_t most_rows_in_part(std::size_t parts) const;
+  /// A `run` of the parts of a batch that is cut into `parts`, between its groups; and the most rows in `count` of
+  /// them.
+  Shards::Draw part(const Batch& batch, Range run, std::size_t parts) const;
+  std::size_t most_rows_in(std::size_t count, std::size_t parts) const;
 
   /// How many of a batch's samples batch norm measures: all but those that are alone. With shards, groups form in each.
   std::size_t measured_samples(const Batch& batch) const;

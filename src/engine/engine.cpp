@@ -12,6 +12,7 @@
 #include "engine/agreement.hpp"
 #include "engine/device.hpp"
 #include "engine/transport_choice.hpp"
+#include "exchange/delayed.hpp"
 #include "exchange/ordered.hpp"
 #include "exchange/replicated.hpp"
 #include "exchange/sharded.hpp"
@@ -89,16 +90,18 @@ std::vector<Backend*> Engine::lanes() const {
   return all.empty() ? std::vector{backend_.get()} : all;
 }
 
-std::unique_ptr<Exchange> Engine::make_exchange(const Network& network) {
+std::unique_ptr<Exchange> Engine::make_exchange(const Network& network, const ExchangeOptions& options) {
+  const std::size_t times = options.carries_times ? job_.size() : 0;
+  MemoryBudget& memory = backend_memory();
+  if (options.delay > 0) return make_delayed_exchange(network, times, options.delay, *backend_, *collective_, memory);
   if (!network.sparse_tensors().empty())
-    return make_sparse_exchange(runtime_, network, *backend_, *collective_, backend_memory());
-  if (pieces_ > 0) {
-    return make_ordered_exchange(runtime_, network, pieces_, static_cast<int>(lanes_.size()), *backend_, memory_);
-  }
+    return make_sparse_exchange(runtime_, network, times, *backend_, *collective_, memory);
+  if (pieces_ > 0)
+    return make_ordered_exchange(runtime_, network, times, pieces_, static_cast<int>(lanes_.size()), *backend_, memory);
   if (network.flat_size() >= kLeastFloatsToShard) {
-    if (auto sharded = make_sharded_exchange(network, *backend_, *collective_, backend_memory())) return sharded;
+    if (auto sharded = make_sharded_exchange(network, times, *backend_, *collective_, memory)) return sharded;
   }
-  return make_replicated_exchange(network, *backend_, *collective_, backend_memory());
+  return make_replicated_exchange(network, times, *backend_, *collective_, memory);
 }
 
 void Engine::computing(std::string_view phase) const { activity().begin_phase(phase, Renewal::by_cpu_time); }

@@ -17,6 +17,12 @@
 
 namespace lockstep {
 
+/// What training asks of its exchange, beyond summing.
+struct ExchangeOptions {
+  bool carries_times = false;
+  std::size_t delay = 0;
+};
+
 /// What a rank computes and communicates with. All ranks make theirs together.
 class Engine {
  public:
@@ -38,7 +44,7 @@ class Engine {
   Activity& activity() const;
   void wait(Request request) const;
 
-  std::unique_ptr<Exchange> make_exchange(const Network& network);
+  std::unique_ptr<Exchange> make_exchange(const Network& network, const ExchangeOptions& options);
 
   /// Back ends that compute side by side, each on parts of a batch of its own. Usually that is only the one.
   std::vector<Backend*> lanes() const;

@@ -26,7 +26,8 @@ std::vector<EmbeddedColumn> embedded_in(const Encoding& encoding) {
 
 }  // namespace
 
-Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions, const BuildOptions& options)
+Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions, const BuildOptions& options,
+             const ExchangeOptions& exchange)
     : engine_(engine),
       description_(std::move(description)),
       extensions_(extensions),
@@ -36,7 +37,7 @@ Model::Model(Engine& engine, ModelDescription description, const Extensions& ext
                              options)) {
   engine.computing("building the model");
   engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
-  exchange_ = engine.make_exchange(network_);
+  exchange_ = engine.make_exchange(network_, exchange);
 }
 
 void Model::compute_loss(Backend& backend, const op::ComputeLoss& call) const {

@@ -15,7 +15,8 @@ namespace lockstep {
 class Model {
  public:
   /// `extensions` must outlive it.
-  Model(Engine& engine, ModelDescription description, const Extensions& extensions, const BuildOptions& options = {});
+  Model(Engine& engine, ModelDescription description, const Extensions& extensions, const BuildOptions& options = {},
+        const ExchangeOptions& exchange = {});
 
   Engine& engine() const { return engine_; }
   const ModelDescription& description() const { return description_; }

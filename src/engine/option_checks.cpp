@@ -8,6 +8,7 @@
 #include "data/image/augmentation.hpp"
 #include "data/source_files.hpp"
 #include "data/table/table_options.hpp"
+#include "exchange/delayed.hpp"
 #include "models/model_spec.hpp"
 
 namespace lockstep {
@@ -15,6 +16,7 @@ namespace {
 
 constexpr std::uint64_t kMostPieces = 4096;
 constexpr std::uint64_t kMostImageSize = 2048;
+constexpr std::uint64_t kMostStaleness = 64;
 
 void check_range(double value, std::string_view option, double least, std::string_view rule) {
   if (!(value >= least && value <= std::numeric_limits<float>::max())) {
@@ -74,6 +76,19 @@ auto refusals(const TrainOptions& options) {
       {compute.reproducible && compute.device == Device::cuda, "--reproducible is for CPUs; leave out --device cuda"},
       {compute.reproducible && compute.precision != Precision::fp32,
        "--reproducible is for fp32; leave out --precision"},
+      {options.balance && names_shards(options.problem.data),
+       "--balance moves samples between ranks, and with {rank} in --data each has only its own; use a glob"},
+      {options.staleness > 0 && compute.reproducible,
+       "--staleness adds gradients in the transport's order, so --reproducible cannot hold; leave one out"},
+      {options.staleness > 0 && (!options.problem.read.embed.empty() ||
+                                 names_sparse_data(options.problem.data, options.problem.read.format)),
+       kStalenessNeedsDenseGradients},
+      {options.backup_ranks > 0 && compute.reproducible,
+       "--backup-ranks drops samples by the clock, so --reproducible cannot hold; try --balance"},
+      {options.backup_ranks > 0 && options.balance,
+       "--backup-ranks cuts short the times that --balance goes by; leave one out"},
+      {options.backup_ranks > 0 && options.staleness > 0,
+       "--backup-ranks has all ranks meet in each step, which undoes --staleness; leave one out"},
   });
 }
 
@@ -86,6 +101,8 @@ void check_options(const TrainOptions& options) {
   if (options.compute.pieces == 0 || options.compute.pieces > kMostPieces) {
     refuse("--pieces is {}; it must be from 1 to {}", options.compute.pieces, kMostPieces);
   }
+  if (options.staleness > kMostStaleness)
+    refuse("--staleness is {}; it must be at most {}", options.staleness, kMostStaleness);
   if (!(options.eval_split >= 0 && options.eval_split < 1)) {
     refuse("--eval-split is {}; it must be a share below 1, such as 0.1", options.eval_split);
   }

@@ -1,18 +1,21 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/named_state.hpp"
 #include "core/range.hpp"
+#include "exchange/cut.hpp"
 #include "kernels/gate.hpp"
 #include "nn/workspace.hpp"
 
 namespace lockstep {
 
-/// One of the equal parts of a batch, and where its gradients and loss go.
+/// A run of a batch's equal parts, and where its gradients and loss go.
 struct Share {
-  std::size_t index = 0;
+  Range parts;
   std::size_t of = 1;
   float* gradients = nullptr;
   float* loss = nullptr;
@@ -20,8 +23,9 @@ struct Share {
 
 /// How one rank's gradients become everyone's weights: who sums what, and who updates what.
 ///
-/// A step calls `reduce` after its backward pass, updates the `owned` weights, and calls `publish`. The exchange
-/// listens to the pass, so that it can move gradients during backward, and weights during forward.
+/// A step calls `send` after its backward pass. `delay` steps later, which is mostly at once, it calls `reduce`,
+/// updates the `owned` weights, and calls `publish`. The exchange listens to the pass, so that it can move gradients
+/// during backward, and weights during forward.
 class Exchange : public PassListener {
  public:
   /// For people: "each rank updates all weights".
@@ -37,20 +41,50 @@ class Exchange : public PassListener {
   /// Where a step writes its own votes, and finds the sums over all ranks after `reduce`.
   virtual StepSums* sums() const = 0;
 
+  /// Just behind the votes, and summed like them: a place for each rank's time, or none.
+  std::span<float> times() const { return {reinterpret_cast<float*>(sums() + 1), times_}; }
+
   /// The runs of the weights that this rank writes, ascending.
   virtual std::vector<Range> owned() const = 0;
 
-  /// The parts of each batch that this rank computes.
-  virtual std::vector<Share> shares(int rank, int ranks) const {
-    return {{static_cast<std::size_t>(rank), static_cast<std::size_t>(ranks), gradients().data(), &sums()->loss}};
+  /// The parts that a batch must be cut into, each to be computed by itself. 0 if any cut will do.
+  virtual std::size_t pieces() const { return 0; }
+
+  /// Replaces `shares` with those that `rank` computes. All ranks give the same `cut` for a step.
+  virtual void share_out(const Cut& cut, int rank, std::vector<Share>& shares) {
+    shares.assign({{cut.of(rank), cut.parts(), gradients().data(), &sums()->loss}});
   }
+
+  virtual void send() {}
 
   /// Completes the `owned` gradients and the `sums`.
   virtual void reduce() = 0;
 
   /// Hands the `owned` weights to all ranks. They arrive by `need_weights`, or by `await_weights`.
-  virtual void publish() = 0;
-  virtual void await_weights() = 0;
+  virtual void publish() {}
+  virtual void await_weights() {}
+
+  // For an exchange that has several steps in flight. It may be asked to `reduce` one early, and again in its turn.
+
+  virtual std::size_t delay() const { return 0; }
+
+  /// The gradients and the sums are from now on those of `step`.
+  virtual void turn_to(std::uint64_t /*step*/) {}
+
+  /// The same, and the weights go back to what that step saw. Training cannot go on after it.
+  virtual void rewind_to(std::uint64_t /*step*/) { await_weights(); }
+
+  /// The gradients that are still to be applied after that many `steps`, once they have been reduced.
+  virtual std::vector<NamedState> state(std::uint64_t /*steps*/) const { return {}; }
+
+ protected:
+  explicit Exchange(std::size_t times) : times_(times) {}
+
+  /// With the times.
+  std::size_t sums_bytes() const { return sizeof(StepSums) + times_ * sizeof(float); }
+
+ private:
+  std::size_t times_;
 };
 
 }  // namespace lockstep

@@ -30,32 +30,18 @@ void add_in_order(std::span<const Addition> additions, std::span<float* const> a
 // A transport's all-reduce adds in an order of its own, so the addends go by MPI's messages, whatever the transport.
 class OrderedExchange final : public Exchange {
  public:
-  OrderedExchange(Runtime& runtime, const Network& network, std::size_t pieces, int threads, Backend& backend)
-      : runtime_(runtime),
+  OrderedExchange(Runtime& runtime, const Network& network, std::size_t times, std::size_t pieces, int threads,
+                  Backend& backend)
+      : Exchange(times),
+        runtime_(runtime),
         norm_(network, std::array{Range{0, network.flat_size()}}, backend),
         threads_(threads),
         pieces_(pieces),
-        own_pieces_(part_of({0, pieces}, runtime.rank(), runtime.size())),
         weights_(backend.allocate(network.flat_size() * sizeof(float))),
         counts_(runtime.size()),
         starts_(runtime.size()) {
     runtime.checked("setting up the ordered sum", 0, [&] { world_ = duplicate(runtime.world()); });
-    while (messages_.size() < std::max<std::size_t>(own_pieces_.size(), 1)) {
-      messages_.push_back(backend.allocate((network.flat_size() + 1) * sizeof(float)));
-    }
-    for (int rank = 0; rank < runtime.size(); ++rank) {
-      for (const Range node : nodes_covering(part_of({0, pieces}, rank, runtime.size()), pieces)) {
-        nodes_.push_back(node);
-        node_ranks_.push_back(rank);
-      }
-    }
-    std::vector<Range> leaves;
-    for (std::size_t piece = own_pieces_.begin; piece < own_pieces_.end; ++piece) leaves.push_back({piece, piece + 1});
-    for (const Range node : nodes_covering(own_pieces_, pieces)) {
-      std::ranges::copy(additions_for(node, leaves), std::back_inserter(own_additions_));
-    }
-    final_additions_ = additions_for({0, pieces}, nodes_);
-    inbox_ = allocate_host(nodes_.size() * part_for(0, {0, kBucketFloats}).size() * sizeof(float));
+    plan_for(Cut::even(pieces, runtime.size()));
   }
 
   std::string description() const override {
@@ -67,12 +53,15 @@ class OrderedExchange final : public Exchange {
   StepSums* sums() const override { return sums_.as<StepSums>().data(); }
   std::vector<Range> owned() const override { return {{0, weights().size()}}; }
 
-  std::vector<Share> shares(int /*rank*/, int /*ranks*/) const override {
-    std::vector<Share> list;
-    for (std::size_t i = 0; i < own_pieces_.size(); ++i) {
-      list.push_back({own_pieces_.begin + i, pieces_, messages_[i].floats().data(), &messages_[i].floats().back()});
+  std::size_t pieces() const override { return pieces_; }
+
+  void share_out(const Cut& cut, int /*rank*/, std::vector<Share>& shares) override {
+    if (cut != cut_) plan_for(cut);
+    shares.clear();
+    for (std::size_t piece = own_pieces_.begin; piece < own_pieces_.end; ++piece) {
+      const std::span<float> message = messages_[piece - own_pieces_.begin].floats();
+      shares.push_back({{piece, piece + 1}, pieces_, message.data(), &message.back()});
     }
-    return list;
   }
 
   void reduce() override {
@@ -83,21 +72,40 @@ class OrderedExchange final : public Exchange {
       add_in_order(own_additions_, addends_, bucket.size(), threads_);
       if (runtime_.size() > 1) add_between_ranks(bucket);
     }
-    runtime_.blocking("all-reduce of the votes", sizeof(Votes), [&] {
-      check_mpi(
-          MPI_Allreduce(MPI_IN_PLACE, &sums()->votes, sizeof(Votes) / sizeof(float), MPI_FLOAT, MPI_SUM, world_.get()),
-          "MPI_Allreduce");
+    const std::size_t floats = sizeof(Votes) / sizeof(float) + times().size();
+    runtime_.blocking("all-reduce of the votes", floats * sizeof(float), [&] {
+      check_mpi(MPI_Allreduce(MPI_IN_PLACE, &sums()->votes, static_cast<int>(floats), MPI_FLOAT, MPI_SUM, world_.get()),
+                "MPI_Allreduce");
     });
     sums()->loss = total().back();
     norm_.measure(gradients(), &sums()->gradient_squares);
   }
 
-  void publish() override {}
-  void await_weights() override {}
-
  private:
   std::span<float> total() const { return messages_.front().floats(); }
   Range part_for(int rank, Range bucket) const { return part_of(bucket, rank, runtime_.size()); }
+
+  void plan_for(const Cut& cut) {
+    cut_ = cut;
+    own_pieces_ = cut.of(runtime_.rank());
+    while (messages_.size() < std::max<std::size_t>(own_pieces_.size(), 1))
+      messages_.push_back(allocate_host((weights().size() + 1) * sizeof(float)));
+    nodes_.clear();
+    node_ranks_.clear();
+    for (int rank = 0; rank < runtime_.size(); ++rank) {
+      for (const Range node : nodes_covering(cut.of(rank), pieces_)) {
+        nodes_.push_back(node);
+        node_ranks_.push_back(rank);
+      }
+    }
+    std::vector<Range> leaves;
+    for (std::size_t piece = own_pieces_.begin; piece < own_pieces_.end; ++piece) leaves.push_back({piece, piece + 1});
+    own_additions_.clear();
+    for (const Range node : nodes_covering(own_pieces_, pieces_))
+      std::ranges::copy(additions_for(node, leaves), std::back_inserter(own_additions_));
+    final_additions_ = additions_for({0, pieces_}, nodes_);
+    grow(inbox_, nodes_.size() * part_for(0, {0, kBucketFloats}).size() * sizeof(float));
+  }
 
   // Each rank gets its part of every node, adds those, and hands the sum round.
   void add_between_ranks(Range bucket) {
@@ -144,10 +152,11 @@ class OrderedExchange final : public Exchange {
   GradientNorm norm_;
   int threads_;
   std::size_t pieces_;
+  Cut cut_;
   Range own_pieces_;
   Communicator world_;
   Buffer weights_;
-  Buffer sums_ = allocate_host(sizeof(StepSums));
+  Buffer sums_ = allocate_host(sums_bytes());
   std::vector<Buffer> messages_;  ///< For each own piece, its gradients and then its loss. The first ends as the total.
 
   std::vector<Range> nodes_;  ///< What the ranks can add by themselves, and which rank has each.
@@ -165,12 +174,14 @@ class OrderedExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_ordered_exchange(Runtime& runtime, const Network& network, std::size_t pieces,
-                                                int threads, Backend& backend, MemoryBudget& memory) {
-  const auto copies = static_cast<double>(1 + ceil_div(pieces, runtime.size()));
+std::unique_ptr<Exchange> make_ordered_exchange(Runtime& runtime, const Network& network, std::size_t times,
+                                                std::size_t pieces, int threads, Backend& backend,
+                                                MemoryBudget& memory) {
+  const auto copies = static_cast<double>(
+      1 + (times > 0 ? most_balanced_parts(pieces, runtime.size()) : ceil_div(pieces, runtime.size())));
   memory.reserve(copies * static_cast<double>(network.flat_size() * sizeof(float)),
                  "the weights and each piece's gradients");
-  return std::make_unique<OrderedExchange>(runtime, network, pieces, threads, backend);
+  return std::make_unique<OrderedExchange>(runtime, network, times, pieces, threads, backend);
 }
 
 }  // namespace lockstep

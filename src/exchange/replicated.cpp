@@ -22,10 +22,11 @@ std::vector<Range> early_buckets(const Network& network, const Collective& colle
 
 class ReplicatedExchange final : public Exchange {
  public:
-  ReplicatedExchange(const Network& network, Backend& backend, Collective& collective)
-      : collective_(collective),
+  ReplicatedExchange(const Network& network, std::size_t times, Backend& backend, Collective& collective)
+      : Exchange(times),
+        collective_(collective),
         weights_(backend.allocate(network.flat_size() * sizeof(float))),
-        message_(collective.allocate(network.flat_size() * sizeof(float) + sizeof(StepSums))),
+        message_(collective.allocate(network.flat_size() * sizeof(float) + sums_bytes())),
         buckets_(early_buckets(network, collective)),
         unsent_(buckets_.size()),
         norm_(network, std::array{Range{0, network.flat_size()}}, backend) {}
@@ -47,9 +48,6 @@ class ReplicatedExchange final : public Exchange {
     norm_.measure(gradients(), &sums()->gradient_squares);
   }
 
-  void publish() override {}
-  void await_weights() override {}
-
  private:
   void send_buckets_from(std::size_t begin) {
     for (; unsent_ > 0 && buckets_[unsent_ - 1].begin >= begin; --unsent_) {
@@ -67,10 +65,10 @@ class ReplicatedExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_replicated_exchange(const Network& network, Backend& backend, Collective& collective,
-                                                   MemoryBudget& memory) {
+std::unique_ptr<Exchange> make_replicated_exchange(const Network& network, std::size_t times, Backend& backend,
+                                                   Collective& collective, MemoryBudget& memory) {
   memory.reserve(2 * static_cast<double>(network.flat_size() * sizeof(float)), "the model's weights and gradients");
-  return std::make_unique<ReplicatedExchange>(network, backend, collective);
+  return std::make_unique<ReplicatedExchange>(network, times, backend, collective);
 }
 
 }  // namespace lockstep

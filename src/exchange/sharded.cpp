@@ -9,8 +9,10 @@ namespace {
 
 class ShardedExchange final : public Exchange {
  public:
-  ShardedExchange(const Network& network, Backend& backend, Collective& collective, Sharding::Buffers buffers)
-      : backend_(backend),
+  ShardedExchange(const Network& network, std::size_t times, Backend& backend, Collective& collective,
+                  Sharding::Buffers buffers)
+      : Exchange(times),
+        backend_(backend),
         collective_(collective),
         sharding_(*collective.sharding()),
         buffers_(std::move(buffers)),
@@ -20,7 +22,7 @@ class ShardedExchange final : public Exchange {
         unsent_(buckets_.size()),
         arrived_(buckets_.size()),
         norm_(network, ShardedExchange::owned(), backend),
-        sums_(backend.allocate(sizeof(StepSums))) {}
+        sums_(backend.allocate(sums_bytes())) {}
 
   std::string description() const override { return "each rank updates its own part of the weights"; }
 
@@ -88,8 +90,8 @@ class ShardedExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_sharded_exchange(const Network& network, Backend& backend, Collective& collective,
-                                                MemoryBudget& memory) {
+std::unique_ptr<Exchange> make_sharded_exchange(const Network& network, std::size_t times, Backend& backend,
+                                                Collective& collective, MemoryBudget& memory) {
   if (collective.sharding() == nullptr) return nullptr;
   const std::size_t bytes = network.flat_size() * sizeof(float);
   // A copy of the budget, since the fallback reserves its own.
@@ -98,7 +100,7 @@ std::unique_ptr<Exchange> make_sharded_exchange(const Network& network, Backend&
   std::optional<Sharding::Buffers> buffers = collective.sharding()->allocate_sharded(bytes);
   if (!buffers) return nullptr;
   memory = left;
-  return std::make_unique<ShardedExchange>(network, backend, collective, std::move(*buffers));
+  return std::make_unique<ShardedExchange>(network, times, backend, collective, std::move(*buffers));
 }
 
 }  // namespace lockstep

@@ -19,8 +19,9 @@ constexpr std::size_t kCountBase = 1 << 16;
 
 class SparseExchange final : public Exchange {
  public:
-  SparseExchange(Runtime& runtime, const Network& network, Backend& backend, Collective& collective)
-      : runtime_(runtime),
+  SparseExchange(Runtime& runtime, const Network& network, std::size_t times, Backend& backend, Collective& collective)
+      : Exchange(times),
+        runtime_(runtime),
         backend_(backend),
         collective_(collective),
         sparse_(network.sparse_tensors().begin(), network.sparse_tensors().end()),
@@ -28,7 +29,7 @@ class SparseExchange final : public Exchange {
         words_(runtime.size()),
         starts_(runtime.size()),
         weights_(backend.allocate(network.flat_size() * sizeof(float))),
-        gradients_(backend.allocate((network.flat_size() + all_count_digits()) * sizeof(float) + sizeof(StepSums))),
+        gradients_(backend.allocate((network.flat_size() + all_count_digits()) * sizeof(float) + sums_bytes())),
         norm_(network, std::array{Range{dense_begin_, network.flat_size()}}, backend) {
     runtime.checked("setting up the sparse exchange", 0, [&] { world_ = duplicate(runtime.world()); });
   }
@@ -56,9 +57,6 @@ class SparseExchange final : public Exchange {
       sums()->gradient_squares += squares;
     }
   }
-
-  void publish() override {}
-  void await_weights() override {}
 
  private:
   std::size_t all_count_digits() const { return kCountDigits * sparse_.size() * words_.size(); }
@@ -143,12 +141,12 @@ class SparseExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_sparse_exchange(Runtime& runtime, const Network& network, Backend& backend,
-                                               Collective& collective, MemoryBudget& memory) {
+std::unique_ptr<Exchange> make_sparse_exchange(Runtime& runtime, const Network& network, std::size_t times,
+                                               Backend& backend, Collective& collective, MemoryBudget& memory) {
   if (backend.streams() != nullptr) refuse("sparse data and embedded columns are for CPUs; add --device cpu");
   const std::size_t floats = 2 * network.flat_size() - network.sparse_floats();
   memory.reserve(static_cast<double>(floats * sizeof(float)), "the model's weights and gradients");
-  return std::make_unique<SparseExchange>(runtime, network, backend, collective);
+  return std::make_unique<SparseExchange>(runtime, network, times, backend, collective);
 }
 
 }  // namespace lockstep

@@ -149,6 +149,16 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
                   [&] { return compute.reproducible ? fmt::to_string(compute.pieces) : std::string(kNotGiven); });
 }
 
+void declare_slow_ranks(OptionTable& table, TrainOptions& options) {
+  table.group("Slow ranks");
+  table.add_flag("balance", "Size each rank's slice of a batch by its measured speed", options.balance)
+      .must_match(ranks);
+  table.add("staleness", "Apply each gradient this many steps late, so that no rank waits for it", options.staleness)
+      .must_match(checkpoints);
+  table.add("backup-ranks", "End each step without the rest of this many slowest ranks' samples", options.backup_ranks)
+      .must_match(ranks);
+}
+
 void declare_evaluation(OptionTable& table, TrainOptions& options) {
   table.group("Evaluation");
   table.add("eval-data", "SOURCE", "Like --data (default: the test set of a folder)", options.eval_data)
@@ -204,6 +214,7 @@ void declare(OptionTable& table, TrainOptions& options) {
       .must_match(checkpoints);
   declare_optimizer(table, options.optimizer);
   declare_batch(table, options);
+  declare_slow_ranks(table, options);
   declare_evaluation(table, options);
   declare_output(table, options);
   declare(table, options.compute);

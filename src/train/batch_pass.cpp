@@ -1,6 +1,7 @@
 #include "train/batch_pass.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/streams.hpp"
 #include "core/error.hpp"
@@ -30,55 +31,10 @@ class WeightsListener final : public PassListener {
   PassListener& listener_;
 };
 
-/// How many samples fit in a share of a GPU's `bytes`, beside the optimizer and a copy of the weights in bf16.
-std::size_t samples_on_gpu(const Model& model, double bytes, double share) {
-  const Network& network = model.network();
-  const MemoryPlan plan(network, Use::training);
-  const Preferences preferences = model.engine().backend().preferences();
-  const std::size_t others =
-      10 * network.flat_size() + bytes_of(preferences.activations, plan.scratch_floats * preferences.chunk_factor);
-  const double left = std::max(bytes - static_cast<double>(others), 0.0) * share;
-  return static_cast<std::size_t>(left / sizeof(float)) / (network.input().size() + plan.floats_a_sample());
-}
-
-// The rest of the memory is for scratch, the libraries and evaluation.
-std::size_t micro_batch_size_on_gpu(const Model& model, const TrainOptions& options, std::size_t stored,
-                                    DeviceShare memory) {
-  const double weights_and_gradients = 2.0 * sizeof(float) * static_cast<double>(model.network().flat_size());
-  const std::size_t roomy = std::max<std::size_t>(samples_on_gpu(model, memory.total - weights_and_gradients, 0.7), 1);
-  const std::size_t size =
-      options.micro_batch_size.value_or(std::min({roomy, stored > 0 ? stored : roomy, options.batch_size}));
-  const std::size_t at_once = std::min<std::size_t>(size, ceil_div(options.batch_size, model.engine().job().size()));
-  const std::size_t fitting = samples_on_gpu(model, memory.free, 0.9);
-  if (at_once <= fitting) return size;
-  refuse(
-      "not enough memory on the GPU for {} at a time, with {} of {} free. {}", format_count(at_once, "sample"),
-      format_bytes(memory.free), format_bytes(memory.total),
-      fitting >= model.network().groups().size
-          ? fmt::format("--micro-batch-size {} would fit.", fitting)
-          : "No micro-batch fits: use a smaller model or --norm-group, or see with nvidia-smi what else uses the GPU.");
-}
-
 }  // namespace
 
-// By the memory that there is, not by what is free, so that a run repeats. Sparse rows take next to none.
-std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored) {
-  constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
-  const Network& network = model.network();
-  if (network.is_sparse()) return options.micro_batch_size.value_or(options.batch_size);
-  if (const std::optional<DeviceShare> memory = model.engine().backend().device_share()) {
-    return micro_batch_size_on_gpu(model, options, stored, *memory);
-  }
-  if (options.micro_batch_size) return *options.micro_batch_size;
-  const double bytes =
-      options.compute.reproducible ? kReproducibleBytes : total_memory_share(model.engine().ranks_on_host()) / 3;
-  const std::size_t floats = network.input().size() + MemoryPlan(network, Use::training).floats_a_sample();
-  const std::size_t fitting = std::max<std::size_t>(static_cast<std::size_t>(bytes / sizeof(float)) / floats, 1);
-  return std::min({fitting, stored > 0 ? stored : fitting, options.batch_size});
-}
-
 BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                     std::size_t micro_batch_size, StepTimer& timer)
+                     std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer)
     : model_(model),
       samples_(samples),
       plan_(plan),
@@ -88,11 +44,12 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
       groups_at_once_(micro_batch_size >= options.batch_size
                           ? options.batch_size
                           : std::max<std::size_t>(micro_batch_size / model.network().groups().size, 1)),
+      slicer_(slicer),
       timer_(timer),
-      shares_(model.exchange().shares(model.engine().job().rank(), model.engine().job().size())),
       team_(static_cast<int>(model.engine().lanes().size())) {
   if (options.class_weight == ClassWeight::balanced) class_weights_ = balanced_class_weights(model, samples);
-  const std::size_t in_share = shares_.empty() ? 0 : plan.most_rows_in_part(shares_.front().of);
+  const std::size_t in_share =
+      plan.most_rows_in(model.exchange().pieces() > 0 ? 1 : slicer.most_parts(), slicer.cut(0).parts());
   const std::size_t at_once = model.network().groups().most_samples_in(groups_at_once_, in_share);
   MemoryBudget& memory = model.engine().backend_memory();
   for (Backend* const backend : model.engine().lanes()) {
@@ -103,11 +60,21 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
   }
 }
 
-void BatchPass::run(std::uint64_t step) {
+void BatchPass::share_out(std::uint64_t step) {
+  model_.exchange().share_out(slicer_.cut(step), model_.engine().job().rank(), shares_);
+}
+
+// Gradients can leave early only where all ranks know which micro-batch is their last.
+std::size_t BatchPass::run(std::uint64_t step) {
+  share_out(step);
+  slicer_.begin_pass(step);
+  WeightsListener only_of_weights(model_.exchange());
+  const Audience audience =
+      slicer_.may_stop() ? Audience{only_of_weights, nullptr, &slicer_} : Audience{model_.exchange()};
   team_.run_members({shares_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
-    for (const Share& share : slice(std::span(shares_), part))
-      run_share(step, share, *lanes_[member], {model_.exchange()});
+    for (const Share& share : slice(std::span(shares_), part)) run_share(step, share, *lanes_[member], audience);
   });
+  return slicer_.end_pass(std::exchange(left_out_, 0));
 }
 
 // The first pass holds the back end's trials, and the second runs kernel by kernel. The last two are graphs.
@@ -131,6 +98,7 @@ void BatchPass::replay(std::uint64_t step, PassObserver& observer) { run_alone(s
 
 void BatchPass::run_alone(std::uint64_t step, PassObserver* observer) {
   PassListener nobody;
+  share_out(step);
   for (Share share : shares_) {
     share.gradients = model_.exchange().gradients().data();
     run_share(step, share, *lanes_.front(), {nobody, observer});
@@ -144,7 +112,7 @@ void BatchPass::enter(StepPhase phase, const Lane& lane) {
 
 Shards::Draw BatchPass::draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const {
   const Batch batch = plan_.batch(step);
-  const Shards::Draw own = plan_.part(batch, share.index, share.of);
+  const Shards::Draw own = plan_.part(batch, share.parts, share.of);
   rows.resize(own.places.size());
   plan_.row_ids(batch.epoch, own.places, rows);
   return own;
@@ -165,6 +133,11 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Au
   // A share without rows still has a micro-batch, which writes its zeros.
   for (std::size_t first = 0; first < std::max<std::size_t>(count, 1); first += groups_at_once_) {
     const Range rows = groups.samples_in({first, first + groups_at_once_}, lane.rows.size());
+    if (first > 0 && audience.slicer != nullptr && !audience.slicer->goes_on()) {
+      left_out_ = lane.rows.size() - rows.begin;
+      lane.rows.resize(rows.begin);
+      break;
+    }
     const Pass pass{lane.backend,
                     model_.exchange().weights().data(),
                     share.gradients,

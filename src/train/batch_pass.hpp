@@ -9,6 +9,7 @@
 #include "engine/model.hpp"
 #include "engine/samples.hpp"
 #include "nn/workspace.hpp"
+#include "train/slicer.hpp"
 #include "train/step_timer.hpp"
 
 namespace lockstep {
@@ -20,18 +21,16 @@ class PassObserver : public LayerObserver {
   virtual void after_loss(std::span<const float> row_losses) = 0;
 };
 
-/// The most samples to compute at once. `stored` is a checkpoint's choice, or 0.
-std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored);
-
 /// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step and the weights.
 /// A share runs as micro-batches of whole norm groups, whose gradients add up.
 class BatchPass {
  public:
   BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-            std::size_t micro_batch_size, StepTimer& timer);
+            std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer);
 
-  /// Leaves the gradients and losses with the model's exchange, which listens.
-  void run(std::uint64_t step);
+  /// Leaves the gradients and losses with the model's exchange, which listens. Returns how many samples of the
+  /// batch the ranks left out.
+  std::size_t run(std::uint64_t step);
 
   /// Before a GPU's first step: tries its tuned choices and its graphs at their real shapes. It changes no state.
   void rehearse(std::uint64_t step);
@@ -56,9 +55,11 @@ class BatchPass {
   struct Audience {
     PassListener& listener;
     PassObserver* observer = nullptr;
+    Slicer* slicer = nullptr;  ///< Null unless it may stop the share early.
   };
 
   Shards::Draw draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const;
+  void share_out(std::uint64_t step);
   void run_alone(std::uint64_t step, PassObserver* observer);
   void run_share(std::uint64_t step, const Share& share, Lane& lane, Audience audience);
   void run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audience);
@@ -72,9 +73,11 @@ class BatchPass {
   float smoothing_;
   Augmentation augmentation_;
   std::size_t groups_at_once_;
+  Slicer& slicer_;
   StepTimer& timer_;
   std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::vector<Share> shares_;
+  std::size_t left_out_ = 0;  ///< By this rank, in the pass under way.
   std::vector<std::unique_ptr<Lane>> lanes_;
   Team team_;  ///< A member for each lane.
 };

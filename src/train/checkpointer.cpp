@@ -28,7 +28,7 @@ Checkpointer::Checkpointer(Model& model, RunState state, RunArchive& archive)
               std::move(state.settings),
               name_in(kPrecisionNames, model.engine().backend().precision()),
               state.micro_batch_size} {
-  for (const NamedState& part : parts_) layout_.planes.push_back(part.name);
+  for (const NamedState& part : parts_(0)) layout_.planes.push_back(part.name);
   model.engine().computing("planning the checkpoints");
   if (archive.checkpoint() == nullptr) require_readable(layout_);
   archive.open();
@@ -65,7 +65,7 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   std::vector<float> flat(model_.network().flat_size());
   checkpoint->read_plane(layout_.planes[0], model_.network().parameters(), flat);
   model_.set_weights(flat);
-  for (const NamedState& part : parts_) {
+  for (const NamedState& part : parts_(checkpoint->position().steps)) {
     checkpoint->read_plane(part.name, model_.network().parameters(), flat);
     for (const auto [range, values, stride] : part.held) {
       if (!part.is_on_host) model_.engine().write({values, range.size()}, slice(std::span(flat), range));
@@ -88,7 +88,8 @@ void Checkpointer::save(const RunPosition& position) {
   if (archive_.folder().writes_here()) draft.emplace(layout_, position);
   const std::span<float> weights = model_.exchange().weights();
   copy_plane({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
-  for (std::size_t i = 0; i < parts_.size(); ++i) copy_plane(parts_[i], 1 + i, draft ? &*draft : nullptr);
+  for (std::size_t plane = 1; const NamedState& part : parts_(position.steps))
+    copy_plane(part, plane++, draft ? &*draft : nullptr);
   if (draft) archive_.store().write(position.steps, std::move(*draft));
 }
 

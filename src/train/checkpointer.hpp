@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "core/named_state.hpp"
@@ -10,7 +11,9 @@ namespace lockstep {
 
 /// What a run puts into its checkpoints, beside its model and its position.
 struct RunState {
-  std::vector<NamedState> parts;
+  using Parts = std::function<std::vector<NamedState>(std::uint64_t steps)>;
+
+  Parts parts;  ///< Their names stay, and where they lie may change with the step.
   Settings settings;
   std::size_t micro_batch_size = 0;
 };
@@ -31,7 +34,7 @@ class Checkpointer {
   void copy_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const;
 
   Model& model_;
-  std::vector<NamedState> parts_;  ///< Those of the planes after the weights'.
+  RunState::Parts parts_;  ///< Those of the planes after the weights'.
   RunArchive& archive_;
   CheckpointLayout layout_;
 };

@@ -39,8 +39,8 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
   if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples);
 }
 
-std::vector<NamedState> Loop::state() {
-  std::vector<NamedState> parts = stepper_.optimizer().state();
+std::vector<NamedState> Loop::state(std::uint64_t steps) {
+  std::vector<NamedState> parts = stepper_.state(steps);
   if (const std::span<float> best = early_stopping_.best_weights(); !best.empty())
     parts.push_back({"best", {{{0, best.size()}, best.data()}}, true});
   return parts;
@@ -51,6 +51,7 @@ Result Loop::run(RunRecord& record) {
   if (const std::optional<RunPosition> resumed = record.resume()) {
     position_ = *resumed;
     result_.resumed_from_step = resumed->steps;
+    stepper_.start_after(resumed->steps);
   }
   if (const std::optional<int> before = steps_in_last_attempt()) {
     constexpr std::int64_t kManySteps = 200;
@@ -71,7 +72,7 @@ void Loop::take_steps() {
   double step_start = now_seconds();
   for (std::uint64_t step = position_.steps; step < total_steps_ && !stop_is_agreed_; ++step) {
     stepper_.launch(step, vote(step_start));
-    settle_before(step, step_start);
+    settle_before(stepper_.steps_due(), step_start);
     const double now = now_seconds();
     step_ms_.add(1000 * (now - std::exchange(step_start, now)));
 
@@ -127,6 +128,15 @@ void Loop::evaluate() {
   eval_losses_.add(position_.steps, result_.eval->loss);
 }
 
+// The last checkpoint comes first, so that a longer run goes on from it as an unbroken one would.
+void Loop::apply_delayed_updates() {
+  if (!stepper_.has_updates_left()) return;
+  model_.verify_weights();
+  record_->save(position_);
+  stepper_.apply_the_rest();
+  evaluated_at_steps_.reset();
+}
+
 void Loop::finish_with_best() {
   if (!options_.patience || !result_.eval || !evaluator_) return;
   record_->save(position_);  // With the last weights, from which a longer run would go on.
@@ -151,6 +161,7 @@ void Loop::conclude() {
     job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
     result_.weights_hash = model_.verify_weights();
   } else {
+    apply_delayed_updates();
     evaluate();
     finish_with_best();
     if (result_.eval) note_breakdown(job_, *result_.eval);
@@ -166,7 +177,9 @@ void Loop::conclude() {
   if (position_.steps > 0) result_.train_loss = position_.epoch_loss_sum / static_cast<double>(position_.epoch_samples);
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();
-  result_.straggler = job_.runtime().straggler();
+  stepper_.slicer().report(result_);
+  const bool could_balance = !options_.balance && !plan_.is_sharded();
+  result_.straggler = job_.runtime().straggler(could_balance ? "; if it is always slower, try --balance" : "");
 }
 
 }  // namespace lockstep

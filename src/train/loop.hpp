@@ -24,8 +24,8 @@ class Loop {
   const BatchPlan& plan() const { return plan_; }
   std::uint64_t total_steps() const { return total_steps_; }
 
-  /// The optimizer's, and the best weights.
-  std::vector<NamedState> state();
+  /// After that many `steps`: the optimizer's, any gradients in flight, and the best weights.
+  std::vector<NamedState> state(std::uint64_t steps);
 
   /// Goes on from where `record` left off, to the end or until the ranks agree to stop.
   Result run(RunRecord& record);
@@ -35,6 +35,7 @@ class Loop {
   Votes vote(double now) const;
   void settle_before(std::uint64_t step, double now);
   void evaluate();
+  void apply_delayed_updates();
   void finish_with_best();
   void conclude();
 

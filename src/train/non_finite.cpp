@@ -105,7 +105,7 @@ class Inspector final : public PassObserver {
 
 void fail_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
   Job& job = model.engine().job();
-  model.exchange().await_weights();
+  model.exchange().rewind_to(step);
   job.barrier("tracing a non-finite value");
   Inspector inspector(model, pass.samples());
   pass.replay(step, inspector);

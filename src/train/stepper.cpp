@@ -15,62 +15,119 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       options_(options.optimizer),
       total_steps_(total_steps),
       timer_(model.engine().activity()),
-      pass_(model, samples, plan, options, micro_batch_size, timer_),
+      slicer_(make_slicer(model, plan, options)),
+      pass_(model, samples, plan, options, micro_batch_size, *slicer_, timer_),
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
                  model.exchange().owned(), model.engine().backend(), model.engine().backend_memory(),
                  model.network().sparse_floats()),
       gate_(model.engine().backend().allocate(sizeof(Gate))),
-      gates_on_host_(model.engine().backend().allocate_readback(kMostInFlight * sizeof(Gate))) {}
+      early_gate_(model.engine().backend().allocate(sizeof(Gate))) {
+  for (Outcome& outcome : outcomes_) {
+    outcome.gate = model.engine().backend().allocate_readback(sizeof(Gate));
+    if (const std::size_t bytes = model.exchange().times().size_bytes(); bytes > 0)
+      outcome.times = model.engine().backend().allocate_readback(bytes);
+  }
+}
+
+void Stepper::start_after(std::uint64_t steps) {
+  launched_ = steps;
+  applied_ = steps - std::min(steps, model_.exchange().delay());
+}
+
+std::vector<NamedState> Stepper::state(std::uint64_t steps) const {
+  std::vector<NamedState> parts = optimizer_.state();
+  std::ranges::move(model_.exchange().state(steps), std::back_inserter(parts));
+  return parts;
+}
 
 void Stepper::launch(std::uint64_t step, Votes votes) {
-  const Engine& engine = model_.engine();
-  Backend& backend = engine.backend();
   Exchange& exchange = model_.exchange();
-  Gate* const gate = gate_.as<Gate>().data();
-  engine.activity().begin_step(step, plan_.samples_before(step));
+  model_.engine().activity().begin_step(step, plan_.samples_before(step));
+  exchange.turn_to(step);
+  if (!std::exchange(has_launched_, true) && model_.engine().backend().streams() != nullptr) pass_.rehearse(step);
 
-  if (!std::exchange(has_launched_, true) && backend.streams() != nullptr) pass_.rehearse(step);
   timer_.begin_step();
-  pass_.run(step);
-
+  outcome_of(step).dropped = pass_.run(step);
   timer_.enter(StepPhase::reduce);
-  backend.upload(std::as_writable_bytes(std::span(&exchange.sums()->votes, 1)),
-                 [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), &votes, sizeof votes); });
-  exchange.reduce();
-  const GateRule rule{static_cast<float>(plan_.batch(step).places.size() * model_.losses_a_sample()),
-                      static_cast<float>(options_.clip_norm.value_or(0))};
-  backend.run(op::Decide{exchange.sums(), rule, gate});
-
-  timer_.enter(StepPhase::update);
-  const std::size_t slot = step % kMostInFlight;
-  learning_rates_[slot] = learning_rate_at(options_, step, total_steps_);
-  optimizer_.update(step, learning_rates_[slot], gate, exchange.weights(), exchange.gradients(),
-                    exchange.sparse_gradients());
-  optimizer_.update_statistics(plan_.measured_samples(plan_.batch(step)), gate, exchange.weights(),
-                               exchange.gradients());
-  exchange.publish();
-
-  backend.download(std::as_writable_bytes(gates_on_host_.as<Gate>().subspan(slot, 1)), gate_.as<std::byte>());
-  fences_[slot] = backend.fence();
+  offer(votes);
+  exchange.send();
+  launched_ = step + 1;
+  while (applied_ + exchange.delay() < launched_) apply(applied_++);
   timer_.end_step();
 }
 
+void Stepper::apply_the_rest() {
+  while (has_updates_left()) apply(applied_++);
+}
+
+// A rank's time is added to the others' zeros.
+void Stepper::offer(Votes votes) {
+  const Exchange& exchange = model_.exchange();
+  const std::span target(reinterpret_cast<std::byte*>(&exchange.sums()->votes),
+                         sizeof votes + exchange.times().size_bytes());
+  model_.engine().backend().upload(target, [&](std::span<std::byte> bytes) {
+    std::memcpy(bytes.data(), &votes, sizeof votes);
+    if (bytes.size() == sizeof votes) return;
+    const float seconds = slicer_->seconds();
+    std::ranges::fill(bytes.subspan(sizeof votes), std::byte{});
+    std::memcpy(&bytes[sizeof votes + model_.engine().job().rank() * sizeof seconds], &seconds, sizeof seconds);
+  });
+}
+
+void Stepper::decide(std::uint64_t step, const Buffer& gate) {
+  Exchange& exchange = model_.exchange();
+  exchange.turn_to(step);
+  exchange.reduce();
+  const std::size_t samples = plan_.batch(step).places.size() - outcome_of(step).dropped;
+  const GateRule rule{static_cast<float>(samples * model_.losses_a_sample()),
+                      static_cast<float>(options_.clip_norm.value_or(0))};
+  model_.engine().backend().run(op::Decide{exchange.sums(), rule, gate.as<Gate>().data()});
+}
+
+void Stepper::apply(std::uint64_t step) {
+  Exchange& exchange = model_.exchange();
+  decide(step, gate_);
+  timer_.enter(StepPhase::update);
+  const Gate* const gate = gate_.as<Gate>().data();
+  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), gate, exchange.weights(),
+                    exchange.gradients(), exchange.sparse_gradients());
+  const std::size_t measured = plan_.measured_samples(plan_.batch(step));
+  optimizer_.update_statistics(measured - std::min(measured, outcome_of(step).dropped), gate, exchange.weights(),
+                               exchange.gradients());
+  exchange.publish();
+  read_back(step, gate_);
+}
+
+void Stepper::read_back(std::uint64_t step, const Buffer& gate) {
+  Backend& backend = model_.engine().backend();
+  Outcome& outcome = outcome_of(step);
+  backend.download(outcome.gate.as<std::byte>(), gate.as<std::byte>());
+  if (!outcome.times.floats().empty())
+    backend.download(outcome.times.as<std::byte>(), std::as_bytes(model_.exchange().times()));
+  outcome.fence = backend.fence();
+}
+
 StepRecord Stepper::settle(std::uint64_t step) {
-  const std::size_t slot = step % kMostInFlight;
-  model_.engine().wait(fences_[slot]);
-  const Gate& gate = gates_on_host_.as<Gate>()[slot];
+  if (step >= applied_) {
+    decide(step, early_gate_);
+    read_back(step, early_gate_);
+  }
+  const Outcome& outcome = outcome_of(step);
+  model_.engine().wait(outcome.fence);
+  const Gate& gate = outcome.gate.as<Gate>().front();
   if (gate.poisoned) {
     model_.engine().activity().begin_step(step, plan_.samples_before(step));
     fail_non_finite(model_, pass_, step);
   }
+  slicer_->take_times(step, outcome.times.floats());
   const Batch batch = plan_.batch(step);
   return {step + 1,
           batch.epoch,
           batch.places.end == plan_.rows(),
-          batch.places.size(),
+          batch.places.size() - outcome.dropped,
           gate.loss_sum,
           gate.gradient_norm,
-          learning_rates_[slot],
+          learning_rate_at(options_, step, total_steps_),
           gate.votes};
 }
 

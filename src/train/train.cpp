@@ -1,6 +1,7 @@
 #include "lockstep/train.hpp"
 
 #include <array>
+#include <functional>
 
 #include "checkpoint/vocabulary_file.hpp"
 #include "cluster/agree.hpp"
@@ -18,6 +19,7 @@
 #include "engine/summary.hpp"
 #include "engine/warnings.hpp"
 #include "train/loop.hpp"
+#include "train/micro_batches.hpp"
 #include "train/model_choices.hpp"
 #include "train/settings.hpp"
 #include "train/starting_weights.hpp"
@@ -161,7 +163,8 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   summarize_data(job, "data", *data);
   TrainingProblem problem = settle_training(options, outline, model_to_resume(archive, options, data_hash),
                                             std::move(data), engine.memory(), job);
-  Model model(engine, problem.model, options.problem.extensions, build_options_for(problem.model, options));
+  Model model(engine, problem.model, options.problem.extensions, build_options_for(problem.model, options),
+              {options.balance, options.staleness});
   check_model_choices(model, options);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
@@ -180,8 +183,9 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
 
   introduce_run(model, samples, loop, micro_batch_size, options);
   if (options.dry_run) return {.ranks = job.size()};
-  return loop.run(*open_run_record(model, {loop.state(), settings_of(options, settled), micro_batch_size},
-                                   files_beside_weights(model, outline), options, archive, loop.total_steps()));
+  return loop.run(
+      *open_run_record(model, {std::bind_front(&Loop::state, &loop), settings_of(options, settled), micro_batch_size},
+                       files_beside_weights(model, outline), options, archive, loop.total_steps()));
 }
 
 }  // namespace lockstep

@@ -150,6 +150,22 @@ def train(model, loss, x, y, batch, epochs, label_smoothing=0, **settings):
     return total / len(x)
 
 
+def train_with_delay(model, x, y, batch, steps, delay, **settings):
+    """As --staleness, under ce and in file order."""
+    parameters = list(model.parameters())
+    update = updater(parameters, steps, **settings)
+    starts = range(0, len(x), batch)
+    queue = []
+    for step in range(steps + delay):
+        if step < steps:
+            rows = slice(starts[step % len(starts)], starts[step % len(starts)] + batch)
+            queue.append(torch.autograd.grad(mean_loss(model, "ce", x[rows], y[rows]), parameters))
+        if step >= delay:
+            for parameter, gradient in zip(parameters, queue.pop(0), strict=True):
+                parameter.grad = gradient
+            update()
+
+
 def fix_dropout(layer, factors):
     """Makes a dropout layer use our mask, since PyTorch would draw its own."""
     layer.forward = lambda x: x * torch.tensor(factors != 0) / (1 - layer.p)

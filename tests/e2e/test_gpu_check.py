@@ -35,7 +35,7 @@ def mock_sanitizer(errors):
 def test_a_rehearsal_passes_every_check():
     install_the_package()
     code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=300)
-    assert (code, list(states.values())) == (0, ["passed"] * 17), report
+    assert (code, list(states.values())) == (0, ["passed"] * 19), report
     assert "says nothing about a GPU" in report
     assert re.findall(r"^\| (\w+) \| eager \|", report, re.MULTILINE) == ["tiny", "mnist", "large", "resnet50", "gpt2"]
     assert re.search(r"^\| AttentionSoftmaxKernel \| [\d.]+% \|", report, re.MULTILINE)

@@ -121,6 +121,24 @@ TEST_P(Conformance, ReducesEveryTypeByEveryOperation) {
   }
 }
 
+TEST_P(Conformance, StartedSumsFinishBesideOtherCollectives) {
+  const KnownAnswer known(DataType::float32, ReduceOp::sum, job_.rank(), job_.size());
+  std::vector<Buffer> buffers;
+  for (const std::size_t floats : {1, 21, 4099, (2 << 20) + 13}) {
+    buffers.push_back(collective_->allocate(floats * sizeof(float)));
+    write(buffers.back().as<std::byte>(), [&](Bytes host) { known.fill(host); });
+  }
+  std::vector<Request> requests;
+  for (const Buffer& buffer : buffers) {
+    requests.push_back(collective_->start_sum(buffer.floats(), "a started sum"));
+    if (requests.size() == 2) job_.barrier("a barrier between sums");
+  }
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    collective_->await(requests[i]);
+    EXPECT_EQ(known.count_wrong(read(buffers[i].as<std::byte>())), 0) << i;
+  }
+}
+
 TEST_P(Conformance, ReducesMoreThan8MiB) {
   for (std::size_t i = 0; i < kDataTypeNames.size(); ++i) {
     const auto type = static_cast<DataType>(i);

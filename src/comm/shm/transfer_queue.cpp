@@ -18,10 +18,13 @@ bool threads_may_call_mpi() {
 
 TransferQueue::TransferQueue(Runtime& runtime, TransferMachine& machine, int threads)
     : runtime_(runtime), machine_(machine), threads_(threads) {
-  if (runtime.layout().hosts.size() > 1 && threads_may_call_mpi()) {
-    background_ = std::jthread([this](const std::stop_token& stop) { work_in_background(stop); });
-    runtime.finish_before_collectives(this, [this] { await_all(); });
-  }
+  if (runtime.layout().hosts.size() > 1) start_thread();
+}
+
+void TransferQueue::start_thread() {
+  if (background_.joinable() || (runtime_.layout().hosts.size() > 1 && !threads_may_call_mpi())) return;
+  background_ = std::jthread([this](const std::stop_token& stop) { work_in_background(stop); });
+  runtime_.finish_before_collectives(this, [this] { await_all(); });
 }
 
 TransferQueue::~TransferQueue() { runtime_.finish_before_collectives(this, {}); }

@@ -20,6 +20,9 @@ class TransferQueue final : public WorkQueue {
   TransferQueue& operator=(const TransferQueue&) = delete;
   ~TransferQueue() override;
 
+  /// On one host too, so that a rank need not wait until the others come to wait. MPI may not allow it between hosts.
+  void start_thread();
+
   /// Returns at once.
   Request add(const Transfer& transfer, std::string_view label);
 

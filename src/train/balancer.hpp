@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "exchange/cut.hpp"
+
+namespace lockstep {
+
+/// Finds the cut at which all ranks take equally long. It is a pure function of the times that it is given, so every
+/// rank finds the same.
+///
+/// Each new slice costs a plan or a graph. So it judges stretches of steps, and moves only when two in a row show a
+/// gain that their noise does not explain.
+class Balancer {
+ public:
+  /// There are more parts than ranks. Each rank keeps one at least, so that it is still measured.
+  explicit Balancer(const Cut& even);
+
+  const Cut& cut() const { return cut_; }
+
+  /// Takes each rank's time for one step at the present cut. Returns whether that has changed.
+  bool observe(std::span<const float> seconds);
+
+ private:
+  static constexpr std::size_t kFewestSteps = 8;
+
+  /// A rank's seconds for one part, and the standard error of that.
+  struct Cost {
+    double mean = 0;
+    double error = 0;
+  };
+
+  std::vector<Cost> costs() const;
+  Cut fastest_cut(std::span<const Cost> costs) const;
+  bool gains(const Cut& other, std::span<const Cost> costs, double errors) const;
+
+  Cut even_;
+  Cut cut_;
+  std::optional<Cut> proposal_;  ///< Of the stretch before.
+  std::optional<double> seconds_before_change_;
+  std::size_t least_steps_ = kFewestSteps;  ///< Of a stretch.
+  std::size_t steps_ = 0;
+  std::vector<double> sums_;
+  std::vector<double> squares_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,165 @@
+#include "train/slicer.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "checkpoint/folder_lock.hpp"
+#include "cluster/gather.hpp"
+#include "comm/finish_line.hpp"
+#include "core/clock.hpp"
+#include "core/error.hpp"
+#include "train/balancer.hpp"
+
+namespace lockstep {
+namespace {
+
+/// --balance
+class BalancingSlicer final : public Slicer {
+ public:
+  BalancingSlicer(const Model& model, const BatchPlan& plan, const Cut& even)
+      : Slicer(even), model_(model), engine_(model.engine()), plan_(plan), balancer_(even), earlier_(even) {}
+
+  const Cut& cut(std::uint64_t step) const override { return step < changed_at_step_ ? earlier_ : balancer_.cut(); }
+  std::size_t most_parts() const override { return most_balanced_parts(earlier_.parts(), earlier_.ranks()); }
+
+  // A GPU must be waited for to be timed, so only some of its steps are. A short batch says little, and the first of a
+  // new shape takes longer.
+  void begin_pass(std::uint64_t step) override {
+    constexpr std::uint64_t kDeviceStepsApart = 4;
+    const bool is_deferred = engine_.backend().streams() != nullptr;
+    is_timed_ = next_step_ > changed_at_step_ && (!is_deferred || step % kDeviceStepsApart == 0) &&
+                plan_.batch(step).places.size() == plan_.batch(0).places.size();
+    next_step_ = step + 1;
+    if (is_timed_ && is_deferred) {
+      model_.exchange().await_weights();
+      engine_.wait(engine_.backend().fence());
+    }
+    start_seconds_ = now_seconds() - engine_.activity().waited_seconds();
+  }
+
+  std::size_t end_pass(std::size_t /*left_out*/) override {
+    const double waited = engine_.activity().waited_seconds();
+    if (is_timed_) engine_.wait(engine_.backend().fence());
+    seconds_ = is_timed_ ? static_cast<float>(now_seconds() - waited - start_seconds_) : 0;
+    return 0;
+  }
+
+  float seconds() const override { return seconds_; }
+
+  void take_times(std::uint64_t step, std::span<const float> seconds) override {
+    constexpr std::uint64_t kChangesSaid = 3;
+    if (step < changed_at_step_ || std::ranges::max(seconds) == 0) return;
+    earlier_ = balancer_.cut();
+    if (!balancer_.observe(seconds)) return;
+    changed_at_step_ = next_step_;
+    if (++changes_ <= kChangesSaid)
+      engine_.job().note(fmt::format("balance: from step {}, {}", next_step_ + 1, describe_cut()));
+  }
+
+  void report(Result& result) const override {
+    engine_.job().note(fmt::format("balance: after {}, {}", format_count(changes_, "change"), describe_cut()));
+    result.extra_fields.push_back({"slices", fmt::format("[{}]", fmt::join(slices(), ","))});
+  }
+
+ private:
+  std::vector<std::string> slices() const {
+    const Cut& cut = balancer_.cut();
+    std::vector<std::string> rows;
+    for (std::size_t rank = 0; rank < cut.ranks(); ++rank)
+      rows.push_back(std::to_string(plan_.part(plan_.batch(0), cut.of(rank), cut.parts()).places.size()));
+    return rows;
+  }
+
+  std::string describe_cut() const { return "the ranks' slices are " + format_list(slices(), 16); }
+
+  const Model& model_;
+  const Engine& engine_;
+  const BatchPlan& plan_;
+  Balancer balancer_;
+  Cut earlier_;
+  std::uint64_t changed_at_step_ = 0;
+  std::uint64_t next_step_ = 0;
+  std::uint64_t changes_ = 0;
+  bool is_timed_ = false;
+  double start_seconds_ = 0;  ///< By a clock that stands still in waits.
+  float seconds_ = 0;
+};
+
+/// --backup-ranks
+class BackupSlicer final : public Slicer {
+ public:
+  BackupSlicer(const Engine& engine, const BatchPlan& plan, const Cut& even, std::size_t backups)
+      : Slicer(even),
+        engine_(engine),
+        plan_(plan),
+        needed_(even.ranks() - backups),
+        finish_line_(engine.job().runtime()),
+        dropped_(even.ranks()) {
+    engine.job().note(fmt::format(
+        "warning: with --backup-ranks, a step ends once {} of the {} have finished. The rest of the others' "
+        "samples are dropped, so not every sample is used, and the run does not repeat",
+        needed_, format_count(even.ranks(), "rank")));
+  }
+
+  bool may_stop() const override { return true; }
+
+  // A rank that has stopped arrives too, but only after enough have finished.
+  bool goes_on() override {
+    engine_.wait(engine_.backend().fence());
+    return finish_line_.arrivals() < needed_;
+  }
+
+  std::size_t end_pass(std::size_t left_out) override {
+    engine_.wait(engine_.backend().fence());
+    const std::span<const std::uint64_t> by_rank = finish_line_.cross(left_out, "count of the dropped samples");
+    std::ranges::transform(dropped_, by_rank, dropped_.begin(), std::plus());
+    return std::reduce(by_rank.begin(), by_rank.end());
+  }
+
+  void report(Result& result) const override {
+    const std::uint64_t drawn = plan_.samples_before(result.steps);
+    result.dropped_samples = drawn - result.samples;
+    result.dropped_by_rank = dropped_;
+    std::vector<std::string> counts;
+    for (std::size_t rank = 0; rank < dropped_.size(); ++rank) {
+      if (dropped_[rank] > 0) counts.push_back(fmt::format("{} by rank {}", format_count(dropped_[rank]), rank));
+    }
+    engine_.job().note(fmt::format("dropped {} of {}{}{}", format_count(drawn - result.samples),
+                                   format_count(drawn, "sample"), counts.empty() ? "" : ": ", format_list(counts, 16)));
+  }
+
+ private:
+  const Engine& engine_;
+  const BatchPlan& plan_;
+  std::size_t needed_;
+  FinishLine finish_line_;
+  std::vector<std::uint64_t> dropped_;
+};
+
+}  // namespace
+
+std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, const TrainOptions& options) {
+  Job& job = model.engine().job();
+  const std::size_t ranks = job.size();
+  const std::size_t pieces = model.exchange().pieces();
+  const Cut even = Cut::even(pieces > 0 ? pieces : ranks, ranks);
+  if (options.backup_ranks > 0) {
+    // A restart may have fewer ranks than the job began with, and must go on.
+    if (options.backup_ranks >= ranks &&
+        broadcast_value(job, Attempt::of_this_process().number, 0, "naming the attempt") == 0)
+      refuse("--backup-ranks is {}; it must be below the job's {}", options.backup_ranks, format_count(ranks, "rank"));
+    return std::make_unique<BackupSlicer>(model.engine(), plan, even, std::min(options.backup_ranks, ranks - 1));
+  }
+  if (!options.balance || ranks == 1) return std::make_unique<Slicer>(even);
+  const std::size_t groups = model.network().groups().count(plan.batch(0).places.size());
+  const std::size_t parts = pieces > 0 ? pieces : groups;
+  if (parts > ranks && groups >= parts) return std::make_unique<BalancingSlicer>(model, plan, Cut::even(parts, ranks));
+  job.note(fmt::format("warning: --balance has nothing to move, with a batch in {} on {}; see --batch-size, {}",
+                       format_count(std::min(parts, groups), "part"), format_count(ranks, "rank"),
+                       pieces > 0 ? "and --pieces" : "and --norm-group"));
+  return std::make_unique<Slicer>(even);
+}
+
+}  // namespace lockstep
