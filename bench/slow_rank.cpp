@@ -3,13 +3,11 @@
 //   SLOW_TIMES=2 SLOW_RANK=1        rank 1 works at half speed
 //   SLOW_TIMES=3 SLOW_RANK=random   one rank at a time works at a third, and each quarter second draws which
 //
-// A timer interrupts the rank's main thread every 2 ms, and it pauses for its share of that.
+// A timer interrupts the rank's main thread every 2 ms, and it spins for its share of that. Sleeping would add the
+// time that a core takes to wake.
 
-#include <sys/prctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
@@ -20,7 +18,6 @@
 namespace {
 
 constexpr long kPeriodNs = 2'000'000;
-constexpr long kSpunNs = 200'000;
 constexpr long kTurnNs = 250'000'000;
 
 long own_rank = 0;
@@ -41,17 +38,9 @@ long clock_ns() {
 
 // All ranks of a machine have one clock, and so draw the same rank.
 void pause_if_slow(int /*signal*/) {
-  const int error = errno;
   const long now_ns = clock_ns();
-  const long turn = now_ns / kTurnNs;
-  if (own_rank == (slow_rank >= 0 ? slow_rank : static_cast<long>(lockstep::mix_bits(turn) % ranks))) {
-    // Waking takes a while, so the last stretch is spun.
-    const long until_ns = now_ns / kPeriodNs * kPeriodNs + pause_ns;
-    const timespec nap{0, std::max(until_ns - now_ns - kSpunNs, 0L)};
-    nanosleep(&nap, nullptr);
-    while (clock_ns() < until_ns) continue;
-  }
-  errno = error;
+  const long slow = slow_rank >= 0 ? slow_rank : static_cast<long>(lockstep::mix_bits(now_ns / kTurnNs) % ranks);
+  while (own_rank == slow && clock_ns() < now_ns / kPeriodNs * kPeriodNs + pause_ns) continue;
 }
 
 __attribute__((constructor)) void start_timer() {
@@ -63,15 +52,14 @@ __attribute__((constructor)) void start_timer() {
 
   struct sigaction action {};
   action.sa_handler = pause_if_slow;
-  action.sa_flags = SA_RESTART;
+  action.sa_flags = SA_RESTART | SA_ONSTACK;  // For the reason in lockstep's own traps, which set up that stack.
   sigevent event{};
   event.sigev_notify = SIGEV_THREAD_ID;
   event.sigev_signo = SIGRTMIN;
   event._sigev_un._tid = gettid();
   timer_t timer{};
   const itimerspec each_period{{0, kPeriodNs}, {0, kPeriodNs}};
-  if (prctl(PR_SET_TIMERSLACK, 1) != 0 || sigaction(SIGRTMIN, &action, nullptr) != 0 ||
-      timer_create(CLOCK_MONOTONIC, &event, &timer) != 0 ||
+  if (sigaction(SIGRTMIN, &action, nullptr) != 0 || timer_create(CLOCK_MONOTONIC, &event, &timer) != 0 ||
       timer_settime(timer, TIMER_ABSTIME, &each_period, nullptr) != 0)
     std::abort();
 }

@@ -15,8 +15,8 @@ from common import FASHION_MNIST, all_reduce_us, describe_machine, mpirun, print
 
 ROUNDS = 7
 # Long enough in its passes that the update, which no option shares out by speed, is a small part.
-JOB = ["--data=synthetic:rows=8192,features=512,classes=10", "--model=512,relu,512,relu,512,relu,10", "--threads=1"]
-JOB += ["--batch-size=4096", "--steps=100"]
+JOB = ["--data=synthetic:rows=8192,features=256,classes=10", "--model=256,relu,256,relu,256,relu,10", "--threads=1"]
+JOB += ["--batch-size=2048", "--steps=200"]
 LAUNCHERS = {
     "Equal ranks": mpirun(),
     "One at half speed": [*mpirun(), *slowed(2, 1)],

@@ -137,6 +137,8 @@ void Traps::trap(int signal, void (*handler)(int, siginfo_t*, void*)) {
   if (action.sa_handler != SIG_DFL) return;
   action = {};
   action.sa_sigaction = handler;
+  // The thread's own stack may have overflowed. And oneDNN's matmul points it into the heap, which a signal would
+  // spoil.
   action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
   require_call(sigaction(signal, &action, nullptr) == 0, "set a signal's handler");
   trapped_.push_back(signal);
