@@ -1,4 +1,4 @@
-"""Measures --balance, --staleness and --backup-ranks beside the plain run, each where it should help and on Fashion-MNIST.
+"""Measures --balance, --staleness and --backup-ranks beside the plain run, for speed and on Fashion-MNIST.
 
 Needs root, for tests/test-cluster.
 """
@@ -22,7 +22,7 @@ LAUNCHERS = {
     "One at half speed": [*mpirun(), *slowed(2, 1)],
     "One at a third, at random": [*mpirun(), *slowed(3, "random")],
 }
-CHOICES = ([], ["--balance"], ["--staleness=2"], ["--backup-ranks=1"])
+CHOICES: tuple[list[str], ...] = ([], ["--balance"], ["--staleness=2"], ["--backup-ranks=1"])
 
 
 def name_of(choice: Sequence[str]) -> str:

@@ -194,7 +194,8 @@ void Runtime::discover_layout() {
   }
 }
 
-// The greatest of a hash and of its complement show whether all are equal. The watchdog works out who differs.
+// The maximum of the complements gives the minimum, so one all-reduce shows whether all ranks' hashes are equal.
+// The watchdog works out who differs.
 void Runtime::require_same_history(std::uint64_t history) {
   std::array<std::uint64_t, 2> most{history, ~history};
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, most.data(), 2, MPI_UINT64_T, MPI_MAX, checks_.get()), "MPI_Allreduce");

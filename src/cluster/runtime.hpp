@@ -104,8 +104,8 @@ class Runtime {
   std::vector<std::string> all_gather_by_launcher(const std::string& topic, const std::string& text);
   bool has_roll_call() const { return roll_call_ != nullptr; }
 
-  /// Who kept the others waiting until the first call, which all ranks make together, and which also says so. That
-  /// line ends in `advice`.
+  /// The rank that has kept the others waiting, if any. All ranks make the first call together, and it prints a line
+  /// that names that rank and ends in `advice`. Later calls return the same answer.
   const std::optional<Straggler>& straggler(std::string_view advice = "");
 
   [[noreturn]] void fail(const std::exception_ptr& error);

@@ -18,14 +18,17 @@ void FinishLine::listen() {
   }
 }
 
-// Open MPI takes in new messages only when a test finds none, and shows them in the next. So it takes two in vain.
+// Open MPI takes in new messages only during a test that finds none complete, and reports them in the next test.
+// So this polls until two tests in a row have found nothing.
 std::size_t FinishLine::arrivals() {
   runtime_.finish_background_work();
   listen();
-  for (int in_vain = 0, count = 0; in_vain<2; in_vain = count> 0 ? 0 : in_vain + 1) {
+  for (int in_vain = 0; in_vain != 2;) {
+    int count = 0;
     check_mpi(MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count, arrived_.data(),
                            MPI_STATUSES_IGNORE),
               "MPI_Testsome");
+    in_vain = count > 0 ? 0 : in_vain + 1;
   }
   return std::ranges::count(requests_, MPI_REQUEST_NULL);
 }

@@ -58,10 +58,4 @@ void AtomicFile::fail() const {
   throw_error(FailureKind::storage, "cannot write {}: {}", path_.string(), cause);
 }
 
-void write_file_atomically(const std::filesystem::path& path, std::string_view text) {
-  AtomicFile file(path);
-  file.write(text);
-  file.commit();
-}
-
 }  // namespace lockstep

@@ -43,6 +43,4 @@ class AtomicFile {
   FileDescriptor file_;
 };
 
-void write_file_atomically(const std::filesystem::path& path, std::string_view text);
-
 }  // namespace lockstep

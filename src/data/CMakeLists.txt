@@ -1,8 +1,8 @@
 target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp classes.cpp concatenation.cpp
                custom_dataset.cpp dataset.cpp elements.cpp eval_split.cpp growing_bytes.cpp idx.cpp labels.cpp
-               normalization.cpp npy.cpp shards.cpp source_files.cpp synthetic.cpp libsvm/libsvm_dataset.cpp
-               libsvm/parser.cpp tfrecord/example.cpp tfrecord/record_file.cpp tfrecord/rows.cpp
-               tfrecord/tfrecord_dataset.cpp words.cpp)
+               normalization.cpp npy.cpp open_dataset.cpp shards.cpp source_files.cpp synthetic.cpp
+               libsvm/libsvm_dataset.cpp libsvm/parser.cpp tfrecord/example.cpp tfrecord/record_file.cpp
+               tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp words.cpp)
 target_sources(lockstep PRIVATE table/cells.cpp table/column_choice.cpp table/column_kinds.cpp table/column_reader.cpp
                table/dates.cpp table/parsed_table.cpp table/survey.cpp table/table_dataset.cpp table/table_notes.cpp
                table/table_options.cpp table/table_parser.cpp table/csv/csv_file.cpp table/csv/dialect.cpp

@@ -33,9 +33,9 @@ class BatchPlan {
   /// How many samples the steps before `step` consumed.
   std::uint64_t samples_before(std::uint64_t step) const;
 
-  /// A `run` of the parts of a batch that is cut into `parts`, between its groups; and the most rows in `count` of
-  /// them.
+  /// Cuts `batch` into `parts`, never inside a norm group, and gives the places of the parts in `run`.
   Shards::Draw part(const Batch& batch, Range run, std::size_t parts) const;
+  /// The most rows that `count` consecutive parts can hold, when a batch is cut into `parts`.
   std::size_t most_rows_in(std::size_t count, std::size_t parts) const;
 
   /// How many of a batch's samples batch norm measures: all but those that are alone. With shards, groups form in each.

@@ -28,7 +28,7 @@ struct Schema {
   std::size_t declared_classes = 0;  ///< Labels count from 0 up to this, if the source says so; otherwise 0.
   bool holds_pixels = false;         ///< IDX bytes, which `--normalize auto` divides by 255.
   bool holds_bytes = false;          ///< Any uint8 array, which may be pixels too.
-  bool mixes_types = false;          ///< Those two are so of its first file, and not of all.
+  bool mixes_types = false;          ///< Its files differ in the two fields above, which describe the first file.
   bool holds_doubles = false;        ///< Some features may have more digits than a float holds.
   bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
   Shape stored_shape;                ///< Empty unless the source says that its rows are images.
@@ -122,13 +122,8 @@ struct DataSource {
   std::vector<int> cores;            ///< That reading may use.
 };
 
-std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor);
-
 /// The rows of each shard, or of the whole. All ranks call these together.
 std::vector<std::uint64_t> rows_by_shard(const Dataset& data);
 std::uint64_t total_rows(const Dataset& data);
-
-/// Whether `data` is a folder that holds test samples too, to be evaluated on without being asked.
-bool has_test_split(const std::string& data);
 
 }  // namespace lockstep

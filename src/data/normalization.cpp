@@ -106,7 +106,8 @@ Normalization pooled_by_channel(const Normalization& of_features, Shape shape) {
   return pooled;
 }
 
-// Whether a float would keep under 14 bits of some feature's differences. A constant has none, if it truly is one.
+// Whether some feature's mean is so many deviations from 0 that a float would keep under 14 bits of its variation.
+// A constant feature is exempt only if it was measured in doubles, since floats may have rounded its variation away.
 bool lies_far_from_zero(const Normalization& fitted) {
   constexpr double kMostDeviations = 1024;
   for (std::size_t column = 0; column < fitted.mean.size(); ++column) {

@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "data/open_dataset.hpp"
 #include "data/source_files.hpp"
 #include "engine/agreement.hpp"
 

@@ -36,7 +36,7 @@ class Engine {
   /// For what the back end allocates. On a CPU it is the same.
   MemoryBudget& backend_memory() { return device_memory_ ? *device_memory_ : memory_; }
 
-  // What the code above needs of the job's runtime.
+  // Shortcuts to the job's `Runtime`, for the folders that build on the engine.
   const Layout& layout() const;
   int ranks_on_host() const;
   /// Those that any of its ranks may use.

@@ -85,6 +85,8 @@ auto refusals(const TrainOptions& options) {
        kStalenessNeedsDenseGradients},
       {options.backup_ranks > 0 && compute.reproducible,
        "--backup-ranks drops samples by the clock, so --reproducible cannot hold; try --balance"},
+      {options.backup_ranks > 0 && names_shards(options.problem.data),
+       "with {rank} in --data, --backup-ranks would always drop rows of the largest shards; use a glob"},
       {options.backup_ranks > 0 && options.balance,
        "--backup-ranks cuts short the times that --balance goes by; leave one out"},
       {options.backup_ranks > 0 && options.staleness > 0,

@@ -12,7 +12,7 @@ namespace {
 using Gather = void (*)(const Samples&, std::span<const RowId>, std::span<std::byte>);
 
 void gather_all_inputs(const Samples& samples, std::span<const RowId> rows, std::span<std::byte> bytes) {
-  samples.gather_inputs(rows, {reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float)});
+  samples.gather_inputs(rows, as_floats(bytes));
 }
 
 void gather_all_targets(const Samples& samples, std::span<const RowId> rows, std::span<std::byte> bytes) {

@@ -9,11 +9,12 @@
 #include "core/sparse_rows.hpp"
 #include "data/dataset.hpp"
 #include "data/image/augmentation.hpp"
-#include "data/text/merges.hpp"
-#include "engine/byte_images.hpp"
-#include "engine/resident_samples.hpp"
 
 namespace lockstep {
+
+inline std::span<float> as_floats(std::span<std::byte> bytes) {
+  return {reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float)};
+}
 
 /// How a run of a batch's samples is varied.
 struct Distortion {
@@ -36,8 +37,9 @@ class Samples {
 
   const Dataset& data() const { return *data_; }
   const Normalization& normalization() const { return normalization_; }
-  /// Over all shards; and the rows that this rank takes when each is visited once, in the order of the ranks.
+  /// Over all shards.
   std::uint64_t total_rows() const { return total_rows_; }
+  /// This rank's part when each row is visited once: its whole shard, or else an equal run of the rows.
   Range own_rows(int rank, int ranks) const;
 
   /// Whether the rows reach the model in sparse form.
@@ -66,39 +68,6 @@ class Samples {
   bool sparse_;
   std::vector<float> targets_;
   std::uint64_t total_rows_ = lockstep::total_rows(*data_);
-};
-
-struct LoadedRows {
-  ConstMatrix inputs;  ///< Only their shape, if they are sparse or tokens.
-  const SparseRows* sparse_inputs = nullptr;
-  op::Targets targets;
-  const TokenId* tokens = nullptr;
-  const std::int32_t* embedded = nullptr;
-};
-
-/// Brings rows to the back end, up to `most_rows` at a time.
-class Feeder {
- public:
-  /// It loads no rows but the `reused` ones, which a device may keep; or with none of those, any.
-  Feeder(const Samples& samples, Range reused, Backend& backend, std::size_t most_rows, MemoryBudget& memory);
-
-  /// The result holds until the next call.
-  LoadedRows load(std::span<const RowId> rows, const Distortion& distortion = {});
-
- private:
-  LoadedRows load_tokens(std::span<const RowId> rows, std::size_t shift);
-
-  const Samples& samples_;
-  Range reused_;
-  std::size_t most_rows_;
-  Backend& backend_;
-  Buffer inputs_;
-  SparseRows sparse_inputs_;
-  std::vector<std::int32_t> embedded_;
-  Buffer targets_;
-  bool first_load_ = true;
-  std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.
-  std::unique_ptr<ByteImages> byte_images_;    ///< Null if they come as floats.
 };
 
 }  // namespace lockstep

@@ -1,2 +1,2 @@
-target_sources(lockstep PRIVATE buckets.cpp delayed.cpp gradient_norm.cpp ordered.cpp replicated.cpp sharded.cpp sparse.cpp
-               sum_tree.cpp)
+target_sources(lockstep PRIVATE buckets.cpp delayed.cpp gradient_norm.cpp ordered.cpp replicated.cpp sharded.cpp
+               sparse.cpp sum_tree.cpp)

@@ -8,7 +8,8 @@
 namespace lockstep {
 namespace {
 
-// A step is found to be poisoned only after the one that follows its update has been launched.
+// One slot for the current step, `delay` for those in flight, and one more: the host learns of a NaN a step after its
+// update was launched, and then needs that step's slot to trace it.
 std::size_t slots_for(std::size_t delay) { return delay + 2; }
 
 class DelayedExchange final : public Exchange {
@@ -71,7 +72,7 @@ class DelayedExchange final : public Exchange {
  private:
   struct Slot {
     Buffer message;       ///< The gradients, and behind them the sums.
-    Buffer weights_seen;  ///< Should a NaN have to be traced.
+    Buffer weights_seen;  ///< The weights that the step used, to run it again if it met a NaN.
     Request request;
   };
 
@@ -79,7 +80,7 @@ class DelayedExchange final : public Exchange {
     if (request.queue != nullptr) collective_.await(request);
   }
 
-  // A GPU's transport needs no help.
+  // MPI moves a sum only while it is polled, so each layer polls it. A GPU's transport needs no polling.
   void help_along() const {
     if (backend_.streams() == nullptr) latest_.finished();
   }

@@ -80,7 +80,7 @@ class Exchange : public PassListener {
  protected:
   explicit Exchange(std::size_t times) : times_(times) {}
 
-  /// With the times.
+  /// The size of `sums` and of the `times` behind them.
   std::size_t sums_bytes() const { return sizeof(StepSums) + times_ * sizeof(float); }
 
  private:

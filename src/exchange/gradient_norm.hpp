@@ -24,7 +24,7 @@ class GradientNorm {
   Backend& backend_;
   std::vector<Range> runs_;
   Buffer run_squares_;
-  std::size_t unmeasured_ = 0;  ///< The first runs.
+  std::size_t unmeasured_ = 0;  ///< How many of `runs_`, from the first, this step has yet to measure.
 };
 
 }  // namespace lockstep

@@ -159,7 +159,7 @@ class OrderedExchange final : public Exchange {
   Buffer sums_ = allocate_host(sums_bytes());
   std::vector<Buffer> messages_;  ///< For each own piece, its gradients and then its loss. The first ends as the total.
 
-  std::vector<Range> nodes_;  ///< What the ranks can add by themselves, and which rank has each.
+  std::vector<Range> nodes_;  ///< The runs of pieces that one rank can sum alone. `node_ranks_` says which rank.
   std::vector<int> node_ranks_;
   std::vector<Addition> own_additions_;
   std::vector<Addition> final_additions_;

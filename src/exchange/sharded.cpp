@@ -82,8 +82,8 @@ class ShardedExchange final : public Exchange {
   Sharding::Buffers buffers_;
   std::vector<Range> buckets_;
   std::vector<Request> requests_;  ///< Each bucket's latest.
-  std::size_t unsent_;             ///< The first buckets, whose gradients have yet to leave.
-  std::size_t arrived_;            ///< The first buckets, whose weights are in.
+  std::size_t unsent_;             ///< How many buckets, from the first, have yet to send their gradients.
+  std::size_t arrived_;            ///< How many buckets, from the first, have received their weights.
   GradientNorm norm_;
   Buffer sums_;
 };

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/feeder.hpp"
 #include "engine/model.hpp"
-#include "engine/samples.hpp"
 #include "nn/workspace.hpp"
 
 namespace lockstep {

@@ -27,7 +27,8 @@ constexpr int kTickMs = 100;
 
 Plan with_supervisor(Plan plan) {
   std::random_device random;
-  // Text that could be the word's start is held back, so that is a character with which no progress bar ends.
+  // This word marks the lines meant for the supervisor. Output that ends in a possible start of it is held back, so it
+  // starts with @, with which no progress bar ends.
   plan.environment[kSupervisorVariable] = fmt::format("@lockstep-{:08x}{:08x}:", random(), random());
   if (const std::optional<int> columns = terminal_columns())
     plan.environment[kColumnsVariable] = std::to_string(*columns);

@@ -35,7 +35,7 @@ Range Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t
   const Range range{graph_.flat_size, graph_.flat_size + static_cast<std::size_t>(size)};
   Parameter parameter{prefix_ + std::string(tensor), std::move(shape), range, role, !is_learnt(role),
                       role == Role::counter};
-  // Statistics follow the weights that came before them.
+  // Batch norm's running statistics are frozen if none of their layer's weights, which are added first, learns.
   if (parameter.is_buffer ? !learns() : options_.is_frozen(parameter.name)) parameter.role = Role::frozen;
   node_.wiring.learns = learns() || is_learnt(parameter.role);
   node_.parameters.end = graph_.flat_size = round_up(range.end, kCacheLineFloats);

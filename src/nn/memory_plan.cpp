@@ -11,7 +11,8 @@ class SlotPool {
  public:
   explicit SlotPool(std::vector<std::size_t>& floats) : floats_(floats) {}
 
-  // The smallest free slot that fits; or else the largest, which grows. One that is far too large waits for better.
+  // Takes the smallest free slot that fits, unless it is over kMostWaste times too large and so is better kept for a
+  // larger tensor. Otherwise it grows the largest free slot that is too small, or else makes a new one.
   std::size_t take(std::size_t floats) {
     constexpr std::size_t kMostWaste = 4;
     auto slot = free_.lower_bound(floats);

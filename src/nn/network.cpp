@@ -20,7 +20,7 @@ std::vector<ParameterRun> Network::runs(bool told_apart) const {
   for (const Parameter& parameter : parameters()) {
     const Role role = parameter.role == Role::vector && !told_apart ? Role::matrix : parameter.role;
     if (runs.empty() || runs.back().role != role) runs.push_back({parameter.range, role});
-    // A counter's padding must not count.
+    // A run includes its padding, except a counter's: an update adds to each value in the run, and padding must stay 0.
     runs.back().range.end =
         role == Role::counter ? parameter.range.end : round_up(parameter.range.end, kCacheLineFloats);
   }

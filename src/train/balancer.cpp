@@ -49,8 +49,8 @@ Cut Balancer::fastest_cut(std::span<const Cost> costs) const {
   return cut;
 }
 
-// Even if each cost were off by that many standard `errors`, in favour of the present cut. The even cut need only not
-// lose, since it is the likeliest to be right.
+// Whether `other` beats the present cut by kLeastGain, even with each cost moved `errors` standard errors against it.
+// The even cut needs no such margin, since it is the likeliest to be right.
 bool Balancer::gains(const Cut& other, std::span<const Cost> costs, double errors) const {
   double now = 0;
   double then = 0;

@@ -11,8 +11,8 @@ namespace lockstep {
 /// Finds the cut at which all ranks take equally long. It is a pure function of the times that it is given, so every
 /// rank finds the same.
 ///
-/// Each new slice costs a plan or a graph. So it judges stretches of steps, and moves only when two in a row show a
-/// gain that their noise does not explain.
+/// A new slice size makes the back end build new matmul plans or CUDA graphs. So the balancer averages over stretches
+/// of steps, and moves only when two stretches in a row show a gain that their noise does not explain.
 class Balancer {
  public:
   /// There are more parts than ranks. Each rank keeps one at least, so that it is still measured.

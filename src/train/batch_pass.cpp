@@ -1,7 +1,6 @@
 #include "train/batch_pass.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "backend/streams.hpp"
 #include "core/error.hpp"
@@ -21,7 +20,8 @@ std::vector<float> balanced_class_weights(const Model& model, const Samples& sam
   return balanced_weights(samples.class_counts(task));
 }
 
-/// For all micro-batches but the last, whose gradients are not yet whole.
+/// Passes on `need_weights` but not `have_gradients`, so that the exchange sends no gradients that a later micro-batch
+/// may still add to.
 class WeightsListener final : public PassListener {
  public:
   explicit WeightsListener(PassListener& listener) : listener_(listener) {}
@@ -67,6 +67,7 @@ void BatchPass::share_out(std::uint64_t step) {
 // Gradients can leave early only where all ranks know which micro-batch is their last.
 std::size_t BatchPass::run(std::uint64_t step) {
   share_out(step);
+  left_out_[step % 2] = 0;
   slicer_.begin_pass(step);
   WeightsListener only_of_weights(model_.exchange());
   const Audience audience =
@@ -74,10 +75,11 @@ std::size_t BatchPass::run(std::uint64_t step) {
   team_.run_members({shares_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
     for (const Share& share : slice(std::span(shares_), part)) run_share(step, share, *lanes_[member], audience);
   });
-  return slicer_.end_pass(std::exchange(left_out_, 0));
+  return slicer_.end_pass(left_out_[step % 2]);
 }
 
-// The first pass holds the back end's trials, and the second runs kernel by kernel. The last two are graphs.
+// The first pass runs the back end's trials, the second goes kernel by kernel, and the last two are CUDA graphs. The
+// second and the fourth compute the same step, so graphs are dropped if their gradients' lengths differ.
 void BatchPass::rehearse(std::uint64_t step) {
   const Engine& engine = model_.engine();
   const Buffer total = engine.backend().allocate(sizeof(float));
@@ -127,6 +129,7 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Au
     }
   }
   const Shards::Draw own = draw_rows(step, share, lane.rows);
+  lane.rows.resize(lane.rows.size() - left_out_[step % 2]);
   const NormGroups groups = model_.network().groups();
   const std::size_t count = groups.count(lane.rows.size());
   WeightsListener before_the_last(audience.listener);
@@ -134,7 +137,7 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Au
   for (std::size_t first = 0; first < std::max<std::size_t>(count, 1); first += groups_at_once_) {
     const Range rows = groups.samples_in({first, first + groups_at_once_}, lane.rows.size());
     if (first > 0 && audience.slicer != nullptr && !audience.slicer->goes_on()) {
-      left_out_ = lane.rows.size() - rows.begin;
+      left_out_[step % 2] = lane.rows.size() - rows.begin;
       lane.rows.resize(rows.begin);
       break;
     }

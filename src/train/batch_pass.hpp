@@ -1,13 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "backend/cpu/team.hpp"
 #include "data/batch_plan.hpp"
+#include "engine/feeder.hpp"
 #include "engine/model.hpp"
-#include "engine/samples.hpp"
 #include "nn/workspace.hpp"
 #include "train/slicer.hpp"
 #include "train/step_timer.hpp"
@@ -21,7 +22,8 @@ class PassObserver : public LayerObserver {
   virtual void after_loss(std::span<const float> row_losses) = 0;
 };
 
-/// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step and the weights.
+/// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step, the slicer's cut
+/// and the weights, except that --backup-ranks may stop it early.
 /// A share runs as micro-batches of whole norm groups, whose gradients add up.
 class BatchPass {
  public:
@@ -46,9 +48,9 @@ class BatchPass {
     Backend& backend;
     Feeder feeder;
     Workspace workspace;
-    std::vector<RowId> rows;  ///< Of a share, like the next two.
+    std::vector<RowId> rows;  ///< Of the whole share, like `row_losses`.
     Buffer row_losses;
-    Buffer row_weights;
+    Buffer row_weights;  ///< Of one micro-batch, for --class-weight.
   };
 
   /// Where a share goes, and who hears of it.
@@ -77,7 +79,7 @@ class BatchPass {
   StepTimer& timer_;
   std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::vector<Share> shares_;
-  std::size_t left_out_ = 0;  ///< By this rank, in the pass under way.
+  std::array<std::size_t, 2> left_out_{};  ///< By this rank in the last two steps, either of which may be replayed.
   std::vector<std::unique_ptr<Lane>> lanes_;
   Team team_;  ///< A member for each lane.
 };

@@ -41,7 +41,7 @@ void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
   all.insert(checkpoint.settings().begin(), checkpoint.settings().end());
   std::vector<std::string> differences;
   for (const auto& entry : all) {
-    // A setting is there only if it applies, so that one which a later version adds does not part it from this one.
+    // Settings that do not apply are not stored, so that a checkpoint still matches after a version adds a new one.
     const auto value_in = [&](const Settings& settings) {
       return settings.contains(entry.first) ? settings.at(entry.first) : "not given";
     };
@@ -93,7 +93,8 @@ void Checkpointer::save(const RunPosition& position) {
   if (draft) archive_.store().write(position.steps, std::move(*draft));
 }
 
-// Where each value has one owner, its bits plus the others' zeros are its bits.
+// Sharded state is gathered by an all-reduce of integers: a value's owner gives its bits and all other ranks give 0,
+// so the sum is exact.
 void Checkpointer::copy_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const {
   const Engine& engine = model_.engine();
   std::size_t held = 0;

@@ -13,7 +13,7 @@ namespace lockstep {
 struct RunState {
   using Parts = std::function<std::vector<NamedState>(std::uint64_t steps)>;
 
-  Parts parts;  ///< Their names stay, and where they lie may change with the step.
+  Parts parts;  ///< Gives the same names for any `steps`, but perhaps other memory, as under --staleness.
   Settings settings;
   std::size_t micro_batch_size = 0;
 };

@@ -178,7 +178,7 @@ void Loop::conclude() {
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();
   stepper_.slicer().report(result_);
-  const bool could_balance = !options_.balance && !plan_.is_sharded();
+  const bool could_balance = !options_.balance && options_.backup_ranks == 0 && !plan_.is_sharded();
   result_.straggler = job_.runtime().straggler(could_balance ? "; if it is always slower, try --balance" : "");
 }
 

@@ -44,7 +44,7 @@ std::size_t micro_batch_size_on_gpu(const Model& model, const TrainOptions& opti
 std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored) {
   constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
   const Network& network = model.network();
-  constexpr std::size_t kStopsInSlice = 8;  // At which a backup rank can give up.
+  constexpr std::size_t kStopsInSlice = 8;  // Micro-batches in a slice: a slow rank can give up only between two.
   std::size_t wanted = options.backup_ranks > 0
                            ? ceil_div(options.batch_size, kStopsInSlice * model.engine().job().size())
                            : options.batch_size;

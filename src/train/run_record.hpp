@@ -25,8 +25,9 @@ class RunRecord {
   virtual void add(const StepRecord& /*step*/, double /*now*/) {}
   virtual void add(std::uint64_t /*steps_done*/, const Evaluation& /*evaluation*/) {}
 
-  /// This rank's vote, since clocks differ; and what all ranks know.
+  /// By this rank's clock. Clocks differ, so the answer is only a vote.
   virtual bool is_time_to_save(double /*now*/) const { return false; }
+  /// The same on all ranks, so it needs no vote.
   virtual bool is_step_to_save(std::uint64_t /*steps_done*/) const { return false; }
 
   virtual void save(const RunPosition& /*position*/) {}

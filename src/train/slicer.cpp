@@ -105,7 +105,7 @@ class BackupSlicer final : public Slicer {
 
   bool may_stop() const override { return true; }
 
-  // A rank that has stopped arrives too, but only after enough have finished.
+  // Arrivals include ranks that gave up early. That is harmless, since a rank gives up only after enough have finished.
   bool goes_on() override {
     engine_.wait(engine_.backend().fence());
     return finish_line_.arrivals() < needed_;

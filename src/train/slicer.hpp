@@ -18,23 +18,26 @@ class Slicer {
   explicit Slicer(Cut cut) : cut_(std::move(cut)) {}
   virtual ~Slicer() = default;
 
-  /// Of the coming step, or of one that has not been settled.
+  /// Which parts each rank computes in `step`: the coming step, or one that has been launched but not yet settled.
   virtual const Cut& cut(std::uint64_t /*step*/) const { return cut_; }
 
-  /// That a rank ever gets, unless each is computed by itself.
+  /// The most parts that one rank ever gets, for sizing buffers. Unused if the exchange has `pieces`, since each piece
+  /// is then a share of its own.
   virtual std::size_t most_parts() const { return 1; }
 
   virtual void begin_pass(std::uint64_t /*step*/) {}
 
-  /// Whether a pass may end before its last micro-batch, and between two of them, whether it does not.
+  /// Whether a pass may end before its last micro-batch.
   virtual bool may_stop() const { return false; }
+  /// Asked between micro-batches, if `may_stop`. False drops the rest of this rank's slice.
   virtual bool goes_on() { return true; }
 
   /// Takes the samples that this rank `left_out`, and gives those of all ranks.
   virtual std::size_t end_pass(std::size_t /*left_out*/) { return 0; }
 
-  /// This rank's entry in the exchange's `times`, and all entries once their step has been settled.
+  /// How long this rank's last pass took, or 0 if it was not timed. It goes into the exchange's `times`.
   virtual float seconds() const { return 0; }
+  /// Receives every rank's `seconds` for `step`, once that has been settled.
   virtual void take_times(std::uint64_t /*step*/, std::span<const float> /*seconds*/) {}
 
   /// Adds to a run's result, and says what came of it.

@@ -60,7 +60,8 @@ void Stepper::apply_the_rest() {
   while (has_updates_left()) apply(applied_++);
 }
 
-// A rank's time is added to the others' zeros.
+// Writes this rank's votes and time into the step's sums. Each rank leaves zeros in the others' places among the times,
+// so summing them gives every rank all the times.
 void Stepper::offer(Votes votes) {
   const Exchange& exchange = model_.exchange();
   const std::span target(reinterpret_cast<std::byte*>(&exchange.sums()->votes),

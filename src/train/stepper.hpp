@@ -25,15 +25,17 @@ class Stepper {
   /// Steps count from 0. Those that were due must have been settled.
   void launch(std::uint64_t step, Votes votes = {});
 
-  /// How many steps are due to be settled, which holds up neither the device nor the ranks that are ahead.
+  /// The steps before this one should be settled now: all whose updates have been launched, except the latest.
+  /// Settling any later one would make the host wait for the device, or for slower ranks.
   std::uint64_t steps_due() const { return applied_ - std::min<std::uint64_t>(applied_, 1); }
 
   /// Waits for the outcome of a launched step, though not for a delayed update. Fails on all ranks if it met a
   /// non-finite value. Steps are settled in order.
   StepRecord settle(std::uint64_t step);
 
-  /// Whether some updates are still delayed; and makes them, once their steps have been settled.
+  /// Whether --staleness still holds back some updates.
   bool has_updates_left() const { return applied_ < launched_; }
+  /// Makes those updates. Their steps must have been settled.
   void apply_the_rest();
 
   /// For a checkpoint after that many `steps`, all of them settled.

@@ -1,10 +1,8 @@
 #include "lockstep/train.hpp"
 
-#include <array>
 #include <functional>
 
 #include "checkpoint/vocabulary_file.hpp"
-#include "cluster/agree.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
 #include "cluster/runtime.hpp"
@@ -18,6 +16,7 @@
 #include "engine/saved_weights.hpp"
 #include "engine/summary.hpp"
 #include "engine/warnings.hpp"
+#include "train/eval_set.hpp"
 #include "train/loop.hpp"
 #include "train/micro_batches.hpp"
 #include "train/model_choices.hpp"
@@ -27,49 +26,6 @@
 
 namespace lockstep {
 namespace {
-
-DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, ModelOutline outline,
-                                  const TrainOptions& options) {
-  if (outline.text) outline.text->source.vocabulary = model.description().task.outputs;
-  DataSource source = source_for(options.problem, {.saved = &model.description()});
-  source.text = outline.text ? &outline.text->source : nullptr;
-  source.split = Split::test;
-  source.is_for_training = false;
-  source.labels = options.eval_labels;
-  source.labels_option = "--eval-labels";
-  if (!options.eval_data.empty()) {
-    // A bare "synthetic" follows --data, since other sizes would have another hidden rule.
-    if (options.eval_data != "synthetic" || !source.data.starts_with("synthetic:")) source.data = options.eval_data;
-    return loader.load(source, "--eval-data");
-  }
-  const bool supplied = has_test_split(options.problem.data);
-  agree(model.engine().job(), "copies of --data", std::array{Fact{"the test set", supplied ? "there" : "missing"}},
-        "Copy the whole folder to every host.");
-  return supplied ? loader.load(source, "--data") : DataLoader::Loaded();
-}
-
-struct EvalSet {
-  std::unique_ptr<Samples> samples;   ///< Null if there is nothing to evaluate on.
-  std::optional<std::uint64_t> hash;  ///< Unless they are part of the training data.
-};
-
-EvalSet find_eval_set(DataLoader& loader, const Model& model, const ModelOutline& outline, const Samples& training,
-                      std::unique_ptr<Dataset> held_out, const TrainOptions& options) {
-  Job& job = model.engine().job();
-  const auto samples_of = [&](std::unique_ptr<Dataset> data) {
-    return std::make_unique<Samples>(std::move(data), model.description(), model.engine().memory(), job);
-  };
-  if (held_out) {
-    job.note(fmt::format("holding out {} for evaluation, and training on {}",
-                         format_count(total_rows(*held_out), outline.text ? "window" : "row"),
-                         format_count(training.total_rows())));
-    return {samples_of(std::move(held_out))};
-  }
-  auto [data, hash] = open_eval_data(loader, model, outline, options);
-  if (!data) return {};
-  summarize_data(job, "evaluation data", *data);
-  return {samples_of(std::move(data)), hash};
-}
 
 // Null unless the archive has a checkpoint of this data. Any other is refused later, with all that differs.
 const ModelDescription* model_to_resume(RunArchive& archive, const TrainOptions& options, std::uint64_t data_hash) {

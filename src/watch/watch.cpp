@@ -100,7 +100,7 @@ void Watch::receive(Message message, double now) {
       return;
     case Subject::answer:
       if (!inquiry_ || message.number != inquiries_ || !message.testimony) return;
-      if (message.sender < rank_) return inquiry_.reset();  // Being asked has put it in charge.
+      if (message.sender < rank_) return inquiry_.reset();  // The lower rank takes the inquiry over.
       return inquiry_->record(message.sender, std::move(*message.testimony));
     case Subject::release:
       // The reporter's own link to some ranks may be the one that is broken.

@@ -125,8 +125,8 @@ def test_refusals(options, words):
 def test_the_manual_reproduces_a_prediction_in_pytorch(capsys):
     random = np.random.default_rng(0)
     lines = [
-        f"{random.integers(9)},{random.integers(9)},{np.datetime64(19_000 + day, 'D')},{day % 11},{'tv' if day % 3 else 'phone'},"
-        f"{random.normal()}\n"
+        f"{random.integers(9)},{random.integers(9)},{np.datetime64(19_000 + day, 'D')},{day % 11},"
+        f"{'tv' if day % 3 else 'phone'},{random.normal()}\n"
         for day in range(300)
     ]
     Path("ratings.csv").write_text("user,item,day,price,device,rating\n" + "".join(lines))

@@ -1,5 +1,6 @@
 """--balance, --staleness and --backup-ranks. bench/slow_ranks.py has their speed."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,14 @@ def test_a_stale_run_goes_on_as_an_unbroken_one_on_any_rank_count(model):
     assert "--staleness was 3 and is now 2" in refusal("train", job, "--steps 12 --staleness 2 --out run")
 
 
+def test_patience_keeps_the_best_weights_if_the_last_updates_spoil_them():
+    job = "--data synthetic:rows=600,features=16,classes=3 --model 32,tanh,3 --optimizer sgd --lr 1 --eval-split 0.2"
+    result = train(job, "--steps 14 --staleness 3 --patience 5 --eval-every 2 --out run")
+    lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    losses = [line["eval_loss"] for line in lines if "eval_loss" in line]
+    assert result["eval"]["loss"] == min(losses) == losses[-2] < losses[-1]
+
+
 @pytest.mark.parametrize("saves", ["", "--checkpoint-every 3"])
 def test_a_nan_in_flight_reaches_no_checkpoint_and_is_traced_to_its_row(saves):
     x = X.copy()
@@ -147,9 +156,9 @@ def test_each_works_over_nccl(option):
     ("option", "signal"), [("--staleness 2", "KILL"), ("--staleness 2", "STOP"), ("--backup-ranks 1", "STOP")]
 )
 def test_a_lost_rank_is_a_fault_and_leads_to_a_restart(option, signal):
-    job = f"--model 16,tanh,1 --threads 1 --steps 4000 {option}"
+    job = f"--model 16,tanh,1 --threads 1 --steps 4000 --timeout 2 {option}"
     ended = scenario(
-        f"""start --hosts host1,host2 -- ./noted $LOCKSTEP train --json {job} --timeout 2 --out run --checkpoint-every 50
+        f"""start --hosts host1,host2 -- ./noted $LOCKSTEP train --json {job} --out run --checkpoint-every 50
         saved() {{ ls run/checkpoint-* >/dev/null 2>&1; }}
         await saved; kill -{signal} $(cat pid1); finish""",
         hosts=2,
@@ -178,6 +187,7 @@ def test_a_rank_that_is_steps_ahead_of_a_slow_one_raises_no_alarm():
         ("--staleness 1 --data a.svm", "is for dense gradients"),
         ("--staleness 65", "at most 64"),
         ("--backup-ranks 1 --reproducible", "--reproducible cannot hold"),
+        ("--backup-ranks 1 --data part{rank}.csv", "the largest shards"),
         ("--backup-ranks 1 --balance", "leave one out"),
         ("--backup-ranks 1 --staleness 1", "leave one out"),
         ("--backup-ranks 1", "must be below the job's 1 rank"),

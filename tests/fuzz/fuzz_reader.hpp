@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "core/file_descriptor.hpp"
+#include "data/open_dataset.hpp"
 #include "data/scan.hpp"
 #include "lockstep/error.hpp"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "data/open_dataset.hpp"
 #include "engine/problem.hpp"
 #include "mpi/test_job.hpp"
 #include "support/allocations.hpp"

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "data/dataset.hpp"
+#include "data/open_dataset.hpp"
 #include "support/files.hpp"
 
 namespace lockstep {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "data/open_dataset.hpp"
 #include "data/scan.hpp"
 #include "support/files.hpp"
 

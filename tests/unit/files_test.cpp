@@ -11,6 +11,12 @@
 namespace lockstep {
 namespace {
 
+void write_file_atomically(const std::filesystem::path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
 std::ptrdiff_t count_files(const ScratchFolder& folder) {
   return std::distance(std::filesystem::directory_iterator(folder / "."), {});
 }

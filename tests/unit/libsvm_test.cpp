@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "core/sparse_rows.hpp"
-#include "data/dataset.hpp"
+#include "data/open_dataset.hpp"
 #include "support/files.hpp"
 
 namespace lockstep {

@@ -7,6 +7,7 @@
 
 #include "core/tfrecord.hpp"
 #include "data/batch_plan.hpp"
+#include "data/open_dataset.hpp"
 #include "data/scan.hpp"
 #include "data/source_files.hpp"
 #include "data/tfrecord/example.pb.h"

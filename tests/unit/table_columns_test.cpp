@@ -28,6 +28,7 @@ TEST_F(Tables, DeclaredColumnsAreCategoriesWhateverTheyHold) {
   EXPECT_THAT(features, ElementsAre(0, 1, 0, 0, 1));
   refuses(text, "which the model reads otherwise", {.read{.embed{"n:2"}}, .encoding = &saved});
   refuses(text, "which is the label", {.read{.embed{"y:2"}}});
+  refuses(text, "leaves out", {.read{.ignore_columns{"n"}, .embed{"n:2"}}});
   refuses(text, "without the width", {.read{.embed{"n"}}});
 }
 
@@ -68,6 +69,9 @@ TEST_F(Tables, SeveralLabelsAreValuesOrFlags) {
   read("p,a,q\nTrue,1,0\nfalse,2,1\n", {.read{.label_column = "q,p"}});
   EXPECT_THAT(labels, ElementsAre(0, 1, 1, 0));
   EXPECT_EQ(infer_task(*data, Loss::automatic, {}, monitor).loss, Loss::bce);
+  const Encoding saved = data->schema().encoding;
+  read("p,a,q\n1,1,0\n", {.read{.label_column = "P,q"}, .encoding = &saved});
+  EXPECT_THAT(labels, ElementsAre(0, 1));
   refuses("p,a,q\ncat,1,0\n", "values or 0/1 flags", {.read{.label_column = "p,q"}});
   refuses("p,a,q\n1,1,0\n", "twice", {.read{.label_column = "p,P"}});
 }
@@ -89,7 +93,7 @@ TEST(Dates, EachSpellingGivesTheSameMoment) {
     ASSERT_EQ(days_in("{:%F}", DateOrder::automatic), std::floor(days));
   }
   for (const char* const text :
-       {"1.2.10", "2023-02-29", "13/13/2024", "2024-01-01 25:00", "10-19", "May", "2024-01-01x"})
+       {"1.2.10", "2023-02-29", "13/13/2024", "2024-01-01 25:00", "10-19", "May", "06:00-12:00", "2024-01-01x"})
     EXPECT_FALSE(date_in(text)) << text;
 }
 

@@ -141,6 +141,10 @@ TEST_F(Tables, SpacesSeparateCellsOnlyWhereNothingElseDoes) {
   const Encoding saved = data->schema().encoding;
   read("room no\nhall 2\n", {.encoding = &saved, .needs_labels = false});
   EXPECT_THAT(features, ElementsAre(0, 1));
+  read("2 Jan 2024, 1, 0\n3 Jan 2024, 2, 1\n");
+  EXPECT_EQ(data->schema().encoding.columns.size(), 2);
+  refuses("city,x,y\nParis,1,5,0\nRome,2,5,1\n", "the row has 4 cells");
+  refuses("city y\nNew York 0\nSan Diego 1\n", "the row has 3 cells");
   refuses("x,y\n3,5,0\n4,5,1\n", "the row has 3 cells");
   refuses("when y\n2024-01-01 10:00 0\n2024-01-02 10:00 1\n", "the row has 3 cells");
 }

@@ -73,7 +73,7 @@ int share_of_cores(std::span<const int> own_cores, std::span<const std::vector<i
                return std::find(cores.begin(), cores.end(), core) != cores.end();
              }));
   }
-  constexpr double kRounding = 1e-6;  // Six thirds must make two.
+  constexpr double kRounding = 1e-6;  // So that fractions which add up to just under 2 are not cut down to 1.
   return std::max(1, static_cast<int>(std::min(share, quota_cores / among(host_cores.size())) + kRounding));
 }
 

@@ -15,7 +15,8 @@ constexpr std::size_t kCommandsInATick = 16;
 constexpr std::size_t kLeastCommandsInAGraph = 4;
 constexpr std::size_t kMostKnownSubmissions = 2048;
 
-// Bytes of padding that differ cost a graph's reuse, and never a result.
+// Padding is cleared where the compiler can. Elsewhere equal commands may get different keys, which only costs the
+// reuse of a graph.
 template <class T>
 void append_bytes(std::string& key, T value) {
 #if __has_builtin(__builtin_clear_padding)
@@ -179,7 +180,8 @@ const CudaGraph* CommandQueue::graph_of(std::span<const Command> commands) {
   if ((!uses_graphs_ && !profile_) || commands.size() < kLeastCommandsInAGraph) return nullptr;
   key_.clear();
   for (const Command& command : commands) append_command(key_, command);
-  // Generation never repeats itself. CUDA frees a graph that is running once it has finished.
+  // Text generation never repeats a submission, so the table would grow for ever. Clearing it is safe while a graph
+  // runs, since CUDA frees that only once it has finished.
   if (graphs_.size() == kMostKnownSubmissions) graphs_.clear();
   const auto [known, is_new] = graphs_.try_emplace(key_);
   if (profile_) profile_->count_graph(is_new);

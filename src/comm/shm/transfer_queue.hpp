@@ -11,8 +11,8 @@
 
 namespace lockstep {
 
-/// Transfers in the order in which they were asked. Whoever waits for one does the work. Between hosts a thread also
-/// does it in the meantime, since MPI moves data only inside its calls.
+/// Transfers in the order in which they were asked. Whoever waits for one does the work. A thread also does it in the
+/// meantime: between hosts, since MPI moves data only inside its calls, and on one host after `start_thread`.
 class TransferQueue final : public WorkQueue {
  public:
   TransferQueue(Runtime& runtime, TransferMachine& machine, int threads);
@@ -20,7 +20,8 @@ class TransferQueue final : public WorkQueue {
   TransferQueue& operator=(const TransferQueue&) = delete;
   ~TransferQueue() override;
 
-  /// On one host too, so that a rank need not wait until the others come to wait. MPI may not allow it between hosts.
+  /// Starts the background thread, so that transfers go on while this rank computes. Does nothing if it is running,
+  /// or if there are several hosts and MPI allows no calls from a second thread.
   void start_thread();
 
   /// Returns at once.
@@ -50,7 +51,7 @@ class TransferQueue final : public WorkQueue {
 
   std::mutex added_mutex_;  ///< Held only briefly, so that adding never waits for a stage.
   std::condition_variable_any has_work_;
-  std::vector<Entry> entries_;  ///< Those after `taken_`, behind some that are done with.
+  std::vector<Entry> entries_;  ///< Those from `next_entry_` on have yet to start. Emptied once all have started.
   std::size_t next_entry_ = 0;
   std::atomic<std::uint64_t> added_ = 0;
 

@@ -83,7 +83,7 @@ std::string images_for(const std::string& folder, Split split) {
   };
   const std::string training = take_first(kTraining);
   const std::string test = take_first(kTesting);
-  // Beside a folder such as `car`, one without classes in it holds trains.
+  // `train` may be a class, like `car`: it is taken for one if it has such siblings, and no class folders inside.
   if (training.empty() || (!others.empty() && !has_class_folders(training))) return folder;
   return split == Split::test && !test.empty() ? test : training;
 }

@@ -161,11 +161,9 @@ DateOrder date_order_of(const DataSource& source, const TableSurvey& all, std::s
   if (const Encoding* const saved = saved_columns(source); saved != nullptr && !is_given)
     known = saved->columns[index].dates.value().order;
   if (known == DateOrder::automatic && shown == DateOrder::automatic && !either.empty()) {
-    refuse(
-        "{}: nothing in '{}' shows whether {} has the day or the month first; give --date-order dmy or mdy, or if "
-        "these "
-        "are no dates, name the column in --categorical",
-        column.first_word.place, column.name, quoted_cell(either));
+    refuse("{}: nothing in '{}' shows whether {} has the day or the month first; give --date-order dmy or mdy{}",
+           column.first_word.place, column.name, quoted_cell(either),
+           saved_columns(source) != nullptr ? "" : ", or if these are no dates, name the column in --categorical");
   }
   if (known == DateOrder::automatic || shown == DateOrder::automatic || known == shown) return std::max(known, shown);
   refuse("{}: '{}' has {}, but {} {}; give --date-order {}", source.data, column.name,

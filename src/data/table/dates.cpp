@@ -67,7 +67,7 @@ std::optional<int> take_month_name(Scanner& text) {
       std::to_array<std::string_view>({"january", "february", "march", "april", "may", "june", "july", "august",
                                        "september", "october", "november", "december"});
   for (int month = 1; const std::string_view name : kMonths) {
-    if (text.word(name) || text.word(name.substr(0, 3))) return month;
+    if (text.word(name) || (month == 9 && text.word("sept")) || text.word(name.substr(0, 3))) return month;
     ++month;
   }
   return {};
@@ -151,7 +151,8 @@ std::optional<TimeOfDay> time_in(Scanner text) {
     std::from_chars(digits.data(), digits.data() + digits.size(), fraction);
   }
   if (!text.word("\u202f")) text.one_of(" ");
-  if (const bool is_afternoon = text.word("pm"); is_afternoon || text.word("am")) {
+  if (const bool is_afternoon = text.word("pm") || text.word("p.m.");
+      is_afternoon || text.word("am") || text.word("a.m.")) {
     if (hour > 12) return {};
     hour = hour % 12 + (is_afternoon ? 12 : 0);
   }
@@ -182,6 +183,7 @@ std::optional<WrittenDate> date_in(std::string_view cell) {
     written.month_first = date->may_swap ? days_of(date->year, date->day, date->month, *time) : written.day_first;
     return written.day_first || written.month_first ? std::optional(written) : std::nullopt;
   }
+  if (cell.find('-') != cell.npos) return {};  // 06:00-12:00 is a range, and not a time with its zone.
   const std::optional<TimeOfDay> time = time_in(Scanner(cell));
   if (!time) return {};
   const std::optional<double> days = days_of(1970, 1, 1, *time);

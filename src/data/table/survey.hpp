@@ -28,7 +28,7 @@ struct ColumnSurvey : ChosenColumn {
   double sum = 0;
   Words words;  ///< Distinct, in the order met. Dates are among them.
 
-  // None counts as neither.
+  // Python's None, which may be a missing value, is not counted for these two.
   Sighting first_word;
   Sighting first_undated_word;
 

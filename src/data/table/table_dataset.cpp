@@ -274,7 +274,7 @@ class TableDataset final : public Dataset {
   Schema schema_;
   std::vector<ChosenColumn> chosen_;  ///< In the order of the first shard, like the readers: features, and then labels.
   std::vector<ColumnReader> readers_;
-  std::vector<std::size_t> embedded_;           ///< Which of those are.
+  std::vector<std::size_t> embedded_;           ///< The places in `readers_` of the embedded columns.
   std::optional<std::vector<RowId>> labelled_;  ///< The table's rows that count, under --skip-unlabelled.
 };
 

@@ -73,7 +73,7 @@ void note_encoding(const Encoding& encoding, const TableSurvey& values, std::vec
   note_lookalikes(encoding.label_column, encoding.class_names, notes);
   list("text columns are one-hot encoded: ", one_hot);
   list("a vector is learnt for each value of ", embedded);
-  list("dates become a trend and cycles: ", dated);
+  list("dates become a trend and cycles, unless they are in --categorical: ", dated);
   list("empty or NA cells take the column's mean in the training data: ", filled);
   list("empty or NA cells of text become all zeros: ", zeroed);
 }

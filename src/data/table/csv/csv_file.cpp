@@ -42,9 +42,10 @@ class CsvFile final : public TableFile {
     const std::size_t width = empty_row_.size();
     if (cells.size() >= width && std::ranges::all_of(cells.subspan(width), &std::string_view::empty)) return;
     refuse(
-        "{}: the row has {}, and the table has {}; put quotes round a cell that holds the separator, or see "
+        "{}: the row has {}, and the table has {}; put quotes round a cell that holds the separator{}, or see "
         "--separator",
-        place(std::min(width, cells.size())), format_count(cells.size(), "cell"), format_count(width, "column"));
+        place(std::min(width, cells.size())), format_count(cells.size(), "cell"), format_count(width, "column"),
+        cells.size() == width + 1 ? ", give any row names a name in the header" : "");
   }
 
   InputFile file_;

@@ -88,6 +88,7 @@ bool spaces_win(const Sample& spaces, const Sample& rival) {
     return std::ranges::count_if(pieces, is_number) > 1 || (pieces.size() > 1 && is_number(pieces.front()));
   };
   const auto holds_rival = [&](const std::string& cell) {
+    if (cell.ends_with(rival.syntax.separator)) return true;
     return is_word(cell) && cell.find(rival.syntax.separator) != cell.npos && cell.find(' ') == cell.npos;
   };
   if (spaces.votes == 0 || spaces.votes < rival.votes) return false;
@@ -154,22 +155,25 @@ bool starts_with_header(std::span<const Row> rows, const HeaderHints& hints) {
   return word_above_numbers || (!hints.is_unlikely && !word_recurs && std::ranges::none_of(first, is_number));
 }
 
-// R's header is one cell short. Its row names all differ, and are quoted, or words, or count from 1. A separator that
-// is not quoted, in a decimal number or between a date and its time, must not pass for that.
-bool has_row_names(std::span<const Row> rows) {
+// R's header is one cell short, and its row names all differ. But a comma or a space that lacks its quotes, as in 1,5
+// or New York, makes rows one cell longer too. So beside those separators the names must be quoted, or with spaces,
+// count.
+bool has_row_names(std::span<const Row> rows, char separator) {
   const std::vector<std::string>& header = rows.front().cells;
+  const std::size_t first_number = rows.size() > 1 && rows[1].cells.front() == "0" ? 0 : 1;
   std::set<std::string_view> names;
   const auto is_named = [&](const Row& row) {
     const std::string& name = row.cells.front();
-    return row.cells.size() == header.size() + 1 && names.insert(name).second && !date_in(name + ' ' + row.cells[1]) &&
-           (row.starts_with_quote || is_word(name) || name == std::to_string(names.size()));
+    const bool counts = name == std::to_string(first_number + names.size());
+    return row.cells.size() == header.size() + 1 && names.insert(name).second &&
+           (row.starts_with_quote || (separator != ',' && (counts || separator != ' ')));
   };
   rows = rows.subspan(1);
   return std::ranges::all_of(header, is_word) && std::ranges::all_of(rows, is_named) &&
          std::ranges::any_of(rows, [](const Row& row) { return !row.cells.back().empty(); });
 }
 
-TableHeader header_of(const std::string& file, std::span<const Row> rows, bool has_names) {
+TableHeader header_of(const std::string& file, std::span<const Row> rows, char separator, bool has_names) {
   TableHeader header{.names = rows.front().cells, .has_names = has_names};
   for (std::size_t column = 0; column < header.names.size(); ++column) {
     if (!has_names) header.names[column] = std::to_string(column + 1);
@@ -177,7 +181,7 @@ TableHeader header_of(const std::string& file, std::span<const Row> rows, bool h
       refuse_other_encoding(fmt::format("{}, line {}, column {}", file, rows.front().line, column + 1));
   }
   std::size_t& filled = header.filled_columns = header.names.size();
-  if (has_names && has_row_names(rows)) {
+  if (has_names && has_row_names(rows, separator)) {
     header.names.insert(header.names.begin(), "");
     ++filled;
     return header;
@@ -206,13 +210,13 @@ Dialect find_dialect(InputFile& file, const ReadOptions& options, const HeaderHi
       below.size() < rows.size() && (rows.front().cells.size() == 1 || starts_with_header(below, hints));
   if (has_title) rows = below;
   const bool is_found = options.header == HeaderRow::automatic;
-  const bool has_names =
-      is_found ? has_row_names(rows) || starts_with_header(rows, hints) : options.header == HeaderRow::yes;
+  const bool has_names = is_found ? has_row_names(rows, sample.syntax.separator) || starts_with_header(rows, hints)
+                                  : options.header == HeaderRow::yes;
   // Rows of gaps may come first.
   dialect.first_line = has_names ? rows.front().line + 1 : has_title ? rows.front().line : sample.first_line;
   dialect.quotes_mark_names = std::ranges::any_of(rows.subspan(has_names ? 1 : 0), &Row::bare_cells);
 
-  TableHeader& header = dialect.header = header_of(file.name(), rows, has_names);
+  TableHeader& header = dialect.header = header_of(file.name(), rows, sample.syntax.separator, has_names);
   header.commas_are_decimal = sample.syntax.separator == ';';
   dialect.syntax.width = header.filled_columns;
   if (is_found && has_names && std::ranges::any_of(header.names, is_number)) {

@@ -38,6 +38,12 @@ void spell_as(const arrow::Array& array, std::int64_t row, std::string& text) {
   fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}"), static_cast<const Array&>(array).GetView(row));
 }
 
+void drop_zero_fraction(std::string& time) {
+  const std::size_t point = time.find('.');
+  const std::size_t end = time.size() - (time.ends_with('Z') ? 1 : 0);
+  if (point != time.npos && time.find_first_not_of('0', point + 1) >= end) time.erase(point, end - point);
+}
+
 // The commonest types go round Arrow's scalars, which allocate.
 arrow::Status spell(const arrow::Array& array, std::int64_t row, std::string& text) {
   if (array.IsNull(row)) return arrow::Status::OK();
@@ -72,6 +78,7 @@ arrow::Status spell(const arrow::Array& array, std::int64_t row, std::string& te
     default:
       ARROW_ASSIGN_OR_RAISE(const std::shared_ptr<arrow::Scalar> scalar, array.GetScalar(row));
       text = scalar->ToString();
+      if (arrow::is_temporal(array.type_id())) drop_zero_fraction(text);
   }
   if (arrow::is_floating(array.type_id()) && text.ends_with("nan")) text.clear();
   return arrow::Status::OK();
@@ -125,6 +132,9 @@ class ParquetFile final : public TableFile {
         refuse("{}: '{}' holds {}, and a cell must be one number, text or date; leave it out with --ignore-columns",
                path_, field.name(), field.type()->ToString());
       }
+      if (field.metadata() && field.metadata()->Get("ARROW:extension:name").ValueOr("") == "pandas.period")
+        refuse("{}: '{}' holds pandas' periods, which are stored as bare counts; save them with to_timestamp()", path_,
+               field.name());
       leaves.push_back(reader_->manifest().schema_fields[fields_[index - partitions_]].column_index);
     }
     std::vector<int> groups(reader_->num_row_groups());

@@ -1,0 +1,165 @@
+#include "data/open_dataset.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "data/array_dataset.hpp"
+#include "data/concatenation.hpp"
+#include "data/custom_dataset.hpp"
+#include "data/image/image_dataset.hpp"
+#include "data/image/shaped_dataset.hpp"
+#include "data/libsvm/libsvm_dataset.hpp"
+#include "data/source_files.hpp"
+#include "data/synthetic.hpp"
+#include "data/table/table_dataset.hpp"
+#include "data/table/table_options.hpp"
+#include "data/text/text_dataset.hpp"
+#include "data/tfrecord/tfrecord_dataset.hpp"
+
+namespace lockstep {
+namespace {
+
+// One of the four files in a folder laid out like MNIST.
+struct MnistFile {
+  Split which;
+  std::string_view contents;
+  int dimensions;
+
+  std::string name(char separator) const {
+    return fmt::format("{}-{}{}idx{}-ubyte", which == Split::train ? "train" : "t10k", contents, separator, dimensions);
+  }
+
+  // A plain file comes first, since it can be mapped. Some archivers unpack each file into a folder of its name.
+  std::optional<std::string> find_in(const std::filesystem::path& folder) const {
+    for (const char* const extension : {"", ".gz"}) {
+      for (const char separator : {'-', '.'}) {
+        const std::filesystem::path path = folder / (name(separator) + extension);
+        std::error_code unreadable;
+        const std::filesystem::file_status status = std::filesystem::status(path, unreadable);
+        if (exists(status) && !is_directory(status)) return path.string();
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::string require_in(const std::string& folder) const {
+    if (auto path = find_in(folder)) return *path;
+    if (const std::string glob = glob_for_parts(folder); !glob.empty())
+      refuse("{} is a folder; to read its parts, give the glob '{}', in quotes", folder, glob);
+    refuse(
+        "{} is a folder with no {} (or .gz) to read; name a file, a folder of images or of Parquet files, or one laid "
+        "out like MNIST",
+        folder, name('-'));
+  }
+};
+
+MnistFile images_of(Split which) { return {which, "images", 3}; }
+MnistFile labels_of(Split which) { return {which, "labels", 1}; }
+
+bool is_folder(const std::string& path) {
+  std::error_code unreadable;  // Opening it as a file gives the cause.
+  return std::filesystem::is_directory(path, unreadable);
+}
+
+void refuse_second_labels(const DataSource& source) {
+  if (source.labels.empty()) return;
+  refuse("{} supplies its own labels; leave out {} {}", source.data, source.labels_option, source.labels);
+}
+
+// The files of two globs pair up in order.
+std::unique_ptr<Dataset> open_arrays(const DataSource& source, const std::vector<std::string>& files,
+                                     MemoryBudget& memory, Monitor& monitor) {
+  const std::vector<std::string> labels =
+      source.labels.empty() ? std::vector<std::string>(files.size()) : expand_glob(source.labels);
+  if (labels.size() != files.size()) {
+    refuse("{} names {}, but {} names {}", source.data, format_count(files.size(), "file"), source.labels,
+           labels.size());
+  }
+  std::vector<std::unique_ptr<Dataset>> parts;
+  DataSource part = source;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    std::tie(part.data, part.labels) = std::tie(files[i], labels[i]);
+    parts.push_back(open_array_files(part, memory, monitor));
+  }
+  return concatenate(std::move(parts), source);
+}
+
+std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  const std::vector<std::string> files = expand_glob(source.data);
+  if (source.read.format == DataFormat::automatic && std::ranges::any_of(files, names_image)) {
+    refuse_second_labels(source);
+    return open_images(source, list_images(files, monitor), memory, monitor);
+  }
+  const DataFormat format = format_of(files, source.read.format);
+  if (format == DataFormat::automatic) return open_arrays(source, files, memory, monitor);
+  refuse_second_labels(source);
+  if (format == DataFormat::libsvm) return open_libsvm(source, files, memory, monitor);
+  if (format == DataFormat::tfrecord) return open_tfrecords(source, files, memory, monitor);
+  return open_tables(source, format, files, memory, monitor);
+}
+
+std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (const std::vector<std::string> parts = parquet_parts_in(source.data, monitor); !parts.empty()) {
+    refuse_second_labels(source);
+    return open_tables(source, DataFormat::parquet, parts, memory, monitor);
+  }
+  DataSource files = source;
+  if (!images_of(source.split).find_in(source.data)) {
+    files.data = images_for(source.data, source.split);
+    ImageListing listing = list_images(files.data, monitor);
+    if (listing.files.empty() && !listing.unread.empty())
+      refuse("{} has images such as {}, and lockstep reads only PNG and JPEG; convert them", source.data,
+             listing.unread.front());
+    if (!listing.files.empty()) {
+      refuse_second_labels(source);
+      return open_images(files, std::move(listing), memory, monitor);
+    }
+  }
+  files.data = images_of(source.split).require_in(source.data);
+  if (source.needs_labels) files.labels = labels_of(source.split).require_in(source.data);
+  refuse_second_labels(source);
+  return open_array_files(files, memory, monitor);
+}
+
+std::unique_ptr<Dataset> open_as_stored(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (source.data.empty()) refuse("the data's name is empty; name a file, a folder laid out like MNIST, or synthetic");
+  if (source.extensions != nullptr && source.data.starts_with('@') &&
+      source.extensions->data.contains(source.data.substr(1))) {
+    refuse_second_labels(source);
+    return open_custom_data(source.data, *source.extensions);
+  }
+  if (is_synthetic(source.data)) {
+    refuse_second_labels(source);
+    if (source.group->is_sharded()) refuse("synthetic data has no shards; leave out {{rank}}");
+    return make_synthetic(source.data, source.split, memory, monitor);
+  }
+  monitor.phase("reading " + source.data);  // Even looking at a path can block, on a network's disk.
+  return is_folder(source.data) ? open_folder(source, memory, monitor) : open_files(source, memory, monitor);
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (source.text != nullptr) return open_text(source, memory, monitor);
+  if (source.read.format == DataFormat::text || source.read.format == DataFormat::jsonl)
+    refuse("text is for a language model; give one, as in --model gpt2:layers=4,heads=4,width=128");
+  std::unique_ptr<Dataset> data = open_as_stored(source, memory, monitor);
+  if (const std::string_view option = option_for_tables(source.read);
+      !option.empty() && source.is_for_training && !data->schema().is_table) {
+    refuse("{} is for CSV and Parquet files, and {} is none; leave it out", option, source.data);
+  }
+  return data->schema().is_streamed ? std::move(data) : with_image_shape(std::move(data), source);
+}
+
+bool has_test_split(const std::string& data) {
+  if (is_synthetic(data)) return false;
+  if (images_of(Split::test).find_in(data)) return true;
+  // A competition's test images lie in no class's folder, and cannot be scored.
+  const std::string test = images_for(data, Split::test);
+  return test != images_for(data, Split::train) && has_class_folders(test);
+}
+
+}  // namespace lockstep
