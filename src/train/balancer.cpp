@@ -74,9 +74,11 @@ bool Balancer::observe(std::span<const float> seconds) {
 
   const double step_seconds = std::ranges::max(sums_) / static_cast<double>(steps_);
   const std::vector<Cost> measured = costs();
-  // Time is not always in proportion to the slice. After a move that did not pay, the next must wait longer.
+  // Time is not always in proportion to the slice. After a move that did not pay, the next must wait longer,
+  // and the move back does not make up for that.
   if (const std::optional<double> before = std::exchange(seconds_before_change_, {}))
-    least_steps_ = step_seconds < *before ? kFewestSteps : std::min(2 * least_steps_, kLongStretchSteps);
+    least_steps_ =
+        std::clamp(step_seconds < *before ? least_steps_ / 2 : least_steps_ * 4, kFewestSteps, kLongStretchSteps);
 
   Cut best = fastest_cut(measured);
   if (!gains(best, measured, 0)) best = even_;

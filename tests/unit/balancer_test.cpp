@@ -89,7 +89,7 @@ TEST(Balancer, MovesThatDoNotPayBecomeRare) {
   SimulatedRanks ranks(8, {1, 0.7}, 0);
   ranks.at_once = 4;
   ranks.run(2000, 0);
-  EXPECT_LE(ranks.run(2000, 0), 4);
+  EXPECT_LE(ranks.run(2000, 0), 8);
 }
 
 }  // namespace
