@@ -71,10 +71,10 @@ class Interactions final : public Layer {
     for (std::size_t row = 0; row < input.rows; ++row) {
       const float* const x = input.row(row);
       float* product = std::copy_n(x, input.columns, tensors.output.row(row));
-      for (const auto [one, other, width] : pairs_) {
+      for (const VectorPair& pair : pairs_) {
         float sum = 0;
 #pragma omp simd reduction(+ : sum)
-        for (std::size_t i = 0; i < width; ++i) sum += x[one + i] * x[other + i];
+        for (std::size_t i = 0; i < pair.width; ++i) sum += x[pair.one + i] * x[pair.other + i];
         *product++ = sum;
       }
     }

@@ -93,7 +93,7 @@ std::vector<int> fields_with_index_first(const arrow::Schema& schema) {
   const SortedJson pandas = SortedJson::parse(text);
   if (!pandas.contains("index_columns")) return fields;
   const SortedJson& index = pandas["index_columns"];
-  std::ranges::stable_partition(fields, [&](int field) {
+  std::stable_partition(fields.begin(), fields.end(), [&](int field) {
     return std::find(index.begin(), index.end(), schema.field(field)->name()) != index.end();
   });
   return fields;
