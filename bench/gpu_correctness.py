@@ -159,9 +159,9 @@ def shared_gpu(rig: Rig, collective: str, says: str, job: list[str], precision: 
 
 
 def slow_rank(rig: Rig) -> str:
-    """Rank 1's host is slowed down, which shows in its steps, since they are short."""
-    job = ["--data=synthetic:rows=256,features=16,classes=3", "--model=16,tanh,3", "--batch-size=128"]
-    job += ["--optimizer=sgd", "--clip-norm=0.02", "--steps=200"]
+    """Rank 1's host is slowed down. That shows in its steps, since it has megabytes to gather for each."""
+    job = ["--data=synthetic:rows=4096,features=1024,classes=3", "--model=4,tanh,3", "--batch-size=2048"]
+    job += ["--optimizer=sgd", "--clip-norm=0.02", "--steps=120"]
     trainer = [*rig.trainer("nccl"), *job, "--lr=1"]
 
     def with_option(*options: str) -> Command:
