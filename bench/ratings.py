@@ -14,6 +14,7 @@ USERS, ITEMS, FACTORS, NOISE = 100_000, 20_000, 4, 0.3
 ROWS, HELD_OUT = 4_000_000, 200_000
 WIDTH, BATCH, EPOCHS, RATE = 8, 4096, 15, 0.01
 MODEL = [f"--embed=user:{WIDTH},item:{WIDTH}", "--model=interact,1", f"--batch-size={BATCH}", "--threads=1"]
+DECAYS = (0.01, 0.1)  # The default of both, and one that makes up for decaying a vector only when it is used.
 REPEATS = 5
 
 
@@ -30,7 +31,7 @@ def save(rows: torch.Tensor, path: Path) -> str:
     return str(path)
 
 
-def in_pytorch(ratings: torch.Tensor) -> list[str]:
+def in_pytorch(ratings: torch.Tensor, decay: float) -> list[str]:
     """With dense AdamW, and vectors that start as lockstep's do."""
     users, items = torch.nn.Embedding(USERS, WIDTH), torch.nn.Embedding(ITEMS, WIDTH)
     head = torch.nn.Linear(2 * WIDTH + 1, 1)
@@ -43,7 +44,9 @@ def in_pytorch(ratings: torch.Tensor) -> list[str]:
         outputs = head(torch.cat([user, item, (user * item).sum(1, keepdim=True)], 1))
         return torch.nn.functional.mse_loss(outputs[:, 0], rows[:, 2])
 
-    optimizer = torch.optim.AdamW([users.weight, items.weight, *head.parameters()], RATE, fused=True)
+    optimizer = torch.optim.AdamW(
+        [users.weight, items.weight, *head.parameters()], RATE, weight_decay=decay, fused=True
+    )
     steps = EPOCHS * -(-ROWS // BATCH)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     start = time.perf_counter()
@@ -54,7 +57,7 @@ def in_pytorch(ratings: torch.Tensor) -> list[str]:
             optimizer.step()
             schedule.step()
     step_ms = 1000 * (time.perf_counter() - start) / steps
-    return ["PyTorch", f"{squared_error(ratings[ROWS:]).item() ** 0.5:.4f}", f"{step_ms:.2f}"]
+    return [f"{squared_error(ratings[ROWS:]).item() ** 0.5:.4f}", f"{step_ms:.2f}"]
 
 
 def main() -> None:
@@ -62,11 +65,15 @@ def main() -> None:
         ratings = make_ratings(USERS)
         data = {USERS: save(ratings[:ROWS], Path(folder, "ratings.csv"))}
         job = [f"--data={data[USERS]}", f"--eval-data={save(ratings[ROWS:], Path(folder, 'held-out.csv'))}", *MODEL]
-        rows = [in_pytorch(ratings)]
-        for ranks in (1, 3):
-            result = train(*job, f"--epochs={EPOCHS}", f"--lr={RATE}", "--schedule=cosine", launcher=mpirun(ranks))
-            rows.append([f"lockstep, -n {ranks}", f"{result['eval']['rmse']:.4f}", f"{result['step_ms']:.2f}"])
-        print_table(["", "RMSE", "Step, ms"], rows)
+        job += [f"--epochs={EPOCHS}", f"--lr={RATE}", "--schedule=cosine"]
+        rows = []
+        for decay in DECAYS:
+            rows.append(["PyTorch", str(decay), *in_pytorch(ratings, decay)])
+            for ranks in (1, 3):
+                result = train(*job, f"--weight-decay={decay}", launcher=mpirun(ranks))
+                rmse = f"{result['eval']['rmse']:.4f}"
+                rows.append([f"lockstep, -n {ranks}", str(decay), rmse, f"{result['step_ms']:.2f}"])
+        print_table(["", "Weight decay", "RMSE", "Step, ms"], rows)
 
         data[10 * USERS] = save(make_ratings(10 * USERS)[:ROWS], Path(folder, "more.csv"))
         rows = []
