@@ -46,7 +46,10 @@ bool is_mostly_dates(const ColumnSurvey& column) {
       return date && date->has_day != has_day;
     }) == 0;
   }
-  const auto is_date = [](std::string_view word) { return date_in(word) && date_in(word)->is_beyond_doubt; };
+  const auto is_date = [](std::string_view word) {
+    const std::optional<WrittenDate> date = date_in(word);
+    return date && date->is_beyond_doubt;
+  };
   return 2 * column.words.count_if(is_date) > column.words.size();
 }
 

@@ -46,10 +46,12 @@ CategoryFinder::CategoryFinder(const InputColumn& column) : CategoryFinder(colum
 
 std::optional<std::size_t> CategoryFinder::find(std::string_view text) {
   if (const auto found = index_.find(*categories_, text)) return found;
-  for (const std::string_view flag : {"true", "True", "TRUE", "false", "False", "FALSE"}) {
-    const auto found =
-        flag_in(text) && lower_case(text) == lower_case(flag) ? index_.find(*categories_, flag) : std::nullopt;
-    if (found) return found;
+  if (flag_in(text)) {
+    const std::string lower = lower_case(text);
+    for (const std::string_view flag : {"true", "True", "TRUE", "false", "False", "FALSE"}) {
+      if (lower_case(flag) != lower) continue;
+      if (const auto found = index_.find(*categories_, flag)) return found;
+    }
   }
   if (!number_in(text)) return {};
   std::string number(text);
