@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored, and what was written against it, still works. Add to this file; change nothing in it."""
+"""What earlier releases stored, and what was written against them, still works. Add to this file; change nothing in it."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ from files import assert_tensors_close, classification, load_tensors, load_weigh
 from harness import BIN, ROOT, Word, evaluate, launch, lockstep, train
 
 STORED = ROOT / "tests/version-1"
+NEEDS = {"transparent": pytest.mark.images, "parquet-parts": pytest.mark.parquet}
 KINDS = sorted(path.parent.name for path in STORED.glob("*/expected.json"))
 
 
@@ -25,7 +26,7 @@ def test_the_first_stored_run():
     assert resumed["train_loss"] == pytest.approx(expected["train_loss_after_20_steps"], rel=1e-4)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[pytest.param(kind, marks=NEEDS.get(kind, [])) for kind in KINDS])
 def stored(request):
     shutil.copytree(STORED / request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
@@ -33,8 +34,13 @@ def stored(request):
 
 def test_a_stored_model_predicts_as_it_did(stored):
     ranks = 2 if "{rank}" in stored["data"] else None
-    lockstep("predict --weights model.safetensors --output now.npy", stored["data"], ranks=ranks).expect(0)
-    np.testing.assert_allclose(np.load("now.npy"), np.load("predictions.npy"), rtol=1e-5, atol=1e-6)
+    if "text" in stored:
+        written = lockstep("generate --weights . --prompt the --temperature 0.7 --tokens 12 --json").expect(0)
+        assert written.result["text"] == stored["text"]
+        assert evaluate("--weights .", stored["data"])["loss"] == pytest.approx(stored["model_loss"], rel=1e-5)
+    else:
+        lockstep("predict --weights model.safetensors --output now.npy", stored["data"], ranks=ranks).expect(0)
+        np.testing.assert_allclose(np.load("now.npy"), np.load("predictions.npy"), rtol=1e-5, atol=1e-6)
     loss = evaluate("--weights checkpoint-7.safetensors", stored["data"], ranks=ranks)["loss"]
     assert loss == pytest.approx(stored["eval_loss"], rel=1e-5)
 

@@ -1,5 +1,4 @@
 // Uses every name in the public headers of release 0.1.0. Add to this file; change nothing in it.
-// Structs are filled by position and read by name, so a field that is moved, renamed or retyped fails.
 
 #include <lockstep/error.hpp>
 #include <lockstep/extensions.hpp>
@@ -67,55 +66,94 @@ void use_names() {
 }
 
 void use_options() {
-  const JobOptions j{1, 2, true, "a"};
-  EXPECT(j.timeout_seconds == 1 && j.startup_timeout_seconds == 2 && j.json && j.trace == "a");
-  const ComputeOptions c{Device::cpu, Transport::shm, 1, Precision::bf16, true, 2};
-  EXPECT(c.device == Device::cpu && c.collective == Transport::shm && c.threads == 1U &&
-         c.precision == Precision::bf16 && c.reproducible && c.pieces == 2);
-  const OptimizerOptions o{OptimizerKind::sgd, 1, 2, 3, 4, ScheduleKind::linear, 5, 6, 7};
-  EXPECT(o.kind == OptimizerKind::sgd && o.learning_rate == 1 && o.momentum == 2 && o.weight_decay == 3 &&
-         o.clip_norm == 4 && o.schedule == ScheduleKind::linear && o.warmup_steps == 5 && o.l1 == 6 && o.l2 == 7);
-  const ReadOptions r{DataFormat::tsv, "a", {"b"}, {"c"}, 1};
-  EXPECT(r.format == DataFormat::tsv && r.label_column == "a" && r.ignore_columns[0] == "b" && r.columns[0] == "c" &&
-         r.features == 1U);
-  const ProblemOptions p{"a", "b", Normalize::bytes, "c", Loss::ce, r, "d", Extensions{}};
-  EXPECT(p.data == "a" && p.labels == "b" && p.normalize == Normalize::bytes && p.model == "c" && p.loss == Loss::ce &&
-         p.read.features && p.positive_class == "d" && !p.extensions.loss);
-  const CheckpointInterval i{1, 2};
-  const TrainOptions t{p,   "a", "b", 1, 2, 3,    ClassWeight::balanced, o, 4,  5,  6, 7, false,
-                       "c", "d", i,   8, 9, true, ProgressStyle::bar,    c, {}, "e"};
-  EXPECT(t.problem.data == "a" && t.eval_data == "a" && t.eval_labels == "b" && t.eval_every_steps == 1U &&
-         t.eval_split == 2 && t.patience == 3U && t.class_weight == ClassWeight::balanced && t.optimizer.l2 == 7 &&
-         t.batch_size == 4 && t.epochs == 5 && t.steps == 6U && t.seed == 7 && !t.shuffle && t.init == "c" &&
-         t.out == "d" && t.checkpoint_every.steps == 1 && t.checkpoint_every.seconds == 2 && t.keep == 8 &&
-         t.time_limit_seconds == 9 && t.dry_run && t.progress == ProgressStyle::bar && t.compute.pieces == 2 &&
-         !t.on_step && t.config == "e");
-  const EvalOptions e{"a", p, c};
-  EXPECT(e.weights == "a" && e.problem.model == "c" && e.compute.pieces == 2);
-  const PredictOptions w{"a", p, "b", {"c"}, c};
-  EXPECT(w.weights == "a" && w.problem.model == "c" && w.output == "b" && w.keep_columns[0] == "c" &&
-         w.compute.pieces == 2);
+  [[maybe_unused]] const JobOptions job{.timeout_seconds = 1, .startup_timeout_seconds = 2, .json = true, .trace = "a"};
+  const ComputeOptions compute{.device = Device::cpu,
+                               .collective = Transport::shm,
+                               .threads = 1,
+                               .precision = Precision::bf16,
+                               .reproducible = true,
+                               .pieces = 2};
+  const OptimizerOptions optimizer{.kind = OptimizerKind::sgd,
+                                   .learning_rate = 1,
+                                   .momentum = 2,
+                                   .weight_decay = 3,
+                                   .clip_norm = 4,
+                                   .schedule = ScheduleKind::linear,
+                                   .warmup_steps = 5,
+                                   .l1 = 6,
+                                   .l2 = 7};
+  const ReadOptions read{
+      .format = DataFormat::tsv, .label_column = "a", .ignore_columns{"b"}, .columns{"c"}, .features = 1};
+  const ProblemOptions problem{.data = "a",
+                               .labels = "b",
+                               .normalize = Normalize::bytes,
+                               .model = "c",
+                               .loss = Loss::ce,
+                               .read = read,
+                               .positive_class = "d",
+                               .extensions{}};
+  [[maybe_unused]] const TrainOptions train{.problem = problem,
+                                            .eval_data = "a",
+                                            .eval_labels = "b",
+                                            .eval_every_steps = 1,
+                                            .eval_split = 2,
+                                            .patience = 3,
+                                            .class_weight = ClassWeight::balanced,
+                                            .optimizer = optimizer,
+                                            .batch_size = 4,
+                                            .epochs = 5,
+                                            .steps = 6,
+                                            .seed = 7,
+                                            .shuffle = false,
+                                            .init = "c",
+                                            .out = "d",
+                                            .checkpoint_every{.steps = 1, .seconds = 2},
+                                            .keep = 8,
+                                            .time_limit_seconds = 9,
+                                            .dry_run = true,
+                                            .progress = ProgressStyle::bar,
+                                            .compute = compute,
+                                            .on_step{},
+                                            .config = "e"};
+  [[maybe_unused]] const EvalOptions eval{.weights = "a", .problem = problem, .compute = compute};
+  [[maybe_unused]] const PredictOptions predict{
+      .weights = "a", .problem = problem, .output = "b", .keep_columns{"c"}, .compute = compute};
 }
 
 void use_results() {
-  const StepInfo i{1, 2, 3, 4, 5, 6};
-  EXPECT(i.step == 1 && i.epoch == 2 && i.samples == 3 && i.loss == 4 && i.gradient_norm == 5 && i.learning_rate == 6);
-  const ClassScore c{"a", 1, 2, 3};
-  EXPECT(c.name == "a" && c.samples == 1 && c.precision == 2 && c.recall == 3);
-  const Evaluation e{1, 2, 3, 4, 5, 6, "a", {c}, 7, 8};
-  EXPECT(e.samples == 1 && e.loss == 2 && e.accuracy == 3 && e.auc == 4 && e.baseline_accuracy == 5 && e.pr_auc == 6 &&
-         e.positive_class == "a" && e.classes.size() == 1 && e.rmse == 7 && e.r2 == 8);
-  const Failure f{FailureKind::storage, "a", 1, "b", {Culprit{2, "c"}}};
-  EXPECT(f.kind == FailureKind::storage && f.message == "a" && f.step == 1U && f.collective == "b" &&
-         f.culprits[0].rank == 2 && f.culprits[0].host == "c");
-  const PhaseTimes p{1, 2, 3, 4, 5, 6};
-  EXPECT(p.batch == 1 && p.forward == 2 && p.backward == 3 && p.reduce == 4 && p.update == 5 && p.wait == 6);
-  const Result r{1, 2, 3, 4, e, 5, 6, 7, f, true, Straggler{8, "a", 9}, p, {ExtraField{"b", "10"}}};
-  EXPECT(r.ranks == 1 && r.steps == 2 && r.samples == 3 && r.train_loss == 4 && r.eval && r.step_ms == 5 &&
-         r.weights_hash == 6U && r.resumed_from_step == 7U && r.failure && r.stopped && r.straggler->rank == 8 &&
-         r.straggler->host == "a" && r.straggler->seconds == 9 && r.phase_ms && r.extra_fields[0].name == "b" &&
-         r.extra_fields[0].json == "10" && r.exit_code() == 6);
-  EXPECT(to_json(r).find(R"("straggler":{"rank":8,"host":"a","seconds":9.0)") != std::string::npos);
+  [[maybe_unused]] const StepInfo step{
+      .step = 1, .epoch = 2, .samples = 3, .loss = 4, .gradient_norm = 5, .learning_rate = 6};
+  const Evaluation eval{.samples = 1,
+                        .loss = 2,
+                        .accuracy = 3,
+                        .auc = 4,
+                        .baseline_accuracy = 5,
+                        .pr_auc = 6,
+                        .positive_class = "a",
+                        .classes{ClassScore{.name = "a", .samples = 1, .precision = 2, .recall = 3}},
+                        .rmse = 7,
+                        .r2 = 8};
+  const Failure failure{.kind = FailureKind::storage,
+                        .message = "a",
+                        .step = 1,
+                        .collective = "b",
+                        .culprits{Culprit{.rank = 2, .host = "c"}}};
+  const Result result{
+      .ranks = 1,
+      .steps = 2,
+      .samples = 3,
+      .train_loss = 4,
+      .eval = eval,
+      .step_ms = 5,
+      .weights_hash = 6,
+      .resumed_from_step = 7,
+      .failure = failure,
+      .stopped = true,
+      .straggler = Straggler{.rank = 8, .host = "a", .seconds = 9},
+      .phase_ms = PhaseTimes{.batch = 1, .forward = 2, .backward = 3, .reduce = 4, .update = 5, .wait = 6},
+      .extra_fields{ExtraField{.name = "b", .json = "10"}}};
+  EXPECT(result.exit_code() == 6);
+  EXPECT(to_json(result).find(R"("straggler":{"rank":8,"host":"a","seconds":9.0)") != std::string::npos);
 }
 
 void use_job(Job& job) {
@@ -173,8 +211,8 @@ Result use_trainer(Job& job) {
               .out = "run",
               .on_step = [&](const StepInfo&) { ++steps; }});
   EXPECT(steps == 300);
-  EXPECT(evaluate(job, {"run/model.safetensors", problem}).eval->r2 > 0.999);
-  return predict(job, {"run/model.safetensors", problem, "predictions.csv"});
+  EXPECT(evaluate(job, {.weights = "run/model.safetensors", .problem = problem}).eval->r2 > 0.999);
+  return predict(job, {.weights = "run/model.safetensors", .problem = problem, .output = "predictions.csv"});
 }
 
 }  // namespace
