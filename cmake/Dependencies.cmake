@@ -62,3 +62,9 @@ if(LOCKSTEP_ONEDNN)
   find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
   find_library(ONEDNN_LIBRARY dnnl)
 endif()
+
+lockstep_optional_part("oneDNN, for faster matmuls and convolutions" LOCKSTEP_ONEDNN
+                       "ONEDNN_INCLUDE_DIR;AND;ONEDNN_LIBRARY" "oneDNN (Debian: libdnnl-dev; conda-forge: onednn)")
+lockstep_optional_part("The roll call, which names a rank that never starts" LOCKSTEP_PMIX PMIX_FOUND
+                       "PMIx 4 or later (Debian: libpmix-dev)")
+lockstep_optional_part("Image files" LOCKSTEP_IMAGES IMAGE_DECODERS_FOUND "libjpeg-turbo, libpng and libexif")

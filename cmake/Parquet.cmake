@@ -1,19 +1,17 @@
 # Arrow's libraries come from their own package, or else from the pyarrow wheel, which has their headers too.
-if(NOT LOCKSTEP_PARQUET)
-  return()
+if(LOCKSTEP_PARQUET)
+  find_path(PARQUET_INCLUDE_DIR parquet/arrow/reader.h PATHS ${wheels_folder}/pyarrow/include)
 endif()
-execute_process(COMMAND ${LOCKSTEP_PYTHON} -c "import pyarrow; print(pyarrow.__path__[0], end='')"
-                OUTPUT_VARIABLE pyarrow_folder ERROR_QUIET)
-find_path(PARQUET_INCLUDE_DIR parquet/arrow/reader.h PATHS ${pyarrow_folder}/include)
-if(NOT PARQUET_INCLUDE_DIR)
-  return()
+if(LOCKSTEP_PARQUET AND PARQUET_INCLUDE_DIR)
+  file(STRINGS ${PARQUET_INCLUDE_DIR}/arrow/util/config.h arrow_version REGEX "ARROW_SO_VERSION ")
+  string(REGEX MATCH "[0-9]+" arrow_version "${arrow_version}")
+  find_library(PARQUET_LIBRARY NAMES parquet libparquet.so.${arrow_version} HINTS ${PARQUET_INCLUDE_DIR}/..
+               PATH_SUFFIXES lib lib64)
+  find_library(ARROW_LIBRARY NAMES arrow libarrow.so.${arrow_version} HINTS ${PARQUET_INCLUDE_DIR}/..
+               PATH_SUFFIXES lib lib64)
+  if(PARQUET_LIBRARY AND ARROW_LIBRARY AND arrow_version GREATER_EQUAL 2100)
+    set(parquet_libraries ${PARQUET_LIBRARY} ${ARROW_LIBRARY})
+  endif()
 endif()
-file(STRINGS ${PARQUET_INCLUDE_DIR}/arrow/util/config.h arrow_version REGEX "ARROW_SO_VERSION ")
-string(REGEX MATCH "[0-9]+" arrow_version "${arrow_version}")
-find_library(PARQUET_LIBRARY NAMES parquet libparquet.so.${arrow_version} HINTS ${PARQUET_INCLUDE_DIR}/..
-             PATH_SUFFIXES lib lib64)
-find_library(ARROW_LIBRARY NAMES arrow libarrow.so.${arrow_version} HINTS ${PARQUET_INCLUDE_DIR}/..
-             PATH_SUFFIXES lib lib64)
-if(PARQUET_LIBRARY AND ARROW_LIBRARY AND arrow_version GREATER_EQUAL 2100)
-  set(parquet_libraries ${PARQUET_LIBRARY} ${ARROW_LIBRARY})
-endif()
+lockstep_optional_part(Parquet LOCKSTEP_PARQUET parquet_libraries
+                       "Arrow 21 or later (conda-forge: libparquet; or pyarrow in LOCKSTEP_PYTHON)")

@@ -3,7 +3,8 @@
 
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
 build_dir=${LOCKSTEP_BUILD_DIR:-build}
-tools_dir=$HOME/.cache/lockstep # .ci/run keeps PyTorch and the Python linters here.
+tools_dir=$HOME/.cache/lockstep # Holds the Python environment, and what .ci/run adds to it.
+python=${LOCKSTEP_PYTHON:-$tools_dir/python/bin/python}
 
 say() { printf '%s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -43,14 +44,36 @@ install_packages() {
     say "apt-get failed, so the build uses what CMake finds in place of: ${missing[*]}"
 }
 
-# use_arrow PYTHON: Debian has no package of Arrow, which reads Parquet. So unless that Python has pyarrow, Arrow's own
-# wheel goes among the tools, for the build and the tests.
-use_arrow() {
-  "$1" -c "import pyarrow" 2>/dev/null && return
-  export PYTHONPATH=$tools_dir/pyarrow${PYTHONPATH:+:$PYTHONPATH}
-  "$1" -c "import pyarrow" 2>/dev/null ||
-    "$1" -m pip install -q --no-deps --upgrade --root-user-action=ignore --target "$tools_dir/pyarrow" "pyarrow==27.*" ||
-    say "pip could not install pyarrow, so this build reads no Parquet."
+# make_python [BASE_PYTHON [VENV OPTION...]]: makes the scripts' own Python environment, unless there is a working one.
+make_python() {
+  "$python" -m pip --version >/dev/null 2>&1 || "${1:-python3}" -m venv --clear "${@:2}" "$tools_dir/python"
+}
+
+# Every package is pinned by name, so pip has nothing to resolve.
+pip_install() { "$python" -m pip install --quiet --no-deps --disable-pip-version-check "$@"; }
+
+# Gives $python what the tests import. A Python that LOCKSTEP_PYTHON names is used as it is.
+install_test_requirements() {
+  [[ -z ${LOCKSTEP_PYTHON:-} ]] || return 0
+  make_python && pip_install -r scripts/requirements/tests.txt && return
+  say "The tests' packages could not be installed. They need Python 3.11 or later, with venv, and PyPI."
+  say "Or set LOCKSTEP_PYTHON to a Python that has those of scripts/requirements/tests.txt."
+  return 1
+}
+
+# Debian packages neither Arrow nor cuDNN, so their makers' wheels supply whichever CMake has looked for in vain.
+install_missing_wheels() {
+  local cache=$build_dir/CMakeCache.txt wheels=() nvcc
+  lacks() { grep -q "=$1-NOTFOUND$" "$cache"; }
+  if lacks PARQUET_INCLUDE_DIR; then wheels+=("$(grep '^pyarrow==' scripts/requirements/tests.txt)"); fi
+  if lacks CUDNN_FRONTEND_INCLUDE_DIR; then wheels+=(nvidia-cudnn-frontend==1.35.1); fi
+  if lacks CUDNN_INCLUDE_DIR; then
+    nvcc=$(sed -n 's/^CUDAToolkit_NVCC_EXECUTABLE:.*=//p' "$cache")
+    wheels+=("nvidia-cudnn-cu$("$nvcc" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')==9.19.0.56")
+  fi
+  ((${#wheels[@]})) && [[ -z ${LOCKSTEP_PYTHON:-} ]] || return 0
+  say "Installing ${wheels[*]}"
+  { make_python && pip_install "${wheels[@]}"; } || say "That failed, so the build goes without."
 }
 
 # configure [CMAKE OPTION...]
@@ -59,7 +82,10 @@ configure() {
   # CMake reads these variables for a new build folder only, so an existing one keeps its settings.
   if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
   if have ccache; then export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER:-ccache}; fi
-  cmake -S . -B "$build_dir" --log-level=WARNING "$@"
+  local command=(cmake -S . -B "$build_dir" -DLOCKSTEP_PYTHON="$python" "$@")
+  "${command[@]}" --log-level=ERROR >/dev/null
+  install_missing_wheels
+  "${command[@]}" --log-level=NOTICE
 }
 
 compile() { cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"; }
@@ -68,23 +94,4 @@ compile() { cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:
 build() {
   configure "$@"
   compile --target all
-}
-
-# Prints the Python to test with: $LOCKSTEP_PYTHON, else one that has PyTorch too, else one that has what all tests need.
-find_python() {
-  if [[ -n ${LOCKSTEP_PYTHON:-} ]]; then
-    echo "$LOCKSTEP_PYTHON"
-    return
-  fi
-  local extra python
-  for extra in ", torch, safetensors" ""; do
-    for python in "$tools_dir/torch/bin/python" python3 /usr/bin/python3; do
-      if "$python" -c "import numpy, pytest, pytest_timeout$extra" 2>/dev/null; then
-        command -v "$python"
-        return
-      fi
-    done
-  done
-  say "The tests need a Python with numpy, pytest and pytest-timeout. Install them, or set LOCKSTEP_PYTHON."
-  return 1
 }

@@ -35,11 +35,8 @@ lockstep_compile_by_folder(unit-tests mpi-tests)
 
 add_subdirectory(fuzz)
 add_subdirectory(programs)
-# The tests mostly wait, so they run side by side where pytest-xdist is installed. A file's fault jobs share a fixture.
-execute_process(COMMAND ${LOCKSTEP_PYTHON} -c "import xdist" RESULT_VARIABLE lacks_xdist ERROR_QUIET)
-if(NOT lacks_xdist)
-  set(e2e_workers --numprocesses=3 --dist=loadfile)
-endif()
+# The tests mostly wait, so they run side by side. A file's fault jobs share a fixture.
+set(e2e_workers --numprocesses=3 --dist=loadfile)
 set(watched tests/e2e/test_watched_scripts.py)
 add_test(NAME e2e WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_workers} ${e2e_subset} --ignore=${watched})

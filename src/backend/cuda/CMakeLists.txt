@@ -23,7 +23,8 @@ if(LOCKSTEP_HAS_CUDA)
   if(LOCKSTEP_HAS_CUDNN)
     add_library(lockstep-cudnn OBJECT cudnn.cpp)
     target_include_directories(lockstep-cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
-    target_compile_definitions(lockstep-cudnn PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
+    target_compile_definitions(lockstep-cudnn PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB
+                               LOCKSTEP_CUDNN_LIBRARY_DIR="${CUDNN_INCLUDE_DIR}/../lib")
     target_compile_options(lockstep-cudnn PRIVATE -O1 -g0) # It takes minutes otherwise, and a graph replays its work.
   else()
     add_library(lockstep-cudnn OBJECT no_cudnn.cpp)

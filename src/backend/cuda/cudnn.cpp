@@ -25,7 +25,7 @@ void load_cudnn() {
   if (fe::cudnn_dlhandle != nullptr) return;
   // The frontend opens the shared runtime by name, and then finds this one. Both runtimes use the device's one context.
   open_nvidia_library(fmt::format("libcudart.so.{}", CUDART_VERSION / 1000));
-  fe::cudnn_dlhandle = open_nvidia_library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR));
+  fe::cudnn_dlhandle = open_nvidia_library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR), LOCKSTEP_CUDNN_LIBRARY_DIR);
 }
 
 void check(fe::error_t status) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <exception>
+#include <filesystem>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -54,10 +55,12 @@ Buffer allocate_pinned(std::size_t bytes) {
           }};
 }
 
-void* open_nvidia_library(const std::string& name) {
+void* open_nvidia_library(const std::string& name, std::string_view own_folder) {
   if (void* const library = dlopen(name.c_str(), RTLD_NOW)) return library;
   const std::string reason = dlerror();
-  if (void* const library = dlopen((LOCKSTEP_CUDA_LIBRARY_DIR "/" + name).c_str(), RTLD_NOW)) return library;
+  for (const std::filesystem::path folder : {own_folder, std::string_view(LOCKSTEP_CUDA_LIBRARY_DIR)}) {
+    if (void* const library = dlopen((folder / name).c_str(), RTLD_NOW)) return library;
+  }
   refuse("{} cannot be loaded ({}); add its folder to LD_LIBRARY_PATH", name, reason);
 }
 
