@@ -13,6 +13,7 @@ dependencies:
   - cxxopts
   - eigen
   - fmt
+  - giflib
   - libexif
   - libhwloc
   - libhwy
@@ -20,6 +21,7 @@ dependencies:
   - libparquet
   - libpng
   - libutf8proc
+  - libwebp-base
   - nlohmann_json
   - onednn
   - openmpi=5.0.5 # It carries PMIx with its headers. A later one needs libpmix-devel beside it.
@@ -29,12 +31,6 @@ dependencies:
   - ucx # Otherwise Open MPI may load an older one from the system.
   - xxhash
   - zlib
-  # For the tests.
+  # For the tests, whose Python packages scripts/test installs.
   - gmock
-  - numpy
-  - pillow
-  - pyarrow-core
-  - pytest
-  - pytest-timeout
-  - pytest-xdist
   - python=3.12

@@ -108,11 +108,15 @@ def slowed(times: int, rank: int | str) -> list[str]:
     return ["env", f"LD_PRELOAD={BIN.resolve() / 'slow-rank.so'}", f"SLOW_TIMES={times}", f"SLOW_RANK={rank}"]
 
 
+def train_command(*options: str) -> list[str | Path]:
+    """On the CPU. It saves nothing unless it is given --out."""
+    saves = any(option.startswith("--out") for option in options)
+    return [BIN / "lockstep", "train", "--device=cpu", *([] if saves else ["--no-save"]), *options]
+
+
 def train(*options: str, launcher: Sequence[str | Path] = ()) -> dict[str, Any]:
     """The result of `lockstep train` on the CPU."""
-    result: dict[str, Any] = json.loads(
-        output_of(*(launcher or mpirun()), BIN / "lockstep", "train", "--json", "--device=cpu", *options)
-    )
+    result: dict[str, Any] = json.loads(output_of(*(launcher or mpirun()), *train_command(*options), "--json"))
     return result
 
 
@@ -121,7 +125,7 @@ def ranks_megabytes(*options: str) -> list[float]:
     # A process inherits its parent's peak, so a small one stands in between.
     report = "from resource import *; print(getrusage(RUSAGE_CHILDREN).ru_maxrss)"
     meter = f"import subprocess, sys; subprocess.run(sys.argv[1:], check=True, close_fds=False); {report}"
-    output = output_of(*mpirun(), sys.executable, "-c", meter, BIN / "lockstep", "train", "--device=cpu", *options)
+    output = output_of(*mpirun(), sys.executable, "-c", meter, *train_command(*options))
     return [1024 * int(kibibytes) / 1e6 for kibibytes in output.split()]
 
 

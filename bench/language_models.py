@@ -24,6 +24,7 @@ from random_text import random_text
 
 LOCKSTEP = BIN / "lockstep"
 RATE = 1e-4
+RECIPE = f"--lr={RATE} --clip-norm=0"
 Row = list[str]
 
 
@@ -89,7 +90,7 @@ def compare_answers(hub: Path, work: Path) -> Iterator[Row]:
         theirs = torch.stack([loss_of(model, one) for one in windows_of(work / "start.npy", 512).split(1)]).mean().exp()
     yield ["Perplexity", f"{json.loads(scored)['eval']['perplexity']:.4f}", f"{theirs:.4f}"]
 
-    recipe = f"--init={hub} --data={work}/ids.npy --context=64 --batch-size=4 --steps=20 --lr={RATE} --no-shuffle"
+    recipe = f"--init={hub} --data={work}/ids.npy --context=64 --batch-size=4 --steps=20 {RECIPE} --no-shuffle"
     train(*recipe.split(), f"--model={model.config.model_type}:dropout=0", f"--out={work}/run")
     losses = [json.loads(line)["loss"] for line in (work / "run/metrics.jsonl").read_text().splitlines()]
     expected = [loss for loss, _ in fine_tune(model.train(), windows_of(work / "ids.npy", 64).split(4)[:20])]
@@ -107,7 +108,7 @@ def peer_step(hub: Path, ids: Path, processes: int) -> tuple[float, float]:
 
 
 def compare_speed(hub: Path, work: Path) -> Iterator[Row]:
-    options = f"--init={hub} --data={work}/ids.npy --context=256 --batch-size=4 --steps=5 --lr={RATE}".split()
+    options = f"--init={hub} --data={work}/ids.npy --context=256 --batch-size=4 --steps=5 {RECIPE}".split()
     with start_processes(Way()) as (alone,):
         turns = [
             (train(*options)["step_ms"] / 1000, alone.submit(peer_step, hub, work / "ids.npy", 1).result()[0])

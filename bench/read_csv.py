@@ -31,7 +31,7 @@ def cost_of(command: list[str]) -> tuple[float, float]:
 
 
 def median_costs(path: Path) -> list[float]:
-    ours = [str(BIN / "lockstep"), "train", f"--data={path}", "--steps=1", "--threads=1", "--device=cpu"]
+    ours = [str(BIN / "lockstep"), "train", f"--data={path}", "--steps=1", "--no-save", "--threads=1", "--device=cpu"]
     theirs = [sys.executable, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", str(path)]
     runs = [(*cost_of(ours), *cost_of(theirs)) for _ in range(REPEATS)]
     return [statistics.median(figures) for figures in zip(*runs, strict=True)]

@@ -17,8 +17,8 @@ endif()
 if(LOCKSTEP_ONEDNN AND ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   list(APPEND linked_libraries ${ONEDNN_LIBRARY})
 endif()
-if(LOCKSTEP_IMAGES AND IMAGE_DECODERS_FOUND)
-  list(APPEND linked_libraries ${IMAGE_DECODERS_LINK_LIBRARIES})
+if(LOCKSTEP_HAS_IMAGES)
+  list(APPEND linked_libraries ${IMAGE_DECODERS_LINK_LIBRARIES} ${GIF_LIBRARIES})
 endif()
 if(parquet_libraries MATCHES "/pyarrow/[^/]+$") # No package provides a wheel's libraries, so they come along.
   set(own_libraries ${CMAKE_INSTALL_LIBDIR}/lockstep)
@@ -49,5 +49,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 # What a program on the library links.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
     "libdnnl-dev, libfmt-dev, libhwloc-dev, libhwy-dev, libopenmpi-dev, libpmix-dev, libprotobuf-dev, libutf8proc-dev, \
-libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libjpeg-dev, libpcre2-dev")
+libxxhash-dev, zlib1g-dev, libexif-dev, libpng-dev, libjpeg-dev, libgif-dev, libwebp-dev, libpcre2-dev")
 include(CPack)

@@ -13,6 +13,7 @@ namespace lockstep {
 struct Votes {
   float stop = 0;
   float save = 0;
+  float abandon = 0;  ///< They did not finish their passes, so the step must change nothing.
 };
 
 /// Sums over the whole batch. All members are floats, so that ranks can add them as an array.
@@ -39,7 +40,8 @@ LOCKSTEP_HOST_DEVICE void decide_gate(const StepSums& sums, const GateRule& rule
   gate.loss_sum = sums.loss;
   gate.votes = sums.votes;
   gate.gradient_norm = std::sqrt(sums.gradient_squares) / rule.samples;
-  gate.poisoned = gate.poisoned || !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares);
+  gate.poisoned =
+      gate.poisoned || sums.votes.abandon > 0 || !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares);
   const float clip = rule.clip_norm / (gate.gradient_norm + 1e-6F);
   gate.scale = (rule.clip_norm > 0 && clip < 1 ? clip : 1) / rule.samples;
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A job that outlasts its time limit: sbatch slurm-requeue.sh [lockstep's options]. LOCKSTEP_BIN is as for slurm-srun.sh.
-# Slurm sends this script SIGUSR1 before the limit. The job saves, goes back in the queue, and then goes on.
+# Slurm sends this script SIGUSR1 before the limit. The job saves, goes back in the queue, and then resumes.
 #SBATCH --ntasks=2 --time=1:00:00 --signal=B:USR1@120 --requeue --no-kill --open-mode=append
 
 # lockstep run takes the hosts and the rank count from the allocation.

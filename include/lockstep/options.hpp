@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/defaulted.hpp"
 #include "lockstep/extensions.hpp"
 
 namespace lockstep {
@@ -26,6 +27,7 @@ enum class Transport { automatic, mpi, shm, nccl };
 enum class Decay { all, matrices };
 enum class HeaderRow { automatic, yes, no };
 enum class DateOrder { automatic, dmy, mdy };
+enum class ClassOrder { automatic, numeric, alphabetical };
 
 // The names on the command line and in files, in the order of each enumeration.
 inline constexpr auto kFormatNames =
@@ -42,6 +44,7 @@ inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto",
 inline constexpr auto kDecayNames = std::to_array<std::string_view>({"all", "matrices"});
 inline constexpr auto kHeaderNames = std::to_array<std::string_view>({"auto", "yes", "no"});
 inline constexpr auto kDateOrderNames = std::to_array<std::string_view>({"auto", "dmy", "mdy"});
+inline constexpr auto kClassOrderNames = std::to_array<std::string_view>({"auto", "numeric", "alphabetical"});
 
 struct ComputeOptions {
   Device device = Device::automatic;
@@ -54,10 +57,10 @@ struct ComputeOptions {
 
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::adamw;
-  double learning_rate = 1e-3;
+  Defaulted<double> learning_rate = Defaulted<double>::to(1e-3);
   double momentum = 0;
   std::optional<double> weight_decay;  ///< By default 0.01 for AdamW, and otherwise 0.
-  std::optional<double> clip_norm;
+  std::optional<double> clip_norm;     ///< 0 for no clipping.
   ScheduleKind schedule = ScheduleKind::constant;
   std::uint64_t warmup_steps = 0;
   double l1 = 0;  ///< For FTRL, like `l2`.
@@ -86,14 +89,16 @@ struct ReadOptions {
   std::vector<std::string> embed;  ///< Such as "user:16".
   bool skip_unlabelled = false;
   HeaderRow header = HeaderRow::automatic;
-  std::string separator;  ///< One character, "tab" or "space". By default it is found.
+  std::string separator;  ///< Such as ";", "::", "tab" or "space". By default it is found.
   DateOrder date_order = DateOrder::automatic;
   std::string encoding;  ///< As iconv names it. By default UTF-8.
+
+  ClassOrder class_order = ClassOrder::automatic;  ///< Of folders named 0, 1, 2 and so on, for weights that do not say.
 };
 
 /// The samples, and the model to apply to them.
 struct ProblemOptions {
-  std::string data = "synthetic";
+  std::string data;  ///< In training, "synthetic" by default.
   std::string labels;
   Normalize normalize = Normalize::automatic;
   std::string model;
@@ -119,8 +124,8 @@ struct TrainOptions {
   ClassWeight class_weight = ClassWeight::none;
 
   OptimizerOptions optimizer;
-  std::uint64_t batch_size = 32;  ///< Over all ranks.
-  std::uint64_t epochs = 10;
+  Defaulted<std::uint64_t> batch_size = Defaulted<std::uint64_t>::to(32);  ///< Over all ranks.
+  Defaulted<std::uint64_t> epochs = Defaulted<std::uint64_t>::to(10);
   std::optional<std::uint64_t> steps;  ///< Replaces `epochs`.
   std::uint64_t seed = 0;
   bool shuffle = true;

@@ -10,4 +10,4 @@ rows=(1000 37 0)
 for rank in 0 1 2; do
   { echo x,label; seq "${rows[rank]}" | awk '{print $1 % 10 "," ($1 % 10 > 4)}'; } >"$folder/part-$rank.csv"
 done
-mpirun --oversubscribe -n 3 "$LOCKSTEP_BIN/lockstep" train --data "$folder/part-{rank}.csv" --epochs 1 --json
+mpirun --oversubscribe -n 3 "$LOCKSTEP_BIN/lockstep" train --data "$folder/part-{rank}.csv" --epochs 1 --no-save --json

@@ -37,12 +37,16 @@ Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position
             {"epoch_samples", position.epoch_samples},
             {"epoch_loss_sum", position.epoch_loss_sum},
             {"settings", layout.settings},
+            {"options", layout.options},
             {"precision_used", layout.precision_used},
             {"micro_batch_size", layout.micro_batch_size}});
   if (const std::optional<BestEvaluation>& best = position.best) {
     run["best"] = {{"steps", best->steps}, {"loss", best->loss}, {"evaluations_since", best->evaluations_since}};
     run["stopped_early"] = position.stopped_early;
   }
+  if (position.evaluation_is_due) run["evaluation_is_due"] = true;
+  if (position.updates) run["updates"] = *position.updates;
+  if (layout.files) run["files"] = SortedJson(*layout.files);
   Metadata metadata = model_metadata(layout.model);
   metadata[kRunKey] = json_line(run);
   return metadata;
@@ -55,6 +59,13 @@ void require_readable(const CheckpointLayout& layout) {
   require_readable_header(tensors_of(layout), metadata);
   if (parse_model_description(to_json_text(layout.model), "a checkpoint").encoding == layout.model.encoding) return;
   refuse("this model could not be read back, since the name of a column or a class is not UTF-8; rename it");
+}
+
+std::uint64_t checkpoint_bytes(const CheckpointLayout& layout) {
+  const std::vector<StoredTensor> tensors = tensors_of(layout);
+  std::uint64_t bytes = safetensors_header(tensors, metadata_of(layout, {})).size();
+  for (const StoredTensor& tensor : tensors) bytes += array_bytes(tensor.type, tensor.shape).value();
+  return bytes;
 }
 
 CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position)
@@ -101,7 +112,7 @@ bool has_sound_checksum(std::span<const std::byte> file) {
 Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::move(file)) {
   const auto entry = file_.metadata().find(kRunKey);
   try {
-    const Json run = Json::parse(entry == file_.metadata().end() ? "{}" : entry->second);
+    const SortedJson run = SortedJson::parse(entry == file_.metadata().end() ? "{}" : entry->second);
     if (run.at("version") > kVersion) {
       refuse("{} is in version {} of the format, and this lockstep reads up to {}; upgrade lockstep", name,
              run["version"].dump(), kVersion);
@@ -112,7 +123,11 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
       position_.best = BestEvaluation{best->at("steps"), best->at("loss"), best->at("evaluations_since")};
       position_.stopped_early = run.at("stopped_early");
     }
+    position_.evaluation_is_due = run.value("evaluation_is_due", false);
+    if (run.contains("updates")) position_.updates = run["updates"].get<std::uint64_t>();
     settings_ = run.at("settings").get<Settings>();
+    options_ = run.value("options", Settings());
+    if (run.contains("files")) files_ = run["files"].get<FileSelections>();
     precision_used_ = run.value("precision_used", "");
     micro_batch_size_ = run.value("micro_batch_size", std::uint64_t{0});
   } catch (const Json::exception& error) {

@@ -11,6 +11,7 @@
 
 #include "checkpoint/model_file.hpp"
 #include "checkpoint/safetensors.hpp"
+#include "data/file_selection.hpp"
 
 namespace lockstep {
 
@@ -36,6 +37,11 @@ struct RunPosition {
   std::optional<BestEvaluation> best;
   bool stopped_early = false;  ///< Patience has run out, and the run is finished.
 
+  bool evaluation_is_due = false;  ///< The one that follows this step has not finished.
+
+  /// The steps whose gradients have been applied, if an error has left fewer in flight than --staleness allows.
+  std::optional<std::uint64_t> updates;
+
   bool operator==(const RunPosition&) const = default;
 };
 
@@ -52,12 +58,17 @@ struct CheckpointLayout {
   std::vector<std::string> planes;
 
   Settings settings;
+  Settings options;  ///< Those that a resumed run keeps.
+  std::optional<FileSelections> files;
   std::string precision_used;  ///< Which hardware may have made another than the one in `settings`.
   std::uint64_t micro_batch_size = 0;
 };
 
 /// Refuses a run whose checkpoints or model could not be read back.
 void require_readable(const CheckpointLayout& layout);
+
+/// About the size of a checkpoint's file.
+std::uint64_t checkpoint_bytes(const CheckpointLayout& layout);
 
 /// A checkpoint being put together.
 class CheckpointDraft {
@@ -88,6 +99,12 @@ class Checkpoint {
   const RunPosition& position() const { return position_; }
   const Settings& settings() const { return settings_; }
   const ModelDescription& model() const { return model_; }
+
+  /// Empty if the file does not say. Its settings then have the options that shape the result.
+  const Settings& options() const { return options_; }
+  /// Nothing if the file does not say, since its release listed folders by older rules.
+  const std::optional<FileSelections>& files() const { return files_; }
+
   /// Empty if the file does not say.
   const std::string& precision_used() const { return precision_used_; }
 
@@ -101,6 +118,8 @@ class Checkpoint {
   SafetensorsFile file_;
   RunPosition position_;
   Settings settings_;
+  Settings options_;
+  std::optional<FileSelections> files_;
   ModelDescription model_;
   std::string precision_used_;
   std::uint64_t micro_batch_size_ = 0;

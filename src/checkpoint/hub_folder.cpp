@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "checkpoint/run_files.hpp"
+#include "checkpoint/timm_files.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
@@ -27,47 +29,20 @@ std::vector<std::filesystem::path> parts_in_index(const std::filesystem::path& i
   return {parts.begin(), parts.end()};
 }
 
-// A setting that would change the result is never ignored.
-std::string choice_in(const SortedJson& json, const char* key, std::initializer_list<std::string> known,
-                      const std::string& file) {
-  const std::string value = json.value(key, *known.begin());
-  if (std::ranges::count(known, value) > 0) return value;
-  refuse("{} has the {} '{}', and lockstep has only {}", file, key, value, format_list(std::vector(known)));
-}
-
-ModelDescription describe_timm_model(const SortedJson& config, const std::string& file) {
-  if (!config.value("model_args", SortedJson()).empty())
-    refuse("{} has model_args, which lockstep does not apply", file);
-  choice_in(config, "global_pool", {"avg"}, file);
-  const SortedJson& input = config.at("pretrained_cfg");
-  choice_in(input, "crop_mode", {"center"}, file);
-  const auto sizes = input.at("input_size").get<std::array<std::size_t, 3>>();
-  ModelDescription model{.layers = choice_in(config, "architecture", {"resnet18", "resnet34", "resnet50"}, file),
-                         .task{Loss::ce, config.at("num_classes")},
-                         .normalization{.kind = Normalize::standard,
-                                        .mean = input.at("mean"),
-                                        .deviation = input.at("std"),
-                                        .is_of_unit_pixels = true}};
-  model.encoding.image = {{sizes[0], sizes[1], sizes[2]},
-                          input.value("crop_pct", 1.0),
-                          choice_in(input, "interpolation", {"bilinear", "bicubic"}, file) == "bicubic"};
-  model.features = model.encoding.image.shape.size();
-  return model;
-}
-
 }  // namespace
 
 std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& path, Monitor& monitor) {
   std::error_code shows_when_opened;
   if (!is_directory(path, shows_when_opened)) return {path};
-  if (const auto file = path / "model.safetensors"; exists(file, shows_when_opened)) return {file};
+  if (const auto file = path / kModelName; exists(file, shows_when_opened)) return {file};
   if (const auto index = path / "model.safetensors.index.json"; exists(index, shows_when_opened))
     return parts_in_index(index, monitor);
+  if (exists(path / kManifestName, shows_when_opened)) refuse("the run in {} has saved no weights yet", path.string());
   refuse("{} is a folder without a model.safetensors; name a file, or download that one into it", path.string());
 }
 
 std::optional<ModelDescription> read_hub_config(const std::filesystem::path& folder, Monitor& monitor) {
-  const std::filesystem::path path = folder / "config.json";
+  const std::filesystem::path path = folder / kHubConfigName;
   if (std::error_code missing; !exists(path, missing)) return {};
   try {
     const SortedJson config = read_json(path, monitor);

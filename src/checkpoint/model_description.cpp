@@ -11,10 +11,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kFormatVersion = 3;
+constexpr std::uint64_t kFormatVersion = 4;
 
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
+  if (description.encoding != Encoding() && !description.encoding.is_legacy) return 4;
   const auto needs_version_3 = [](const InputColumn& column) { return column.is_declared || column.dates; };
   if (std::ranges::any_of(description.encoding.columns, needs_version_3) || description.encoding.label_is_declared ||
       !description.encoding.several_labels.empty())
@@ -88,7 +89,7 @@ Encoding parse_encoding(const SortedJson& json) {
   encoding.padded_labels = json.value("padded_labels", std::vector<std::string>());
   if (const auto image = json.find("image"); image != json.end()) {
     encoding.image = {parse_image_shape(image->at("shape").get<std::string>(), "the saved image's shape"),
-                      image->at("kept_share"), image->at("bicubic")};
+                      image->at("kept_share"), image->at("bicubic"), image->value("significant_bits", std::size_t{0})};
   }
   if (const auto text = json.find("text"); text != json.end()) {
     encoding.text = {text->at("context"), text->at("tokenizer"), text->at("end_of_text")};
@@ -110,6 +111,7 @@ SortedJson describe(const Encoding& encoding) {
                   {"first_index", encoding.first_index}};
   if (const ImageEncoding& image = encoding.image; image.shape.is_image())
     json["image"] = {{"shape", image.shape.text()}, {"kept_share", image.kept_share}, {"bicubic", image.is_bicubic}};
+  if (encoding.image.significant_bits > 0) json["image"]["significant_bits"] = encoding.image.significant_bits;
   if (const TextEncoding& text = encoding.text; text.context > 0)
     json["text"] = {{"context", text.context},
                     {"tokenizer", text.tokenizer},
@@ -123,7 +125,8 @@ SortedJson describe(const Encoding& encoding) {
   return json;
 }
 
-// Names are looked up by bisection. Version 1 stored bytes that are not UTF-8 as U+FFFD, which may upset the order.
+// The names in columns are looked up by bisection. Version 1 stored bytes that are not UTF-8 as U+FFFD, which may upset
+// the order.
 bool ascends(const std::vector<std::string>& names) {
   return std::ranges::adjacent_find(names, std::greater_equal()) == names.end() ||
          std::ranges::any_of(names, [](const std::string& name) { return name.find("\uFFFD") != std::string::npos; });
@@ -133,8 +136,8 @@ bool names_fit(const Encoding& encoding, const Task& task) {
   if (!encoding.several_labels.empty())
     return encoding.several_labels.size() == task.outputs && encoding.class_names.empty();
   if (encoding.label_is_declared && encoding.class_names.empty()) return false;
-  return encoding.class_names.empty() ||
-         (encoding.class_names.size() == task.class_count() && ascends(encoding.class_names));
+  return encoding.class_names.empty() || (encoding.class_names.size() == task.class_count() &&
+                                          (encoding.columns.empty() || ascends(encoding.class_names)));
 }
 
 bool is_of_one_kind(const InputColumn& column) {
@@ -154,7 +157,8 @@ bool is_of_one_kind(const InputColumn& column) {
 bool columns_fit(const Encoding& encoding, std::size_t features) {
   // Grey columns may be repeated as colours, so their count says nothing.
   if (const ImageEncoding& image = encoding.image; image.shape.is_image())
-    return image.shape.size() == features && image.kept_share >= 0.1 && image.kept_share <= 1;
+    return image.shape.size() == features && image.kept_share >= 0.1 && image.kept_share <= 1 &&
+           (image.significant_bits == 0 || (image.significant_bits >= 8 && image.significant_bits <= 16));
   for (const InputColumn& column : encoding.columns) {
     if (column.width > features || !is_of_one_kind(column) || !ascends(column.categories) ||
         !(std::abs(column.fill) <= std::numeric_limits<float>::max()))
@@ -173,7 +177,8 @@ bool text_fits(const ModelDescription& model) {
 }
 
 ModelDescription from_fields(const SortedJson& json, const std::string& origin) {
-  if (const std::uint64_t version = count_at(json, "version", origin); version > kFormatVersion) {
+  const std::uint64_t version = count_at(json, "version", origin);
+  if (version > kFormatVersion) {
     refuse(
         "{} was written by a newer lockstep: its format is version {}, and this one reads up to {}; upgrade lockstep",
         origin, version, kFormatVersion);
@@ -189,7 +194,10 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   description.normalization.in_doubles = json.value("in_doubles", false);
   description.normalization.is_of_unit_pixels = json.value("unit_pixels", false);
   description.task.positive_class = json.value("positive_class", std::size_t{1});
-  if (json.contains("encoding")) description.encoding = parse_encoding(json["encoding"]);
+  if (json.contains("encoding")) {
+    description.encoding = parse_encoding(json["encoding"]);
+    description.encoding.is_legacy = version < 4;
+  }
   const bool has_only_vectors = description.encoding.embedded_columns() > 0 && json.at("features") == 0;
   description.features = has_only_vectors ? 0 : count_at(json, "features", origin);
 

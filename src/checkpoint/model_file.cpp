@@ -12,7 +12,9 @@
 #include <utility>
 
 #include "checkpoint/hub_folder.hpp"
+#include "checkpoint/run_files.hpp"
 #include "checkpoint/transformers_files.hpp"
+#include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -21,6 +23,7 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kDescriptionKey = "lockstep";
+constexpr const char* kStepsKey = "lockstep.steps";
 
 using TensorsByName = std::map<std::string_view, const StoredTensor*>;
 
@@ -85,8 +88,27 @@ bool matches_its_checksum(const SafetensorsFile& file, Monitor& monitor) {
 void follow_config(std::optional<ModelDescription> config, ModelDescription& own) {
   if (!config || !config->takes_text()) return;
   config->encoding.text.tokenizer = own.encoding.text.tokenizer;
+  config->encoding.is_legacy = own.encoding.is_legacy;
   config->features = config->encoding.text.context = own.features;
   own = std::move(*config);
+}
+
+bool model_is_current(const std::filesystem::path& folder, std::uint64_t checkpoint_steps, Monitor& monitor) {
+  std::error_code missing;
+  if (!exists(folder / kModelName, missing)) return false;
+  const Metadata metadata = read_safetensors_metadata(folder / kModelName, monitor);
+  if (metadata.contains(kStepsKey)) return parse_count(metadata.at(kStepsKey), kStepsKey) >= checkpoint_steps;
+  // An earlier release wrote it, and counted its steps only in the result. Or another program has saved it again.
+  if (!exists(folder / kResultName, missing)) return !exists(folder / kManifestName, missing);
+  return steps_of_finished_run(folder) >= checkpoint_steps;
+}
+
+/// A run's newest checkpoint, if that is ahead of its model file. Otherwise `path`.
+std::filesystem::path newest_weights_in(const std::filesystem::path& path, Monitor& monitor) {
+  std::error_code shows_when_opened;
+  if (!is_directory(path, shows_when_opened)) return path;
+  const std::vector<std::uint64_t> steps = checkpoint_steps_in(path);
+  return steps.empty() || model_is_current(path, steps.front(), monitor) ? path : path / checkpoint_name(steps.front());
 }
 
 std::string list_names(const std::vector<StoredTensor>& tensors) {
@@ -120,6 +142,31 @@ void read_tensor(const std::string& file, const StoredTensor& tensor, const Para
   parameter.from_file_order(values);
 }
 
+bool is_smaller_token_table(const StoredTensor& tensor, const Parameter& parameter, std::size_t vocabulary) {
+  const std::string& name = parameter.name;
+  const bool is_of_tokens =
+      name.ends_with(".wte.weight") || name.ends_with(".embed_tokens.weight") || name == "lm_head.weight";
+  return is_of_tokens && tensor.shape.size() == 2 && !tensor.bytes.empty() && tensor.shape[0] < vocabulary &&
+         tensor.shape[1] == parameter.shape[1];
+}
+
+// A new token starts as the mean of the others, which hardly changes what the model predicts.
+void read_and_grow(const std::string& file, const StoredTensor& tensor, const Parameter& parameter,
+                   std::span<float> weights) {
+  Parameter stored = parameter;
+  stored.shape[0] = tensor.shape[0];
+  read_tensor(file, tensor, stored, weights);
+  const std::span<float> table = slice(weights, parameter.range);
+  const std::size_t width = stored.shape[1];
+  const std::size_t old_size = stored.shape[0] * width;
+  std::vector<double> sums(width);
+  for (std::size_t at = 0; at < old_size; ++at) sums[at % width] += table[at];
+  for (std::size_t at = old_size; at < parameter.shape[0] * width; ++at)
+    table[at] = static_cast<float>(sums[at % width] / static_cast<double>(stored.shape[0]));
+  note(fmt::format("{} grows from {} to {}, and the new ones start as the mean of the rest", parameter.name,
+                   format_count(stored.shape[0]), format_count(parameter.shape[0], "token")));
+}
+
 }  // namespace
 
 Metadata model_metadata(const ModelDescription& description) {
@@ -127,7 +174,7 @@ Metadata model_metadata(const ModelDescription& description) {
 }
 
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
-                std::vector<float> weights, Monitor& monitor) {
+                std::vector<float> weights, std::uint64_t steps, Monitor& monitor) {
   std::vector<StoredTensor> tensors;
   std::deque<std::int64_t> counts;
   for (const Parameter& parameter : parameters) {
@@ -141,6 +188,7 @@ void save_model(AtomicFile&& file, const ModelDescription& description, std::spa
     tensors.push_back({parameter.name, ElementType::float32, parameter.shape, std::as_bytes(values)});
   }
   Metadata metadata = model_metadata(description);
+  metadata.emplace(kStepsKey, std::to_string(steps));
   monitor.phase("writing " + file.path().string());
   metadata.emplace(kChecksumName, format_hash(checksum_of(safetensors_header(tensors, metadata), tensors, monitor)));
   write_safetensors(std::move(file), tensors, metadata, monitor);
@@ -163,7 +211,7 @@ std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
 
 // What another program has saved again, perhaps with other weights, carries a checksum that was never meant for it.
 ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor) {
-  for (const std::filesystem::path& part : weights_files_in(path, monitor)) {
+  for (const std::filesystem::path& part : weights_files_in(newest_weights_in(path, monitor), monitor)) {
     const SafetensorsFile& file = files_.emplace_back(part, memory, monitor);
     if (!description_) description_ = description_in(file);
     if (file.has_our_header() && !matches_its_checksum(file, monitor))
@@ -171,6 +219,7 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
     tensors_.insert(tensors_.end(), file.tensors().begin(), file.tensors().end());
   }
   name_ = files_.size() == 1 ? files_.front().name() : path.string();
+  is_foreign_ = !description_;
   const bool is_folder = files_.front().name() != path;
   // A Sequential's file may well lie beside a config.json that has nothing to do with it.
   if (!description_ && (is_folder || (path.filename() == "model.safetensors" && !input_width()))) {
@@ -178,7 +227,7 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
   } else if (description_ && description_->takes_text() && is_folder) {
     follow_config(read_hub_config(path, monitor), *description_);
   }
-  tidy_language_model(tensors_, description_ && description_->takes_text() ? description_->layers : "");
+  tidy_language_model(tensors_, description_ && description_->takes_text() ? &*description_ : nullptr);
 }
 
 std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(tensors_); }
@@ -192,7 +241,8 @@ std::optional<std::size_t> ModelFile::outputs_of(const std::string& head) const 
 }
 
 void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights,
-                             const std::string& skipped) const {
+                             const Changes& changes) const {
+  const std::string& skipped = changes.new_head;
   TensorsByName unread = weights_by_name(tensors_);
   const auto is_skipped = [&](std::string_view name) { return !skipped.empty() && lies_under(name, skipped); };
   std::erase_if(unread, [&](const auto& entry) { return is_skipped(entry.first); });
@@ -206,7 +256,11 @@ void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<fl
           "have its architecture's settings",
           name_, parameter.name, list_names(tensors_));
     }
-    read_tensor(name_, *found->second, parameter, weights);
+    if (is_smaller_token_table(*found->second, parameter, changes.vocabulary)) {
+      read_and_grow(name_, *found->second, parameter, weights);
+    } else {
+      read_tensor(name_, *found->second, parameter, weights);
+    }
     unread.erase(found);
   }
   if (!unread.empty()) {

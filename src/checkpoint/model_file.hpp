@@ -42,15 +42,18 @@ inline constexpr const char* kChecksumName = "lockstep.checksum";
 
 Metadata model_metadata(const ModelDescription& description);
 
-/// Commits the file. Throws a `storage` error.
+/// Commits the file, which records that the run had taken that many `steps`. Throws a `storage` error.
 void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
-                std::vector<float> weights, Monitor& monitor);
+                std::vector<float> weights, std::uint64_t steps, Monitor& monitor);
 
-/// A weights file, ours or PyTorch's, or a folder that has one, or several and their index.
+/// A weights file, ours or PyTorch's, or a folder that has one, or several and their index. Of a run's folder
+/// it is the newest weights, which may be a checkpoint's.
 /// It is opened once, so it may be a pipe. Its checksum, if any, is verified.
 class ModelFile {
  public:
   ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
+
+  const std::string& name() const { return name_; }
 
   /// Empty unless lockstep wrote the file, or its folder has a config.json.
   const std::optional<ModelDescription>& description() const { return description_; }
@@ -61,16 +64,27 @@ class ModelFile {
   /// The outputs of the layer named `head`, if the file has that.
   std::optional<std::size_t> outputs_of(const std::string& head) const;
 
-  /// Fills each parameter's range of `weights`, but for those under the name `skipped`, if that is given. Refuses a
-  /// tensor that is missing, extra, misshapen or not finite.
-  void read_weights(std::span<const Parameter> parameters, std::span<float> weights,
-                    const std::string& skipped = "") const;
+  /// Whether another program wrote it.
+  bool is_foreign() const { return is_foreign_; }
+
+  /// How the model may differ from the one that was saved.
+  struct Changes {
+    std::string new_head;        ///< The tensors under this name, if it is given, are left as they are.
+    std::size_t vocabulary = 0;  ///< Tables of tokens may grow to this many rows.
+  };
+
+  /// Fills each parameter's range of `weights`. Refuses a tensor that is missing, extra, misshapen or not finite.
+  void read_weights(std::span<const Parameter> parameters, std::span<float> weights, const Changes& changes) const;
+  void read_weights(std::span<const Parameter> parameters, std::span<float> weights) const {
+    read_weights(parameters, weights, {});
+  }
 
  private:
   std::string name_;
   std::deque<SafetensorsFile> files_;
   std::vector<StoredTensor> tensors_;  ///< Of all the files.
   std::optional<ModelDescription> description_;
+  bool is_foreign_ = false;
 };
 
 }  // namespace lockstep

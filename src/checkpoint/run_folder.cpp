@@ -1,6 +1,7 @@
 #include "checkpoint/run_folder.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <fstream>
 #include <utility>
@@ -8,19 +9,30 @@
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "core/console.hpp"
-#include "core/json.hpp"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kResultName = "result.json";
-
 bool is_first_to_name(Job& job, const fs::path& path) {
   const std::vector<std::string> paths = job.all_gather_text(fs::absolute(path).string(), "comparing the folders");
   const std::vector<int>& neighbours = job.runtime().host().ranks;
   return *std::ranges::find_if(neighbours, [&](int rank) { return paths[rank] == paths[job.rank()]; }) == job.rank();
+}
+
+/// The job that last claimed a folder, and the files that it may have written there.
+struct Manifest {
+  std::string job;
+  std::set<std::string> names;
+};
+
+Manifest read_manifest(const fs::path& folder) {
+  Manifest manifest;
+  std::ifstream file(folder / kManifestName);
+  std::getline(file, manifest.job);
+  for (std::string name; std::getline(file, name);) manifest.names.insert(name);
+  return manifest;
 }
 
 }  // namespace
@@ -29,6 +41,7 @@ RunFolder::RunFolder(Job& job, fs::path path) : path_(std::move(path)) {
   Attempt attempt = Attempt::of_this_process();
   attempt.run = job.broadcast_text(attempt.run, 0, "naming the attempt");
   attempt.number = broadcast_value(job, attempt.number, 0, "naming the attempt");
+  job_name_ = attempt.run;
   workplace_ = attempt.workplace_in(path_);
 
   // Rank 0 goes first, so that the others on a disk that all share find it taken, and do not race for it.
@@ -59,11 +72,49 @@ bool RunFolder::restore() {
   const std::lock_guard lock(restoring_);
   if (!lock_ || !lock_->restore()) return false;
   say(fmt::format("warning: {} was deleted, and is made again", path_.string()));
+  if (!manifest_.empty()) write_manifest();
   return true;
+}
+
+void RunFolder::require_own(const std::set<std::string>& names, bool resumes) const {
+  const Manifest earlier = read_manifest(path_);
+  // Earlier releases kept no manifest, so a checkpoint on this disk is all that shows the folder to be the run's.
+  if (resumes && earlier.job.empty() && !checkpoint_steps_in(path_).empty()) return;
+  if (holds(kModelName) && !resumes && earlier.job != job_name_) {
+    refuse(
+        "--out {0} holds a {1}, and no checkpoint to resume from. Choose another --out, with --init {0} to start from "
+        "those weights",
+        path_.string(), kModelName);
+  }
+  for (const std::string& name : names) {
+    if (!holds(name) || earlier.names.contains(name)) continue;
+    refuse("--out {} holds a {} that this run did not write; choose another folder, or move that file", path_.string(),
+           name);
+  }
+}
+
+void RunFolder::claim(std::set<std::string> names, bool resumes) {
+  for (const std::string& name : read_manifest(path_).names) {
+    std::error_code stays;
+    // What a launch without weights left, such as another model's tokenizer, would be taken for this run's.
+    if (!resumes && !names.contains(name) && name.find("..") == name.npos && !name.starts_with('/'))
+      fs::remove(path_ / name, stays);
+    if (resumes) names.insert(name);
+  }
+  manifest_ = fmt::format("{}\n{}\n", job_name_, fmt::join(names, "\n"));
+  write_manifest();
+}
+
+void RunFolder::write_manifest() const {
+  AtomicFile file(path_ / kManifestName, workplace_);
+  file.write(manifest_);
+  file.commit();
 }
 
 void RunFolder::write(std::string_view name, const std::function<void(AtomicFile&&)>& fill) {
   restore();
+  if (std::error_code shows_in_the_write; fs::path(name).has_parent_path())
+    fs::create_directory((path_ / name).parent_path(), shows_in_the_write);
   try {
     fill(AtomicFile(path_ / name, workplace_));
   } catch (const Error&) {
@@ -81,14 +132,22 @@ void RunFolder::write(std::string_view name, std::string_view text) {
 
 bool RunFolder::holds(std::string_view name) const {
   std::error_code missing;
-  return fs::exists(path_ / name, missing);
+  return fs::exists(fs::symlink_status(path_ / name, missing));
 }
 
 void RunFolder::write_result(const Result& result) { write(kResultName, to_json(result) + "\n"); }
 
-bool RunFolder::holds_result_of_finished(std::uint64_t steps) const {
-  Json result = Json::parse(std::ifstream(path_ / kResultName), nullptr, /*allow_exceptions=*/false);
-  return result.is_object() && result["status"] == "ok" && result["steps"] == steps;
+void RunFolder::remove_result() {
+  std::error_code error;
+  fs::remove(path_ / kResultName, error);
+  if (error) throw_error(FailureKind::storage, "cannot remove {}: {}", (path_ / kResultName).string(), error.message());
+}
+
+// Some network and FUSE file systems report no size at all.
+std::uint64_t RunFolder::free_bytes() const {
+  std::error_code unknown;
+  const fs::space_info space = fs::space(path_, unknown);
+  return unknown || space.capacity == 0 ? std::numeric_limits<std::int64_t>::max() : space.available;
 }
 
 }  // namespace lockstep

@@ -4,9 +4,11 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "checkpoint/folder_lock.hpp"
+#include "checkpoint/run_files.hpp"
 #include "core/atomic_file.hpp"
 #include "lockstep/job.hpp"
 
@@ -22,6 +24,14 @@ class RunFolder {
   const std::filesystem::path& path() const { return path_; }
   bool writes_here() const { return writes_here_; }
 
+  // The rest is for a rank that writes.
+
+  /// Refuses a folder in which one of `names` is somebody else's file, or which has weights that would be lost.
+  void require_own(const std::set<std::string>& names, bool resumes) const;
+
+  /// Records that `names` are this run's, before any is written.
+  void claim(std::set<std::string> names, bool resumes);
+
   /// Calls `fill`, which commits the file. That fails if a later attempt has taken the folder over. A folder that has
   /// been deleted is made again, and `fill` may then be called twice. Any thread may call this.
   void write(std::string_view name, const std::function<void(AtomicFile&&)>& fill);
@@ -30,13 +40,18 @@ class RunFolder {
   bool holds(std::string_view name) const;
 
   void write_result(const Result& result);
-  bool holds_result_of_finished(std::uint64_t steps) const;
+  void remove_result();
+
+  std::uint64_t free_bytes() const;
 
  private:
   bool restore();
+  void write_manifest() const;
 
   std::filesystem::path path_;
   std::filesystem::path workplace_;
+  std::string job_name_;  ///< The same in all attempts of `lockstep run`.
+  std::string manifest_;
   std::optional<FolderLock> lock_;
   std::mutex restoring_;
   bool writes_here_ = false;

@@ -148,6 +148,11 @@ void write_safetensors(AtomicFile&& file, std::span<const StoredTensor> tensors,
   file.commit();
 }
 
+Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& monitor) {
+  InputFile file(path, monitor);
+  return read_header(read_header_text(file), file.name()).metadata;
+}
+
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
     : name_(path.string()) {
   InputFile file(path, monitor);

@@ -38,6 +38,9 @@ std::uint64_t checksum_of(const std::string& header, std::span<const StoredTenso
 void write_safetensors(AtomicFile&& file, std::span<const StoredTensor> tensors, const Metadata& metadata,
                        Monitor& monitor);
 
+/// Reads only the header.
+Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& monitor);
+
 /// Refuses gaps, overlaps, trailing bytes, duplicate keys, and sizes that do not match their shapes.
 class SafetensorsFile {
  public:

@@ -1,7 +1,6 @@
 #include "checkpoint/store.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <fstream>
 
 #include "cluster/gather.hpp"
@@ -15,16 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPrefix = "checkpoint-";
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
-
-std::string file_name(std::uint64_t step) { return fmt::format("{}{}.safetensors", kPrefix, step); }
-
-std::optional<std::uint64_t> step_in(const std::string& name) {
-  std::uint64_t step = 0;
-  if (name.starts_with(kPrefix)) std::from_chars(&name[kPrefix.size()], name.data() + name.size(), step);
-  return name == file_name(step) ? std::optional(step) : std::nullopt;
-}
 
 /// Nothing if the file cannot be read whole, or is not as it was written.
 std::optional<Buffer> read_if_sound(const fs::path& path, Monitor& monitor) {
@@ -48,28 +38,14 @@ struct Offer {
 
 }  // namespace
 
-CheckpointStore::CheckpointStore(Job& job, RunFolder& folder, std::uint64_t keep)
-    : job_(job), folder_(folder), keep_(keep) {}
-
-fs::path CheckpointStore::path_of(std::uint64_t step) const { return folder_.path() / file_name(step); }
-
-std::vector<std::uint64_t> CheckpointStore::steps_newest_first() const {
-  std::vector<std::uint64_t> steps;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_.path(), error)) {
-    if (const std::optional<std::uint64_t> step = step_in(entry.path().filename())) steps.push_back(*step);
-  }
-  if (error && error != std::errc::no_such_file_or_directory)
-    throw_error(FailureKind::storage, "cannot list {}: {}", folder_.path().string(), error.message());
-  std::ranges::sort(steps, std::greater());
-  return steps;
-}
+fs::path CheckpointStore::path_of(std::uint64_t step) const { return folder_.path() / checkpoint_name(step); }
 
 std::optional<Checkpoint> CheckpointStore::load_newest() {
   Offer own;
   Buffer bytes;
   std::vector<std::string> own_damaged;
-  for (const std::uint64_t step : folder_.writes_here() ? steps_newest_first() : std::vector<std::uint64_t>()) {
+  for (const std::uint64_t step :
+       folder_.writes_here() ? checkpoint_steps_in(folder_.path()) : std::vector<std::uint64_t>()) {
     if (std::optional<Buffer> sound = read_if_sound(path_of(step), job_)) {
       bytes = std::move(*sound);
       own = {bytes.as<std::byte>().size(), step};
@@ -92,14 +68,15 @@ std::optional<Checkpoint> CheckpointStore::load_newest() {
   }
   if (!damaged.empty()) job_.note("warning: passing over what is damaged or unreadable: " + format_list(damaged));
 
-  const auto sender = static_cast<int>(newest - offers.begin());
-  if (job_.rank() != sender) bytes = allocate_host(newest->bytes);
-  job_.broadcast(bytes.as<std::byte>(), sender, "sending the checkpoint");
+  sender_ = static_cast<int>(newest - offers.begin());
+  if (job_.rank() != sender_) bytes = allocate_host(newest->bytes);
+  job_.broadcast(bytes.as<std::byte>(), sender_, "sending the checkpoint");
   return Checkpoint(path_of(newest->step).string(), std::move(bytes));
 }
 
 void CheckpointStore::write(std::uint64_t step, CheckpointDraft draft) {
-  await_write();
+  wait_for_write();
+  write_failed_ = false;
   write_ = std::async(std::launch::async, [this, step, draft = std::move(draft)]() mutable {
     try {
       write_and_prune(step, std::move(draft).seal().as<std::byte>());
@@ -110,22 +87,41 @@ void CheckpointStore::write(std::uint64_t step, CheckpointDraft draft) {
   });
 }
 
-void CheckpointStore::await_write() {
+void CheckpointStore::wait_for_write() {
   if (!write_.valid()) return;
   job_.phase(fmt::format("writing a checkpoint in {}", folder_.path().string()));
-  write_.get();
+  write_.wait();
+}
+
+void CheckpointStore::check_write() const {
+  if (write_failed_.load(std::memory_order_relaxed)) write_.get();
+}
+
+// Any that are newer than `step` are damaged, and must not push out the sound ones.
+std::vector<std::uint64_t> CheckpointStore::steps_up_to(std::uint64_t step) const {
+  std::vector<std::uint64_t> steps = checkpoint_steps_in(folder_.path());
+  std::erase_if(steps, [&](std::uint64_t other) { return other > step; });
+  return steps;
+}
+
+bool CheckpointStore::make_room(std::uint64_t step, std::uint64_t bytes) const {
+  for (std::vector<std::uint64_t> steps = steps_up_to(step); folder_.free_bytes() < bytes; steps.pop_back()) {
+    if (steps.size() <= 1) return false;
+    std::error_code left_for_next_time;
+    fs::remove(path_of(steps.back()), left_for_next_time);
+  }
+  return true;
 }
 
 void CheckpointStore::write_and_prune(std::uint64_t step, std::span<const std::byte> bytes) const {
-  folder_.write(file_name(step), [&](AtomicFile&& file) {
+  make_room(step, bytes.size() + reserved_bytes_);
+  folder_.write(checkpoint_name(step), [&](AtomicFile&& file) {
     file.write(bytes, job_);
     file.commit();
   });
-  // Any that are newer are damaged, and must not push out the sound ones.
-  std::uint64_t kept = 0;
-  for (const std::uint64_t other : steps_newest_first()) {
+  for (std::uint64_t kept = 0; const std::uint64_t other : steps_up_to(step)) {
     std::error_code left_for_next_time;
-    if (other <= step && ++kept > keep_) fs::remove(path_of(other), left_for_next_time);
+    if (++kept > keep_) fs::remove(path_of(other), left_for_next_time);
   }
 }
 

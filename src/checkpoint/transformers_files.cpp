@@ -1,7 +1,9 @@
 #include "checkpoint/transformers_files.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "checkpoint/run_files.hpp"
 #include "core/error.hpp"
 #include "models/transformer_spec.hpp"
 
@@ -41,6 +43,32 @@ SortedJson in_older_form(SortedJson config) {
   return config;
 }
 
+// GPT2Config also takes the names that other models use, and they win.
+void apply_gpt2_aliases(SortedJson& config) {
+  for (const TransformerKey& key : transformer_keys()) {
+    const bool has_alias =
+        key.name == "layers" || key.name == "heads" || key.name == "width" || key.name == "positions";
+    if (has_alias && config.contains(key.in_llama))
+      config[std::string(key.in_gpt2)] = config[std::string(key.in_llama)];
+  }
+}
+
+// As in transformers 5, the original length at the top wins, and the model's own stands in for a missing one.
+void complete_rope_scaling(SortedJson& config, const std::string& file) {
+  constexpr const char* kLength = "original_max_position_embeddings";
+  SortedJson& scaling = config["rope_scaling"];
+  if (!scaling.is_object() || scaling.value("rope_type", scaling.value("type", "default")) == "default") {
+    config.erase("rope_scaling");
+    return;
+  }
+  if (!config[kLength].is_null()) scaling[kLength] = config[kLength];
+  if (scaling[kLength].is_null()) scaling[kLength] = config["max_position_embeddings"];
+  for (const char* const key : {"factor", "low_freq_factor", "high_freq_factor"}) {
+    if (scaling[key].is_null())
+      refuse("{} asks for Llama 3's scaling of the rotary positions, and lacks its {}", file, key);
+  }
+}
+
 void refuse_unimplemented(const SortedJson& config, Family family, const std::string& file) {
   const SortedJson implemented = implemented_values(family);
   for (const auto& [path, values] : implemented.items()) {
@@ -51,7 +79,7 @@ void refuse_unimplemented(const SortedJson& config, Family family, const std::st
   }
 }
 
-std::string config_text(const ModelDescription& model) {
+std::string config_text(const ModelDescription& model, std::optional<TokenId> padding) {
   const TransformerSpec spec = parse_transformer(model.layers).value();
   const TextEncoding& text = model.encoding.text;
   SortedJson config{{"model_type", spec.family_name()},
@@ -59,6 +87,7 @@ std::string config_text(const ModelDescription& model) {
                     {"torch_dtype", "float32"},
                     {"bos_token_id", or_null(text.start_of_text)},
                     {"eos_token_id", nullptr}};
+  if (padding) config["pad_token_id"] = *padding;
   if (!text.end_of_text.empty())
     config["eos_token_id"] =
         text.end_of_text.size() == 1 ? SortedJson(text.end_of_text.front()) : SortedJson(text.end_of_text);
@@ -73,7 +102,44 @@ std::string config_text(const ModelDescription& model) {
   return config.dump(2) + '\n';
 }
 
+SortedJson object_in(const TextFiles& files, const char* name) {
+  const SortedJson json = files.contains(name) ? parse_json(files.at(name), name) : SortedJson();
+  return json.is_object() ? json : SortedJson::object();
+}
+
+// It must open in transformers 4 and 5, whichever wrote the `own` settings.
+std::string tokenizer_config_text(const SortedJson& own, const TextEncoding& text, const Tokenizer& tokenizer) {
+  // Without a class, transformers would choose one by the model, which has a pre-tokenizer and tokens of its own.
+  constexpr const char* kPlainClass = "PreTrainedTokenizerFast";
+  // Version 4 would add token_type_ids, which GPT-2 adds to its input, and Llama refuses.
+  SortedJson settings{{"tokenizer_class", kPlainClass},
+                      {"clean_up_tokenization_spaces", false},
+                      {"model_input_names", {"input_ids", "attention_mask"}}};
+  const auto name = [&](const char* key, std::size_t id) {
+    if (id < tokenizer.spellings.size() && tokenizer.added_id(tokenizer.spellings[id]))
+      settings[key] = tokenizer.spellings[id];
+  };
+  if (!text.end_of_text.empty()) name("eos_token", text.end_of_text.front());
+  if (text.start_of_text) name("bos_token", *text.start_of_text);
+  settings.update(own);
+  if (settings["tokenizer_class"] == "TokenizersBackend") settings["tokenizer_class"] = kPlainClass;
+  if (const auto extra = settings.find("extra_special_tokens"); extra != settings.end() && extra->is_array()) {
+    settings["additional_special_tokens"] = *extra;
+    settings.erase("extra_special_tokens");
+  }
+  return settings.dump(2) + '\n';
+}
+
 }  // namespace
+
+std::optional<TokenId> named_token(const TextFiles& files, const char* key, const Tokenizer& tokenizer) {
+  for (const char* const name : {kTokenizerConfigName, kSpecialTokensName}) {
+    SortedJson token = object_in(files, name)[key];
+    if (token.is_object()) token = SortedJson(token["content"]);
+    if (token.is_string()) return tokenizer.id_of(token);
+  }
+  return {};
+}
 
 TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary) {
   const auto ids_under = [&](const char* key) {
@@ -96,14 +162,18 @@ ModelDescription describe_language_model(const SortedJson& given, const std::str
   TransformerSpec spec(type == "gpt2" ? Family::gpt2 : Family::llama);
   SortedJson config = usual_config(spec.family());
   config.update(in_older_form(given));
+  if (spec.family() == Family::gpt2) apply_gpt2_aliases(config);
   refuse_unimplemented(config, spec.family(), file);
-  const SortedJson scaling = config["rope_scaling"].is_object() ? config["rope_scaling"] : SortedJson::object();
-  if (scaling.value("rope_type", scaling.value("type", "default")) == "default") config.erase("rope_scaling");
+  complete_rope_scaling(config, file);
   for (const TransformerKey& key : transformer_keys()) {
     const std::string_view path = key.in_config(spec.family());
     if (path.empty() || !config.contains(pointer_to(path))) continue;
     const SortedJson& value = config[pointer_to(path)];
-    if (!value.is_null()) spec.set(key.name, value.is_boolean() ? (value == true ? 1 : 0) : value.get<double>(), file);
+    if (value.is_null()) continue;
+    if (!value.is_number() && !value.is_boolean())
+      refuse("{} has the {} {}, which must be {}", file, path, printable(value.dump(), 200),
+             key.kind == TransformerKey::Kind::flag ? "true or false" : "a number");
+    spec.set(key.name, value.is_boolean() ? (value == true ? 1 : 0) : value.get<double>(), file);
   }
   ModelDescription model{
       spec.text(), std::min(spec.count("positions"), kMostUsualContext), {Loss::ce, spec.count("vocabulary")}};
@@ -112,7 +182,7 @@ ModelDescription describe_language_model(const SortedJson& given, const std::str
   return model;
 }
 
-void tidy_language_model(std::vector<StoredTensor>& tensors, const std::string& model) {
+void tidy_language_model(std::vector<StoredTensor>& tensors, ModelDescription* model) {
   std::erase_if(tensors, [](const StoredTensor& tensor) {
     return tensor.name.ends_with(".attn.bias") || tensor.name.ends_with(".attn.masked_bias") ||
            tensor.name.ends_with(".rotary_emb.inv_freq");
@@ -122,34 +192,32 @@ void tidy_language_model(std::vector<StoredTensor>& tensors, const std::string& 
     for (StoredTensor& tensor : tensors)
       tensor.name.insert(0, lies_under(tensor.name, "lm_head") ? "" : "transformer.");
   }
-  // Some files hold a tied head twice. If the two differ, the spare one is refused later.
-  const std::optional<TransformerSpec> spec = parse_transformer(model);
-  if (!spec || spec->real("tied") == 0) return;
+  std::optional<TransformerSpec> spec = parse_transformer(model == nullptr ? "" : model->layers);
   const auto head = named("lm_head.weight");
+  if (!spec || spec->real("tied") == 0 || head == tensors.end()) return;
+  // Some files hold a tied head twice. If the two differ, transformers does not tie them.
   const auto table = named(spec->head() + ".weight");
-  if (head != tensors.end() && table == tensors.end()) head->name = spec->head() + ".weight";
-  if (head != tensors.end() && table != tensors.end() && std::ranges::equal(head->bytes, table->bytes))
+  if (table == tensors.end()) {
+    head->name = spec->head() + ".weight";
+  } else if (std::ranges::equal(head->bytes, table->bytes)) {
     tensors.erase(head);
+  } else {
+    spec->set("tied", 0);
+    model->layers = spec->text();
+  }
 }
 
 TextFiles transformers_files(const ModelDescription& model, TextFiles files, const Tokenizer* tokenizer) {
+  std::optional<TokenId> padding;
   if (tokenizer != nullptr) {
-    // Without a class, transformers would choose one by the model, which has a pre-tokenizer and tokens of its own.
-    SortedJson settings{{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
-    const TextEncoding& text = model.encoding.text;
-    const auto name = [&](const char* key, std::size_t id) {
-      if (id < tokenizer->spellings.size() && tokenizer->added_id(tokenizer->spellings[id]))
-        settings[key] = tokenizer->spellings[id];
-    };
-    if (!text.end_of_text.empty()) name("eos_token", text.end_of_text.front());
-    if (text.start_of_text) name("bos_token", *text.start_of_text);
-    if (files.contains(kTokenizerConfigName)) {
-      const SortedJson own = parse_json(files[kTokenizerConfigName], kTokenizerConfigName);
-      if (own.is_object()) settings.update(own);
-    }
-    files[kTokenizerConfigName] = settings.dump(2) + '\n';
+    padding = named_token(files, "pad_token", *tokenizer);
+    files[kTokenizerConfigName] =
+        tokenizer_config_text(object_in(files, kTokenizerConfigName), model.encoding.text, *tokenizer);
   }
-  files["config.json"] = config_text(model);
+  const SortedJson own = object_in(files, kHubConfigName)["pad_token_id"];
+  if (own.is_number_unsigned() && own < model.task.outputs) padding = own.get<TokenId>();
+  if (padding && std::cmp_greater_equal(*padding, model.task.outputs)) padding.reset();
+  files[kHubConfigName] = config_text(model, padding);
   return files;
 }
 

@@ -16,6 +16,7 @@ using TextFiles = std::map<std::string, std::string>;
 
 inline constexpr const char* kTokenizerName = "tokenizer.json";
 inline constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
+inline constexpr const char* kSpecialTokensName = "special_tokens_map.json";
 
 /// By default a sample is as long as the model allows, up to this.
 inline constexpr std::size_t kMostUsualContext = 1024;
@@ -26,10 +27,16 @@ ModelDescription describe_language_model(const SortedJson& config, const std::st
 /// Its `eos_token_id` and `bos_token_id`, as far as they are below `vocabulary`.
 TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary);
 
-/// Gives tensors today's names, and drops those that hold no weights. `model` is as in `--model`, or empty.
-void tidy_language_model(std::vector<StoredTensor>& tensors, const std::string& model);
+/// Gives tensors today's names, and drops those that hold no weights. Unties the head of a `model`, which may be null,
+/// if the file has one of its own.
+void tidy_language_model(std::vector<StoredTensor>& tensors, ModelDescription* model);
+
+/// The id of the token that tokenizer_config.json, or else special_tokens_map.json, names under a key such as
+/// eos_token.
+std::optional<TokenId> named_token(const TextFiles& files, const char* key, const Tokenizer& tokenizer);
 
 /// What goes beside the weights: config.json, and `tokenizer_files`, with the settings that they lack.
+/// A config.json among those supplies the padding token.
 TextFiles transformers_files(const ModelDescription& model, TextFiles tokenizer_files, const Tokenizer* tokenizer);
 
 }  // namespace lockstep

@@ -10,6 +10,52 @@
 namespace lockstep {
 
 // Neither direction builds a tree, which for millions of values would take gigabytes.
+namespace {
+
+/// Takes an object of lists of strings, and stops at anything else.
+class VocabularyReader final : public SortedJson::json_sax_t {
+ public:
+  VocabularyReader(const Encoding& encoding, Monitor& monitor) : monitor_(monitor) {
+    for (const InputColumn& column : encoding.columns) by_column[column.name];
+  }
+
+  bool start_object(std::size_t /*size*/) override { return depth_++ == 0; }
+  bool start_array(std::size_t /*size*/) override { return depth_++ == 1; }
+  bool end_object() override { return true; }
+  bool end_array() override { return --depth_ == 1; }
+
+  bool key(string_t& name) override {
+    const auto column = by_column.find(name);
+    latest_ = column == by_column.end() ? nullptr : &column->second;
+    return true;
+  }
+
+  bool string(string_t& value) override {
+    monitor_.progress();
+    if (latest_ != nullptr) latest_->push_back(value);
+    return depth_ == 2;
+  }
+
+  bool null() override { return false; }
+  bool boolean(bool /*value*/) override { return false; }
+  bool number_integer(number_integer_t /*value*/) override { return false; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return false; }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return false; }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool parse_error(std::size_t /*place*/, const std::string& /*token*/,
+                   const SortedJson::exception& /*error*/) override {
+    return false;
+  }
+
+  std::map<std::string, Words> by_column;
+
+ private:
+  Monitor& monitor_;
+  int depth_ = 0;
+  Words* latest_ = nullptr;
+};
+
+}  // namespace
 
 std::string vocabulary_text(const Encoding& encoding, Monitor& monitor) {
   std::string text;
@@ -39,22 +85,11 @@ std::string read_vocabulary_text(const std::filesystem::path& file, Monitor& mon
 }
 
 void fill_vocabularies(Encoding& encoding, std::string_view text, const std::filesystem::path& file, Monitor& monitor) {
-  std::map<std::string, Words> by_column;
-  Words* latest = nullptr;
-  bool is_flat = true;
-  const auto take = [&](int depth, SortedJson::parse_event_t event, const SortedJson& value) {
-    using Event = SortedJson::parse_event_t;
-    monitor.progress();
-    is_flat = is_flat && depth <= 2;
-    if (event == Event::key) latest = &by_column[value.get<std::string>()];
-    if (event == Event::value && value.is_string() && latest != nullptr)
-      latest->push_back(value.get_ref<const std::string&>());
-    return event != Event::value && is_flat;
-  };
-  const bool is_json = !SortedJson::parse(text, take, /*allow_exceptions=*/false).is_discarded();
+  VocabularyReader reader(encoding, monitor);
+  const bool is_json = SortedJson::sax_parse(text, &reader);
   for (InputColumn& column : encoding.columns) {
     if (!column.vocabulary) continue;
-    const auto words = std::make_shared<const Words>(std::move(by_column[column.name]));
+    const auto words = std::make_shared<const Words>(std::move(reader.by_column[column.name]));
     if (!is_json || words->size() != column.vocabulary->size || words->hash() != column.vocabulary->hash) {
       refuse("{} is damaged, or another model's: the values of '{}' do not match their checksum; copy it again",
              file.string(), column.name);

@@ -58,7 +58,9 @@ ParsedArguments parse_arguments(const OptionTable& table, Arguments arguments) {
   ParsedArguments parsed;
   for (const cxxopts::KeyValue& given : pieces.arguments()) {
     const std::string name = "--" + given.key();
-    if (given.value().starts_with("--")) refuse("{} needs a value, but {} follows it", name, given.value());
+    const bool is_joined = std::ranges::count(arguments, fmt::format("{}={}", name, given.value())) > 0;
+    if (given.value().starts_with("--") && !is_joined)
+      refuse("{0} needs a value, but {1} follows it; if that is the value, write {0}={1}", name, given.value());
     const Option& option = table.find(name);
     option.set(given.value(), name);
     const std::string earlier = std::exchange(parsed.given[given.key()], given.value());

@@ -19,7 +19,7 @@ struct Usage {
 };
 
 struct ParsedArguments {
-  std::map<std::string, std::string> given;  ///< The values as they were typed, by long name.
+  OptionValues given;  ///< As they were typed.
   std::vector<std::string> warnings;
 };
 

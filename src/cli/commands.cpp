@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/config_file.hpp"
+#include "cli/train_command.hpp"
 #include "cluster/runtime.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
@@ -13,26 +13,6 @@
 
 namespace lockstep {
 namespace {
-
-class TrainCommand final : public JobCommand {
- public:
-  TrainCommand()
-      : JobCommand({"[mpirun -n N] lockstep train [options]", "Trains a model on all ranks.",
-                    "mpirun -n 2 lockstep train --data x.npy --labels y.npy --model 256,relu,10 --out runs/a"}) {
-    declare(table(), options_);
-    declare_job();
-  }
-
- private:
-  Result work(Job& job) override {
-    // To the process's end, which is near once training is over. A scheduler may well send SIGTERM twice.
-    job.runtime().activity().stop_on_sigterm(!options_.out.empty());
-    options_.config = to_config(parsed().given);
-    return train(job, options_);
-  }
-
-  TrainOptions options_;
-};
 
 class EvalCommand final : public JobCommand {
  public:
@@ -46,7 +26,7 @@ class EvalCommand final : public JobCommand {
  private:
   Result work(Job& job) override { return evaluate(job, options_); }
 
-  EvalOptions options_{.problem{.data = ""}};
+  EvalOptions options_;
 };
 
 class PredictCommand final : public JobCommand {
@@ -63,7 +43,7 @@ class PredictCommand final : public JobCommand {
  private:
   Result work(Job& job) override { return predict(job, options_); }
 
-  PredictOptions options_{.problem{.data = ""}};
+  PredictOptions options_;
 };
 
 class TokenizeCommand final : public JobCommand {
@@ -140,7 +120,7 @@ std::unique_ptr<JobCommand> make_command() {
 }
 
 constexpr auto kCommands = std::to_array<Command>({
-    {"train", "Train a model", make_command<TrainCommand>},
+    {"train", "Train a model", make_train_command},
     {"eval", "Score a saved model", make_command<EvalCommand>},
     {"predict", "Write a saved model's predictions", make_command<PredictCommand>},
     {"tokenize", "Write a text's tokens", make_command<TokenizeCommand>},

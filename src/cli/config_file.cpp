@@ -99,41 +99,52 @@ Entries read_config(const std::string& path) {
   return entries;
 }
 
-bool gives(std::string_view word, std::string_view option) { return word.substr(0, word.find('=')) == option; }
-
 }  // namespace
 
+OptionValues options_in_config(const std::string& path) {
+  OptionValues values;
+  for (const auto& [name, entry] : read_config(path)) values[name] = entry.value;
+  return values;
+}
+
 std::vector<std::string> with_config_expanded(const OptionTable& table, Arguments arguments) {
-  std::map<std::string, std::string> from_files;
+  std::vector<std::string> files;
   std::vector<std::string> typed;
+  OptionValues given;  // Only their names matter.
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
-    if (!gives(word, kConfigOption)) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name != kConfigOption) {
       typed.push_back(word);
+      if (name.starts_with("--")) given[name.substr(2)];
       continue;
     }
     if (word == kConfigOption && ++i == arguments.size()) refuse("{} needs a file", kConfigOption);
-    for (const auto& [name, entry] :
-         read_config(word == kConfigOption ? arguments[i] : word.substr(kConfigOption.size() + 1))) {
-      const std::string option = "--" + name;
+    files.push_back(word == kConfigOption ? arguments[i] : word.substr(kConfigOption.size() + 1));
+  }
+  std::vector<std::string> expanded;
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    const Entries entries = read_config(*file);
+    // Such as a file that an editor has not saved yet. Its run would train on synthetic data.
+    if (entries.empty() && files.size() == 1 && table.has("data") && !given.contains("data"))
+      refuse("{} sets no option, and --data is not given; is that the right file?", *file);
+    for (const auto& [name, entry] : entries) {
       try {
-        table.find(option).set(entry.value, option);
+        const Option& option = table.find("--" + name);
+        if (option.is_overridden_by(given)) continue;
+        option.set(entry.value, "--" + name);  // Now, while its place is known.
+        expanded.push_back(fmt::format("--{}={}", name, entry.value));
       } catch (const Error& error) {
         refuse("{}: {}", entry.place, error.what());
       }
-      from_files[option] = entry.value;
     }
-  }
-  std::vector<std::string> expanded;
-  for (const auto& entry : from_files) {
-    const auto overrides = [&](const std::string& word) { return gives(word, entry.first); };
-    if (std::ranges::none_of(typed, overrides)) expanded.push_back(fmt::format("{}={}", entry.first, entry.second));
+    for (const auto& entry : entries) given[entry.first];
   }
   expanded.insert(expanded.end(), typed.begin(), typed.end());
   return expanded;
 }
 
-std::string to_config(const std::map<std::string, std::string>& options) {
+std::string to_config(const OptionValues& options) {
   toml::table table;
   for (const auto& [name, value] : options) table.insert(name, value);
   std::ostringstream text;

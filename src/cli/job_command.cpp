@@ -11,7 +11,8 @@ namespace lockstep {
 int JobCommand::run(Arguments arguments) {
   if (asks_for_help(arguments)) return print_once(help_for(table_, usage_));
   try {
-    parsed_ = parse_arguments(table_, with_config_expanded(table_, arguments));
+    arguments_ = with_config_expanded(table_, arguments);
+    parsed_ = parse_arguments(table_, arguments_);
   } catch (const Error& error) {
     job_.json = std::ranges::count(arguments, "--json") > 0;
     return run_job(job_, [&](Job&) -> Result { throw error; });

@@ -25,6 +25,8 @@ class JobCommand {
   OptionTable& table() { return table_; }
   void declare_job() { declare(table_, job_); }
   bool prints_json() const { return job_.json; }
+  /// With any `--config` expanded.
+  Arguments arguments() const { return arguments_; }
   const ParsedArguments& parsed() const { return parsed_; }
 
  private:
@@ -34,6 +36,7 @@ class JobCommand {
   Usage usage_;
   JobOptions job_;
   OptionTable table_;
+  std::vector<std::string> arguments_;
   ParsedArguments parsed_;
 };
 

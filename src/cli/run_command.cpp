@@ -8,6 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/config_file.hpp"
+#include "cli/train_command.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "launch/processes.hpp"
@@ -51,7 +52,7 @@ OptionTable option_table(RunOptions& options) {
   table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
   table.add("max-restarts", "How often a job that loses a rank is restarted (default: 3 with --out, else 0)",
             options.most_restarts);
-  table.add("min-ranks", "The fewest ranks with which it goes on", options.least_ranks);
+  table.add("min-ranks", "The fewest ranks with which it continues", options.least_ranks);
   table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
   table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
             [&](const std::string& value, const std::string&) {
@@ -76,16 +77,17 @@ OptionTable option_table(RunOptions& options) {
   return table;
 }
 
-// The table takes a value that starts with dashes for a forgotten one, but these do start so.
-std::vector<std::string> with_mpirun_args_shielded(Arguments arguments) {
-  constexpr std::string_view kJoined = "--mpirun-args=";
-  std::vector<std::string> shielded(arguments.begin(), arguments.end());
-  for (std::size_t i = 0; i < shielded.size(); ++i) {
-    if (shielded[i].starts_with(kJoined))
-      shielded[i] = fmt::format("{} {}", kJoined, arguments[i].substr(kJoined.size()));
-    if (i > 0 && arguments[i - 1] == "--mpirun-args") shielded[i] = fmt::format(" {}", arguments[i]);
+// The table takes a separate value that starts with dashes for a forgotten one, but these do start so.
+std::vector<std::string> with_mpirun_args_joined(Arguments arguments) {
+  std::vector<std::string> joined;
+  for (const std::string& word : arguments) {
+    if (!joined.empty() && joined.back() == "--mpirun-args") {
+      joined.back() += '=' + word;
+    } else {
+      joined.push_back(word);
+    }
   }
-  return shielded;
+  return joined;
 }
 
 std::string_view value_in(const Environment& environment, std::string_view name) {
@@ -151,6 +153,10 @@ void plan_own_job(const RunOptions& options, Plan& plan) {
     refuse("a timeout before -- is for a PyTorch script. Give it to the command, or add --pytorch if that runs one");
   }
   plan.job.startup_timeout_seconds = startup_timeout_of(plan.command);
+  // Chosen here, so that every attempt has the same.
+  if (plan.command.size() > 1 && plan.command[0].ends_with("/lockstep") && plan.command[1] == "train") {
+    if (needs_default_out(Arguments(plan.command).subspan(2))) plan.command.push_back("--out=" + new_run_folder());
+  }
   plan.keeps_checkpoints = std::ranges::any_of(
       plan.command, [](const std::string& word) { return word == "--out" || word.starts_with("--out="); });
   plan.resumes = plan.keeps_checkpoints;
@@ -231,7 +237,8 @@ int run_command(Arguments arguments) {
   try {
     plan.command = resolve(command, value_in(plan.environment, "PATH"));
     plan.job.json = plan.job.json || asks_for_json(plan.command);
-    parse_arguments(table, with_mpirun_args_shielded(own));
+    parse_arguments(table, with_mpirun_args_joined(own));
+    plan.environment[kLauncherVariable] = fmt::format("lockstep run {} --", shell_words(own));
     plan.is_script = options.is_script || !find_python(plan.command).empty();
     if (plan.is_script) plan.job.json = options.json;
     show_help_if_asked(plan);

@@ -4,6 +4,7 @@
 
 #include "core/clock.hpp"
 #include "core/hash.hpp"
+#include "core/read_scope.hpp"
 
 namespace lockstep {
 
@@ -85,6 +86,7 @@ void Activity::trace_work_until(double seconds) {
 Position Activity::position() const {
   const std::lock_guard lock(mutex_);
   Position position = position_;
+  if (const std::string file = ReadScope::current_file(); !file.empty()) position.phase.assign("reading " + file);
   if (renews_by_cpu_time_) position.renewal = Renewal::by_cpu_time;
   for (const auto& watched : gauges_) {
     const std::shared_ptr<const DeviceGauge> gauge = watched.lock();

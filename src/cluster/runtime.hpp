@@ -48,10 +48,7 @@ class Runtime {
   /// When the job was first launched, by `now_seconds`.
   double launch_seconds() const { return launch_seconds_; }
 
-  /// Whether a signal has asked this rank to save and stop.
-  bool stop_is_requested() const {
-    return Traps::got_sigusr1() || (Traps::got_sigterm() && activity_.stops_on_sigterm());
-  }
+  bool stop_is_requested() const { return Watchdog::got_stop_request(activity_.stops_on_sigterm()); }
 
   /// Waits for other ranks to do their part of a collective that `Activity::begin_collective` has announced.
   template <class Condition>

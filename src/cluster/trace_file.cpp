@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "cluster/runtime.hpp"
 #include "core/atomic_file.hpp"
@@ -21,12 +22,25 @@ void make_folder_for(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path(), left_to_the_write);
 }
 
+constexpr std::string_view kTraceStart = "{\"traceEvents\":[\n";
+
+void refuse_to_replace_other_file(const std::filesystem::path& path) {
+  std::error_code missing;
+  if (!exists(path, missing)) return;
+  if (is_regular_file(path, missing)) {
+    std::string start(kTraceStart.size(), '\0');
+    if (std::ifstream(path).read(start.data(), std::ssize(start)).gcount() == 0 || start == kTraceStart) return;
+  }
+  refuse("--trace would replace {}, which is no trace of lockstep's; choose another name", path.string());
+}
+
 void try_writing(const std::filesystem::path& path) {
   make_folder_for(path);
   if (std::error_code left_to_the_write; std::filesystem::is_directory(path, left_to_the_write)) {
     throw_error(FailureKind::storage, "cannot write {}: it is a folder, and --trace needs a file's name",
                 path.string());
   }
+  refuse_to_replace_other_file(path);
   AtomicFile(path).write("trial");
 }
 
@@ -47,9 +61,10 @@ void write_trace(Job& job, const std::filesystem::path& path) {
       job.gather_text(trace.to_events(job.rank(), job.runtime().host().name), kEndOfJob);
   if (job.rank() != 0) return;
   make_folder_for(path);
+  refuse_to_replace_other_file(path);  // The job itself may have written it.
   AtomicFile file(path);
   for (const std::string& text : events) {
-    file.write(&text == events.data() ? "{\"traceEvents\":[\n" : ",\n");
+    file.write(&text == events.data() ? kTraceStart : ",\n");
     file.write(text);
     job.progress();
   }

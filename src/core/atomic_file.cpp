@@ -1,6 +1,7 @@
 #include "core/atomic_file.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -17,6 +18,11 @@ AtomicFile::AtomicFile(std::filesystem::path path, const std::filesystem::path& 
                          std::random_device()())),
       file_(open(aside_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   if (!file_) fail();
+  // A file that only its owner could read stays so. Some file systems have no modes or groups to set.
+  if (struct stat earlier{}; stat(path_.c_str(), &earlier) == 0 && S_ISREG(earlier.st_mode)) {
+    const bool has_its_group = fchown(file_.get(), static_cast<uid_t>(-1), earlier.st_gid) == 0;
+    static_cast<void>(fchmod(file_.get(), earlier.st_mode & (has_its_group ? ACCESSPERMS : S_IRWXU | S_IRWXO)));
+  }
 }
 
 AtomicFile::~AtomicFile() {

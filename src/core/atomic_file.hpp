@@ -11,7 +11,7 @@
 namespace lockstep {
 
 /// A file that appears whole or not at all: it is written aside, synced and renamed. Failures are `storage` errors,
-/// and leave an earlier file of that name as it was.
+/// and leave an earlier file of that name as it was. A file that is replaced hands on its permissions.
 class AtomicFile {
  public:
   /// It is written in `workplace`, on the same file system, or else beside `path`.

@@ -1,6 +1,5 @@
 #include "core/input_file.hpp"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,7 +7,6 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "core/hash.hpp"
 #include "core/range.hpp"
 #include "core/text.hpp"
 
@@ -38,19 +36,6 @@ void refuse_other_compression(const std::string& name, std::string_view start) {
 }
 
 }  // namespace
-
-// Only advice. It counts from the mapping's start, which is on a page's boundary.
-void StoredBytes::release(Range bytes) const {
-  if (mapped_) madvise(&memory_.as<std::byte>()[bytes.begin], bytes.size(), MADV_DONTNEED);
-}
-
-std::uint64_t StoredBytes::hash(std::uint64_t seed, Monitor& monitor) const {
-  for_each_run(view().size(), kHashPieceBytes, [&](Range piece) {
-    seed = hash_in_pieces(slice(view(), piece), seed, monitor);
-    release(piece);
-  });
-  return seed;
-}
 
 InputFile::InputFile(const std::filesystem::path& path, Monitor& monitor)
     : name_(path.string()), monitor_(&monitor), file_(nullptr, std::fclose) {
@@ -113,8 +98,13 @@ std::uint64_t InputFile::read_header_number(std::size_t bytes) {
 }
 
 StoredBytes InputFile::read_rest(std::uint64_t bytes, MemoryBudget& memory) {
-  if (size()) return map_rest(bytes);
-
+  if (size()) {
+    check_length(file_bytes_ - std::min(position_, file_bytes_), bytes);
+    if (std::optional<StoredBytes> mapped = StoredBytes::map(name_, fileno(file_.get()), position_)) {
+      check_length(mapped->view().size(), bytes);
+      return std::move(*mapped);
+    }
+  }
   memory.reserve(static_cast<double>(bytes), "the contents of " + name_);
   Buffer contents = allocate_host(bytes);
   std::size_t found = read(contents.as<char>());
@@ -135,13 +125,6 @@ std::size_t InputFile::read(std::span<char> into) {
   }
   position_ += done;
   return done;
-}
-
-StoredBytes InputFile::map_rest(std::uint64_t bytes) const {
-  check_length(file_bytes_ - std::min(position_, file_bytes_), bytes);
-  void* const base = mmap(nullptr, file_bytes_, PROT_READ, MAP_PRIVATE, fileno(file_.get()), 0);
-  if (base == MAP_FAILED) refuse("cannot map {} into memory: {}", name_, errno_text());
-  return {Buffer(base, file_bytes_, [size = file_bytes_](std::byte* start) { munmap(start, size); }), position_};
 }
 
 void InputFile::check_length(std::uint64_t found, std::uint64_t expected) const {

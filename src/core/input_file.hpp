@@ -11,33 +11,11 @@
 #include "core/gzip_reader.hpp"
 #include "core/memory.hpp"
 #include "core/range.hpp"
+#include "core/stored_bytes.hpp"
 #include "core/text_decoder.hpp"
 #include "lockstep/monitor.hpp"
 
 namespace lockstep {
-
-/// Bytes in memory of their own, or in a mapping of the file that holds them.
-class StoredBytes {
- public:
-  StoredBytes() = default;
-  explicit StoredBytes(Buffer memory) : memory_(std::move(memory)) {}
-  StoredBytes(Buffer mapping, std::size_t offset) : memory_(std::move(mapping)), offset_(offset), mapped_(true) {}
-
-  /// Not aligned to anything.
-  std::span<const std::byte> view() const { return memory_.as<const std::byte>().subspan(offset_); }
-  bool mapped() const { return mapped_; }
-
-  /// Takes those pages of a mapped file out of the resident set, until they are read again.
-  void release(Range bytes) const;
-
-  /// Leaves a mapped file's pages out of the resident set.
-  std::uint64_t hash(std::uint64_t seed, Monitor& monitor) const;
-
- private:
-  Buffer memory_;
-  std::size_t offset_ = 0;
-  bool mapped_ = false;
-};
 
 /// Reads a file or a pipe once, from the start, unpacking it if it is gzip. Every failure is a refusal that names it.
 class InputFile {
@@ -71,12 +49,12 @@ class InputFile {
   /// Fills `into`, unless the file ends first, and returns how much it read.
   std::size_t read(std::span<char> into);
 
-  /// The rest, which must be exactly `bytes`. A plain file is mapped, and takes nothing from `memory`.
+  /// The rest, which must be exactly `bytes`. A plain file is mapped if it can be, and then takes nothing from
+  /// `memory`.
   StoredBytes read_rest(std::uint64_t bytes, MemoryBudget& memory);
 
  private:
   std::size_t read_unpacked(std::span<char> into);
-  StoredBytes map_rest(std::uint64_t bytes) const;
   void check_length(std::uint64_t found, std::uint64_t expected) const;
 
   std::string name_;

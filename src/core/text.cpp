@@ -8,6 +8,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <optional>
 #include <tuple>
@@ -100,6 +101,17 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   }
 }
 
+std::vector<std::string> words_in_name(std::string_view name) {
+  std::vector<std::string> words;
+  for (unsigned char before = ' '; const unsigned char letter : name) {
+    const bool starts_word = std::isalpha(before) == 0 || (std::islower(before) != 0 && std::isupper(letter) != 0);
+    before = letter;
+    if (std::isalpha(letter) == 0) continue;
+    (starts_word ? words.emplace_back() : words.back()) += static_cast<char>(std::tolower(letter));
+  }
+  return words;
+}
+
 std::uint64_t parse_count(std::string_view text, std::string_view what) {
   if (const auto count = to_number<std::uint64_t>(text)) return *count;
   refuse("{} takes a whole number from 0 to 2^64 - 1, in digits alone, not '{}'", what, text);
@@ -190,6 +202,19 @@ std::string format_list(std::span<const std::string> items, std::size_t most) {
   std::string text;
   for (std::size_t i = 0; i < shown; ++i) text += (i == 0 ? "" : ", ") + printable(items[i], kMostItemBytes);
   return shown < items.size() ? fmt::format("{} and {} more", text, format_count(items.size() - shown)) : text;
+}
+
+std::string shell_words(std::span<const std::string> words) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("%+,-./:=@_", c) != nullptr; };
+  std::string line;
+  for (const std::string& word : words) {
+    if (!line.empty()) line += ' ';
+    const char* const quote = !word.empty() && std::ranges::all_of(word, is_plain) ? "" : "'";
+    line += quote;
+    for (const char letter : word) line += letter == '\'' ? R"('\'')" : std::string(1, letter);
+    line += quote;
+  }
+  return line;
 }
 
 std::string_view closest_name(std::string_view word, std::span<const std::string_view> names) {

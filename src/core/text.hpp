@@ -15,6 +15,9 @@ std::string lower_case(std::string_view text);
 /// Every piece between separators, trimmed, empty ones included.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
+/// In lower case: "seg_train" gives seg and train, and "PassengerId" passenger and id. Only ASCII letters count.
+std::vector<std::string> words_in_name(std::string_view name);
+
 // Each parser takes the whole text, and refuses in words that name `what`, such as "--batch-size".
 std::uint64_t parse_count(std::string_view text, std::string_view what);
 double parse_real(std::string_view text, std::string_view what);
@@ -59,6 +62,9 @@ std::string format_hash(std::uint64_t hash);
 std::string format_ranks(std::span<const int> ranks);
 /// "a, b, c", cut short likewise, as is a long item.
 std::string format_list(std::span<const std::string> items, std::size_t most = 4);
+
+/// As one would type them in a shell, with quotes where needed.
+std::string shell_words(std::span<const std::string> words);
 
 /// The one of `names` that `word` is most likely a slip for, or nothing.
 std::string_view closest_name(std::string_view word, std::span<const std::string_view> names);

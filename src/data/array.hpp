@@ -16,6 +16,7 @@ struct ArrayLayout {
   std::vector<std::uint64_t> shape;
   bool big_endian = false;
   bool fortran_order = false;
+  std::string comment;  ///< Behind a .npy header's fields.
 
   /// Refuses a shape that is empty or past the limits, in words that name `name`.
   std::uint64_t checked_bytes(const std::string& name) const;
@@ -32,8 +33,10 @@ class Array {
   std::size_t columns() const { return columns_; }
   bool mapped() const { return bytes_.mapped(); }
 
-  ElementTable table() const {
-    return {bytes_.view().data(), layout_.type, layout_.big_endian, columns_, column_starts_};
+  template <class Value>
+  void gather(std::span<const std::uint64_t> rows, std::span<Value> values) const {
+    const ElementTable table{bytes_.view().data(), layout_.type, layout_.big_endian, columns_, column_starts_};
+    bytes_.read([&] { table.convert(rows, values); });
   }
 
   /// "uint8 28x28"

@@ -18,16 +18,14 @@ class ArrayDataset final : public Dataset {
   const Schema& schema() const override { return schema_; }
   std::uint64_t rows() const override { return features_.rows(); }
 
-  void gather(std::span<const RowId> ids, std::span<float> features) const override {
-    features_.table().convert(ids, features);
-  }
+  void gather(std::span<const RowId> ids, std::span<float> features) const override { features_.gather(ids, features); }
 
   void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
-    features_.table().convert(ids, features);
+    features_.gather(ids, features);
   }
 
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
-    if (labels_) labels_->table().convert(ids, labels);
+    if (labels_) labels_->gather(ids, labels);
   }
 
   std::uint64_t content_hash(Monitor& monitor) const override {

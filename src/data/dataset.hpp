@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,6 +16,7 @@
 namespace lockstep {
 
 using RowId = std::uint64_t;
+struct FileSelection;
 struct SparseRows;
 struct TextSource;
 class TextDataset;
@@ -35,6 +37,7 @@ struct Schema {
   bool has_channels_last = false;    ///< In those rows.
   bool is_streamed = false;          ///< Rows are decoded as they are needed, and each has a path.
   Encoding encoding;
+  std::shared_ptr<const FileSelection> selection;  ///< Of image files.
   std::vector<std::string> kept_columns;  ///< The source's, where a name with a comma in it has been put together.
   std::vector<std::string> notes;         ///< What the user should be told of how it was read, a line each.
   ReadingGroup* group = &ReadingGroup::alone();
@@ -68,6 +71,12 @@ class Dataset {
 
   /// Says that these rows will be gathered soon. Any thread may call it, like the gathers.
   virtual void prefetch(std::span<const RowId> /*ids*/) const {}
+
+  /// Drops the rows that were prefetched before the last such call, and that nobody has gathered.
+  virtual void forget_old_prefetches() const {}
+
+  /// Whether a row only holds the place of a file that cannot be decoded, for `predict`.
+  virtual bool is_placeholder(RowId /*id*/) const { return false; }
 
   /// The file that is a row of streamed data.
   virtual std::string path_of(RowId /*id*/) const { return {}; }
@@ -114,12 +123,23 @@ struct DataSource {
   std::vector<std::string> kept_columns;
 
   const Encoding* resumed = nullptr;  ///< A checkpoint's, whose run may have read its table by older rules.
-  bool has_new_labels = false;        ///< The encoding's classes do not apply.
-  bool wants_images = false;          ///< Rows that the source gives a shape are to keep it.
-  bool takes_any_size = false;        ///< That shape need not have the encoding's height and width.
+  const std::vector<FileSelection>* resumed_selections = nullptr;
+  bool lists_by_legacy_rules = false;  ///< For a checkpoint without those, or a legacy model: it finds the same files.
+  bool has_foreign_weights = false;    ///< Another program's, which may have put classes in an order of its own.
+  bool has_new_labels = false;         ///< The encoding's classes do not apply.
+  bool wants_images = false;           ///< Rows that the source gives a shape are to keep it.
+  bool takes_any_size = false;         ///< That shape need not have the encoding's height and width.
 
   const TextSource* text = nullptr;  ///< Null unless the data is for a language model.
-  std::vector<int> cores;            ///< That reading may use.
+  std::function<void(std::string_view)> note = [](std::string_view) {
+  };                              ///< For lines that cannot wait until it is read.
+  bool lists_all_faults = false;  ///< As a dry run does.
+  std::vector<int> cores;         ///< That reading may use.
+
+  /// As in `Encoding`.
+  bool is_legacy() const {
+    return (encoding != nullptr && encoding->is_legacy) || (resumed != nullptr && resumed->is_legacy);
+  }
 };
 
 /// The rows of each shard, or of the whole. All ranks call these together.

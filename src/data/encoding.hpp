@@ -55,6 +55,9 @@ struct ImageEncoding {
   double kept_share = 1;  ///< Of that side.
   bool is_bicubic = false;
 
+  /// The bits that 16-bit files really use, such as 12 from many cameras. 0 if training saw no such file.
+  std::size_t significant_bits = 0;
+
   bool operator==(const ImageEncoding&) const = default;
 };
 
@@ -73,7 +76,7 @@ struct TextEncoding {
 struct Encoding {
   std::vector<InputColumn> columns;  ///< In the order of the features. Empty for a format without names.
   std::string label_column;
-  std::vector<std::string> class_names;  ///< Ascending, if labels are names. A label is then its place here.
+  std::vector<std::string> class_names;  ///< If labels are names. A label is then its place here.
 
   bool sparse = false;
   std::size_t first_index = 0;  ///< Of sparse features, as the file counts them: 0 or 1.
@@ -89,6 +92,10 @@ struct Encoding {
 
   std::vector<std::string> several_labels;  ///< In place of `label_column`.
   bool label_is_declared = false;           ///< As for a column.
+
+  /// Stored in version 3 or earlier, and still read as then: categories keep their case and their ".0", transparency is
+  /// dropped, 16 bits keep their upper 8, the end token only parts documents, and tokenizer_config.json is not applied.
+  bool is_legacy = false;
 
   /// Of a table.
   std::vector<std::string> label_columns() const {

@@ -11,6 +11,7 @@ bool is_npy(InputFile& file);
 ArrayLayout read_npy_header(InputFile& file);
 
 /// For a file to write. `type` is numpy's, such as "<f4". Its length is always the same.
-std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns);
+/// NumPy reads the header as a Python literal, and so passes over a `comment` of up to 40 characters.
+std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns, std::string_view comment = "");
 
 }  // namespace lockstep

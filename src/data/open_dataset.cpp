@@ -13,6 +13,7 @@
 #include "data/image/shaped_dataset.hpp"
 #include "data/libsvm/libsvm_dataset.hpp"
 #include "data/source_files.hpp"
+#include "data/splits.hpp"
 #include "data/synthetic.hpp"
 #include "data/table/table_dataset.hpp"
 #include "data/table/table_options.hpp"
@@ -69,6 +70,13 @@ void refuse_second_labels(const DataSource& source) {
   refuse("{} supplies its own labels; leave out {} {}", source.data, source.labels_option, source.labels);
 }
 
+void refuse_if_none_is_read(const DataSource& source, const ImageListing& listing) {
+  if (!listing.files.empty() || listing.unread.empty()) return;
+  refuse("{} has images such as {}, and {}; convert them", source.data, listing.unread.front().path,
+         source.lists_by_legacy_rules ? "this model reads only PNG and JPEG, as when it was trained"
+                                      : fmt::format("lockstep reads only {}", kImageFormats));
+}
+
 // The files of two globs pair up in order.
 std::unique_ptr<Dataset> open_arrays(const DataSource& source, const std::vector<std::string>& files,
                                      MemoryBudget& memory, Monitor& monitor) {
@@ -91,7 +99,9 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
   const std::vector<std::string> files = expand_glob(source.data);
   if (source.read.format == DataFormat::automatic && std::ranges::any_of(files, names_image)) {
     refuse_second_labels(source);
-    return open_images(source, list_images(files, monitor), memory, monitor);
+    ImageListing listing = list_images(files, source.lists_by_legacy_rules, monitor);
+    refuse_if_none_is_read(source, listing);
+    return open_images(source, std::move(listing), memory, monitor);
   }
   const DataFormat format = format_of(files, source.read.format);
   if (format == DataFormat::automatic) return open_arrays(source, files, memory, monitor);
@@ -101,18 +111,34 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
   return open_tables(source, format, files, memory, monitor);
 }
 
-std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
-  if (const std::vector<std::string> parts = parquet_parts_in(source.data, monitor); !parts.empty()) {
-    refuse_second_labels(source);
-    return open_tables(source, DataFormat::parquet, parts, memory, monitor);
+std::unique_ptr<Dataset> open_parquet_folder(const DataSource& source, const std::vector<std::string>& parts,
+                                             MemoryBudget& memory, Monitor& monitor) {
+  refuse_second_labels(source);
+  const std::vector<std::string> chosen = source.lists_by_legacy_rules ? parts : parts_of_split(parts, source.split);
+  if (chosen.size() < parts.size()) {
+    source.note(fmt::format("{} has the parts of several splits, so only these are read: {}", source.data,
+                            format_list(chosen)));
   }
+  return open_tables(source, DataFormat::parquet, chosen, memory, monitor);
+}
+
+std::string image_folder_for(const DataSource& source) {
+  const ImageSplits splits = find_image_splits(source.data, source.lists_by_legacy_rules);
+  if (!splits.unlabelled.empty() && source.is_for_training)
+    source.note(fmt::format("{} has no folders of classes, so it is not evaluated on", splits.unlabelled));
+  if (source.split == Split::train) return splits.training;
+  if (!splits.unlabelled.empty() && (!source.needs_labels || splits.test.empty())) return splits.unlabelled;
+  return splits.test.empty() ? splits.training : splits.test;
+}
+
+std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (const std::vector<std::string> parts = parquet_parts_in(source.data, monitor); !parts.empty())
+    return open_parquet_folder(source, parts, memory, monitor);
   DataSource files = source;
   if (!images_of(source.split).find_in(source.data)) {
-    files.data = images_for(source.data, source.split);
-    ImageListing listing = list_images(files.data, monitor);
-    if (listing.files.empty() && !listing.unread.empty())
-      refuse("{} has images such as {}, and lockstep reads only PNG and JPEG; convert them", source.data,
-             listing.unread.front());
+    files.data = image_folder_for(source);
+    ImageListing listing = list_images(files.data, source.lists_by_legacy_rules, monitor);
+    refuse_if_none_is_read(source, listing);
     if (!listing.files.empty()) {
       refuse_second_labels(source);
       return open_images(files, std::move(listing), memory, monitor);
@@ -154,12 +180,11 @@ std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& me
   return data->schema().is_streamed ? std::move(data) : with_image_shape(std::move(data), source);
 }
 
-bool has_test_split(const std::string& data) {
+bool has_test_split(const std::string& data, bool is_legacy, Monitor& monitor) {
   if (is_synthetic(data)) return false;
-  if (images_of(Split::test).find_in(data)) return true;
-  // A competition's test images lie in no class's folder, and cannot be scored.
-  const std::string test = images_for(data, Split::test);
-  return test != images_for(data, Split::train) && has_class_folders(test);
+  if (const std::vector<std::string> parts = parquet_parts_in(data, monitor); !parts.empty())
+    return !is_legacy && has_validation_parts(parts);
+  return images_of(Split::test).find_in(data) || !find_image_splits(data, is_legacy).test.empty();
 }
 
 }  // namespace lockstep

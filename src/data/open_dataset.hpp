@@ -8,6 +8,6 @@ namespace lockstep {
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& memory, Monitor& monitor);
 
 /// Whether `data` is a folder that holds test samples too, to be evaluated on without being asked.
-bool has_test_split(const std::string& data);
+bool has_test_split(const std::string& data, bool is_legacy, Monitor& monitor);
 
 }  // namespace lockstep

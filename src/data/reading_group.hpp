@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/memory.hpp"
+#include "core/range.hpp"
 
 namespace lockstep {
 
@@ -18,6 +19,10 @@ class ReadingGroup {
   /// The bytes that `parse` gives, which hold no pointers and are only read. Ranks of a host that read the same files
   /// parse them once, and keep one copy.
   virtual Buffer parse_once(const std::function<Buffer()>& parse) { return parse(); }
+
+  /// For work on `count` files that all ranks have: those that this rank sees to, and what each rank found in its own.
+  virtual Range own_part(std::size_t count) const { return {0, count}; }
+  virtual std::vector<std::string> across_parts(std::string_view own) { return {std::string(own)}; }
 
   /// Whether each rank has rows of its own. It may then have none, or an empty file.
   virtual bool is_sharded() const { return false; }

@@ -57,6 +57,11 @@ class WholeCopies final : public ReadingGroup {
     return {window->as<std::byte>().data(), sizes[first], [window](std::byte*) {}};
   }
 
+  Range own_part(std::size_t count) const override { return part_of({0, count}, job_.rank(), job_.size()); }
+  std::vector<std::string> across_parts(std::string_view own) override {
+    return job_.all_gather_text(own, "checking the data");
+  }
+
  private:
   Buffer send_round_host(Buffer parsed, std::size_t bytes) {
     constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
@@ -101,6 +106,7 @@ void refuse_unread_shards(Job& job, const std::string& pattern) {
       format_list(unread), format_count(job.size(), "rank"));
 }
 
+/// Returns the hash of this rank's shard.
 std::uint64_t agree_on_shards(Job& job, const Dataset& data, std::string_view option) {
   const Schema& schema = data.schema();
   agree(job, fmt::format("shards of {}", option),
@@ -108,8 +114,7 @@ std::uint64_t agree_on_shards(Job& job, const Dataset& data, std::string_view op
                    Fact{"the number of label columns", format_count(schema.label_columns)}},
         "All shards must have the same columns.");
   if (total_rows(data) == 0) refuse("all shards of {} are empty", option);
-  const std::vector<std::uint64_t> hashes = all_gather_value(job, data.content_hash(job), "comparing the shards");
-  return hash_bytes(std::as_bytes(std::span(hashes)));
+  return data.content_hash(job);
 }
 
 }  // namespace
@@ -131,11 +136,21 @@ DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) 
   }
   source.cores = sharded ? allowed_cores() : engine_.cores_of_host();
   source.group = groups_.back().get();
+  source.note = [&job](std::string_view line) { job.note(line); };
+  source.lists_by_legacy_rules = source.lists_by_legacy_rules || lists_by_legacy_rules();
+  source.resumed_selections = resumed_ ? &*resumed_ : nullptr;
   std::optional<LibraryScope> parsing;
   if (source.extensions == nullptr || source.extensions->data.empty()) parsing.emplace(engine_.activity());
   std::unique_ptr<Dataset> data = open_dataset(source, engine_.memory(), job);
-  const std::uint64_t hash = sharded ? agree_on_shards(job, *data, option) : agree_on_data(job, *data, option);
-  return {std::move(data), hash};
+  const std::uint64_t own_hash = sharded ? agree_on_shards(job, *data, option) : agree_on_data(job, *data, option);
+  const std::shared_ptr<const FileSelection>& selection = data->schema().selection;
+  for (const std::string& text : source.group->across_shards(selection ? SortedJson(*selection).dump() : "")) {
+    if (!text.empty()) selections_.push_back(SortedJson::parse(text).get<FileSelection>());
+  }
+  const std::uint64_t hash = selection ? selection->data_hash : own_hash;
+  if (!sharded) return {std::move(data), hash};
+  const std::vector<std::uint64_t> hashes = all_gather_value(job, hash, "comparing the shards");
+  return {std::move(data), hash_bytes(std::as_bytes(std::span(hashes)))};
 }
 
 }  // namespace lockstep

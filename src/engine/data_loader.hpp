@@ -5,6 +5,7 @@
 
 #include "comm/shm/shared_memory.hpp"
 #include "data/dataset.hpp"
+#include "data/file_selection.hpp"
 #include "engine/engine.hpp"
 
 namespace lockstep {
@@ -17,15 +18,24 @@ class DataLoader {
     std::uint64_t hash = 0;  ///< Of the contents; of all shards, if there are any.
   };
 
-  explicit DataLoader(Engine& engine) : engine_(engine), runtime_(engine.job().runtime()), shared_memory_(runtime_) {}
+  /// `resumed` is what a checkpoint says of its run's files, if there is one.
+  explicit DataLoader(Engine& engine, std::optional<FileSelections> resumed = FileSelections())
+      : engine_(engine), runtime_(engine.job().runtime()), shared_memory_(runtime_), resumed_(std::move(resumed)) {}
 
   /// `option` is the one that named the source.
   Loaded load(DataSource source, std::string_view option);
+
+  /// Of all that has been loaded, for checkpoints.
+  std::optional<FileSelections> selections() const { return resumed_ ? std::optional(selections_) : std::nullopt; }
+
+  bool lists_by_legacy_rules() const { return !resumed_; }
 
  private:
   Engine& engine_;
   Runtime& runtime_;
   SharedMemory shared_memory_;
+  std::optional<FileSelections> resumed_;
+  FileSelections selections_;
   std::list<std::unique_ptr<ReadingGroup>> groups_;
 };
 

@@ -81,8 +81,9 @@ std::uint64_t Model::verify_weights() const {
   return hash;
 }
 
-void Model::save(AtomicFile&& file) const {
-  save_model(std::move(file), description_, network_.parameters(), engine_.read(exchange_->weights()), engine_.job());
+void Model::save(AtomicFile&& file, std::uint64_t steps) const {
+  save_model(std::move(file), description_, network_.parameters(), engine_.read(exchange_->weights()), steps,
+             engine_.job());
 }
 
 }  // namespace lockstep

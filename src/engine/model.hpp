@@ -37,7 +37,7 @@ class Model {
   std::uint64_t verify_weights() const;
 
   /// One rank may call this alone, once the weights have been verified.
-  void save(AtomicFile&& file) const;
+  void save(AtomicFile&& file, std::uint64_t steps) const;
 
  private:
   Engine& engine_;

@@ -63,7 +63,6 @@ auto refusals(const TrainOptions& options) {
       {!(options.label_smoothing >= 0 && options.label_smoothing <= 1), "--label-smoothing must be from 0 to 1"},
       {options.micro_batch_size == 0U, "--micro-batch-size is 0; it needs at least 1 sample"},
       {options.norm_group < 2, "--norm-group must be at least 2, since one sample has no variance"},
-      {options.new_head && options.init.empty(), "--new-head needs --init, whose last layer it replaces"},
       {!options.eval_labels.empty() && options.eval_data.empty(), "--eval-labels needs --eval-data"},
       {options.eval_split != 0 && !options.eval_data.empty(),
        "--eval-split stands in for --eval-data; give one of them"},
@@ -117,7 +116,8 @@ void check_options(const TrainOptions& options) {
   check_range(optimizer.l1, "--l1", 0, "0 or more");
   check_range(optimizer.l2, "--l2", 0, "0 or more");
   check_range(optimizer.weight_decay.value_or(0), "--weight-decay", 0, "0 or more");
-  check_range(optimizer.clip_norm.value_or(1), "--clip-norm", std::numeric_limits<float>::min(), "above 0");
+  check_range(optimizer.clip_norm.value_or(1), "--clip-norm", std::numeric_limits<float>::min(),
+              "above 0, or 0 for no clipping");
   for (const Refusal& refusal : refusals(options)) {
     if (refusal.applies) refuse("{}", refusal.reason);
   }
@@ -129,7 +129,7 @@ void check_options(const EvalOptions& options) {
 }
 
 void check_options(const GenerateOptions& options) {
-  check_options(EvalOptions{options.weights, {.model = options.model}});
+  check_options(EvalOptions{options.weights, {.data = "synthetic", .model = options.model}});
   check_range(options.temperature, "--temperature", 0, "0 or more");
   if (options.top_k == 0U) refuse("--top-k is 0; it must leave at least 1 token");
   if (valid_utf8_bytes(options.prompt) < options.prompt.size()) refuse("--prompt is not UTF-8");

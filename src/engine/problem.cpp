@@ -46,6 +46,21 @@ Task settle_task(const ProblemOptions& options, const ModelOutline& outline, con
   return infer_task(data, options.loss, outputs, monitor);
 }
 
+// A checkpoint's --model has a width for the classes that were found, which does not say what they are.
+bool has_the_task_of(const ModelDescription* resumed, const ProblemOptions& options, const ModelOutline& outline) {
+  return resumed != nullptr && outline.spec && outline.spec->outputs() == resumed->task.outputs &&
+         options.loss == resumed->task.loss;
+}
+
+void refuse_image_targets(const ModelOutline& outline, const Schema& schema) {
+  if (!outline.spec || !outline.spec->gives_images() || schema.label_columns <= outline.spec->outputs().value_or(1))
+    return;
+  refuse(
+      "the model ends in a convolution, and so gives an image, but lockstep has no targets with a shape; to learn the "
+      "{} of each sample in {} as a flat row, end the model in auto",
+      format_count(schema.label_columns, "value"), schema.labels_name);
+}
+
 // A new model has as many positions as its context.
 ModelDescription settle_language_model(const ModelOutline& outline, const Schema& schema) {
   ModelSpec model = outline.spec->with_outputs(schema.declared_classes);
@@ -55,9 +70,10 @@ ModelDescription settle_language_model(const ModelOutline& outline, const Schema
 }
 
 // All but the normalisation.
-ModelDescription settle_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
-                              Monitor& monitor) {
-  Task task = settle_task(options, outline, data, monitor);
+ModelDescription settle_model(const ProblemOptions& options, const ModelOutline& outline,
+                              const ModelDescription* resumed, const Dataset& data, Monitor& monitor) {
+  refuse_image_targets(outline, data.schema());
+  Task task = has_the_task_of(resumed, options, outline) ? resumed->task : settle_task(options, outline, data, monitor);
   Encoding encoding = data.schema().encoding;
   const ModelDescription* const saved = outline.saved;
   if (saved != nullptr && data.schema().label_columns == 0) {
@@ -104,11 +120,10 @@ Normalization training_normalization(Normalize requested, const ModelDescription
 
 ModelOutline outline_of(Job& job, const ProblemOptions& options) {
   return with_text_setup(job, options,
-                         {options.model.empty() ? std::nullopt : std::optional(parse_model(options.model))}, "");
+                         {options.model.empty() ? std::nullopt : std::optional(parse_model(options.model))}, {});
 }
 
-ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline,
-                             const std::string& weights) {
+ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline, const ModelPlace& weights) {
   const bool takes_text = outline.spec && outline.spec->transformer;
   check_fits_kind(options, takes_text);
   if (takes_text) outline.text = set_up_text(job, options, outline, weights);
@@ -120,6 +135,7 @@ DataSource source_for(const ProblemOptions& options, const ModelOutline& model) 
       .data = options.data, .labels = options.labels, .read = options.read, .extensions = &options.extensions};
   source.text = model.text ? &model.text->source : nullptr;
   source.has_new_labels = model.has_new_head;
+  source.has_foreign_weights = model.is_foreign;
   source.wants_images = model.spec && model.spec->takes_images();
   source.takes_any_size = model.spec && model.spec->takes_any_size();
   if (model.saved == nullptr) return source;
@@ -132,7 +148,7 @@ DataSource source_for(const ProblemOptions& options, const ModelOutline& model) 
 ModelDescription settle_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
                                       Monitor& monitor) {
   if (outline.text) return settle_language_model(outline, data.schema());
-  ModelDescription model = settle_model(options, outline, data, monitor);
+  ModelDescription model = settle_model(options, outline, nullptr, data, monitor);
   if (auto normalization = saved_normalization(options.normalize, outline.saved, data.schema())) {
     model.normalization = std::move(*normalization);
   } else if (options.normalize == Normalize::standard) {
@@ -157,7 +173,7 @@ TrainingProblem settle_training(const TrainOptions& options, const ModelOutline&
   // A checkpoint holds no vocabulary, so that is worked out again, to the same result.
   const bool adopts = resumed != nullptr && data->schema().encoding.embedded_columns() == 0;
   if (adopts) data->adopt_encoding(resumed->encoding, job);
-  ModelDescription model = settle_model(options.problem, outline, *data, job);
+  ModelDescription model = settle_model(options.problem, outline, resumed, *data, job);
   SplitData parts{std::move(data)};
   if (options.eval_split != 0) {
     const SplitRule rule{

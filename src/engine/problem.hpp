@@ -22,6 +22,8 @@ struct ModelOutline {
   std::size_t features = 0;                 ///< That the weights take; 0 if that is unknown.
   std::optional<std::size_t> outputs;       ///< That they give, where `spec` leaves it open.
   bool has_new_head = false;
+  bool is_foreign = false;        ///< The weights are another program's.
+  bool may_grow = false;          ///< A language model may get rows for tokens that its weights lack.
   std::optional<TextSetup> text;  ///< For a language model.
 };
 
@@ -29,7 +31,7 @@ struct ModelOutline {
 ModelOutline outline_of(Job& job, const ProblemOptions& options);
 
 /// Adds what a language model needs, and refuses options that are for the other kind. All ranks call it together.
-ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline, const std::string& weights);
+ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline, const ModelPlace& weights);
 
 /// The source of data for a model, whose way of reading it follows.
 DataSource source_for(const ProblemOptions& options, const ModelOutline& model);

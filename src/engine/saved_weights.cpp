@@ -1,5 +1,6 @@
 #include "engine/saved_weights.hpp"
 
+#include "checkpoint/run_files.hpp"
 #include "checkpoint/vocabulary_file.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"
@@ -9,63 +10,100 @@ namespace {
 
 constexpr std::string_view kSendingDescription = "sending the model's description";
 
+std::optional<ModelFile> open_on_rank_0(Job& job, const std::string& path) {
+  if (job.rank() != 0) return {};
+  MemoryBudget memory = MemoryBudget::share_of_host(1);
+  std::optional<ModelFile> file(std::in_place, path, memory, job);
+  if (file->name() != path && !file->name().ends_with(kModelName))
+    job.note(fmt::format("the newest weights of {} are those of {}", path, file->name()));
+  return file;
+}
+
+std::optional<ModelDescription> share_description(Job& job, const std::optional<ModelFile>& file,
+                                                  const std::string& path) {
+  const std::string own = file && file->description() ? to_json_text(*file->description()) : "";
+  const std::string text = job.broadcast_text(own, 0, kSendingDescription);
+  return text.empty() ? std::nullopt : std::optional(parse_model_description(text, path));
+}
+
 }  // namespace
 
-SavedWeights::SavedWeights(Job& job, const std::string& path) : job_(job), path_(path) {
-  if (job.rank() == 0) {
-    MemoryBudget memory = MemoryBudget::share_of_host(1);
-    file_.emplace(path, memory, job);
-  }
-  const std::string own = file_ && file_->description() ? to_json_text(*file_->description()) : "";
-  const std::string text = job.broadcast_text(own, 0, kSendingDescription);
-  if (text.empty()) return;
-  description_ = parse_model_description(text, path);
+SavedModel::SavedModel(Job& job, std::optional<ModelDescription> description, ModelPlace place)
+    : job_(&job), description_(std::move(description)), place_(std::move(place)) {
+  if (!description_) return;
   const std::size_t outputs = description_->task.outputs;
   if (const std::size_t of_layers = parse_model(description_->layers).outputs().value_or(outputs);
       of_layers != outputs) {
-    refuse_description(path,
+    refuse_description(place_.path,
                        fmt::format("it has {}, and its layers give {}", format_count(outputs, "output"), of_layers));
   }
   if (description_->encoding.embedded_columns() == 0) return;
-  const std::filesystem::path file = vocabulary_beside(path);
-  const std::string values =
-      job.broadcast_text(file_ ? read_vocabulary_text(file, job) : "", 0, "sending the vocabulary");
+  const std::filesystem::path file = vocabulary_beside(place_.path);
+  const std::string values = job.broadcast_text(job.rank() == place_.rank ? read_vocabulary_text(file, job) : "",
+                                                place_.rank, "sending the vocabulary");
   job.phase("checking the vocabulary");
   fill_vocabularies(description_->encoding, values, file, job);
 }
 
-ModelOutline SavedWeights::outline(const ProblemOptions& options, bool new_head) const {
-  ModelOutline outline;
+bool SavedModel::is_language_model(const ProblemOptions& options) const {
+  const std::optional<ModelSpec> spec = sketch(options, false).spec;
+  return spec && spec->transformer;
+}
+
+ModelOutline SavedModel::sketch(const ProblemOptions& options, bool new_head) const {
+  ModelOutline outline{.saved = description_ ? &*description_ : nullptr, .has_new_head = new_head};
   if (!options.model.empty()) outline.spec = parse_model(options.model);
-  outline.saved = description_ ? &*description_ : nullptr;
-  outline.has_new_head = new_head;
-  if (!outline.spec && description_) {
+  if (!description_) return outline;
+  outline.features = description_->features;
+  if (!outline.spec) {
     outline.spec = parse_model(description_->layers);
     if (new_head) outline.spec = outline.spec->with_new_head();
-  } else if (description_ && description_->takes_text()) {
-    if (!outline.spec->transformer) refuse("{} holds a language model, which --model {} is not", path_, options.model);
+  } else if (description_->takes_text()) {
+    if (!outline.spec->transformer)
+      refuse("{} holds a language model, which --model {} is not", place_.path, options.model);
     outline.spec->transformer = outline.spec->transformer->over(parse_transformer(description_->layers).value());
   }
-  if (description_) {
-    outline.features = description_->features;
-  } else if (!outline.spec || !outline.spec->takes_images()) {
+  if (!outline.spec->outputs() && !new_head) outline.outputs = description_->task.outputs;
+  return outline;
+}
+
+ModelOutline SavedModel::complete(const ProblemOptions& options, ModelOutline outline) const {
+  return with_text_setup(*job_, options, std::move(outline), place_);
+}
+
+SavedWeights::SavedWeights(Job& job, const std::string& path)
+    : job_(job), file_(open_on_rank_0(job, path)), model_(job, share_description(job, file_, path), {path}) {}
+
+ModelOutline SavedWeights::sketch(const ProblemOptions& options, bool new_head) const {
+  ModelOutline outline = model_.sketch(options, new_head);
+  outline.is_foreign = broadcast_value(job_, file_ && file_->is_foreign(), 0, kSendingDescription);
+  if (outline.saved != nullptr) return outline;
+  if (!outline.spec || !outline.spec->takes_images())
     outline.features = broadcast_value(job_, file_ ? file_->input_width().value_or(0) : 0, 0, kSendingDescription);
-  }
   if (outline.spec && !outline.spec->outputs() && !new_head) {
     outline.outputs =
         broadcast_value(job_, file_ ? file_->outputs_of(outline.spec->head()) : std::nullopt, 0, kSendingDescription);
   }
-  return with_text_setup(job_, options, std::move(outline), path_);
+  return outline;
 }
 
-void SavedWeights::read(const Network& network, std::span<float> weights, const std::string& skipped) const {
-  if (file_) file_->read_weights(network.parameters(), weights, skipped);
+ModelOutline SavedWeights::outline_to_train(const ProblemOptions& options, bool new_head) const {
+  ModelOutline outline = sketch(options, new_head);
+  const std::optional<TransformerSpec> typed = parse_transformer(options.model);
+  outline.may_grow = !typed || !typed->has("vocabulary");
+  return model_.complete(options, std::move(outline));
+}
+
+void SavedWeights::read(const Model& model, std::span<float> weights, const std::string& skipped) const {
+  const std::size_t vocabulary = model.description().takes_text() ? model.description().task.outputs : 0;
+  if (file_) file_->read_weights(model.network().parameters(), weights, {skipped, vocabulary});
   job_.broadcast(std::as_writable_bytes(weights), 0, "sending the weights");
 }
 
 void SavedWeights::give_to(Model& model) const {
   std::vector<float> weights(model.network().flat_size());
-  read(model.network(), weights);
+  if (file_) file_->read_weights(model.network().parameters(), weights);
+  job_.broadcast(std::as_writable_bytes(std::span(weights)), 0, "sending the weights");
   model.set_weights(weights);
 }
 

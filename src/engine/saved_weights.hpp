@@ -11,25 +11,51 @@
 
 namespace lockstep {
 
+/// What is known of a stored model without its weights. All ranks make theirs, and call its members, together.
+class SavedModel {
+ public:
+  /// Reads the vocabulary beside the weights, if the model has one.
+  SavedModel(Job& job, std::optional<ModelDescription> description, ModelPlace place);
+
+  bool is_language_model(const ProblemOptions& options) const;
+
+  /// What the description and the options say of the model. It points into this object.
+  ModelOutline outline(const ProblemOptions& options) const { return complete(options, sketch(options, false)); }
+
+ private:
+  friend class SavedWeights;
+
+  ModelOutline sketch(const ProblemOptions& options, bool new_head) const;
+  ModelOutline complete(const ProblemOptions& options, ModelOutline outline) const;
+
+  Job* job_;
+  std::optional<ModelDescription> description_;
+  ModelPlace place_;
+};
+
 /// A weights file that rank 0 reads for all ranks, so that it need exist on one host only.
 class SavedWeights {
  public:
   SavedWeights(Job& job, const std::string& path);
 
-  /// What the file and the options say of the model. All ranks call it together, and it points into this object.
-  ModelOutline outline(const ProblemOptions& options, bool new_head = false) const;
+  const SavedModel& model() const { return model_; }
 
-  /// Fills the flat buffer on all ranks, but for the tensors under the name `skipped`, if that is given.
-  void read(const Network& network, std::span<float> weights, const std::string& skipped = "") const;
+  /// As for a `SavedModel`, with what the tensors show. For training, the model may be larger than they are.
+  ModelOutline outline(const ProblemOptions& options) const { return model_.complete(options, sketch(options, false)); }
+  ModelOutline outline_to_train(const ProblemOptions& options, bool new_head) const;
+
+  /// Fills the flat buffer on all ranks, to train from. The tensors under the name `skipped`, if that is given, stay.
+  void read(const Model& model, std::span<float> weights, const std::string& skipped = "") const;
 
   /// Sets all of its weights.
   void give_to(Model& model) const;
 
  private:
+  ModelOutline sketch(const ProblemOptions& options, bool new_head) const;
+
   Job& job_;
-  std::string path_;
   std::optional<ModelFile> file_;
-  std::optional<ModelDescription> description_;
+  SavedModel model_;
 };
 
 }  // namespace lockstep

@@ -38,8 +38,8 @@ std::string describe_task(const ModelDescription& model) {
 }
 
 std::string describe_optimizer(const OptimizerOptions& options) {
-  std::string text = fmt::format("{}, lr {} ({})", name_in(kOptimizerNames, options.kind), options.learning_rate,
-                                 name_in(kScheduleNames, options.schedule));
+  std::string text = fmt::format("{}, lr {} ({})", name_in(kOptimizerNames, options.kind),
+                                 options.learning_rate.value(), name_in(kScheduleNames, options.schedule));
   if (options.warmup_steps > 0) text += fmt::format(", warm-up of {}", format_count(options.warmup_steps, "step"));
   if (options.momentum > 0) text += fmt::format(", momentum {}", options.momentum);
   if (weight_decay_of(options) > 0) text += fmt::format(", weight decay {}", weight_decay_of(options));

@@ -8,6 +8,12 @@ namespace lockstep {
 
 struct ModelOutline;
 
+/// Where a model's weights are, or their folder.
+struct ModelPlace {
+  std::string path;  ///< Empty if there are none.
+  int rank = 0;      ///< That has them, and reads the files beside them for all.
+};
+
 /// A language model's tokenizer, context and vocabulary.
 struct TextSetup {
   TextSource source;
@@ -15,7 +21,7 @@ struct TextSetup {
 };
 
 /// Settles those by the options, then by the `weights` that `outline` comes from, if any, and then by default.
-/// Rank 0 reads the files for all ranks, which call this together.
-TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutline& outline, const std::string& weights);
+/// One rank reads the files for all ranks, which call this together.
+TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutline& outline, const ModelPlace& weights);
 
 }  // namespace lockstep

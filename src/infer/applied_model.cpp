@@ -23,6 +23,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   source.features = outline.features;
   source.is_for_training = false;
   source.split = Split::test;
+  source.lists_by_legacy_rules = source.is_legacy();
   source.needs_labels = labels == Samples::Labels::used;
   if (!source.needs_labels) source.labels.clear();
   source.kept_columns = std::move(kept_columns);

@@ -13,7 +13,7 @@ Result evaluate(Job& job, const EvalOptions& options) {
   const AppliedModel applied(job, options, Samples::Labels::used);
 
   Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};
-  result.eval = Evaluator(applied.model(), applied.samples()).run();
+  result.eval = Evaluator(applied.model(), applied.samples()).run().value();
   if (applied.model().description().takes_text())
     result.tokens = result.eval->samples * applied.model().losses_a_sample();
   job.note("evaluation: " + describe(*result.eval));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/interruption.hpp"
 #include "infer/inference.hpp"
 #include "infer/scores.hpp"
 #include "lockstep/result.hpp"
@@ -15,8 +16,8 @@ class Evaluator {
         inference_(model, samples, samples.own_rows(model.engine().job().rank(), model.engine().job().size()),
                    reading_for_scores(model.description())) {}
 
-  /// All ranks call it, and get the same result.
-  Evaluation run();
+  /// All ranks call it, and get the same result. That is nothing if an `interruption` has cut any of them short.
+  std::optional<Evaluation> run(Interruption* interruption = nullptr);
 
  private:
   const Model& model_;

@@ -39,16 +39,18 @@ std::span<const RowId> Inference::ids_of(Range rows) {
   return ids_;
 }
 
-void Inference::forward(Range rows, Range next) {
+void Inference::forward(Range rows, Range next, const Cancellation* cancellation) {
   const Engine& engine = model_.engine();
   const LoadedRows loaded = feeder_.load(ids_of(rows));
+  data_.forget_old_prefetches();
   data_.prefetch(ids_of(next));
   PassListener nobody;
   const ConstMatrix outputs = workspace_.forward({.backend = engine.backend(),
                                                   .weights = model_.exchange().weights().data(),
                                                   .sparse_input = loaded.sparse_inputs,
                                                   .tokens{loaded.tokens, loaded.targets.classes},
-                                                  .embedded = loaded.embedded},
+                                                  .embedded = loaded.embedded,
+                                                  .cancellation = cancellation},
                                                  loaded.inputs, nobody);
   model_.compute_loss(engine.backend(),
                       {model_.description().task.loss, outputs, loaded.targets, row_losses_.floats().data()});

@@ -20,10 +20,10 @@ class Inference {
 
   /// Calls `visit(row, reading, loss)` for each row in order. The weights must have arrived.
   template <class Visit>
-  void run(Range rows, Visit visit) {
+  void run(Range rows, Visit visit, const Cancellation* cancellation = nullptr) {
     for (std::size_t first = rows.begin; first < rows.end; first += rows_at_a_time_) {
       forward(overlap({first, first + rows_at_a_time_}, rows),
-              overlap({first + rows_at_a_time_, first + 2 * rows_at_a_time_}, rows));
+              overlap({first + rows_at_a_time_, first + 2 * rows_at_a_time_}, rows), cancellation);
       for (std::size_t i = 0; i < std::min(rows_at_a_time_, rows.end - first); ++i)
         visit(first + i, readings_.floats().subspan(i * width_, width_), losses_.floats()[i]);
     }
@@ -31,7 +31,7 @@ class Inference {
 
  private:
   std::span<const RowId> ids_of(Range rows);
-  void forward(Range rows, Range next);
+  void forward(Range rows, Range next, const Cancellation* cancellation);
 
   const Model& model_;
   const Dataset& data_;

@@ -78,8 +78,20 @@ void PredictionFormat::find_probabilities(std::span<const float> logits) {
   }
 }
 
+void PredictionFormat::append_blank(RowId row, std::string& bytes) const {
+  const std::size_t count = probabilities_.size();
+  if (!is_npy_) {
+    bytes += csv_cell(data_.path_of(row)) + std::string(count + (class_names_.empty() ? 0 : 1), ',') + '\n';
+  } else if (task_.loss == Loss::mse) {
+    bytes += as_text<float>(std::vector(count, std::numeric_limits<float>::quiet_NaN()));
+  } else {
+    bytes += as_text<double>(std::vector(count, std::numeric_limits<double>::quiet_NaN()));
+  }
+}
+
 void PredictionFormat::append(RowId row, std::span<const float> outputs, std::string& bytes) {
   const bool are_values = task_.loss == Loss::mse;
+  if (data_.is_placeholder(row)) return append_blank(row, bytes);
   if (!are_values) find_probabilities(outputs);
   if (is_npy_) {
     bytes += are_values ? as_text(outputs) : as_text<double>(probabilities_);

@@ -16,7 +16,9 @@ namespace {
 std::uint64_t write_tokens(const DataSource& source, const std::string& output, Monitor& monitor) {
   constexpr std::size_t kWriteBytes = 1 << 20;
   const std::size_t bytes = std::max<std::size_t>(token_bytes(source.text->vocabulary), 2);
-  const auto header = [&](std::uint64_t count) { return npy_header(fmt::format("<u{}", bytes), count, 1); };
+  const auto header = [&](std::uint64_t count) {
+    return npy_header(fmt::format("<u{}", bytes), count, 1, tokenizer_record(*source.text->tokenizer));
+  };
   AtomicFile file(output);
   std::string unwritten = header(0);
   std::uint64_t count = 0;
@@ -45,6 +47,7 @@ Result tokenize(Job& job, const TokenizeOptions& options) {
   const ModelOutline outline = outline_of(job, problem);
   DataSource source = source_for(problem, outline);
   source.cores = allowed_cores();
+  source.note = [&job](std::string_view line) { job.note(line); };
   const std::uint64_t count =
       broadcast_value(job, job.rank() == 0 ? write_tokens(source, options.output, job) : 0, 0, "tokenizing");
   job.note(fmt::format("saved {} in {}", format_count(count, "token"), options.output));

@@ -188,6 +188,14 @@ ModelSpec ModelSpec::with_outputs(std::size_t outputs) const {
   return sized;
 }
 
+bool ModelSpec::gives_images() const {
+  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
+    if (layer->kind == LayerKind::dense || layer->kind == LayerKind::avgpool) return false;
+    if (layer->kind == LayerKind::conv) return true;
+  }
+  return false;
+}
+
 ModelSpec ModelSpec::with_new_head() const {
   if (transformer) refuse("--new-head is not for language models, whose head follows their vocabulary");
   if (resnet_depth > 0 || layers[head_index(layers)].kind == LayerKind::dense) return with_outputs(0);

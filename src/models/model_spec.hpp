@@ -62,6 +62,9 @@ struct ModelSpec {
   /// Whether it would treat an image otherwise than a flat row.
   bool takes_images() const;
 
+  /// Whether its last convolution is followed by nothing that makes a row of its output.
+  bool gives_images() const;
+
   /// Whether its weights fit images of any size.
   bool takes_any_size() const;
 };

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backend/backend.hpp"
+#include "core/cancellation.hpp"
 #include "core/sparse_gradient.hpp"
 #include "kernels/random.hpp"
 
@@ -41,6 +42,7 @@ struct Pass {
   const SparseRows* sparse_input = nullptr;    ///< The first layer's input is then only a shape.
   Tokens tokens;                               ///< Likewise.
   const std::int32_t* embedded = nullptr;      ///< For each sample, its row in the table of each embedded column.
+  const Cancellation* cancellation = nullptr;  ///< Checked before each layer.
 
   bool training() const { return gradients != nullptr; }
 

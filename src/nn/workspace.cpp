@@ -59,6 +59,7 @@ ConstMatrix Workspace::forward(const Pass& pass, ConstMatrix input, PassListener
       if (node.inputs[which].id == 0)
         tensors_[i].inputs[which].data = const_cast<float*>(input.data);  // No layer writes it.
     }
+    if (pass.cancellation != nullptr) pass.cancellation->check();
     if (!node.parameters.empty()) listener.need_weights(node.parameters.end);
     node.layer->forward(pass, tensors_[i]);
     if (observer != nullptr) observer->after_forward(node, tensors_[i]);
@@ -72,6 +73,7 @@ void Workspace::backward(const Pass& pass, PassListener& listener, LayerObserver
     const Tensors& tensors = tensors_[i];
     const Tensor gradient = tensors.output_gradient;
     if (gradient.data == nullptr) continue;
+    if (pass.cancellation != nullptr) pass.cancellation->check();
     if (tensors.after == Fused::relu && !node.reader_undoes_relu) {
       pass.backend.run(op::ActivationGradient{Activation::relu, tensors.output, tensors.output, gradient, gradient});
     }

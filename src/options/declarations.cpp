@@ -16,7 +16,7 @@ using enum Match;
 
 // Paths may differ between hosts, so files are compared by their contents, later.
 Option::Getter whether_given(const std::string& path) {
-  return [&path] { return std::string(path.empty() ? kNotGiven : "given"); };
+  return [&path] { return std::string(path.empty() ? kNotGiven : kGiven); };
 }
 
 void declare_tokenizer(OptionTable& table, std::string& tokenizer) {
@@ -34,11 +34,15 @@ void declare_tables(OptionTable& table, ReadOptions& read) {
   table.add("embed", "Columns whose values get learnt vectors, each with a width, as in user:16", read.embed)
       .must_match(checkpoints);
   table.add_flag("skip-unlabelled", "Leave out rows without a label", read.skip_unlabelled).must_match(checkpoints);
-  table.add("header", "Whether the first row holds the columns' names", read.header, kHeaderNames).must_match(ranks);
-  table.add("separator", "C", "One character, tab or space (default: found from the file)", read.separator);
+  table.add("header", "Whether the first row holds the columns' names", read.header, kHeaderNames)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("separator", "C", "Such as ; or ::, or tab or space (default: found from the file)", read.separator)
+      .keep_on_resume();
   table.add("date-order", "Whether the day or the month comes first", read.date_order, kDateOrderNames)
       .must_match(checkpoints);
-  table.add("encoding", "NAME", "The files' encoding, as iconv names it (default: utf-8)", read.encoding);
+  table.add("encoding", "NAME", "The files' encoding, as iconv names it (default: utf-8)", read.encoding)
+      .keep_on_resume();
 }
 
 void declare_data(OptionTable& table, ProblemOptions& options) {
@@ -49,28 +53,45 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
            "A file or quoted glob, a path with {rank} in it, a folder of images or like MNIST, or "
            "synthetic[:rows=1024,features=10,classes=2]",
            options.data)
-      .warn_if_repeated();
-  table.add("labels", "FILE", "The labels of an IDX or .npy file", options.labels).warn_if_repeated();
-  table.add("format", "The files' format; auto goes by their extension", read.format, kFormatNames).must_match(ranks);
+      .warn_if_repeated()
+      .keep_on_resume();
+  table.add("labels", "FILE", "The labels of an IDX or .npy file", options.labels).warn_if_repeated().keep_on_resume();
+  table.add("format", "The files' format; auto goes by their extension", read.format, kFormatNames)
+      .must_match(ranks)
+      .keep_on_resume();
   table
       .add("label-column", "NAME", "The label's column or feature, or in a table several (default: the last)",
            read.label_column)
       .must_match(ranks)
+      .keep_on_resume()
       .warn_if_repeated();
   table.add("columns", "The only columns to use; in a TFRecord, NAME:uint8 picks raw bytes", read.columns)
-      .must_match(ranks);
-  table.add("ignore-columns", "Columns to leave out, such as ids", read.ignore_columns).must_match(ranks);
-  table.add("features", "The width of LIBSVM data (default: by its largest index)", read.features).must_match(ranks);
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("ignore-columns", "Columns to leave out, such as ids", read.ignore_columns)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("features", "The width of LIBSVM data (default: by its largest index)", read.features)
+      .must_match(ranks)
+      .keep_on_resume();
   table.add("input-shape", "CxHxW", "The shape of images that are stored as flat rows", read.input_shape)
       .must_match(checkpoints);
   table.add("image-size", "Scale the shorter side of image files to this, and take the centre", read.image_size)
       .must_match(checkpoints);
+  table
+      .add("class-order", "Of folders named 0, 1, 2 and so on, for weights that name no classes", read.class_order,
+           kClassOrderNames)
+      .must_match(checkpoints);
   declare_tokenizer(table, read.tokenizer);
   table.add("context", "Tokens in a sample of text (default: the model's, at most 1024)", read.context)
-      .must_match(ranks);
+      .must_match(ranks)
+      .keep_on_resume();
   table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
-      .must_match(ranks);
-  table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames).must_match(ranks);
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames)
+      .must_match(ranks)
+      .keep_on_resume();
   declare_tables(table, read);
 }
 
@@ -86,14 +107,16 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
                        fmt::join(kActivationNames, ", ")),
            options.model)
       .must_match(ranks,
-                  [&] { return options.model.empty() ? std::string(kNotGiven) : parse_model(options.model).text(); });
-  table.add("loss", "The loss; ce and bce work on logits", options.loss, kLossNames).must_match(ranks);
+                  [&] { return options.model.empty() ? std::string(kNotGiven) : parse_model(options.model).text(); })
+      .keep_on_resume();
+  table.add("loss", "The loss; ce and bce work on logits", options.loss, kLossNames).must_match(ranks).keep_on_resume();
 }
 
 void declare_saved_model(OptionTable& table, ProblemOptions& problem, std::string& weights) {
   declare_data(table, problem);
   declare_model(table, problem);
-  table.add("weights", "FILE", "The model: safetensors from lockstep or PyTorch, or a folder from the Hugging Face hub",
+  table.add("weights", "FILE",
+            "The model: a run's folder, safetensors from lockstep or PyTorch, or a folder from the Hugging Face hub",
             weights);
 }
 
@@ -105,18 +128,25 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
   };
   table.group("Optimizer");
   table.add("optimizer", "The optimizer", options.kind, kOptimizerNames).must_match(checkpoints_always);
-  table.add("lr", "The learning rate", options.learning_rate).must_match(checkpoints_always);
+  table.add("lr", "The learning rate (default: 0.001; to fine-tune a language model, 2e-5)", options.learning_rate)
+      .must_match(checkpoints_always);
   table.add("momentum", "SGD's momentum", options.momentum).must_match(checkpoints_always);
   table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay)
       .must_match(checkpoints_always, [&] { return fmt::to_string(weight_decay_of(options)); });
   table.add("decay", "The tensors that weight decay touches", options.decay, kDecayNames).must_match(checkpoints);
   table.add_flag("nesterov", "Use Nesterov's momentum", options.nesterov).must_match(checkpoints);
-  table.add("betas", "A,B", "How slowly Adam's two averages move (default: 0.9,0.999)", set_betas)
-      .must_match(checkpoints, [&] { return fmt::to_string(fmt::join(options.betas, ",")); });
+  table
+      .add("betas", "A,B", "How slowly Adam's two averages move (default: 0.9,0.999)", set_betas,
+           [&] { return fmt::to_string(fmt::join(options.betas, ",")); })
+      .must_match(checkpoints);
   table.add("eps", "Adam's epsilon", options.epsilon).must_match(checkpoints);
   table.add("l1", "FTRL's L1 strength", options.l1).must_match(checkpoints);
   table.add("l2", "FTRL's L2 strength", options.l2).must_match(checkpoints);
-  table.add("clip-norm", "Clip the gradient to this global norm", options.clip_norm).must_match(checkpoints);
+  table
+      .add("clip-norm",
+           "Clip the gradient to this global norm; 0 for not at all (default: 0; to fine-tune a language model, 1)",
+           options.clip_norm)
+      .must_match(checkpoints);
   table.add("schedule", "The learning rate's course", options.schedule, kScheduleNames).must_match(checkpoints_always);
   table.add("min-lr", "The learning rate at which the schedule ends", options.min_learning_rate)
       .must_match(checkpoints);
@@ -127,18 +157,26 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
 void declare_batch(OptionTable& table, TrainOptions& options) {
   ComputeOptions& compute = options.compute;
   table.group("Batch");
-  table.add("batch-size", "Samples in a step, over all ranks", options.batch_size).must_match(checkpoints_always);
+  table
+      .add("batch-size", "Samples in a step, over all ranks (default: 32; to fine-tune a language model, 8)",
+           options.batch_size)
+      .must_match(checkpoints_always);
   table
       .add("micro-batch-size", "The most samples that a rank computes at once (default: its slice, if that fits)",
            options.micro_batch_size)
-      .must_match(ranks);
+      .must_match(ranks)
+      .keep_on_resume();
   table.add("norm-group", "Samples that batch norm treats together", options.norm_group).must_match(checkpoints);
   table.add("augment", "flip mirrors images at random, and crop:N shifts them by up to N pixels", options.augment)
       .must_match(checkpoints);
-  table.add("epochs", "Passes over the data", options.epochs).must_match(ranks, [&] {
-    return options.steps ? "replaced by --steps" : fmt::to_string(options.epochs);
-  });
-  table.add("steps", "A total of steps, in place of --epochs", options.steps).must_match(ranks);
+  table.add("epochs", "Passes over the data (default: 10; to fine-tune a language model, 3)", options.epochs)
+      .must_match(ranks, [&] { return options.steps ? "replaced by --steps" : fmt::to_string(options.epochs.value()); })
+      .keep_on_resume()
+      .replaced_by("steps");
+  table.add("steps", "A total of steps, in place of --epochs", options.steps)
+      .must_match(ranks)
+      .keep_on_resume()
+      .replaced_by("epochs");
   table.add("seed", "Decides the starting weights, the order of samples and dropout", options.seed)
       .must_match(checkpoints_always);
   table.add_flag("no-shuffle", "Take the samples in file order", options.shuffle, false).must_match(checkpoints);
@@ -163,13 +201,18 @@ void declare_evaluation(OptionTable& table, TrainOptions& options) {
   table.group("Evaluation");
   table.add("eval-data", "SOURCE", "Like --data (default: the test set of a folder)", options.eval_data)
       .must_match(ranks, whether_given(options.eval_data))
-      .warn_if_repeated();
-  table.add("eval-labels", "FILE", "Like --labels", options.eval_labels);
+      .warn_if_repeated()
+      .keep_on_resume()
+      .replaced_by("eval-split");
+  table.add("eval-labels", "FILE", "Like --labels", options.eval_labels).keep_on_resume().replaced_by("eval-split");
   table
       .add("eval-every", "Steps between evaluations; 0 for the end alone (default: each epoch)",
            options.eval_every_steps)
-      .must_match(ranks);
-  table.add("eval-split", "The share of --data to hold out for evaluation", options.eval_split).must_match(checkpoints);
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("eval-split", "The share of --data to hold out for evaluation", options.eval_split)
+      .must_match(checkpoints)
+      .replaced_by("eval-data");
   table.add("patience", "Stop after this many evaluations without a lower loss, and keep the best", options.patience)
       .must_match(checkpoints);
 }
@@ -180,14 +223,21 @@ void declare_output(OptionTable& table, TrainOptions& options) {
     options.checkpoint_every = has_unit ? CheckpointInterval{0, parse_seconds(value, option)}
                                         : CheckpointInterval{parse_count(value, option), 0};
   };
+  const auto get_interval = [&every = options.checkpoint_every] {
+    return every.steps > 0 ? fmt::to_string(every.steps) : fmt::format("{}s", every.seconds);
+  };
   table.group("Output");
   table
-      .add("out", "DIR", "The run's folder; a run goes on from its checkpoint, and without it nothing is kept",
+      .add("out", "DIR", "The run's folder; a run resumes from its checkpoint (default: a new one under runs/)",
            options.out)
-      .must_match(ranks, whether_given(options.out));
-  table.add("checkpoint-every", "N|TIME", "Steps, as in 100, or time between checkpoints (default: 600s)", set_interval)
-      .must_match(ranks, [&] { return fmt::to_string(options.checkpoint_every.steps); });
-  table.add("keep", "Checkpoints to keep", options.keep);
+      .must_match(ranks, whether_given(options.out))
+      .replaced_by("no-save");
+  table
+      .add("checkpoint-every", "N|TIME", "Steps, as in 100, or time between checkpoints (default: 600s)", set_interval,
+           get_interval)
+      .must_match(ranks, [&] { return fmt::to_string(options.checkpoint_every.steps); })
+      .keep_on_resume();
+  table.add("keep", "Checkpoints to keep", options.keep).keep_on_resume();
   table.add_seconds("time-limit", "Save and stop this long after the launch; 0 for never", options.time_limit_seconds);
   table.add("progress", "How progress is shown", options.progress, kProgressNames);
   table.add_flag("dry-run", "Show the data, model and memory as understood, and stop", options.dry_run)
@@ -201,7 +251,8 @@ void declare(OptionTable& table, TrainOptions& options) {
   declare_model(table, options.problem);
   table
       .add("init", "FILE",
-           "Starting weights: safetensors from lockstep or PyTorch, or a folder from the Hugging Face hub",
+           "Starting weights: a run's folder, safetensors from lockstep or PyTorch, or a folder from the Hugging Face "
+           "hub",
            options.init)
       .must_match(ranks, whether_given(options.init));
   table.add_flag("new-head", "Start the last layer of --init afresh, sized for the labels", options.new_head)
@@ -251,7 +302,7 @@ void declare(OptionTable& table, GenerateOptions& options) {
   table.add("model", "NAME", "Settings that replace those saved with the weights", options.model).must_match(ranks);
   declare_tokenizer(table, options.tokenizer);
   table.group("Generation");
-  table.add("prompt", "TEXT", "The text to go on from", options.prompt);
+  table.add("prompt", "TEXT", "The text to continue", options.prompt);
   table.add("tokens", "The most tokens to add", options.tokens);
   table.add("temperature", "What the logits are divided by; 0 takes the likeliest token", options.temperature);
   table.add("top-k", "Choose among only this many of the likeliest", options.top_k);

@@ -29,7 +29,7 @@ std::vector<OptionValue> values_to_match(Options options) {
   declare(table, options);
   std::vector<OptionValue> values;
   for (const Option& option : table.options()) {
-    if (option.match != Match::nobody) values.push_back({"--" + option.long_name(), option.get(), option.match});
+    if (option.match != Match::nobody) values.push_back({"--" + option.long_name(), option.compared(), option.match});
   }
   return values;
 }

@@ -27,6 +27,11 @@ Option::Getter getter(const Number& target) {
 }
 
 template <class Number>
+Option::Getter getter(const Defaulted<Number>& target) {
+  return [&target] { return fmt::to_string(target.value()); };
+}
+
+template <class Number>
 Option::Getter getter(const std::optional<Number>& target) {
   return [&target] { return target ? fmt::to_string(*target) : std::string(kNotGiven); };
 }
@@ -46,9 +51,19 @@ std::vector<std::string> parse_names(const std::string& value, const std::string
 
 }  // namespace
 
-Option& Option::must_match(Match who, Getter compared) {
+Option& Option::must_match(Match who, Getter text) {
   match = who;
-  if (compared) get = std::move(compared);
+  compared = text ? std::move(text) : get;
+  return who == Match::ranks ? *this : keep_on_resume();
+}
+
+Option& Option::keep_on_resume() {
+  is_kept_on_resume = true;
+  return *this;
+}
+
+Option& Option::replaced_by(std::string name) {
+  alternative = std::move(name);
   return *this;
 }
 
@@ -84,6 +99,14 @@ Option& OptionTable::add(std::string names, const std::string& help, std::option
   return add(std::move(names), "X", help, setter(target, parse_real), getter(target));
 }
 
+Option& OptionTable::add(std::string names, const std::string& help, Defaulted<std::uint64_t>& target) {
+  return add(std::move(names), "N", help, setter(target, parse_count), getter(target));
+}
+
+Option& OptionTable::add(std::string names, const std::string& help, Defaulted<double>& target) {
+  return add(std::move(names), "X", help, setter(target, parse_real), getter(target));
+}
+
 Option& OptionTable::add(std::string names, const std::string& help, std::vector<std::string>& target) {
   const auto joined = [&target] { return or_not_given(fmt::to_string(fmt::join(target, ","))); };
   return add(std::move(names), "A,B", help, setter(target, parse_names), joined).warn_if_repeated();
@@ -99,12 +122,16 @@ Option& OptionTable::add_flag(std::string names, std::string help, bool& target,
     return (parse_choice(value, std::to_array<std::string_view>({"false", "true"}), option) == 1) == when_given;
   };
   return add(std::move(names), "", std::move(help), setter(target, parse),
-             [&target, when_given] { return std::string(target == when_given ? "given" : kNotGiven); });
+             [&target, when_given] { return std::string(target == when_given ? kGiven : kNotGiven); });
 }
 
 std::string OptionTable::help_for_choice(const std::string& help, std::span<const std::string_view> choices,
                                          std::size_t chosen) {
   return with_default(fmt::format("{}: {}", help, fmt::join(choices, ", ")), choices[chosen]);
+}
+
+bool OptionTable::has(std::string_view long_name) const {
+  return std::ranges::count(options_, long_name, &Option::long_name) > 0;
 }
 
 const Option& OptionTable::find(std::string_view typed) const {

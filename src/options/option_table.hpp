@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "lockstep/defaulted.hpp"
 
 namespace lockstep {
 
@@ -23,6 +25,10 @@ enum class Match {
 
 /// The text of an option that has no value.
 inline constexpr std::string_view kNotGiven = "not given";
+inline constexpr std::string_view kGiven = "given";
+
+/// Options' values as text, by their long names.
+using OptionValues = std::map<std::string, std::string>;
 
 struct Option {
   /// Gets the value, and the option's name for messages.
@@ -34,14 +40,27 @@ struct Option {
   std::string value_name;  ///< Empty for a flag.
   std::string help;
   Setter set;
-  Getter get;  ///< The text that is compared. Checkpoints hold it, so it is never reworded.
+  Getter get;       ///< The value as `set` takes it, or `kNotGiven`. A flag that is set gives `kGiven`.
+  Getter compared;  ///< The text that must match. Checkpoints hold it, so it is never reworded.
   Match match = Match::nobody;
   bool warns_if_repeated = false;
+  bool is_kept_on_resume = false;
+  std::string alternative;  ///< The long name of an option that stands in for this one.
 
   std::string long_name() const { return names.substr(names.find(',') + 1); }
 
-  /// `compared` replaces the value's own text, where that says too much or too little.
-  Option& must_match(Match who, Getter compared = {});
+  bool is_overridden_by(const OptionValues& given) const {
+    return given.contains(long_name()) || given.contains(alternative);
+  }
+
+  /// `text` replaces the value's own, where that says too much or too little.
+  Option& must_match(Match who, Getter text = {});
+
+  /// A resumed run that does not give it takes the checkpoint's value, as it does for all that checkpoints must match.
+  Option& keep_on_resume();
+
+  /// Giving that option drops the value that this one has in a config file or a checkpoint.
+  Option& replaced_by(std::string name);
 
   /// For an option whose values a user could expect to add up.
   Option& warn_if_repeated();
@@ -61,6 +80,8 @@ class OptionTable {
   Option& add(std::string names, const std::string& help, std::optional<std::uint64_t>& target);
   Option& add(std::string names, const std::string& help, double& target);
   Option& add(std::string names, const std::string& help, std::optional<double>& target);
+  Option& add(std::string names, const std::string& help, Defaulted<std::uint64_t>& target);
+  Option& add(std::string names, const std::string& help, Defaulted<double>& target);
   /// A list, with commas between its items.
   Option& add(std::string names, const std::string& help, std::vector<std::string>& target);
   Option& add_seconds(std::string names, const std::string& help, double& target);
@@ -77,6 +98,8 @@ class OptionTable {
   }
 
   std::span<const Option> options() const { return options_; }
+
+  bool has(std::string_view long_name) const;
 
   /// The option that was typed as `typed`, such as "--lr". Refuses an unknown one, and names the nearest.
   const Option& find(std::string_view typed) const;

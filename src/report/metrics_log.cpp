@@ -16,7 +16,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kLinesName = "metrics.jsonl";
 constexpr std::string_view kEventsName = "events.out.tfevents.lockstep";
 
 double unix_seconds() {
@@ -77,7 +76,7 @@ MetricsLog::MetricsLog(std::filesystem::path folder, WriteFile write_file, std::
                        std::uint64_t total_steps)
     : folder_(std::move(folder)),
       write_file_(std::move(write_file)),
-      earlier_lines_(folder_ / kLinesName),
+      earlier_lines_(folder_ / kMetricsName),
       latest_step_(steps_done),
       total_steps_(total_steps),
       steps_between_lines_(std::clamp<std::uint64_t>(total_steps / 1000, 1, 100)) {
@@ -101,7 +100,7 @@ void MetricsLog::start_files(std::uint64_t steps_done) {
     if (!latest) events += event_of(line);
   }
   if (latest) events += restart_events(steps_done == 0 ? 0 : steps_done + 1);
-  start_file(lines_, kLinesName, kept_lines);
+  start_file(lines_, kMetricsName, kept_lines);
   start_file(events_, events_name(latest ? *latest + 1 : 0), events);
   earlier_lines_ = std::ifstream(lines_.path);
 }

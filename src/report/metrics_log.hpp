@@ -13,6 +13,8 @@
 
 namespace lockstep {
 
+inline constexpr const char* kMetricsName = "metrics.jsonl";
+
 /// Writes a run's curves as it goes: metrics.jsonl, and the same figures as TensorBoard's events.
 class MetricsLog {
  public:

@@ -34,7 +34,7 @@ class WeightsListener final : public PassListener {
 }  // namespace
 
 BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                     std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer)
+                     std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer, Interruption& interruption)
     : model_(model),
       samples_(samples),
       plan_(plan),
@@ -42,10 +42,11 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
       smoothing_(static_cast<float>(options.label_smoothing)),
       augmentation_(parse_augmentation(options.augment)),
       groups_at_once_(micro_batch_size >= options.batch_size
-                          ? options.batch_size
+                          ? options.batch_size.value()
                           : std::max<std::size_t>(micro_batch_size / model.network().groups().size, 1)),
       slicer_(slicer),
       timer_(timer),
+      interruption_(interruption),
       team_(static_cast<int>(model.engine().lanes().size())) {
   if (options.class_weight == ClassWeight::balanced) class_weights_ = balanced_class_weights(model, samples);
   const std::size_t in_share =
@@ -65,17 +66,22 @@ void BatchPass::share_out(std::uint64_t step) {
 }
 
 // Gradients can leave early only where all ranks know which micro-batch is their last.
-std::size_t BatchPass::run(std::uint64_t step) {
+BatchPass::Outcome BatchPass::run(std::uint64_t step) {
   share_out(step);
   left_out_[step % 2] = 0;
   slicer_.begin_pass(step);
   WeightsListener only_of_weights(model_.exchange());
-  const Audience audience =
-      slicer_.may_stop() ? Audience{only_of_weights, nullptr, &slicer_} : Audience{model_.exchange()};
-  team_.run_members({shares_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
-    for (const Share& share : slice(std::span(shares_), part)) run_share(step, share, *lanes_[member], audience);
+  Audience audience = slicer_.may_stop() ? Audience{only_of_weights, nullptr, &slicer_} : Audience{model_.exchange()};
+  // Under --staleness the ranks would learn of it too late to keep the state that an unbroken run has.
+  if (model_.exchange().delay() == 0) audience.cancellation = &interruption_.cancellation();
+  samples_.data().forget_old_prefetches();
+  const bool is_whole = interruption_.attempt([&] {
+    team_.run_members({shares_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
+      for (const Share& share : slice(std::span(shares_), part)) run_share(step, share, *lanes_[member], audience);
+    });
   });
-  return slicer_.end_pass(left_out_[step % 2]);
+  if (!is_whole) model_.exchange().await_weights();
+  return {slicer_.end_pass(left_out_[step % 2]), !is_whole};
 }
 
 // The first pass runs the back end's trials, the second goes kernel by kernel, and the last two are CUDA graphs. The
@@ -141,14 +147,15 @@ void BatchPass::run_share(std::uint64_t step, const Share& share, Lane& lane, Au
       lane.rows.resize(rows.begin);
       break;
     }
-    const Pass pass{lane.backend,
-                    model_.exchange().weights().data(),
-                    share.gradients,
-                    seed_,
-                    step,
-                    own.before + rows.begin,
-                    first == 0 ? Write::replace : Write::add,
-                    model_.exchange().sparse_gradients()};
+    Pass pass{lane.backend,
+              model_.exchange().weights().data(),
+              share.gradients,
+              seed_,
+              step,
+              own.before + rows.begin,
+              first == 0 ? Write::replace : Write::add,
+              model_.exchange().sparse_gradients()};
+    pass.cancellation = audience.cancellation;
     if (first > 0) enter(StepPhase::batch, lane);
     run_micro_batch(pass, rows, lane,
                     {rows.end == lane.rows.size() ? audience.listener : before_the_last, audience.observer});

@@ -8,6 +8,7 @@
 #include "backend/cpu/team.hpp"
 #include "data/batch_plan.hpp"
 #include "engine/feeder.hpp"
+#include "engine/interruption.hpp"
 #include "engine/model.hpp"
 #include "nn/workspace.hpp"
 #include "train/slicer.hpp"
@@ -28,11 +29,15 @@ class PassObserver : public LayerObserver {
 class BatchPass {
  public:
   BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-            std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer);
+            std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer, Interruption& interruption);
 
-  /// Leaves the gradients and losses with the model's exchange, which listens. Returns how many samples of the
-  /// batch the ranks left out.
-  std::size_t run(std::uint64_t step);
+  struct Outcome {
+    std::size_t dropped = 0;    ///< The samples of the batch that all ranks left out.
+    bool is_abandoned = false;  ///< By this rank, whose gradients are then worthless.
+  };
+
+  /// Leaves the gradients and losses with the model's exchange, which listens.
+  Outcome run(std::uint64_t step);
 
   /// Before a GPU's first step: tries its tuned choices and its graphs at their real shapes. It changes no state.
   void rehearse(std::uint64_t step);
@@ -58,6 +63,7 @@ class BatchPass {
     PassListener& listener;
     PassObserver* observer = nullptr;
     Slicer* slicer = nullptr;  ///< Null unless it may stop the share early.
+    const Cancellation* cancellation = nullptr;
   };
 
   Shards::Draw draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const;
@@ -77,6 +83,7 @@ class BatchPass {
   std::size_t groups_at_once_;
   Slicer& slicer_;
   StepTimer& timer_;
+  Interruption& interruption_;
   std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::vector<Share> shares_;
   std::array<std::size_t, 2> left_out_{};  ///< By this rank in the last two steps, either of which may be replayed.

@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::size_t kPieceFloats = 1 << 20;
 constexpr std::string_view kFreshStart =
-    "To train on from its weights, give it as --init, with another --out; to start afresh, only choose another --out";
+    "An option that is left out keeps the run's value. To start a new run, choose another --out, with this checkpoint "
+    "as --init if wanted";
 
 }  // namespace
 
@@ -26,6 +27,8 @@ Checkpointer::Checkpointer(Model& model, RunState state, RunArchive& archive)
               model.network().parameters(),
               {""},
               std::move(state.settings),
+              std::move(state.options),
+              std::move(state.files),
               name_in(kPrecisionNames, model.engine().backend().precision()),
               state.micro_batch_size} {
   for (const NamedState& part : parts_(0)) layout_.planes.push_back(part.name);
@@ -33,7 +36,9 @@ Checkpointer::Checkpointer(Model& model, RunState state, RunArchive& archive)
   if (archive.checkpoint() == nullptr) require_readable(layout_);
   archive.open();
   const auto bytes = static_cast<double>(layout_.planes.size() * model.network().flat_size() * sizeof(float));
-  if (archive.folder().writes_here()) model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
+  // A resumed run's copy takes the place of the checkpoint that it has read, which the budget has already left out.
+  if (archive.folder().writes_here() && archive.checkpoint() == nullptr)
+    model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
 }
 
 void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
@@ -49,8 +54,8 @@ void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
     if (then != now) differences.push_back(fmt::format("{} was {} and is now {}", entry.first, then, now));
   }
   if (differences.empty()) return;
-  refuse("cannot go on from {}, since the result would change: {}. {}", checkpoint.name(), fmt::join(differences, "; "),
-         kFreshStart);
+  refuse("cannot resume from {}, since the result would change: {}. {}", checkpoint.name(),
+         fmt::join(differences, "; "), kFreshStart);
 }
 
 std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
@@ -72,16 +77,15 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
       for (std::size_t i = 0; part.is_on_host && i < range.size(); ++i) values[i * stride] = flat[range.begin + i];
     }
   }
-  model_.engine().job().note(fmt::format("going on from {}", checkpoint->name()));
+  model_.engine().job().note(fmt::format("resuming from {}", checkpoint->name()));
   if (const std::string& used = checkpoint->precision_used(); !used.empty() && used != layout_.precision_used) {
     model_.engine().job().note(
-        fmt::format("warning: it was computed in {}, and goes on in {}", used, layout_.precision_used));
+        fmt::format("warning: it was computed in {}, and resumes in {}", used, layout_.precision_used));
   }
   return checkpoint->position();
 }
 
-void Checkpointer::save(const RunPosition& position) {
-  archive_.store().await_write();  // So that there is never more than one copy.
+std::optional<CheckpointDraft> Checkpointer::copy(const RunPosition& position) {
   model_.engine().computing("copying a checkpoint");
   model_.exchange().await_weights();
   std::optional<CheckpointDraft> draft;
@@ -90,7 +94,7 @@ void Checkpointer::save(const RunPosition& position) {
   copy_plane({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
   for (std::size_t plane = 1; const NamedState& part : parts_(position.steps))
     copy_plane(part, plane++, draft ? &*draft : nullptr);
-  if (draft) archive_.store().write(position.steps, std::move(*draft));
+  return draft;
 }
 
 // Sharded state is gathered by an all-reduce of integers: a value's owner gives its bits and all other ranks give 0,

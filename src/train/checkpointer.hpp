@@ -15,6 +15,8 @@ struct RunState {
 
   Parts parts;  ///< Gives the same names for any `steps`, but perhaps other memory, as under --staleness.
   Settings settings;
+  Settings options;
+  std::optional<FileSelections> files;
   std::size_t micro_batch_size = 0;
 };
 
@@ -26,8 +28,12 @@ class Checkpointer {
   /// Restores the archive's checkpoint, if it has one. Refuses one that other settings made, or that is past the end.
   std::optional<RunPosition> resume(std::uint64_t total_steps);
 
-  /// Returns once the state has been copied into memory.
-  void save(const RunPosition& position);
+  /// Copies the state into the memory of the ranks that write.
+  std::optional<CheckpointDraft> copy(const RunPosition& position);
+
+  // About the sizes of a checkpoint's file and of the model's.
+  std::uint64_t file_bytes() const { return checkpoint_bytes(layout_); }
+  std::uint64_t model_bytes() const { return checkpoint_bytes({layout_.model, layout_.parameters, {""}}); }
 
  private:
   void require_same_settings(const Checkpoint& checkpoint) const;

@@ -17,6 +17,7 @@ DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, ModelO
   source.text = outline.text ? &outline.text->source : nullptr;
   source.split = Split::test;
   source.is_for_training = false;
+  source.lists_all_faults = options.dry_run;
   source.labels = options.eval_labels;
   source.labels_option = "--eval-labels";
   if (!options.eval_data.empty()) {
@@ -24,7 +25,7 @@ DataLoader::Loaded open_eval_data(DataLoader& loader, const Model& model, ModelO
     if (options.eval_data != "synthetic" || !source.data.starts_with("synthetic:")) source.data = options.eval_data;
     return loader.load(source, "--eval-data");
   }
-  const bool supplied = has_test_split(options.problem.data);
+  const bool supplied = has_test_split(options.problem.data, loader.lists_by_legacy_rules(), model.engine().job());
   agree(model.engine().job(), "copies of --data", std::array{Fact{"the test set", supplied ? "there" : "missing"}},
         "Copy the whole folder to every host.");
   return supplied ? loader.load(source, "--data") : DataLoader::Loaded();

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
@@ -13,7 +14,7 @@ namespace {
 constexpr std::uint64_t kMostSamples = std::uint64_t{1} << 62;
 
 std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
-  const std::uint64_t epochs = options.steps ? *options.steps / plan.steps_per_epoch() : options.epochs;
+  const std::uint64_t epochs = options.steps ? *options.steps / plan.steps_per_epoch() : options.epochs.value();
   if (epochs > kMostSamples / plan.rows()) {
     refuse("{} is too large: a run takes at most 2^62 samples", options.steps ? "--steps" : "--epochs");
   }
@@ -32,7 +33,8 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
       total_steps_(count_steps(options, plan_)),
       steps_between_evaluations_(eval_samples == nullptr ? 0
                                                          : options.eval_every_steps.value_or(plan_.steps_per_epoch())),
-      stepper_(model, samples, plan_, options, total_steps_, micro_batch_size),
+      interruption_(job_.runtime(), /*defers_errors=*/!options.out.empty()),
+      stepper_(model, samples, plan_, options, total_steps_, micro_batch_size, interruption_),
       early_stopping_(model, options.patience) {
   if (options.patience && eval_samples == nullptr)
     refuse("--patience needs data to evaluate on; add --eval-split 0.1 or --eval-data");
@@ -48,10 +50,32 @@ std::vector<NamedState> Loop::state(std::uint64_t steps) {
 
 Result Loop::run(RunRecord& record) {
   record_ = &record;
-  if (const std::optional<RunPosition> resumed = record.resume()) {
+  resume();
+  job_.barrier("the start of training");
+  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()),
+                    model_.description().encoding.text.context);
+  take_steps();
+  const bool has_all_steps = position_.steps == total_steps_ || position_.stopped_early;
+  if (!has_all_steps) stop();
+  result_.stopped = !has_all_steps || !finish();
+  interruption_.defer_errors([&] { record.finish_writing(position_); });
+  const bool has_failed = !ranks_where(job_, interruption_.has_error(), "saving the run").empty();
+  if (has_failed) {
+    record.say_what_is_saved();
+    job_.barrier("saving the run");
+    interruption_.rethrow();
+    job_.barrier("the report of another rank's error");  // The watchdog ends it.
+  }
+  fill_in_result();
+  record.close(result_);
+  return result_;
+}
+
+void Loop::resume() {
+  if (const std::optional<RunPosition> resumed = record_->resume()) {
     position_ = *resumed;
     result_.resumed_from_step = resumed->steps;
-    stepper_.start_after(resumed->steps);
+    stepper_.start_after(resumed->steps, resumed->updates);
   }
   if (const std::optional<int> before = steps_in_last_attempt()) {
     constexpr std::int64_t kManySteps = 200;
@@ -59,92 +83,142 @@ Result Loop::run(RunRecord& record) {
     job_.note(fmt::format("the restart lost {}{}", format_count(lost, "step"),
                           lost >= kManySteps ? "; a lower --checkpoint-every loses fewer" : ""));
   }
-  job_.barrier("the start of training");
-  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()),
-                    model_.description().encoding.text.context);
-  if (!position_.stopped_early) take_steps();
-  conclude();
-  record.close(position_, result_);
-  return result_;
 }
 
 void Loop::take_steps() {
+  if (position_.evaluation_is_due && position_.steps < total_steps_ && !evaluate()) return;
+  const std::function<Votes()> own_vote = [this] { return vote(); };
   double step_start = now_seconds();
-  for (std::uint64_t step = position_.steps; step < total_steps_ && !stop_is_agreed_; ++step) {
-    stepper_.launch(step, vote(step_start));
-    settle_before(stepper_.steps_due(), step_start);
+  for (std::uint64_t step = position_.steps; step < total_steps_ && !position_.stopped_early; ++step) {
+    stepper_.launch(step, own_vote);
+    // Not before the first step, so that launches with a short limit still get on.
+    if (options_.time_limit_seconds > 0)
+      interruption_.set_time_limit(job_.runtime().launch_seconds() + options_.time_limit_seconds);
+    settle_before(stepper_.steps_due(), now_seconds());
     const double now = now_seconds();
-    step_ms_.add(1000 * (now - std::exchange(step_start, now)));
 
     const std::uint64_t done = step + 1;
     const bool evaluates = steps_between_evaluations_ != 0 && done % steps_between_evaluations_ == 0;
-    const bool saves = save_is_agreed_ || record_->is_step_to_save(done);
-    if (!evaluates && !saves && !stop_is_agreed_ && done < total_steps_) continue;
-    settle_before(done, now);
-    if (evaluates) evaluate();
-    if (evaluates && result_.eval) early_stopping_.judge(result_.eval->loss, position_);
-    if (done == total_steps_ || position_.stopped_early) break;
-    if (saves || save_is_agreed_) record_->save(position_);
-    save_is_agreed_ = false;
+    const bool pauses =
+        evaluates || save_is_agreed_ || record_->is_step_to_save(done) || stop_is_agreed_ || done == total_steps_;
+    if (pauses) settle_before(done, now);
+    if (met_unsound_step_) return leave_unsound_step();
+    step_ms_.add(1000 * (now - std::exchange(step_start, now)));
+    if (!pauses) continue;
+
+    position_.evaluation_is_due = evaluates;
+    if (stop_is_agreed_ || done == total_steps_ || (evaluates && !evaluate()) || position_.stopped_early) return;
+    if (std::exchange(save_is_agreed_, false) || record_->is_step_to_save(done)) {
+      record_->copy_checkpoint(position_);
+      interruption_.defer_errors([&] { record_->write_checkpoint(); });
+    }
     step_start = now_seconds();
   }
 }
 
-Votes Loop::vote(double now) const {
+Votes Loop::vote() const {
   const Runtime& runtime = job_.runtime();
+  const double now = now_seconds();
   const bool out_of_time =
       options_.time_limit_seconds > 0 && now - runtime.launch_seconds() >= options_.time_limit_seconds;
   return {out_of_time || runtime.stop_is_requested() ? 1.0F : 0.0F, record_->is_time_to_save(now) ? 1.0F : 0.0F};
 }
 
 void Loop::settle_before(std::uint64_t step, double now) {
-  while (position_.steps < step) {
-    const StepRecord record = stepper_.settle(position_.steps);
-    if (record.epoch != position_.epoch)
-      position_ = {.samples = position_.samples, .epoch = record.epoch, .best = position_.best};
-    position_.steps = record.steps_done;
-    position_.samples += record.samples;
-    position_.epoch_samples += record.samples;
-    position_.epoch_loss_sum += record.loss_sum;
-    stop_is_agreed_ = stop_is_agreed_ || record.votes.stop > 0;
-    save_is_agreed_ = save_is_agreed_ || record.votes.save > 0;
-    progress_->record(record, now);
-    record_->add(record, now);
-    if (!options_.on_step) continue;
-    job_.phase("the program's on_step");
-    options_.on_step({record.steps_done, record.epoch + 1, record.samples,
-                      record.loss_sum / static_cast<double>(record.samples), record.gradient_norm,
-                      record.learning_rate});
+  while (position_.steps < step && !met_unsound_step_) {
+    const std::optional<StepRecord> record = stepper_.settle(position_.steps);
+    met_unsound_step_ = !record;
+    if (!record) return;
+    if (record->epoch != position_.epoch) {
+      position_.epoch = record->epoch;
+      position_.epoch_samples = 0;
+      position_.epoch_loss_sum = 0;
+    }
+    position_.steps = record->steps_done;
+    position_.samples += record->samples;
+    position_.epoch_samples += record->samples;
+    position_.epoch_loss_sum += record->loss_sum;
+    stop_is_agreed_ = stop_is_agreed_ || record->votes.stop > 0;
+    save_is_agreed_ = save_is_agreed_ || record->votes.save > 0;
+    progress_->record(*record, now);
+    interruption_.defer_errors([&] {
+      record_->add(*record, now);
+      if (!options_.on_step || interruption_.has_error()) return;
+      job_.phase("the program's on_step");
+      options_.on_step({record->steps_done, record->epoch + 1, record->samples,
+                        record->loss_sum / static_cast<double>(record->samples), record->gradient_norm,
+                        record->learning_rate});
+    });
   }
 }
 
-void Loop::evaluate() {
-  if (std::exchange(evaluated_at_steps_, position_.steps) == position_.steps) return;
+// The checkpoint is copied first, since under --staleness the diagnosis takes the weights back.
+void Loop::leave_unsound_step() {
+  if (stepper_.has_updates_left()) {
+    stepper_.apply_the_rest();
+    position_.updates = position_.steps;
+  }
+  if (position_.steps > 0) record_->copy_checkpoint(position_);
+  const std::optional<NonFinite> fault = stepper_.diagnose(position_.steps);
+  if (fault && !fault->is_in_the_data) throw fault->error;
+  if (fault) interruption_.defer_errors([&] { throw fault->error; });
+}
+
+// False if it was interrupted.
+bool Loop::evaluate() {
+  if (evaluated_at_steps_ == position_.steps) return true;
   result_.weights_hash = model_.verify_weights();
-  if (!evaluator_) return;
-  result_.eval = evaluator_->run();
-  job_.note(fmt::format("evaluation at step {}: {}", position_.steps, describe(*result_.eval)));
-  record_->add(position_.steps, *result_.eval);
-  eval_losses_.add(position_.steps, result_.eval->loss);
+  if (!evaluator_) return true;
+  const std::optional<Evaluation> evaluation = evaluator_->run(&interruption_);
+  if (!evaluation) return false;
+  evaluated_at_steps_ = position_.steps;
+  result_.eval = evaluation;
+  job_.note(fmt::format("evaluation at step {}: {}", position_.steps, describe(*evaluation)));
+  record_->add(position_.steps, *evaluation);
+  eval_losses_.add(position_.steps, evaluation->loss);
+  if (std::exchange(position_.evaluation_is_due, false)) early_stopping_.judge(evaluation->loss, position_);
+  return true;
 }
 
-// The last checkpoint comes first, so that a longer run goes on from it as an unbroken one would.
-void Loop::apply_delayed_updates() {
-  if (!stepper_.has_updates_left()) return;
+void Loop::stop() {
+  result_.weights_hash = model_.verify_weights();
+  if (position_.steps > 0) record_->copy_checkpoint(position_);
+}
+
+// The checkpoint is copied before the delayed updates, so that a longer run resumes from it as an unbroken one would.
+// It is written after the model, which matters more if the disk is short. False if an evaluation was interrupted.
+bool Loop::finish() {
   model_.verify_weights();
-  record_->save(position_);
-  stepper_.apply_the_rest();
-  evaluated_at_steps_.reset();
+  record_->copy_checkpoint(position_);
+  if (stepper_.has_updates_left()) {
+    if (options_.patience && position_.evaluation_is_due) {  // These weights may be the best.
+      interruption_.defer_errors([&] { record_->write_checkpoint(); });
+      if (!evaluate()) return false;
+    }
+    stepper_.apply_the_rest();
+    model_.verify_weights();
+    evaluated_at_steps_.reset();
+  }
+  interruption_.defer_errors([&] { record_->save_model(position_.steps); });
+  interruption_.defer_errors([&] { record_->write_checkpoint(); });
+  if (!evaluate() || !finish_with_best()) return false;
+  if (result_.eval) note_breakdown(job_, *result_.eval);
+  if (!position_.stopped_early && eval_losses_.is_falling_fast()) {
+    job_.note(fmt::format("warning: the evaluation loss was still falling fast; raise {}",
+                          options_.steps ? "--steps" : "--epochs"));
+  }
+  return true;
 }
 
-void Loop::finish_with_best() {
-  if (!options_.patience || !result_.eval || !evaluator_) return;
-  record_->save(position_);  // With the last weights, from which a longer run would go on.
+bool Loop::finish_with_best() {
+  if (!options_.patience || !result_.eval || !evaluator_) return true;
   std::uint64_t best_steps = position_.steps;
   if (position_.best && early_stopping_.restore_best(result_.eval->loss, position_)) {
     best_steps = position_.best->steps;
     result_.weights_hash = model_.verify_weights();
-    result_.eval = evaluator_->run();
+    interruption_.defer_errors([&] { record_->save_model(position_.steps); });
+    result_.eval = evaluator_->run(&interruption_);
+    if (!result_.eval) return false;
   }
   if (position_.stopped_early) {
     job_.note(
@@ -153,23 +227,11 @@ void Loop::finish_with_best() {
   job_.note(fmt::format("keeping the weights of step {}: {}", best_steps, describe(*result_.eval)));
   result_.extra_fields = {{"best_step", std::to_string(best_steps)},
                           {"stopped_early", position_.stopped_early ? "true" : "false"}};
+  return true;
 }
 
-void Loop::conclude() {
-  result_.stopped = position_.steps < total_steps_ && !position_.stopped_early;
-  if (result_.stopped) {
-    job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
-    result_.weights_hash = model_.verify_weights();
-  } else {
-    apply_delayed_updates();
-    evaluate();
-    finish_with_best();
-    if (result_.eval) note_breakdown(job_, *result_.eval);
-    if (!position_.stopped_early && eval_losses_.is_falling_fast()) {
-      job_.note(fmt::format("warning: the evaluation loss was still falling fast; raise {}",
-                            options_.steps ? "--steps" : "--epochs"));
-    }
-  }
+void Loop::fill_in_result() {
+  if (result_.stopped) job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
   result_.ranks = job_.size();
   result_.steps = position_.steps;
   result_.samples = position_.samples;

@@ -27,17 +27,21 @@ class Loop {
   /// After that many `steps`: the optimizer's, any gradients in flight, and the best weights.
   std::vector<NamedState> state(std::uint64_t steps);
 
-  /// Goes on from where `record` left off, to the end or until the ranks agree to stop.
+  /// Resumes where `record` left off, and runs to the end or until the ranks agree to stop. An error that leaves the
+  /// weights sound is thrown once they are saved.
   Result run(RunRecord& record);
 
  private:
+  void resume();
   void take_steps();
-  Votes vote(double now) const;
+  Votes vote() const;
   void settle_before(std::uint64_t step, double now);
-  void evaluate();
-  void apply_delayed_updates();
-  void finish_with_best();
-  void conclude();
+  void leave_unsound_step();
+  bool evaluate();
+  bool finish();
+  bool finish_with_best();
+  void stop();
+  void fill_in_result();
 
   const Model& model_;
   Job& job_;
@@ -45,6 +49,7 @@ class Loop {
   BatchPlan plan_;
   std::uint64_t total_steps_;
   std::uint64_t steps_between_evaluations_;  ///< 0 for none before the end.
+  Interruption interruption_;
   Stepper stepper_;
   std::optional<Evaluator> evaluator_;
   EarlyStopping early_stopping_;
@@ -58,6 +63,7 @@ class Loop {
   RunPosition position_;
   bool stop_is_agreed_ = false;
   bool save_is_agreed_ = false;
+  bool met_unsound_step_ = false;
   Result result_;
 };
 

@@ -47,7 +47,7 @@ std::size_t choose_micro_batch_size(const Model& model, const TrainOptions& opti
   constexpr std::size_t kStopsInSlice = 8;  // Micro-batches in a slice: a slow rank can give up only between two.
   std::size_t wanted = options.backup_ranks > 0
                            ? ceil_div(options.batch_size, kStopsInSlice * model.engine().job().size())
-                           : options.batch_size;
+                           : options.batch_size.value();
   if (stored > 0) wanted = std::min(wanted, stored);
   if (network.is_sparse()) return options.micro_batch_size.value_or(wanted);
   if (const std::optional<DeviceShare> memory = model.engine().backend().device_share()) {

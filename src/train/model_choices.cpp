@@ -53,7 +53,7 @@ void warn_of_norm_groups(const Model& model, const BatchPlan& plan, const TrainO
                     "--norm-group, or raise --batch-size",
                     format_count(count, "group"), count, job.size()));
   }
-  if (options.micro_batch_size.value_or(groups.size) < std::min(groups.size, options.batch_size))
+  if (options.micro_batch_size.value_or(groups.size) < std::min(groups.size, options.batch_size.value()))
     job.note(
         fmt::format("warning: a micro-batch holds a whole group of {} samples; lower --norm-group to make it smaller",
                     groups.size));

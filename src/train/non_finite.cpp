@@ -103,7 +103,7 @@ class Inspector final : public PassObserver {
 
 }  // namespace
 
-void fail_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
+NonFinite trace_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
   Job& job = model.engine().job();
   model.exchange().rewind_to(step);
   job.barrier("tracing a non-finite value");
@@ -122,8 +122,9 @@ void fail_non_finite(const Model& model, BatchPass& pass, std::uint64_t step) {
   const std::string message =
       fmt::format("NaN or infinity began in step {} on {}, in {}. That step changed no weight. {}", step + 1,
                   format_ranks(culprits), place, advice);
-  throw JointError(FailureKind::non_finite, job.broadcast_text(message, culprits.front(), "tracing a non-finite value"),
-                   culprits);
+  return {
+      {FailureKind::non_finite, job.broadcast_text(message, culprits.front(), "tracing a non-finite value"), culprits},
+      earliest == 0};
 }
 
 }  // namespace lockstep

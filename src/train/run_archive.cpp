@@ -17,7 +17,7 @@ RunArchive::RunArchive(Job& job, const TrainOptions& options) : job_(job), optio
 void RunArchive::open() {
   if (folder_) return;
   folder_.emplace(job_, options_.out);
-  store_.emplace(job_, *folder_, options_.keep);
+  store_.emplace(job_, *folder_);
   checkpoint_ = store_->load_newest();
 }
 

@@ -11,8 +11,8 @@ namespace lockstep {
 /// A run's folder, and what an earlier launch left in it. All ranks make the same calls.
 class RunArchive {
  public:
-  /// Takes `options.out` now if it exists, since its checkpoint says how to read the data. A new folder waits for
-  /// `open`, so that bad input leaves none behind.
+  /// Takes `options.out` now if it exists, since its checkpoint has options and says how to read the data. A new folder
+  /// waits for `open`, so that bad input leaves none behind.
   RunArchive(Job& job, const TrainOptions& options);
 
   void open();
@@ -32,7 +32,5 @@ class RunArchive {
   std::optional<CheckpointStore> store_;
   std::optional<Checkpoint> checkpoint_;
 };
-
-inline constexpr std::string_view kConfigName = "config.toml";
 
 }  // namespace lockstep

@@ -4,95 +4,175 @@
 
 #include <utility>
 
+#include "cluster/runtime.hpp"
 #include "core/clock.hpp"
+#include "core/console.hpp"
 #include "core/error.hpp"
 #include "report/metrics_log.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kModelName = "model.safetensors";
-
 class FolderRecord final : public RunRecord {
  public:
-  FolderRecord(Model& model, RunState state, TextFiles files, const TrainOptions& options, RunArchive& archive,
-               std::uint64_t total_steps)
+  FolderRecord(Model& model, RunOutputs outputs, const TrainOptions& options, RunArchive& archive)
       : job_(model.engine().job()),
         model_(model),
-        interval_(options.checkpoint_every),
-        files_(std::move(files)),
-        total_steps_(total_steps),
-        checkpointer_(model, std::move(state), archive),
+        options_(options),
+        files_(std::move(outputs.files)),
+        total_steps_(outputs.total_steps),
+        resume_command_(std::move(outputs.resume_command)),
+        checkpointer_(model, std::move(outputs.state), archive),
         folder_(archive.folder()),
         store_(archive.store()) {
-    if (!files_.empty() && archive.checkpoint() == nullptr) refuse_to_replace_another_model();
     if (!options.config.empty()) files_.emplace(kConfigName, options.config);
   }
 
   std::optional<RunPosition> resume() override {
-    const std::optional<RunPosition> position = checkpointer_.resume(total_steps_);
-    if (position) saved_steps_ = position->steps;
-    was_finished_ = position && (position->steps == total_steps_ || position->stopped_early);
+    saved_ = checkpointer_.resume(total_steps_);
+    was_finished_ = saved_ && (saved_->steps == total_steps_ || saved_->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
-    if (folder_.writes_here() && !was_finished_) {
-      job_.phase(fmt::format("preparing the metrics in {}", folder_.path().string()));
-      metrics_.emplace(
-          folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
-          saved_steps_.value_or(0), total_steps_);
-      for (const auto& [name, text] : files_) folder_.write(name, text);
-    }
+    // An earlier launch may have been killed after its last checkpoint, and a host may have joined since.
+    writes_ = folder_.writes_here() &&
+              !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && folder_.holds(kModelName));
+    if (writes_) prepare_folder();
+    if (!was_finished_) job_.note(fmt::format("saving in {}", folder_.path().string()));
     saved_at_seconds_ = now_seconds();
-    return position;
+    return saved_;
   }
 
   void add(const StepRecord& step, double now) override {
+    log([&](MetricsLog& metrics) { metrics.record(step, now); });
     store_.check_write();
-    if (metrics_) metrics_->record(step, now);
   }
 
   void add(std::uint64_t steps_done, const Evaluation& evaluation) override {
-    if (metrics_) metrics_->record(steps_done, evaluation);
+    log([&](MetricsLog& metrics) { metrics.record(steps_done, evaluation); });
   }
 
   bool is_time_to_save(double now) const override {
-    return interval_.seconds > 0 && now - saved_at_seconds_ >= interval_.seconds;
+    return options_.checkpoint_every.seconds > 0 && now - saved_at_seconds_ >= options_.checkpoint_every.seconds;
   }
 
   bool is_step_to_save(std::uint64_t steps_done) const override {
-    return interval_.steps > 0 && steps_done % interval_.steps == 0;
+    return options_.checkpoint_every.steps > 0 && steps_done % options_.checkpoint_every.steps == 0;
   }
 
-  void save(const RunPosition& position) override {
-    if (std::exchange(saved_steps_, position.steps) == position.steps) return;
-    if (metrics_) metrics_->flush();  // A checkpoint is never ahead of its curve.
-    if (metrics_) restore_files();
-    checkpointer_.save(position);
+  void copy_checkpoint(const RunPosition& position) override {
+    if (std::exchange(saved_, position) == position) return;
+    store_.wait_for_write();  // So that there is never more than one copy.
+    const LibraryScope copying(model_.engine().activity());
+    draft_ = checkpointer_.copy(position);
     saved_at_seconds_ = now_seconds();
   }
 
-  void close(const RunPosition& position, const Result& result) override {
-    save(position);
-    store_.await_write();
-    if (folder_.writes_here() && !holds_it_all(position.steps)) {
-      if (!result.stopped) folder_.write(kModelName, [&](AtomicFile&& file) { model_.save(std::move(file)); });
-      restore_files();
-      folder_.write_result(result);
+  void write_checkpoint() override {
+    std::optional<CheckpointDraft> draft = std::exchange(draft_, std::nullopt);
+    if (!draft || !saved_ || !writes_) return;
+    log([](MetricsLog& metrics) { metrics.flush(); });  // A checkpoint is never ahead of its curve.
+    if (has_saved_model_ && !store_.make_room(saved_->steps, checkpoint_bytes_)) {
+      return say(fmt::format("warning: {} has the model, but no room for its last checkpoint", where()));
     }
-    job_.barrier("saving the run");
+    store_.write(saved_->steps, std::move(*draft));
+    restore_files();
+  }
+
+  void save_model(std::uint64_t steps) override {
+    if (!writes_) return;
+    store_.wait_for_write();
+    store_.make_room(steps, model_bytes_);
+    const LibraryScope saving(model_.engine().activity());
+    folder_.write(kModelName, [&](AtomicFile&& file) { model_.save(std::move(file), steps); });
+    has_saved_model_ = true;
+    store_.keep(options_.keep, 0);
+    restore_files();
+  }
+
+  void finish_writing(const RunPosition& position) override {
+    write_checkpoint();
+    store_.wait_for_write();
+    try {
+      store_.check_write();
+    } catch (const Error&) {
+      saved_.reset();
+      if (!has_saved_model_) save_model(position.steps);
+      throw;
+    }
+  }
+
+  void say_what_is_saved() const override {
+    if (has_saved_model_ || (saved_ && writes_)) job_.note(fmt::format("saved {} before the error", newest_file()));
+  }
+
+  void close(const Result& result) override {
+    if (writes_) folder_.write_result(result);
+    job_.barrier("saving the result");
     if (result.stopped) {
-      job_.note(fmt::format("saved {}; run the same command to go on", store_.path_of(position.steps).string()));
+      job_.note(
+          fmt::format("{}; to resume, run {}",
+                      saved_ ? "saved " + store_.path_of(saved_->steps).string() : "there was nothing to save yet",
+                      resume_command_.empty() ? "the same command" : resume_command_));
     } else if (!was_finished_) {
       job_.note(fmt::format("saved {}", (folder_.path() / kModelName).string()));
     }
   }
 
  private:
-  void refuse_to_replace_another_model() const {
-    if (!folder_.writes_here() || folder_.holds("metrics.jsonl")) return;
-    for (const std::string_view name : std::to_array<std::string_view>({"config.json", kTokenizerName, kModelName})) {
-      if (folder_.holds(name))
-        refuse("--out {} holds a {} that is not from a run of lockstep; choose another folder", folder_.path().string(),
-               name);
+  std::string where() const { return fmt::format("{} on {}", folder_.path().string(), job_.runtime().host().name); }
+
+  std::string newest_file() const {
+    return has_saved_model_ || !saved_ ? folder_.path() / kModelName : store_.path_of(saved_->steps);
+  }
+
+  // The best weights replace the last, and for a moment both are on the disk.
+  std::uint64_t bytes_to_finish() const { return model_bytes_ * (options_.patience ? 2 : 1); }
+
+  void prepare_folder() {
+    job_.phase(fmt::format("preparing {}", folder_.path().string()));
+    std::set<std::string> names{kModelName, kResultName, kMetricsName};
+    for (const auto& file : files_) names.insert(file.first);
+    folder_.require_own(names, saved_.has_value());
+    require_room();
+    folder_.claim(names, saved_.has_value());
+    folder_.remove_result();  // It would speak for this launch, even one that is killed.
+    metrics_.emplace(
+        folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
+        saved_ ? saved_->steps : 0, total_steps_);
+    for (const auto& [name, text] : files_) folder_.write(name, text);
+  }
+
+  void require_room() {
+    const LibraryScope measuring(model_.engine().activity());
+    const std::uint64_t checkpoint = checkpoint_bytes_ = checkpointer_.file_bytes();
+    model_bytes_ = checkpointer_.model_bytes();
+    std::uint64_t others = bytes_to_finish();
+    for (const auto& file : files_) others += folder_.holds(file.first) ? 0 : file.second.size();
+    store_.keep(options_.keep, bytes_to_finish());
+    // Older checkpoints can make way.
+    const std::uint64_t room = folder_.free_bytes() + checkpoint * checkpoint_steps_in(folder_.path()).size();
+    const auto size = [](std::uint64_t bytes) { return format_bytes(static_cast<double>(bytes)); };
+    if (room < others + checkpoint) {
+      throw_error(FailureKind::storage,
+                  "{} has room for {}, and the run needs {} for its model and {} for a checkpoint; free some space, or "
+                  "choose another --out",
+                  where(), size(room), size(others), size(checkpoint));
+    }
+    if (room < others + 2 * checkpoint) {
+      say(
+          fmt::format("warning: {} has room for only one checkpoint of {}, so the run may end at its second; free some "
+                      "space, or give --checkpoint-every 0",
+                      where(), size(checkpoint)));
+    }
+  }
+
+  // Training matters more than its curves.
+  template <class Write>
+  void log(const Write& write) {
+    try {
+      if (metrics_) write(*metrics_);
+    } catch (const Error& error) {
+      say(fmt::format("warning: {}; training continues without its curves", error.what()));
+      metrics_.reset();
     }
   }
 
@@ -103,31 +183,31 @@ class FolderRecord final : public RunRecord {
     }
   }
 
-  // An earlier launch may have been killed between its last checkpoint and its model.
-  bool holds_it_all(std::uint64_t steps) const {
-    return was_finished_ && folder_.holds_result_of_finished(steps) && folder_.holds(kModelName);
-  }
-
   Job& job_;
   const Model& model_;
-  CheckpointInterval interval_;
+  const TrainOptions& options_;
   TextFiles files_;  ///< Written at the start, so that they serve the checkpoints too.
   std::uint64_t total_steps_;
+  std::string resume_command_;
   Checkpointer checkpointer_;
   RunFolder& folder_;
   CheckpointStore& store_;
   std::optional<MetricsLog> metrics_;
-  std::optional<std::uint64_t> saved_steps_;
+  std::optional<RunPosition> saved_;      ///< Of the latest checkpoint.
+  std::optional<CheckpointDraft> draft_;  ///< That checkpoint, until it is written.
+  std::uint64_t checkpoint_bytes_ = 0;
+  std::uint64_t model_bytes_ = 0;
   double saved_at_seconds_ = 0;
   bool was_finished_ = false;
+  bool writes_ = false;  ///< This rank does, on a disk that lacks something.
+  bool has_saved_model_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, TextFiles files, const TrainOptions& options,
-                                           RunArchive& archive, std::uint64_t total_steps) {
-  if (!options.out.empty())
-    return std::make_unique<FolderRecord>(model, std::move(state), std::move(files), options, archive, total_steps);
+std::unique_ptr<RunRecord> open_run_record(Model& model, RunOutputs outputs, const TrainOptions& options,
+                                           RunArchive& archive) {
+  if (!options.out.empty()) return std::make_unique<FolderRecord>(model, std::move(outputs), options, archive);
   model.engine().job().note("nothing will be kept, since there is no --out");
   return std::make_unique<RunRecord>();
 }

@@ -21,7 +21,7 @@ class RunRecord {
   /// Restores what an earlier launch left, and says how far that got.
   virtual std::optional<RunPosition> resume() { return {}; }
 
-  /// `now` is from `now_seconds`.
+  /// `now` is from `now_seconds`. It throws if a checkpoint could not be written.
   virtual void add(const StepRecord& /*step*/, double /*now*/) {}
   virtual void add(std::uint64_t /*steps_done*/, const Evaluation& /*evaluation*/) {}
 
@@ -30,15 +30,33 @@ class RunRecord {
   /// The same on all ranks, so it needs no vote.
   virtual bool is_step_to_save(std::uint64_t /*steps_done*/) const { return false; }
 
-  virtual void save(const RunPosition& /*position*/) {}
+  /// Gathers a checkpoint in memory, unless this position has been saved.
+  virtual void copy_checkpoint(const RunPosition& /*position*/) {}
 
-  /// The run has finished or stopped. Returns when all is on disk.
-  virtual void close(const RunPosition& /*position*/, const Result& /*result*/) {}
+  // These three involve no other rank, so one may throw without stranding the rest.
+
+  /// Starts to write that copy.
+  virtual void write_checkpoint() {}
+  virtual void save_model(std::uint64_t /*steps*/) {}
+  /// Returns when the last copy is on disk. If it cannot be written, the model is saved in its place.
+  virtual void finish_writing(const RunPosition& /*position*/) {}
+
+  /// For a run that is about to fail.
+  virtual void say_what_is_saved() const {}
+
+  /// For one that has finished or stopped.
+  virtual void close(const Result& /*result*/) {}
 };
 
-/// Keeps checkpoints, metrics, the model, its `files` and the result in `options.out`, or says that nothing will be
-/// kept.
-std::unique_ptr<RunRecord> open_run_record(Model& model, RunState state, TextFiles files, const TrainOptions& options,
-                                           RunArchive& archive, std::uint64_t total_steps);
+struct RunOutputs {
+  RunState state;
+  TextFiles files;  ///< That go beside the weights.
+  std::uint64_t total_steps = 0;
+  std::string resume_command;  ///< Empty if it is not known.
+};
+
+/// Keeps checkpoints, metrics, the model and the result in `options.out`, or says that nothing will be kept.
+std::unique_ptr<RunRecord> open_run_record(Model& model, RunOutputs outputs, const TrainOptions& options,
+                                           RunArchive& archive);
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ Settings settings_of(const TrainOptions& options, const Settled& settled) {
     settings["the hash of the evaluation data"] = format_hash(*settled.eval_data_hash);
   if (options.compute.reproducible && options.micro_batch_size)
     settings["--micro-batch-size"] = fmt::to_string(*options.micro_batch_size);
-  if (settled.init_hash) settings["the hash of --init"] = format_hash(*settled.init_hash);
+  if (!settled.init_hash.empty()) settings[kInitSetting] = settled.init_hash;
   if (options.optimizer.schedule != ScheduleKind::constant) {
     settings["the schedule's length in steps, from --epochs or --steps,"] = fmt::to_string(settled.total_steps);
   }

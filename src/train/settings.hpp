@@ -9,12 +9,13 @@
 namespace lockstep {
 
 inline constexpr const char* kDataSetting = "the hash of --data";
+inline constexpr const char* kInitSetting = "the hash of --init";
 
 /// What the options came to, once the data was read.
 struct Settled {
   const ModelDescription& model;
   std::uint64_t data_hash = 0;
-  std::optional<std::uint64_t> init_hash;
+  std::string init_hash;  ///< Empty without --init.
   std::uint64_t total_steps = 0;
   int shards = 1;
   std::optional<std::uint64_t> eval_data_hash;

@@ -4,19 +4,18 @@
 #include <utility>
 
 #include "optim/schedule.hpp"
-#include "train/non_finite.hpp"
 
 namespace lockstep {
 
 Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                 std::uint64_t total_steps, std::size_t micro_batch_size)
+                 std::uint64_t total_steps, std::size_t micro_batch_size, Interruption& interruption)
     : model_(model),
       plan_(plan),
       options_(options.optimizer),
       total_steps_(total_steps),
       timer_(model.engine().activity()),
       slicer_(make_slicer(model, plan, options)),
-      pass_(model, samples, plan, options, micro_batch_size, *slicer_, timer_),
+      pass_(model, samples, plan, options, micro_batch_size, *slicer_, timer_, interruption),
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
                  model.exchange().owned(), model.engine().backend(), model.engine().backend_memory(),
                  model.network().sparse_floats()),
@@ -29,9 +28,13 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
   }
 }
 
-void Stepper::start_after(std::uint64_t steps) {
+void Stepper::start_after(std::uint64_t steps, std::optional<std::uint64_t> updates) {
   launched_ = steps;
-  applied_ = steps - std::min(steps, model_.exchange().delay());
+  applied_ = std::max(steps - std::min(steps, model_.exchange().delay()), std::min(updates.value_or(0), steps));
+}
+
+std::uint64_t Stepper::steps_due() const {
+  return model_.engine().backend().streams() == nullptr ? applied_ : applied_ - std::min<std::uint64_t>(applied_, 1);
 }
 
 std::vector<NamedState> Stepper::state(std::uint64_t steps) const {
@@ -40,15 +43,18 @@ std::vector<NamedState> Stepper::state(std::uint64_t steps) const {
   return parts;
 }
 
-void Stepper::launch(std::uint64_t step, Votes votes) {
+void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   Exchange& exchange = model_.exchange();
   model_.engine().activity().begin_step(step, plan_.samples_before(step));
   exchange.turn_to(step);
   if (!std::exchange(has_launched_, true) && model_.engine().backend().streams() != nullptr) pass_.rehearse(step);
 
   timer_.begin_step();
-  outcome_of(step).dropped = pass_.run(step);
+  const BatchPass::Outcome pass = pass_.run(step);
+  outcome_of(step).dropped = pass.dropped;
   timer_.enter(StepPhase::reduce);
+  Votes votes = vote();
+  votes.abandon = pass.is_abandoned ? 1 : 0;
   offer(votes);
   exchange.send();
   launched_ = step + 1;
@@ -108,7 +114,7 @@ void Stepper::read_back(std::uint64_t step, const Buffer& gate) {
   outcome.fence = backend.fence();
 }
 
-StepRecord Stepper::settle(std::uint64_t step) {
+std::optional<StepRecord> Stepper::settle(std::uint64_t step) {
   if (step >= applied_) {
     decide(step, early_gate_);
     read_back(step, early_gate_);
@@ -117,19 +123,24 @@ StepRecord Stepper::settle(std::uint64_t step) {
   model_.engine().wait(outcome.fence);
   const Gate& gate = outcome.gate.as<Gate>().front();
   if (gate.poisoned) {
+    was_abandoned_ = gate.votes.abandon > 0;
     model_.engine().activity().begin_step(step, plan_.samples_before(step));
-    fail_non_finite(model_, pass_, step);
+    return {};
   }
   slicer_->take_times(step, outcome.times.floats());
   const Batch batch = plan_.batch(step);
-  return {step + 1,
-          batch.epoch,
-          batch.places.end == plan_.rows(),
-          batch.places.size() - outcome.dropped,
-          gate.loss_sum,
-          gate.gradient_norm,
-          learning_rate_at(options_, step, total_steps_),
-          gate.votes};
+  return StepRecord{step + 1,
+                    batch.epoch,
+                    batch.places.end == plan_.rows(),
+                    batch.places.size() - outcome.dropped,
+                    gate.loss_sum,
+                    gate.gradient_norm,
+                    learning_rate_at(options_, step, total_steps_),
+                    gate.votes};
+}
+
+std::optional<NonFinite> Stepper::diagnose(std::uint64_t step) {
+  return was_abandoned_ ? std::nullopt : std::optional(trace_non_finite(model_, pass_, step));
 }
 
 }  // namespace lockstep

@@ -2,40 +2,45 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 
 #include "optim/optimizer.hpp"
 #include "report/step_record.hpp"
 #include "train/batch_pass.hpp"
+#include "train/non_finite.hpp"
 
 namespace lockstep {
 
 /// Runs steps: forward, backward, reduce, agree, update, publish. The last four come as many steps late as the
 /// exchange's `delay`.
 ///
-/// A step's outcome is read after the next update has been launched, so that a device never waits for the host.
+/// On a device, a step's outcome is read after the next update has been launched, so that it never waits for the host.
 /// That is safe because the gate stays shut from the first non-finite value on.
 class Stepper {
  public:
   Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-          std::uint64_t total_steps, std::size_t micro_batch_size);
+          std::uint64_t total_steps, std::size_t micro_batch_size, Interruption& interruption);
 
-  /// For a run that goes on from a checkpoint.
-  void start_after(std::uint64_t steps);
+  /// For a resumed run. `updates` is as in `RunPosition`.
+  void start_after(std::uint64_t steps, std::optional<std::uint64_t> updates);
 
-  /// Steps count from 0. Those that were due must have been settled.
-  void launch(std::uint64_t step, Votes votes = {});
+  /// Steps count from 0. Those that were due must have been settled. `vote` is asked once the pass is over.
+  void launch(std::uint64_t step, const std::function<Votes()>& vote);
 
-  /// The steps before this one should be settled now: all whose updates have been launched, except the latest.
-  /// Settling any later one would make the host wait for the device, or for slower ranks.
-  std::uint64_t steps_due() const { return applied_ - std::min<std::uint64_t>(applied_, 1); }
+  /// The steps before this one should be settled now: all whose updates have been launched, except a device's
+  /// latest. Settling any later one would make the host wait for the device, or for slower ranks.
+  std::uint64_t steps_due() const;
 
-  /// Waits for the outcome of a launched step, though not for a delayed update. Fails on all ranks if it met a
-  /// non-finite value. Steps are settled in order.
-  StepRecord settle(std::uint64_t step);
+  /// Waits for the outcome of a launched step, though not for a delayed update. Steps are settled in order.
+  /// Nothing if the step was abandoned or met a non-finite value. It then changed no weight, and no later one will.
+  std::optional<StepRecord> settle(std::uint64_t step);
+
+  /// Of such a step: where its non-finite value began, or nothing if it was abandoned. Training cannot continue.
+  std::optional<NonFinite> diagnose(std::uint64_t step);
 
   /// Whether --staleness still holds back some updates.
   bool has_updates_left() const { return applied_ < launched_; }
-  /// Makes those updates. Their steps must have been settled.
+  /// Makes those updates, up to any step that is not sound.
   void apply_the_rest();
 
   /// For a checkpoint after that many `steps`, all of them settled.
@@ -73,6 +78,7 @@ class Stepper {
   std::uint64_t launched_ = 0;
   std::uint64_t applied_ = 0;
   bool has_launched_ = false;
+  bool was_abandoned_ = false;  ///< The step that `settle` gave nothing for.
 };
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "checkpoint/timm_files.hpp"
 #include "checkpoint/vocabulary_file.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
@@ -16,31 +17,55 @@
 #include "engine/saved_weights.hpp"
 #include "engine/summary.hpp"
 #include "engine/warnings.hpp"
+#include "train/defaults.hpp"
 #include "train/eval_set.hpp"
 #include "train/loop.hpp"
 #include "train/micro_batches.hpp"
 #include "train/model_choices.hpp"
 #include "train/settings.hpp"
 #include "train/starting_weights.hpp"
-#include "train/train_on.hpp"
+#include "train/train_call.hpp"
 
 namespace lockstep {
 namespace {
+
+constexpr std::string_view kDefaultData = "synthetic";
+
+std::string setting_in(const Checkpoint* checkpoint, const char* name) {
+  return checkpoint != nullptr && checkpoint->settings().contains(name) ? checkpoint->settings().at(name) : "";
+}
 
 // Null unless the archive has a checkpoint of this data. Any other is refused later, with all that differs.
 const ModelDescription* model_to_resume(RunArchive& archive, const TrainOptions& options, std::uint64_t data_hash) {
   const Checkpoint* const checkpoint = archive.checkpoint();
   if (checkpoint == nullptr) return nullptr;
-  const auto stored = checkpoint->settings().find(kDataSetting);
-  if (stored != checkpoint->settings().end() && stored->second == format_hash(data_hash)) return &checkpoint->model();
-  if (options.problem.data != ProblemOptions().data || !archive.folder().holds(kConfigName)) return nullptr;
-  refuse("{} holds a run on other data, and --data is not given; to go on with that run, give --config {}", options.out,
+  if (setting_in(checkpoint, kDataSetting) == format_hash(data_hash)) return &checkpoint->model();
+  if (options.problem.data != kDefaultData || !archive.folder().holds(kConfigName)) return nullptr;
+  refuse("{} holds a run on other data than synthetic; to resume that run, give --config {}", options.out,
          (archive.folder().path() / kConfigName).string());
+}
+
+// A resumed run only checks that --init is the one that it began with. A restart is sure to have the same.
+bool reads_init(Job& job, const TrainOptions& options, const Checkpoint* checkpoint) {
+  if (options.init.empty() || checkpoint == nullptr) return !options.init.empty();
+  job.phase("looking for " + options.init);
+  std::error_code missing;
+  return broadcast_value(job, Attempt::of_this_process().number == 0 && std::filesystem::exists(options.init, missing),
+                         0, "looking for --init");
+}
+
+// A checkpoint stands in for --init, and its folder for --tokenizer. Other models are worked out from the data again.
+std::optional<SavedModel> model_of_checkpoint(Job& job, RunArchive& archive) {
+  const Checkpoint* const checkpoint = archive.checkpoint();
+  if (checkpoint == nullptr || (setting_in(checkpoint, kInitSetting).empty() && !checkpoint->model().takes_text()))
+    return {};
+  return SavedModel(job, checkpoint->model(), {checkpoint->name(), archive.store().sender()});
 }
 
 DataSource training_source(const TrainOptions& options, const ModelOutline& outline, const Checkpoint* checkpoint) {
   DataSource source = source_for(options.problem, outline);
   if (outline.saved == nullptr && !options.augment.empty()) source.wants_images = true;
+  source.lists_all_faults = options.dry_run;
   if (checkpoint != nullptr) source.resumed = &checkpoint->model().encoding;
   return source;
 }
@@ -49,8 +74,7 @@ std::vector<float> first_weights(const Model& model, const Samples& samples, con
                                  const std::optional<SavedWeights>& init) {
   std::vector<float> weights = init && !options.new_head ? std::vector<float>(model.network().flat_size())
                                                          : starting_weights(model, samples, options);
-  if (init)
-    init->read(model.network(), weights, options.new_head ? parse_model(model.description().layers).head() : "");
+  if (init) init->read(model, weights, options.new_head ? parse_model(model.description().layers).head() : "");
   return weights;
 }
 
@@ -58,6 +82,7 @@ TextFiles files_beside_weights(const Model& model, const ModelOutline& outline) 
   const ModelDescription& description = model.description();
   if (const std::optional<TextSetup>& text = outline.text)
     return transformers_files(description, text->tokenizer_files, text->source.tokenizer.get());
+  if (parse_model(description.layers).resnet_depth > 0) return {{kHubConfigName, timm_config_text(description)}};
   if (description.encoding.embedded_columns() == 0) return {};
   return {{kVocabularyName, vocabulary_text(description.encoding, model.engine().job())}};
 }
@@ -97,25 +122,38 @@ void introduce_run(const Model& model, const Samples& samples, const Loop& loop,
 
 }  // namespace
 
-Result train(Job& job, const TrainOptions& options) { return train_on(nullptr, job, options); }
+Result train(Job& job, const TrainOptions& options) { return train(job, options, {}); }
 
-Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& options) {
+Result train(Job& job, const TrainOptions& given, TrainCall call) {
   std::optional<StopOnSigterm> saves_first;
-  if (!options.out.empty()) saves_first.emplace(job);
-  check_options(options);
-  agree_on(job, options);
-  check_working_folders(job, options);
+  if (!given.out.empty()) saves_first.emplace(job);
+  agree_on(job, given);
+  check_working_folders(job, given);
+  RunArchive archive(job, given);
+  const Checkpoint* const checkpoint = archive.checkpoint();
+  TrainOptions options = given;
+  if (checkpoint != nullptr) take_checkpoint_options(options, *checkpoint, call.given);
+  if (options.new_head && options.init.empty() && checkpoint == nullptr)
+    refuse("--new-head needs --init, whose last layer it replaces");
+
   std::optional<SavedWeights> init;
-  if (!options.init.empty()) init.emplace(job, options.init);
-  const ModelOutline outline =
-      init ? init->outline(options.problem, options.new_head) : outline_of(job, options.problem);
-  Engine engine(job, compute_for(options.problem, outline, options.compute), std::move(backend));
+  if (reads_init(job, options, checkpoint)) init.emplace(job, options.init);
+  if (init && checkpoint == nullptr && init->model().is_language_model(options.problem))
+    take_fine_tuning_defaults(options);
+  if (options.problem.data.empty()) options.problem.data = kDefaultData;
+  if (options.optimizer.clip_norm == 0) options.optimizer.clip_norm.reset();
+  check_options(options);
+
+  const std::optional<SavedModel> resumed = model_of_checkpoint(job, archive);
+  const ModelOutline outline = resumed ? resumed->outline(options.problem)
+                               : init  ? init->outline_to_train(options.problem, options.new_head)
+                                       : outline_of(job, options.problem);
+  Engine engine(job, compute_for(options.problem, outline, options.compute), std::move(call.backend));
   summarize_ranks(engine);
   check_transport(engine);
 
-  RunArchive archive(job, options);
-  DataLoader loader(engine);
-  auto [data, data_hash] = loader.load(training_source(options, outline, archive.checkpoint()), "--data");
+  DataLoader loader(engine, checkpoint != nullptr ? checkpoint->files() : FileSelections());
+  auto [data, data_hash] = loader.load(training_source(options, outline, checkpoint), "--data");
   summarize_data(job, "data", *data);
   TrainingProblem problem = settle_training(options, outline, model_to_resume(archive, options, data_hash),
                                             std::move(data), engine.memory(), job);
@@ -125,13 +163,13 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
 
-  const std::size_t micro_batch_size = choose_micro_batch_size(
-      model, options, archive.checkpoint() == nullptr ? 0 : archive.checkpoint()->micro_batch_size());
+  const std::size_t micro_batch_size =
+      choose_micro_batch_size(model, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
   Loop loop(model, samples, eval.samples.get(), options, micro_batch_size);
-  model.set_weights(first_weights(model, samples, options, init));
+  if (init || checkpoint == nullptr) model.set_weights(first_weights(model, samples, options, init));
   const Settled settled{model.description(),
                         data_hash,
-                        init ? std::optional(model.verify_weights()) : std::nullopt,
+                        init ? format_hash(model.verify_weights()) : setting_in(checkpoint, kInitSetting),
                         loop.total_steps(),
                         loop.plan().is_sharded() ? job.size() : 1,
                         eval.hash};
@@ -139,9 +177,11 @@ Result train_on(std::unique_ptr<Backend> backend, Job& job, const TrainOptions& 
 
   introduce_run(model, samples, loop, micro_batch_size, options);
   if (options.dry_run) return {.ranks = job.size()};
-  return loop.run(
-      *open_run_record(model, {std::bind_front(&Loop::state, &loop), settings_of(options, settled), micro_batch_size},
-                       files_beside_weights(model, outline), options, archive, loop.total_steps()));
+  RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, settled), options_to_keep(options),
+                 loader.selections(), micro_batch_size};
+  return loop.run(*open_run_record(
+      model, {std::move(state), files_beside_weights(model, outline), loop.total_steps(), call.resume_command}, options,
+      archive));
 }
 
 }  // namespace lockstep

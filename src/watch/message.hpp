@@ -16,6 +16,7 @@ enum class Subject : std::uint8_t {
   release,    ///< The report is out: exit with `number`. Or with 0: all scripts have ended.
   ping,       ///< From one host's first rank to another's.
   pong,
+  stop,  ///< Some rank has been asked to save and stop.
 };
 
 /// What watchdogs tell each other. Any message may be lost, repeated or late.

@@ -13,6 +13,7 @@
 
 #include "core/error.hpp"
 #include "core/process_status.hpp"
+#include "core/read_scope.hpp"
 #include "watch/launcher.hpp"
 #include "watch/stack_trace.hpp"
 
@@ -72,7 +73,8 @@ void speak_for_the_watchdog() {
   if (write(STDERR_FILENO, kLine.data(), kLine.size()) > 0) end_stack.print();
 }
 
-void on_crash(int signal, siginfo_t* /*details*/, void* /*context*/) {
+void on_crash(int signal, siginfo_t* details, void* /*context*/) {
+  if (signal == SIGBUS && ReadScope::absorb_bus_error(details->si_addr)) return;
   hold_for_the_watchdog(Fate::crashed, signal);
   if (is_watched()) speak_for_the_watchdog();
   die_of(signal);

@@ -112,7 +112,15 @@ void Watch::receive(Message message, double now) {
       return send(message.sender, Subject::pong);
     case Subject::pong:
       return note_gap(pinger_.hear(message.sender, now), now);
+    case Subject::stop:
+      return request_stop(now);
   }
+}
+
+void Watch::request_stop(double now) {
+  if (stop_requested_at_) return;
+  stop_requested_at_ = now;
+  greet();
 }
 
 void Watch::tick(double now) {
@@ -165,6 +173,7 @@ void Watch::beat(double now) {
   }
   if (now < next_heartbeat_) return;
   next_heartbeat_ = now + heartbeat_seconds_;
+  for (int link = 0; stop_requested_at_ && link < links_; ++link) send(watcher_of(rank_, link, ranks_), Subject::stop);
   for (int copy = 0; copy < (farewell_is_over() ? kCopiesOfLastWords : 1); ++copy) {
     for (int link = 0; link < links_; ++link)
       send(watcher_of(rank_, link, ranks_), Subject::heartbeat, farewell_level_);

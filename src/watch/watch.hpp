@@ -62,6 +62,10 @@ class Watch {
   /// Sends a heartbeat at the next tick.
   void greet() { next_heartbeat_ = 0; }
 
+  /// Tells all ranks, sooner than the end of a long step would, that this one has been asked to save and stop.
+  void request_stop(double now);
+  std::optional<double> stop_requested_at() const { return stop_requested_at_; }
+
   /// This rank is done. The farewell is over once all are, so none is left frozen with nobody to see it.
   void begin_farewell();
   bool farewell_is_over() const { return farewell_level_ > links_; }
@@ -112,6 +116,7 @@ class Watch {
   double next_heartbeat_;
   Pinger pinger_;
   std::optional<double> mended_at_;
+  std::optional<double> stop_requested_at_;
   int farewell_level_ = 0;  ///< At level n, this rank knows that the last 2^(n-1) ranks up to itself are done.
 
   std::array<double, 2> next_concern_{};  ///< Plain, and urgent.

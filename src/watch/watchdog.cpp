@@ -158,6 +158,8 @@ void Watchdog::serve() {
   }
   // mpirun wakes a frozen rank to end it. The job has been judged without it, and the others are gone.
   if (traps_.fate() == Fate::terminated && observer_.has_just_woken()) exit(exit_code_of(FailureKind::silent));
+  if (got_stop_request(watched_.position().stops_on_sigterm)) watch_.request_stop(now);
+  stop_is_overdue_ = now - watch_.stop_requested_at().value_or(now) >= kSecondsToFinishAStep;
   watch_.tick(now);
   pulse_.tick(now, watch_.timeout_seconds(), own_contact().place.host);
   const bool may_leave = watch_.farewell_is_over() || watch_.scripts_have_ended();

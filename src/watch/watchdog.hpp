@@ -26,6 +26,9 @@ struct OwnError {
   std::string stack;
 };
 
+/// After a request to stop, the step or evaluation under way has this long before it is abandoned.
+inline constexpr double kSecondsToFinishAStep = 2;
+
 struct WatchdogOptions {
   int rank = 0;
   int ranks = 1;
@@ -62,6 +65,14 @@ class Watchdog final : private Surroundings {
 
   /// What the result holds beyond the usual, should the job fail. Any rank may be the one that reports, so all call it.
   void set_extra_fields(std::vector<ExtraField> fields);
+
+  /// Whether a signal has asked this rank to save and stop.
+  static bool got_stop_request(bool stops_on_sigterm) {
+    return Traps::got_sigusr1() || (Traps::got_sigterm() && stops_on_sigterm);
+  }
+
+  /// Turns true `kSecondsToFinishAStep` after any rank got such a signal.
+  const std::atomic<bool>& stop_is_overdue() const { return stop_is_overdue_; }
 
   [[noreturn]] void fail(OwnError error);
 
@@ -107,6 +118,7 @@ class Watchdog final : private Surroundings {
   std::optional<OwnError> error_;
   std::optional<Testimony> stall_;  ///< Once fatal it stands, since taking the stack may seem to be progress.
 
+  std::atomic<bool> stop_is_overdue_ = false;
   std::atomic<bool> farewell_is_over_ = false;
   std::jthread thread_;
 };

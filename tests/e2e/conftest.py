@@ -13,9 +13,10 @@ import pytest
 
 pytest.register_assert_rewrite("faults", "files", "harness", "hugging_face", "reference")
 
-from harness import BIN, FASHION_MNIST, LOCKSTEP, run  # noqa: E402
+from harness import BIN, FASHION_MNIST, LOCKSTEP, TRANSFORMERS_4, run  # noqa: E402
 
 JOBS_AT_A_TIME = 5
+PEERS = ".ci/run installs the peers"
 
 
 @functools.cache
@@ -44,19 +45,12 @@ NEEDS = {
         "pyarrow or pandas is missing, or the build found no Arrow",
     ),
     "stand_in_gpu": ((BIN / "lockstep-on-stand-in-gpu").exists, "this build has no CUDA back end"),
-    "tensorboard": (
-        lambda: find_spec("tensorboard"),
-        "TensorBoard is missing; set LOCKSTEP_PYTHON to a Python with it",
-    ),
-    "sklearn": (
-        lambda: find_spec("sklearn") and find_spec("pandas"),
-        "scikit-learn or pandas is missing; set LOCKSTEP_PYTHON",
-    ),
-    "transformers": (lambda: find_spec("transformers"), "transformers is missing; set LOCKSTEP_PYTHON"),
-    "pytorch": (
-        lambda: find_spec("torch") and find_spec("safetensors"),
-        "PyTorch or safetensors is missing; set LOCKSTEP_PYTHON to a Python with both",
-    ),
+    "tensorboard": (lambda: find_spec("tensorboard"), "TensorBoard is missing"),
+    "sklearn": (lambda: find_spec("sklearn") and find_spec("pandas"), "scikit-learn or pandas is missing"),
+    "pytorch": (lambda: find_spec("torch") and find_spec("safetensors"), f"PyTorch is missing; {PEERS}"),
+    "timm": (lambda: find_spec("timm") and reads_images(), f"timm is missing; {PEERS}"),
+    "transformers": (lambda: find_spec("transformers"), f"transformers is missing; {PEERS}"),
+    "transformers_4": (lambda: TRANSFORMERS_4, f"LOCKSTEP_TRANSFORMERS_4 names no copy of transformers 4; {PEERS}"),
 }
 
 

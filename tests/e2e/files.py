@@ -1,11 +1,16 @@
 """Writes the files that lockstep reads, and reads the ones that it writes, with numpy, and Pillow for images."""
 
+import csv
 import gzip
 import json
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+
+from harness import lockstep
+
+DTYPES = {"F32": "<f4", "I64": "<i8", "U8": "u1"}
 
 
 def classification(rows, features=6, classes=3, seed=0):
@@ -20,6 +25,13 @@ def save_npy(x, y, name="train", role=""):
     np.save(f"{name}-x.npy", x)
     np.save(f"{name}-y.npy", y)
     return f"--{role}data {name}-x.npy --{role}labels {name}-y.npy"
+
+
+def save_table(**columns):
+    """Gives the option that names the file."""
+    with Path("a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return "--data a.csv"
 
 
 def save_idx(path, values):
@@ -39,6 +51,22 @@ def save_image(image, path, **settings):
     image.save(path, **settings)
 
 
+def make_folder(folder="pets", count=6, classes=("cat", "dog", "fox"), size=12):
+    for index in range(count):
+        save_image(picture(size, size, index), f"{folder}/{classes[index % len(classes)]}/{index}.png")
+
+
+def with_stray_bytes(jpeg):
+    return jpeg.replace(b"\xff\xdb", b"abc\xff\xdb", 1)
+
+
+def ids_of(*options):
+    """What `tokenize --data` writes, which it leaves in out.npy."""
+    count = lockstep("tokenize --json --output out.npy --data", options).expect(0).result["tokens"]
+    assert count == len(np.load("out.npy"))
+    return np.load("out.npy").tolist()
+
+
 def load_weights(folder):
     return load_tensors(Path(folder, "model.safetensors"))
 
@@ -48,9 +76,7 @@ def load_tensors(path):
     header, data = split_safetensors(path)
     header.pop("__metadata__", None)
     return {
-        name: np.frombuffer(data[slice(*entry["data_offsets"])], {"F32": "<f4", "I64": "<i8"}[entry["dtype"]]).reshape(
-            entry["shape"]
-        )
+        name: np.frombuffer(data[slice(*entry["data_offsets"])], DTYPES[entry["dtype"]]).reshape(entry["shape"])
         for name, entry in header.items()
     }
 

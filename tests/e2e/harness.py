@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections import UserString
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/bin")).resolve()
 LOCKSTEP = BIN / "lockstep"
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+TRANSFORMERS_4 = os.environ.get("LOCKSTEP_TRANSFORMERS_4")  # A folder for PYTHONPATH.
 ENVIRONMENT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "LOCKSTEP_BIN": str(BIN)}
 # --device auto would take a GPU, so they are hidden. A test that wants them passes env=REAL_GPUS.
 ENVIRONMENT["CUDA_VISIBLE_DEVICES"] = ""
@@ -128,6 +130,23 @@ def train(*options, **settings):
 def evaluate(*options, **settings):
     """The metrics of an evaluation that must succeed."""
     return lockstep("eval --json", options, **settings).expect(0).result["eval"]
+
+
+def peak_megabytes(*arguments):
+    """The most memory that a lockstep command held, which must succeed."""
+    script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr);"
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(run(Path(sys.executable), "-c", Word(script), LOCKSTEP, arguments).expect(0).stdout) / 1024
+
+
+def assert_same_metrics(actual, expected, rel):
+    """Two evaluations agree to rounding, and so do their classes."""
+
+    def rows(metrics):
+        return [metrics | {"classes": None}, *(metrics["classes"] or [])]
+
+    for row, wanted in zip(rows(actual), rows(expected), strict=True):
+        assert row == {key: pytest.approx(x, rel=rel) if isinstance(x, float) else x for key, x in wanted.items()}
 
 
 def run_each_rank(*commands, **settings):

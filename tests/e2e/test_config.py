@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import lockstep, train
+from harness import lockstep, refusal, train
 
 TYPED = "--model 8,tanh,1 --lr 0.02 --batch-size 50 --no-shuffle --steps 7"
 CONFIG = """model = [8, "tanh", 1]  # A list, or text.
@@ -29,9 +29,17 @@ def test_a_runs_folder_has_the_file_that_repeats_it():
     assert (again["weights_hash"], again["resumed_from_step"]) == (first["weights_hash"], None)
 
 
-def test_a_run_without_its_options_names_the_file_that_has_them():
-    train("--data synthetic:rows=50 --steps 1 --out run")
-    assert "--config run/config.toml" in lockstep("train --json --out run").expect(2).result["failure"]["message"]
+def test_a_length_on_the_command_line_replaces_the_files_in_either_unit():
+    Path("job.toml").write_text("data = 'synthetic:rows=64'\nsteps = 7")
+    assert train("--config job.toml --epochs 2")["steps"] == 4
+    Path("job.toml").write_text("data = 'synthetic:rows=64'\nepochs = 7")
+    assert train("--config job.toml --steps 3")["steps"] == 3
+
+
+@pytest.mark.parametrize("content", ["", "# lr = 1\n"])
+def test_an_empty_file_is_no_reason_to_train_on_synthetic_data(content):
+    Path("job.toml").write_text(content)
+    assert "job.toml" in refusal("train --config job.toml")
 
 
 @pytest.mark.parametrize("launcher", ["", "run -n 1 --"])

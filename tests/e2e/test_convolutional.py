@@ -182,7 +182,7 @@ def test_arrays_keep_their_shape_and_bytes_are_scaled():
 def test_a_model_remembers_the_shape_of_its_input():
     x, y = images(12, 2, 9, 8)
     result = train(save_npy(x, y), save_npy(x, y, "test", "eval-"), f"--model {MODEL} --steps 2 --out run")
-    assert description_of("run/model.safetensors")["version"] == 2
+    assert description_of("run/model.safetensors")["version"] == 4
     assert evaluate("--weights run", save_npy(x.reshape(12, -1), y))["loss"] == result["eval"]["loss"]
     assert "the model takes 2x9x8" in refusal("eval --weights run", save_npy(*images(12, 2, 8, 9)))
 

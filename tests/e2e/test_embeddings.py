@@ -69,7 +69,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_unseen_values_share_a_vector()
         3,
         train(job, "--steps 7", ranks=2)["weights_hash"],
     )
-    assert description_of("run/model.safetensors")["version"] == 3
+    assert description_of("run/model.safetensors")["version"] == 4
     Path("new.csv").write_text("item,shop,user\n3,a,stranger\n3.0,a,other\n3,a,\n3,a,u1\n")
     said = lockstep("predict --weights run/checkpoint-7.safetensors --data new.csv --output p.npy", ranks=2).expect(0)
     assert "which share one vector: other, stranger" in said.stderr
@@ -121,20 +121,28 @@ def test_refusals(options, words):
     assert words in refusal("train --data t.csv", options)
 
 
+def test_a_vocabulary_of_empty_objects_is_refused_at_once():
+    train(JOB, "--steps 1 --out run")
+    Path("run/vocabulary.json").write_text(json.dumps({"user": [{}] * 1_000_000}))
+    assert "vocabulary.json" in refusal("eval --weights run --data t.csv", limit_s=20)
+
+
 @pytest.mark.pytorch
-def test_the_manual_reproduces_a_prediction_in_pytorch(capsys):
+def test_the_manual_reproduces_the_predictions_in_pytorch():
+    import pandas
+
     random = np.random.default_rng(0)
     lines = [
-        f"{random.integers(9)},{random.integers(9)},{np.datetime64(19_000 + day, 'D')},{day % 11},"
-        f"{'tv' if day % 3 else 'phone'},{random.normal()}\n"
+        f"{random.integers(9) if day % 7 else ''},{random.integers(9)},{np.datetime64(19_000 + day, 'D')},"
+        f"{day % 11 if day % 13 else ''},{('tv', 'phone', 'TV')[day % 3]},{random.normal()}\n"
         for day in range(300)
     ]
     Path("ratings.csv").write_text("user,item,day,price,device,rating\n" + "".join(lines))
     manual = (ROOT / "docs/embeddings.md").read_text()
-    command = re.search(r"lockstep train (.*?)```", manual, re.DOTALL)[1].replace("\\\n", "")
-    train(command)
-    code, names = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {}
-    exec(code, names)
-    Path("row.csv").write_text(f"{','.join(names['row'])}\n{','.join(names['row'].values())}\n")
-    lockstep("predict --weights runs/ratings --data row.csv --output p.npy").expect(0)
-    assert float(capsys.readouterr().out) == pytest.approx(np.load("p.npy").item(), abs=1e-4)
+    train(re.search(r"lockstep train (.*?)```", manual, re.DOTALL)[1].replace("\\\n", ""))
+    lockstep("predict --weights runs/ratings --data ratings.csv --output p.npy").expect(0)
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    # As pandas reads it by default, the ids are numbers, and those with a gap are floats.
+    for frame in (names["frame"], pandas.read_csv("ratings.csv")):
+        np.testing.assert_allclose(frame.apply(names["predict"], axis=1), np.load("p.npy").ravel(), atol=1e-4)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import BIN, FASHION_MNIST, REAL_GPUS, ROOT, evaluate, run
+from harness import BIN, FASHION_MNIST, REAL_GPUS, ROOT, assert_same_metrics, evaluate, run
 
 EXAMPLES = ROOT / "mpirun-examples"
 
@@ -22,7 +22,7 @@ def test_fashion_mnist():
     assert (result["steps"], result["samples"], result["eval"]["samples"]) == (200, 25600, 10000)
     assert result["eval"]["accuracy"] > 0.8
     metrics = evaluate("--weights run/model.safetensors --data", FASHION_MNIST)
-    assert metrics == pytest.approx(result["eval"], rel=1e-3)
+    assert_same_metrics(metrics, result["eval"], rel=1e-3)
 
 
 @pytest.mark.cluster

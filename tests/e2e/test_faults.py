@@ -22,6 +22,7 @@ from faults import (
     scenarios,
     train,
 )
+from files import make_folder
 from harness import BIN, Word, words
 
 pytestmark = pytest.mark.cluster
@@ -160,6 +161,19 @@ def test_a_rank_stalled_on_a_pipe(outcome, scenario):
     outcome.failed("stalled", says="made no progress during 'reading pipe.csv'")
     (culprit,) = scenario.odd
     assert "lockstep::open_dataset" in outcome.run.stderr.partition(f"The stack of rank {culprit}:")[2], outcome.run
+
+
+def make_images(folder):
+    make_folder(folder / "pets")
+
+
+ON_IMAGES = train("--data pets --model conv:2,auto")
+
+
+@pytest.mark.images
+@scenarios(Scenario(2, ON_IMAGES, {1: ["FAULT_STUCK_FILES=fox/5.png", ON_IMAGES]}, files=make_images))
+def test_a_stalled_read_names_its_file(outcome):
+    outcome.failed("stalled", says="reading pets/fox/5.png")
 
 
 FROZEN = [at(IN_A_STEP, FREEZE), train()]

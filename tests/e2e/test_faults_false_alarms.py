@@ -72,11 +72,11 @@ def test_a_slow_disk(outcome):
 
 
 def write_images(folder):
-    for index in range(56):
+    for index in range(24):
         save_image(picture(), folder / f"images/{index % 2}/{index}.png")
 
 
-ON_IMAGES = train("--data images --image-size 8 --model conv:2,auto --batch-size 56")
+ON_IMAGES = train("--data images --image-size 8 --model conv:2,auto --batch-size 24")
 
 
 @pytest.mark.images

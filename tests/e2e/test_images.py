@@ -1,17 +1,24 @@
-"""Folders of PNG and JPEG files, as people have them. Pillow says which pixels each holds."""
+"""Folders of image files, as people have them. Pillow says which pixels each holds."""
 
 import csv
 import json
 import os
-import struct
-import zlib
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from files import description_of, load_weights, picture, save_image, save_npy, save_tensors
+from files import (
+    description_of,
+    load_weights,
+    make_folder,
+    picture,
+    save_image,
+    save_npy,
+    save_tensors,
+    with_stray_bytes,
+)
 from harness import evaluate, lockstep, refusal, train
 
 pytestmark = pytest.mark.images
@@ -19,20 +26,16 @@ pytestmark = pytest.mark.images
 MODEL = "--model conv:4,relu,avgpool,auto"
 
 
-def make_folder(folder="pets", count=6, classes=("cat", "dog", "fox"), size=12):
-    for index in range(count):
-        save_image(picture(size, size, index), f"{folder}/{classes[index % len(classes)]}/{index}.png")
-
-
 def pillows_pixels(path, side, scaled=None, resample="BILINEAR"):
     """As torchvision's Resize(scaled) and CenterCrop(side) would leave them, channels first."""
     pillow = import_module("PIL.Image")
     image = import_module("PIL.ImageOps").exif_transpose(pillow.open(path))
-    if image.mode == "I;16":  # Pillow would clip it.
+    if image.mode in ("I", "I;16"):  # Pillow would clip it.
         image = pillow.fromarray((np.array(image) >> 8).astype(np.uint8))
     size = [length * (scaled or side) // min(image.size) for length in image.size]
     left, top = (round((length - side) / 2) for length in size)
-    image = image.convert("RGBA").convert("RGB").resize(size, getattr(pillow, resample))
+    image = pillow.alpha_composite(pillow.new("RGBA", image.size, (128, 128, 128)), image.convert("RGBA"))
+    image = image.convert("RGB").resize(size, getattr(pillow, resample))
     return np.array(image.crop((left, top, left + side, top + side))).transpose(2, 0, 1)
 
 
@@ -48,10 +51,6 @@ def our_pixels(data, side, **settings):
     options = f"--weights same.safetensors --model flatten,{size} --loss mse --normalize none --image-size {side}"
     rows = predictions(options, "--data", data, **settings)
     return {row.pop("path"): np.array([*row.values()], float).reshape(3, side, side) for row in rows}
-
-
-def with_stray_bytes(jpeg):
-    return jpeg.replace(b"\xff\xdb", b"abc\xff\xdb", 1)
 
 
 def turned(orientation):
@@ -82,6 +81,16 @@ def test_every_kind_of_file_gives_pillows_pixels():
         ("cmyk.jpg", image.convert("CMYK"), {}),
         ("cmyk-subsampled.jpg", image.convert("CMYK"), {"subsampling": 2}),
         ("progressive.jpg", image, {"progressive": True}),
+        ("lossy.webp", image, {}),
+        ("alpha.webp", see_through, {"lossless": True}),
+        ("turned.webp", image, {"exif": turned(6), "lossless": True}),
+        ("plain.gif", image, {}),
+        ("interlaced.gif", picture(40, 31), {"interlace": True}),
+        ("see-through.gif", image.convert("P"), {"transparency": 3}),
+        ("moving.gif", image, {"save_all": True, "append_images": [picture(23, 31, 2)]}),
+        ("plain.bmp", image, {}),
+        ("palette.bmp", image.convert("P"), {}),
+        ("one-bit.bmp", image.convert("1"), {}),
         ("really-png.jpg", image, {"format": "PNG"}),
         ("deeper/Zürich, 1.jpg", image, {}),
         *((f"turned-{orientation}.jpg", image, {"exif": turned(orientation)}) for orientation in range(1, 9)),
@@ -100,7 +109,7 @@ def test_every_kind_of_file_gives_pillows_pixels():
         np.testing.assert_allclose(
             pixels[path],
             pillows_pixels(path, 8),
-            atol=int("png" not in path.lower()),
+            atol=int("png" not in path.lower() or "alpha" in path),
             err_msg=path,
         )
 
@@ -166,42 +175,80 @@ def test_a_model_of_other_data_is_not_misapplied_in_silence():
 def test_mixed_sizes_are_scaled_and_said_so():
     make_folder()
     save_image(picture(30, 50), "pets/cat/large.jpg")
-    save_image(picture(), "pets/cat/other.webp", format="PNG")
+    save_image(picture(), "pets/cat/other.tiff")
     shown = lockstep("train", MODEL, "--data pets --steps 1").expect(0).stderr
     assert "scaled and cut to 12x12; --image-size" in shown
-    assert "neither PNG nor JPEG: pets/cat/other.webp" in shown
+    assert "pets/cat/other.tiff" in shown
 
 
-@pytest.mark.parametrize("name", ["broken.png", pytest.param("broken.jpg", marks=pytest.mark.sanitize)])
 @pytest.mark.parametrize(
-    "damage",
-    [
-        lambda data: data[: len(data) * 3 // 4],
-        lambda data: with_stray_bytes(data)[: len(data) * 3 // 4],
-        lambda _: b"",
-        lambda _: b"<html>404</html>",
-    ],
+    ("training", "held_out"), [("train", "dev"), ("seg_train", "seg_test"), ("Training", "Validation")]
 )
-def test_a_broken_image_is_named(name, damage):
-    make_folder()
-    path = Path("pets/dog", name)
-    save_image(picture(90, 90), path)
-    path.write_bytes(damage(path.read_bytes()))
-    assert f"{path} is not a sound image" in refusal("train", MODEL, "--data pets --image-size 8", ranks=2)
+def test_splits_under_other_names(training, held_out):
+    make_folder(f"pets/{training}")
+    make_folder(f"pets/{held_out}", 4)
+    result = train(MODEL, "--data pets --epochs 1")
+    assert (result["samples"], result["eval"]["samples"]) == (6, 4)
+    assert [entry["name"] for entry in result["eval"]["classes"]] == ["cat", "dog", "fox"]
 
 
-def test_over_100_megapixels_are_refused_before_decoding():
-    make_folder()
-    png = Path("pets/cat/0.png").read_bytes()
-    header = b"IHDR" + struct.pack(">II", 10_001, 10_000) + png[24:29]
-    Path("pets/cat/0.png").write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
-    assert "0.png claims 10,001 by 10,000 pixels" in refusal("train", MODEL, "--data pets --image-size 8")
-    save_image(picture(), "pets/cat/0.png", format="JPEG")
-    jpeg = Path("pets/cat/0.png").read_bytes()
-    Path("pets/cat/0.png").write_bytes(
-        jpeg.replace(struct.pack(">BHH", 8, 12, 12), struct.pack(">BHH", 8, 60_000, 60_000))
-    )
-    assert "0.png claims 60,000 by 60,000 pixels" in refusal("train", MODEL, "--data pets --image-size 8")
+def test_a_flat_val_folder_gives_way_to_test_and_a_doubtful_layout_is_refused():
+    make_folder("pets/train")
+    make_folder("pets/test", 4)
+    save_image(picture(), "pets/val/1.png")
+    ended = lockstep("train --json --epochs 1 --data pets", MODEL).expect(0)
+    assert ended.result["eval"]["samples"] == 4
+    assert "pets/val has no folders of classes" in ended.stderr
+    make_folder("parts/first")
+    make_folder("parts/second")
+    assert "parts/first" in refusal("train --data parts", MODEL)
+
+
+def test_no_class_vanishes_for_its_format():
+    make_folder(classes=("cat", "dog"))
+    save_image(picture(), "pets/fox/0.webp")
+    train(MODEL, "--data pets --steps 1 --out run")
+    assert description_of("run/model.safetensors")["outputs"] == 3
+    save_image(picture(), "pets/yak/0.tiff")
+    assert "yak" in refusal("train --data pets", MODEL)
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_strokes_that_are_only_in_the_alpha_channel_are_seen(ink):
+    for name, stroke in (("across", np.s_[3, :]), ("down", np.s_[:, 3])):
+        pixels = np.full((8, 8, 4), ink, np.uint8)
+        pixels[..., 3] = 0
+        pixels[..., 3][stroke] = 255
+        save_image(import_module("PIL.Image").fromarray(pixels), f"strokes/{name}/0.png")
+    assert train(MODEL, "--data strokes --eval-data strokes --epochs 100 --lr 0.05")["eval"]["accuracy"] == 1
+
+
+def test_16_bit_images_with_small_values_are_not_black():
+    for index, value in enumerate((20, 200, 30, 180)):
+        deep = import_module("PIL.Image").fromarray(np.full((8, 8), value, np.uint16))
+        save_image(deep, f"scans/{'bright' if value > 99 else 'dark'}/{index}.png")
+    train(MODEL, "--data scans --epochs 100 --lr 0.05 --out run")
+    assert evaluate("--weights run --data scans")["accuracy"] == 1
+    # Alone, it has the range of the training set, and not its own.
+    assert predictions("--weights run --data scans/dark/0.png")[0]["prediction"] == "dark"
+
+
+def test_foreign_weights_need_the_order_of_numbered_folders():
+    names = sorted(map(str, range(12)))
+    for place, name in enumerate(names):
+        pixels = np.zeros((2, 2, 3), np.uint8)
+        pixels.flat[place] = 255
+        save_image(import_module("PIL.Image").fromarray(pixels), f"digits/{name}/0.png")
+    weight = np.eye(12).reshape(12, 2, 2, 3).transpose(0, 3, 1, 2).reshape(12, 12)
+    save_tensors("foreign.safetensors", {"1.weight": weight, "1.bias": np.zeros(12)})
+    job = "--weights foreign.safetensors --model flatten,12 --loss ce --image-size 2 --normalize bytes --data digits"
+    assert "--class-order" in refusal("eval", job)
+    assert evaluate(job, "--class-order alphabetical")["accuracy"] == 1
+
+
+def test_images_as_targets_are_refused_as_that():
+    data = save_npy(*np.zeros((2, 4, 1, 6, 6), np.float32))
+    assert "no targets with a shape" in refusal("train --model conv:4,relu,conv:1 --loss mse", data)
 
 
 def test_a_set_larger_than_memory_trains():
@@ -268,3 +315,23 @@ def test_a_hub_folder_brings_its_model_and_its_preparation_of_images(reference, 
     config = Path("hub/config.json")
     config.write_text(config.read_text().replace("bicubic", "lanczos"))
     assert "interpolation 'lanczos'" in refusal("predict --output out.csv --weights hub --data pets")
+
+
+@pytest.mark.timm
+def test_timm_opens_a_tuned_folder_and_names_its_classes(hub_model):
+    import timm
+    import torch
+
+    make_folder(size=50)
+    train("--init hub --data pets --new-head --steps 2 --out run")
+    rows = predictions("--weights run --data pets")
+    model = timm.create_model("local-dir:run", pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    x = torch.stack([prepare(import_module("PIL.Image").open(row["path"])) for row in rows])
+    ours = [[float(row[f"probability_{name}"]) for name in model.pretrained_cfg["label_names"]] for row in rows]
+    np.testing.assert_allclose(ours, model(x).softmax(1).detach(), atol=1e-4)
+
+    names = ["fox", "cat", "dog"]
+    timm.models._hub.save_for_hf(model, "theirs", {"label_names": names}, safe_serialization=True)
+    theirs = predictions("--weights theirs --data pets")
+    np.testing.assert_allclose([[float(row[f"probability_{name}"]) for name in names] for row in theirs], ours, 1e-4)

@@ -111,7 +111,8 @@ def test_folders_in_parts_in_half_precision_and_with_older_names(hugging_face):
     save_tensors("hub/model.safetensors", tensors | {"h.0.attn.bias": [1], "lm_head.weight": tensors["wte.weight"]})
     assert evaluate("--data ids.npy --weights hub") == expected
     save_tensors("hub/model.safetensors", tensors | {"lm_head.weight": 2 * tensors["wte.weight"]})
-    assert "lm_head.weight" in refusal("eval --data ids.npy --weights hub")
+    assert evaluate("--data ids.npy --weights hub") == evaluate("--data ids.npy --weights hub --model gpt2:tied=0")
+    assert evaluate("--data ids.npy --weights hub") != expected
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,8 @@ def test_folders_in_parts_in_half_precision_and_with_older_names(hugging_face):
         ("gpt2", {"activation_function": "relu"}, 'activation_function "relu"'),
         ("gpt2", {"layer_norm_epsilon": 0.001}, "layer_norm_epsilon 0.001"),
         ("gpt2", {"n_head": -1}, "heads=-1"),
-        ("gpt2", {"n_head": "two"}, "config.json"),
+        ("gpt2", {"n_head": "two"}, 'config.json has the n_head "two"'),
+        ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "low_freq_factor"),
     ],
 )
 def test_a_setting_that_is_not_implemented_is_refused_by_name(family, setting, named):
@@ -146,7 +148,7 @@ def test_a_folder_keeps_its_files_and_its_config_counts(hugging_face):
     assert evaluate("--weights hub/model.safetensors", job) == evaluate("--weights hub", job)
     before = {path: path.read_bytes() for path in Path("hub").iterdir()}
     for _ in range(2):
-        assert "choose another folder" in refusal("train --init hub --out hub", job)
+        assert "Choose another --out" in refusal("train --init hub --out hub", job)
     assert all(path.read_bytes() == content for path, content in before.items())
 
     Path("hub/generation_config.json").write_text('{"eos_token_id": [1, 0], "pad_token_id": 1}')

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import BIN, LOCKSTEP, Word, evaluate, run
+from files import classification, make_folder, save_npy
+from harness import BIN, LOCKSTEP, Word, evaluate, lockstep, run, train
 from scenarios import scenario
 
 pytestmark = pytest.mark.cluster
@@ -32,14 +34,6 @@ def test_a_deleted_folder_is_made_again(victim):
     steps = [json.loads(line)["step"] for line in Path("run/metrics.jsonl").read_text().splitlines()]
     assert steps == list(range(100, result["steps"] + 1, 100))
     assert Path("run/config.toml").exists()
-
-
-def test_a_disk_that_fills_up_under_the_metrics_is_named_as_that():
-    ended = shell(
-        f"""cd "$PWD"; mkdir run; mount -t tmpfs -o size=40k small run
-        $LOCKSTEP {ENDLESS} --model 1 --batch-size 1 --checkpoint-every 0"""
-    )
-    assert "No space left" in ended.expect(6).result["failure"]["message"]
 
 
 def test_a_trace_that_cannot_be_written_is_in_the_result():
@@ -85,3 +79,66 @@ def test_sigterm_ends_a_program_that_has_trained():
         await grep -q lingering log; kill -TERM $job; within_10_s finish"""
     )
     assert "SIGTERM" in ended.expect(3).result["failure"]["message"]
+
+
+@pytest.mark.images
+@pytest.mark.parametrize("launcher", ["", "mpirun --oversubscribe -n 2"])
+def test_an_error_in_the_data_saves_the_weights_first(launcher):
+    """The images are large, so that few of them stay in memory."""
+    make_folder(count=3)
+    for index in range(3000):
+        Path(f"pets/cat/link-{index}.png").symlink_to("0.png")
+    job = f"{launcher} $LOCKSTEP {ENDLESS} --model maxpool:100,auto --data pets --image-size 1000 --batch-size 2"
+    ended = scenario(f"{job} >result 2>log & job=$!; await trains log; mv pets/cat/0.png .; finish")
+    assert "cannot read pets/cat/" in ended.expect(2).result["failure"]["message"]
+    Path("0.png").rename("pets/cat/0.png")
+    (checkpoint,) = Path("run").glob("checkpoint-*")
+    assert f"saved {checkpoint} before the error" in ended.stderr
+    steps = int(checkpoint.stem.split("-")[1])
+    assert train("--out run --steps", steps + 1)["resumed_from_step"] == steps
+
+
+@pytest.mark.parametrize("change", ["truncate -s 128 ids.npy", "dd if=other.npy of=ids.npy conv=notrunc"])
+def test_a_token_file_that_changes_during_a_run_ends_it_with_a_checkpoint(change):
+    np.save("ids.npy", np.arange(100_000) % 50)
+    np.save("other.npy", np.arange(100_000) % 7)
+    job = f"$LOCKSTEP {ENDLESS} --data ids.npy --model gpt2:layers=1,heads=1,width=8 --context 8"
+    ended = scenario(f"{job} >result 2>log & job=$!; await trains log; {change}; within_10_s finish")
+    assert "ids.npy was changed while the job was reading it" in ended.expect(2).result["failure"]["message"]
+    assert len(list(Path("run").glob("checkpoint-*"))) == 1
+
+
+def test_a_nan_in_the_evaluation_data_does_not_lose_the_model():
+    x, y = classification(40)
+    held_out = save_npy(np.full_like(x, 3e38), y, "test", "eval-")
+    lockstep("train --eval-every 0 --normalize none --out run", save_npy(x, y), held_out)
+    assert Path("run/model.safetensors").exists()
+
+
+# Evaluating takes minutes, and so does a step of the larger batch.
+SLOW = "--data synthetic:rows=400000,features=8 --model 2000,relu,2000,relu,2000,relu,1 --micro-batch-size 64 --out run"
+
+
+@pytest.mark.parametrize("launcher", ["", "run -n 2 --"])
+def test_a_stop_does_not_wait_for_the_last_evaluation_and_the_model_is_saved_before_it(launcher):
+    job = f"$LOCKSTEP {launcher} train --json {SLOW} --steps 2 --eval-data synthetic:rows=4000000,features=8"
+    ended = scenario(
+        f"{job} >result 2>log & job=$!; await test -e run/model.safetensors; kill -USR1 $job; within_10_s finish"
+    )
+    assert ended.expect(75).result["steps"] == 2
+
+
+@pytest.mark.parametrize("launcher", ["", "run -n 2 --"])
+def test_a_stop_does_not_wait_for_a_long_step(launcher):
+    job = f"$LOCKSTEP {launcher} train --json {SLOW} --batch-size 400000"
+    ended = scenario(
+        f"{job} >result 2>log & job=$!; await grep -q 'saving in' log; sleep 1; kill -USR1 $job; within_10_s finish"
+    )
+    assert ended.expect(75).result["steps"] == 0
+
+
+def test_a_stop_comes_at_the_end_of_the_current_step():
+    """The signal comes in the all-reduce that ends the first step, and so counts for the second."""
+    stop = f"LD_PRELOAD={BIN / 'fault-shim.so'} FAULT_AT=Stepper FAULT_COMMAND='kill -USR1 $PPID'"
+    ended = shell(f"{stop} $LOCKSTEP {ENDLESS} --collective mpi")
+    assert ended.expect(75).result["steps"] == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from files import assert_tensors_close, classification, load_weights, save_npy
-from harness import BIN, evaluate, launch, lockstep, train
+from harness import BIN, assert_same_metrics, evaluate, launch, lockstep, train
 
 WEIGHTS = "--weights run/model.safetensors"
 
@@ -193,4 +193,4 @@ def test_sparse_rows_can_be_split_weighed_and_stopped_early():
     alone, shared = train(job), train(job, ranks=3)
     assert (alone["stopped_early"], alone["eval"]["samples"]) == (True, 40)
     assert shared["best_step"] == alone["best_step"]
-    assert shared["eval"] == pytest.approx(alone["eval"], rel=1e-4)
+    assert_same_metrics(shared["eval"], alone["eval"], rel=1e-4)

@@ -3,7 +3,7 @@
 import pytest
 
 from files import assert_tensors_close, classification, load_weights, save_npy
-from harness import LOCKSTEP, mpirun, run, train
+from harness import LOCKSTEP, assert_same_metrics, mpirun, run, train
 
 MODEL = "--model 24,layernorm,gelu,dropout:0.3,16,tanh,dropout:0.1,3"
 SGD = "--optimizer sgd --lr 0.05 --momentum 0.9 --clip-norm 1"
@@ -17,7 +17,7 @@ def problem(rows, batch):
 def assert_same_result(result, expected):
     assert (result["steps"], result["samples"]) == (expected["steps"], expected["samples"])
     assert result["train_loss"] == pytest.approx(expected["train_loss"], rel=1e-4)
-    assert result["eval"] == pytest.approx(expected["eval"], rel=1e-4)
+    assert_same_metrics(result["eval"], expected["eval"], rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one(mod
         f"""start --hosts host1,host2,host3 -- {ENDLESS} {model} --steps {steps} --checkpoint-every 100
         await saved
         $ON_HOST host2 ip link set eth0 down
-        await grep -q 'going on from' log
+        await grep -q 'resuming from' log
         finish; $ON_HOST host3 ls run >third""",
         hosts=3,
         env={"PRIVATE_DIRS": str(Path("run").resolve())},

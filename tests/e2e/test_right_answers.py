@@ -180,7 +180,7 @@ def test_sparse_features_that_the_model_never_saw_are_ignored():
 
 def test_indicators_stay_0_and_1():
     train(
-        write("a.csv", "x,kind,y", *(f"{i},{'rare' if i == 0 else 'usual'},{i % 2}" for i in range(101))),
+        write("a.csv", "x,kind,y", *(f"{100 - i},{'rare' if i == 0 else 'usual'},{i % 2}" for i in range(101))),
         "--steps 1 --out run",
     )
     model = description_of("run/model.safetensors")

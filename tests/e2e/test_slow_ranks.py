@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from common import slowed
-from files import assert_tensors_close, classification, load_weights, save_npy, save_tensors
+from files import assert_tensors_close, classification, load_tensors, load_weights, save_npy, save_tensors
 from harness import BIN, LOCKSTEP, as_options, launch, lockstep, refusal, train
 from scenarios import scenario
 
@@ -101,7 +101,8 @@ def test_a_nan_in_flight_reaches_no_checkpoint_and_is_traced_to_its_row(saves):
     job = save_npy(x, Y), f"--model {MODEL} --no-shuffle --batch-size 5 --staleness 2 --out run", saves
     failure = lockstep("train --json", job, ranks=2).expect(5).result["failure"]
     assert "began in step 6 on rank 0, in the input of layer 0: row 25, feature 2" in failure["message"]
-    assert [path.name for path in Path("run").glob("*.safetensors")] in ([], ["checkpoint-3.safetensors"])
+    assert not Path("run/model.safetensors").exists()
+    assert all(np.isfinite(values).all() for values in load_tensors("run/checkpoint-5.safetensors").values())
 
 
 def test_an_overflow_in_flight_is_traced_with_the_weights_that_its_step_saw():

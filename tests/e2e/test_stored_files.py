@@ -84,7 +84,7 @@ def test_a_checkpoint_records_the_precision_asked_for_and_the_one_used():
     run = json.loads(metadata_of("run/checkpoint-1.safetensors")["lockstep.checkpoint"])
     used = "fp32" if "computing in fp32" in ended.stderr else "bf16"
     assert (run["settings"]["--precision"], run["precision_used"]) == ("bf16", used)
-    assert "--precision was bf16 and is now fp32" in refusal("train --steps 2 --out run")
+    assert "--precision was bf16 and is now fp32" in refusal("train --steps 2 --out run --precision fp32")
 
 
 TABLE = b"a,y\n1,0\n2,1\n"

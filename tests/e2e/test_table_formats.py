@@ -111,3 +111,21 @@ def test_parquet_is_refused_with_its_cause_or_predicted_on(table):
     assert "'day' holds pandas' periods" in refusal("train --data periods.parquet")
     Path("cut.parquet").write_bytes(Path("t.parquet").read_bytes()[:-30])
     assert "cannot read cut.parquet as Parquet" in refusal("train --data cut.parquet")
+
+
+def test_a_hub_data_sets_splits_are_not_trained_on_together(table):
+    Path("hub").mkdir()
+    table[:40].to_parquet("hub/train-00000-of-00001.parquet", index=False)
+    table[40:].assign(kind="-1").to_parquet("hub/test-00000-of-00001.parquet", index=False)
+    result = train("--data hub", JOB)
+    assert (result["samples"], result["eval"]) == (2 * 40, None)
+    table[50:].to_parquet("hub/validation-00000-of-00001.parquet", index=False)
+    assert train("--data hub", JOB)["eval"]["samples"] == 10
+
+
+def test_a_page_that_fails_its_checksum_is_refused(table):
+    numbers = table[["single", "kind"]]
+    numbers.to_parquet("t.parquet", index=False, compression=None, write_page_checksum=True)
+    content = Path("t.parquet").read_bytes()
+    Path("t.parquet").write_bytes(content.replace(numbers["single"][9].tobytes(), bytes(4), 1))
+    assert "CRC" in refusal("train --data t.parquet")

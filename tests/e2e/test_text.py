@@ -7,18 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from files import load_weights
+from files import ids_of, load_weights
 from harness import lockstep, refusal, train
 from random_text import random_text
 
 TINY = "--model gpt2:layers=1,heads=1,width=8 --context 6 --batch-size 4"
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
-
-
-def ids_of(*options):
-    count = lockstep("tokenize --json --output out.npy --data", options).expect(0).result["tokens"]
-    assert count == len(np.load("out.npy"))
-    return np.load("out.npy").tolist()
 
 
 @pytest.mark.transformers
@@ -45,10 +39,10 @@ def test_a_word_and_a_space_of_a_megabyte(hugging_face):
 
 
 @pytest.mark.transformers
-def test_documents_are_parted_by_the_end_of_text(hugging_face):
+def test_each_document_ends_with_the_end_of_text(hugging_face):
     documents = ["One\r\nline", "", "Twö 🙂", "three<|im_end|>"]
     tokenizer = hugging_face.make_tokenizer("gpt2", LETTERS)
-    expected = tokenizer.encode("<|endoftext|>".join(filter(None, documents))).ids
+    expected = tokenizer.encode("".join(f"{document}<|endoftext|>" for document in documents if document)).ids
     for index, document in enumerate(documents):
         Path(f"part-{index}.txt").write_bytes(document.encode("utf-8-sig" if index else "utf-8"))
     lines = [json.dumps({"id": 1, "text": document}, ensure_ascii=len(document) % 2) for document in documents]
@@ -59,7 +53,7 @@ def test_documents_are_parted_by_the_end_of_text(hugging_face):
     assert bytes(ids_of("plain.jsonl")).decode() == "".join(documents)
     Path("config.json").write_text('{"eos_token_id": 1}')
     for named in (".", "tokenizer.json"):
-        assert ids_of("plain.jsonl --tokenizer", named) == [token or 1 for token in expected]
+        assert ids_of("plain.jsonl --tokenizer", named) == [token or 1 for token in expected[:-1]]  # Not twice.
 
 
 @pytest.mark.transformers
@@ -69,7 +63,6 @@ def test_documents_are_parted_by_the_end_of_text(hugging_face):
         ("normalizer", {"type": "NFC"}, "NFC"),
         ("pre_tokenizer", {"type": "Metaspace"}, "Metaspace"),
         ("pre_tokenizer/add_prefix_space", True, "add_prefix_space"),
-        ("truncation", {"max_length": 9}, "set it to null"),
         ("model/type", "WordPiece", "WordPiece"),
         ("model/byte_fallback", True, "byte_fallback"),
         ("model/merges", ["no such"], "no such"),
@@ -104,6 +97,32 @@ def test_every_form_of_the_same_tokens_trains_alike():
     assert (expected["tokens"], expected["eval"]["samples"]) == (2 * (82 // 6 * 6), 20 // 6)
     for data in ("big-endian.npy", "part-*.npy", "nano*", "llm.bin", "llama.bin"):
         assert train(job, data)["weights_hash"] == expected["weights_hash"]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "text"),
+    [
+        ("a.jsonlines", '{"text": "a"}', "a"),
+        ("a.jsonl", '{"score": NaN, "text": "NaN", "rank": -Infinity}', "NaN"),
+        ("a.jsonl", r'{"text": "a \ud83d b"}', "a \ufffd b"),
+    ],
+)
+def test_json_lines_as_python_writes_them(name, rows, text):
+    Path(name).write_text(rows)
+    assert bytes(ids_of(name)).decode() == text
+
+
+def test_rows_whose_text_is_null_are_left_out_and_counted():
+    Path("a.jsonl").write_text('{"text": null}\n{"text": "a"}\n{"text": null}\n')
+    assert "left out 2 rows" in lockstep("tokenize --data a.jsonl --output out.npy").expect(0).stderr
+    assert np.load("out.npy").tolist() == [97]
+
+
+def test_more_token_files_than_a_process_may_map():
+    Path("parts").mkdir()
+    for index in range(70_000):
+        Path(f"parts/{index}.bin").write_bytes(bytes([index % 9, 0]))
+    assert train(TINY, "--data parts/*.bin --epochs 1 --batch-size 5000")["samples"] == 69_999 // 6
 
 
 def test_shards_agree_on_their_vocabulary():
@@ -145,6 +164,7 @@ def test_windows_shift_with_the_epoch_and_the_end_is_held_out():
         ("b.jsonl", b'{"text": "a"}\n{"text": "b', "line 2 of b.jsonl is not sound JSON"),
         ("c.json", b'{"text": "a"}', "--format jsonl"),
         ("odd.bin", bytes(99), "odd number of bytes"),
+        ("wide.bin", np.arange(99, dtype="<u4").tobytes(), "looks like uint32"),
         ("beyond.bin", bytes(98) + b"\xff\x01", "token 49 of beyond.bin (counting from 0) is 511"),
         ("short.bin", np.array([20240520, 1, 99] + [0] * 260, "<i4").tobytes(), "cut short"),
     ],

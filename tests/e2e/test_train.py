@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from files import classification, save_npy
-from harness import evaluate, lockstep, train
+from harness import assert_same_metrics, evaluate, lockstep, train
 
 
 @pytest.mark.sanitize
@@ -66,7 +66,7 @@ def test_eval_repeats_the_runs_own_evaluation_on_another_rank_count():
     data = "synthetic:rows=501,classes=3"
     result = train("--data", data, "--eval-data synthetic --out run", ranks=2)
     assert result["eval"]["accuracy"] > 0.8
-    assert evaluate("--weights run/model.safetensors --data", data, ranks=3) == pytest.approx(result["eval"], rel=1e-5)
+    assert_same_metrics(evaluate("--weights run/model.safetensors --data", data, ranks=3), result["eval"], rel=1e-5)
 
 
 def test_synthetic_evaluation_rows_are_held_out():
@@ -84,7 +84,7 @@ def test_eval_applies_the_saved_classes_and_normalisation():
     result = train(save_npy(x, y), save_npy(*part, "part", "eval-"), "--normalize standard --lr 0.01 --out run")
     metrics = evaluate("--weights run/model.safetensors", save_npy(*part, "part"))
     assert metrics["accuracy"] > 0.9
-    assert metrics == pytest.approx(result["eval"], rel=1e-5)
+    assert_same_metrics(metrics, result["eval"], rel=1e-5)
 
 
 def test_real_valued_labels_are_a_regression():

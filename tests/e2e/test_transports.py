@@ -8,7 +8,7 @@ import pytest
 import faults
 from faults import Scenario, scenarios
 from files import assert_tensors_close, classification, load_weights, save_npy
-from harness import BIN, LOCKSTEP, Word, lockstep, mpirun, run, train
+from harness import BIN, LOCKSTEP, Word, assert_same_metrics, lockstep, mpirun, run, train
 
 SHARDED = "each rank updates its own part"
 FELL_BACK = "so all ranks reduce through plain MPI"
@@ -33,7 +33,7 @@ def expect_mpi_s_result(tmp_path_factory):
     def check(ended):
         result = ended.expect(0).result
         assert result["train_loss"] == pytest.approx(expected["train_loss"], rel=1e-4)
-        assert result["eval"] == pytest.approx(expected["eval"], rel=1e-4)
+        assert_same_metrics(result["eval"], expected["eval"], rel=1e-4)
         assert_tensors_close(load_weights("run"), load_weights(folder), atol=1e-5)
 
     return check

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from files import classification, save_npy
+from files import classification, save_npy, save_table
 from harness import lockstep
 
 ROWS = 120
@@ -19,19 +19,13 @@ def warnings(*options, **settings):
     return re.findall(r"^lockstep: warning: (.*)", lockstep("train", options, **settings).expect(0).stderr, re.M)
 
 
-def table(**columns):
-    rows = [columns, *zip(*columns.values(), strict=True)]
-    Path("a.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
-    return "--data a.csv"
-
-
 @pytest.mark.parametrize(
     ("columns", "options", "words"),
     [
         ({"x": X, "mass": 2700 + 25 * (COUNT % 40)}, "", "40 classes; if they are quantities, add --loss mse"),
         ({"x": X, "mass": 2700 + 25 * (COUNT % 40)}, "--loss ce", None),
         ({"x": X, "letter": COUNT % 26}, "", None),
-        ({"row": COUNT, "x": X, "y": COUNT % 2}, "", "'row' looks like a row number or an id"),
+        ({"row": COUNT, "x": X, "y": COUNT % 2}, "", None),
         ({"customer": DRAW.integers(10**8, size=ROWS), "y": COUNT % 2}, "", "--ignore-columns"),
         ({"user_id": COUNT % 9, "y": COUNT % 2}, "", "'user_id' looks like"),
         ({"row": COUNT, "x": X, "y": COUNT % 2}, "--ignore-columns row", None),
@@ -50,13 +44,13 @@ def table(**columns):
     ],
 )
 def test_of_a_table(columns, options, words):
-    found = warnings(table(**columns), options, "--dry-run")
+    found = warnings(save_table(**columns), options, "--dry-run")
     assert [words in line for line in found] == [True] * bool(words), found
 
 
 def test_an_option_that_overrides_a_file_is_not_given_twice():
     Path("job.toml").write_text('label-column = "z"')
-    assert warnings(table(x=X, z=COUNT % 3, y=COUNT % 2), "--config job.toml --label-column y --dry-run") == []
+    assert warnings(save_table(x=X, z=COUNT % 3, y=COUNT % 2), "--config job.toml --label-column y --dry-run") == []
 
 
 def test_of_unscaled_images():
@@ -73,9 +67,9 @@ def test_of_a_loss_that_still_falls():
 
 
 def test_quiet_leaves_the_warnings_and_the_last_line():
-    ended = lockstep("train --quiet --out run", table(row=COUNT, y=COUNT % 2), ranks=2).expect(0)
+    ended = lockstep("train --quiet --out run", save_table(user_id=COUNT % 9, y=COUNT % 2), ranks=2).expect(0)
     warning, last = ended.stderr.splitlines()
-    assert (warning.startswith("lockstep: warning: 'row'"), last) == (True, "lockstep: saved run/model.safetensors")
+    assert (warning.startswith("lockstep: warning: 'user_id'"), last) == (True, "lockstep: saved run/model.safetensors")
     (line,) = lockstep("eval --quiet --weights run/model.safetensors --data a.csv").expect(0).stderr.splitlines()
     assert "accuracy" in line
     assert "error: " in lockstep("train --quiet --data none.csv").expect(2).stderr

@@ -62,7 +62,7 @@ SEEDS = {
         (Path(__file__).parents[1] / "version-1/model.safetensors").read_bytes(),
         safetensors({"0.bias": {"dtype": "F16", "shape": [2], "data_offsets": [0, 4]}}, bytes(4)),
     ],
-    "images": [image("PNG"), image("JPEG")],
+    "images": [image(kind) for kind in ("PNG", "JPEG", "WEBP", "GIF", "BMP")],
     "text": [
         json.dumps(TOKENIZER).encode(),
         b'{"model_type": "llama", "num_hidden_layers": 2, "eos_token_id": [1, 2], "rope_scaling": {"type": "llama3"}}',

@@ -33,8 +33,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       read_windows({.data = path, .read{.format = format}, .text = &bytes}, memory, file);
     });
   }
-  file.try_to(
-      [&](const std::string& path, MemoryBudget& memory) { open_token_file(path, memory, file).check(1 << 16, file); });
+  file.try_to([&](const std::string& path, MemoryBudget& memory) {
+    open_token_file(path, false, memory, file).check(1 << 16, file);
+  });
   file.try_to([&](const std::string&, MemoryBudget&) {
     try {
       transformers_files(describe_language_model(parse_json(text, "config.json"), "config.json"), {}, nullptr);

@@ -46,11 +46,12 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   model.set_weights(starting_weights(model, samples, options));
   const BatchPlan plan(samples.data().rows(), options.batch_size, options.seed, options.shuffle);
-  Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch, options.batch_size);
+  Interruption interruption(job.runtime(), /*defers_errors=*/true);
+  Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch, options.batch_size, interruption);
 
   const std::uint64_t hash_before = model.verify_weights();
   const std::size_t in_steps = fewest_allocations_in_a_stretch([&](std::uint64_t step) {
-    stepper.launch(step);
+    stepper.launch(step, [] { return Votes(); });
     stepper.settle(step);
   });
   EXPECT_NE(model.verify_weights(), hash_before);

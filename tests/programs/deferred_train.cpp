@@ -2,7 +2,7 @@
 
 #include "cli/job_command.hpp"
 #include "support/deferred_backend.hpp"
-#include "train/train_on.hpp"
+#include "train/train_call.hpp"
 
 namespace lockstep {
 namespace {
@@ -15,7 +15,7 @@ class DeferredTrain final : public JobCommand {
   }
 
  private:
-  Result work(Job& job) override { return train_on(make_deferred_backend(), job, options_); }
+  Result work(Job& job) override { return train(job, options_, {.backend = make_deferred_backend()}); }
 
   TrainOptions options_;
 };

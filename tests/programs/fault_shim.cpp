@@ -5,6 +5,7 @@
 //                      means the first all-reduce below that function
 //   FAULT_MPI_VERSION  what MPI says that it is
 //   FAULT_SLOW_FILES   the end of the names of files that take most of a second to open
+//   FAULT_STUCK_FILES  the same for files that never open
 //   FAULT_HIDE_PMIX    the launcher seems to have no PMIx until MPI starts
 //   FAULT_NO_THREADS   asking for MPI_THREAD_MULTIPLE aborts
 //
@@ -31,6 +32,7 @@ namespace {
 const char* place = nullptr;  // Null once the fault has happened.
 const char* hidden_namespace = nullptr;
 const char* slow_ending = nullptr;
+const char* stuck_ending = nullptr;
 
 void require(bool succeeded) {
   if (!succeeded) std::abort();
@@ -40,6 +42,7 @@ void require(bool succeeded) {
   require(unsetenv("LD_PRELOAD") == 0);
   place = std::getenv("FAULT_AT");
   slow_ending = std::getenv("FAULT_SLOW_FILES");
+  stuck_ending = std::getenv("FAULT_STUCK_FILES");
   if (std::getenv("FAULT_HIDE_PMIX") == nullptr) return;
   hidden_namespace = std::getenv("PMIX_NAMESPACE");
   require(unsetenv("PMIX_NAMESPACE") == 0);
@@ -75,6 +78,7 @@ int sched_yield() noexcept { return usleep(500); }
 std::FILE* fopen(const char* path, const char* mode) {
   static const auto real = reinterpret_cast<decltype(&fopen)>(dlsym(RTLD_NEXT, "fopen"));
   if (slow_ending != nullptr && std::string_view(path).ends_with(slow_ending)) usleep(800'000);
+  while (stuck_ending != nullptr && std::string_view(path).ends_with(stuck_ending)) pause();
   return real(path, mode);
 }
 

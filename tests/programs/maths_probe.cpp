@@ -28,7 +28,7 @@ OptimizerOptions optimizer_options(const Json& request) {
   OptimizerOptions options;
   options.kind = parse_enum<OptimizerKind>(request.at("optimizer").get<std::string>(), kOptimizerNames, "optimizer");
   options.schedule = parse_enum<ScheduleKind>(request.value("schedule", "constant"), kScheduleNames, "schedule");
-  options.learning_rate = request.value("lr", options.learning_rate);
+  options.learning_rate = request.value("lr", options.learning_rate.value());
   options.momentum = request.value("momentum", options.momentum);
   options.warmup_steps = request.value("warmup_steps", options.warmup_steps);
   options.betas = request.value("betas", options.betas);

@@ -248,10 +248,10 @@ TEST_F(DatasetTest, FindsBothSplitsInAFolderLaidOutLikeMnist) {
   folder.write("mnist/train-images.idx3-ubyte", small_idx);
   expect_refusal([&] { open(mnist); }, "no train-labels-idx1-ubyte");
   folder.write("mnist/train-labels-idx1-ubyte.gz", gzipped(idx(0x08, {2}, "\3\4")));
-  EXPECT_FALSE(has_test_split(mnist));
+  EXPECT_FALSE(has_test_split(mnist, false, monitor));
   folder.write("mnist/t10k-images.idx3-ubyte.gz", gzipped(idx(0x08, {1, 3, 2}, "123456")));
   folder.write("mnist/t10k-labels-idx1-ubyte", idx(0x08, {1}, "\7"));
-  EXPECT_TRUE(has_test_split(mnist));
+  EXPECT_TRUE(has_test_split(mnist, false, monitor));
 
   const auto train = open(mnist);
   const auto test = open(mnist, "", Split::test);

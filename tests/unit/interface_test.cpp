@@ -87,7 +87,7 @@ TEST_F(Options, ASlipGetsASuggestionAndAStrangerNone) {
 
 TEST_F(Options, HelpShowsDefaultsChoicesAndTheExample) {
   const std::string help = help_for(table_, {"tool [options]", "A tool.", "tool --lr 1"});
-  for (const char* words : {"-b, --batch-size N", "(default: 32)", "(default: 30s)", "auto, ce, bce", "tool --lr 1"}) {
+  for (const char* words : {"-b, --batch-size N", "(default: 5)", "(default: 30s)", "auto, ce, bce", "tool --lr 1"}) {
     EXPECT_NE(help.find(words), std::string::npos) << words;
   }
 }

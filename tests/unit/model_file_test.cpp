@@ -36,7 +36,7 @@ class ModelFileTest : public testing::Test {
   std::vector<float> read_pair(const std::string& contents) { return read(contents, {{"0.bias", {2}, {0, 2}}}); }
 
   std::string saved() {
-    save_model(AtomicFile(folder / "model"), description, parameters, weights, monitor);
+    save_model(AtomicFile(folder / "model"), description, parameters, weights, 0, monitor);
     return contents_of(folder / "model");
   }
 
@@ -93,7 +93,7 @@ TEST_F(ModelFileTest, RefusesANewerOrInconsistentDescription) {
     json.replace(json.find(from), from.size(), to);
     expect_refusal([&] { parse_model_description(json, "m.safetensors"); }, words);
   };
-  expect_edit_refused(R"("version":1)", R"("version":4)", "m.safetensors was written by a newer lockstep");
+  expect_edit_refused(R"("version":1)", R"("version":99)", "m.safetensors was written by a newer lockstep");
   expect_edit_refused(R"("features":2)", R"("features":3)", "do not fit its features");
   expect_edit_refused(R"("outputs":3)", R"("outputs":-3)", "outputs must be a whole number");
   expect_edit_refused("-1.0", "9", "classes do not fit");

@@ -18,7 +18,7 @@ using testing::HasSubstr;
 TEST_F(Tables, TakesAnAccentInEitherSpellingAndPointsOutLookalikes) {
   read("size,kind\n1,caf\u00e9\n2,bar\n3,cafe\u0301\n");
   EXPECT_THAT(labels, ElementsAre(1, 0, 1));
-  for (const char* const lookalike : {"CAF\u00c9", "caf\u00e9.", "\uff43af\u00e9"}) {
+  for (const char* const lookalike : {"caf\u00e9.", "\uff43af\u00e9"}) {
     read(fmt::format("size,kind\n1,caf\u00e9\n2,{}\n", lookalike));
     EXPECT_THAT(data->schema().notes, Contains(HasSubstr("count as different values"))) << lookalike;
   }
@@ -204,10 +204,11 @@ TEST_F(Tables, ASavedEncodingIsApplied) {
   refuses("a,c,y\nbig,red,no\n", "line 2, column 1: 'big'", {.encoding = &saved});
 }
 
-TEST_F(Tables, NamesAreClassesHoweverMany) {
+TEST_F(Tables, NamesThatAllDifferAreClassesOnlyIfDeclared) {
   std::string text = "a,y\n";
-  for (int i = 0; i < 150; ++i) text += fmt::format("{0},c{0}\n", i);
-  read(text);
+  for (int i = 0; i < 150; ++i) text += fmt::format("{},c{}\n", 7 * i, i);
+  refuses(text, "name it in --categorical if each is a class");
+  read(text, {.read{.categorical{"y"}}});
   EXPECT_EQ(infer_task(*data, Loss::automatic, {}, monitor).outputs, 150);
   expect_refusal([&] { infer_task(*data, Loss::mse, {}, monitor); }, "are names (c0, c1");
   expect_refusal([&] { infer_task(*data, Loss::automatic, 3, monitor); }, "end it in 150");

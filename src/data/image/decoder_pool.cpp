@@ -2,20 +2,23 @@
 
 namespace lockstep {
 
-DecoderPool::DecoderPool(std::function<Bytes(RowId)> decode, std::size_t threads, std::size_t most_kept)
+DecoderPool::DecoderPool(std::function<Bytes(RowId)> decode, std::size_t most_kept)
     : decode_(std::move(decode)), room_(most_kept) {
-  while (threads_.size() < threads) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  while (threads_.size() < kDecoderThreads) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 
 // The first rows stay for good. Epochs are shuffled, so no other choice would be asked for more often.
-DecoderPool::Row& DecoderPool::start(RowId id) {
-  const auto [entry, is_new] = rows_.try_emplace(id);
-  if (is_new) {
-    entry->second = {queue_.emplace_back([this, id] { return decode_(id); }).get_future().share(), room_ > 0};
+std::shared_ptr<DecoderPool::Row> DecoderPool::start(RowId id) {
+  if (const auto kept = kept_.find(id); kept != kept_.end()) return kept->second;
+  std::shared_ptr<Row>& row = (room_ > 0 ? kept_ : passing_)[id];
+  if (!row) {
+    row = std::make_shared<Row>(std::packaged_task<Bytes()>([this, id] { return decode_(id); }));
     if (room_ > 0) --room_;
+    queue_.emplace_back(row);
     wake_.notify_one();
   }
-  return entry->second;
+  row->round = round_;
+  return row;
 }
 
 void DecoderPool::request(std::span<const RowId> ids) {
@@ -23,20 +26,27 @@ void DecoderPool::request(std::span<const RowId> ids) {
   for (const RowId id : ids) start(id);
 }
 
-std::shared_future<DecoderPool::Bytes> DecoderPool::take(RowId id) {
+void DecoderPool::forget_old_requests() {
   const std::lock_guard lock(mutex_);
-  const Row row = start(id);
-  if (!row.stays) rows_.erase(id);
-  return row.bytes;
+  std::erase_if(passing_, [&](const auto& entry) { return entry.second->round < round_; });
+  ++round_;
+}
+
+std::shared_ptr<const DecoderPool::Bytes> DecoderPool::take(RowId id) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Row> row = start(id);
+  passing_.erase(id);
+  lock.unlock();
+  return {row, &row->bytes.get()};
 }
 
 void DecoderPool::work(const std::stop_token& stop) {
   for (std::unique_lock lock(mutex_);
        wake_.wait(lock, stop, [&] { return !queue_.empty(); }) && !stop.stop_requested();) {
-    std::packaged_task<Bytes()> task = std::move(queue_.front());
+    const std::shared_ptr<Row> row = queue_.front().lock();
     queue_.pop_front();
     lock.unlock();
-    task();
+    if (row) row->decode();
     lock.lock();
   }
 }

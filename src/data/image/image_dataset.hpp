@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// PNG and JPEG files, whose folders are their classes. They are decoded as they are needed. `monitor` must outlive it.
+/// Image files, whose folders are their classes. They are decoded as they are needed. `monitor` must outlive it.
 std::unique_ptr<Dataset> open_images(const DataSource& source, ImageListing listing, MemoryBudget& memory,
                                      Monitor& monitor);
 

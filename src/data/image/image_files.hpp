@@ -17,22 +17,24 @@ struct ImageFile {
 };
 
 struct ImageListing {
-  std::vector<ImageFile> files;     ///< In the byte order of their names.
-  std::vector<std::string> unread;  ///< Images in formats other than PNG and JPEG.
+  std::vector<ImageFile> files;   ///< In the byte order of their classes and names.
+  std::vector<ImageFile> unread;  ///< Images in other formats.
 };
+
+inline constexpr std::string_view kImageFormats = "PNG, JPEG, WebP, GIF and BMP";
 
 /// By its extension, in any letter case.
 bool names_image(const std::string& path);
 
-/// The folder within for that split, such as `val`; or else the one for training; or else `folder` itself.
-std::string images_for(const std::string& folder, Split split);
+/// Such as .DS_Store, ._cat.jpg, and what macOS and NAS systems add to a folder.
+bool is_hidden(const std::string& name);
 
-bool has_class_folders(const std::string& folder);
+// `is_legacy` is as `lists_by_legacy_rules`, under which only PNG and JPEG count.
 
 /// All below `folder`, but for what is hidden.
-ImageListing list_images(const std::string& folder, Monitor& monitor);
+ImageListing list_images(const std::string& folder, bool is_legacy, Monitor& monitor);
 
 /// Each file's class is the folder that it lies in.
-ImageListing list_images(const std::vector<std::string>& paths, Monitor& monitor);
+ImageListing list_images(const std::vector<std::string>& paths, bool is_legacy, Monitor& monitor);
 
 }  // namespace lockstep

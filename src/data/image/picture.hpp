@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.hpp"
 #include "data/encoding.hpp"
 
 namespace lockstep {
@@ -16,13 +17,31 @@ struct Picture {
   std::size_t height = 0;
   std::size_t width = 0;
   std::vector<std::uint8_t> bytes;
+  std::size_t significant_bits = 0;  ///< Of a 16-bit file: enough for its largest value, and at least 8.
 };
 
-enum class Decode { size_alone, pixels };
+enum class Decode {
+  size_alone,
+  check,  ///< Meets every fault that `pixels` would, but may give a smaller picture.
+  pixels,
+};
 
-/// Of a PNG or JPEG file, whatever its name says, turned upright by its EXIF. Transparency is dropped, and 16 bits keep
-/// their high byte. Every failure is a refusal that names the file, as is a size past `kMostPixels`.
-Picture decode_picture(std::string_view file, const std::string& name, Decode what);
+/// How a file's values become those bytes.
+struct PixelRules {
+  bool drops_alpha = false;  ///< Otherwise it is laid on mid-grey, against which both dark and light strokes show.
+  std::size_t significant_bits = 16;  ///< Of 16-bit values. Larger ones are white.
+};
+
+/// A file that was read whole, and cannot be decoded.
+class UndecodableImage : public Error {
+ public:
+  UndecodableImage(const std::string& name, std::string_view cause)
+      : Error(FailureKind::input, printable(fmt::format("{} is not a sound image: {}", name, cause))) {}
+};
+
+/// Of a file in one of `kImageFormats`, whatever its name says, turned upright by its EXIF. Of an animation, the first
+/// frame. Throws `UndecodableImage`, also for a size past `kMostPixels`.
+Picture decode_picture(std::string_view file, const std::string& name, Decode what, PixelRules rules = {});
 
 /// Scales the shorter side, antialiased, and takes the centre, as torchvision does with Pillow. One channel is grey.
 std::vector<std::uint8_t> fit_picture(const Picture& picture, const ImageEncoding& encoding);

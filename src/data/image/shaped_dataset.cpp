@@ -11,12 +11,14 @@ namespace {
 class ShapedDataset final : public Dataset {
  public:
   /// `stored` is the shape of the rows, and `image` has that of the result.
-  ShapedDataset(std::unique_ptr<Dataset> rows, Shape stored, bool has_channels_last, const ImageEncoding& image)
+  ShapedDataset(std::unique_ptr<Dataset> rows, Shape stored, bool has_channels_last, const ImageEncoding& image,
+                bool is_legacy)
       : rows_(std::move(rows)),
         stored_(stored),
         is_in_order_(stored.channels == image.shape.channels && (has_channels_last || stored.channels == 1)),
         schema_(rows_->schema()) {
     schema_.encoding.image = image;
+    schema_.encoding.is_legacy = is_legacy;
     schema_.features = image.shape.size();
     schema_.holds_pixels = schema_.holds_pixels || schema_.holds_bytes;
   }
@@ -101,7 +103,7 @@ std::unique_ptr<Dataset> with_image_shape(std::unique_ptr<Dataset> data, const D
         "the model was trained on flat rows, and as images those of {} would reach it in another order; leave out "
         "--input-shape and --augment",
         schema.name);
-  return std::make_unique<ShapedDataset>(std::move(data), stored, has_channels_last, image);
+  return std::make_unique<ShapedDataset>(std::move(data), stored, has_channels_last, image, source.is_legacy());
 }
 
 }  // namespace lockstep

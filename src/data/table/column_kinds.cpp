@@ -182,15 +182,18 @@ void refuse_unlikely_categories(const DataSource& source, const TableSurvey& all
   const ColumnSurvey& column = all.columns[index];
   if (column.is_declared || !has_words(column)) return;
   const bool mostly_differ = texts > kFewCategories && 2 * texts > all.rows;
-  if (index >= all.features()) {
-    if (is_mostly_numbers(column, all.rows) && (mostly_differ || texts > kManyClasses))
-      refuse_stray(column.first_word, column, "number", false);
-  } else if (mostly_differ && source.read.columns.empty()) {
-    refuse(
-        "{}: '{}' looks like an id, with {} different texts in {}; leave it out with --ignore-columns, or name it in "
-        "--categorical or --embed",
-        column.first_word.place, column.name, format_count(texts), format_count(all.rows, "row"));
-  }
+  const bool is_label = index >= all.features();
+  if (is_label && is_mostly_numbers(column, all.rows) && (mostly_differ || texts > kManyClasses))
+    refuse_stray(column.first_word, column, "number", false);
+  if (!mostly_differ || source.resumed != nullptr) return;
+  const std::string finding =
+      fmt::format("{}: '{}' looks like an id or free text, with {} different texts in {}", column.first_word.place,
+                  column.name, format_count(texts), format_count(all.rows, "row"));
+  if (is_label)
+    refuse("{}, and is the label; name another with --label-column, or name it in --categorical if each is a class",
+           finding);
+  if (source.read.columns.empty())
+    refuse("{}; leave it out with --ignore-columns, or keep it with --columns, --categorical or --embed", finding);
 }
 
 void refuse_many_texts(const std::string& place, const ColumnSurvey& column, std::size_t most) {

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/dates.hpp"
+#include "data/table/spellings.hpp"
 
 namespace lockstep {
 namespace {
@@ -34,14 +35,13 @@ InputColumn fit_dates(const ColumnSurvey& values, DateOrder order, Monitor& moni
 
 }  // namespace
 
-CategoryFinder::CategoryFinder(const std::vector<std::string>& categories) {
+CategoryFinder::CategoryFinder(const InputColumn& column, bool is_legacy) {
   const auto words = std::make_shared<Words>();
-  for (const std::string& category : categories) words->push_back(category);
-  categories_ = words;
-}
-
-CategoryFinder::CategoryFinder(const InputColumn& column) : CategoryFinder(column.categories) {
-  if (column.vocabulary) categories_ = column.vocabulary->words;
+  for (const std::string& category : column.categories) {
+    if (!is_legacy && !column.is_declared) by_caseless_.emplace(caseless(category), words->size());
+    words->push_back(category);
+  }
+  categories_ = column.vocabulary ? column.vocabulary->words : words;
 }
 
 std::optional<std::size_t> CategoryFinder::find(std::string_view text) {
@@ -53,6 +53,9 @@ std::optional<std::size_t> CategoryFinder::find(std::string_view text) {
       if (const auto found = index_.find(*categories_, flag)) return found;
     }
   }
+  if (const auto found = by_caseless_.find(caseless(text));
+      found != by_caseless_.end() && !case_may_matter(text, (*categories_)[found->second]))
+    return found->second;
   if (!number_in(text)) return {};
   std::string number(text);
   std::ranges::replace(number, ',', '.');
@@ -94,12 +97,15 @@ void ColumnReader::add_to(Tally& tally, std::span<const Cell> row) const {
   } else if (kind_ == ColumnKind::numbers || kind_ == ColumnKind::flags) {
     ++survey.numbers;
     survey.sum += value_in(row);
-  } else if (holds_word(cell)) {
-    tally.has_word.resize(word_values_.size());
-    if (!tally.has_word[cell - kFirstWord]) survey.words.push_back(table_->text(cell, place_));
-    tally.has_word[cell - kFirstWord] = true;
-  } else if (tally.numbers.insert(cell).second) {
-    survey.words.push_back(table_->text(cell, place_));
+  } else {
+    tally.word_places.resize(word_values_.size());
+    std::uint32_t& place = holds_word(cell) ? tally.word_places[cell - kFirstWord] : tally.number_places[cell];
+    if (place == 0) {
+      survey.words.push_back(table_->text(cell, place_));
+      survey.word_counts.push_back(0);
+      place = static_cast<std::uint32_t>(survey.words.size());
+    }
+    ++survey.word_counts[place - 1];
   }
 }
 

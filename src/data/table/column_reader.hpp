@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "data/table/column_kinds.hpp"
@@ -12,11 +11,15 @@
 namespace lockstep {
 
 /// Finds texts among categories. One that is none of them may be a value that another program has saved in its own way:
-/// 4 as 4.0, 1.5 as 1,5, or True as TRUE.
+/// 4 as 4.0, 1.5 as 1,5, or True as TRUE. Or it may be one of them in another letter case.
 class CategoryFinder {
  public:
-  explicit CategoryFinder(const std::vector<std::string>& categories);
-  explicit CategoryFinder(const InputColumn& column);
+  /// `is_legacy` is as in `Encoding`.
+  CategoryFinder(const InputColumn& column, bool is_legacy);
+  /// For the classes.
+  explicit CategoryFinder(const Encoding& encoding)
+      : CategoryFinder({.categories = encoding.class_names, .is_declared = encoding.label_is_declared},
+                       encoding.is_legacy) {}
 
   const Words& categories() const { return *categories_; }
   std::optional<std::size_t> find(std::string_view text);
@@ -24,6 +27,7 @@ class CategoryFinder {
  private:
   std::shared_ptr<const Words> categories_;
   WordIndex index_;
+  std::unordered_map<std::string, std::size_t> by_caseless_;  ///< Empty if letter case counts.
 };
 
 /// Gives each cell of one column its value: a number, a date's days, or the place of a category.
@@ -56,8 +60,8 @@ class ColumnReader {
   /// What some rows hold: the sum of their numbers, or their different categories or dates as `words`.
   struct Tally {
     ColumnSurvey survey;
-    std::vector<bool> has_word;
-    std::unordered_set<Cell> numbers;
+    std::vector<std::uint32_t> word_places;  ///< In the survey, from 1, for each of the table's words.
+    std::unordered_map<Cell, std::uint32_t> number_places;
   };
   void add_to(Tally& tally, std::span<const Cell> row) const;
 

@@ -62,14 +62,15 @@ std::string ParsedTable::text(Cell cell, std::size_t place) const {
   return exact_cells_ ? fmt::to_string(number) : fmt::to_string(static_cast<float>(number));
 }
 
-std::uint64_t ParsedTable::content_hash(const std::vector<bool>& is_text, Monitor& monitor) const {
+std::uint64_t ParsedTable::content_hash(std::span<const Hashed> columns, Monitor& monitor) const {
   std::uint64_t hash = 0;
   for (std::size_t place = 0; place < width_; ++place) {
+    if (columns[place] == Hashed::not_at_all) continue;
     const ColumnSurvey& column = survey_.columns[place];
     hash = hash_text(caseless(column.name), hash);
     for (std::size_t i = 0; i < column.words.size(); ++i) hash = hash_text(column.words[i], hash);
     monitor.progress();
-    if (!is_text[place]) continue;
+    if (columns[place] != Hashed::as_text) continue;
     for (const std::string& spelling : column.spellings.strings()) hash = hash_text(spelling, hash);
   }
   if (!exact_cells_) return version_1_hash(hash, monitor);
@@ -77,12 +78,13 @@ std::uint64_t ParsedTable::content_hash(const std::vector<bool>& is_text, Monito
   PieceHasher hasher(hash, monitor);
   for (std::size_t i = 0; i < cells_.size(); i += width_) {
     for (std::size_t place = 0; place < width_; ++place) {
+      if (columns[place] == Hashed::not_at_all) continue;
       const Cell cell = cells_[i + place];
       if (holds_double(cell) || cell < kFirstSpelling) {
         hasher.add(cell);
       } else {
-        hasher.add(is_text[place] ? cell - kFirstSpelling + kHashOfFirstSpelling
-                                  : std::bit_cast<Cell>(number(cell, place)));
+        hasher.add(columns[place] == Hashed::as_text ? cell - kFirstSpelling + kHashOfFirstSpelling
+                                                     : std::bit_cast<Cell>(number(cell, place)));
       }
     }
   }

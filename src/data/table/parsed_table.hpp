@@ -46,9 +46,11 @@ class ParsedTable {
   /// Of a cell that is not missing, as a category.
   std::string text(Cell cell, std::size_t place) const;
 
-  /// Checkpoints hold it. It leaves out the survey's notes and places, which change with a file's path. In the columns
-  /// that `is_text` marks, the spelling of a number counts.
-  std::uint64_t content_hash(const std::vector<bool>& is_text, Monitor& monitor) const;
+  /// How a column counts in the hash. As text, the spelling of a number does too.
+  enum class Hashed { not_at_all, by_value, as_text };
+
+  /// Checkpoints hold it. It leaves out the survey's notes and places, which change with a file's path.
+  std::uint64_t content_hash(std::span<const Hashed> columns, Monitor& monitor) const;
 
  private:
   std::uint64_t version_1_hash(std::uint64_t seed, Monitor& monitor) const;

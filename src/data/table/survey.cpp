@@ -14,8 +14,10 @@ void from_json(const nlohmann::json& json, Words& words) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sighting, place, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowCounter, is_unbroken, first, last)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnSurvey, name, is_declared, vector_width, numbers, nominal_numbers, missing,
-                                   sum, words, first_word, first_undated_word, spellings, has_all_spellings)
+                                   sum, words, word_counts, counter, is_unread_id, first_word, first_undated_word,
+                                   spellings, has_all_spellings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableSurvey, rows, columns, labels, kept_names, notes, unnamed_columns)
 
 std::string to_bytes(const TableSurvey& survey) {
@@ -45,6 +47,10 @@ void merge(ColumnSurvey& column, const ColumnSurvey& more) {
   if (column.first_word.place.empty()) column.first_word = more.first_word;
   if (column.first_undated_word.place.empty()) column.first_undated_word = more.first_undated_word;
   column.words.append(more.words);
+  column.word_counts.insert(column.word_counts.end(), more.word_counts.begin(), more.word_counts.end());
+  column.counter.add(more.counter.first, /*starts_file=*/true);
+  column.counter = {column.counter.is_unbroken && more.counter.is_unbroken, column.counter.first, more.counter.last};
+  column.is_unread_id = column.is_unread_id || more.is_unread_id;
   column.spellings.append(more.spellings);
   column.has_all_spellings = column.has_all_spellings && more.has_all_spellings;
 }

@@ -21,12 +21,28 @@ struct Sighting {
   std::string text;
 };
 
+/// Follows whether a column's numbers go up by one with each row. Each file may start again.
+struct RowCounter {
+  bool is_unbroken = true;
+  double first = 0;
+  double last = 0;
+
+  static bool is_start(double number) { return number == 0 || number == 1; }
+  void add(double number, bool starts_file) {
+    is_unbroken = is_unbroken && (number == last + 1 || (starts_file && is_start(number)));
+    last = number;
+  }
+};
+
 struct ColumnSurvey : ChosenColumn {
   std::uint64_t numbers = 0;
   std::uint64_t nominal_numbers = 0;  ///< Those of them that the file marks as names.
   std::uint64_t missing = 0;
   double sum = 0;
-  Words words;  ///< Distinct, in the order met. Dates are among them.
+  Words words;                             ///< Distinct, in the order met. Dates are among them.
+  std::vector<std::uint64_t> word_counts;  ///< Only in a tally of categories.
+  RowCounter counter;
+  bool is_unread_id = false;  ///< It had too many different texts to keep, so its later cells were passed over.
 
   // Python's None, which may be a missing value, is not counted for these two.
   Sighting first_word;

@@ -12,6 +12,8 @@
 #include "core/text.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/column_reader.hpp"
+#include "data/table/id_columns.hpp"
+#include "data/table/spellings.hpp"
 #include "data/table/table_notes.hpp"
 
 namespace lockstep {
@@ -39,7 +41,7 @@ class TableDataset final : public Dataset {
  public:
   TableDataset(const DataSource& source, Buffer parsed, Monitor& monitor)
       : bytes_(std::move(parsed)), table_(bytes_.view(), reads_exact_cells(source)) {
-    const TableSurvey all = merge_shards(*source.group, table_.survey());
+    TableSurvey all = merge_shards(*source.group, table_.survey());
     if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
     schema_ = {.name = source.data,
                .labels_name = source.data,
@@ -50,7 +52,8 @@ class TableDataset final : public Dataset {
                .kept_columns = all.kept_names,
                .notes = all.notes,
                .group = source.group};
-    make_readers(source, all, monitor);
+    schema_.encoding.is_legacy = source.is_legacy();
+    make_readers(source, all, leave_out_ids(source, all), monitor);
     leave_out_unlabelled(source, all);
     std::vector<RowId> ids(rows());
     std::iota(ids.begin(), ids.end(), 0);
@@ -101,11 +104,13 @@ class TableDataset final : public Dataset {
   std::vector<std::string> fit_encoding(std::span<const RowId> ids, Monitor& monitor) override {
     TableSurvey values = survey_values(ids, monitor);
     std::vector<std::string> notes;
+    const bool is_legacy = schema_.encoding.is_legacy;
     for (std::size_t i = 0; i < values.features(); ++i) {
       InputColumn& column = schema_.encoding.columns[i];
       const InputColumn of_all_rows =
           std::exchange(column, fit_column(std::move(values.columns[i]), readers_[i], monitor));
-      note_unseen(column, CategoryFinder(of_all_rows).categories(), "in held-out rows alone", notes, monitor);
+      note_unseen(column, is_legacy, CategoryFinder(of_all_rows, is_legacy).categories(), "in held-out rows alone",
+                  notes, monitor);
     }
     use_encoding(monitor);
     return notes;
@@ -123,11 +128,13 @@ class TableDataset final : public Dataset {
   }
 
   std::uint64_t content_hash(Monitor& monitor) const override {
-    std::vector<bool> is_text(table_.survey().columns.size());
+    using enum ParsedTable::Hashed;
+    const bool has_rows = table_.survey().rows > 0;
+    std::vector columns(table_.survey().columns.size(), has_rows ? not_at_all : by_value);
     for (const ColumnReader& reader : readers_) {
-      if (table_.survey().rows > 0) is_text[reader.place()] = reader.kind() == ColumnKind::categories;
+      if (has_rows) columns[reader.place()] = reader.kind() == ColumnKind::categories ? as_text : by_value;
     }
-    return table_.content_hash(is_text, monitor);
+    return table_.content_hash(columns, monitor);
   }
 
  private:
@@ -146,12 +153,34 @@ class TableDataset final : public Dataset {
     }
   }
 
-  void make_readers(const DataSource& source, const TableSurvey& all, Monitor& monitor) {
+  /// Takes them out of `all`, and returns the places of the other columns in this rank's table.
+  std::vector<std::size_t> leave_out_ids(const DataSource& source, TableSurvey& all) {
+    const std::vector<std::size_t> ids = find_id_columns(source, table_, all);
+    std::vector<ColumnSurvey> columns = std::exchange(all.columns, {});
+    std::vector<std::size_t> places;
+    std::vector<std::string> names;
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      if (std::ranges::binary_search(ids, i)) {
+        names.push_back(quoted_cell(columns[i].name));
+        continue;
+      }
+      places.push_back(table_.survey().rows == 0 ? 0 : place_of(columns[i].name, table_.survey(), i));
+      all.columns.push_back(std::move(columns[i]));
+    }
+    if (!ids.empty())
+      schema_.notes.push_back(
+          fmt::format("left out as an id or a row number, unless --columns names it: {}", format_list(names, 8)));
+    return places;
+  }
+
+  void make_readers(const DataSource& source, const TableSurvey& all, std::span<const std::size_t> places,
+                    Monitor& monitor) {
     for (std::size_t i = 0; i < all.columns.size(); ++i) {
       const ColumnKind kind = kind_of(source, all, i);
       const DateOrder order = kind == ColumnKind::dates ? date_order_of(source, all, i, monitor) : DateOrder::automatic;
-      const std::size_t place = table_.survey().rows == 0 ? 0 : place_of(all.columns[i].name, table_.survey(), i);
-      readers_.emplace_back(table_, place, kind, order, monitor);
+      const bool is_fitted = saved_columns(source) == nullptr || (i >= all.features() && source.has_new_labels);
+      merges_spellings_.push_back(is_fitted && !source.is_legacy());
+      readers_.emplace_back(table_, places[i], kind, order, monitor);
       chosen_.push_back(all.columns[i]);
       if (all.columns[i].vector_width > 0) embedded_.push_back(i);
     }
@@ -190,7 +219,8 @@ class TableDataset final : public Dataset {
     for (std::size_t i = 0; i < values.columns.size(); ++i) {
       ColumnSurvey& column = values.columns[i];
       if (readers_[i].kind() != ColumnKind::categories) continue;
-      column.words = column.words.sorted_set(monitor);
+      column.words =
+          merges_spellings_[i] ? distinct_values(column, schema_.name, monitor) : column.words.sorted_set(monitor);
       const std::size_t most = column.vector_width > 0 ? kMostEmbeddedValues : kMostCategories;
       if (column.words.size() > most) refuse_many_texts(schema_.name, column, most);
     }
@@ -216,7 +246,8 @@ class TableDataset final : public Dataset {
   void apply_saved(const Encoding& saved, const TableSurvey& values, Monitor& monitor) {
     schema_.encoding = saved;
     for (std::size_t i = 0; i < saved.columns.size(); ++i)
-      note_unseen(saved.columns[i], values.columns[i].words, "that the model never saw", schema_.notes, monitor);
+      note_unseen(saved.columns[i], saved.is_legacy, values.columns[i].words, "that the model never saw", schema_.notes,
+                  monitor);
   }
 
   void settle_labels(const DataSource& source, const TableSurvey& all, const TableSurvey& values) {
@@ -251,9 +282,9 @@ class TableDataset final : public Dataset {
     for (const InputColumn& column : encoding.columns) schema_.features += column.width;
     for (std::size_t i = 0; i < readers_.size(); ++i) {
       if (readers_[i].kind() != ColumnKind::categories) continue;
-      readers_[i].use_categories(
-          i < encoding.columns.size() ? CategoryFinder(encoding.columns[i]) : CategoryFinder(encoding.class_names),
-          monitor);
+      readers_[i].use_categories(i < encoding.columns.size() ? CategoryFinder(encoding.columns[i], encoding.is_legacy)
+                                                             : CategoryFinder(encoding),
+                                 monitor);
     }
   }
 
@@ -274,6 +305,7 @@ class TableDataset final : public Dataset {
   Schema schema_;
   std::vector<ChosenColumn> chosen_;  ///< In the order of the first shard, like the readers: features, and then labels.
   std::vector<ColumnReader> readers_;
+  std::vector<bool> merges_spellings_;          ///< For each reader.
   std::vector<std::size_t> embedded_;           ///< The places in `readers_` of the embedded columns.
   std::optional<std::vector<RowId>> labelled_;  ///< The table's rows that count, under --skip-unlabelled.
 };

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cmath>
 #include <map>
-#include <unordered_set>
 
 #include "core/text.hpp"
 #include "data/table/cells.hpp"
@@ -26,15 +24,6 @@ void note_lookalikes(const std::string& column, const std::vector<std::string>& 
                                 quoted_cell(entry->second), quoted_cell(text)));
     return;
   }
-}
-
-// Such as id, user_id, "Customer ID" or PassengerId, but not paid.
-bool is_named_like_an_id(const std::string& name) {
-  if (lower_case(name) == "user" || lower_case(name) == "item") return true;
-  if (!lower_case(name).ends_with("id")) return false;
-  if (name.size() == 2) return true;
-  const auto before = static_cast<unsigned char>(name[name.size() - 3]);
-  return std::isalpha(before) == 0 || (std::islower(before) != 0 && name[name.size() - 2] == 'I');
 }
 
 std::string describe_dates(const InputColumn& column, const DateEncoding& dates) {
@@ -78,10 +67,10 @@ void note_encoding(const Encoding& encoding, const TableSurvey& values, std::vec
   list("empty or NA cells of text become all zeros: ", zeroed);
 }
 
-void note_unseen(const InputColumn& column, const Words& texts, std::string_view which, std::vector<std::string>& notes,
-                 Monitor& monitor) {
+void note_unseen(const InputColumn& column, bool is_legacy, const Words& texts, std::string_view which,
+                 std::vector<std::string>& notes, Monitor& monitor) {
   if (column.categories.empty() && !column.vocabulary) return;
-  CategoryFinder categories(column);
+  CategoryFinder categories(column, is_legacy);
   std::vector<std::string> unseen;
   for (std::size_t i = 0; i < texts.size(); ++i) {
     if (!categories.find(texts[i])) unseen.emplace_back(texts[i]);
@@ -105,26 +94,6 @@ void note_ids(std::vector<std::string> columns, std::vector<std::string>& notes)
       "warning: {} {} like a row number or an id, and would be learnt from as a quantity; see --ignore-columns, "
       "--categorical and --embed",
       format_list(columns), columns.size() == 1 ? "looks" : "each look"));
-}
-
-// A few whole numbers may well all differ, so that alone counts only among many.
-bool looks_like_ids(const ParsedTable& table, std::size_t place) {
-  constexpr std::uint64_t kRowsToLookAt = 2000;
-  constexpr std::uint64_t kRowsThatCount = 10;
-  constexpr std::uint64_t kRowsThatDiffer = 50;
-  const std::uint64_t rows = std::min(table.survey().rows, kRowsToLookAt);
-  if (rows == 0) return false;
-  const bool is_named = is_named_like_an_id(table.survey().columns[place].name);
-  std::unordered_set<double> seen;
-  bool counts = true;
-  for (RowId id = 0; id < rows; ++id) {
-    const Cell cell = table.row(id)[place];
-    if (cell == kMissingCell || holds_word(cell)) return false;
-    const double number = table.number(cell, place);
-    counts = counts && number == table.number(table.row(0)[place], place) + static_cast<double>(id);
-    if (number != std::floor(number) || (!seen.insert(number).second && !is_named)) return false;
-  }
-  return is_named ? seen.size() > 2 : rows >= (counts ? kRowsThatCount : kRowsThatDiffer);
 }
 
 }  // namespace lockstep

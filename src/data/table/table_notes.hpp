@@ -14,14 +14,13 @@ void note_encoding(const Encoding& encoding, const TableSurvey& values, std::vec
 
 /// The `texts` that are none of the column's categories, if it has those. `which` goes on from "values", as in "that
 /// the model never saw".
-void note_unseen(const InputColumn& column, const Words& texts, std::string_view which, std::vector<std::string>& notes,
-                 Monitor& monitor);
+void note_unseen(const InputColumn& column, bool is_legacy, const Words& texts, std::string_view which,
+                 std::vector<std::string>& notes, Monitor& monitor);
 
 /// If a label is mostly numbers, its words may be slips.
 void note_numbers_as_classes(const ColumnSurvey& label, std::uint64_t rows, std::vector<std::string>& notes);
 
-/// Whether the numbers at `place` seem to name rows or things, and so to be no quantities.
-bool looks_like_ids(const ParsedTable& table, std::size_t place);
+/// Of columns that look like ids, and are learnt from as quantities.
 void note_ids(std::vector<std::string> columns, std::vector<std::string>& notes);
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "data/table/table_options.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 
@@ -25,14 +26,16 @@ std::vector<EmbedRequest> parse_embed(std::span<const std::string> items) {
   return requests;
 }
 
-std::optional<char> parse_separator(const std::string& text) {
-  if (text.empty()) return {};
-  if (lower_case(text) == "space") return ' ';
-  if (lower_case(text) == "tab" || text == "\\t") return '\t';
-  const auto first = static_cast<unsigned char>(text.front());
-  if (text.size() == 1 && first < 0x80 && std::isalnum(first) == 0 && text.find_first_of("\"'\r\n") == text.npos)
-    return text.front();
-  refuse("--separator is '{}'; give space, tab, or one ASCII character that is no letter, digit or quote", text);
+std::string parse_separator(const std::string& text) {
+  constexpr std::size_t kMaxLength = 4;
+  if (lower_case(text) == "space") return " ";
+  if (lower_case(text) == "tab" || text == "\\t") return "\t";
+  const auto is_mark = [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; };
+  const char* const forbidden = text.size() > 1 ? "\"'\r\n \t" : "\"'\r\n";
+  if (text.size() <= kMaxLength && std::ranges::all_of(text, is_mark) && text.find_first_of(forbidden) == text.npos)
+    return text;
+  refuse("--separator is '{}'; give space, tab, or up to {} ASCII characters that are no letters, digits or quotes",
+         text, kMaxLength);
 }
 
 std::string_view option_for_tables(const ReadOptions& options) {

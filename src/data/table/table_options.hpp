@@ -18,8 +18,8 @@ struct EmbedRequest {
 /// An item without a width is the start of a name with a comma in it.
 std::vector<EmbedRequest> parse_embed(std::span<const std::string> items);
 
-/// Nothing if it is to be found.
-std::optional<char> parse_separator(const std::string& text);
+/// Empty if it is to be found.
+std::string parse_separator(const std::string& text);
 
 /// The first that is given of the options that only tables take, or nothing.
 std::string_view option_for_tables(const ReadOptions& options);

@@ -10,7 +10,9 @@
 #include "data/read_progress.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/column_kinds.hpp"
+#include "data/table/column_reader.hpp"
 #include "data/table/dates.hpp"
+#include "data/table/id_columns.hpp"
 #include "data/table/parsed_table.hpp"
 
 namespace lockstep {
@@ -76,10 +78,13 @@ class TableWriter {
       for (const ChosenColumn& column : choice_.columns()) survey_.columns.push_back({column});
       indices_.resize(survey_.columns.size());
       survey_.labels = choice_.labels();
+      for (std::size_t i = 0; i < survey_.features(); ++i)
+        indices_[i].may_be_id = may_leave_out_as_id(source_, survey_.columns[i]);
       survey_.kept_names = choice_.kept_names();
       if (!file->header().has_names) survey_.unnamed_columns = places.width;
     }
     marks_ = {};
+    first_row_of_file_ = survey_.rows;
     file->select(places);
     for (TableRow row; file->read(row); progress_.add_row(path)) add_row(*file, row, places);
     marks_.check(file->header());
@@ -95,6 +100,7 @@ class TableWriter {
   struct Indices {
     WordIndex words;
     WordIndex spellings;
+    bool may_be_id = false;
   };
 
   void add_row(const TableFile& file, const TableRow& row, const ColumnPlaces& places) {
@@ -102,7 +108,13 @@ class TableWriter {
       const std::size_t index = places.used[column];
       const FileCell cell{row.cells[index], file, index};
       ColumnSurvey& survey = survey_.columns[column];
-      const std::optional<double> number = survey.is_declared ? std::nullopt : number_in(cell.text);
+      if (survey.is_unread_id) {
+        rows_.append_value(kMissingCell);
+        continue;
+      }
+      std::optional<double> number = survey.is_declared ? std::nullopt : number_in(cell.text);
+      // A hexadecimal id may look like 12e4567.
+      if (indices_[column].may_be_id && number && std::abs(*number) > std::numeric_limits<float>::max()) number.reset();
       if (number && !row.nominal.empty() && std::ranges::binary_search(row.nominal, index)) ++survey.nominal_numbers;
       rows_.append_value(number ? add_number(cell, column, *number) : add_other(cell, column));
     }
@@ -120,7 +132,8 @@ class TableWriter {
     }
     marks_.observe(cell);
     ColumnSurvey& survey = survey_.columns[column];
-    ++survey.numbers;
+    if (survey.numbers++ == 0) survey.counter = {true, number, number - 1};
+    survey.counter.add(number, survey_.rows == first_row_of_file_);
     const bool keeps_spelling = exact_cells_ && survey.has_all_spellings && !is_plainly_spelt(cell.text);
     return (keeps_spelling ? add_spelling(cell.text, column) : std::nullopt).value_or(std::bit_cast<Cell>(number));
   }
@@ -155,6 +168,9 @@ class TableWriter {
     if (is_undated && survey.first_undated_word.place.empty()) {
       survey.first_undated_word = {cell.place(), std::string(cell.text)};
     } else if (survey.words.size() >= most) {
+      survey.is_unread_id =
+          indices_[column].may_be_id && survey.words.size() + survey.numbers + survey.missing == survey_.rows;
+      if (survey.is_unread_id) return kMissingCell;
       refuse_many_texts(cell.place(), survey, most);
     }
     if (cell.text.size() > kMostWordBytes) {
@@ -187,12 +203,11 @@ class TableWriter {
 
   bool is_label(std::size_t column) const { return column >= survey_.features(); }
 
-  // A number may be a class in another spelling, which is found out later.
-  void check_class(const FileCell& cell) const {
+  void check_class(const FileCell& cell) {
     const Encoding* const saved = saved_columns(source_);
-    if (saved == nullptr || saved->class_names.empty() || std::ranges::binary_search(saved->class_names, cell.text) ||
-        number_in(cell.text))
-      return;
+    if (saved == nullptr || saved->class_names.empty()) return;
+    if (!classes_) classes_.emplace(*saved);
+    if (classes_->find(cell.text)) return;
     refuse("{}: the label {} is none of the model's classes, {}", cell.place(), quoted_cell(cell.text),
            format_list(saved->class_names, 20));
   }
@@ -205,6 +220,8 @@ class TableWriter {
   bool exact_cells_;
   TableSurvey survey_;
   std::vector<Indices> indices_;
+  std::optional<CategoryFinder> classes_;
+  std::uint64_t first_row_of_file_ = 0;
   DecimalMarks marks_;
   ReadProgress progress_;
 };

@@ -10,8 +10,8 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/input_file.hpp"
-#include "core/json.hpp"
 #include "data/source_files.hpp"
+#include "data/text/json_lines.hpp"
 
 namespace lockstep {
 namespace {
@@ -71,19 +71,23 @@ void read_plain(const std::string& path, const Tokenizer& tokenizer, Monitor& mo
   take(std::move(passage));
 }
 
-std::string text_field(std::string_view json, const std::string& path, std::uint64_t line) {
+/// Nothing if it is null.
+std::optional<std::string> text_field(std::string_view json, const std::string& path, std::uint64_t line) {
   if (const std::size_t valid = valid_utf8_bytes(json); valid < json.size()) refuse_encoding(path, line, json[valid]);
   const std::string place = fmt::format("line {} of {}", format_count(line), path);
-  SortedJson record = parse_json(json, place);
+  SortedJson record = parse_json_line(json, place);
+  if (record.contains("text") && record["text"].is_null()) return {};
   if (!record.contains("text") || !record["text"].is_string()) refuse("{} has no string under \"text\"", place);
   return std::move(record["text"].get_ref<std::string&>());
 }
 
-void read_json_lines(const std::string& path, Monitor& monitor, const TakePassage& take) {
+/// Returns how many rows it left out.
+std::uint64_t read_json_lines(const std::string& path, Monitor& monitor, const TakePassage& take) {
   InputFile file(path, monitor);
   file.begin_text();
   std::string pending;
   std::uint64_t line = 1;
+  std::uint64_t nulls = 0;
   for (bool more = true; more;) {
     std::size_t end = pending.size();
     more = read_more(file, pending, line);
@@ -91,10 +95,14 @@ void read_json_lines(const std::string& path, Monitor& monitor, const TakePassag
     std::size_t start = 0;
     for (; (end = pending.find('\n', end)) != pending.npos; start = ++end, ++line) {
       const std::string_view json = trim(std::string_view(pending).substr(start, end - start));
-      if (!json.empty()) take({text_field(json, path, line), &path, line, true, true});
+      if (json.empty()) continue;
+      std::optional<std::string> text = text_field(json, path, line);
+      if (text) take({std::move(*text), &path, line, true, true});
+      nulls += text ? 0 : 1;
     }
     pending.erase(0, start);
   }
+  return nulls;
 }
 
 bool holds_json_lines(const std::string& file, DataFormat format) {
@@ -107,7 +115,8 @@ bool holds_json_lines(const std::string& file, DataFormat format) {
   if (extension == ".parquet" || extension == ".arrow") refuse("{} is no text; save its documents as .jsonl", file);
   if (extension == ".json")
     refuse("{} may be plain text, or a document on each line; give --format text or --format jsonl", file);
-  return extension == ".jsonl" || extension == ".ndjson";
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".jsonlines" || extension == ".jl" ||
+         extension == ".ldjson";
 }
 
 // mpirun may have bound this rank to one core, while the host's other ranks only wait. If the system refuses, the
@@ -122,9 +131,13 @@ void move_to_core(int core) {
 /// Collects passages, tokenizes a batch of them side by side, and hands them on in order.
 class TokenizingQueue {
  public:
-  TokenizingQueue(const DataSource& source, Monitor& monitor, std::function<void(std::span<const TokenId>)> take)
+  /// If it `frames_documents`, each gets the tokenizer's opening tokens and the end token. Otherwise that only parts
+  /// them.
+  TokenizingQueue(const DataSource& source, bool frames_documents, Monitor& monitor,
+                  std::function<void(std::span<const TokenId>)> take)
       : source_(source),
         text_(*source.text),
+        frames_documents_(frames_documents),
         monitor_(monitor),
         take_(std::move(take)),
         encoders_(std::max<std::size_t>(source.cores.size(), 1), Encoder(*text_.tokenizer)) {}
@@ -137,24 +150,42 @@ class TokenizingQueue {
     if (waiting_bytes_ >= encoders_.size() * kPassagesForEachThread * kPassageBytes) flush();
   }
 
+  void finish() {
+    flush();
+    if (frames_documents_) end_document();
+  }
+
+ private:
+  void begin_document(std::span<const TokenId> ids) {
+    const std::vector<TokenId>& start = text_.tokenizer->prompt_start;
+    if (frames_documents_ && std::ranges::mismatch(start, ids).in1 != start.end()) take_(start);
+  }
+
+  // The text may have its own.
+  void end_document() {
+    const std::span<const TokenId> ends = text_.encoding.end_of_text;
+    if (bytes_done_ > 0 && !ends.empty() && !(frames_documents_ && last_id_ == ends.front())) take_(ends.first(1));
+  }
+
   void flush() {
     encode_waiting();
     for (const Passage& passage : waiting_) {
       check_ids(passage);
-      if (passage.starts_document && bytes_done_ > 0 && !text_.encoding.end_of_text.empty())
-        take_(std::span(text_.encoding.end_of_text).first(1));
+      if (passage.starts_document) {
+        end_document();
+        begin_document(passage.ids);
+      }
       take_(passage.ids);
+      if (!passage.ids.empty()) last_id_ = passage.ids.back();
       bytes_done_ += passage.text.size();
     }
     waiting_.clear();
     waiting_bytes_ = 0;
     if (constexpr double kSecondsBetweenLines = 3; now_seconds() - shown_at_ < kSecondsBetweenLines) return;
-    text_.show_progress(
-        fmt::format("tokenizing {}: {} so far", source_.data, format_bytes(static_cast<double>(bytes_done_))));
+    source_.note(fmt::format("tokenizing {}: {} so far", source_.data, format_bytes(static_cast<double>(bytes_done_))));
     shown_at_ = now_seconds();
   }
 
- private:
   void encode_waiting() {
     std::atomic<std::size_t> next = 0;
     std::vector<std::future<void>> threads;
@@ -175,18 +206,22 @@ class TokenizingQueue {
     std::uint64_t line = passage.line;
     for (auto id = passage.ids.begin(); id != beyond && !passage.is_in_json; ++id)
       line += std::ranges::count(spellings[*id], '\n');
-    refuse("line {} of {} has '{}', which is token {}, and the model has only {}; give its own --tokenizer",
-           format_count(line), *passage.file, spellings[*beyond], *beyond, format_count(text_.vocabulary));
+    refuse(
+        "line {} of {} has '{}', which is token {}, and the model has only {}; check --tokenizer, or train with "
+        "--init, which adds rows for new tokens",
+        format_count(line), *passage.file, spellings[*beyond], *beyond, format_count(text_.vocabulary));
   }
 
   const DataSource& source_;
   const TextSource& text_;
+  bool frames_documents_;
   Monitor& monitor_;
   std::function<void(std::span<const TokenId>)> take_;
   std::vector<Encoder> encoders_;
   std::vector<Passage> waiting_;
   std::size_t waiting_bytes_ = 0;
   std::uint64_t bytes_done_ = 0;
+  std::optional<TokenId> last_id_;
   double shown_at_ = now_seconds();
 };
 
@@ -203,14 +238,21 @@ std::string narrowed(std::span<const TokenId> ids, std::size_t bytes) {
 void tokenize_documents(const DataSource& source, Monitor& monitor,
                         const std::function<void(std::span<const TokenId>)>& take) {
   if (!source.text->tokenizer) refuse("{} is text, and the model has no tokenizer; give --tokenizer", source.data);
-  TokenizingQueue queue(source, monitor, take);
-  const auto add = [&](Passage passage) { queue.add(std::move(passage)); };
   const std::vector<std::string> files = expand_glob(source.data);
+  const bool is_one_text = files.size() == 1 && !holds_json_lines(files.front(), source.read.format);
+  TokenizingQueue queue(source, !is_one_text && !source.is_legacy(), monitor, take);
+  const auto add = [&](Passage passage) { queue.add(std::move(passage)); };
+  std::uint64_t nulls = 0;
   for (const std::string& file : files) {
-    holds_json_lines(file, source.read.format) ? read_json_lines(file, monitor, add)
-                                               : read_plain(file, *source.text->tokenizer, monitor, add);
+    if (holds_json_lines(file, source.read.format)) {
+      nulls += read_json_lines(file, monitor, add);
+    } else {
+      read_plain(file, *source.text->tokenizer, monitor, add);
+    }
   }
-  queue.flush();
+  queue.finish();
+  if (nulls > 0)
+    source.note(fmt::format("warning: left out {} of {} whose text is null", format_count(nulls, "row"), source.data));
 }
 
 }  // namespace lockstep

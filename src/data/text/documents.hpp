@@ -14,7 +14,6 @@ struct TextSource {
   TextEncoding encoding;
   std::size_t vocabulary = 0;                  ///< 0 if token files are to decide.
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Null if there is none.
-  std::function<void(std::string_view)> show_progress = [](std::string_view) {};
 };
 
 /// The smallest unsigned type that holds each id, in bytes.
@@ -26,7 +25,8 @@ inline std::size_t token_bytes(std::size_t vocabulary) {
 std::string narrowed(std::span<const TokenId> ids, std::size_t bytes);
 
 /// Tokenizes the files of `source` on its cores, and gives `take` the ids in order. A document is a file of plain text,
-/// or a line of JSON. The end-of-text token goes between those that are not empty.
+/// or a line of JSON. Each that is not empty gets the tokenizer's opening tokens and the end token, unless the whole
+/// source is one plain text.
 void tokenize_documents(const DataSource& source, Monitor& monitor,
                         const std::function<void(std::span<const TokenId>)>& take);
 

@@ -27,6 +27,20 @@ StoredTokens tokenized(const DataSource& source, MemoryBudget& memory, Monitor& 
                        : ElementType::uint32};
 }
 
+void require_one_tokenizer(const TextSource& text, std::span<const StoredTokens> parts) {
+  std::string expected = text.tokenizer ? tokenizer_record(*text.tokenizer) : "";
+  std::string_view other = "the model's";
+  for (const StoredTokens& part : parts) {
+    if (part.tokenizer.empty() || part.tokenizer == expected) continue;
+    if (!expected.empty())
+      refuse(
+          "{} was made with another tokenizer than {}; run lockstep tokenize again, with the model's folder as "
+          "--tokenizer",
+          part.name, other);
+    std::tie(expected, other) = std::tie(part.tokenizer, part.name);
+  }
+}
+
 std::size_t read_token_files(const DataSource& source, TextDataset::Stream& stream, MemoryBudget& memory,
                              Monitor& monitor) {
   constexpr std::size_t kMostVocabulary = 1 << 24;
@@ -38,7 +52,8 @@ std::size_t read_token_files(const DataSource& source, TextDataset::Stream& stre
     if (known == 0) vocabulary = made.vocabulary;
   } else {
     for (const std::string& file : expand_glob(source.data))
-      stream.parts.push_back(open_token_file(file, memory, monitor));
+      stream.parts.push_back(open_token_file(file, source.is_legacy(), memory, monitor));
+    require_one_tokenizer(*source.text, stream.parts);
   }
   for (const StoredTokens& part : stream.parts)
     vocabulary = std::max(vocabulary, part.check(known > 0 ? known : kMostVocabulary, monitor));
@@ -78,7 +93,8 @@ void TextDataset::gather_tokens(std::span<const RowId> ids, std::size_t shift, P
     for (const std::uint64_t end = place + context; place < end;) {
       const std::size_t file = std::ranges::upper_bound(stream_->ends, place) - stream_->ends.begin();
       const std::size_t count = std::min(end, stream_->ends[file]) - place;
-      stream_->parts[file].read(place - (file == 0 ? 0 : stream_->ends[file - 1]), tokens.first(count));
+      stream_->parts[file].read(place - (file == 0 ? 0 : stream_->ends[file - 1]), tokens.first(count),
+                                schema_.declared_classes);
       tokens = tokens.subspan(count);
       place += count;
     }
@@ -104,7 +120,7 @@ std::unique_ptr<Dataset> open_text(const DataSource& source, MemoryBudget& memor
                 .features = source.text->encoding.context,
                 .label_columns = 0,
                 .declared_classes = source.text->vocabulary,
-                .encoding{.text = source.text->encoding},
+                .encoding{.text = source.text->encoding, .is_legacy = source.is_legacy()},
                 .group = source.group};
   if (names_tokens(source.data, source.read.format)) {
     schema.declared_classes = read_token_files(source, *stream, memory, monitor);

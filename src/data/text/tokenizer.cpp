@@ -27,6 +27,13 @@ std::optional<TokenId> Tokenizer::added_id(const std::string& text) const {
   return {};
 }
 
+std::optional<TokenId> Tokenizer::id_of(const std::string& text) const {
+  if (const std::optional<TokenId> id = added_id(text)) return id;
+  const auto found = std::ranges::find(spellings, text);
+  return found == spellings.end() || text.empty() ? std::nullopt
+                                                  : std::optional(static_cast<TokenId>(found - spellings.begin()));
+}
+
 std::optional<std::size_t> Tokenizer::find_cut(std::string_view text, std::size_t from) const {
   const std::size_t longest = std::max(added[0].longest(), added[1].longest());
   const auto is_in_added_token = [&](std::size_t place) {

@@ -36,11 +36,14 @@ class AddedTokens {
 /// Byte-level BPE, as a tokenizer.json describes it.
 struct Tokenizer {
   std::optional<TokenId> added_id(const std::string& text) const;
+  /// Of an added token, or of another with exactly these bytes.
+  std::optional<TokenId> id_of(const std::string& text) const;
 
   /// A place from `from` on where `text`, which may go on, can be cut, and its parts be tokenized apart.
   std::optional<std::size_t> find_cut(std::string_view text, std::size_t from) const;
 
   std::vector<std::string> spellings;  ///< The bytes of each token.
+  std::uint64_t vocabulary_hash = 0;   ///< Of those that the BPE model itself has, however its file is laid out.
 
   // In the order in which they apply.
   std::array<AddedTokens, 2> added;                  ///< Those that the file calls `normalized` come second.
@@ -56,6 +59,9 @@ struct Tokenizer {
 
 /// Refuses by name whatever would change the result and is not implemented.
 Tokenizer parse_tokenizer(std::string_view json, const std::string& origin);
+
+/// Adds the tokens that only a tokenizer_config.json has. Refuses a setting there that would change the ids.
+void apply_tokenizer_config(Tokenizer& tokenizer, std::string_view json, const std::string& origin);
 
 /// A tokenizer.json in which each byte is the token of its own value.
 std::string byte_tokenizer_json();

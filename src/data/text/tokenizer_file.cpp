@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/hash.hpp"
 #include "core/json.hpp"
 #include "data/text/tokenizer.hpp"
 
@@ -44,12 +45,11 @@ std::array<std::string, 256> byte_characters() {
 
 class TokenizerReader {
  public:
-  TokenizerReader(const SortedJson& file, const std::string& origin) : origin_(origin) {
+  TokenizerReader(Tokenizer& tokenizer, const std::string& origin) : origin_(origin), tokenizer_(tokenizer) {}
+
+  // Its truncation and padding are what the last call before saving asked for, and transformers sets them anew.
+  void read_file(const SortedJson& file) {
     require_off(file, "normalizer");
-    for (const char* const part : {"truncation", "padding"}) {
-      if (!file.value(part, SortedJson()).is_null())
-        refuse("{} has {} turned on, and lockstep tokenizes whole texts; set it to null", origin, part);
-    }
     if (const SortedJson decoder = file.value("decoder", SortedJson());
         !decoder.is_null() && decoder.at("type") != "ByteLevel")
       unimplemented("decoder", decoder.at("type"));
@@ -61,7 +61,16 @@ class TokenizerReader {
       read_post_processor(step);
   }
 
-  Tokenizer take() && { return std::move(tokenizer_); }
+  void read_config(const SortedJson& config) {
+    for (const char* const key : {"add_prefix_space", "split_special_tokens"}) require_off(config, key);
+    const SortedJson added = config.value("added_tokens_decoder", SortedJson::object());
+    for (const auto& item : added.items()) {
+      if (tokenizer_.added_id(item.value().at("content"))) continue;
+      SortedJson token = item.value();
+      token["id"] = parse_count(item.key(), "an id in " + origin_);
+      read_added_tokens(SortedJson::array({token}));
+    }
+  }
 
  private:
   [[noreturn]] void unimplemented(std::string_view what, const SortedJson& value) const {
@@ -116,6 +125,8 @@ class TokenizerReader {
       if (bytes && bytes->size() == 1) tokenizer_.byte_ids[static_cast<unsigned char>(bytes->front())] = ids[token];
       if (bytes && ignores_merges) tokenizer_.whole_words[*bytes] = id;
     }
+    for (const std::string& spelling : tokenizer_.spellings)
+      tokenizer_.vocabulary_hash = hash_text(spelling, tokenizer_.vocabulary_hash);
     if (std::ranges::count(tokenizer_.byte_ids, std::optional<TokenId>()) > 0) require_off(model, "unk_token");
     for (const SortedJson& merge : model.at("merges")) {
       const auto [left, right] =
@@ -181,8 +192,8 @@ class TokenizerReader {
   }
 
   const std::string& origin_;
+  Tokenizer& tokenizer_;
   std::unordered_map<std::string, char> bytes_by_character_;
-  Tokenizer tokenizer_;
 };
 
 }  // namespace
@@ -190,9 +201,19 @@ class TokenizerReader {
 Tokenizer parse_tokenizer(std::string_view json, const std::string& origin) {
   constexpr std::size_t kMostJsonTokens = 8'000'000;
   try {
-    return TokenizerReader(parse_json(json, origin, kMostJsonTokens), origin).take();
+    Tokenizer tokenizer;
+    TokenizerReader(tokenizer, origin).read_file(parse_json(json, origin, kMostJsonTokens));
+    return tokenizer;
   } catch (const SortedJson::exception& error) {
     refuse("{} is no tokenizer.json of Hugging Face's: {}", origin, error.what());
+  }
+}
+
+void apply_tokenizer_config(Tokenizer& tokenizer, std::string_view json, const std::string& origin) {
+  try {
+    TokenizerReader(tokenizer, origin).read_config(parse_json(json, origin));
+  } catch (const SortedJson::exception& error) {
+    refuse("{} is no tokenizer_config.json of Hugging Face's: {}", origin, error.what());
   }
 }
 

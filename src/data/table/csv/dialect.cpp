@@ -49,7 +49,7 @@ void refuse_binary(const std::string& name, std::string_view text) {
   refuse("{} has zero bytes, so it is binary or UTF-16; save it as CSV UTF-8, or give --encoding", name);
 }
 
-Sample sample_with(const std::string& text, Syntax syntax) {
+Sample sample_with(const std::string& text, const Syntax& syntax) {
   Sample sample{syntax};
   try {
     for (RecordReader reader("", text, syntax); sample.rows.size() < kSampleRows && reader.next();) {
@@ -97,16 +97,18 @@ bool spaces_win(const Sample& spaces, const Sample& rival) {
          !spaces.has_cell(holds_rival);
 }
 
-Sample best_sample(const std::string& text, std::optional<char> given, const HeaderHints& hints) {
+Sample best_sample(const std::string& text, const std::string& wanted, const HeaderHints& hints) {
+  if (wanted.size() > 1)
+    return sample_with(text, {wanted.front(), false, !hints.keeps_single_quotes, 0, wanted.substr(1)});
   const std::string start = lower_case(text.substr(0, 7));
   if (const std::size_t at = start.find("sep="); at <= 1 && at + 4 < text.size()) {
-    Sample sample = sample_separated_by(text, given.value_or(text[at + 4]), hints);
+    Sample sample = sample_separated_by(text, wanted.empty() ? text[at + 4] : wanted.front(), hints);
     if (!sample.rows.empty()) sample.rows.erase(sample.rows.begin());
     sample.first_line = 2;
     return sample;
   }
-  Sample best = sample_separated_by(text, given.value_or(','), hints);
-  if (given) return best;
+  Sample best = sample_separated_by(text, wanted.empty() ? ',' : wanted.front(), hints);
+  if (!wanted.empty()) return best;
   // Commas lose a tie, since beside another separator they are decimal.
   for (const char separator : {'|', ';', '\t', ' '}) {
     if (text.find(separator) == text.npos || (separator == ' ' && hints.may_be_one_column)) continue;

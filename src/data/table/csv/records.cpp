@@ -15,8 +15,9 @@ bool ends_line(char c) { return c == '\n' || c == '\r'; }
 }  // namespace
 
 RecordReader::RecordReader(std::string name, std::string text, Syntax syntax, InputFile* rest)
-    : name_(std::move(name)), text_(std::move(text)), syntax_(syntax), rest_(rest) {
-  for (const unsigned char c : {'\n', '\r', syntax.separator, syntax.joins_blanks ? '\t' : '\n'}) ends_cell_[c] = true;
+    : name_(std::move(name)), text_(std::move(text)), syntax_(std::move(syntax)), rest_(rest) {
+  for (const unsigned char c : {'\n', '\r', syntax_.separator, syntax_.joins_blanks ? '\t' : '\n'})
+    ends_cell_[c] = true;
 }
 
 bool RecordReader::next() {
@@ -69,7 +70,15 @@ const char* RecordReader::split(const Syntax& syntax) {
       cells_.push_back(trimmed_cell({begin, at}));
     }
     if (at == end() || ends_line(*at)) return at;
+    at += std::min<std::size_t>(syntax_.separator_tail.size(), end() - at - 1);
   }
+}
+
+// One that may be completed by the next read counts, since the record is then split again.
+bool RecordReader::has_tail(const char* at) const {
+  const std::string_view after(at + 1, end());
+  return ends_line(*at) || after.starts_with(syntax_.separator_tail) ||
+         (rest_ != nullptr && syntax_.separator_tail.starts_with(after));
 }
 
 const char* RecordReader::after_blanks(const char* at) const {

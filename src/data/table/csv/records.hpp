@@ -21,6 +21,8 @@ struct Syntax {
   /// If it is known. A record that has this width only without the two rules above is read without them: it has an
   /// empty cell between spaces, or an apostrophe.
   std::size_t width = 0;
+
+  std::string separator_tail;  ///< The rest of one such as "::".
 };
 
 /// Splits text into records as RFC 4180 does, with any line ending. Cells are trimmed, and blank lines passed over.
@@ -51,7 +53,11 @@ class RecordReader {
   const char* take_double_quoted(const char* quote);
   const char* take_single_quoted(const char* quote);
   const char* after_blanks(const char* at) const;
-  bool ends_cell(const char* at) const { return at == end() || ends_cell_[static_cast<unsigned char>(*at)]; }
+  bool ends_cell(const char* at) const {
+    return at == end() ||
+           (ends_cell_[static_cast<unsigned char>(*at)] && (syntax_.separator_tail.empty() || has_tail(at)));
+  }
+  bool has_tail(const char* at) const;
   const char* end() const { return text_.data() + text_.size(); }
   void unescape(std::string_view& cell, char quote);
   void read_more();

@@ -105,7 +105,9 @@ class ParquetFile final : public TableFile {
       : path_(std::move(path)), monitor_(monitor) {
     monitor.phase("reading " + path_);
     parquet::arrow::FileReaderBuilder builder;
-    check(builder.Open(value_of(arrow::io::ReadableFile::Open(path_))));
+    parquet::ReaderProperties checked;
+    checked.set_page_checksum_verification(true);
+    check(builder.Open(value_of(arrow::io::ReadableFile::Open(path_)), checked));
     parquet::ArrowReaderProperties properties(/*use_threads=*/false);
     properties.set_batch_size(kBatchRows);
     properties.set_pre_buffer(false);  // It would start threads.

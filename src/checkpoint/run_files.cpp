@@ -1,0 +1,44 @@
+#include "checkpoint/run_files.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+
+#include "core/error.hpp"
+#include "core/json.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kCheckpointPrefix = "checkpoint-";
+
+std::optional<std::uint64_t> step_in(const std::string& name) {
+  std::uint64_t step = 0;
+  if (name.starts_with(kCheckpointPrefix))
+    std::from_chars(&name[kCheckpointPrefix.size()], name.data() + name.size(), step);
+  return name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
+}
+
+}  // namespace
+
+std::string checkpoint_name(std::uint64_t step) { return fmt::format("{}{}.safetensors", kCheckpointPrefix, step); }
+
+std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder) {
+  std::vector<std::uint64_t> steps;
+  std::error_code error;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (const std::optional<std::uint64_t> step = step_in(entry.path().filename())) steps.push_back(*step);
+  }
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw_error(FailureKind::storage, "cannot list {}: {}", folder.string(), error.message());
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+std::optional<std::uint64_t> steps_of_finished_run(const std::filesystem::path& folder) {
+  Json result = Json::parse(std::ifstream(folder / kResultName), nullptr, /*allow_exceptions=*/false);
+  if (!result.is_object() || result["status"] != "ok" || !result["steps"].is_number_unsigned()) return {};
+  return result["steps"].get<std::uint64_t>();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+// The files in a run's folder, for those who only read them.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+inline constexpr const char* kModelName = "model.safetensors";
+inline constexpr const char* kConfigName = "config.toml";
+inline constexpr const char* kHubConfigName = "config.json";
+inline constexpr const char* kResultName = "result.json";
+
+/// Lists the files that the run may replace.
+inline constexpr const char* kManifestName = ".files";
+
+std::string checkpoint_name(std::uint64_t step);
+
+/// Newest first. None if there is no such folder.
+std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder);
+
+/// By the folder's result.json. Nothing unless that says "ok".
+std::optional<std::uint64_t> steps_of_finished_run(const std::filesystem::path& folder);
+
+}  // namespace lockstep
