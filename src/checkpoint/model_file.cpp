@@ -96,11 +96,8 @@ void follow_config(std::optional<ModelDescription> config, ModelDescription& own
 bool model_is_current(const std::filesystem::path& folder, std::uint64_t checkpoint_steps, Monitor& monitor) {
   std::error_code missing;
   if (!exists(folder / kModelName, missing)) return false;
-  const Metadata metadata = read_safetensors_metadata(folder / kModelName, monitor);
-  if (metadata.contains(kStepsKey)) return parse_count(metadata.at(kStepsKey), kStepsKey) >= checkpoint_steps;
-  // An earlier release wrote it, and counted its steps only in the result. Or another program has saved it again.
-  if (!exists(folder / kResultName, missing)) return !exists(folder / kManifestName, missing);
-  return steps_of_finished_run(folder) >= checkpoint_steps;
+  if (const std::optional<std::uint64_t> steps = steps_of_model_in(folder, monitor)) return *steps >= checkpoint_steps;
+  return !exists(folder / kResultName, missing) && !exists(folder / kManifestName, missing);
 }
 
 /// A run's newest checkpoint, if that is ahead of its model file. Otherwise `path`.
@@ -192,6 +189,12 @@ void save_model(AtomicFile&& file, const ModelDescription& description, std::spa
   monitor.phase("writing " + file.path().string());
   metadata.emplace(kChecksumName, format_hash(checksum_of(safetensors_header(tensors, metadata), tensors, monitor)));
   write_safetensors(std::move(file), tensors, metadata, monitor);
+}
+
+std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& folder, Monitor& monitor) {
+  const Metadata metadata = read_safetensors_metadata(folder / kModelName, monitor);
+  // An earlier release counted the steps only in the result, and so does a model that another program has saved again.
+  return metadata.contains(kStepsKey) ? parse_count(metadata.at(kStepsKey), kStepsKey) : steps_of_finished_run(folder);
 }
 
 std::optional<ModelDescription> description_in(const SafetensorsFile& file) {

@@ -27,6 +27,9 @@ struct ModelDescription {
   bool takes_text() const { return encoding.text.context > 0; }
 };
 
+/// After how many steps the model in a run's folder was saved, if that is known.
+std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& folder, Monitor& monitor);
+
 std::string to_json_text(const ModelDescription& description);
 /// `origin` names the file in messages.
 ModelDescription parse_model_description(std::string_view json, const std::string& origin);

@@ -77,9 +77,9 @@ std::string timm_config_text(const ModelDescription& model) {
     deviation[channel] = normalization.deviation[channel] / unit;
   }
   Json config{{"architecture", model.layers}, {"num_classes", model.task.outputs}, {"global_pool", "avg"}};
-  if (const std::vector<std::string> names = class_names(model.task, model.encoding);
-      names.size() == model.task.outputs)
-    config["label_names"] = names;
+  std::vector<std::string> names = class_names(model.task, model.encoding);
+  if (names.size() == 2 && model.task.outputs == 1) names.erase(names.begin());  // The logit is the later class's.
+  if (names.size() == model.task.outputs) config["label_names"] = names;
   if (image.shape.channels != 3) config["model_args"] = {{"in_chans", image.shape.channels}};
   config["pretrained_cfg"] = {{"input_size", {image.shape.channels, image.shape.height, image.shape.width}},
                               {"interpolation", image.is_bicubic ? "bicubic" : "bilinear"},

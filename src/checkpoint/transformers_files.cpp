@@ -218,6 +218,12 @@ TextFiles transformers_files(const ModelDescription& model, TextFiles files, con
   if (own.is_number_unsigned() && own < model.task.outputs) padding = own.get<TokenId>();
   if (padding && std::cmp_greater_equal(*padding, model.task.outputs)) padding.reset();
   files[kHubConfigName] = config_text(model, padding);
+  // Where there is such a file, generate() stops at its tokens alone.
+  if (files.contains(kGenerationConfigName) && !model.encoding.text.end_of_text.empty()) {
+    SortedJson generation = object_in(files, kGenerationConfigName);
+    generation["eos_token_id"] = object_in(files, kHubConfigName)["eos_token_id"];
+    files[kGenerationConfigName] = generation.dump(2) + '\n';
+  }
   return files;
 }
 

@@ -8,6 +8,7 @@
 #include "cli/config_file.hpp"
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "data/synthetic.hpp"
 #include "options/declarations.hpp"
 #include "train/train_call.hpp"
@@ -43,21 +44,38 @@ class TrainCommand final : public JobCommand {
       words.push_back("--out=" + (given["out"] = options_.out = folder));
     // To the process's end, which is near once training is over. A scheduler may well send SIGTERM twice.
     job.runtime().activity().stop_on_sigterm(!options_.out.empty());
-    job.phase("looking for " + options_.out);
-    options_.config = to_config(with_earlier_config(given));
+    if (!options_.out.empty()) Traps::stop_on_interrupt();
+    options_.config = to_config(with_earlier_config(job, given));
     return train(job, options_, {.given = given, .resume_command = launcher(job) + " train " + shell_words(words)});
   }
 
-  // A resumed run need not repeat its options, and config.toml must still have them all.
-  OptionValues with_earlier_config(const OptionValues& given) const {
+  // A resumed run need not repeat its options, and config.toml must still have them all. The length also goes into
+  // `given`, since the launch that last changed it may have ended before it saved a checkpoint.
+  OptionValues with_earlier_config(Job& job, OptionValues& given) {
+    if (options_.out.empty()) return given;
+    job.phase("looking for " + options_.out);
+    const std::string text = job.rank() == 0 ? SortedJson(config_to_resume()).dump() : "";
     OptionValues all = given;
-    const std::filesystem::path config = std::filesystem::path(options_.out) / kConfigName;
-    if (std::error_code missing; options_.out.empty() || !exists(config, missing)) return all;
-    if (checkpoint_steps_in(options_.out).empty()) return all;
-    for (const auto& [name, value] : options_in_config(config)) {
-      if (options().has(name) && !options().find("--" + name).is_overridden_by(given)) all[name] = value;
+    for (const auto& [name, value] :
+         SortedJson::parse(job.broadcast_text(text, 0, "sending the run's options")).get<OptionValues>()) {
+      if (!options().has(name) || options().find("--" + name).is_overridden_by(parsed().given)) continue;
+      all[name] = value;
+      if (name == "epochs" || name == "steps") options().find("--" + name).set(given[name] = value, kConfigName);
     }
     return all;
+  }
+
+  OptionValues config_to_resume() const {
+    const std::filesystem::path folder = options_.out;
+    std::error_code missing;
+    if (!exists(folder / kConfigName, missing)) return {};
+    if (!checkpoint_steps_in(folder).empty()) return options_in_config(folder / kConfigName);
+    if (options_.problem.data.empty() && exists(folder / kManifestName, missing) &&
+        options_in_config(folder / kConfigName).contains("data")) {
+      refuse("{} has no checkpoint to resume from; to start that run again, give --config {}", options_.out,
+             (folder / kConfigName).string());
+    }
+    return {};
   }
 
   static std::string launcher(const Job& job) {

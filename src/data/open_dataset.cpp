@@ -128,7 +128,10 @@ std::string image_folder_for(const DataSource& source) {
     source.note(fmt::format("{} has no folders of classes, so it is not evaluated on", splits.unlabelled));
   if (source.split == Split::train) return splits.training;
   if (!splits.unlabelled.empty() && (!source.needs_labels || splits.test.empty())) return splits.unlabelled;
-  return splits.test.empty() ? splits.training : splits.test;
+  if (!splits.test.empty()) return splits.test;
+  if (splits.training != source.data)
+    source.note(fmt::format("warning: {} has no split to evaluate on, so this is {}", source.data, splits.training));
+  return splits.training;
 }
 
 std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {

@@ -110,7 +110,13 @@ std::string glob_for_parts(const std::string& folder) {
       ++files_by_glob["part-*"];
     }
   }
-  if (files_by_glob.empty()) return "";
+  if (files_by_glob.empty()) {
+    // As the Hugging Face hub lays a data set out.
+    for (const char* const pattern : {"*/train*.parquet", "train/*.parquet", "*/*.parquet"}) {
+      if (!matches_of(top / pattern).empty()) return top / pattern;
+    }
+    return "";
+  }
   return top / std::ranges::max_element(files_by_glob, {}, [](const auto& entry) { return entry.second; })->first;
 }
 

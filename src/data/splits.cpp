@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 using Names = std::span<const std::string_view>;
 constexpr auto kTraining = std::to_array<std::string_view>({"train", "training"});
 constexpr auto kValidation = std::to_array<std::string_view>({"val", "valid", "validation", "dev"});
-constexpr auto kEvaluation = std::to_array<std::string_view>({"val", "valid", "validation", "dev", "test", "testing"});
+constexpr auto kEvaluation =
+    std::to_array<std::string_view>({"val", "valid", "validation", "dev", "test", "testing", "eval", "holdout"});
 constexpr auto kLegacyEvaluation = std::to_array<std::string_view>({"val", "valid", "validation", "test", "testing"});
 
 enum class NameMatch { whole, word };
@@ -75,11 +76,19 @@ void refuse_doubtful_classes(const std::string& folder, const std::vector<std::s
       format_list(folders), format_list(*contents.begin()));
 }
 
+// An archive that is unpacked into a folder of its own name gives seg_train/seg_train/cat.
+std::string without_repeated_name(const std::string& folder) {
+  const std::vector<std::string> inner = folders_in(folder);
+  const bool repeats = inner.size() == 1 && fs::path(inner[0]).filename() == fs::path(folder).filename();
+  return repeats ? inner[0] : folder;
+}
+
 }  // namespace
 
 ImageSplits find_image_splits(const std::string& folder, bool is_legacy) {
-  const std::vector<std::string> folders = folders_in(folder);
+  std::vector<std::string> folders = folders_in(folder);
   const Names evaluation = is_legacy ? Names(kLegacyEvaluation) : Names(kEvaluation);
+  if (!is_legacy) std::ranges::transform(folders, folders.begin(), without_repeated_name);
   ImageSplits splits{training_among(folders, evaluation, is_legacy)};
   if (splits.training.empty()) {
     if (!is_legacy) refuse_doubtful_classes(folder, folders);

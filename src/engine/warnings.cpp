@@ -35,10 +35,12 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
     return;
   }
   const std::size_t classes = task.outputs - std::ranges::count(samples.class_counts(task), 0U);
-  if (options.model.empty() || !parse_model(options.model).outputs() || classes == task.outputs) return;
-  job.note(fmt::format(
-      "warning: the model has {}, and the labels only {}; check the last width in --model, or leave that option out",
-      format_count(task.outputs, "output"), format_count(classes, "class")));
+  const bool is_typed = !options.model.empty() && parse_model(options.model).outputs();
+  if (classes == task.outputs || (!is_typed && 2 * classes > task.outputs)) return;
+  job.note(fmt::format("warning: the model has {}, and the labels only {}; {}", format_count(task.outputs, "output"),
+                       format_count(classes, "class"),
+                       is_typed ? "check the last width in --model, or leave that option out"
+                                : "if these are other classes than it had, add --new-head"));
 }
 
 void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options) {

@@ -7,10 +7,11 @@
 namespace lockstep {
 
 RunArchive::RunArchive(Job& job, const TrainOptions& options) : job_(job), options_(options) {
-  if (options.out.empty() || options.dry_run) return;
+  if (options.out.empty()) return;
   job.phase("looking for " + options.out);
   std::error_code shows_when_opened;
-  const bool is_here = std::filesystem::is_directory(options.out, shows_when_opened);
+  const bool is_here = std::filesystem::is_directory(options.out, shows_when_opened) &&
+                       !(options.dry_run && checkpoint_steps_in(options.out).empty());
   if (!ranks_where(job, is_here, "looking for the run's folder").empty()) open();
 }
 

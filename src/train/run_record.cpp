@@ -132,6 +132,7 @@ class FolderRecord final : public RunRecord {
     std::set<std::string> names{kModelName, kResultName, kMetricsName};
     for (const auto& file : files_) names.insert(file.first);
     folder_.require_own(names, saved_.has_value());
+    refuse_to_replace_newer_model();
     require_room();
     folder_.claim(names, saved_.has_value());
     folder_.remove_result();  // It would speak for this launch, even one that is killed.
@@ -139,6 +140,19 @@ class FolderRecord final : public RunRecord {
         folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
         saved_ ? saved_->steps : 0, total_steps_);
     for (const auto& [name, text] : files_) folder_.write(name, text);
+  }
+
+  // The newest checkpoint may have been lost.
+  void refuse_to_replace_newer_model() const {
+    std::optional<std::uint64_t> steps;
+    try {
+      if (folder_.holds(kModelName)) steps = steps_of_model_in(folder_.path(), job_);
+    } catch (const Error&) {
+      return;  // A damaged model is no loss.
+    }
+    if (steps <= total_steps_) return;
+    refuse("{} holds a model of step {}, which this run of {} would replace; raise --epochs or --steps, or move it",
+           where(), *steps, format_count(total_steps_, "step"));
   }
 
   void require_room() {
@@ -208,7 +222,7 @@ class FolderRecord final : public RunRecord {
 std::unique_ptr<RunRecord> open_run_record(Model& model, RunOutputs outputs, const TrainOptions& options,
                                            RunArchive& archive) {
   if (!options.out.empty()) return std::make_unique<FolderRecord>(model, std::move(outputs), options, archive);
-  model.engine().job().note("nothing will be kept, since there is no --out");
+  model.engine().job().note("nothing will be kept; give --out to save the run");
   return std::make_unique<RunRecord>();
 }
 

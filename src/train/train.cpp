@@ -9,6 +9,7 @@
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/synthetic.hpp"
 #include "engine/agreement.hpp"
 #include "engine/data_loader.hpp"
 #include "engine/option_checks.hpp"
@@ -17,6 +18,7 @@
 #include "engine/saved_weights.hpp"
 #include "engine/summary.hpp"
 #include "engine/warnings.hpp"
+#include "train/checkpointer.hpp"
 #include "train/defaults.hpp"
 #include "train/eval_set.hpp"
 #include "train/loop.hpp"
@@ -133,6 +135,10 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   const Checkpoint* const checkpoint = archive.checkpoint();
   TrainOptions options = given;
   if (checkpoint != nullptr) take_checkpoint_options(options, *checkpoint, call.given);
+  if (given.problem.data.empty() && !options.problem.data.empty() && !is_synthetic(options.problem.data)) {
+    job.note(
+        fmt::format("the data of {} is {}; if that is elsewhere now, give --data", options.out, options.problem.data));
+  }
   if (options.new_head && options.init.empty() && checkpoint == nullptr)
     refuse("--new-head needs --init, whose last layer it replaces");
 
@@ -176,9 +182,12 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   init.reset();
 
   introduce_run(model, samples, loop, micro_batch_size, options);
-  if (options.dry_run) return {.ranks = job.size()};
   RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, settled), options_to_keep(options),
                  loader.selections(), micro_batch_size};
+  if (options.dry_run) {
+    if (checkpoint != nullptr) Checkpointer(model, std::move(state), archive).resume(loop.total_steps());
+    return {.ranks = job.size()};
+  }
   return loop.run(*open_run_record(
       model, {std::move(state), files_beside_weights(model, outline), loop.total_steps(), call.resume_command}, options,
       archive));

@@ -91,6 +91,13 @@ void on_terminate(int signal, siginfo_t* details, void* /*context*/) {
 
 void on_stop_request(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) { asked_to_stop = true; }
 
+void on_interrupt(int signal) {
+  constexpr std::string_view kLine = "\nlockstep: saving and stopping; Ctrl-C now ends the job at once\n";
+  const int saved_errno = errno;
+  asked_to_stop = true;
+  if (signal == SIGINT && write(STDERR_FILENO, kLine.data(), kLine.size()) < 0) errno = saved_errno;
+}
+
 void on_broken_pipe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {}
 
 void on_probe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {
@@ -152,6 +159,17 @@ Fate Traps::fate() const {
 }
 
 void Traps::stand_down() { alarm_event = -1; }
+
+void Traps::stop_on_interrupt() {
+  for (const int signal : {SIGINT, SIGHUP}) {
+    struct sigaction action {};
+    require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
+    if (action.sa_handler != SIG_DFL) continue;  // As under nohup.
+    action.sa_handler = on_interrupt;
+    action.sa_flags = static_cast<int>(SA_RESTART | SA_ONSTACK | (signal == SIGINT ? SA_RESETHAND : 0));
+    require_call(sigaction(signal, &action, nullptr) == 0, "set a signal's handler");
+  }
+}
 
 bool Traps::got_sigterm() { return sigterm_arrived; }
 bool Traps::sigterm_is_from_outside() {

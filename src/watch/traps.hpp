@@ -25,6 +25,9 @@ class Traps {
   /// From now on a crash or SIGTERM ends the process as it would have.
   static void stand_down();
 
+  /// From now on Ctrl-C and SIGHUP are requests to stop, as SIGUSR1 is. A second Ctrl-C ends the process.
+  static void stop_on_interrupt();
+
   static bool got_sigterm();
   static bool got_sigusr1();
 

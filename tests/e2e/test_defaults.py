@@ -94,6 +94,27 @@ def test_resuming_does_not_need_the_first_weights(again):
     assert train("--steps 6 --out run", TEXT, again)["weights_hash"] == whole["weights_hash"]
 
 
+def test_a_run_that_ended_before_its_first_checkpoint_is_not_restarted_on_synthetic_data(data):
+    lockstep("train --lr 1e38 --out run", data).expect(5)
+    assert "give --config run/config.toml" in refusal("train --out run")
+
+
+def test_a_lost_checkpoint_does_not_cost_the_newer_model(data):
+    train(data, "--steps 2 --out run")
+    longer = train("--steps 9 --out run")["weights_hash"]
+    Path("run/checkpoint-9.safetensors").unlink()
+    assert "holds a model of step 9" in refusal("train --steps 2 --out run")
+    assert train("--out run")["weights_hash"] == longer
+
+
+def test_a_dry_run_checks_that_the_run_would_resume(data):
+    train(data, "--steps 2 --out run")
+    before = sorted(Path("run").iterdir())
+    assert "data: train-x.npy" in lockstep("train --dry-run --out run").expect(0).stderr
+    assert "--lr was 0.001" in refusal("train --dry-run --out run --lr 0.5")
+    assert sorted(Path("run").iterdir()) == before
+
+
 def test_a_runs_folder_gives_its_newest_weights(data):
     train(data, "--steps 3 --out run")
     steps = lockstep("train --json --time-limit 1s --out run", ENDLESS, data).expect(75).result["steps"]

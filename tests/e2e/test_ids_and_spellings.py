@@ -58,6 +58,7 @@ def test_embedded_values_keep_their_case_but_not_a_zero_fraction():
         ("PassengerId", 7 * COUNT),
         ("customer_id", [f"C-{number}" for number in COUNT]),
         ("Sl. No", COUNT + 1),
+        ("customer_no", np.maximum(7 * COUNT, 14)),
     ],
 )
 def test_an_id_is_left_out_until_columns_brings_it_back(name, values):

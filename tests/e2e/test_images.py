@@ -182,7 +182,8 @@ def test_mixed_sizes_are_scaled_and_said_so():
 
 
 @pytest.mark.parametrize(
-    ("training", "held_out"), [("train", "dev"), ("seg_train", "seg_test"), ("Training", "Validation")]
+    ("training", "held_out"),
+    [("train", "dev"), ("train", "eval"), ("seg_train", "seg_test"), ("seg_train/seg_train", "seg_test/seg_test")],
 )
 def test_splits_under_other_names(training, held_out):
     make_folder(f"pets/{training}")
@@ -306,6 +307,8 @@ def test_a_hub_folder_brings_its_model_and_its_preparation_of_images(reference, 
 
     assert predictions("--weights hub/model.safetensors --data pets") == rows
     assert "--new-head" in refusal("train --init hub --data pets")
+    make_folder("numbered", classes=("0", "1"))
+    assert "add --new-head" in lockstep("train --dry-run --init hub --data numbered").expect(0).stderr
     train("--init hub --data pets --new-head --freeze body --steps 2 --out run", ranks=2)
     tuned = reference.sequential("resnet18", 3, 32, 32, outputs=3)
     reference.load(tuned, "run/model.safetensors")

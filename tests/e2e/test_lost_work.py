@@ -142,3 +142,12 @@ def test_a_stop_comes_at_the_end_of_the_current_step():
     stop = f"LD_PRELOAD={BIN / 'fault-shim.so'} FAULT_AT=Stepper FAULT_COMMAND='kill -USR1 $PPID'"
     ended = shell(f"{stop} $LOCKSTEP {ENDLESS} --collective mpi")
     assert ended.expect(75).result["steps"] == 2
+
+
+@pytest.mark.parametrize("signal", ["INT", "HUP"])
+def test_ctrl_c_saves_without_a_launcher(signal):
+    ended = scenario(
+        f"""env --default-signal $LOCKSTEP {ENDLESS} >result 2>log & job=$!
+        await trains log; kill -{signal} $job; finish"""
+    )
+    assert Path(f"run/checkpoint-{ended.expect(75).result['steps']}.safetensors").exists()

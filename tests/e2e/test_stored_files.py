@@ -97,11 +97,12 @@ TABLE = b"a,y\n1,0\n2,1\n"
         ({"a.csv.bz2": bz2.compress(TABLE)}, "a.csv.bz2", "bzip2"),
         ({"a.csv": lzma.compress(TABLE)}, "a.csv", "xz -d"),
         ({"a.csv.zst": b"\x28\xb5\x2f\xfd" + bytes(20)}, "a.csv.zst", "zstd"),
+        ({"in/data/train-0.parquet": b""}, "in", "the glob 'in/*/train*.parquet'"),
         ({"in/_SUCCESS": b"", "in/part-0.csv": TABLE, "in/part-1.csv": TABLE}, "in", "the glob 'in/*.csv'"),
     ],
 )
 def test_a_file_of_an_unknown_kind_is_told_what_it_needs(files, data, words):
     for name, content in files.items():
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content)
     assert words in refusal("train --data", data)

@@ -50,8 +50,11 @@ def test_the_tokenizers_own_end_token_comes_first_and_is_exported(hugging_face, 
     make_hub(hugging_face, eos_token_id=listed)
     edit("hub/tokenizer_config.json", eos_token="<|im_end|>")
     assert ids_of("two.jsonl --tokenizer hub")[-1] == END_OF_TURN
-    train("--model gpt2:layers=1,heads=1,width=8 --tokenizer hub --steps 1 --out run", TEXT)
-    assert np.ravel(hugging_face.load_model("run").config.eos_token_id)[0] == END_OF_TURN
+    for out, start in {"new": "--model gpt2:layers=1,heads=1,width=8 --tokenizer hub", "tuned": "--init hub"}.items():
+        train(start, "--steps 1 --out", out, TEXT)
+        model = hugging_face.load_model(out)
+        for config in (model.config, model.generation_config):
+            assert np.ravel(config.eos_token_id)[0] == END_OF_TURN
 
 
 def test_a_token_that_only_the_config_adds_is_one_and_grows_the_embedding(hugging_face):

@@ -26,8 +26,8 @@ std::pair<std::size_t, std::size_t> device_memory_bytes();
 Buffer allocate_device(std::size_t bytes);
 Buffer allocate_pinned(std::size_t bytes);
 
-/// By its name, or else from `own_folder` or the toolkit's. It is never closed, since the driver holds its kernels until
-/// the process ends. One that is missing is an `input` error.
+/// By its name, or else from `own_folder` or the toolkit's. It is never closed, since the driver holds its kernels
+/// until the process ends. One that is missing is an `input` error.
 void* open_nvidia_library(const std::string& name, std::string_view own_folder = {});
 
 struct DestroyCudaHandle {

@@ -18,8 +18,8 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
   return std::ranges::count(words, word) > 0;
 }
 
-// Fractions are measurements, whatever their column is called.
-bool cells_all_differ(const ParsedTable& table, std::size_t place) {
+// A few rows may have been exported twice. Fractions are measurements, whatever their column is called.
+bool nearly_all_cells_differ(const ParsedTable& table, std::size_t place) {
   std::vector<Cell> cells;
   for (RowId id = 0; id < table.survey().rows; ++id) {
     const Cell cell = table.row(id)[place];
@@ -29,7 +29,8 @@ bool cells_all_differ(const ParsedTable& table, std::size_t place) {
     cells.push_back(cell);
   }
   std::ranges::sort(cells);
-  return std::ranges::adjacent_find(cells) == cells.end();
+  constexpr std::size_t kCellsForEachRepeat = 20;
+  return std::ranges::unique(cells).size() <= cells.size() / kCellsForEachRepeat;
 }
 
 bool counts_the_rows(const ColumnSurvey& column, std::uint64_t rows) {
@@ -39,7 +40,7 @@ bool counts_the_rows(const ColumnSurvey& column, std::uint64_t rows) {
 bool is_an_id(const DataSource& source, const ParsedTable& table, const TableSurvey& all, std::size_t index) {
   const ColumnSurvey& column = all.columns[index];
   const bool own_differ =
-      table.survey().rows == 0 || cells_all_differ(table, place_of(column.name, table.survey(), index));
+      table.survey().rows == 0 || nearly_all_cells_differ(table, place_of(column.name, table.survey(), index));
   const bool all_differ = std::ranges::count(source.group->across_shards(own_differ ? "yes" : "no"), "no") == 0;
   return column.is_unread_id || counts_the_rows(column, all.rows) || (all_differ && all.rows - column.missing > 1);
 }
@@ -50,8 +51,10 @@ bool is_named_like_an_id(const std::string& name) {
   const std::vector<std::string> words = words_in_name(name);
   if (words.empty()) return name == "#" || name == "\u2116";
   const std::string joined = fmt::to_string(fmt::join(words, ""));
-  const std::string_view before_id =
-      joined.ends_with("id") ? std::string_view(joined).substr(0, joined.size() - 2) : "";
+  std::string_view before_id;
+  for (const std::string_view ending : {"id", "no", "nr", "number"}) {
+    if (joined.ends_with(ending)) before_id = std::string_view(joined).substr(0, joined.size() - ending.size());
+  }
   return words.front() == "id" || is_among(words.back(), {"id", "uid", "uuid", "guid"}) ||
          is_among(before_id,
                   {"case", "client", "customer", "employee", "item", "movie", "order", "passenger", "patient",
