@@ -34,6 +34,7 @@ class Options : public testing::Test {
   Options() {
     table_.add("b,batch-size", "Samples", options_.batch_size);
     table_.add("steps", "Steps", options_.steps);
+    table_.add("seed", "Seed", options_.seed);
     table_.add("lr", "Rate", options_.optimizer.learning_rate);
     table_.add("out", "DIR", "Folder", options_.out);
     table_.add("loss", "Loss", options_.problem.loss, kLossNames);
@@ -87,7 +88,7 @@ TEST_F(Options, ASlipGetsASuggestionAndAStrangerNone) {
 
 TEST_F(Options, HelpShowsDefaultsChoicesAndTheExample) {
   const std::string help = help_for(table_, {"tool [options]", "A tool.", "tool --lr 1"});
-  for (const char* words : {"-b, --batch-size N", "(default: 5)", "(default: 30s)", "auto, ce, bce", "tool --lr 1"}) {
+  for (const char* words : {"-b, --batch-size N", "(default: 0)", "(default: 30s)", "auto, ce, bce", "tool --lr 1"}) {
     EXPECT_NE(help.find(words), std::string::npos) << words;
   }
 }
