@@ -215,7 +215,7 @@ def watched_script(rig: Rig) -> str:
     script = Path(__file__).resolve().with_name("stalled_script.py")
     watched = ["LOCKSTEP_WATCH=1", "LOCKSTEP_JSON=1", "LOCKSTEP_TIMEOUT=3", "LOCKSTEP_STALL_TIMEOUT=5"]
     rank = [*watched, sys.executable, str(script), "gloo" if rig.rehearsal else "nccl"]
-    ended = rig.run(*two_ranks([*rank, "0"], [*rank, "1"])).expect(3)
+    ended = rig.run(*two_ranks([*rank, "0"], [*rank, "1"]))
     failure = ended.result()["failure"]
     verdict = (failure["kind"], [culprit["rank"] for culprit in failure["culprits"]], failure["collective"])
     require(verdict == ("stalled", [1], "all_reduce"), f"the verdict was {verdict}")

@@ -8,11 +8,11 @@ libraries  healthy jobs, and one that hangs, in each library; this needs Lightni
 import argparse
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -30,9 +30,7 @@ TORCHRUN = f"{sys.executable} -m torch.distributed.run"
 
 def watchers_cpu_seconds() -> float:
     """Of its two threads. Unlike a difference of step times, this is not lost in the noise."""
-    samplers = [str(thread.native_id) for thread in threading.enumerate() if thread.name == "lockstep"]
-    tasks = Path("/proc/self/task").iterdir()
-    ours = [task for task in tasks if task.name in samplers or (task / "comm").read_text() == "watchdog\n"]
+    ours = [task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "lockstep\n"]
     return sum(int((task / "schedstat").read_text().split()[0]) for task in ours) / 1e9
 
 
@@ -75,11 +73,27 @@ def cost(rounds: int) -> None:
     print_table(["Median (range)", "Not watched", "Watched"], rows)
 
 
+def import_cost() -> None:
+    """What lockstep.pth adds to the start of a Python that has no LOCKSTEP_WATCH."""
+    installed = HERE.parents[1] / "python/lockstep.pth"
+    timed = (
+        "import site, sys, time; t = time.perf_counter(); site.addsitedir(sys.argv[1]); print(time.perf_counter() - t)"
+    )
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as folder:
+        shutil.copy(installed, folder)
+        without, with_it = (
+            statistics.median(float(subprocess.check_output([sys.executable, "-Ic", timed, one])) for _ in range(21))
+            for one in (empty, folder)
+        )
+    print(f"\nUnasked, the package adds {1000 * (with_it - without):.2f} ms to Python's start.")
+
+
 def on_three_hosts(launcher: str, script: str, limit_s: int) -> str:
     limits = f"LOCKSTEP_TIMEOUT={TIMEOUT_S} LOCKSTEP_STALL_TIMEOUT={limit_s} LOCKSTEP_STARTUP_TIMEOUT={limit_s}"
     if launcher == "lockstep run":
         return f"{limits} {BIN.resolve() / 'lockstep'} run --hosts host1,host2,host3 -- {sys.executable} {script}"
-    agent = f"LOCKSTEP_WATCH=1 {limits} GLOO_SOCKET_IFNAME=eth0 {TORCHRUN} --nnodes 3 --master-addr host1 --node-rank"
+    watched = f"LOCKSTEP_WATCH=1 LOCKSTEP_ON_HANG=end {limits} GLOO_SOCKET_IFNAME=eth0"
+    agent = f"{watched} {TORCHRUN} --nnodes 3 --master-addr host1 --node-rank"
     # A test host inherits its folder from outside its own mounts, and safetensors cannot rename a file across the two.
     commands = [f"cd $PWD && {agent} {n} {script}" for n in range(3)]
     return "".join(f"$ON_HOST host{n + 1} '{commands[n]}' & " for n in (1, 2)) + commands[0]
@@ -101,7 +115,7 @@ def play(line: str) -> tuple[int, str, float | None]:
 def delays() -> None:
     rows = []
     for fault, limit in FAULTS.items():
-        script = f"{HERE.parents[1]}/tests/pytorch_job.py {fault} 1"
+        script = f"{HERE.parents[1]}/tests/scripts/pytorch_job.py {fault} 1"
         found = [play(on_three_hosts(launcher, script, 6))[2] for launcher in ("lockstep run", "torchrun")]
         rows.append([fault, str(limit), *("none" if delay is None else f"{delay:.1f}" for delay in found)])
     print_table(["Seconds to the report", "Limit", "lockstep run", "torchrun"], rows)
@@ -126,6 +140,7 @@ def main() -> None:
         return time_steps()
     if arguments.what == "cost":
         cost(arguments.rounds)
+        import_cost()
     elif arguments.what == "delays":
         delays()
     else:

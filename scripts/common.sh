@@ -49,6 +49,14 @@ make_python() {
   "$python" -m pip --version >/dev/null 2>&1 || "${1:-python3}" -m venv --clear "${@:2}" "$tools_dir/python"
 }
 
+# conda_environment NAME PACKAGE...: an earlier run's environment is reused, if it has the same packages.
+conda_environment() {
+  local listed=$tools_dir/$1/packages.txt
+  [[ -f $listed && $(<"$listed") == "${*:2}" ]] && return
+  micromamba create -y -q -p "$tools_dir/$1" -c conda-forge python=3.11 "${@:2}"
+  echo "${*:2}" >"$listed"
+}
+
 # Every package is pinned by name, so pip has nothing to resolve.
 pip_install() { "$python" -m pip install --quiet --no-deps --disable-pip-version-check "$@"; }
 

@@ -25,7 +25,4 @@ foreach(folder core watch cluster backend comm data nn optim exchange models opt
 endforeach()
 target_link_libraries(lockstep-watch PUBLIC fmt::fmt PkgConfig::UTF8PROC)
 target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep-watch>)
-# Only the Python package links it, but it is held to the same warnings and linters.
-add_library(lockstep-watch-c-api OBJECT watch/script/c_api.cpp)
-target_link_libraries(lockstep-watch-c-api PRIVATE lockstep-watch)
 lockstep_compile_by_folder(lockstep lockstep-cli)

@@ -37,9 +37,9 @@ add_subdirectory(fuzz)
 add_subdirectory(programs)
 # The tests mostly wait, so they run side by side. A file's fault jobs share a fixture.
 set(e2e_workers --numprocesses=3 --dist=loadfile)
-set(watched tests/e2e/test_watched_scripts.py)
+file(GLOB watched CONFIGURE_DEPENDS e2e/test_watched_*.py)
 add_test(NAME e2e WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-         COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_workers} ${e2e_subset} --ignore=${watched})
+         COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_workers} ${e2e_subset} --ignore-glob=*/test_watched_*)
 set_tests_properties(e2e PROPERTIES TIMEOUT 1800 ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 # These import PyTorch hundreds of times, which would starve the tests with short timeouts. 5 means that none was chosen.
 if(NOT LOCKSTEP_SANITIZE)

@@ -1,167 +1,197 @@
-"""Looks at the script a few times a second, and tells the watchdog where it stands and for whom it waits."""
+"""Looks at the script a few times a second, and tells the watchdog where it stands, whether it moves, and for whom it
+waits. A thread moves if it computes, writes, or runs Python other than a loop that polls."""
 
-import dataclasses
+import contextlib
 import random
+import re
 import sys
 import threading
 import time
-from dataclasses import dataclass
-from types import FrameType
+from collections.abc import Iterator
 
-from lockstep import _native, _notes, _stacks
-from lockstep._faults import summarize, warn
-from lockstep._recorder import Pending, Progress, Recorder
-from lockstep._stacks import Blocking
-from lockstep._state import State, Wait, as_ranges
+from lockstep import _native, _Notes, _stacks, _workers
+from lockstep._activity import Activity
+from lockstep._framework import Framework, Sample
+from lockstep._stacks import Place
+from lockstep._state import PythonException, State, Wait
+from lockstep._threads import start_hidden
 
 _SAMPLE_SECONDS = 0.2
-_PYTORCHS_TIMEOUT = 1800.0
-_MOST_SHARE_FOR_READING = 0.02  # Of the time for which the script stands still.
-
-
-@dataclass(frozen=True)
-class Limits:
-    """In seconds, and 0 for ever. None means just before PyTorch's own."""
-
-    startup: float | None
-    stall: float | None
-
-
-def _limit(given: float | None, pytorchs: float) -> float:
-    return given if given is not None else pytorchs - min(2, pytorchs / 5)
+_SECONDS_BETWEEN_DETAILS = 0.5
+_MAX_SHARE_FOR_DETAILS = 0.005  # Of the time of a script that moves.
+_TIMED_OUT = re.compile(r"[Tt]imed out|wait timeout|DEADLINE_EXCEEDED|Deadline Exceeded")
 
 
 class Sampler:
-    def __init__(self, rank: int, ranks: int, limits: Limits) -> None:
-        self.timeout = _PYTORCHS_TIMEOUT  # The one given to init_process_group.
-        self.awaits_store = False  # The store of rank 0 is not up, so nothing is known of the other ranks.
-        self._rank, self._ranks, self._limits = rank, ranks, limits
-        self._state = State(sample_seconds=_SAMPLE_SECONDS)
-        self._recorder: Recorder | None = Recorder()
-        self._thread = threading.current_thread()
-        self._lock = threading.RLock()
-        self._stop = threading.Event()
-        self._looks = True
-        self._seen: object = None
-        self._groups_seen = 0
-        self._read_at: Progress | None = None
-        self._read_seconds = 0.0
-        self._sampled_at = self._moved_at = time.monotonic()
-        self._sampling = threading.Thread(target=self._run, name="lockstep", daemon=True)
-        self._sampling.start()
+    def __init__(self) -> None:
+        self.frameworks: list[Framework] = []
+        self.state = State(sample_seconds=_SAMPLE_SECONDS)
+        self.lock = threading.RLock()
+        self._main = self._thread = threading.main_thread().ident or 0
+        self._thread_clock = time.pthread_getcpuclockid(self._main)
+        self._activity = Activity()
+        self._joining: Wait | None = None
+        self._places: list[Place] = []
+        self._progress: object = None
+        self._thread_cpu = 0.0
+        self._sampled_at = self._moved_at = self._details_at = time.monotonic()
+        self._details_seconds = 0.0
+        self._last_wait = Wait(), 0.0, 0.0  # With how long it had lasted, and when.
+        start_hidden(self._run)
 
-    def note_group(self, exists: bool) -> None:
-        """The default group has been made, on the thread that is to be followed, or is about to be destroyed."""
-        with self._lock:
-            if exists:
-                self._thread = threading.current_thread()
-                self._state.starting = False
-            else:
-                self._sample(reads=True)
-                if self._recorder:
-                    self._recorder.forget_groups()
-            self._state.has_group = exists
-            self._sample()
+    def follow_this_thread(self) -> None:
+        with self.lock:
+            self._thread = threading.get_ident()
+            self._thread_clock = time.pthread_getcpuclockid(self._thread)
 
-    def note_failure(self, places: list[_stacks.Place]) -> None:
-        with self._lock:
-            self._state.line, self._state.stack = _stacks.users_line(places), _stacks.describe(places)
-            self._looks = False
-            self._sample(reads=True)
+    def publish_from_here(self) -> None:
+        """At once, from the followed thread."""
+        with self.lock:
+            self.state.stack = _stacks.frames_of(_stacks.places_of(sys._getframe()))
+            self.state.wait = self._joining or Wait()
+            self._moved_at = time.monotonic()
+            _native.update(self.state, advanced=True)
+
+    @contextlib.contextmanager
+    def joining(self, wait: Wait) -> Iterator[None]:
+        """Around a call that waits for all ranks to start. It may hold the GIL, so that no sample is taken."""
+        self.follow_this_thread()
+        self._joining = wait
+        self.publish_from_here()
+        try:
+            yield
+            self.state.has_joined = True
+        finally:
+            self._last_wait = wait, time.monotonic() - self._moved_at, time.monotonic()
+            self._joining = None
+            self.publish_from_here()
 
     def note_end(self) -> None:
-        """A daemon thread that is inside PyTorch as Python shuts down would abort the process."""
-        self._stop.set()
-        self._state.ended = True
-        self.note_failure([])
-        self._sampling.join(timeout=1)
+        """Ends the sampling, since a thread that is inside PyTorch as Python shuts down would abort the process."""
+        if not self.lock.acquire(timeout=1):
+            self.state.is_finalizing = True
+            return
+        try:
+            self.state.has_ended = self.state.is_finalizing = True
+            self.state.stack, self.state.threads, self.state.wait = [], [], Wait()
+            self.state.step, self.state.phase = _Notes.step, _Notes.phase[:200]
+            self.state.handled = PythonException()
+            self._note_uncaught()
+            for framework in self.frameworks:
+                framework.note_end(self.state)
+            self._classify(self.state.uncaught)
+            self._note_timeout()
+            _native.update(self.state, advanced=True)
+        finally:
+            self.lock.release()
 
     def _run(self) -> None:
-        # Uneven, so that the samples cannot keep step with the script.
-        chance = random.Random()
-        while not self._stop.wait(_SAMPLE_SECONDS * chance.uniform(0.75, 1.25)):
-            with self._lock:
-                self._sample()
+        chance = random.Random()  # Uneven, so that the samples cannot keep step with the script.
+        while True:
+            wants_details = _native.pause(_SAMPLE_SECONDS * chance.uniform(0.75, 1.25))
+            with self.lock:
+                if self.state.is_finalizing:
+                    return
+                moved = self._look(wants_details)
+                _native.update(self.state, advanced=moved)
 
-    def _sample(self, *, reads: bool = False) -> None:
-        state = self._state
-        state.step, state.phase = _notes.step, _notes.phase[:200]
-        try:
-            if reads and self._recorder:
-                self._recorder.read()
-            if not self._looks:
-                state.wait = Wait()
-            advanced = self._looks and self._look()
-        except Exception as error:
-            if self._recorder and self._rank == 0:
-                warn(f"PyTorch's flight recorder cannot be read, so only heartbeats are watched ({summarize(error)})")
-            self._recorder, state.wait, advanced = None, Wait(), True
-        state.ledgers = self._recorder.ledgers if self._recorder else []
-        _native.update(state, advanced=advanced)
+    def _take_sample(self, wants_details: bool) -> Sample:
+        if self._thread not in sys._current_frames():
+            self._thread, self._thread_clock = self._main, time.pthread_getcpuclockid(self._main)
+        places, now = _stacks.places_of(sys._current_frames().get(self._thread)), time.monotonic()
+        seconds, self._sampled_at = now - self._sampled_at, now
+        cpu_before = self._thread_cpu
+        with contextlib.suppress(OSError):  # The thread has just ended.
+            self._thread_cpu = time.clock_gettime(self._thread_clock)
+        used = self._thread_cpu - cpu_before
+        ran_python = _native.main_thread_has_run_python() if self._thread == self._main else used > 0
+        is_parked = places == self._places and not ran_python
+        return Sample(
+            self._thread,
+            places,
+            seconds,
+            now - self._moved_at,
+            is_parked,
+            used > seconds / 50,
+            self._activity.computes(),
+            wants_details,
+        )
 
-    def _look(self) -> bool:
+    def _look(self, wants_details: bool) -> bool:
         """Whether the script has moved."""
-        state, now = self._state, time.monotonic()
-        elapsed, self._sampled_at = now - self._sampled_at, now
-        thread = self._thread if self._thread.is_alive() else threading.main_thread()
-        frame = sys._current_frames().get(thread.ident or 0)
-        if frame is None:
-            return True
-        places = _stacks.places_of(frame)
-        state.line, state.stack = _stacks.users_line(places) or state.line, _stacks.describe(places)
-        if not state.has_group and _stacks.is_joining(places):
-            before, state.wait = state.wait, self._joining()
-            return state.wait.call != before.call
-        if not (self._recorder and state.has_group):
-            state.wait = Wait()
-            return True
+        state, sample = self.state, self._take_sample(wants_details)
+        state.step, state.phase, state.stack = _Notes.step, _Notes.phase[:200], _stacks.frames_of(sample.places)
+        if self._thread == self._main and getattr(threading, "_SHUTTING_DOWN", False) and not state.has_ended:
+            state.has_ended = True
+            self._note_uncaught()
+            self._classify(state.uncaught)
 
-        progress, blocking = self._recorder.progress(), _stacks.blocking_of(frame)
-        state.meetings = self._recorder.meetings(progress)
-        is_open = any(enqueued != completed for enqueued, completed in progress.values())
-        state.run_seconds += elapsed
-        if blocking is Blocking.PEERS or (is_open and blocking is not Blocking.OTHER):
-            state.waited_seconds += min(elapsed, 2 * _SAMPLE_SECONDS)
-        # A wait in Gloo takes no CPU time, but a wait for a GPU spins.
-        spins = any(backend == "nccl" for backend, _ in progress)
-        cpu_time = 0 if spins else time.clock_gettime_ns(time.pthread_getcpuclockid(thread.ident or 0))
-        seen = (progress, places[-1], frame.f_lasti, cpu_time)
-        moved, self._seen = seen != self._seen, seen
+        progress = state.step, state.phase, state.has_ended, [framework.progress() for framework in self.frameworks]
+        waits = [framework.wait_of(sample, state) for framework in self.frameworks]
+        wait = self._joining or next((wait for wait in waits if wait.call), Wait())
+        moved = (
+            progress != self._progress
+            or wait.is_joining != state.wait.is_joining
+            or not (wait.call or self._stands_still(sample))
+        )
+        state.wait = Wait() if moved and not wait.is_joining else wait
+        self._progress, self._places = progress, sample.places
         if moved:
-            self._moved_at = now
-        is_worth_it = not moved and (now - self._moved_at) * _MOST_SHARE_FOR_READING >= min(self._read_seconds, 0.05)
-        if len(progress) != self._groups_seen or (is_worth_it and progress != self._read_at):
-            self._recorder.read()
-            self._groups_seen, self._read_at, self._read_seconds = len(progress), progress, time.monotonic() - now
-        if moved or progress != self._read_at:
-            state.wait = Wait()
-        elif not state.wait.call:
-            state.wait = self._wait_of(frame, blocking, self._recorder)
+            self._moved_at = self._sampled_at
+        elif wait.call:
+            self._last_wait = wait, sample.still_seconds, self._sampled_at
+        self._note_details(sample, moved)
         return moved
 
-    def _joining(self) -> Wait:
-        limit = _limit(self._limits.startup, self.timeout)
-        if not self.awaits_store:
-            return Wait("init_process_group", peers=[[0, self._ranks, 1]], limit_seconds=limit)
-        # Each rank is alone then, and one speaks for all.
-        return Wait("init_process_group", peers=[[0, 1, 1]], limit_seconds=limit) if self._rank == 1 else Wait()
+    def _stands_still(self, sample: Sample) -> bool:
+        if sample.process_computes or sample.places != self._places:
+            return False
+        return (
+            sample.is_parked or not _stacks.is_in_a_for_loop(sample.places)
+        ) and not self._activity.works_elsewhere()
 
-    def _wait_of(self, frame: FrameType, blocking: Blocking, recorder: Recorder) -> Wait:
-        pending = recorder.pending
-        in_one_group = len({one.group for one in pending}) == 1
-        if pending and pending[0].on_gpu:
-            is_certain = in_one_group and blocking not in (Blocking.OTHER, Blocking.PEERS)
-            return dataclasses.replace(self._in(pending[0], is_certain), issued_at=recorder.issued_at(pending[0]))
-        if blocking is Blocking.NEWEST and pending:
-            return self._in(next(one for one in pending if one.group == pending[-1].group), is_certain=True)
-        if blocking is Blocking.PENDING and pending:
-            return self._in(pending[0], is_certain=in_one_group)
-        if blocking not in (Blocking.PEERS, Blocking.NEWEST):
-            return Wait()
-        call, peers = _stacks.call_and_peers(frame)
-        others = [rank for rank in range(self._ranks) if rank != self._rank or call not in ("send", "recv", "wait")]
-        return Wait(call, peers=as_ranges(peers or others), limit_seconds=_limit(self._limits.stall, self.timeout))
+    def _note_details(self, sample: Sample, moved: bool) -> None:
+        state, began = self.state, time.monotonic()
+        if not sample.wants_details:
+            state.threads, state.has_helpers, state.advice, state.handled = [], True, "", PythonException()
+            return
+        if began - self._details_at < max(
+            _SECONDS_BETWEEN_DETAILS, moved * self._details_seconds / _MAX_SHARE_FOR_DETAILS
+        ):
+            return
+        threads = _stacks.other_threads(self._thread)
+        state.has_helpers = any(map(_stacks.may_call_collectives, threads))
+        state.threads = _workers.stacks_of_workers() + threads
+        state.advice = self._advice()
+        error = _stacks.exception_handled_by(self._thread)
+        state.handled = self._classify(_stacks.describe_exception(error)) if error else PythonException()
+        self._details_at = time.monotonic()
+        self._details_seconds = self._details_at - began
 
-    def _in(self, pending: Pending, is_certain: bool) -> Wait:
-        limit = _limit(self._limits.stall, pending.timeout)
-        return Wait(pending.name, pending.group, pending.number, pending.members, is_certain, limit)
+    def _advice(self) -> str:
+        names = [name for frame in reversed(self.state.stack) for name in (frame.function, frame.file)]
+        return next((one.advice[name] for name in names for one in self.frameworks if name in one.advice), "")
+
+    def _note_uncaught(self) -> None:
+        """A prompt or a test runner also leaves its last exception there."""
+        error = getattr(sys, "last_value", None)
+        where = error.__traceback__ if isinstance(error, Exception) else None
+        if (
+            error
+            and where
+            and where.tb_frame.f_globals.get("__name__") in ("__main__", "runpy")
+            and not sys.flags.inspect
+        ):
+            self.state.uncaught = _stacks.describe_exception(error)
+            self.state.stack = _stacks.frames_of(_stacks.places_in(where))
+            self.state.advice = self._advice()
+
+    def _classify(self, exception: PythonException) -> PythonException:
+        exception.is_echo = any(framework.echo.search(exception.summary) for framework in self.frameworks)
+        return exception
+
+    def _note_timeout(self) -> None:
+        """If the framework has given up on a wait, that wait says why."""
+        wait, seconds, at = self._last_wait
+        if wait.call and seconds >= 1 and time.monotonic() - at < 5 and _TIMED_OUT.search(self.state.uncaught.summary):
+            self.state.wait, self.state.uncaught.timed_out_after, self.state.uncaught.is_echo = wait, seconds, True

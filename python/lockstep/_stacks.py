@@ -1,49 +1,47 @@
-"""Python's stacks: how a report shows them, and what the innermost frame says about a wait."""
+"""Python's stacks. No frame is kept, since that would keep the script's variables alive."""
 
-import enum
+import dis
 import functools
-import itertools
 import linecache
 import os
 import re
+import sys
 import sysconfig
+import threading
 import traceback
-from collections.abc import Iterable
-from types import FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
-_MOST_LINES = 16
-_MOST_TRACEBACK_LINES = 60
+from lockstep._faults import summarize
+from lockstep._state import Frame, PythonException, ThreadStack
+from lockstep._threads import own_idents
+
+_MAX_FRAMES = 80
+_MAX_TRACEBACK_LINES = 40
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_C10D = "/torch/distributed/distributed_c10d.py"
-# Where PyTorch blocks on a collective that it has issued. Its checkpoints block on disks.
-_AWAITING_FILES = re.compile(
-    r"/torch/(distributed/(?!checkpoint|elastic|rpc)|autograd/|nn/parallel/|futures/|_ops\.py)"
-)
-_AWAITING_LINE = re.compile(r"\.wait\(\)|wait_tensor")
-_SYNCHRONIZING_LINE = re.compile(r"\.(item|cpu|tolist|synchronize)\(")
-_POINT_TO_POINT = frozenset(("send", "recv", "isend", "irecv", "batch_isend_irecv"))
-_WITHOUT_ENTRY = frozenset(("send", "recv", "monitored_barrier", "_new_process_group_helper", "_store_based_barrier"))
+_OURS = __file__.rpartition("/")[0] + "/"
+
+# Threads that are known to call no collective: by a library in their stack, or by a function there.
+_HARMLESS_LIBRARIES = {"sentry_sdk", "tensorboard", "tqdm", "wandb"}
+_HARMLESS_FUNCTIONS = {"_feed", "_pin_memory_loop", "_read_thread", "_serve", "wait_result_broken_or_wakeup"}
 
 
 class Place(NamedTuple):
-    file: str
+    code: CodeType
     line: int
-    function: str
+    offset: int  # Of the instruction.
 
+    @property
+    def library(self) -> str:
+        return library_of(self.code.co_filename)
 
-class Blocking(enum.Enum):
-    """What a thread that stands still is waiting for."""
-
-    OTHER = enum.auto()
-    NEWEST = enum.auto()  # The collective that it has just issued.
-    PENDING = enum.auto()  # One of those that are under way.
-    GPU = enum.auto()
-    PEERS = enum.auto()  # Other ranks, in a call that the flight recorder may not show.
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.code.co_filename, self.line).strip()
 
 
 @functools.lru_cache(maxsize=4096)
-def _library_of(file: str) -> str:
+def library_of(file: str) -> str:
     """Empty for the user's own code."""
     if package := re.search(r"/(?:site|dist)-packages/([^/.]+)", file):
         return package[1]
@@ -53,77 +51,86 @@ def _library_of(file: str) -> str:
 
 
 def places_of(frame: FrameType | None) -> list[Place]:
-    """The outermost first."""
+    """The outermost first, without this package's."""
     places = []
     while frame is not None:
-        places.append(Place(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+        if not frame.f_code.co_filename.startswith(_OURS):
+            places.append(Place(frame.f_code, frame.f_lineno or 0, frame.f_lasti))
         frame = frame.f_back
     return places[::-1]
 
 
-def _short(place: Place) -> str:
-    return f"{place.file.rpartition('/')[2]}:{place.line}"
+def places_in(where: TracebackType) -> list[Place]:
+    return [Place(frame.f_code, line or 0, 0) for frame, line in traceback.walk_tb(where)]
 
 
-def users_line(places: list[Place]) -> str:
-    """The innermost line of the user's own. For a script that is itself installed, the innermost outside PyTorch."""
-    own = [place for place in places if not _library_of(place.file)]
-    own = own or [place for place in places if _library_of(place.file) not in ("torch", "Python", "lockstep")]
-    return _short(own[-1]) if own else ""
+def frames_of(places: list[Place]) -> list[Frame]:
+    if len(places) > _MAX_FRAMES:
+        places = places[: _MAX_FRAMES // 4] + places[-3 * _MAX_FRAMES // 4 :]
+    return [
+        Frame(
+            place.code.co_filename.rpartition("/")[2],
+            place.line,
+            place.code.co_name,
+            place.library,
+            "" if place.library else place.source[:160],
+        )
+        for place in places
+    ]
 
 
-def _indented(lines: Iterable[str], most: int) -> str:
-    kept = [line[:300] for line in lines]
-    if len(kept) > most:
-        kept[most // 4 : -most // 2] = ["..."]
-    return "".join(f"\n    {line}" for line in kept)
+@functools.lru_cache(maxsize=256)
+def _loops_in(code: CodeType) -> list[tuple[int, int, bool]]:
+    """The first and last offset of each, and whether it is a `for`."""
+    instructions = list(dis.get_instructions(code))
+    names = [one.opname for one in instructions]
+    starts_for = {
+        one.offset
+        for at, one in enumerate(instructions)
+        if "FOR_ITER" in names[at : at + 1 + (one.opname == "EXTENDED_ARG")]
+    }
+    jumps = (one for one in instructions if "JUMP" in one.opname and isinstance(one.argval, int))
+    return [(one.argval, one.offset, one.argval in starts_for) for one in jumps if one.argval <= one.offset]
 
 
-def _folded(places: list[Place]) -> list[str]:
-    lines = []
-    for library, group in itertools.groupby(places, lambda place: _library_of(place.file)):
-        run = list(group)
-        if not library:
-            lines += [
-                f"{_short(one)} in {one.function}: {linecache.getline(one.file, one.line).strip()}" for one in run
-            ]
-        elif library != "lockstep":
-            lines.append(f"({library}, {len(run)} deep, in {run[-1].function})")
-    return lines
+def is_in_a_for_loop(places: list[Place]) -> bool:
+    """Whether the innermost loop is one. Such a loop gets somewhere, while a `while` that only sleeps is polling."""
+    for place in reversed(places):
+        if around := [loop for loop in _loops_in(place.code) if loop[0] <= place.offset <= loop[1]]:
+            return max(around)[2]
+    return False
 
 
-def describe(places: list[Place]) -> str:
-    return _indented(_folded(places), _MOST_LINES)
+def other_threads(followed: int) -> list[ThreadStack]:
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    return [
+        ThreadStack(f"The thread {names.get(ident, str(ident))[:60]!r}", frames_of(places_of(frame)))
+        for ident, frame in sys._current_frames().items()
+        if ident != followed and ident not in own_idents
+    ]
 
 
-def describe_traceback(error: BaseException) -> str:
-    return _indented("".join(traceback.format_exception(error)).splitlines(), _MOST_TRACEBACK_LINES)
+def may_call_collectives(thread: ThreadStack) -> bool:
+    if not all(frame.library for frame in thread.stack):
+        return True
+    is_idle_pool = [(frame.file, frame.function) for frame in thread.stack[-1:]] == [("thread.py", "_worker")]
+    return not is_idle_pool and not any(
+        frame.library in _HARMLESS_LIBRARIES or frame.function in _HARMLESS_FUNCTIONS for frame in thread.stack
+    )
 
 
-def is_joining(places: list[Place]) -> bool:
-    return any(place.function == "init_process_group" and place.file.endswith(_C10D) for place in places)
+def exception_handled_by(ident: int) -> BaseException | None:
+    handled: object = sys._current_exceptions().get(ident)  # type: ignore[attr-defined, unused-ignore]
+    error = handled[1] if isinstance(handled, tuple) else handled
+    return error if isinstance(error, Exception | KeyboardInterrupt) else None
 
 
-def blocking_of(frame: FrameType) -> Blocking:
-    code = frame.f_code
-    if code.co_filename.endswith(_C10D):
-        return Blocking.PEERS if code.co_name in _WITHOUT_ENTRY else Blocking.NEWEST
-    line = linecache.getline(code.co_filename, frame.f_lineno or 0)
-    if _AWAITING_LINE.search(line) and _library_of(code.co_filename) != "Python":
-        return Blocking.PEERS if _POINT_TO_POINT.intersection(code.co_names) else Blocking.PENDING
-    if _AWAITING_FILES.search(code.co_filename):
-        return Blocking.PENDING
-    return Blocking.GPU if _SYNCHRONIZING_LINE.search(line) or "synchronize" in code.co_name else Blocking.OTHER
+def describe_exception(error: BaseException) -> PythonException:
+    return describe_traceback("".join(traceback.format_exception(error)), summarize(error))
 
 
-def call_and_peers(frame: FrameType) -> tuple[str, list[int] | None]:
-    """Of a frame in PyTorch's own call that waits for peers. None stands for any rank."""
-    name = frame.f_code.co_name
-    if not frame.f_code.co_filename.endswith(_C10D):
-        return "wait", None
-    if name in ("send", "recv"):
-        peer = frame.f_locals.get("dst" if name == "send" else "src")
-        return name, [peer] if isinstance(peer, int) else None
-    if name == "_new_process_group_helper":
-        return "new_group", frame.f_locals.get("global_ranks_in_group") or None
-    return name, None
+def describe_traceback(text: str, summary: str) -> PythonException:
+    lines = [line[:200] for line in text.splitlines()]
+    if len(lines) > _MAX_TRACEBACK_LINES:
+        lines[_MAX_TRACEBACK_LINES // 4 : -3 * _MAX_TRACEBACK_LINES // 4] = ["..."]
+    return PythonException(summary[:1000], "".join(f"\n    {line}" for line in lines))

@@ -20,6 +20,21 @@ def as_ranges(ranks: Iterable[int]) -> RankRanges:
     return ranges
 
 
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    library: str
+    source: str
+
+
+@dataclass
+class ThreadStack:
+    name: str
+    stack: list[Frame]
+
+
 @dataclass
 class Entry:
     number: int
@@ -43,23 +58,40 @@ class Wait:
     number: int = 0
     peers: RankRanges = field(default_factory=list)
     is_certain: bool = False
-    limit_seconds: float = 0
+    on_gpu: bool = False
     issued_at: str = ""
+    is_joining: bool = False
+    address: str = ""
+    nobody_listens: bool = False
+    leaves_report: bool = False
+
+
+@dataclass
+class PythonException:
+    summary: str = ""
+    traceback: str = ""
+    is_echo: bool = False
+    timed_out_after: float = 0
 
 
 @dataclass
 class State:
-    starting: bool = True
-    has_group: bool = False
-    ended: bool = False
+    has_joined: bool = False
+    has_left_group: bool = False
+    has_ended: bool = False
+    is_finalizing: bool = False
     step: int = -1
     phase: str = ""
-    line: str = ""
-    stack: str = ""
+    stack: list[Frame] = field(default_factory=list)
+    threads: list[ThreadStack] = field(default_factory=list)
+    has_helpers: bool = True
+    advice: str = ""
+    handled: PythonException = field(default_factory=PythonException)
+    uncaught: PythonException = field(default_factory=PythonException)
     wait: Wait = field(default_factory=Wait)
     ledgers: list[Ledger] = field(default_factory=list)
+    ledgers_are_current: bool = False
     meetings: int = 0
     run_seconds: float = 0
     waited_seconds: float = 0
     sample_seconds: float = 0
-    is_stale: bool = False

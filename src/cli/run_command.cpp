@@ -17,6 +17,7 @@
 #include "launch/script_rank.hpp"
 #include "launch/slurm.hpp"
 #include "watch/launcher.hpp"
+#include "watch/script/script_watchdog.hpp"
 
 namespace lockstep {
 namespace {
@@ -40,7 +41,7 @@ struct RunOptions {
 Usage usage_of_run() {
   return {"lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
           "Starts a job under mpirun, ends it if it hangs, restarts it if it can, and exits with its true code.\n"
-          "COMMAND is one of lockstep's, any program built on its library, or a PyTorch script.",
+          "COMMAND is one of lockstep's, any program built on its library, or a Python script.",
           "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a"};
 }
 
@@ -61,19 +62,23 @@ OptionTable option_table(RunOptions& options) {
               if (std::ranges::count(value, '"') % 2 != 0) refuse("--mpirun-args has a quote that is not closed");
             });
   table.add_flag("json", "Print the result as the last line of standard output", options.json);
-  table.group("PyTorch scripts");
-  table.add_flag("pytorch", "COMMAND runs a script, though it names no Python", options.is_script);
+  table.group("Python scripts");
+  table.add_flag("pytorch", "COMMAND runs a script of any framework, though it names no Python", options.is_script);
   const auto add_time = [&](const char* name, const char* variable, const char* help) {
     table.add(name, "TIME", help, [&options, variable](const std::string& value, const std::string& option) {
       options.for_watchers[variable] = fmt::format("{}", parse_seconds(value, option));
     });
   };
   add_time("timeout", "LOCKSTEP_TIMEOUT",
-           "How long a rank may be silent, or a wait last without a warning (default: 30s)");
+           "How long a rank may be silent, or a wait last without a report (default: 30s)");
   add_time("startup-timeout", "LOCKSTEP_STARTUP_TIMEOUT",
-           "How long ranks may wait in init_process_group (default: nearly PyTorch's timeout)");
-  add_time("stall-timeout", "LOCKSTEP_STALL_TIMEOUT",
-           "How long they may wait for a live rank (default: nearly PyTorch's timeout)");
+           "End the job if its ranks have not all joined after this long");
+  add_time("stall-timeout", "LOCKSTEP_STALL_TIMEOUT", "End it after a hang this long, even one that is not certain");
+  add_time("grace", "LOCKSTEP_GRACE", "The time to save between SIGTERM and SIGKILL (default: 30s)");
+  table.add("on-hang", "NAME", "Whether a certain hang ends the job: report or end (default: end)",
+            [&options](const std::string& value, const std::string& option) {
+              options.for_watchers["LOCKSTEP_ON_HANG"] = kOnHangNames[parse_choice(value, kOnHangNames, option)];
+            });
   return table;
 }
 
@@ -150,7 +155,9 @@ HostList choose_hosts(const RunOptions& options, const Environment& environment)
 
 void plan_own_job(const RunOptions& options, Plan& plan) {
   if (!options.for_watchers.empty()) {
-    refuse("a timeout before -- is for a PyTorch script. Give it to the command, or add --pytorch if that runs one");
+    refuse(
+        "a timeout, --grace or --on-hang before -- is for a script. Give a timeout to the command, or add --pytorch if "
+        "that runs one");
   }
   plan.job.startup_timeout_seconds = startup_timeout_of(plan.command);
   // Chosen here, so that every attempt has the same.
@@ -167,11 +174,10 @@ void plan_script(const RunOptions& options, Plan& plan) {
   if (const auto python = find_python(plan.command); !python.empty()) require_the_package(python, plan.environment);
   for (const auto& [name, value] : options.for_watchers) plan.environment[name] = value;
   plan.environment["LOCKSTEP_WATCH"] = "1";
-  for (const char* const name : {"LOCKSTEP_TIMEOUT", "LOCKSTEP_STALL_TIMEOUT", "LOCKSTEP_STARTUP_TIMEOUT"}) {
-    if (!plan.environment.contains(name)) continue;
-    const double seconds = parse_seconds(plan.environment[name], name);
-    if (std::string_view(name) == "LOCKSTEP_STARTUP_TIMEOUT") plan.job.startup_timeout_seconds = seconds;
-  }
+  plan.environment.emplace("LOCKSTEP_ON_HANG", "end");
+  ScriptPolicy::from_environment([](const Error& error) { throw error; });
+  if (const std::string_view limit = value_in(plan.environment, "LOCKSTEP_STARTUP_TIMEOUT"); !limit.empty())
+    plan.job.startup_timeout_seconds = parse_seconds(limit, "LOCKSTEP_STARTUP_TIMEOUT");
   plan.resumes = options.most_restarts.has_value();
   plan.command.insert(plan.command.begin(), {own_program(), "run", std::string(kScriptRankArgument)});
 }
@@ -220,7 +226,7 @@ int conclude(const Outcome& outcome, const Plan& plan, Relay& relay) {
 }  // namespace
 
 int run_command(Arguments arguments) {
-  if (!arguments.empty() && arguments.front() == kScriptRankArgument) become_script_rank(arguments.subspan(1));
+  if (!arguments.empty() && arguments.front() == kScriptRankArgument) return run_script_rank(arguments.subspan(1));
   reserve_standard_streams();
   const auto dashes = std::ranges::find(arguments, "--");
   const Arguments own(arguments.begin(), dashes);

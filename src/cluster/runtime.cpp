@@ -258,13 +258,11 @@ void Runtime::finish() {
 }
 
 void Runtime::hand_over() {
-  const std::string host = watchdog_->own_contact().place.host;
   blocking("leaving the roll call", 0, [&] {
     watchdog_->use_roll_call(nullptr);
     roll_call_.reset();
   });
   watchdog_.reset();
-  Pulse(rank_).tick(0, /*timeout_seconds=*/0, host);
 }
 
 StopOnSigterm::StopOnSigterm(Job& job)

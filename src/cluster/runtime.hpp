@@ -108,7 +108,8 @@ class Runtime {
   [[noreturn]] void fail(const std::exception_ptr& error);
   void finish();
 
-  /// In place of `start_mpi` and `finish`, if this process is to become another program, which may take any time.
+  /// In place of `start_mpi` and `finish`, if this process is to run another program, which may take any time and use
+  /// MPI itself.
   void hand_over();
 
   /// Has `finish` call `speak` once MPI has ended, while all ranks are still there.

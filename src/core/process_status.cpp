@@ -1,5 +1,6 @@
 #include "core/process_status.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <fstream>
@@ -19,6 +20,13 @@ std::optional<ProcessStatus> read_process_status(pid_t process) {
   std::istringstream(line.substr(close + 1)) >> state >> status.parent;
   status.is_stopped = state == 'T' || state == 't';
   return status;
+}
+
+// glibc has sigabbrev_np only from 2.32 on, and the wheel runs on 2.28.
+std::string name_signal(int signal) {
+  const auto abbreviate = reinterpret_cast<const char* (*)(int)>(dlsym(RTLD_DEFAULT, "sigabbrev_np"));
+  const char* const name = abbreviate != nullptr ? abbreviate(signal) : nullptr;
+  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
 }
 
 }  // namespace lockstep

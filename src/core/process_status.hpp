@@ -16,4 +16,7 @@ struct ProcessStatus {
 /// Nothing if the process has ended.
 std::optional<ProcessStatus> read_process_status(pid_t process);
 
+/// "SIGSEGV"
+std::string name_signal(int signal);
+
 }  // namespace lockstep

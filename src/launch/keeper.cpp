@@ -8,7 +8,6 @@
 
 #include <array>
 #include <csignal>
-#include <thread>
 #include <utility>
 
 #include "core/clock.hpp"
@@ -21,7 +20,6 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsToTidyUp = 3;  // mpirun takes two to end its ranks, and then removes their files.
-constexpr double kSecondsToDie = 2;     // A process that waits for a dead disk outlasts SIGKILL.
 constexpr int kReapEveryMs = 20;
 constexpr int kKilled = SIGKILL;  // As a status.
 
@@ -74,17 +72,6 @@ std::optional<int> attend(pid_t mpirun, int line) {
     }
   }
   return {};
-}
-
-// The children of each one that dies become ours.
-void kill_all_descendants() {
-  for (const double deadline = now_seconds() + kSecondsToDie; now_seconds() < deadline;) {
-    pid_t ended = 0;
-    while ((ended = waitpid(-1, nullptr, WNOHANG)) > 0) continue;
-    if (ended < 0) return;
-    for (const pid_t child : children_of(getpid())) kill(child, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(kReapEveryMs));
-  }
 }
 
 }  // namespace

@@ -31,9 +31,9 @@ bool is_forwarded(std::string_view name, bool is_script) {
     return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
   };
   if (name == "LD_LIBRARY_PATH" || starts_with_one({"NCCL_", "OMP_", "CUDA_", "UCX_", "FI_", "LOCKSTEP_"})) return true;
-  return is_script &&
-         (name == "PATH" || starts_with_one({"PYTHON", "VIRTUAL_ENV", "CONDA_", "TORCH", "PYTORCH_", "GLOO_", "MKL_",
-                                             "HF_", "TRANSFORMERS_", "ACCELERATE_", "WANDB_"}));
+  return is_script && (name == "PATH" || starts_with_one({"PYTHON", "VIRTUAL_ENV", "CONDA_", "TORCH", "PYTORCH_",
+                                                          "GLOO_", "MKL_", "TF_", "KERAS_", "JAX_", "XLA_", "MPI4PY_",
+                                                          "HF_", "TRANSFORMERS_", "ACCELERATE_", "WANDB_"}));
 }
 
 // By name alone, so that no value shows in a list of processes. mpirun refuses -x beside its own list.
@@ -80,6 +80,11 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
                                  "OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"}) {
     call.environment.emplace(name, "1");
   }
+  for (const char* const name : {"OMPI_MCA_ess_base_forward_signals", "PRTE_MCA_ess_base_forward_signals"}) {
+    if (plan.is_script) call.environment[name] = "SIGURG,SIGTSTP,SIGCONT,SIGUSR1";  // The first is kSignalToEndScripts.
+  }
+  // A script's MPI_Init is its rank's second use of PMIx, to which the shared-memory stores give no data.
+  if (plan.is_script) call.environment.emplace("PMIX_MCA_gds", "hash");
   // mpirun's step would wait for the processors of another: the shell of srun --pty, or an attempt that lost a node.
   if (call.environment.contains("SLURM_JOB_ID")) call.environment.emplace("SLURM_OVERLAP", "1");
   return call;

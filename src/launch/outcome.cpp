@@ -9,19 +9,15 @@
 #include <set>
 #include <sstream>
 
+#include "core/process_status.hpp"
 #include "core/text.hpp"
 #include "watch/interfaces.hpp"
 
 namespace lockstep {
 namespace {
 
-std::string signal_name(int signal) {
-  const char* const name = sigabbrev_np(signal);
-  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
-}
-
 std::string describe_status(int status) {
-  return WIFSIGNALED(status) ? "mpirun died of " + signal_name(WTERMSIG(status))
+  return WIFSIGNALED(status) ? "mpirun died of " + name_signal(WTERMSIG(status))
                              : fmt::format("mpirun exited with {}", WEXITSTATUS(status));
 }
 
@@ -77,7 +73,7 @@ class Inquest {
     if (const std::optional<int> rank = rank_that_ended()) {
       const std::optional<int> signal = fatal_signal();
       const bool joined = heard_.host_of_rank.contains(*rank);
-      const std::string end = signal ? "died of " + signal_name(*signal) : "exited";
+      const std::string end = signal ? "died of " + name_signal(*signal) : "exited";
       if (heard_.finished) return blame(FailureKind::internal, {*rank}, fmt::format("{} after the job; {}", end, how));
       return blame(joined ? FailureKind::silent : FailureKind::absent, {*rank},
                    fmt::format("{} {}", end, joined ? "without a report" : "before joining the job"));
@@ -92,12 +88,6 @@ class Inquest {
     return {is_mpiruns_fault ? FailureKind::internal : FailureKind::silent, how + ", and no rank gave a result"};
   }
 
-  std::optional<Failure> of_own_exit(int status) const {
-    const std::optional<int> rank = rank_that_ended();
-    if (!rank || fatal_signal() || !WIFEXITED(status)) return {};
-    return blame(FailureKind::internal, {*rank}, fmt::format("exited with {}", WEXITSTATUS(status)));
-  }
-
   std::optional<int> fatal_signal() const { return leading_number(after("exited on signal ")); }
 
   /// Only the launcher learns what a rank died of. Empty unless that rank is a culprit of `result`.
@@ -107,7 +97,7 @@ class Inquest {
     const Json culprits = result.value(Json::json_pointer("/failure/culprits"), Json::array());
     const auto is_it = [&](const Json& culprit) { return culprit.value("rank", -1) == rank; };
     if (!rank || !signal || std::ranges::none_of(culprits, is_it)) return {};
-    return blame(FailureKind::silent, {*rank}, "died of " + signal_name(*signal)).message;
+    return blame(FailureKind::silent, {*rank}, "died of " + name_signal(*signal)).message;
   }
 
  private:
@@ -185,7 +175,7 @@ class Inquest {
 
 // The ranks' own report would blame one of them for the signal that mpirun passed on.
 Outcome interrupted_outcome(const Heard& heard, int signal, int ranks) {
-  Outcome outcome = failed_outcome({FailureKind::silent, "the job was ended by " + signal_name(signal)}, ranks);
+  Outcome outcome = failed_outcome({FailureKind::silent, "the job was ended by " + name_signal(signal)}, ranks);
   for (const char* const field : {"steps", "samples"}) {
     if (heard.result && heard.result->contains(field)) outcome.result[field] = heard.result->at(field);
   }
@@ -198,7 +188,7 @@ Outcome failed_outcome(const Failure& failure, int ranks) {
   return {Json::parse(to_json({.ranks = ranks, .failure = failure})), "error: " + failure.message};
 }
 
-Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& placed, int ranks, bool is_script) {
+Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& placed, int ranks) {
   const bool exited = ending.cause == Ending::Cause::mpirun_exited;
   const bool was_clean = exited && ending.mpirun_status == 0;
   if (heard.result && heard.exit_code() == 0) {
@@ -212,11 +202,7 @@ Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& pla
         heard.result->value(Json::json_pointer("/failure/message"), "").find(" died") != std::string::npos;
     return {*heard.result, was_a_death ? inquest.cause_of_death(*heard.result) : "", heard.terminated};
   }
-  const bool script_has_run = is_script && std::ssize(heard.host_of_rank) == ranks;
-  if ((heard.finished || script_has_run) && was_clean) return {Json::parse(to_json({.ranks = ranks})), ""};
-  if (const auto failure = script_has_run && exited ? inquest.of_own_exit(ending.mpirun_status) : std::nullopt) {
-    return failed_outcome(*failure, ranks);
-  }
+  if (heard.finished && was_clean) return {Json::parse(to_json({.ranks = ranks})), ""};
   Outcome outcome = failed_outcome(exited ? inquest.of_exit(ending.mpirun_status) : inquest.of_timeout(ending), ranks);
   // These kill a rank only before it has set its handlers.
   outcome.was_told_to_stop = exited && (inquest.fatal_signal() == SIGTERM || inquest.fatal_signal() == SIGUSR1);

@@ -31,7 +31,7 @@ struct Outcome {
 
 Outcome failed_outcome(const Failure& failure, int ranks);
 
-/// `placed` comes from `place_ranks`. A script's exit code is its own word, as it need not use PyTorch at all.
-Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& placed, int ranks, bool is_script = false);
+/// `placed` comes from `place_ranks`.
+Outcome outcome_of(const Heard& heard, const Ending& ending, const HostList& placed, int ranks);
 
 }  // namespace lockstep

@@ -18,7 +18,7 @@ struct Plan {
   Environment environment;
   JobOptions job;                  ///< As far as the command's line shows them.
   bool keeps_checkpoints = false;  ///< Likewise.
-  bool is_script = false;          ///< Of PyTorch, which the Python package watches.
+  bool is_script = false;          ///< Of Python, which the package watches.
   bool resumes = false;            ///< When it is started again.
 };
 

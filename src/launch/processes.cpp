@@ -1,13 +1,17 @@
 #include "launch/processes.hpp"
 
 #include <fmt/format.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cctype>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <thread>
 
+#include "core/clock.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -37,6 +41,18 @@ std::vector<pid_t> children_of(pid_t parent) {
     if (its_parent == parent) children.push_back(std::stoi(name));
   }
   return children;
+}
+
+// The children of each one that dies become ours.
+void kill_all_descendants() {
+  constexpr double kSecondsToDie = 2;  // A process that waits for a dead disk outlasts SIGKILL.
+  for (const double deadline = now_seconds() + kSecondsToDie; now_seconds() < deadline;) {
+    pid_t ended = 0;
+    while ((ended = waitpid(-1, nullptr, WNOHANG)) > 0) continue;
+    if (ended < 0) return;
+    for (const pid_t child : children_of(getpid())) kill(child, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
 }
 
 std::vector<std::string> arguments_of(pid_t process) {

@@ -12,6 +12,9 @@ namespace lockstep {
 
 std::vector<pid_t> children_of(pid_t parent);
 
+/// For a process that adopts orphans, as a child subreaper.
+void kill_all_descendants();
+
 /// Empty if the process has ended.
 std::vector<std::string> arguments_of(pid_t process);
 

@@ -45,7 +45,7 @@ std::vector<std::string> find_python(std::span<const std::string> command) {
   return std::ranges::any_of(interpreter, names_python) ? interpreter : std::vector<std::string>();
 }
 
-// PyTorch finds the package by its metadata, so a folder on PYTHONPATH is not enough.
+// Only an installed package starts by itself, so a folder of its sources on PYTHONPATH is not enough.
 void require_the_package(std::vector<std::string> python, const Environment& environment) {
   const auto path = environment.find("PATH");
   const std::optional<std::string> program =

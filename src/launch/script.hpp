@@ -1,6 +1,6 @@
 #pragma once
 
-// What `lockstep run` does for a PyTorch script before it calls mpirun. script_rank.hpp has what follows.
+// What `lockstep run` does for a Python script before it calls mpirun. script_rank.hpp has what follows.
 
 #include <optional>
 #include <span>

@@ -11,7 +11,9 @@
 #include "cluster/runtime.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "launch/processes.hpp"
+#include "launch/script_agent.hpp"
 #include "watch/listener.hpp"
 
 namespace lockstep {
@@ -35,39 +37,45 @@ std::optional<std::uint32_t> try_connecting(std::uint32_t address, std::uint16_t
   return ntohl(end.sin_addr.s_addr);
 }
 
-class ScriptRank {
+/// Works out the variables of one rank's script.
+class ScriptVariables {
  public:
-  ScriptRank(Runtime& runtime, Environment environment) : runtime_(runtime), environment_(std::move(environment)) {}
+  ScriptVariables(Runtime& runtime, Environment environment)
+      : runtime_(runtime), environment_(std::move(environment)) {}
 
   /// The ports are held until all ranks have theirs, and are free again afterwards.
-  Environment meet() && {
-    const Mesh reserved(runtime_.size(), /*one_host=*/false);
-    const Listener master(0);
-    const std::vector<std::string> texts =
-        runtime_.all_gather_by_launcher("the watchers", to_text(reserved.own_contact()));
-    for (const std::string& text : texts) places_.push_back(parse_contact(text).value().place);
-    const std::string port = runtime_.all_gather_by_launcher("choosing a port", std::to_string(master.port)).front();
-    environment_["MASTER_PORT"] = port;
-    choose_interface(static_cast<std::uint16_t>(std::stoi(port)));
+  Environment meet(std::span<const Contact> contacts) && {
+    for (const Contact& contact : contacts) places_.push_back(contact.place);
+    const std::array<Listener, 3> held{Listener(0), Listener(0), Listener(0)};
+    const std::vector<std::string> masters = gather_ports("PyTorch", held[0]);
+    environment_["MASTER_PORT"] = masters.front();
+    const std::string own_address = choose_interface(static_cast<std::uint16_t>(std::stoi(masters.front())));
+    environment_.emplace("JAX_COORDINATOR_ADDRESS",
+                         environment_["MASTER_ADDR"] + ":" + gather_ports("JAX", held[1]).front());
+    set_tf_config(
+        runtime_.all_gather_by_launcher("the workers' addresses", fmt::format("{}:{}", own_address, held[2].port)));
     set_ranks();
-    set_contacts(texts);
     if (const char* const names = std::getenv("NCCL_SOCKET_IFNAME")) environment_["NCCL_SOCKET_IFNAME"] = names;
     return std::move(environment_);
   }
 
  private:
+  std::vector<std::string> gather_ports(std::string_view framework, const Listener& own) {
+    return runtime_.all_gather_by_launcher(fmt::format("choosing a port for {}", framework), std::to_string(own.port));
+  }
+
   const HostInterfaces& own() const { return places_[runtime_.rank()]; }
   int local_rank() const {
     return static_cast<int>(std::count(places_.begin(), places_.begin() + runtime_.rank(), own()));
   }
   int local_ranks() const { return static_cast<int>(std::ranges::count(places_, own())); }
 
-  // Gloo would go by the host's name, which Debian resolves to the loopback.
-  void choose_interface(std::uint16_t port) {
+  // Gloo would go by the host's name, which Debian resolves to the loopback. Returns this host's address.
+  std::string choose_interface(std::uint16_t port) {
     if (local_ranks() == runtime_.size()) {
       environment_["MASTER_ADDR"] = "127.0.0.1";
       environment_.emplace(kGlooVariable, "lo");
-      return;
+      return "127.0.0.1";
     }
     const std::vector<std::uint32_t> duplicates = duplicate_addresses(places_);
     for (const Interface& candidate : places_.front().interfaces) {
@@ -79,7 +87,7 @@ class ScriptRank {
       environment_["MASTER_ADDR"] = format_address(candidate.address);
       const auto used = std::ranges::find(own().interfaces, *own_end, &Interface::address);
       if (used != own().interfaces.end()) environment_.emplace(kGlooVariable, used->name);
-      return;
+      return format_address(*own_end);
     }
     throw JointError(FailureKind::network,
                      fmt::format("{}, the host of rank 0, has no address that all hosts can connect to. Run lockstep "
@@ -105,14 +113,10 @@ class ScriptRank {
     if (local_ranks() > 1) environment_.emplace("OMP_NUM_THREADS", "1");
   }
 
-  /// A line for each rank, in LOCKSTEP_CONTACTS_0, LOCKSTEP_CONTACTS_1 and so on.
-  void set_contacts(const std::vector<std::string>& texts) {
-    std::vector<std::string> parts(1);
-    for (const std::string& text : texts) {
-      if (parts.back().size() + text.size() > kMostVariableBytes) parts.emplace_back();
-      parts.back() += text + '\n';
-    }
-    for (std::size_t i = 0; i < parts.size(); ++i) environment_[fmt::format("LOCKSTEP_CONTACTS_{}", i)] = parts[i];
+  void set_tf_config(const std::vector<std::string>& workers) {
+    const std::string config =
+        Json{{"cluster", {{"worker", workers}}}, {"task", {{"type", "worker"}, {"index", runtime_.rank()}}}}.dump();
+    if (config.size() <= kMostVariableBytes) environment_.emplace("TF_CONFIG", config);
   }
 
   void set(const char* name, std::size_t number) { environment_[name] = std::to_string(number); }
@@ -132,14 +136,22 @@ void require_the_working_folder(const Environment& environment) {
 
 }  // namespace
 
-void become_script_rank(std::span<const std::string> command) {
+int run_script_rank(std::span<const std::string> command) {
+  // A request to end that comes early waits for the agent.
+  sigset_t held;
+  sigemptyset(&held);
+  sigaddset(&held, kSignalToEndScripts);
+  sigprocmask(SIG_BLOCK, &held, nullptr);
+
   Environment environment = own_environment();
-  std::vector<std::string> words(command.begin(), command.end());
+  const std::vector<std::string> words(command.begin(), command.end());
   JobOptions options;
   if (const auto given = environment.find("LOCKSTEP_STARTUP_TIMEOUT"); given != environment.end()) {
     options.startup_timeout_seconds = parse_seconds(given->second, given->first);
   }
   Runtime runtime(options);
+  std::unique_ptr<Mesh> mesh;
+  std::vector<Contact> contacts;
   try {
     runtime.rendezvous();
     if (!runtime.has_roll_call()) refuse("this build has no PMIx, which lockstep run needs for a script; use torchrun");
@@ -147,14 +159,15 @@ void become_script_rank(std::span<const std::string> command) {
     if (words.empty() || access(words.front().c_str(), X_OK) != 0) {
       refuse("cannot run {}. Every host needs the program at the same path", words.empty() ? "nothing" : words.front());
     }
-    environment = ScriptRank(runtime, std::move(environment)).meet();
+    mesh = std::make_unique<Mesh>(runtime.size(), find_launch().value_or(Launch()).size_on_host == runtime.size());
+    for (const std::string& text : runtime.all_gather_by_launcher("the agents", to_text(mesh->own_contact())))
+      contacts.push_back(parse_contact(text).value());
+    environment = ScriptVariables(runtime, std::move(environment)).meet(contacts);
   } catch (...) {
     runtime.fail(std::current_exception());
   }
   runtime.hand_over();
-  become(words, environment);
-  say(fmt::format("error: cannot run {}: {}", words.front(), errno_text()));
-  _exit(exit_code_of(FailureKind::input));
+  return ScriptAgent(runtime.rank(), contacts, std::move(mesh)).run(words, std::move(environment));
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "launch/keeper.hpp"
+#include "launch/script_agent.hpp"
 #include "report/terminal.hpp"
 #include "watch/result_line.hpp"
 
@@ -17,7 +18,6 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsAfterResult = 4;
-constexpr double kSecondsAfterScript = 60;  // A profiler or a logger that wraps it may have much to write.
 // The ranks know more, so they report first. That takes up to 5 s beyond the timeout, and after a link comes back, TCP
 // may rest for another timeout.
 constexpr double kSecondsForRanksToReport = 5;
@@ -46,7 +46,7 @@ Supervisor::Supervisor(const Invocation& call, const Plan& plan, HostList placed
     : placed_(std::move(placed)),
       ranks_(ranks),
       startup_timeout_seconds_(plan.job.startup_timeout_seconds),
-      can_save_(plan.keeps_checkpoints),
+      can_save_(plan.keeps_checkpoints || plan.is_script),
       is_script_(plan.is_script),
       signals_(signals),
       relay_(relay),
@@ -72,14 +72,14 @@ bool Supervisor::linger() {
 }
 
 Outcome Supervisor::outcome() const {
-  Outcome outcome = outcome_of(heard(), ending_, placed_, ranks_, is_script_);
+  Outcome outcome = outcome_of(heard(), ending_, placed_, ranks_);
   outcome.was_told_to_stop = outcome.was_told_to_stop || stop_signal_ != 0;
   return outcome;
 }
 
 // 0 for ever.
 double Supervisor::patience_seconds() const {
-  if (heard().result) return is_script_ && heard().exit_code() == 0 ? kSecondsAfterScript : kSecondsAfterResult;
+  if (heard().result) return kSecondsAfterResult;
   if (heard().signs_of_life == 0) return startup_timeout_seconds_;
   const double timeout = heard().timeout_seconds;
   return timeout > 0 ? timeout + std::clamp(timeout, 2.0, 60.0) + kSecondsForRanksToReport : 0;
@@ -98,6 +98,8 @@ void Supervisor::serve(int wait_ms) {
     has_ended_ = true;
     ending_.mpirun_status = keeper_.wait();
     while (read_output()) continue;
+    if (is_script_ && was_told_to_end_ && !is_ending())
+      ending_ = {.cause = Ending::Cause::interrupted, .signal = stop_signal_};
     return;
   }
   const double now = now_seconds();
@@ -128,7 +130,8 @@ void Supervisor::obey(int signal) {
     // Only Ctrl-C insists. A scheduler may well send SIGTERM twice.
     if (std::exchange(was_told_to_end_, true)) return;
     holds_stop_request_since_ = now_seconds();
-    relay_.say("saving and stopping; Ctrl-C now ends the job at once");
+    relay_.say(fmt::format("{}; Ctrl-C now ends the job at once",
+                           is_script_ ? "sending the ranks SIGTERM, so that they can save" : "saving and stopping"));
   } else if (signal == SIGTSTP) {
     keeper_.signal_mpirun(SIGTSTP);  // It stops the ranks, on all hosts.
     Signals::suspend();
@@ -141,7 +144,7 @@ void Supervisor::obey(int signal) {
 // mpirun loses the signal, or dies of it, while it starts the ranks. A job that is slow to start has nothing to save.
 void Supervisor::pass_on_stop_request() {
   if (std::ssize(heard().host_of_rank) >= ranks_) {
-    keeper_.signal_mpirun(SIGUSR1);
+    keeper_.signal_mpirun(is_script_ && was_told_to_end_ ? kSignalToEndScripts : SIGUSR1);
     holds_stop_request_since_.reset();
   } else if (now_seconds() - *holds_stop_request_since_ > kSecondsToHoldAStopRequest) {
     interrupt(stop_signal_);

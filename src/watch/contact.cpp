@@ -1,9 +1,19 @@
 #include "watch/contact.hpp"
 
 #include <iomanip>
+#include <set>
 #include <sstream>
 
 namespace lockstep {
+
+std::vector<int> first_ranks_of_hosts(std::span<const Contact> contacts) {
+  std::set<std::string_view> hosts;
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(contacts); ++rank) {
+    if (hosts.insert(contacts[rank].place.host).second) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 std::string to_text(const Contact& contact) {
   std::ostringstream text;

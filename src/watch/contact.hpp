@@ -21,6 +21,9 @@ struct Contact {
   std::uint16_t tcp_port = 0;
 };
 
+/// Of each host, ascending.
+std::vector<int> first_ranks_of_hosts(std::span<const Contact> contacts);
+
 std::string to_text(const Contact& contact);
 std::optional<Contact> parse_contact(const std::string& text);
 

@@ -15,8 +15,6 @@ constexpr int kStreamFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
 }  // namespace
 
-Courier::Courier(std::size_t most_bytes, std::uint16_t port) : most_bytes_(most_bytes), listener_(port) {}
-
 void Courier::add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery) {
   if (connections.size() == kMostConnections) connections.pop_front();
   connections.push_back({std::move(socket), std::move(delivery), now_seconds() + kSecondsForAConnection});

@@ -21,7 +21,7 @@ class Courier {
     in_addr source{};
   };
 
-  Courier(std::size_t most_bytes, std::uint16_t port);
+  explicit Courier(std::size_t most_bytes) : most_bytes_(most_bytes) {}
 
   std::uint16_t port() const { return listener_.port; }
 
@@ -42,7 +42,7 @@ class Courier {
   void add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery);
 
   std::size_t most_bytes_;
-  Listener listener_;
+  Listener listener_{0};
   std::list<Connection> outgoing_;
   std::list<Connection> incoming_;
 };

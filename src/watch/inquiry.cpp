@@ -11,7 +11,7 @@ constexpr double kSecondsBetweenRounds = 0.1;
 }  // namespace
 
 Inquiry::Inquiry(int own_rank, int ranks, double now)
-    : own_rank_(own_rank), start_(now), answers_(ranks), unanswered_(ranks - 1) {}
+    : own_rank_(own_rank), start_(now), answers_(ranks), is_awaited_(ranks, true), awaited_(ranks - 1) {}
 
 void Inquiry::advance(double now, const std::function<void(int)>& ask) {
   if (now < next_round_at_) return;
@@ -19,7 +19,7 @@ void Inquiry::advance(double now, const std::function<void(int)>& ask) {
   for (int asked = 0; asked < kAskedAtATime && next_ < ranks; ++next_) {
     // Downwards, since the first answer from a lower rank hands the matter over to it.
     const int rank = (own_rank_ + ranks - next_) % ranks;
-    if (answers_[rank]) continue;
+    if (!is_awaited_[rank]) continue;
     ask(rank);
     ++asked;
   }
@@ -30,12 +30,17 @@ void Inquiry::advance(double now, const std::function<void(int)>& ask) {
 }
 
 void Inquiry::record(int rank, Testimony testimony) {
-  if (!answers_[rank]) --unanswered_;
+  excuse(rank);
   answers_[rank] = std::move(testimony);
 }
 
+void Inquiry::excuse(int rank) {
+  if (is_awaited_[rank]) --awaited_;
+  is_awaited_[rank] = false;
+}
+
 bool Inquiry::is_over(double now, double seconds_to_answer) const {
-  return unanswered_ == 0 || (all_asked_at_ && now >= *all_asked_at_ + seconds_to_answer);
+  return awaited_ == 0 || (all_asked_at_ && now >= *all_asked_at_ + seconds_to_answer);
 }
 
 }  // namespace lockstep

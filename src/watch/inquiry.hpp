@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+inline constexpr double kSecondsToAnswer = 0.45;
+
 /// One rank's round of asking all others how they are.
 class Inquiry {
  public:
@@ -17,6 +19,9 @@ class Inquiry {
   void advance(double now, const std::function<void(int rank)>& ask);
 
   void record(int rank, Testimony testimony);
+
+  /// Its answer is no longer waited for.
+  void excuse(int rank);
 
   /// All have answered, or have had time to.
   bool is_over(double now, double seconds_to_answer) const;
@@ -28,7 +33,8 @@ class Inquiry {
   int own_rank_;
   double start_;
   std::vector<std::optional<Testimony>> answers_;
-  int unanswered_;
+  std::vector<bool> is_awaited_;
+  int awaited_;
   int next_ = 1;  ///< In the order of asking.
   std::optional<double> all_asked_at_;
   double next_round_at_ = 0;

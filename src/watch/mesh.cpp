@@ -1,6 +1,7 @@
 #include "watch/mesh.hpp"
 
 #include <arpa/inet.h>
+#include <linux/errqueue.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 
@@ -21,7 +22,7 @@ constexpr double kSecondsToEcho = 0.08;
 constexpr int kReceiveBufferBytes = 4 << 20;  // The kernel grants as much of it as it allows.
 
 // Another build's messages may have another layout. They are dropped, and the comparison of builds says why.
-constexpr std::uint32_t kProtocol = 0x03000000 + sizeof(Status);
+constexpr std::uint32_t kProtocol = 0x04000000 + sizeof(Status);
 
 /// An answer goes on with a `Status`, the message, the stack, and a script's state.
 struct Header {
@@ -63,7 +64,7 @@ std::string encode(const Message& message, const Token& receiver_token, const Co
                       static_cast<std::uint16_t>(stack.size()), sender.port, sender.tcp_port, wants_echo});
   if (!message.testimony) return datagram;
   append_bytes(datagram, message.testimony->status);
-  return datagram + text + stack + (message.testimony->script ? to_text(*message.testimony->script) : "");
+  return datagram + text + stack + message.testimony->script;
 }
 
 Message decode(const Header& header, std::string_view rest) {
@@ -72,8 +73,8 @@ Message decode(const Header& header, std::string_view rest) {
   Status status;
   if (!take_bytes(rest, status) || text_bytes > rest.size()) return message;
   message.testimony = {status, std::string(rest.substr(0, header.message_bytes)),
-                       std::string(rest.substr(header.message_bytes, header.stack_bytes))};
-  if (status.position.in_script) message.testimony->script = parse_script_state(rest.substr(text_bytes));
+                       std::string(rest.substr(header.message_bytes, header.stack_bytes)),
+                       std::string(rest.substr(text_bytes))};
   return message;
 }
 
@@ -83,11 +84,11 @@ sockaddr_in socket_address(std::uint32_t address, std::uint16_t port) {
 
 }  // namespace
 
-Mesh::Mesh(int ranks, bool one_host, const std::optional<Contact>& reserved)
-    : own_{read_host_interfaces(), getpid()}, peers_(ranks) {
+Mesh::Mesh(int ranks, bool one_host, std::optional<ListedPort> listed)
+    : is_listed_(listed.has_value()), own_{read_host_interfaces(), getpid()}, peers_(ranks) {
   if (ranks == 1) return;
   socket_ = FileDescriptor(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_in address = socket_address(one_host ? INADDR_LOOPBACK : INADDR_ANY, reserved ? reserved->port : 0);
+  sockaddr_in address = socket_address(one_host ? INADDR_LOOPBACK : INADDR_ANY, listed ? listed->port : 0);
   auto* const any_address = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
   const bool is_open =
@@ -95,8 +96,43 @@ Mesh::Mesh(int ranks, bool one_host, const std::optional<Contact>& reserved)
       setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &kReceiveBufferBytes, sizeof kReceiveBufferBytes) == 0;
   require_call(is_open && getentropy(&own_.token, sizeof own_.token) == 0, "open the watchdog's socket");
   own_.port = ntohs(address.sin_port);
-  if (reserved) own_.token = reserved->token;
-  if (!one_host) own_.tcp_port = courier_.emplace(kMostDatagramBytes, reserved ? reserved->tcp_port : 0).port();
+  if (listed) own_.token = {listed->job, 0};
+  if (!one_host && !listed) own_.tcp_port = courier_.emplace(kMostDatagramBytes).port();
+}
+
+void Mesh::track_refusals() {
+  const int on = 1;
+  tracks_refusals_ = socket_ && setsockopt(socket_.get(), IPPROTO_IP, IP_RECVERR, &on, sizeof on) == 0;
+}
+
+void Mesh::list(int rank, std::uint32_t address, std::uint16_t port) {
+  const std::lock_guard lock(mutex_);
+  peers_[rank] = {.token = own_.token, .endpoints{{address, port}}};
+}
+
+bool Mesh::is_refused_by(int rank) const {
+  const std::lock_guard lock(mutex_);
+  return !peers_[rank].endpoints.empty() && std::ranges::all_of(peers_[rank].endpoints, &Endpoint::is_refused);
+}
+
+void Mesh::read_refusals() {
+  for (;;) {
+    sockaddr_in destination{};
+    alignas(cmsghdr) std::array<char, 256> control;
+    msghdr queued{.msg_name = &destination,
+                  .msg_namelen = sizeof destination,
+                  .msg_control = control.data(),
+                  .msg_controllen = control.size()};
+    if (recvmsg(socket_.get(), &queued, MSG_ERRQUEUE) < 0) return;
+    sock_extended_err error{};
+    if (const cmsghdr* const entry = CMSG_FIRSTHDR(&queued)) std::memcpy(&error, CMSG_DATA(entry), sizeof error);
+    if (error.ee_errno != ECONNREFUSED) continue;
+    for (Peer& peer : peers_) {
+      const auto found =
+          std::ranges::find(peer.endpoints, Endpoint{ntohl(destination.sin_addr.s_addr), ntohs(destination.sin_port)});
+      if (found != peer.endpoints.end()) found->is_refused = true;
+    }
+  }
 }
 
 void Mesh::introduce(int rank, const Contact& contact) {
@@ -123,8 +159,11 @@ void Mesh::add_sources(std::vector<pollfd>& sources) const {
 // One that cannot be sent is one more that is lost, which the protocol allows for.
 void Mesh::send_datagram(const Endpoint& endpoint, const std::string& datagram) const {
   const sockaddr_in address = socket_address(endpoint.address, endpoint.port);
-  static_cast<void>(sendto(socket_.get(), datagram.data(), datagram.size(), 0,
-                           reinterpret_cast<const sockaddr*>(&address), sizeof address));
+  const auto attempt = [&] {
+    return sendto(socket_.get(), datagram.data(), datagram.size(), 0, reinterpret_cast<const sockaddr*>(&address),
+                  sizeof address) >= 0;
+  };
+  if (!attempt() && tracks_refusals_) attempt();  // The error may have been that of an earlier datagram.
 }
 
 bool Mesh::send(int rank, const Message& message) {
@@ -148,6 +187,7 @@ bool Mesh::send(int rank, const Message& message) {
 std::optional<Message> Mesh::receive() {
   constexpr int kMostDropped = 256;  // Lest a flood keep the watchdog from its ticks.
   const std::lock_guard lock(mutex_);
+  if (tracks_refusals_) read_refusals();
   std::array<char, kMostDatagramBytes> buffer;
   for (int dropped = 0; dropped < kMostDropped; ++dropped) {
     sockaddr_in source{};
@@ -173,12 +213,14 @@ std::optional<Message> Mesh::accept(std::string_view datagram, std::uint32_t add
       header.sender < 0 || header.sender >= std::ssize(peers_)) {
     return {};
   }
+  Peer& peer = peers_[header.sender];
+  for (Endpoint& endpoint : peer.endpoints) endpoint.is_refused = endpoint.is_refused && header.is_echo != 0;
+  if (is_listed_) return decode(header, datagram);
   Route& route = routes_[address];
   if (header.is_echo != 0) {
     route = {now_seconds()};
     return {};
   }
-  Peer& peer = peers_[header.sender];
   peer.token = header.sender_token;
   peer.tcp_port = header.tcp_port;
   const Endpoint endpoint{address, header.udp_port};

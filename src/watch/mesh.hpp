@@ -13,13 +13,21 @@
 
 namespace lockstep {
 
+/// For a job with no way to share a secret. Its ranks listen where its configuration says, and write nowhere else.
+struct ListedPort {
+  std::uint16_t port = 0;  ///< 0 for a rank that nobody writes to.
+  std::uint64_t job = 0;   ///< Stands in for all tokens. It tells jobs apart, but anyone can work it out.
+};
+
 /// Datagrams between the ranks' watchdogs. They go round MPI, whose own connections may be what is broken.
 /// A rank drops any that lacks its token. To an address that does not echo them, they go by TCP too.
 class Mesh {
  public:
-  /// A job on one host listens on the loopback alone, and a job of one rank not at all. It takes the ports and the
-  /// token of a `reserved` contact, which its peers already know.
-  Mesh(int ranks, bool one_host, const std::optional<Contact>& reserved = {});
+  /// A job on one host listens on the loopback alone, and a job of one rank not at all.
+  Mesh(int ranks, bool one_host, std::optional<ListedPort> listed = {});
+
+  /// Has the kernel say which ranks' ports are closed, for `is_refused_by`.
+  void track_refusals();
 
   const Contact& own_contact() const { return own_; }
 
@@ -30,6 +38,12 @@ class Mesh {
   void introduce(int rank, const Contact& contact);
   std::optional<Contact> contact_of(int rank) const;
 
+  /// Where a rank of a listed job listens.
+  void list(int rank, std::uint32_t address, std::uint16_t port);
+
+  /// Whether all of a rank's addresses have said, since it was last heard, that nothing listens at its port.
+  bool is_refused_by(int rank) const;
+
   /// Never blocks. False if there is no address for that rank yet.
   bool send(int rank, const Message& message);
   std::optional<Message> receive();
@@ -39,7 +53,9 @@ class Mesh {
     std::uint32_t address = 0;
     std::uint16_t port = 0;
 
-    bool operator==(const Endpoint&) const = default;
+    bool is_refused = false;
+
+    bool operator==(const Endpoint& other) const { return address == other.address && port == other.port; }
   };
   struct Peer {
     std::optional<Contact> contact;
@@ -55,8 +71,11 @@ class Mesh {
   };
 
   void send_datagram(const Endpoint& endpoint, const std::string& datagram) const;
+  void read_refusals();
   std::optional<Message> accept(std::string_view datagram, std::uint32_t address, bool came_by_tcp);
 
+  bool is_listed_;
+  bool tracks_refusals_ = false;
   FileDescriptor socket_;
   std::optional<Courier> courier_;
   Contact own_;

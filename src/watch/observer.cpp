@@ -9,8 +9,10 @@
 
 namespace lockstep {
 
-Observer::Observer(const Watched& watched, double longest_gap_seconds)
-    : watched_(watched), longest_gap_seconds_(longest_gap_seconds), last_look_(now_seconds()) {
+Observer::Observer(const Watched& watched, double timeout_seconds)
+    : watched_(watched),
+      longest_gap_seconds_(timeout_seconds > 0 ? std::clamp(timeout_seconds / 4, 0.02, 0.5) : 0.5),
+      last_look_(now_seconds()) {
   if (pthread_getcpuclockid(pthread_self(), &cpu_clock_) != 0) {
     throw_error(FailureKind::internal, "this system has no clock for a thread's CPU time");
   }

@@ -15,15 +15,13 @@ class Watched {
 
   /// Grows whenever the rank gets anywhere.
   virtual std::uint64_t advances() const = 0;
-
-  virtual std::optional<ScriptState> script() const { return {}; }
 };
 
 /// Follows the job's thread from the watchdog's, on a clock that stands still while the process is suspended.
 class Observer {
  public:
-  /// Call it on the job's thread. A gap of more than `longest_gap_seconds` between looks is a suspension.
-  Observer(const Watched& watched, double longest_gap_seconds);
+  /// Call it on the job's thread. The timeout decides how long a gap between looks is a suspension.
+  Observer(const Watched& watched, double timeout_seconds);
 
   /// Moves the clock on, and returns it.
   double look();

@@ -49,7 +49,6 @@ struct Position {
   std::uint64_t samples_done = 0;
   bool starting = true;           ///< Until MPI_Init has returned.
   bool stops_on_sigterm = false;  ///< Rather than fail.
-  bool in_script = false;         ///< Of PyTorch, which lockstep only watches.
   bool training = false;          ///< Whether steps have begun.
 
   ShortText<190> phase;
@@ -61,10 +60,8 @@ struct Position {
   std::uint64_t waits_ended = 0;
   ShortText<14> busy_gpu;  ///< The bus id of its own GPU while that has work to do, and else empty.
 
-  /// The step under way, counted from 1, or as a script counts it.
-  std::optional<std::uint64_t> step() const {
-    return training ? std::optional(steps_done + (in_script ? 0 : 1)) : std::nullopt;
-  }
+  /// The step under way, counted from 1.
+  std::optional<std::uint64_t> step() const { return training ? std::optional(steps_done + 1) : std::nullopt; }
 
   /// Collectives count from 1.
   const CollectiveCall& call(std::uint64_t number) const { return calls[number % calls.size()]; }

@@ -10,7 +10,6 @@
 
 #include "lockstep/error.hpp"
 #include "watch/position.hpp"
-#include "watch/script/script_state.hpp"
 
 namespace lockstep {
 
@@ -35,7 +34,6 @@ enum class Fate : std::uint8_t {
   crashed,
   left,        ///< It called `exit`.
   terminated,  ///< It got SIGTERM.
-  finished,    ///< Its script has exited with 0, and the process stays until the others have too.
 };
 
 /// The first rank of another host, which has not answered pings for that long. 0 seconds marks an unused place.
@@ -64,7 +62,7 @@ struct Testimony {
   Status status;
   std::string message;  ///< Of its error or crash.
   std::string stack;
-  std::optional<ScriptState> script;
+  std::string script;  ///< A `ScriptRank` as JSON, if lockstep only watches this rank.
 };
 
 enum class Attendance : std::uint8_t {

@@ -16,19 +16,6 @@ constexpr std::size_t kMostInACell = 2;
 
 using Row = std::vector<std::string>;
 
-/// What the ranks of one row share.
-struct Situation {
-  bool innocent = true;
-  std::string state;
-  std::string step = "-";
-  std::string phase = "-";
-  std::string collective = "-";
-
-  std::string line;  ///< Of a script.
-
-  auto operator<=>(const Situation&) const = default;
-};
-
 std::string state_of(const RankState& state, bool stalled) {
   if (!state.answer) {
     return state.attendance == Attendance::missing ? "absent" : state.attendance == Attendance::joined ? "silent" : "?";
@@ -37,12 +24,8 @@ std::string state_of(const RankState& state, bool stalled) {
   if (status.fate == Fate::crashed) return "crashed";
   if (status.fate == Fate::left) return "left";
   if (status.fate == Fate::terminated) return "ending";
-  const std::optional<ScriptState>& script = state.answer->script;
-  if (status.fate == Fate::finished || (status.fate == Fate::running && script && script->ended)) return "finished";
-  if (status.fate == Fate::echoed && script) return "disconnected";
   if (status.fate != Fate::running) return "failed";
   if (status.position.waiting) return "waiting";
-  if (script && script->is_stale) return "holds the GIL";
   if (!status.position.busy_gpu.view().empty()) return stalled ? "GPU stuck" : "on its GPU";
   return stalled ? "stalled" : "working";
 }
@@ -52,50 +35,44 @@ Situation situation_of(const RankState& state, bool innocent, const Verdict& ver
   if (!state.answer) return situation;
   const Position& position = state.answer->status.position;
   if (position.step()) situation.step = std::to_string(*position.step());
-  if (!position.phase.view().empty()) situation.phase = position.phase.view();
-  if (const std::optional<ScriptState>& script = state.answer->script) {
-    situation.line = script->line;
-    const Ledger* const awaited = script->ledger_of(script->wait.group);
-    if (awaited != nullptr) situation.collective = fmt::format("#{} {}", script->wait.number, script->wait.call);
-    if (awaited != nullptr || script->ledgers.empty()) return situation;
-    const LedgerEntry& last = script->ledgers.front().entries.back();
-    situation.collective = fmt::format("#{} {}", last.number, last.name);
-  }
+  situation.phase = position.phase.view();
   if (position.collectives > 0) {
     situation.collective = fmt::format("#{} {}", position.collectives, position.last_call().label.view());
   }
   return situation;
 }
 
-std::string list_hosts(RankStates states, std::span<const int> ranks, std::size_t most) {
+std::string list_hosts(std::span<const std::string> all, std::size_t most) {
   std::vector<std::string> hosts;
   std::set<std::string_view> seen{""};
-  for (const int rank : ranks) {
-    if (seen.insert(states[rank].host).second) hosts.push_back(states[rank].host);
-  }
+  std::ranges::copy_if(all, std::back_inserter(hosts),
+                       [&](const std::string& host) { return seen.insert(host).second; });
   return format_list(hosts, most);
 }
 
-Row row_of(RankStates states, const Situation& situation, const std::vector<int>& ranks,
-           const std::vector<std::optional<double>>& heard) {
+Row row_of(std::span<const RankRow> all, const Situation& situation, const std::vector<int>& ranks) {
+  std::vector<std::string> hosts;
   std::vector<std::string> pids;
   std::optional<double> longest;
   for (const int rank : ranks) {
-    if (states[rank].pid != 0) pids.push_back(std::to_string(states[rank].pid));
-    longest = std::max(longest, heard[rank]);
+    hosts.push_back(all[rank].host);
+    if (all[rank].pid != 0) pids.push_back(std::to_string(all[rank].pid));
+    longest = std::max(longest, all[rank].silent_seconds);
   }
-  const std::string hosts = list_hosts(states, ranks, kMostInACell);
   const std::string named_ranks = format_ranks(ranks);
-  const std::string when = states[ranks.front()].answer ? "now" : longest ? format_seconds(*longest) + " ago" : "never";
-  return {named_ranks.substr(named_ranks.find(' ') + 1),
+  Row row{named_ranks.substr(named_ranks.find(' ') + 1),
           situation.state,
-          hosts.empty() ? "-" : hosts,
-          pids.empty() ? "-" : format_list(pids, kMostInACell),
+          list_hosts(hosts, kMostInACell),
+          format_list(pids, kMostInACell),
           situation.step,
           situation.phase,
           situation.collective,
-          when,
-          situation.line.empty() ? "-" : situation.line};
+          longest == 0 ? "now"
+          : longest    ? format_seconds(*longest) + " ago"
+                       : "never",
+          situation.line};
+  std::ranges::replace(row, std::string(), std::string("-"));
+  return row;
 }
 
 }  // namespace
@@ -113,31 +90,43 @@ std::string align(const std::vector<Row>& rows) {
   return text;
 }
 
-std::string write_rank_table(RankStates states, const Verdict& verdict) {
+std::string write_rank_table(std::span<const RankRow> ranks) {
   std::map<Situation, std::vector<int>> groups;
-  for (int rank = 0; const RankState& state : states) {
-    groups[situation_of(state, !std::ranges::binary_search(verdict.culprits, rank), verdict)].push_back(rank);
-    ++rank;
-  }
-  const std::vector<std::optional<double>> heard = last_heard(states);
+  for (int rank = 0; const RankRow& row : ranks) groups[row.situation].push_back(rank++);
   std::vector<Row> rows{{"ranks", "state", "host", "pid", "step", "phase", "last collective", "last heard", "line"}};
   std::size_t left_out = 0;
-  for (const auto& [situation, ranks] : groups) {
+  for (const auto& [situation, members] : groups) {
     if (rows.size() <= kMostRows) {
-      rows.push_back(row_of(states, situation, ranks, heard));
+      rows.push_back(row_of(ranks, situation, members));
     } else {
-      left_out += ranks.size();
+      left_out += members.size();
     }
   }
-  if (!states[verdict.witness].answer->script) {
+  if (std::ranges::all_of(groups, [](const auto& group) { return group.first.line.empty(); })) {
     for (Row& row : rows) row.pop_back();
   }
   return align(rows) + (left_out == 0 ? "" : fmt::format("\n  and {} in other states", format_count(left_out, "rank")));
 }
 
+std::string write_rank_table(RankStates states, const Verdict& verdict) {
+  const std::vector<std::optional<double>> heard = last_heard(states);
+  std::vector<RankRow> rows;
+  for (int rank = 0; const RankState& state : states) {
+    const bool innocent = !std::ranges::binary_search(verdict.culprits, rank);
+    rows.push_back({situation_of(state, innocent, verdict), state.host, state.pid, heard[rank++]});
+  }
+  return write_rank_table(rows);
+}
+
+std::string name_ranks(std::span<const int> ranks, std::span<const std::string> hosts) {
+  const std::string list = list_hosts(hosts, 4);
+  return list.empty() ? format_ranks(ranks) : fmt::format("{} on {}", format_ranks(ranks), list);
+}
+
 std::string name_ranks(RankStates states, std::span<const int> ranks) {
-  const std::string hosts = list_hosts(states, ranks, 4);
-  return hosts.empty() ? format_ranks(ranks) : fmt::format("{} on {}", format_ranks(ranks), hosts);
+  std::vector<std::string> hosts;
+  for (const int rank : ranks) hosts.push_back(states[rank].host);
+  return name_ranks(ranks, hosts);
 }
 
 }  // namespace lockstep

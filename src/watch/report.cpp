@@ -9,7 +9,6 @@
 
 #include "core/text.hpp"
 #include "watch/rank_table.hpp"
-#include "watch/script/script_report.hpp"
 
 namespace lockstep {
 namespace {
@@ -22,7 +21,6 @@ class Narrator {
       : states_(states), verdict_(verdict), witness_(*states[verdict.witness].answer) {}
 
   std::string cause() const {
-    if (const auto text = witness_.script ? script_cause(states_, verdict_) : std::nullopt) return *text;
     const std::string who = name(verdict_.culprits);
     const std::string time = format_seconds(verdict_.seconds);
     switch (verdict_.cause) {
@@ -35,8 +33,7 @@ class Narrator {
       case Cause::error:
         return is_shared() ? witness_.message : fmt::format("{}: {}", name(with_same_error()), witness_.message);
       case Cause::crash:
-        return fmt::format("{} crashed with {}{}", who, witness_.message,
-                           witness_.script ? "" : " " + phase_of(verdict_.witness));
+        return fmt::format("{} crashed with {} {}", who, witness_.message, phase_of(verdict_.witness));
       case Cause::killed:
         return list_deaths() + ", and the job was ended" + who_waits();
       case Cause::terminated:
@@ -65,15 +62,11 @@ class Narrator {
       case Cause::unnamed:
         return fmt::format("{} waited {} in '{}', and this launcher has no PMIx to say for whom",
                            name({verdict_.witness}), time, *collective());
-      case Cause::all_ended:
-      case Cause::deadlock:
-        break;
     }
     return {};
   }
 
   std::string_view advice() const {
-    if (const auto text = witness_.script ? script_advice(verdict_) : std::nullopt) return *text;
     switch (verdict_.cause) {
       case Cause::different_collectives:
         return "Make every rank call the same collectives, in the same order and with the same sizes. Look for a "
@@ -113,9 +106,6 @@ class Narrator {
       case Cause::network:
         return "The ranks are alive, but their messages do not arrive. Run lockstep doctor, launched like this job: "
                "it names the interfaces that work.";
-      case Cause::all_ended:
-      case Cause::deadlock:
-        break;
     }
     return {};
   }
@@ -226,11 +216,7 @@ std::string stack_of_a_culprit(RankStates states, const Verdict& verdict) {
 std::string write_warning(RankStates states, const Verdict& verdict, double limit_seconds) {
   std::string warning = "warning: " + Narrator(states, verdict).cause();
   if (std::isfinite(limit_seconds)) warning += ". The job ends if that lasts " + format_seconds(limit_seconds);
-  return verdict.limit_seconds ? warning + write_stacks(states, verdict) + "\n" : warning;
-}
-
-std::string write_withdrawal(std::span<const int> culprits) {
-  return fmt::format("{}the job goes on", culprits.empty() ? "" : format_ranks(culprits) + " caught up, and ");
+  return warning;
 }
 
 std::string write_report(RankStates states, const Verdict& verdict) {
@@ -238,10 +224,8 @@ std::string write_report(RankStates states, const Verdict& verdict) {
   std::string report = "error: " + narrator.cause();
   const bool speaks_for_itself =
       verdict.kind == FailureKind::input || verdict.kind == FailureKind::storage || states.size() == 1;
-  const bool of_scripts = states[verdict.witness].answer->script.has_value();
-  if (verdict.cause == Cause::error && speaks_for_itself && !of_scripts) return report;
+  if (verdict.cause == Cause::error && speaks_for_itself) return report;
   report += "\n" + write_rank_table(states, verdict);
-  if (of_scripts) report += write_groups(states) + write_stacks(states, verdict);
   report += stack_of_a_culprit(states, verdict);
   return narrator.advice().empty() ? report + "\n" : fmt::format("{}\n\n  {}\n", report, narrator.advice());
 }

@@ -9,9 +9,8 @@
 
 namespace lockstep {
 
-/// For a job that is held up but has until `limit_seconds` to go on: one line, and the stacks of slow scripts.
+/// For a job that is held up but has until `limit_seconds` to continue: one line.
 std::string write_warning(RankStates states, const Verdict& verdict, double limit_seconds);
-std::string write_withdrawal(std::span<const int> culprits);
 
 /// The cause in a sentence, the ranks by state, any stack, and what to try. Its length does not grow with the job.
 std::string write_report(RankStates states, const Verdict& verdict);

@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 #include <limits>
+#include <utility>
 
 #include "core/console.hpp"
 
@@ -47,15 +48,16 @@ void publish_suspects(std::span<const int> ranks) {
 
 void publish_termination() { tell_supervisor(kTerminatedLine, 0); }
 
-Pulse::Pulse(int rank, bool has_been_announced)
-    : rank_(rank), next_at_(has_been_announced && rank != 0 ? kNoPulse : 0) {
-  supervisor_word();
+Pulse::Pulse(int rank) : rank_(rank), repeats_(rank == 0) { supervisor_word(); }
+
+void Pulse::stand_in() {
+  if (!std::exchange(repeats_, true)) next_at_ = 0;
 }
 
 void Pulse::tick(double now, double timeout_seconds, std::string_view host) {
-  if (now < next_at_ && (rank_ != 0 || timeout_seconds == timeout_seconds_)) return;
+  if (now < next_at_ && (!repeats_ || timeout_seconds == timeout_seconds_)) return;
   if (!tell_supervisor(fmt::format("{} {} {} {}", kAliveLine, rank_, timeout_seconds, host), 0)) return;
-  next_at_ = rank_ == 0 ? now + 1 : kNoPulse;
+  next_at_ = repeats_ ? now + 1 : kNoPulse;
   timeout_seconds_ = timeout_seconds;
 }
 

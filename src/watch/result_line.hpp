@@ -33,14 +33,18 @@ void publish_finish();
 /// changes, that it can still be heard.
 class Pulse {
  public:
-  explicit Pulse(int rank, bool has_been_announced = false);
+  explicit Pulse(int rank);
+
+  /// From now on this rank pulses too, since rank 0 may be lost.
+  void stand_in();
 
   /// Never blocks.
   void tick(double now, double timeout_seconds, std::string_view host);
 
  private:
   int rank_;
-  double next_at_;
+  bool repeats_;
+  double next_at_ = 0;
   double timeout_seconds_ = 0;
 };
 

@@ -107,7 +107,7 @@ void on_probe(int /*signal*/, siginfo_t* /*details*/, void* /*context*/) {
 
 }  // namespace
 
-Traps::Traps(int alarm_descriptor, bool has_peers, bool in_script) {
+Traps::Traps(int alarm_descriptor, bool has_peers) {
   job_process = getpid();
   job_thread = pthread_self();
   alarm_event = alarm_descriptor;
@@ -122,7 +122,6 @@ Traps::Traps(int alarm_descriptor, bool has_peers, bool in_script) {
   }
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) trap(signal, on_crash);
   trap(SIGTERM, on_terminate);
-  if (in_script) return;
   trap(SIGUSR1, on_stop_request);
   // Open MPI's write to a dead rank's socket would kill this one too, which would then share the blame.
   if (has_peers) trap(SIGPIPE, on_broken_pipe);
@@ -157,8 +156,6 @@ Fate Traps::fate() const {
   if (end_fate != Fate::running) return end_fate;
   return sigterm_arrived ? Fate::terminated : Fate::running;
 }
-
-void Traps::stand_down() { alarm_event = -1; }
 
 void Traps::stop_on_interrupt() {
   for (const int signal : {SIGINT, SIGHUP}) {

@@ -14,16 +14,12 @@ namespace lockstep {
 class Traps {
  public:
   /// Call it on the job's thread. `alarm_descriptor` is an eventfd, which is written when a trap is sprung.
-  /// A script keeps all but its crashes and SIGTERM to itself.
-  Traps(int alarm_descriptor, bool has_peers, bool in_script);
+  Traps(int alarm_descriptor, bool has_peers);
   Traps(const Traps&) = delete;
   Traps& operator=(const Traps&) = delete;
   ~Traps();
 
   Fate fate() const;
-
-  /// From now on a crash or SIGTERM ends the process as it would have.
-  static void stand_down();
 
   /// From now on Ctrl-C and SIGHUP are requests to stop, as SIGUSR1 is. A second Ctrl-C ends the process.
   static void stop_on_interrupt();

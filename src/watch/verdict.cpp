@@ -171,8 +171,6 @@ class Delays {
   double mended_ = apart_;
 };
 
-}  // namespace
-
 std::optional<Verdict> find_own_fault(RankStates states) {
   if (Ranks ranks = with_fate(states, Fate::crashed); !ranks.empty()) {
     return Verdict{Cause::crash, FailureKind::internal, ranks, 0, ranks.front()};
@@ -220,6 +218,8 @@ std::optional<Verdict> find_echo(RankStates states) {
   if (std::ranges::all_of(terminated, will_stop)) return {};
   return Verdict{Cause::terminated, FailureKind::silent, terminated, 0, witness};
 }
+
+}  // namespace
 
 // The one that has been so for longest. If one of its ends has lost other links too, that host alone is to blame.
 std::optional<Verdict> find_broken_link(RankStates states) {

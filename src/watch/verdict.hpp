@@ -36,7 +36,6 @@ enum class Cause {
   killed,
   terminated,
   gone_before_joining,
-  all_ended,  ///< No failure: each script has come to its own end.
   // These end it when they have lasted for the timeout.
   never_joined,
   silent,
@@ -45,8 +44,7 @@ enum class Cause {
   broken_link,  ///< Between two hosts, of which neither is more to blame.
   frozen_launcher,
   network,
-  deadlock,  ///< Of scripts, in collectives that differ or in a circle.
-  unnamed,   ///< Somebody is missing, and there is no way to ask who.
+  unnamed,  ///< Somebody is missing, and there is no way to ask who.
 };
 
 struct Verdict {
@@ -58,8 +56,6 @@ struct Verdict {
   std::uint64_t collective = 0;  ///< Where the ranks parted, for `different_collectives` and `finished_early`.
   std::vector<int>
       behind;  ///< For `network`: who is left in a collective that others got through. They are not to blame.
-  /// For a script's wait that may yet end. This ends the job, and the timeout only brings a warning.
-  std::optional<double> limit_seconds;
 
   bool takes_time() const { return cause >= Cause::never_joined; }
 };
@@ -67,9 +63,7 @@ struct Verdict {
 /// What has ended the job, or else what has held it up for `least_seconds` or more. One rank at least has answered.
 std::optional<Verdict> judge(RankStates states, double least_seconds);
 
-// The parts of `judge` that hold for scripts too.
-std::optional<Verdict> find_own_fault(RankStates states);
-std::optional<Verdict> find_echo(RankStates states);
+/// By the pings between hosts.
 std::optional<Verdict> find_broken_link(RankStates states);
 
 /// Whether a later inquiry would add nothing to a verdict that takes no time: no rank is still on its way to it.

@@ -6,14 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "watch/launcher.hpp"
 #include "watch/report.hpp"
-#include "watch/script/script_report.hpp"
-#include "watch/straggler.hpp"
 
 namespace lockstep {
 namespace {
@@ -26,10 +23,6 @@ FileDescriptor open_event() {
   FileDescriptor event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   require_call(static_cast<bool>(event), "start the watchdog");
   return event;
-}
-
-double longest_gap_seconds(const Timeouts& timeouts) {
-  return timeouts.running_seconds > 0 ? std::clamp(timeouts.running_seconds / 4, 0.02, 0.5) : 0.5;
 }
 
 // A warning is not worth blocking for.
@@ -50,14 +43,13 @@ void exit_soon(int code, std::chrono::seconds delay = kTimeForLastWords) {
 
 Watchdog::Watchdog(const WatchdogOptions& options, const Watched& watched)
     : watched_(watched),
-      in_script_(watched.position().in_script),
       json_(options.json),
       wake_event_(open_event()),
-      mesh_(options.ranks, options.one_host, options.reserved),
-      traps_(wake_event_.get(), /*has_peers=*/options.ranks > 1, in_script_),
-      observer_(watched, longest_gap_seconds(options.timeouts)),
+      mesh_(options.ranks, options.one_host),
+      traps_(wake_event_.get(), /*has_peers=*/options.ranks > 1),
+      observer_(watched, options.timeouts.running_seconds),
       watch_(options.rank, options.ranks, options.timeouts, *this),
-      pulse_(options.rank, /*has_been_announced=*/in_script_) {
+      pulse_(options.rank) {
   mesh_.introduce(options.rank, own_contact());
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
@@ -75,11 +67,7 @@ void Watchdog::use_roll_call(RollCall* roll_call) {
 void Watchdog::introduce(std::span<const Contact> contacts) {
   for (int rank = 0; const Contact& contact : contacts) mesh_.introduce(rank++, contact);
   std::unique_lock lock(mutex_);
-  std::set<std::string_view> hosts;
-  first_ranks_.clear();
-  for (int rank = 0; rank < std::ssize(contacts); ++rank) {
-    if (hosts.insert(contacts[rank].place.host).second) first_ranks_.push_back(rank);
-  }
+  first_ranks_ = first_ranks_of_hosts(contacts);
   lock.unlock();
   greet();  // So that a rank is sure to have been heard by the time that MPI is up.
 }
@@ -105,22 +93,13 @@ void Watchdog::set_extra_fields(std::vector<ExtraField> fields) {
   extra_fields_ = std::move(fields);
 }
 
-void Watchdog::note_end(OwnError error) {
+void Watchdog::fail(OwnError error) {
   {
     const std::lock_guard lock(mutex_);
     if (!error_) error_ = std::move(error);
   }
   wake();
-}
-
-void Watchdog::fail(OwnError error) {
-  note_end(std::move(error));
   for (;;) pause();
-}
-
-void Watchdog::end_script(int code) {
-  note_end({code == 0 ? Fate::finished : Fate::left, FailureKind::absent, fmt::format("with exit code {}", code)});
-  farewell_is_over_.wait(false);
 }
 
 void Watchdog::say_farewell() {
@@ -162,8 +141,7 @@ void Watchdog::serve() {
   stop_is_overdue_ = now - watch_.stop_requested_at().value_or(now) >= kSecondsToFinishAStep;
   watch_.tick(now);
   pulse_.tick(now, watch_.timeout_seconds(), own_contact().place.host);
-  const bool may_leave = watch_.farewell_is_over() || watch_.scripts_have_ended();
-  if (may_leave && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
+  if (watch_.farewell_is_over() && !farewell_is_over_.exchange(true)) farewell_is_over_.notify_all();
   const auto milliseconds = static_cast<int>(std::ceil(1000 * watch_.seconds_to_next_tick()));
   lock.unlock();
 
@@ -177,7 +155,7 @@ Status Watchdog::status() {
   Status own = stall_ ? stall_->status : observer_.status();
   if (stall_) return own;
   own.fate = traps_.fate();
-  if (!error_ || (error_->fate == Fate::finished && own.fate != Fate::running)) return own;
+  if (!error_) return own;
   std::tie(own.fate, own.kind, own.blamed) = std::tuple(error_->fate, error_->kind, error_->blamed);
   return own;
 }
@@ -186,9 +164,8 @@ void Watchdog::add_details(Testimony& testimony, double timeout_seconds) {
   testimony.status.frozen_launcher.assign(find_frozen_launcher());
   testimony.status.is_told_to_end = testimony.status.fate == Fate::terminated && Traps::sigterm_is_from_outside();
   const Status& own = testimony.status;
-  testimony.script = watched_.script();
   const bool is_stalled = own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds;
-  if (!stall_ && is_stalled && !in_script_) {
+  if (!stall_ && is_stalled) {
     stall_ = {own, "", traps_.stack_of_job_thread()};
   }
   if (stall_) {
@@ -219,17 +196,7 @@ void Watchdog::warn(RankStates states, const Verdict& verdict, double limit_seco
   publish_suspects(verdict.culprits);
 }
 
-void Watchdog::withdraw(std::span<const int> culprits) { say_if_possible(write_withdrawal(culprits)); }
-
-void Watchdog::report_success(RankStates states) const {
-  const std::optional<Result> result = result_of_success(states);
-  if (!result) return;
-  if (result->straggler) say(describe_straggler(*result->straggler, states[0].answer->script->run_seconds));
-  publish_result(*result, json_);
-}
-
 void Watchdog::report(RankStates states, const Verdict& verdict) {
-  if (verdict.cause == Cause::all_ended) return report_success(states);
   exit_soon(exit_code_of(verdict.kind));
   say(write_report(states, verdict));
   Result result = result_of(states, verdict);

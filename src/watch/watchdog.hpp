@@ -35,7 +35,6 @@ struct WatchdogOptions {
   bool one_host = false;
   Timeouts timeouts;
   bool json = false;
-  std::optional<Contact> reserved;
 };
 
 /// Runs a `Watch` on a thread of its own, in the real world. It never calls MPI, and it ends the process of a job
@@ -50,9 +49,7 @@ class Watchdog final : private Surroundings {
   /// Lets it ask the launcher who has joined. Null takes that back.
   void use_roll_call(RollCall* roll_call);
 
-  /// All ranks, or one.
   void introduce(std::span<const Contact> contacts);
-  void introduce(int rank, const Contact& contact) { mesh_.introduce(rank, contact); }
 
   /// Sends a heartbeat before it returns.
   void greet();
@@ -79,15 +76,10 @@ class Watchdog final : private Surroundings {
   /// Returns when all ranks have called it.
   void say_farewell();
 
-  /// The same for a script, which is about to exit with `code`.
-  void end_script(int code);
-
  private:
   void run(const std::stop_token& stop);
   void serve();
   void wake();
-  void note_end(OwnError error);
-  void report_success(RankStates states) const;
 
   Status status() override;
   void add_details(Testimony& testimony, double timeout_seconds) override;
@@ -95,12 +87,10 @@ class Watchdog final : private Surroundings {
   void send(int rank, const Message& message) override;
   std::span<const int> first_ranks() override { return first_ranks_; }
   void warn(RankStates states, const Verdict& verdict, double limit_seconds) override;
-  void withdraw(std::span<const int> culprits) override;
   void report(RankStates states, const Verdict& verdict) override;
   void exit(int code) override;
 
   const Watched& watched_;
-  bool in_script_;
   bool json_;
   FileDescriptor wake_event_;
   Mesh mesh_;

@@ -11,11 +11,11 @@ from importlib.util import find_spec
 
 import pytest
 
-pytest.register_assert_rewrite("faults", "files", "harness", "hugging_face", "reference")
+pytest.register_assert_rewrite("faults", "files", "harness", "hugging_face", "reference", "watched")
 
 from harness import BIN, FASHION_MNIST, LOCKSTEP, TRANSFORMERS_4, run  # noqa: E402
 
-JOBS_AT_A_TIME = 5
+JOBS_AT_A_TIME = int(os.environ.get("LOCKSTEP_JOBS", 5))
 PEERS = ".ci/run installs the peers"
 
 
@@ -39,6 +39,7 @@ NEEDS = {
         lambda: find_spec("PIL") and reads_images(),
         "Pillow is missing, or the build found no libjpeg-turbo, libpng and libexif",
     ),
+    "mpi4py": (lambda: find_spec("mpi4py"), f"mpi4py is missing; {PEERS}"),
     "nccl": ((BIN / "stand-in-nccl").is_dir, "the build found no nccl.h"),
     "parquet": (
         lambda: find_spec("pyarrow") and find_spec("pandas") and "libparquet" in run("ldd", LOCKSTEP).stdout,
@@ -101,6 +102,12 @@ def reference():
 @pytest.fixture
 def hugging_face():
     return import_module("hugging_face")
+
+
+@pytest.fixture(scope="session")
+def package():
+    """Installs the watcher's package where watched.py looks for it."""
+    import_module("watched").install_the_package()
 
 
 @pytest.fixture(scope="module")

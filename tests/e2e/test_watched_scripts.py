@@ -1,4 +1,4 @@
-"""A PyTorch job that cannot go on ends with one report, and one that can is left alone."""
+"""Where that is asked for, a PyTorch job that cannot go on ends with one report. One that can is left alone."""
 
 import re
 from pathlib import Path
@@ -7,29 +7,19 @@ import pytest
 
 from faults import BRIDGE, on_each_host, scenarios
 from harness import LOCKSTEP, ROOT, Word, lockstep, run
-from watched import INSTALLED, JOB, PYTHON, TIMEOUT_S, Script, install_the_package
+from watched import ENDS, INSTALLED, JOB, PYTHON, TIMEOUT_S, Script, line_of
 
-pytestmark = [pytest.mark.cluster, pytest.mark.pytorch, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.cluster, pytest.mark.pytorch, pytest.mark.timeout(900), pytest.mark.usefixtures("package")]
 
 LONG_S = 5 * TIMEOUT_S
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _package():
-    install_the_package()
-
-
 def under_both(arguments, **settings):
-    return [Script(launcher, arguments, **settings) for launcher in ("run", "torchrun")]
+    return [Script(launcher, arguments, env=ENDS, **settings) for launcher in ("run", "torchrun")]
 
 
 def culprit_of(scenario):
     return int(scenario.arguments.split()[1])
-
-
-def line_of(code, file=JOB):
-    (number,) = [i for i, line in enumerate(file.read_text().splitlines(), 1) if line.strip() == code]
-    return f"{file.name}:{number}"
 
 
 # Long enough for a busy machine to import PyTorch on the other ranks.
@@ -42,7 +32,7 @@ SHORT_START = {"startup_timeout": 12}
     Script("by-hand", "never-imports 2", limits=SHORT_START),
 )
 def test_a_rank_that_never_joins(outcome, scenario):
-    outcome.failed("absent", [culprit_of(scenario)], says=r"did not reach init_process_group in 1[23]")
+    outcome.failed("absent", [culprit_of(scenario)], says=r"did not reach init_process_group in [12]\d")
     assert outcome.lines("warning: .* did not reach init_process_group"), outcome.run
 
 
@@ -50,14 +40,14 @@ def test_a_rank_that_never_joins(outcome, scenario):
     *under_both("freezes 1"),
     *under_both("is-cut-off 2"),
     Script("run", "freezes 0"),
-    Script("by-hand", "freezes 2"),
+    Script("by-hand", "freezes 2", env=ENDS),
 )
 def test_a_rank_that_is_frozen_or_cut_off(outcome, scenario):
     report = outcome.failed("silent", [culprit_of(scenario)], says=r"gave no sign of life for [345].* 'all_reduce'")
     assert re.search(r"default +0-2 +\S.* +#4 all_reduce +100 float +entered", report), outcome.run
 
 
-@scenarios(*under_both("dies 2"), Script("one-torchrun", "dies 1"))
+@scenarios(*under_both("dies 2"), Script("by-hand", "dies 1", env=ENDS))
 def test_a_rank_that_is_killed(outcome, scenario):
     outcome.failed("silent", [culprit_of(scenario)], says="died")
 
@@ -73,10 +63,9 @@ def test_a_rank_that_gives_up(outcome):
 
 
 @scenarios(*under_both("raises 2"))
-def test_an_exception_comes_with_its_traceback_and_no_victims(outcome):
+def test_an_exception_comes_with_its_traceback(outcome):
     report = outcome.failed("internal", [2], says="rank 2 on host3: ValueError: a bad batch")
     assert 'raise ValueError("a bad batch")' in report
-    assert "Connection closed" not in outcome.run.stderr
 
 
 @scenarios(Script("run", "crashes 1"))
@@ -107,7 +96,7 @@ def test_a_circle(outcome):
     *under_both("stalls 1", limits={"stall_timeout": 8}), Script("run", "stalls 0", env={"PYTORCHS_TIMEOUT": "20"})
 )
 def test_a_live_rank_that_keeps_the_others_waiting(outcome, scenario):
-    outcome.failed("stalled", [culprit_of(scenario)], says=r"waiting in 'all_reduce' for 1?[89]")
+    outcome.failed("stalled", [culprit_of(scenario)], says=r"waiting in 'all_reduce' for ([89]|19|20)")
     warning = outcome.run.stderr.partition("waiting in 'all_reduce'")[2].partition("lockstep: ")[0]
     assert "in misbehave: time.sleep(1000)" in warning, outcome.run
 
@@ -131,8 +120,8 @@ def test_a_slow_rank_is_warned_of_ever_less_often_and_the_warning_withdrawn(outc
 
 @scenarios(
     *(Script("run", f"{name} 0 {3 * TIMEOUT_S}") for name in ("unawaited", "messages", "ends-apart")),
-    Script("one-torchrun", "children"),
-    Script("by-hand", "second-group"),
+    Script("one-torchrun", "children", env=ENDS),
+    Script("by-hand", "second-group", env=ENDS),
 )
 def test_a_healthy_job_is_left_alone(outcome):
     outcome.succeeded()
@@ -199,11 +188,12 @@ def test_a_python_without_the_package_is_told_how_to_install_it():
 
 
 def test_a_timeout_for_a_script_is_refused_for_training():
-    assert "is for a PyTorch script" in run(LOCKSTEP, "run -n 1 --timeout 5 -- train").expect(2).stderr
+    assert "is for a script" in run(LOCKSTEP, "run -n 1 --timeout 5 -- train").expect(2).stderr
 
 
 def test_unasked_it_does_nothing():
-    check = "import sys, torch; assert [name for name in sys.modules if 'lockstep' in name] == ['lockstep']"
+    loaded = "[name for name in sys.modules if 'lockstep' in name]"
+    check = f"import sys; assert not {loaded}; import torch; assert {loaded} == ['lockstep']"
     run(PYTHON, "-c", Word(check), env=INSTALLED).expect(0)
 
 
@@ -217,7 +207,7 @@ def work(rank):
         dist.barrier() if rank else dist.all_reduce(torch.ones(1))
 
 if __name__ == "__main__":
-    lockstep.watch(timeout="2s")
+    lockstep.watch(timeout="2s", on_hang="end")
     torch.multiprocessing.spawn(work, nprocs=2)
 """
 

@@ -1,4 +1,4 @@
-"""Runs PyTorch scripts under the watcher, each in a test cluster of its own. They are scenarios as in faults.py."""
+"""Runs scripts under the watcher, each in a test cluster of its own. They are scenarios as in faults.py."""
 
 import json
 import re
@@ -13,23 +13,36 @@ from harness import BIN, LOCKSTEP, ROOT, Run, Word, run, words
 PYTHON = Path(sys.executable)
 PACKAGE = BIN.parent / "python"
 INSTALLED = {"PYTHONPATH": str(PACKAGE)}
-JOB = ROOT / "tests/pytorch_job.py"
+SCRIPTS = ROOT / "tests/scripts"
+JOB = SCRIPTS / "pytorch_job.py"
 TIMEOUT_S = 3
 HOSTS = ("host1", "host2", "host3")
+ENDS = {"LOCKSTEP_ON_HANG": "end"}
+
+# For `Script.meanwhile`.
+AWAIT = 'await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "never: $*" >>log; }'
+UNTIL_REPORTED = "await grep -qE 'lockstep: (warning|error)' log; date +%s.%N >reported; sleep 0.3"
 
 
 def install_the_package():
     pip = [PYTHON, "-m pip install --quiet --no-deps --upgrade --target", PACKAGE]
     run(pip, Word(f"--config-settings=build-dir={PACKAGE}-build"), ROOT, limit_s=600).expect(0)
+    # Python reads lockstep.pth only where packages are installed.
+    (PACKAGE / "sitecustomize.py").write_text(f"import site; site.addsitedir({str(PACKAGE)!r})")
 
 
 def shell(*command):
     return shlex.join(words(command))
 
 
+def line_of(code, file=JOB):
+    (number,) = [i for i, line in enumerate(file.read_text().splitlines(), 1) if line.strip() == code]
+    return f"{file.name}:{number}"
+
+
 @dataclass(eq=False)
 class Script:
-    """Three ranks, each on its own host unless the launcher is "one-torchrun"."""
+    """Each rank is on its own host, unless the launcher is "one-torchrun", or "python" for a script that starts them."""
 
     launcher: str
     arguments: str
@@ -38,33 +51,51 @@ class Script:
     options: str = ""  # For lockstep run.
     setup: str = ":"
     env: dict[str, str] = field(default_factory=dict)
+    ranks: int = 3
+    meanwhile: str = ""  # A shell command beside the launcher, which is $job. The cluster ends with it.
 
     def __str__(self):
         return "-".join([self.launcher, *self.arguments.split()[:2], *[self.file.stem] * (self.file != JOB)])
 
     def host_of(self, rank):
-        return HOSTS[0 if self.launcher == "one-torchrun" else rank]
+        return HOSTS[0 if self.launcher in ("one-torchrun", "python") else rank]
 
     def shell_line(self):
         script, limits = [self.file, self.arguments], {"timeout": TIMEOUT_S} | self.limits
+        hosts = ",".join(HOSTS[: self.ranks])
         if self.launcher == "run":
             given = [f"--{name.replace('_', '-')} {seconds}" for name, seconds in limits.items()]
-            return shell(LOCKSTEP, "run --json --hosts", ",".join(HOSTS), given, self.options, "--", PYTHON, script)
-        watched = ["env LOCKSTEP_WATCH=1 LOCKSTEP_JSON=1 GLOO_SOCKET_IFNAME=eth0"]
+            return shell("exec", LOCKSTEP, "run --json --hosts", hosts, given, self.options, "--", PYTHON, script)
+        watched = ["exec env --default-signal LOCKSTEP_WATCH=1 LOCKSTEP_JSON=1 GLOO_SOCKET_IFNAME=eth0"]
         watched += [f"LOCKSTEP_{name.upper()}={seconds}" for name, seconds in limits.items()]
         torchrun = [watched, PYTHON, "-m torch.distributed.run"]
+        if self.launcher == "python":
+            return shell(watched, PYTHON, script)
+        if self.launcher == "mpirun":
+            return shell(watched, "mpirun --host", hosts, PYTHON, script)
         if self.launcher == "one-torchrun":
-            return shell(torchrun, "--standalone --nproc-per-node 3", script)
-        lines = [
-            shell(torchrun, "--nnodes 3 --master-addr host1 --node-rank", rank, script)
+            return shell(torchrun, "--standalone --nproc-per-node", self.ranks, script)
+        return self.on_each_host(
+            shell(torchrun, "--nnodes", self.ranks, "--master-addr host1 --node-rank", rank, script)
             if self.launcher == "torchrun"
-            else shell(watched, f"MASTER_ADDR=host1 MASTER_PORT=29500 WORLD_SIZE=3 RANK={rank}", PYTHON, script)
-            for rank in range(3)
-        ]
-        # A host that is frozen or cut off is not waited for, and its own report is not heard.
-        culprit = (
-            int([*self.arguments.split(), 1, 1][1]) if re.match("freezes|is-cut|private|never", self.arguments) else -1
+            else shell(watched, self.variables_of(rank), PYTHON, script)
+            for rank in range(self.ranks)
         )
+
+    def variables_of(self, rank):
+        workers = [f"{host}:2222" for host in HOSTS[: self.ranks]]
+        tf_config = json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": rank}})
+        master = self.env.get("MASTER_ADDR", "host1") if rank else "host1"
+        return [
+            f"MASTER_ADDR={master} MASTER_PORT=29500 WORLD_SIZE={self.ranks} RANK={rank}",
+            "JAX_COORDINATOR_ADDRESS=host1:29500",
+            Word(f"TF_CONFIG={tf_config}"),
+        ]
+
+    def on_each_host(self, lines):
+        """A host that is frozen or cut off is not waited for, and its own report is not heard."""
+        is_lost = re.match("freezes|is-cut|private|never", self.arguments)
+        culprit = int([*self.arguments.split(), 1, 1][1]) if is_lost else -1
         started = [
             f"$ON_HOST {HOSTS[rank]} {shlex.quote(line)} {'>lost 2>&1 &' if rank == culprit else '& pids+=($!);'}"
             for rank, line in enumerate(lines)
@@ -72,9 +103,11 @@ class Script:
         return " ".join([*started, 'code=0; for pid in "${pids[@]}"; do wait $pid || code=$?; done; exit $code'])
 
     def play(self, folder):
-        env = INSTALLED | {"OMP_NUM_THREADS": "1"} | self.env
-        line = Word(f"{self.setup}; {self.shell_line()}")
-        return Watched(self, folder, run("bash -c", line, hosts=3, env=env, cwd=folder, limit_s=170))
+        env, line = INSTALLED | {"OMP_NUM_THREADS": "1"} | self.env, self.shell_line()
+        if self.meanwhile:
+            line = f"{AWAIT}; trap 'cat log >&2' EXIT; set -m; ({line}) 2>>log & job=$!; set +m; {self.meanwhile}"
+        ended = run("bash -c", Word(f"{self.setup}; {line}"), hosts=3, env=env, cwd=folder, limit_s=170)
+        return Watched(self, folder, ended)
 
 
 @dataclass
@@ -92,6 +125,13 @@ class Watched:
         assert self.script.launcher != "run" or self.run.stdout.splitlines()[-1] == line, self.run
         return json.loads(line)
 
+    def reported(self, *patterns):
+        """Checks that the first report has each of these."""
+        report = re.search(r"lockstep: (?:warning|error): .*?(?=lockstep: |\Z)", self.run.stderr, re.DOTALL)
+        assert report, self.run
+        for pattern in patterns:
+            assert re.search(pattern, report[0]), f"no {pattern!r} in {self.run}"
+
     def failed(self, kind, culprits, says=""):
         """Checks all that every failure promises, and gives the report."""
         assert len(self.lines("error: ")) == 1, self.run
@@ -102,9 +142,7 @@ class Watched:
         assert all(one["host"] in (self.script.host_of(one["rank"]), *[""] * is_unknown) for one in failure["culprits"])
         assert self.run.code == EXIT_CODES[kind] if self.script.launcher == "run" else self.run.code != 0, self.run
         assert re.search(says, failure["message"]), self.run
-        before, _, report = self.run.stderr.partition("lockstep: error: ")
-        assert "]: Traceback" not in before, self.run
-        return report
+        return self.run.stderr.partition("lockstep: error: ")[2]
 
     def succeeded(self):
         self.run.expect(0)

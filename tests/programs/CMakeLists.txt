@@ -9,7 +9,7 @@ target_link_libraries(fault-probe PRIVATE lockstep lockstep-internals)
 # the library's own copy stays unlinked.
 if(NOT LOCKSTEP_SANITIZE)
   get_target_property(watch_sources lockstep-watch SOURCES)
-  list(TRANSFORM watch_sources PREPEND ${PROJECT_SOURCE_DIR}/src/watch/)
+  list(TRANSFORM watch_sources PREPEND ${PROJECT_SOURCE_DIR}/src/watch/ REGEX "^[^/]")
   get_target_property(cluster_sources lockstep SOURCES)
   list(FILTER cluster_sources INCLUDE REGEX "/src/cluster/")
   add_executable(fault-probe-tsan fault_probe.cpp ${watch_sources} ${cluster_sources})

@@ -76,7 +76,6 @@ class SimulatedJob {
     void warn(RankStates states, const Verdict& verdict, double timeout_seconds) override {
       job_.warnings.push_back(write_warning(states, verdict, timeout_seconds));
     }
-    void withdraw(std::span<const int> culprits) override { job_.warnings.push_back(write_withdrawal(culprits)); }
     void report(RankStates states, const Verdict& verdict) override {
       job_.reports.push_back({rank_, job_.now_, verdict, write_report(states, verdict)});
     }

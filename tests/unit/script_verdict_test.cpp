@@ -4,8 +4,9 @@
 
 #include <random>
 
-#include "watch/report.hpp"
-#include "watch/warnings.hpp"
+#include "watch/script/reminders.hpp"
+#include "watch/script/script_report.hpp"
+#include "watch/script/termination.hpp"
 
 namespace lockstep {
 namespace {
@@ -17,66 +18,77 @@ constexpr double kWaited = 10;
 
 /// Scripts that all work, until they are told otherwise.
 struct Scripts {
-  explicit Scripts(int ranks) {
-    for (int rank = 0; rank < ranks; ++rank) {
-      const Status status{.position{.starting = false, .in_script = true}, .apart_seconds = kWaited};
-      states.push_back({Attendance::joined, "host", rank + 1, Testimony{status, "", "", ScriptState{false, true}}});
-    }
+  explicit Scripts(int count) {
+    for (int rank = 0; rank < count; ++rank)
+      ranks.push_back({.script{.has_joined = true}, .process{Presence::present, "host", rank + 1}});
   }
-
-  ScriptState& script(int rank) { return *states[rank].answer->script; }
 
   void enter(int rank, const std::string& group, const RankRanges& members, const std::string& name = "all_reduce",
              bool is_certain = true) {
-    script(rank).ledgers.push_back({group, members, {{1, name, "", name}}});
-    script(rank).wait = {name, group, 1, members, is_certain, 600};
-    states[rank].answer->status.position.waiting = true;
-    states[rank].answer->status.idle_seconds = kWaited;
+    ranks[rank].script.ledgers.push_back({group, members, {{1, name, "", name}}});
+    ranks[rank].script.wait = {name, group, 1, members, is_certain};
+    ranks[rank].process.still_seconds = kWaited;
   }
 
-  Verdict verdict() const { return judge_scripts(states, 1).value(); }
+  ScriptVerdict verdict(ScriptTimeouts timeouts = {.timeout = 1}) const {
+    return judge_scripts(ranks, timeouts).value();
+  }
 
-  std::vector<RankState> states;
+  std::vector<ScriptRank> ranks;
 };
 
 RankRanges pair_of(int first, int second) { return {{first, first + 1, 1}, {second, second + 1, 1}}; }
 
-TEST(ScriptVerdict, BlamesTheEndOfAChainOfWaits) {
+TEST(ScriptVerdict, BlamesTheEndOfAChainOfWaitsAndIsCertainOnlyAtTheUsersLimit) {
   Scripts job(3);
   job.enter(0, "a", pair_of(0, 1));
   job.enter(1, "b", pair_of(1, 2));
-  EXPECT_EQ(job.verdict().cause, Cause::stalled);
+  EXPECT_EQ(job.verdict().cause, ScriptCause::stalled);
   EXPECT_THAT(job.verdict().culprits, ElementsAre(2));
-  EXPECT_EQ(job.verdict().limit_seconds, 600);
+  EXPECT_TRUE(job.verdict().is_due());
+  EXPECT_FALSE(job.verdict().is_certain());
+  EXPECT_TRUE(job.verdict({.timeout = 1, .stall = kWaited}).is_certain());
 }
 
-TEST(ScriptVerdict, CallsACircleAMismatchOnlyIfEveryWaitInItIsCertain) {
+TEST(ScriptVerdict, IsCertainOfACircleOnlyIfEveryWaitInItIsAndNoThreadCanBreakIt) {
   for (const bool is_certain : {true, false}) {
-    Scripts job(3);
-    job.enter(0, "a", pair_of(0, 1));
-    job.enter(1, "b", pair_of(0, 1), "all_reduce", is_certain);
-    EXPECT_EQ(job.verdict().kind, is_certain ? FailureKind::mismatch : FailureKind::stalled);
-    EXPECT_EQ(job.verdict().limit_seconds.has_value(), !is_certain);
+    for (const bool has_helpers : {true, false}) {
+      Scripts job(2);
+      job.enter(0, "a", pair_of(0, 1));
+      job.enter(1, "b", pair_of(0, 1), "all_reduce", is_certain);
+      job.ranks[0].script.has_helpers = has_helpers;
+      EXPECT_EQ(job.verdict().cause, ScriptCause::deadlock);
+      EXPECT_EQ(job.verdict().is_certain(), is_certain && !has_helpers);
+    }
   }
 }
 
 TEST(ScriptVerdict, DoesNotBlameARankThatDidItsPartBeforeItEnded) {
   Scripts job(3);
   for (const int rank : {0, 1}) job.enter(rank, "all", {{0, 3, 1}}, "broadcast");
-  job.script(0).wait = {};
-  job.script(0).ended = true;
-  job.states[0].answer->status.position.waiting = false;
-  EXPECT_EQ(job.verdict().cause, Cause::stalled);
+  job.ranks[0].script.wait = {};
+  job.ranks[0].script.has_ended = job.ranks[0].script.is_finalizing = true;
+  EXPECT_EQ(job.verdict().cause, ScriptCause::stalled);
   EXPECT_THAT(job.verdict().culprits, ElementsAre(2));
 }
 
 TEST(ScriptVerdict, DoesNotMissARankThatWasNeverHeard) {
   Scripts job(2);
-  job.states[1].answer.reset();
-  job.states[0].answer->status.silence_seconds[0] = kNeverHeard;
-  EXPECT_FALSE(judge_scripts(job.states, 1));
-  job.states[0].answer->status.silence_seconds[0] = 5;
-  EXPECT_EQ(job.verdict().cause, Cause::silent);
+  job.ranks[1] = {};
+  EXPECT_FALSE(job.verdict().is_due());
+  job.ranks[1].process = {.presence = Presence::silent, .silent_seconds = 5};
+  EXPECT_EQ(job.verdict().cause, ScriptCause::silent);
+  EXPECT_TRUE(job.verdict().is_due());
+}
+
+TEST(ScriptVerdict, ReportsAStandstillOnlyWhenNoRankMoves) {
+  Scripts job(2);
+  job.ranks[0].process.still_seconds = kWaited;
+  EXPECT_FALSE(job.verdict().is_due());
+  job.ranks[1].process.still_seconds = kWaited;
+  EXPECT_EQ(job.verdict().cause, ScriptCause::standstill);
+  EXPECT_TRUE(job.verdict().is_due());
+  EXPECT_FALSE(job.verdict().is_certain());
 }
 
 TEST(ScriptVerdict, HasAShortReportOnThousandsOfRanks) {
@@ -85,7 +97,7 @@ TEST(ScriptVerdict, HasAShortReportOnThousandsOfRanks) {
   for (int rank = 0; rank < kRanks; ++rank)
     job.enter(rank, "all", {{0, kRanks, 1}}, rank == 77 ? "barrier" : "all_reduce");
   EXPECT_THAT(job.verdict().culprits, ElementsAre(77));
-  const std::string report = write_report(job.states, job.verdict());
+  const std::string report = write_script_report(job.ranks, job.verdict());
   EXPECT_THAT(report, HasSubstr("'barrier' on rank 77"));
   EXPECT_LT(report.size(), 2000);
 }
@@ -107,22 +119,35 @@ TEST(ScriptVerdict, FindsADeadlockInRandomWaitsExactlyIfThereIsOne) {
       for (int hop = 0; hop < ranks; ++hop) last = awaited[last];
       is_deadlocked = is_deadlocked || awaited[last] != last;
     }
-    const std::optional<Verdict> verdict = judge_scripts(job.states, 1);
-    EXPECT_EQ(verdict && !verdict->limit_seconds, is_deadlocked) << "seed " << seed;
+    EXPECT_EQ(job.verdict().is_certain(), is_deadlocked) << "seed " << seed;
   }
 }
 
-TEST(Warnings, ComeLessAndLessOftenAndAreWithdrawnOnce) {
-  Warnings warnings;
+TEST(Reminders, ComeLessAndLessOftenAndAreWithdrawnOnce) {
+  Reminders reminders;
   std::vector<int> times;
   for (int seconds = 1; seconds < 30; ++seconds) {
-    const Verdict slow{.cause = Cause::stalled, .culprits = {2}, .seconds = 1.0 * seconds, .limit_seconds = 600};
-    EXPECT_FALSE(warnings.withdraw(slow));
-    if (warnings.is_due(slow, 1, 3)) times.push_back(seconds);
+    const ScriptVerdict slow{.cause = ScriptCause::stalled, .culprits = {2}, .seconds = 1.0 * seconds, .due_after = 3};
+    EXPECT_FALSE(reminders.withdraw(slow));
+    if (slow.is_due() && reminders.is_due(slow)) times.push_back(seconds);
   }
   EXPECT_THAT(times, ElementsAre(3, 6, 12, 24));
-  EXPECT_EQ(warnings.withdraw(std::nullopt), std::vector{2});
-  EXPECT_FALSE(warnings.withdraw(std::nullopt));
+  EXPECT_EQ(reminders.withdraw(std::nullopt), std::vector{2});
+  EXPECT_FALSE(reminders.withdraw(std::nullopt));
+}
+
+TEST(Termination, GivesTheWholeGraceUnlessTheScriptIsBlockedInAHang) {
+  Scripts job(2);
+  job.enter(1, "all", pair_of(0, 1));
+  for (const auto reason : {Termination::Reason::hang, Termination::Reason::request}) {
+    for (const int rank : {0, 1}) {
+      Termination termination(reason, 30, rank, 0);
+      const bool is_hopeless = reason == Termination::Reason::hang && rank == 1;
+      EXPECT_EQ(termination.signal_for(job.ranks[rank], 0), SIGTERM);
+      EXPECT_EQ(termination.signal_for(job.ranks[rank], 5), is_hopeless ? SIGKILL : 0);
+      EXPECT_EQ(termination.signal_for(job.ranks[rank], 30), SIGKILL);
+    }
+  }
 }
 
 }  // namespace

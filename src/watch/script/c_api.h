@@ -1,7 +1,9 @@
-// The watchdog for a process that lockstep only watches. A process starts it once, and any thread may then call it.
-// A function that returns text returns null, or else what went wrong. That lasts until the thread's next call.
+// The C interface of InProcessWatcher, which says what each call does. lockstep_watch_open comes first, once in each
+// process. A function that returns text returns null, or else what went wrong. That lasts until the thread's next call.
 
 #pragma once
+
+#include <stdint.h>  // NOLINT(modernize-deprecated-headers)
 
 #ifdef __cplusplus
 extern "C" {
@@ -9,23 +11,30 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-/// Reads a time such as "30s". `what` is for the message.
+/// Reads a time such as "30s". `what` is for the message. It needs no lockstep_watch_open.
 const char* lockstep_watch_parse_seconds(const char* text, const char* what, double* seconds);
 
-/// `reserved` is the contact that the launcher gave out for this rank, or empty. `contact` gets the one to give out.
-const char* lockstep_watch_start(int rank, int ranks, int one_host, double timeout_seconds, int json,
-                                 const char* reserved, const char** contact);
+const char* lockstep_watch_open(void* main_thread, const char* standard_library);
+const char* lockstep_watch_attach(const char* agent, int* is_attached);
+
+/// `listed_port` is negative for a job with tokens. `contact` gets the one to give out.
+const char* lockstep_watch_start(int rank, int ranks, int one_host, int listed_port, uint64_t listed_job,
+                                 int knows_only_rank_0, const char** contact);
 
 const char* lockstep_watch_introduce(int rank, const char* contact);
+const char* lockstep_watch_list(int rank, const char* host, int port, const char* task);
+const char* lockstep_watch_begin_listing_by_pmix(const char* job, int first_port);
+const char* lockstep_watch_finish_listing_by_pmix(int* is_listed);
 
-/// `state` is a `ScriptState` as JSON. One that is not renewed within a second is stale.
+/// `state` is a `ScriptState` as JSON.
 const char* lockstep_watch_update(const char* state, int advanced);
 
-/// Ends the job. An echo is an error that another rank may have caused.
-const char* lockstep_watch_fail(const char* message, const char* traceback, int is_echo);
+const char* lockstep_watch_pause(double seconds, int* wants_details);
+const char* lockstep_watch_note_awake(void);
+const char* lockstep_watch_note_gloos_aborts(void);
 
-/// Returns once all ranks have ended. `exit` calls it by itself, and `_exit` does not.
-const char* lockstep_watch_end(int exit_code);
+/// For Py_AddPendingCall, which has it called when the main thread next runs Python. It sets the int at `has_run`.
+int lockstep_watch_probe(void* has_run);
 
 #pragma GCC visibility pop
 

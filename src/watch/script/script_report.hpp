@@ -1,25 +1,28 @@
 #pragma once
 
-// What a report says only of PyTorch scripts.
+// A verdict on scripts, in words.
 
 #include "lockstep/result.hpp"
-#include "watch/verdict.hpp"
+#include "watch/script/script_verdict.hpp"
 
 namespace lockstep {
 
-/// Nothing where the words for lockstep's own jobs fit.
-std::optional<std::string> script_cause(RankStates states, const Verdict& verdict);
-std::optional<std::string_view> script_advice(const Verdict& verdict);
+/// The cause in a sentence, the ranks by state, their stacks, and what to try. It is an error if the verdict is
+/// certain, and otherwise a warning. Its length does not grow with the job.
+std::string write_script_report(ScriptRanks ranks, const ScriptVerdict& verdict);
 
-// Each of these is empty, or starts with a blank line.
+/// What a rank says as Gloo aborts it.
+std::string write_own_abort(const ScriptRank& own, int rank);
 
-/// Each process group's last collective.
-std::string write_groups(RankStates states);
+/// What a rank adds that has failed because of that.
+std::string write_stacks_at_abort(ScriptRanks ranks, int survivor);
 
-/// Python's stacks, those of the culprits first. Equal ones stand once.
-std::string write_stacks(RankStates states, const Verdict& verdict);
+/// For a user who asks.
+std::string write_script_status(ScriptRanks ranks);
 
-/// Of scripts that have all exited with 0, and otherwise nothing.
-std::optional<Result> result_of_success(RankStates states);
+Result result_of(ScriptRanks ranks, const ScriptVerdict& verdict);
+
+/// Of scripts that have all ended, with no verdict.
+Result result_at_the_end(ScriptRanks ranks);
 
 }  // namespace lockstep

@@ -1,261 +1,289 @@
 #include "watch/script/script_verdict.hpp"
 
 #include <algorithm>
-#include <limits>
-#include <map>
-#include <set>
-#include <utility>
+#include <csignal>
+#include <functional>
+
+#include "watch/script/wait_graph.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr double kSecondsForLatecomers = 5;  // That scripts which have ended wait for one that has not been heard.
-constexpr double kSecondsForBytesInFlight = 1;
+double or_never(double seconds) { return seconds > 0 ? seconds : ScriptVerdict::kNot; }
 
-double idle_seconds_of(RankStates states, int rank) { return states[rank].answer->status.idle_seconds; }
-
-bool has_fate(const RankState& state, Fate fate) { return state.answer && state.answer->status.fate == fate; }
-
-/// All but the largest of `groups`, which is believed. Among equals that is the one with the lowest rank.
-template <class Key>
-std::vector<int> all_but_the_largest(const std::map<Key, std::vector<int>>& groups) {
-  const auto weight = [](const auto& group) { return std::pair(group.second.size(), -group.second.front()); };
-  const auto believed = std::ranges::max_element(groups, {}, weight);
-  std::vector<int> odd;
-  for (const auto& [key, ranks] : groups) {
-    if (&ranks != &believed->second) odd.insert(odd.end(), ranks.begin(), ranks.end());
-  }
-  std::ranges::sort(odd);
-  return odd;
+/// As opposed to one that has finished.
+bool is_dead(const ScriptRank& rank) {
+  return rank.is(Presence::gone) && (rank.process.exit_code > 0 || rank.has_vanished());
 }
 
-std::map<std::string, std::vector<int>> ranks_by_signature(RankStates states, const ScriptWait& wait) {
-  std::map<std::string, std::vector<int>> groups;
-  for (const int rank : expand(wait.peers, static_cast<int>(states.size()))) {
-    const LedgerEntry* entry = states[rank].answer ? script_of(states, rank).entry(wait.group, wait.number) : nullptr;
-    if (entry != nullptr) groups[entry->signature].push_back(rank);
-  }
-  return groups;
-}
-
-/// Who waits for whom. Ranks in the same wait are one node, so that a large job stays cheap.
-class WaitGraph {
+class ScriptJudge {
  public:
-  explicit WaitGraph(RankStates states) : states_(states), held_up_(held_up_ranks(states)) {
-    for (const int rank : held_up_) nodes_[script_of(states, rank).wait].ranks.push_back(rank);
-    for (auto& [wait, node] : nodes_) {
-      node.differs = ranks_by_signature(states, wait).size() > 1;
-      for (const int peer : expand(wait.peers, static_cast<int>(states.size()))) {
-        if (node.differs || !has_entered(peer, wait)) node.awaited.push_back(peer);
-      }
-    }
-  }
+  ScriptJudge(ScriptRanks ranks, const ScriptTimeouts& timeouts, const std::optional<Verdict>& link)
+      : ranks_(ranks),
+        timeout_(or_never(timeouts.timeout)),
+        startup_limit_(or_never(timeouts.startup)),
+        stall_limit_(or_never(timeouts.stall)),
+        link_(link),
+        graph_(ranks),
+        echoed_(where(&ScriptRank::has_echoed)),
+        running_(where(&ScriptRank::runs)) {}
 
-  std::optional<Verdict> find_finished_early() const {
-    for (const auto& [wait, node] : nodes_) {
-      std::vector<int> ended = node.awaited;
-      std::erase_if(ended, [&](int rank) { return !states_[rank].answer || !script_of(states_, rank).ended; });
-      const int witness = node.ranks.front();
-      const bool has_no_peer_left = (wait.call == "send" || wait.call == "recv") && ended == node.awaited &&
-                                    idle_seconds_of(states_, witness) >= kSecondsForBytesInFlight;
-      if (ended.empty() || !(wait.is_certain || wait.call == kJoining || has_no_peer_left)) continue;
-      return Verdict{Cause::finished_early, FailureKind::absent, ended, 0, witness};
-    }
-    return {};
-  }
-
-  /// Among the ranks that are sure to be blocked, those that wait only for each other.
-  std::optional<Verdict> find_certain_deadlock() const {
-    std::set<int> blocked;
-    for (const auto& [wait, node] : nodes_) {
-      if (wait.is_certain && !node.awaited.empty()) blocked.insert(node.ranks.begin(), node.ranks.end());
-    }
-    for (std::size_t before = 0; std::exchange(before, blocked.size()) != blocked.size();) {
-      for (const auto& [wait, node] : nodes_) {
-        if (std::ranges::all_of(node.awaited, [&](int rank) { return blocked.contains(rank); })) continue;
-        for (const int rank : node.ranks) blocked.erase(rank);
-      }
-    }
-    if (blocked.empty()) return {};
-    const int last = std::ranges::min(blocked, {}, [&](int rank) { return idle_seconds_of(states_, rank); });
-    return Verdict{Cause::deadlock, FailureKind::mismatch, odd_among({blocked.begin(), blocked.end()}),
-                   idle_seconds_of(states_, last), last};
-  }
-
-  /// A wait that may yet end.
-  std::optional<Verdict> find_delay() const {
-    if (held_up_.empty()) return {};
-    const int witness = std::ranges::max(held_up_, {}, [&](int rank) { return idle_seconds_of(states_, rank); });
-    Verdict verdict{Cause::stalled, FailureKind::stalled, roots(), idle_seconds_of(states_, witness), witness};
-    verdict.limit_seconds = verdict.seconds + least_seconds_left();
-    const auto has_not_joined = [&](int rank) { return !states_[rank].answer || script_of(states_, rank).starting; };
-    const auto needs_nobody = [](const auto& entry) { return entry.second.awaited.empty(); };
-    if (verdict.culprits.empty() && std::ranges::any_of(nodes_, needs_nobody)) {
-      std::tie(verdict.cause, verdict.kind) = std::pair(Cause::network, FailureKind::network);
-    } else if (verdict.culprits.empty()) {
-      std::tie(verdict.cause, verdict.culprits) = std::pair(Cause::deadlock, odd_among(held_up_));
-    } else if (script_of(states_, witness).starting && std::ranges::all_of(verdict.culprits, has_not_joined)) {
-      std::tie(verdict.cause, verdict.kind) = std::pair(Cause::never_joined, FailureKind::absent);
-    }
-    return verdict;
+  /// The gravest first.
+  std::vector<std::optional<ScriptVerdict>> candidates() const {
+    return {find_different_sizes(), find_own_fault(), find_source_of_echo(), find_early_end(),
+            find_deadlock(),        find_silence(),   find_delay(),          find_standstill()};
   }
 
  private:
-  struct Node {
-    std::vector<int> ranks;
-    std::vector<int> awaited;
-    bool differs = false;  ///< Its ranks and their peers have entered different collectives, so all wait for all.
-  };
-
-  bool has_entered(int rank, const ScriptWait& wait) const {
-    if (!states_[rank].answer) return false;
-    const ScriptState& script = script_of(states_, rank);
-    if (wait.group.empty()) return script.wait.call == wait.call && script.wait.peers == wait.peers;
-    const Ledger* const ledger = script.ledger_of(wait.group);
-    return ledger != nullptr && ledger->entries.back().number >= wait.number;
+  template <class Predicate>
+  std::vector<int> where(Predicate holds) const {
+    return scripts_where(ranks_, [&](const ScriptRank& rank) { return std::invoke(holds, rank); });
   }
 
-  /// Those who are awaited, and do not wait themselves.
-  std::vector<int> roots() const {
-    std::set<int> roots;
-    for (const auto& [wait, node] : nodes_) roots.insert(node.awaited.begin(), node.awaited.end());
-    std::vector<int> ranks;
-    std::ranges::set_difference(roots, held_up_, std::back_inserter(ranks));
-    return ranks;
+  template <class Predicate>
+  bool all_are(const std::vector<int>& ranks, Predicate holds) const {
+    return std::ranges::all_of(ranks, [&](int rank) { return std::invoke(holds, ranks_[rank]); });
   }
 
-  double least_seconds_left() const {
-    double least = std::numeric_limits<double>::infinity();
-    for (const int rank : held_up_) {
-      const double limit = script_of(states_, rank).wait.limit_seconds;
-      if (limit > 0) least = std::min(least, limit - idle_seconds_of(states_, rank));
+  double still(int rank) const { return ranks_[rank].process.still_seconds; }
+  int stillest(const std::vector<int>& ranks) const {
+    return std::ranges::max(ranks, {}, [&](int rank) { return still(rank); });
+  }
+
+  static ScriptVerdict at_once(ScriptCause cause, FailureKind kind, std::vector<int> culprits, int witness) {
+    return {cause, kind, std::move(culprits), witness, 0, 0, 0};
+  }
+
+  ScriptVerdict early_end_of(const std::vector<int>& culprits, int witness) const {
+    const bool died = ranks_[culprits.front()].has_vanished();
+    return at_once(ScriptCause::left_early, died ? FailureKind::silent : FailureKind::absent, culprits, witness);
+  }
+
+  std::optional<ScriptVerdict> blame_a_difference(int witness) const {
+    const std::optional<ScriptWait> at = find_difference(ranks_);
+    if (!at) return {};
+    return at_once(ScriptCause::deadlock, FailureKind::mismatch, odd_ranks_in(ranks_, *at), witness);
+  }
+
+  // Gloo aborts the rank that gets more bytes than it expects, before that rank's ledger can be read.
+  std::optional<ScriptVerdict> find_different_sizes() const {
+    const std::vector<int> aborted = where(&ScriptRank::has_aborted_on_size);
+    if (aborted.empty()) return {};
+    const std::vector<int> others = where(std::not_fn(&ScriptRank::has_aborted_on_size));
+    const std::optional<ScriptWait> at = find_difference(ranks_);
+    const std::vector<int> odd = at ? odd_ranks_in(ranks_, *at) : others.size() <= aborted.size() ? others : aborted;
+    return at_once(ScriptCause::different_sizes, FailureKind::mismatch, odd, aborted.front());
+  }
+
+  // A rank that has raised may still be saving, and so may the others if they do not need it.
+  std::optional<ScriptVerdict> find_own_fault() const {
+    std::vector<int> failed =
+        where([](const ScriptRank& rank) { return rank.has_raised() || rank.process.signal != 0; });
+    if (failed.empty()) return {};
+    const int first = stillest(failed);
+    const ScriptRank& culprit = ranks_[first];
+    std::erase_if(failed, [&](int rank) {
+      return ranks_[rank].process.signal != culprit.process.signal ||
+             ranks_[rank].script.uncaught.summary != culprit.script.uncaught.summary;
+    });
+    const bool was_ended =
+        !culprit.has_raised() && (culprit.process.signal == SIGKILL || culprit.process.signal == SIGTERM);
+    if (!culprit.has_raised() && !was_ended) {
+      if (std::optional<ScriptVerdict> difference = blame_a_difference(first)) return difference;
     }
-    return least;
+    const bool is_missed = !graph_.held_up().empty() || running_.empty();
+    const double after = !echoed_.empty() || (culprit.is(Presence::gone) && is_missed) ? 0 : timeout_;
+    return ScriptVerdict{culprit.has_raised() ? ScriptCause::raised : ScriptCause::signalled,
+                         was_ended ? FailureKind::silent : FailureKind::internal,
+                         failed,
+                         first,
+                         still(first),
+                         after,
+                         after};
   }
 
-  std::vector<int> odd_among(const std::vector<int>& ranks) const {
-    std::map<std::tuple<std::string, std::uint64_t, std::string>, std::vector<int>> groups;
-    for (const int rank : ranks) {
-      const ScriptState& script = script_of(states_, rank);
-      const LedgerEntry* const entry = script.entry(script.wait.group, script.wait.number);
-      groups[{script.wait.group, script.wait.number, entry != nullptr ? entry->signature : script.wait.call}].push_back(
-          rank);
+  // A connection was closed, or the framework's own timeout has passed.
+  std::optional<ScriptVerdict> find_source_of_echo() const {
+    if (echoed_.empty()) return {};
+    const int witness = stillest(echoed_);
+    if (std::optional<ScriptVerdict> difference = blame_a_difference(witness)) return difference;
+    const bool timed_out = ranks_[witness].script.uncaught.timed_out_after > 0;
+    if (std::optional<ScriptVerdict> delay = timed_out ? find_delay() : std::nullopt) {
+      delay->due_after = delay->certain_after = 0;
+      return delay;
     }
-    return all_but_the_largest(groups);
+    std::vector<int> gone = where([](const ScriptRank& rank) {
+      return !rank.has_echoed() && (rank.is(Presence::gone) || rank.script.has_ended || rank.script.has_left_group);
+    });
+    if (!gone.empty()) {
+      // The others may have caught their own echoes, and then ended.
+      if (!all_are(gone, std::not_fn(is_dead))) std::erase_if(gone, [&](int rank) { return !is_dead(ranks_[rank]); });
+      return early_end_of(gone, witness);
+    }
+    if (!where([](const ScriptRank& rank) { return rank.is(Presence::silent); }).empty()) return {};
+    return at_once(ScriptCause::raised, FailureKind::internal, {witness}, witness);
   }
 
-  RankStates states_;
-  std::vector<int> held_up_;
-  std::map<ScriptWait, Node> nodes_;
+  std::optional<ScriptVerdict> find_early_end() const {
+    const std::vector<int> ended = graph_.awaited_in_vain();
+    if (ended.empty() || !all_are(ended, std::not_fn(&ScriptRank::has_raised))) return {};
+    return early_end_of(ended, stillest(graph_.held_up()));
+  }
+
+  std::optional<ScriptVerdict> find_deadlock() const {
+    const std::vector<int> blocked = graph_.deadlocked();
+    if (blocked.empty()) return {};
+    const int last = std::ranges::min(blocked, {}, [&](int rank) { return still(rank); });
+    return ScriptVerdict{
+        ScriptCause::deadlock, FailureKind::mismatch, graph_.odd_among(blocked), last, still(last), timeout_, timeout_};
+  }
+
+  // Where a firewall hides that a port is closed, a rank that has finished by os._exit looks the same.
+  std::optional<ScriptVerdict> find_silence() const {
+    std::vector<int> silent = where([](const ScriptRank& rank) { return rank.is(Presence::silent); });
+    if (silent.empty()) return {};
+    const auto silence = [&](int rank) { return ranks_[rank].process.silent_seconds; };
+    const int longest = std::ranges::max(silent, {}, silence);
+    std::erase_if(silent, [&](int rank) { return silence(rank) < silence(longest) / 3; });
+    const auto misses_it = [](const ScriptRank& rank) {
+      return rank.process.has_agent || rank.process.still_seconds >= 1;
+    };
+    const int witness = graph_.held_up().empty() ? longest : stillest(graph_.held_up());
+    return ScriptVerdict{ScriptCause::silent,
+                         FailureKind::silent,
+                         silent,
+                         witness,
+                         silence(longest),
+                         timeout_,
+                         where(misses_it).empty() ? ScriptVerdict::kNot : timeout_};
+  }
+
+  /// A wait that may yet end.
+  std::optional<ScriptVerdict> find_delay() const {
+    const std::vector<int>& held_up = graph_.held_up();
+    if (held_up.empty()) return {};
+    const int witness = std::ranges::max(held_up, {}, [&](int rank) { return seconds_held_up(ranks_[rank]); });
+    const ScriptWait& wait = ranks_[witness].script.wait;
+    ScriptVerdict verdict{.cause = ScriptCause::stalled,
+                          .culprits = graph_.roots(),
+                          .witness = witness,
+                          .seconds = seconds_held_up(ranks_[witness]),
+                          .due_after = timeout_,
+                          .limit_after = wait.is_joining ? startup_limit_ : stall_limit_};
+    const auto is_silent = [](const ScriptRank& rank) { return rank.is(Presence::silent); };
+    // Pings also go unanswered by a rank that is frozen, but they begin later than its silence.
+    const auto is_beyond_the_link = [&](const ScriptRank& rank) {
+      return is_silent(rank) && link_->seconds >= rank.process.silent_seconds + 1;
+    };
+    if (link_ && !wait.is_joining && all_are(verdict.culprits, is_beyond_the_link)) {
+      if (std::optional<ScriptVerdict> broken = find_broken_link()) return broken;
+    }
+    if (verdict.culprits.empty()) return without_culprit(verdict);
+    if (all_are(verdict.culprits, is_silent)) verdict.due_after += 2;  // Its silence counts from a little later.
+    blame_those_that_ended(verdict);
+    if (wait.is_joining && verdict.cause == ScriptCause::stalled)
+      std::tie(verdict.cause, verdict.kind) = std::pair(ScriptCause::never_joined, FailureKind::absent);
+    return verdict;
+  }
+
+  ScriptVerdict without_culprit(ScriptVerdict verdict) const {
+    const ScriptWait& wait = ranks_[verdict.witness].script.wait;
+    if (!graph_.has_complete_wait()) {
+      verdict.cause = ScriptCause::deadlock;
+      verdict.kind = find_difference(ranks_) ? FailureKind::mismatch : FailureKind::stalled;
+      verdict.culprits = graph_.odd_among(graph_.held_up());
+    } else if (wait.is_joining || !wait.group.empty()) {
+      std::tie(verdict.cause, verdict.kind) = std::pair(ScriptCause::unfinished, FailureKind::network);
+    } else {
+      verdict.cause = ScriptCause::standstill;
+    }
+    if (ranks_[verdict.witness].script.uncaught.timed_out_after > 0) return verdict;
+    for (const int rank : graph_.held_up()) verdict.seconds = std::min(verdict.seconds, seconds_held_up(ranks_[rank]));
+    return verdict;
+  }
+
+  // A rank that has finished may not be needed. One that has died is.
+  void blame_those_that_ended(ScriptVerdict& verdict) const {
+    std::vector<int> ended = verdict.culprits;
+    std::erase_if(ended, [&](int rank) { return !ranks_[rank].is(Presence::gone) && !ranks_[rank].script.has_ended; });
+    if (ended.empty()) return;
+    verdict.cause = ScriptCause::left_early;
+    verdict.kind = early_end_of(ended, verdict.witness).kind;
+    verdict.culprits = ended;
+    verdict.seconds = std::min(verdict.seconds,
+                               ranks_[stillest(ended)].is(Presence::gone) ? still(stillest(ended)) : verdict.seconds);
+    if (!all_are(ended, std::not_fn(is_dead))) verdict.certain_after = timeout_;
+  }
+
+  std::optional<ScriptVerdict> find_broken_link() const {
+    if (!link_ || !all_are(link_->culprits, [](const ScriptRank& rank) {
+          return !rank.is(Presence::unheard) && !rank.is(Presence::gone);
+        }))
+      return {};
+    const int witness = stillest(graph_.held_up());
+    const bool is_one_host = link_->cause == Cause::cut_off;
+    return ScriptVerdict{is_one_host ? ScriptCause::cut_off : ScriptCause::broken_link,
+                         link_->kind,
+                         link_->culprits,
+                         witness,
+                         link_->seconds,
+                         timeout_,
+                         ranks_[witness].script.wait.is_certain ? timeout_ : ScriptVerdict::kNot,
+                         stall_limit_};
+  }
+
+  /// No rank is known to wait for another, and none moves.
+  std::optional<ScriptVerdict> find_standstill() const {
+    const std::vector<int> present = where([](const ScriptRank& rank) { return rank.is(Presence::present); });
+    if (present.empty() || !graph_.held_up().empty() || find_silence()) return {};
+    const int last = std::ranges::min(present, {}, [&](int rank) { return still(rank); });
+    ScriptVerdict verdict{.witness = last, .seconds = still(last), .due_after = timeout_};
+    // Before they join, ranks may well wait for something else, such as their data.
+    if (!all_are(present, [](const ScriptRank& rank) { return !rank.script.has_joined; }))
+      verdict.limit_after = stall_limit_;
+    if (running_.empty()) {
+      // Some frameworks have all ranks meet as they exit, so those that have come least far hold up the rest.
+      verdict.cause = ScriptCause::hangs_at_exit;
+      verdict.culprits =
+          where([](const ScriptRank& rank) { return rank.is(Presence::present) && !rank.script.is_finalizing; });
+      if (verdict.culprits.empty()) verdict.culprits = present;
+      return verdict;
+    }
+    verdict.witness = running_.front();
+    verdict.culprits = where([](const ScriptRank& rank) { return rank.is(Presence::gone) || rank.script.has_ended; });
+    blame_those_that_ended(verdict);
+    return verdict;
+  }
+
+  ScriptRanks ranks_;
+  double timeout_;
+  double startup_limit_;
+  double stall_limit_;
+  const std::optional<Verdict>& link_;
+  WaitGraph graph_;
+  std::vector<int> echoed_;
+  std::vector<int> running_;
 };
-
-// Gloo aborts, or closes its connections, when it gets a message of the wrong size.
-std::optional<Verdict> blame_a_difference(RankStates states, int witness) {
-  const std::optional<ScriptWait> at = find_difference(states);
-  if (!at) return {};
-  return Verdict{Cause::different_collectives, FailureKind::mismatch,
-                 all_but_the_largest(ranks_by_signature(states, *at)), 0, witness};
-}
-
-std::optional<Verdict> find_failure(RankStates states) {
-  if (const std::optional<Verdict> own = find_own_fault(states)) {
-    return own->cause == Cause::crash ? blame_a_difference(states, own->witness).value_or(*own) : own;
-  }
-  const std::optional<Verdict> echo = find_echo(states);
-  if (!echo || echo->cause != Cause::error) return echo;
-  // A connection was closed, and all ranks live.
-  const std::vector<int> gone = ranks_where(states, [](const RankState& state) {
-    if (!state.answer || has_fate(state, Fate::echoed)) return false;
-    const ScriptState& script = state.answer->script.value();
-    return script.ended || (!script.starting && !script.has_group);
-  });
-  if (std::optional<Verdict> different = blame_a_difference(states, echo->witness)) return different;
-  return gone.empty() ? *echo : Verdict{Cause::finished_early, FailureKind::absent, gone, 0, echo->witness};
-}
-
-// One that has never been heard may just lack the package.
-std::optional<Verdict> find_silence(RankStates states, double least_seconds) {
-  const std::vector<std::optional<double>> heard = last_heard(states);
-  const std::vector<int> answering = ranks_where(states, [](const RankState& state) { return state.answer; });
-  const auto apart = [&](int rank) { return static_cast<double>(states[rank].answer->status.apart_seconds); };
-  const double since_all_met = apart(std::ranges::min(answering, {}, apart));
-  Verdict verdict{Cause::silent, FailureKind::silent, {}, 0, answering.front()};
-  for (const int rank : ranks_where(states, [](const RankState& state) { return !state.answer; })) {
-    const double seconds = std::min(heard[rank].value_or(0), since_all_met);
-    if (seconds < least_seconds) continue;
-    verdict.culprits.push_back(rank);
-    verdict.seconds = std::max(verdict.seconds, seconds);
-  }
-  return verdict.culprits.empty() ? std::nullopt : std::optional(verdict);
-}
-
-/// Once no script that answers still runs, they keep their own exit codes.
-std::optional<Verdict> find_the_end(RankStates states) {
-  const std::vector<std::optional<double>> heard = last_heard(states);
-  const std::vector<int> exited = ranks_where(
-      states, [](const RankState& state) { return has_fate(state, Fate::finished) || has_fate(state, Fate::left); });
-  if (std::ssize(exited) < std::ranges::count_if(heard, &std::optional<double>::has_value)) return {};
-  const auto has_waited = [&](int rank) { return idle_seconds_of(states, rank) >= kSecondsForLatecomers; };
-  if (exited.size() < states.size() && !std::ranges::all_of(exited, has_waited)) return {};
-  return Verdict{Cause::all_ended, FailureKind::internal, {}, 0, exited.front()};
-}
 
 }  // namespace
 
-std::optional<Verdict> judge_scripts(RankStates states, double least_silence_seconds) {
-  const auto still_runs = [](const RankState& state) { return state.answer && !state.answer->script->ended; };
-  const std::optional<Verdict> failure = find_failure(states);
-  const std::optional<Verdict> silence = find_silence(states, least_silence_seconds);
-  if (std::ranges::none_of(states, still_runs) && (!failure || failure->cause == Cause::exited)) {
-    return silence ? silence : find_the_end(states);
+double ScriptVerdict::seconds_left() const {
+  double least = kNot;
+  for (const double after : {due_after, certain_after, limit_after}) {
+    if (after > seconds) least = std::min(least, after - seconds);
   }
-  if (failure) return failure;
-
-  const WaitGraph graph(states);
-  if (std::optional<Verdict> early = graph.find_finished_early()) return early;
-  if (std::optional<Verdict> deadlock = graph.find_certain_deadlock()) return deadlock;
-  const std::optional<Verdict> delay = graph.find_delay();
-  if (!delay || delay->seconds >= *delay->limit_seconds) return delay ? delay : silence;
-  if (silence) return silence;
-  const auto answers = [&](int rank) { return states[rank].answer.has_value(); };
-  if (script_of(states, delay->witness).starting || std::ranges::any_of(delay->culprits, answers)) return delay;
-  const std::optional<Verdict> broken = find_broken_link(states);
-  const std::vector<std::optional<double>> heard = last_heard(states);
-  const auto is_watched = [&](int rank) { return heard[rank].has_value(); };
-  return broken && std::ranges::all_of(broken->culprits, is_watched) ? broken : delay;
+  return least;
 }
 
-void mark_missing(std::span<RankState> states) {
-  const auto has_met = [](const RankState& state) { return state.answer && !state.answer->script->starting; };
-  if (std::ranges::any_of(states, has_met)) return;
-  const std::vector<std::optional<double>> heard = last_heard(states);
-  for (std::size_t rank = 0; rank < states.size(); ++rank) {
-    if (!heard[rank]) states[rank].attendance = Attendance::missing;
-  }
-}
-
-std::optional<ScriptWait> find_difference(RankStates states) {
-  std::map<std::pair<std::string_view, std::uint64_t>, std::set<std::string_view>> signatures;
-  std::map<std::string_view, const Ledger*> ledgers;
-  for (const RankState& state : states) {
-    if (!state.answer) continue;
-    for (const Ledger& ledger : state.answer->script->ledgers) {
-      ledgers[ledger.group] = &ledger;
-      for (const LedgerEntry& entry : ledger.entries) signatures[{ledger.group, entry.number}].insert(entry.signature);
-    }
-  }
-  for (const auto& [place, kinds] : signatures) {
-    if (kinds.size() == 1) continue;
-    return ScriptWait{
-        .group = std::string(place.first), .number = place.second, .peers = ledgers[place.first]->members};
-  }
-  return {};
-}
-
-std::vector<int> held_up_ranks(RankStates states) {
-  return ranks_where(states, [](const RankState& state) {
-    return state.answer && state.answer->status.position.waiting &&
-           state.answer->status.idle_seconds >= kSecondsToBeHeldUp;
+// A verdict that will be certain in time is not pre-empted by a vaguer one that is due a little sooner.
+std::optional<ScriptVerdict> judge_scripts(ScriptRanks ranks, const ScriptTimeouts& timeouts,
+                                           const std::optional<Verdict>& link) {
+  std::vector<std::optional<ScriptVerdict>> found = ScriptJudge(ranks, timeouts, link).candidates();
+  std::erase(found, std::nullopt);
+  if (found.empty()) return {};
+  return std::ranges::min(found, {}, [](const std::optional<ScriptVerdict>& verdict) {
+    return std::tuple(!verdict->is_certain(), verdict->certain_after == ScriptVerdict::kNot,
+                      verdict->is_due() ? 0 : verdict->seconds_left());
   });
 }
 

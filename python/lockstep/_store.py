@@ -1,9 +1,6 @@
-"""How the ranks' watchdogs learn where the others are: from `lockstep run`, or else through PyTorch's store."""
+"""How the watchdogs of a PyTorch job learn where the others are: through its store."""
 
 import contextlib
-import itertools
-import os
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -12,22 +9,16 @@ from datetime import timedelta
 from torch._C._distributed_c10d import Store, TCPStore
 
 from lockstep import _native
+from lockstep._framework import is_listening
+from lockstep._threads import start_hidden
 
 _LINES, _WRITTEN, _READ = "lockstep/contacts", "lockstep/written", "lockstep/read"
 _SECONDS_FOR_LATECOMERS = 2  # After init_process_group. A rank that lacks the package never comes.
 
 
-def from_the_launcher() -> list[str]:
-    """Each rank's contact, or nothing."""
-    parts = (os.environ.get(f"LOCKSTEP_CONTACTS_{number}", "") for number in itertools.count())
-    return "".join(itertools.takewhile(bool, parts)).splitlines()
-
-
 def connect(host: str, port: int) -> Store | None:
     """None while nothing listens there, which PyTorch's own client would wait for and log."""
-    try:
-        socket.create_connection((host, port), timeout=1).close()
-    except OSError:
+    if not is_listening(host, port):
         return None
     return TCPStore(host, port, timeout=timedelta(seconds=10), wait_for_workers=False)
 
@@ -42,14 +33,14 @@ class Exchange:
         self._open_store, self._hosts_store = open_store, hosts_store
         self._deadline = float("inf")
         self._hurry = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="lockstep-contacts", daemon=True)
-        self._thread.start()
+        self._is_done = threading.Event()
+        start_hidden(self._run)
 
     def finish(self, seconds: float = _SECONDS_FOR_LATECOMERS) -> None:
         """The store may go with the process group, so the script waits until this rank has no more need of it."""
         self._deadline = min(self._deadline, time.monotonic() + seconds)
         self._hurry.set()
-        self._thread.join(seconds + 1)
+        self._is_done.wait(seconds + 1)
 
     def _pause(self, seconds: float) -> bool:
         """Whether there is time left."""
@@ -58,17 +49,23 @@ class Exchange:
         return time.monotonic() < self._deadline
 
     def _run(self) -> None:
-        # If the store fails, so does the job, in its own words.
-        with contextlib.suppress(RuntimeError):
-            while (store := self._open_store()) is None:
-                if not self._pause(0.1):
-                    return
-            store.append(_LINES, f"{self._rank} {self._contact}\n")  # type: ignore[attr-defined, unused-ignore]
-            store.add(_WRITTEN, 1)
-            self._read(store)
-            store.add(_READ, 1)
-            while self._hosts_store and store.add(_READ, 0) < self._ranks and self._pause(0):
-                pass
+        try:
+            with contextlib.suppress(RuntimeError):  # If the store fails, so does the job, in its own words.
+                self._exchange()
+        finally:
+            del self._open_store
+            self._is_done.set()
+
+    def _exchange(self) -> None:
+        while (store := self._open_store()) is None:
+            if not self._pause(0.1):
+                return
+        store.append(_LINES, f"{self._rank} {self._contact}\n")  # type: ignore[attr-defined, unused-ignore]
+        store.add(_WRITTEN, 1)
+        self._read(store)
+        store.add(_READ, 1)
+        while self._hosts_store and store.add(_READ, 0) < self._ranks and self._pause(0):
+            pass
 
     def _read(self, store: Store) -> None:
         """The agent's store outlasts a restart. So a rank's last line counts, and only once all have joined."""

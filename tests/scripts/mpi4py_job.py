@@ -1,0 +1,13 @@
+import os
+
+from misbehaviour import before_joining, steps, strikes
+
+RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["SLURM_PROCID"])
+before_joining(RANK)
+
+from mpi4py import MPI  # noqa: E402
+
+for step in steps(RANK):
+    if step == 3 and strikes("differs", RANK):
+        MPI.COMM_WORLD.Barrier()
+    MPI.COMM_WORLD.allreduce(step)
