@@ -43,6 +43,13 @@ def all_ranks(ranks: int) -> list[list[int]]:
     return [[0, ranks, 1]]
 
 
+def wait_inside(framework: str, ranks: int, sample: Sample, state: State) -> Wait:
+    """For one that records no collectives. Its ranks also meet as they exit, which is no part of the script."""
+    is_inside = bool(sample.places) and sample.places[-1].library == framework.lower()
+    is_idle = sample.is_parked and not sample.process_computes
+    return Wait(framework, peers=all_ranks(ranks)) if is_inside and is_idle and not state.has_ended else Wait()
+
+
 def is_listening(host: str, port: int) -> bool:
     try:
         socket.create_connection((host, port), timeout=1).close()

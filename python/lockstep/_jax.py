@@ -11,7 +11,7 @@ from jax._src.distributed import State as JaxState
 
 from lockstep import _native
 from lockstep._faults import contained
-from lockstep._framework import Framework, Sample, all_ranks, is_listening
+from lockstep._framework import Framework, Sample, all_ranks, is_listening, wait_inside
 from lockstep._state import State, Wait
 from lockstep._threads import start_hidden
 from lockstep._watcher import watcher
@@ -35,9 +35,7 @@ class _Jax(Framework):
     def wait_of(self, sample: Sample, state: State) -> Wait:
         if not self._has_returned.is_set():
             return self._joining
-        if sample.is_parked and not sample.process_computes and sample.places and sample.places[-1].library == "jax":
-            return Wait("JAX", peers=all_ranks(self._jax.num_processes))
-        return Wait()
+        return wait_inside("JAX", self._jax.num_processes, sample, state)
 
     def _join(self) -> bool:
         if self._needs_watchdog is None:

@@ -13,7 +13,7 @@ def is_same_user(connection: socket.socket) -> bool:
 
 
 def ask(name: str, seconds: float) -> str | None:
-    """What the socket of that name answers to a connection. Empty if it is silent, and None if it is not this user's."""
+    """What that socket answers to a connection. Empty if it is silent, and None if it is not this user's."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
         connection.settimeout(seconds)
         try:

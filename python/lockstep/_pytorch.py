@@ -35,12 +35,12 @@ class _PyTorch(Framework):
     )
     advice: ClassVar = {
         "_engine_run_backward": "In backward, DDP waits until every parameter has a gradient on every rank. If some "
-        "batches leave a parameter unused, pass find_unused_parameters=True. Also check that all ranks take as many steps.",
+        "batches leave a parameter unused, pass find_unused_parameters=True. Check too that all take as many steps.",
         "_distributed_broadcast_coalesced": _WRAPPED_ON_ONE_RANK,
-        "_sync_ddp": "Log a metric that has sync_dist=True on every rank, or on rank 0 with rank_zero_only=True instead.",
+        "_sync_ddp": "Log a metric with sync_dist=True on every rank. For rank 0 alone, pass rank_zero_only=True.",
         "foreach_all_gather": "Under FSDP every rank must call the model as often. In generate, pass synced_gpus=True.",
-        "_try_get_data": "The rank waits for its DataLoader. A worker that is forked while a lock is held waits for that "
-        "lock for ever: try multiprocessing_context='spawn', or num_workers=0.",
+        "_try_get_data": "The rank waits for its DataLoader. A worker that is forked while a lock is held waits for "
+        "that lock for ever: try multiprocessing_context='spawn', or num_workers=0.",
         "file_baton.py": "A job that was killed while it built a C++ extension has left its lock. If no compiler is "
         "running, delete the file `lock` in that build's folder, under ~/.cache/torch_extensions by default.",
     }
@@ -125,13 +125,12 @@ class _PyTorch(Framework):
         if not state.has_left_group:
             self._guarded(lambda collectives: collectives.read_at_the_end(state))
         # mp.spawn shows only the first process to exit, which may be a victim.
-        if self._spawns_error_file and self._spawns_error_file.exists():
-            if content := self._spawns_error_file.read_bytes():
-                text: str = pickle.loads(content)
-                summary = re.findall(r"^[\w.]+(?:: .*)?$", text, re.MULTILINE)
-                state.uncaught = _stacks.describe_traceback(text, summary[-1] if summary else text.splitlines()[-1])
-                if not self.echo.search(text):
-                    warn(f"rank {self._rank} has raised an exception:{state.uncaught.traceback}\n")
+        if self._spawns_error_file and self._spawns_error_file.exists() and self._spawns_error_file.stat().st_size:
+            text: str = pickle.loads(self._spawns_error_file.read_bytes())
+            summary = re.findall(r"^[\w.]+(?:: .*)?$", text, re.MULTILINE)
+            state.uncaught = _stacks.describe_traceback(text, summary[-1] if summary else text.splitlines()[-1])
+            if not self.echo.search(text):
+                warn(f"rank {self._rank} has raised an exception:{state.uncaught.traceback}\n")
 
     def _guarded(self, call: Callable[[Collectives], Any]) -> Any:
         try:

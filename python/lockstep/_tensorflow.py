@@ -9,7 +9,7 @@ from tensorflow.python.distribute.collective_all_reduce_strategy import Collecti
 
 from lockstep import _native
 from lockstep._faults import contained
-from lockstep._framework import Framework, Sample, all_ranks
+from lockstep._framework import Framework, Sample, all_ranks, wait_inside
 from lockstep._state import State, Wait
 from lockstep._watcher import watcher
 
@@ -23,10 +23,7 @@ class _TensorFlow(Framework):
         self._ranks = ranks
 
     def wait_of(self, sample: Sample, state: State) -> Wait:
-        is_idle = sample.is_parked and not sample.process_computes
-        if is_idle and sample.places and sample.places[-1].library == "tensorflow":
-            return Wait("TensorFlow", peers=all_ranks(self._ranks))
-        return Wait()
+        return wait_inside("TensorFlow", self._ranks, sample, state)
 
 
 def _joining(resolver: Any) -> contextlib.AbstractContextManager[None]:

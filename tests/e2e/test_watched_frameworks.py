@@ -63,7 +63,8 @@ def until(words):
 
 @scenarios(*under_each("has-less-data 1", meanwhile=until("left early")))
 def test_a_rank_that_has_less_data(outcome, scenario):
-    outcome.reported(r"rank 1 .*left early", f"0, 2 .* {lines_of(scenario)[1]}", "same number of steps")
+    rows = [rf"\n  (0, 2|{rank}) .* {lines_of(scenario)[1]}" for rank in (0, 2)]
+    outcome.reported(r"rank 1 .*left early", *rows, "same number of steps")
     print_delay(outcome, "fault")
 
 

@@ -42,7 +42,7 @@ def line_of(code, file=JOB):
 
 @dataclass(eq=False)
 class Script:
-    """Each rank is on its own host, unless the launcher is "one-torchrun", or "python" for a script that starts them."""
+    """Each rank is on its own host, except with "one-torchrun", and with "python" for a script that starts them."""
 
     launcher: str
     arguments: str
