@@ -61,10 +61,14 @@ class phase:
 
 def _watch_if_asked() -> None:
     """lockstep.pth calls this as Python starts. So does `import torch`, for installations that Python does not scan."""
-    if os.environ.get("LOCKSTEP_WATCH", "").strip().lower() not in ("1", "true", "yes", "on"):
+    asked = os.environ.get("LOCKSTEP_WATCH", "").strip().lower()
+    if asked in ("", "0", "false", "no", "off"):
         return
-    from lockstep._faults import contained
+    from lockstep._faults import contained, warn
 
+    if asked not in ("1", "true", "yes", "on"):
+        warn(f"LOCKSTEP_WATCH is {asked!r}, not 1 or 0, so this job is not watched")
+        return
     with contained("this rank is not watched"):
         from lockstep import _startup
 

@@ -27,7 +27,7 @@ _NAMES_OF_THE_JOB = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports", 
 _PORTS = range(10_000, 32_000)  # Below those that Linux hands out by itself.
 _COLLECTIVE = r"barrier|bcast|(all)?reduce(_scatter)?|(all)?gatherv?|scatterv?|alltoall[vw]?|(ex)?scan"
 _POINT_TO_POINT = r"s?send|recv|sendrecv|m?probe|wait(all|any|some)?"
-_CALL = re.compile(rf"\.(({_COLLECTIVE})|{_POINT_TO_POINT})\(", re.IGNORECASE)
+_CALL = re.compile(rf"(?:\.|^)(({_COLLECTIVE})|{_POINT_TO_POINT})\(", re.IGNORECASE)
 
 
 class _Mpi(Framework):
@@ -38,7 +38,7 @@ class _Mpi(Framework):
         """MPI spins while it waits, and its calls have no frames. So only the line shows that it is one."""
         if not (sample.is_parked and sample.places) or sample.places[-1].library in ("Python", "torch"):
             return Wait()
-        call = _CALL.search(sample.places[-1].source)
+        call = _CALL.search(sample.places[-1].call)
         return Wait(call[1], peers=all_ranks(self._ranks) if call[2] else self._others) if call else Wait()
 
 

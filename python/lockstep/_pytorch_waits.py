@@ -15,7 +15,7 @@ _C10D = "/torch/distributed/distributed_c10d.py"
 _AWAITING_FILES = re.compile(
     r"/torch/(distributed/(?!checkpoint|elastic|rpc)|autograd/|nn/parallel/|futures/|_ops\.py)"
 )
-_AWAITING_LINE = re.compile(r"\.wait\(\)|wait_tensor")
+_AWAITING_CALL = re.compile(r"\bwait\(\)|wait_tensor")
 _POINT_TO_POINT = frozenset(("send", "recv", "isend", "irecv", "batch_isend_irecv"))
 _WITHOUT_ENTRY = frozenset(("send", "recv", "monitored_barrier", "_new_process_group_helper", "_store_based_barrier"))
 _MAX_SHARE_FOR_READING = 0.02  # Of the time for which the script stands still.
@@ -40,7 +40,7 @@ def is_joining(places: list[Place]) -> bool:
 def _blocking_of(place: Place) -> Blocking:
     if place.code.co_filename.endswith(_C10D):
         return Blocking.PEERS if place.code.co_name in _WITHOUT_ENTRY else Blocking.NEWEST
-    if place.library != "Python" and _AWAITING_LINE.search(place.source):
+    if place.library != "Python" and _AWAITING_CALL.search(place.call):
         return Blocking.PEERS if _POINT_TO_POINT.intersection(place.code.co_names) else Blocking.PENDING
     return Blocking.PENDING if _AWAITING_FILES.search(place.code.co_filename) else Blocking.OTHER
 

@@ -120,7 +120,9 @@ class Sampler:
     def _look(self, wants_details: bool) -> bool:
         """Whether the script has moved."""
         state, sample = self.state, self._take_sample(wants_details)
-        state.step, state.phase, state.stack = _Notes.step, _Notes.phase[:200], _stacks.frames_of(sample.places)
+        state.step, state.phase = _Notes.step, _Notes.phase[:200]
+        if not state.uncaught.summary:  # Where it was raised says more than the exit handlers do.
+            state.stack = _stacks.frames_of(sample.places)
         if self._thread == self._main and getattr(threading, "_SHUTTING_DOWN", False) and not state.has_ended:
             state.has_ended = True
             self._note_uncaught()

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -38,6 +39,16 @@ class Place(NamedTuple):
     @property
     def source(self) -> str:
         return linecache.getline(self.code.co_filename, self.line).strip()
+
+    @property
+    def call(self) -> str:
+        """The source of the call that is under way. Python 3.10 knows only its line."""
+        positions = getattr(self.code, "co_positions", tuple)()
+        first, last, start, end = next(itertools.islice(positions, max(self.offset, 0) // 2, None), [None] * 4)
+        if first is None or last is None or end is None:
+            return self.source
+        line = linecache.getline(self.code.co_filename, first).encode()
+        return line[start : end if first == last else None].decode(errors="replace")
 
 
 @functools.lru_cache(maxsize=4096)

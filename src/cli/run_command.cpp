@@ -246,7 +246,7 @@ int run_command(Arguments arguments) {
     parse_arguments(table, with_mpirun_args_joined(own));
     plan.environment[kLauncherVariable] = fmt::format("lockstep run {} --", shell_words(own));
     plan.is_script = options.is_script || !find_python(plan.command).empty();
-    if (plan.is_script) plan.job.json = options.json;
+    if (plan.is_script) plan.job.json = options.json || value_in(plan.environment, "LOCKSTEP_JSON") == "1";
     show_help_if_asked(plan);
     return conclude(launch(options, plan, relay), plan, relay);
   } catch (const Error& error) {

@@ -85,6 +85,12 @@ def test_lockstep_run_ends_a_job_with_a_dead_or_frozen_rank(outcome):
     outcome.failed("silent", [1])
 
 
+@scenarios(*under_each("raises 1", env=ENDS, limits={"grace": 1}))
+def test_a_rank_that_raises_ends_the_job_where_that_is_asked_for(outcome):
+    assert outcome.run.code != 0
+    assert "ValueError: a bad batch" in outcome.run.stderr
+
+
 @scenarios(*under_each("healthy", env=ENDS))
 def test_a_healthy_job_is_left_alone(outcome):
     outcome.run.expect(0)

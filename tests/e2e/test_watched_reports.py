@@ -20,6 +20,7 @@ SHOWN = {
     "leave-a-thread": ["rank 1 on host2 did not exit", "The thread 'uploader' on rank 1"],
     "clean-up-with-a-barrier": [r"being handled on rank 1:\n(.*\n)+ +FileNotFoundError", "Mend the exception"],
     "differ-long-before-waiting": ["different collectives, at #1 of"],
+    "sleep-beside-a-wait": ["rank 1 on host2 kept rank 0 waiting"],
     "gather-other-sizes": ["tensors differ in size", "Pad those that differ"],
     "generate-for-longer": ["tensors differ in size", "generation"],
     "differ-inside-a-library": [r"trainer/loop.py:3 in fit\n +trainer/loop.py:1 in log", "trainer/loop.py:4 in fit"],

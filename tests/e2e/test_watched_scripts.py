@@ -197,6 +197,10 @@ def test_unasked_it_does_nothing():
     run(PYTHON, "-c", Word(check), env=INSTALLED).expect(0)
 
 
+def test_a_slip_in_the_variable_is_named():
+    assert "'ye', not 1 or 0" in run(PYTHON, "-c pass", env=INSTALLED | {"LOCKSTEP_WATCH": "ye"}).expect(0).stderr
+
+
 SPAWNS = """
 import lockstep, torch, torch.distributed as dist
 

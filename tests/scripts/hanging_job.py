@@ -84,6 +84,10 @@ def differ_long_before_waiting():
         work.wait()
 
 
+def sleep_beside_a_wait():
+    dist.irecv(torch.ones(1), 1).wait() if join() == 0 else time.sleep(100)
+
+
 def backtrack():
     re.fullmatch("(x*)*y", "x" * 100)
 

@@ -33,6 +33,8 @@ def steps(rank):
             os.kill(os.getpid(), signal.SIGSTOP)
         if step == 3 and strikes("dies", rank):
             os.kill(os.getpid(), signal.SIGKILL)
+        if step == 3 and strikes("raises", rank):
+            raise ValueError("a bad batch")
         if step == 3 and strikes("stalls", rank):
             time.sleep(1000)
         yield step

@@ -8,6 +8,4 @@ before_joining(RANK)
 from mpi4py import MPI  # noqa: E402
 
 for step in steps(RANK):
-    if step == 3 and strikes("differs", RANK):
-        MPI.COMM_WORLD.Barrier()
     MPI.COMM_WORLD.allreduce(step)

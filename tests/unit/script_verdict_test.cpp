@@ -72,6 +72,17 @@ TEST(ScriptVerdict, DoesNotBlameARankThatDidItsPartBeforeItEnded) {
   EXPECT_THAT(job.verdict().culprits, ElementsAre(2));
 }
 
+TEST(ScriptVerdict, DoesNotBlameAFinishedRankThatNobodyIsKnownToNeed) {
+  Scripts job(3);
+  job.ranks[1].script.has_ended = true;
+  for (ScriptRank& rank : job.ranks) rank.process.still_seconds = kWaited;
+  EXPECT_EQ(job.verdict().cause, ScriptCause::standstill);
+  EXPECT_THAT(job.verdict().culprits, ElementsAre(0, 2));
+  job.ranks[0].script.wait = {.call = "recv", .peers{{1, 3, 1}}};
+  EXPECT_EQ(job.verdict().cause, ScriptCause::stalled);
+  EXPECT_THAT(job.verdict().culprits, ElementsAre(2));
+}
+
 TEST(ScriptVerdict, DoesNotMissARankThatWasNeverHeard) {
   Scripts job(2);
   job.ranks[1] = {};

@@ -89,7 +89,8 @@ void InProcessWatcher::introduce(int rank, const Contact& contact) {
 void InProcessWatcher::list(int rank, const std::string& host, std::uint16_t port, const std::string& task) {
   const std::lock_guard lock(mutex_);
   if (!watchdog_) return;
-  watchdog_->peers().name(rank, host, task);
+  ScriptPeers& peers = watchdog_->peers();
+  peers.name(rank, host == "localhost" ? peers.mesh().own_contact().place.host : host, task);
   if (rank == rank_) return;
   unresolved_.push_back({rank, host, port});
   if (!std::exchange(is_resolving_, true)) start_thread([this] { resolve_listings(); });

@@ -78,27 +78,20 @@ class ScriptNarrator {
       case ScriptCause::hangs_at_exit:
         return fmt::format("the script has ended, but {} did not exit in {}", who_, time_);
       case ScriptCause::standstill:
+        if (!verdict_.culprits.empty())
+          return fmt::format("the other ranks have ended, and {} did not move for {}", who_, time_);
         return fmt::format("no rank has moved for {}{}", time_, and_waiters());
     }
     return {};
   }
 
-  // Where a stack shows a well-known hang, the package has sent its cure along.
-  std::string_view advice() const {
-    const ScriptCause cause = verdict_.cause;
-    if (cause == ScriptCause::deadlock || cause == ScriptCause::different_sizes || cause == ScriptCause::stalled ||
-        cause == ScriptCause::standstill) {
-      if (any_rank([](const ScriptRank& rank) { return !rank.script.handled.summary.empty(); }) &&
-          cause == ScriptCause::deadlock)
-        return "Mend the exception that is being handled. Clean-up after an exception must not wait for other ranks.";
-      for (const int rank : verdict_.culprits) {
-        if (!ranks_[rank].script.advice.empty()) return ranks_[rank].script.advice;
-      }
-      for (const ScriptRank& rank : cause == ScriptCause::stalled ? ScriptRanks() : ranks_) {
-        if (!rank.script.advice.empty()) return rank.script.advice;
-      }
-    }
-    return general_advice();
+  std::string advice() const {
+    const std::string_view cure = cure_for_the_stacks();
+    if (verdict_.cause != ScriptCause::deadlock) return std::string(cure.empty() ? general_advice() : cure);
+    if (any_rank([](const ScriptRank& rank) { return !rank.script.handled.summary.empty(); }))
+      return "Mend the exception that is being handled. Clean-up after an exception must not wait for other ranks.";
+    // The rank whose stack has a well-known cure may be the innocent one.
+    return fmt::format("{}{}{}", general_advice(), cure.empty() ? "" : "\n  ", cure);
   }
 
   std::optional<std::string> collective() const {
@@ -112,6 +105,19 @@ class ScriptNarrator {
     return std::ranges::any_of(ranks_, holds);
   }
 
+  // Where a stack shows a well-known hang, the package has sent its cure along.
+  std::string_view cure_for_the_stacks() const {
+    using enum ScriptCause;
+    if (std::ranges::count(std::array{deadlock, different_sizes, stalled, standstill}, verdict_.cause) == 0) return "";
+    for (const int rank : verdict_.culprits) {
+      if (!ranks_[rank].script.advice.empty()) return ranks_[rank].script.advice;
+    }
+    for (const ScriptRank& rank : verdict_.cause == stalled ? ScriptRanks() : ranks_) {
+      if (!rank.script.advice.empty()) return rank.script.advice;
+    }
+    return "";
+  }
+
   std::string_view general_advice() const {
     switch (verdict_.cause) {
       case ScriptCause::raised:
@@ -122,11 +128,17 @@ class ScriptNarrator {
       case ScriptCause::left_early:
         return verdict_.kind == FailureKind::silent
                    ? "Look in that host's dmesg for the out-of-memory killer, and in the scheduler's log for a limit."
-                   : "Make every rank take the same number of steps: give all as many batches, as DistributedSampler "
+                   : "Look for an exit, or a collective, on some ranks only. And make every rank take the same number "
+                     "of steps: give all as many batches, as DistributedSampler "
                      "does, or set steps_per_epoch in Keras. DDP also has join().";
       case ScriptCause::different_sizes:
         return kAdviceOnSizes;
       case ScriptCause::deadlock:
+        if (witness_.script.wait.is_point_to_point(verdict_.witness, ranks_.size())) {
+          return "Match each send with a receive of the same peer and tag. Where two ranks send to each other, one "
+                 "must "
+                 "receive first, or use a call that does not block.";
+        }
         return "Make every rank of a group call the same collectives, in the same order and with the same sizes. Look "
                "for a branch on the rank or on local data.";
       case ScriptCause::silent:

@@ -30,6 +30,10 @@ std::vector<int> expand(const RankRanges& ranges, std::size_t ranks) {
   return all;
 }
 
+bool ScriptWait::is_point_to_point(int rank, std::size_t ranks) const {
+  return !call.empty() && !is_joining && std::ranges::count(expand(peers, ranks), rank) == 0;
+}
+
 const Ledger* ScriptState::ledger_of(std::string_view group) const {
   const auto found = std::ranges::find(ledgers, group, &Ledger::group);
   return found == ledgers.end() ? nullptr : &*found;

@@ -68,6 +68,9 @@ struct ScriptWait {
   bool leaves_report = false;   ///< To another rank, since this one cannot hear the others yet.
 
   auto operator<=>(const ScriptWait&) const = default;
+
+  /// A send or receive of `rank`, as opposed to a collective.
+  bool is_point_to_point(int rank, std::size_t ranks) const;
 };
 
 struct PythonException {

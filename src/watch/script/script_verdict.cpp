@@ -204,9 +204,16 @@ class ScriptJudge {
 
   // A rank that has finished may not be needed. One that has died is.
   void blame_those_that_ended(ScriptVerdict& verdict) const {
+    const auto has_ended = [&](int rank) { return ranks_[rank].is(Presence::gone) || ranks_[rank].script.has_ended; };
     std::vector<int> ended = verdict.culprits;
-    std::erase_if(ended, [&](int rank) { return !ranks_[rank].is(Presence::gone) && !ranks_[rank].script.has_ended; });
+    std::erase_if(ended, std::not_fn(has_ended));
     if (ended.empty()) return;
+    // A message may be due from any of these ranks, and is most likely due from one that still works.
+    if (ranks_[verdict.witness].script.wait.is_point_to_point(verdict.witness, ranks_.size()) &&
+        ended != verdict.culprits && all_are(ended, std::not_fn(is_dead))) {
+      std::erase_if(verdict.culprits, has_ended);
+      return;
+    }
     verdict.cause = ScriptCause::left_early;
     verdict.kind = early_end_of(ended, verdict.witness).kind;
     verdict.culprits = ended;
@@ -250,8 +257,10 @@ class ScriptJudge {
       return verdict;
     }
     verdict.witness = running_.front();
-    verdict.culprits = where([](const ScriptRank& rank) { return rank.is(Presence::gone) || rank.script.has_ended; });
+    verdict.culprits = where(is_dead);
     blame_those_that_ended(verdict);
+    const auto has_finished = [](const ScriptRank& rank) { return rank.is(Presence::gone) || rank.script.has_ended; };
+    if (verdict.culprits.empty() && std::ranges::any_of(ranks_, has_finished)) verdict.culprits = running_;
     return verdict;
   }
 

@@ -16,6 +16,7 @@ namespace {
 // Victims may fail before their culprit has said why, or may catch their error and start to save.
 constexpr double kSecondsForAFailureToSpread = 1;
 constexpr double kSecondsForDetails = 0.7;  // That a sampler needs to gather them, once it has been asked.
+constexpr double kSecondsForALateRank = 2;  // To finish the call that it has just entered.
 constexpr double kSecondsBetweenInquiries = 1;
 constexpr double kSecondsForTheReporter = 2;  // Before a rank ends itself on its own evidence.
 
@@ -143,6 +144,8 @@ void ScriptWatchdog::check_own_limits(const Status& status) {
   if (!own.is(Presence::present) || (options_.has_tokens && !own.script.wait.leaves_report)) return;
   const double limit = own.script.wait.is_joining ? policy.timeouts.startup : policy.timeouts.stall;
   bool ends = !own.script.wait.call.empty() && has_lasted(status.idle_seconds, limit);
+  // MPI and JAX keep a rank that has raised in their exit handlers, until the others end too.
+  ends = ends || (policy.ends_hangs && own.has_raised() && has_lasted(status.idle_seconds, policy.timeouts.timeout));
   for (int link = 0; policy.ends_hangs && own.script.has_joined && link < link_count(options_.ranks); ++link) {
     ends = ends || (has_lasted(std::min(status.silence_seconds[link], status.idle_seconds), policy.timeouts.timeout) &&
                     !peers_.has_finished(watched_by(options_.rank, link, options_.ranks)));
@@ -166,7 +169,7 @@ void ScriptWatchdog::weigh(const FailureDetector::InquiryResult& inquiry) {
       reports_.push_back(
           fmt::format("{}the job continues", culprits->empty() ? "" : format_ranks(*culprits) + " caught up, and "));
     if (verdict && verdict->kind == FailureKind::silent) suspects_ = verdict->culprits;
-    if (!verdict || !verdict->is_due()) due_since_.reset();
+    if (!verdict || !verdict->is_due()) due_.reset();
     if (verdict) detector_.inquire_again(rested_at, inquiry.asked_at + verdict->seconds_left());
     if (verdict && verdict->is_due() && (all_have_gone || !must_wait(inquiry.states, *verdict)))
       report(ranks, *verdict);
@@ -181,14 +184,16 @@ bool ScriptWatchdog::must_wait(RankStates states, const ScriptVerdict& verdict) 
   double seconds = 0;
   if (verdict.due_after == 0 && (options_.outlives_script || !peers_.own().script.has_ended)) {
     seconds = kSecondsForAFailureToSpread;
+  } else if (verdict.cause == ScriptCause::unfinished) {
+    seconds = kSecondsForALateRank;
   } else if (verdict.due_after > 0 && detector_.may_be_cut_off(states) && peers_.own().script.has_joined &&
              verdict.kind == FailureKind::silent) {
     // The launcher is most likely with rank 0.
     const bool can_wait = !states[0].answer && peers_.first_ranks().size() > 2;
     seconds = kSecondsForTheMajority + (can_wait ? options_.policy.timeouts.timeout : 0);
   }
-  due_since_ = due_since_.value_or(now_);
-  if (now_ - *due_since_ >= seconds) return false;
+  if (!due_ || due_->cause != verdict.cause) due_ = {verdict.cause, now_};
+  if (now_ - due_->since >= seconds) return false;
   detector_.inquire_by(now_ + 0.2);
   return true;
 }
@@ -202,6 +207,9 @@ void ScriptWatchdog::report(ScriptRanks ranks, const ScriptVerdict& verdict) {
   if (verdict.is_certain() && (is_news || options_.outlives_script)) result_ = result_of(ranks, verdict);
   if (is_news && verdict.is_certain()) detector_.send_to_all(Subject::reported);
   if (!ends || !options_.has_tokens) return;
+  if (std::ranges::any_of(ranks, [](const ScriptRank& rank) { return rank.is(Presence::present); }))
+    reports_.push_back(
+        fmt::format("ending the job; its ranks have up to {} to save", format_seconds(options_.policy.grace_seconds)));
   asks_for_end_ = is_ending_ = true;
   detector_.send_to_all(Subject::release);
 }

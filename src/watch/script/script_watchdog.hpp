@@ -87,7 +87,11 @@ class ScriptWatchdog {
   std::pair<bool, Presence> noticed_{false, Presence::present};
 
   Reminders reminders_;
-  std::optional<double> due_since_;
+  struct Due {
+    ScriptCause cause;
+    double since;
+  };
+  std::optional<Due> due_;
   bool failure_is_reported_ = false;
   std::vector<std::string> reports_;
   std::vector<int> suspects_;
