@@ -45,6 +45,7 @@ install_packages() {
 }
 
 # make_python [BASE_PYTHON [VENV OPTION...]]: makes the scripts' own Python environment, unless there is a working one.
+# shellcheck disable=SC2120
 make_python() {
   "$python" -m pip --version >/dev/null 2>&1 || "${1:-python3}" -m venv --clear "${@:2}" "$tools_dir/python"
 }

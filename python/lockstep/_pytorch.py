@@ -59,7 +59,7 @@ class _PyTorch(Framework):
         _native.note_gloos_aborts()
 
     def meet_at(self, host: str, port: int, *, rank_0_hosts: bool) -> None:
-        def open_store() -> torch.distributed.Store | None:
+        def open_store() -> _store.Store | None:
             store = _store.connect(host, port)
             self._nobody_listens = store is None and not (rank_0_hosts and self._rank == 0)
             return store
@@ -67,7 +67,7 @@ class _PyTorch(Framework):
         self._address = f"{host}:{port}"
         self._meet(open_store, hosts_store=rank_0_hosts and self._rank == 0)
 
-    def _meet(self, open_store: Callable[[], torch.distributed.Store | None], *, hosts_store: bool) -> None:
+    def _meet(self, open_store: Callable[[], _store.Store | None], *, hosts_store: bool) -> None:
         contact, self._contact = self._contact, None
         if contact and self._ranks > 1:
             self._exchange = _store.Exchange(self._rank, self._ranks, contact, open_store, hosts_store=hosts_store)

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import threading
 import traceback
+from collections.abc import Iterable, Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ class Place(NamedTuple):
     @property
     def call(self) -> str:
         """The source of the call that is under way. Python 3.10 knows only its line."""
-        positions = getattr(self.code, "co_positions", tuple)()
+        positions: Iterable[Sequence[int | None]] = getattr(self.code, "co_positions", tuple)()
         first, last, start, end = next(itertools.islice(positions, max(self.offset, 0) // 2, None), [None] * 4)
         if first is None or last is None or end is None:
             return self.source
