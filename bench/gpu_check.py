@@ -72,7 +72,7 @@ def attempt(name: str, rig: Rig) -> Outcome:
 
 def describe_setup(rig: Rig) -> str:
     found = [rig.run(program("lockstep"), "--version").output("out").partition("\n")[0]]
-    if rig.rehearsal:
+    if rig.on_stand_ins:
         found.append("**a rehearsal on stand-ins, which says nothing about a GPU**")
     elif shutil.which("nvidia-smi"):
         gpus = rig.run("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").output("out")

@@ -63,7 +63,7 @@ def count_passed(ended: Command) -> str:
 
 
 def backend_suite(rig: Rig, tests: str) -> list[str]:
-    name = "stand-in-gpu-tests" if rig.rehearsal else "unit-tests"
+    name = "stand-in-gpu-tests" if rig.on_stand_ins else "unit-tests"
     return [program(name), "--gtest_brief=1", f"--gtest_filter={tests}"]
 
 
@@ -72,7 +72,7 @@ def backend_tests(rig: Rig, tests: str) -> str:
 
 
 def collective_conformance(rig: Rig) -> str:
-    if rig.rehearsal:
+    if rig.on_stand_ins:
         suite = [program("mpi-tests"), "--gtest_filter=*Conformance*/staged:*Conformance*/stand_in_nccl"]
     else:
         suite = ["LOCKSTEP_TEST_GPU=1", program("mpi-tests"), "--gtest_filter=RealGpu*"]
@@ -176,7 +176,7 @@ def slow_rank(rig: Rig) -> str:
 
 
 def endless_kernel(rig: Rig) -> str:
-    name = "endless-kernel-on-stand-in-gpu" if rig.rehearsal else "endless-kernel"
+    name = "endless-kernel-on-stand-in-gpu" if rig.on_stand_ins else "endless-kernel"
     message: str = rig.run(program(name)).expect(3).result()["failure"]["message"]
     require(re.search(r"the GPU at [0-9A-F:.]+ of rank 0 .*finished no kernel", message), f"the report was: {message}")
     return message
@@ -184,7 +184,7 @@ def endless_kernel(rig: Rig) -> str:
 
 def all_reduce_bench(rig: Rig) -> str:
     name, collective = (
-        ("allreduce-bench-on-stand-in-gpu", "mpi") if rig.rehearsal else ("lockstep-allreduce-bench", "nccl")
+        ("allreduce-bench-on-stand-in-gpu", "mpi") if rig.on_stand_ins else ("lockstep-allreduce-bench", "nccl")
     )
     bench = [program(name), "--json", "--device=cuda", f"--collective={collective}"]
     rows = rig.run(*two_ranks([*bench, "-b", "8", "-e", "2M", "-f", "8", "-n", "3"])).expect().result()["rows"]
@@ -195,7 +195,7 @@ def all_reduce_bench(rig: Rig) -> str:
 
 def frozen_rank(rig: Rig) -> str:
     """Rank 1 is stopped in training, which leaves rank 0 in an all-reduce that cannot finish."""
-    job = [*rig.trainer("nccl"), "--steps=100000000", f"--timeout={3 if rig.rehearsal else 10}"]
+    job = [*rig.trainer("nccl"), "--steps=100000000", f"--timeout={3 if rig.on_stand_ins else 10}"]
     with rig.running(*two_ranks(job, ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *job])) as command:
         while not re.search(r"step \d+/", command.output("err")):
             require(command.process.poll() is None, "the job ended before it trained")
@@ -214,7 +214,7 @@ def watched_script(rig: Rig) -> str:
         raise Skipped("this Python lacks the package lockstep")
     script = Path(__file__).resolve().with_name("stalled_script.py")
     watched = ["LOCKSTEP_WATCH=1", "LOCKSTEP_JSON=1", "LOCKSTEP_TIMEOUT=3", "LOCKSTEP_STALL_TIMEOUT=5"]
-    rank = [*watched, sys.executable, str(script), "gloo" if rig.rehearsal else "nccl"]
+    rank = [*watched, sys.executable, str(script), "gloo" if rig.on_stand_ins else "nccl"]
     ended = rig.run(*two_ranks([*rank, "0"], [*rank, "1"]))
     failure = ended.result()["failure"]
     verdict = (failure["kind"], [culprit["rank"] for culprit in failure["culprits"]], failure["collective"])

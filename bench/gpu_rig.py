@@ -80,7 +80,7 @@ class Command:
 class Rig:
     """What one check works with. A rehearsal has the stand-ins in place of the GPU and NCCL."""
 
-    rehearsal: bool
+    on_stand_ins: bool
     sanitizer: str | None
     folder: Path
     deadline: float
@@ -92,13 +92,13 @@ class Rig:
         own = NCCL_ON_ONE_GPU | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
         own["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
         own["GTEST_COLOR"] = "no"  # Under mpirun, standard output is a terminal.
-        if self.rehearsal:
+        if self.on_stand_ins:
             libraries = [str(BIN.resolve() / "stand-in-nccl"), os.environ.get("LD_LIBRARY_PATH", "")]
             own |= {"LD_LIBRARY_PATH": ":".join(filter(None, libraries)), "OMPI_MCA_mpi_yield_when_idle": "1"}
         return dict(os.environ) | own
 
     def trainer(self, collective: str = "auto") -> list[str]:
-        name = "lockstep-on-stand-in-gpu" if self.rehearsal else "lockstep"
+        name = "lockstep-on-stand-in-gpu" if self.on_stand_ins else "lockstep"
         return [program(name), "train", "--json", "--device=cuda", f"--collective={collective}"]
 
     def seconds_left(self) -> float:
@@ -135,7 +135,7 @@ class Rig:
 
     def require_tuning(self, ended: Command) -> Command:
         """A user's job goes on without a tuned choice, but here that is a fault. The stand-in lacks two of them."""
-        expected = ("dropped CUDA graphs: cudaStreamBeginCapture", "convolutions and") if self.rehearsal else ()
+        expected = ("dropped CUDA graphs: cudaStreamBeginCapture", "convolutions and") if self.on_stand_ins else ()
         lines = re.findall(r"warning: rank \d+: ((?:dropped|convolutions and) .*)", ended.output("err"))
         faults = [line for line in lines if not line.startswith(expected)]
         require(not faults, "; ".join(faults))

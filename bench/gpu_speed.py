@@ -21,9 +21,9 @@ TARGETS = {
 }
 
 
-def workloads(rehearsal: bool) -> dict[str, Workload]:
+def workloads(on_stand_ins: bool) -> dict[str, Workload]:
     """A rehearsal's are shrunk to almost nothing."""
-    if rehearsal:
+    if on_stand_ins:
         dense = Workload((16, 16, 10), 8, "adamw", steps=5, peer_steps=5, rows=32)
         return dict.fromkeys(TARGETS, dense) | {
             "resnet50": replace(dense, widths=(10,), image=(3, 6, 6), layers="conv:4,batchnorm,relu,flatten,10"),
@@ -43,7 +43,7 @@ def workloads(rehearsal: bool) -> dict[str, Workload]:
 
 def train(rig: Rig, name: str, *settings: str) -> float:
     """A step's time. One group for batch norm is what PyTorch has."""
-    workload = workloads(rig.rehearsal)[name]
+    workload = workloads(rig.on_stand_ins)[name]
     options = [*workload.options(), f"--precision={'bf16-mixed' if name in MIXED else 'fp32'}"]
     options += [f"--norm-group={workload.batch}"] if workload.image else []
     ended = require_precision(rig.run("env", *settings, *rig.trainer(), *options)).expect()
@@ -68,7 +68,11 @@ def kernel_shares(rig: Rig) -> str:
 def compare_speeds(rig: Rig, ways: tuple[str, ...]) -> str:
     if not find_spec("torch"):
         raise Skipped(f"{sys.executable} has no PyTorch")
-    peer = [sys.executable, str(Path(__file__).resolve().with_name("gpu_peer.py")), "cpu" if rig.rehearsal else "cuda"]
+    peer = [
+        sys.executable,
+        str(Path(__file__).resolve().with_name("gpu_peer.py")),
+        "cpu" if rig.on_stand_ins else "cuda",
+    ]
     theirs = rig.run(*peer, *ways).expect().result()
     if "problem" in theirs:
         raise Skipped(theirs["problem"])
@@ -81,7 +85,7 @@ def compare_speeds(rig: Rig, ways: tuple[str, ...]) -> str:
                 misses.append(f"{name} is {ms / own:.2f} times as fast as {way}, not {TARGETS[name][way]}")
     table = format_table(["Workload", "PyTorch", "Its ms", "lockstep's ms", "Times as fast", "Target"], rows)
     rig.tables.append(f"{table}\n\nA step's median time. PyTorch {theirs['version']}.")
-    if rig.rehearsal:
+    if rig.on_stand_ins:
         return "both sides ran; a rehearsal has no targets"
     require(not misses, "; ".join(misses))
     return "all targets met"

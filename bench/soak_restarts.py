@@ -52,7 +52,7 @@ def kill_at_a_random_moment(folder: Path, chance: random.Random) -> str:
         time.sleep(0.01)
     time.sleep(chance.uniform(0, 0.6 if early else 0.1))
     if job.poll() is not None or time.monotonic() >= deadline:
-        sys.exit(f"The job did not go on:\n{log.read_text()}")
+        sys.exit(f"The job did not resume:\n{log.read_text()}")
     job.kill()
     for pid in pids.read_text().split():
         os.kill(int(pid), signal.SIGKILL)

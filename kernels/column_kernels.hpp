@@ -128,7 +128,7 @@ struct BatchNormTableKernel : ThreadPerItem {
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const RowNorm norm = moments.norm(item / channels, item % channels);
     tables.means[item] = norm.mean;
-    tables.scales[item] = norm.inverse_deviation * weight[item % channels];
+    tables.scales[item] = norm.inverse_stddev * weight[item % channels];
   }
 };
 
@@ -169,10 +169,10 @@ struct BatchNormSumsKernel : ThreadPerItem {
       const auto rows = static_cast<float>(groups.rows_in(group));
       float& offset = totals[0][group * channels + channel];
       float& slope = totals[1][group * channels + channel];
-      sums[0] += slope * norm.inverse_deviation;
+      sums[0] += slope * norm.inverse_stddev;
       sums[1] += offset;
       offset = measured ? offset / rows : 0;
-      slope = measured ? slope / rows * norm.inverse_deviation * norm.inverse_deviation : 0;
+      slope = measured ? slope / rows * norm.inverse_stddev * norm.inverse_stddev : 0;
       if (!measured) continue;
       const float samples = rows / static_cast<float>(pixels);
       sums[2] += samples * norm.mean;

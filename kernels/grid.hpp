@@ -10,7 +10,7 @@ namespace lockstep {
 
 inline constexpr unsigned kWarpLanes = 32;
 inline constexpr unsigned kBlockThreads = 256;
-inline constexpr unsigned kMostBlocks = 8192;  ///< Enough to fill any GPU. Beyond it, threads take several items.
+inline constexpr unsigned kMaxBlocks = 8192;  ///< Enough to fill any GPU. Beyond it, threads take several items.
 
 /// A kernel derives from one of these. It is called as `kernel(item)`, or by a whole warp as `kernel(warp, item)`.
 struct ThreadPerItem {
@@ -23,7 +23,7 @@ struct WarpPerItem {
 /// 0 if there is nothing to launch.
 constexpr unsigned block_count(std::size_t items, unsigned lanes) {
   const std::size_t blocks = (items * lanes + kBlockThreads - 1) / kBlockThreads;
-  return blocks < kMostBlocks ? static_cast<unsigned>(blocks) : kMostBlocks;
+  return blocks < kMaxBlocks ? static_cast<unsigned>(blocks) : kMaxBlocks;
 }
 
 struct ThreadPlace {

@@ -50,7 +50,7 @@ struct UnpackImagesKernel : ThreadPerItem {
   const ImageMove* moves;
   unsigned height, width, channels;
   const float* means;
-  const float* deviations;
+  const float* stddevs;
   unsigned period;  ///< After which those two repeat.
   Out output;
 
@@ -65,7 +65,7 @@ struct UnpackImagesKernel : ThreadPerItem {
           const float value = pixel == ImageMove::kOutside
                                   ? 0.0F
                                   : static_cast<float>(bytes[at.row * size + pixel * channels + place % channels]);
-          return (value - means[place % period]) / deviations[place % period];
+          return (value - means[place % period]) / stddevs[place % period];
         }));
   }
 };

@@ -24,7 +24,7 @@ using KernelsWith = std::variant<
     BatchNormKernel, BatchNormSumsKernel, BatchNormGradientKernel, UnpackImagesKernel, UnfoldKernel, FoldKernel,
     MaxPoolKernel, MaxPoolGradientKernel, AveragePoolKernel, AveragePoolGradientKernel, EmbedKernel, LinkTokensKernel,
     EmbeddingGradientKernel, RotateKernel, SplitHeadsKernel, MergeHeadsKernel, CacheKernel, AttentionSoftmaxKernel,
-    AttentionSoftmaxGradientKernel, TickKernel, GateKernel, UpdateKernel, UpdateStatisticsKernel>;
+    AttentionSoftmaxGradientKernel, TickKernel, ScalingKernel, UpdateKernel, UpdateStatisticsKernel>;
 
 using AnyKernel = KernelsWith<Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid,
                               Activation::silu, Activation::gelu_tanh>;

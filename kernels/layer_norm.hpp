@@ -12,11 +12,11 @@ inline constexpr float kBatchNormEpsilon = 1e-5F;
 /// How one row is normalised.
 struct RowNorm {
   float mean = 0;
-  float inverse_deviation = 1;
+  float inverse_stddev = 1;
 
   template <class T>
   LOCKSTEP_HOST_DEVICE T normalized(const T& input) const {
-    return (input - mean) * inverse_deviation;
+    return (input - mean) * inverse_stddev;
   }
 
   template <class T>
@@ -29,7 +29,7 @@ struct RowNorm {
   template <class T>
   LOCKSTEP_HOST_DEVICE T input_gradient(const T& input, const T& weighted, float mean_weighted,
                                         float mean_projected) const {
-    return (weighted - mean_weighted - normalized(input) * mean_projected) * inverse_deviation;
+    return (weighted - mean_weighted - normalized(input) * mean_projected) * inverse_stddev;
   }
 };
 

@@ -26,9 +26,9 @@ struct TokenLink {
   bool is_first;
 };
 
-/// An item is a token. A float holds its number exactly up to `kMostTokens`.
+/// An item is a token. A float holds its number exactly up to `kMaxTokens`.
 struct LinkTokensKernel : WarpPerItem {
-  static constexpr std::size_t kMostTokens = std::size_t{1} << 16;
+  static constexpr std::size_t kMaxTokens = std::size_t{1} << 16;
 
   op::Lookup lookup;
   std::size_t first;
@@ -171,10 +171,10 @@ struct ScoreBlock {
   }
 
   /// Zero for the keys that come later.
-  LOCKSTEP_HOST_DEVICE Pack probabilities(std::size_t item, PackPlace at, In scores, float log_sum) const {
+  LOCKSTEP_HOST_DEVICE Pack probabilities(std::size_t item, PackPlace at, In scores, float logsumexp) const {
     const PackPlace seen = at.before(keys_seen(item));
     const Pack values = scores.load(seen + item * keys);
-    return make_pack([&](unsigned i) { return i < seen.count ? std::exp(scale * values[i] - log_sum) : 0.0F; });
+    return make_pack([&](unsigned i) { return i < seen.count ? std::exp(scale * values[i] - logsumexp) : 0.0F; });
   }
 
   LOCKSTEP_HOST_DEVICE Pack drop(std::size_t item, PackPlace at, const Pack& values) const {
@@ -190,17 +190,17 @@ struct AttentionSoftmaxKernel : WarpPerItem {
   ScoreBlock block;
   In scores;
   Out weights;
-  float* log_sums;
+  float* logsumexps;
 
   template <class Warp>
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t item) const {
     const WarpRow<Warp> seen{warp, item * block.keys, block.keys_seen(item)};
     const float largest = block.scale * seen.largest(scores);
-    const float log_sum =
+    const float logsumexp =
         largest + std::log(seen.sum([&](PackPlace at) { return block.probabilities(item, at, scores, largest); }));
-    store_once(warp, log_sums + block.query(item), log_sum);
+    store_once(warp, logsumexps + block.query(item), logsumexp);
     WarpRow<Warp>{warp, seen.start, block.keys}.store(
-        weights, [&](PackPlace at) { return block.drop(item, at, block.probabilities(item, at, scores, log_sum)); });
+        weights, [&](PackPlace at) { return block.drop(item, at, block.probabilities(item, at, scores, logsumexp)); });
   }
 };
 
@@ -208,7 +208,7 @@ struct AttentionSoftmaxKernel : WarpPerItem {
 struct AttentionSoftmaxGradientKernel : WarpPerItem {
   ScoreBlock block;
   In scores;
-  const float* log_sums;
+  const float* logsumexps;
   In weight_gradients;
   Out weights;
   Out score_gradients;
@@ -217,8 +217,8 @@ struct AttentionSoftmaxGradientKernel : WarpPerItem {
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t item) const {
     const WarpRow<Warp> seen{warp, item * block.keys, block.keys_seen(item)};
     const WarpRow<Warp> all{warp, seen.start, block.keys};
-    const float log_sum = log_sums[block.query(item)];
-    const auto probabilities = [&](PackPlace at) { return block.probabilities(item, at, scores, log_sum); };
+    const float logsumexp = logsumexps[block.query(item)];
+    const auto probabilities = [&](PackPlace at) { return block.probabilities(item, at, scores, logsumexp); };
     const auto gradients = [&](PackPlace at) {
       return block.drop(item, at, seen.load(weight_gradients, at.before(seen.columns)));
     };

@@ -10,7 +10,7 @@ namespace lockstep::op {
 /// How the rows fall into sequences.
 struct Sequences {
   std::size_t length = 1;
-  std::size_t first_position = 0;  ///< Above 0 only for one sequence that goes on from a cache.
+  std::size_t first_position = 0;  ///< Above 0 only for one sequence that continues from a KV cache.
 
   LOCKSTEP_HOST_DEVICE std::size_t position(std::size_t row) const { return first_position + row % length; }
 };

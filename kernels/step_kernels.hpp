@@ -3,7 +3,7 @@
 // The GPU's kernels that end a step. What changes from step to step reaches them through memory, so that one CUDA graph
 // serves all steps.
 
-#include "kernels/gate.hpp"
+#include "kernels/gradient_scaling.hpp"
 #include "kernels/grid.hpp"
 #include "kernels/pack.hpp"
 #include "kernels/update.hpp"
@@ -19,18 +19,18 @@ struct TickKernel : ThreadPerItem {
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { *shown = 2 * ++*ticks + (parks ? 1 : 0); }
 };
 
-struct GateKernel : ThreadPerItem {
+struct ScalingKernel : ThreadPerItem {
   const StepSums* sums;
-  const GateRule* rule;
-  Gate* gate;
+  const ScalingRule* rule;
+  GradientScaling* scaling;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { decide_gate(*sums, *rule, *gate); }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { compute_scaling(*sums, *rule, *scaling); }
 };
 
 /// An item is a pack.
 struct UpdateKernel : ThreadPerItem {
   const UpdateRule* rule;
-  const Gate* gate;
+  const GradientScaling* scaling;
   std::size_t size;
   In gradients;
   Out weights;
@@ -39,10 +39,10 @@ struct UpdateKernel : ThreadPerItem {
   Out rounded_weights;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    if (gate->poisoned) return;
+    if (scaling->skips_update) return;
     const PackPlace at = pack_place(item, size);
     const UpdateRule own = *rule;
-    const Pack gradient = gradients.load(at) * gate->scale;
+    const Pack gradient = gradients.load(at) * scaling->scale;
     Pack weight = weights.load(at);
     Pack first = first_moment.data != nullptr ? first_moment.load(at) : Pack{};
     Pack second = second_moment.data != nullptr ? second_moment.load(at) : Pack{};
@@ -72,7 +72,7 @@ struct UpdateKernel : ThreadPerItem {
 
 /// An item is one value.
 struct UpdateStatisticsKernel : ThreadPerItem {
-  const Gate* gate;
+  const GradientScaling* scaling;
   const float* sums;
   float kept;
   float share;
@@ -80,7 +80,7 @@ struct UpdateStatisticsKernel : ThreadPerItem {
   float* values;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
-    if (!gate->poisoned) values[at] = kept * values[at] + share * sums[at] + offset;
+    if (!scaling->skips_update) values[at] = kept * values[at] + share * sums[at] + offset;
   }
 };
 

@@ -13,12 +13,12 @@ enum class UpdateKind { sgd, sgd_momentum, sgd_nesterov, adam, ftrl };
 /// One step's constants, worked out on the host in double precision.
 struct UpdateRule {
   UpdateKind kind = UpdateKind::sgd;
-  float step_size = 0;        ///< The learning rate; for Adam, over its first bias correction.
-  float coupled_decay = 0;    ///< This much of the weight is added to its gradient.
-  float weight_factor = 1;    ///< AdamW's decoupled decay.
-  float momentum = 0;         ///< SGD only.
-  float deviation_scale = 1;  ///< Adam only: 1 over the root of its second bias correction.
-  float l1 = 0;               ///< FTRL only, like `l2`.
+  float step_size = 0;      ///< The learning rate; for Adam, over its first bias correction.
+  float coupled_decay = 0;  ///< This much of the weight is added to its gradient.
+  float weight_factor = 1;  ///< AdamW's decoupled decay.
+  float momentum = 0;       ///< SGD only.
+  float stddev_scale = 1;   ///< Adam only: 1 over the root of its second bias correction.
+  float l1 = 0;             ///< FTRL only, like `l2`.
   float l2 = 0;
   float one_less_beta1 = 0.1F;  ///< Adam only, like the rest.
   float beta2 = 0.999F;
@@ -48,8 +48,8 @@ LOCKSTEP_HOST_DEVICE void adam_update(const UpdateRule& rule, float gradient, fl
   gradient += rule.coupled_decay * weight;
   mean += rule.one_less_beta1 * (gradient - mean);
   square = rule.beta2 * square + rule.one_less_beta2 * gradient * gradient;
-  const float deviation = std::sqrt(square) * rule.deviation_scale + rule.epsilon;
-  weight = weight * rule.weight_factor - rule.step_size * (mean / deviation);
+  const float stddev = std::sqrt(square) * rule.stddev_scale + rule.epsilon;
+  weight = weight * rule.weight_factor - rule.step_size * (mean / stddev);
 }
 
 /// ApplyFtrl with a learning rate power of -0.5. The accumulator is `squares` plus its first value, so that all state

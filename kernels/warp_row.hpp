@@ -64,9 +64,9 @@ struct WarpRow {
     return warp.fold(pack_count(columns), -INFINITY, larger, [&](std::size_t index) {
       const PackPlace at = pack_place(index, columns);
       const Pack values = load(tensor, at);
-      float most = values[0];
-      for (unsigned i = 1; i < kPack; ++i) most = i < at.count ? fmaxf(most, values[i]) : most;
-      return most;
+      float maximum = values[0];
+      for (unsigned i = 1; i < kPack; ++i) maximum = i < at.count ? fmaxf(maximum, values[i]) : maximum;
+      return maximum;
     });
   }
 };

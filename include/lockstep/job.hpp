@@ -33,7 +33,7 @@ class Runtime;
 /// This process as one rank of a job. It owns MPI's lifetime, and holds every wait to a deadline.
 ///
 /// A process has one Job, and calls it from the thread that made it. All ranks call the collectives in the same order
-/// and with the same label, which reports quote. A job that cannot go on prints one report and ends every rank's
+/// and with the same label, which reports quote. A job that cannot continue prints one report and ends every rank's
 /// process with the failure's exit code.
 class Job final : public Monitor {
  public:

@@ -187,7 +187,7 @@ struct GenerateOptions {
   std::uint64_t seed = 0;
   ComputeOptions compute;
 
-  /// Called on rank 0 with the prompt, and then with whole characters as they come. Returns whether to go on.
+  /// Called on rank 0 with the prompt, and then with whole characters as they come. Returns whether to continue.
   std::function<bool(std::string_view text)> on_text;
 };
 

@@ -31,13 +31,13 @@ using Operation =
                  op::ConvolutionInputGradient, op::MaxPool, op::MaxPoolGradient, op::AveragePool,
                  op::AveragePoolGradient, op::Multiply, op::RmsNorm, op::RmsNormGradients, op::Embed,
                  op::EmbeddingGradient, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss, op::ArgMax,
-                 op::Sum, op::SumOfSquares, op::Decide, op::Update, op::UpdateStatistics>;
+                 op::Sum, op::SumOfSquares, op::ComputeScaling, op::Update, op::UpdateStatistics>;
 
 /// How a back end would like a network's tensors.
 struct Preferences {
   Storage activations = Storage::fp32;  ///< Of all tensors between a network's input and its output.
   std::size_t logit_multiple = 1;       ///< A language model's logits are padded to this.
-  std::size_t chunk_factor = 1;         ///< How many times more of them it takes at once than a CPU does.
+  std::size_t chunk_factor = 1;         ///< Multiplies the number of tokens whose logits are computed at once.
 };
 
 /// One rank's share of a device's memory, in bytes.

@@ -18,7 +18,7 @@ class BatchAssembler {
 
   /// Each value becomes (moved byte - mean) / deviation. Means and deviations repeat along an image.
   virtual void unpack_images(const std::uint8_t* bytes, const ImageMove* moves, std::span<const float> means,
-                             const float* deviations, Tensor output) = 0;
+                             const float* stddevs, Tensor output) = 0;
 };
 
 }  // namespace lockstep

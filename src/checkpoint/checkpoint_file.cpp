@@ -14,15 +14,15 @@ constexpr int kVersion = 1;
 constexpr const char* kRunKey = "lockstep.checkpoint";
 constexpr std::size_t kChecksumBytes = sizeof(std::uint64_t);
 
-std::string tensor_name(const std::string& plane, const Parameter& parameter) {
-  return plane.empty() ? parameter.name : fmt::format("{}{}.{}", kRunStatePrefix, plane, parameter.name);
+std::string tensor_name(const std::string& buffer, const Parameter& parameter) {
+  return buffer.empty() ? parameter.name : fmt::format("{}{}.{}", kRunStatePrefix, buffer, parameter.name);
 }
 
 std::vector<StoredTensor> tensors_of(const CheckpointLayout& layout) {
   std::vector<StoredTensor> tensors;
-  for (const std::string& plane : layout.planes) {
+  for (const std::string& buffer : layout.buffers) {
     for (const Parameter& parameter : layout.parameters) {
-      tensors.push_back({tensor_name(plane, parameter), ElementType::float32, parameter.shape});
+      tensors.push_back({tensor_name(buffer, parameter), ElementType::float32, parameter.shape});
     }
   }
   tensors.push_back({kChecksumName, ElementType::uint8, {kChecksumBytes}});
@@ -81,14 +81,14 @@ CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPositi
   header.copy(bytes_.as<char>().data(), header.size());
 }
 
-void CheckpointDraft::fill(std::size_t plane, std::size_t first, std::span<const float> values) {
+void CheckpointDraft::fill(std::size_t buffer, std::size_t first, std::span<const float> values) {
   const Range given{first, first + values.size()};
   for (auto parameter =
            std::ranges::upper_bound(parameters_, first, {}, [](const Parameter& p) { return p.range.end; });
        parameter != parameters_.end() && parameter->range.begin < given.end; ++parameter) {
     const Range shared = overlap(given, parameter->range);
     std::byte* const tensor =
-        &bytes_.as<std::byte>()[tensor_starts_[plane * parameters_.size() + (parameter - parameters_.begin())]];
+        &bytes_.as<std::byte>()[tensor_starts_[buffer * parameters_.size() + (parameter - parameters_.begin())]];
     const std::size_t run = parameter->is_transposed ? 1 : shared.size();
     for (std::size_t at = shared.begin; at < shared.end; at += run) {
       std::memcpy(tensor + parameter->place_in_file(at - parameter->range.begin) * sizeof(float), &values[at - first],
@@ -138,12 +138,12 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
   model_ = std::move(*model);
 }
 
-void Checkpoint::read_plane(const std::string& plane, std::span<const Parameter> parameters,
-                            std::span<float> flat) const {
+void Checkpoint::read_buffer(const std::string& buffer, std::span<const Parameter> parameters,
+                             std::span<float> flat) const {
   std::map<std::string_view, const StoredTensor*> by_name;
   for (const StoredTensor& tensor : file_.tensors()) by_name[tensor.name] = &tensor;
   for (const Parameter& parameter : parameters) {
-    const std::string wanted = tensor_name(plane, parameter);
+    const std::string wanted = tensor_name(buffer, parameter);
     const StoredTensor* const tensor = by_name.contains(wanted) ? by_name.at(wanted) : nullptr;
     if (tensor == nullptr || tensor->type != ElementType::float32 || tensor->shape != parameter.shape) {
       refuse("{} lacks the tensor {}, or has it in another shape or type", name(), wanted);

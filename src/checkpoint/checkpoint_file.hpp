@@ -53,9 +53,9 @@ struct CheckpointLayout {
   const ModelDescription& model;
   std::span<const Parameter> parameters;
 
-  /// A plane is a flat buffer with one value for each weight. The one with the empty name is the weights, and the rest
+  /// Each buffer is flat, with one value for each weight. The one with the empty name is the weights, and the rest
   /// are such as the optimizer's state.
-  std::vector<std::string> planes;
+  std::vector<std::string> buffers;
 
   Settings settings;
   Settings options;  ///< Those that a resumed run keeps.
@@ -75,15 +75,15 @@ class CheckpointDraft {
  public:
   CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position);
 
-  /// Copies in a run of a plane, which starts at `first` in the flat buffer.
-  void fill(std::size_t plane, std::size_t first, std::span<const float> values);
+  /// Copies in a run of a buffer, which starts at `first` in the flat buffer.
+  void fill(std::size_t buffer, std::size_t first, std::span<const float> values);
 
   /// Adds the checksum, and gives up the whole file.
   Buffer seal() &&;
 
  private:
   std::vector<Parameter> parameters_;
-  std::vector<std::size_t> tensor_starts_;  ///< In the file, plane by plane.
+  std::vector<std::size_t> tensor_starts_;  ///< In the file, buffer by buffer.
   Buffer bytes_;
 };
 
@@ -112,7 +112,7 @@ class Checkpoint {
   std::uint64_t micro_batch_size() const { return micro_batch_size_; }
 
   /// Fills each parameter's range of `flat`.
-  void read_plane(const std::string& plane, std::span<const Parameter> parameters, std::span<float> flat) const;
+  void read_buffer(const std::string& buffer, std::span<const Parameter> parameters, std::span<float> flat) const;
 
  private:
   SafetensorsFile file_;

@@ -13,8 +13,8 @@ namespace lockstep {
 namespace {
 
 SortedJson read_json(const std::filesystem::path& path, Monitor& monitor) {
-  constexpr std::size_t kMostBytes = std::size_t{8} << 20;
-  return parse_json(read_text_file(path, kMostBytes, monitor), path.string());
+  constexpr std::size_t kMaxBytes = std::size_t{8} << 20;
+  return parse_json(read_text_file(path, kMaxBytes, monitor), path.string());
 }
 
 std::vector<std::filesystem::path> parts_in_index(const std::filesystem::path& index, Monitor& monitor) {

@@ -32,7 +32,7 @@ std::uint64_t count_at(const SortedJson& json, const char* key, const std::strin
   refuse_description(origin, fmt::format("{} must be a whole number from 1", key));
 }
 
-// The first name is "auto", which is settled before a model is saved.
+// The first name is "auto", which is resolved before a model is saved.
 template <class Enum, std::size_t N>
 Enum choice_at(const SortedJson& json, const char* key, const std::array<std::string_view, N>& names,
                const std::string& origin) {
@@ -50,9 +50,9 @@ bool classes_fit(const Task& task) {
 
 bool statistics_fit(const Normalization& normalization, std::size_t features) {
   const std::size_t count = normalization.kind == Normalize::standard ? features : 0;
-  return normalization.mean.size() == count && normalization.deviation.size() == count &&
+  return normalization.mean.size() == count && normalization.stddev.size() == count &&
          std::ranges::all_of(normalization.mean, [](double mean) { return std::isfinite(mean); }) &&
-         std::ranges::all_of(normalization.deviation, [](float value) { return std::isfinite(value) && value > 0; });
+         std::ranges::all_of(normalization.stddev, [](float value) { return std::isfinite(value) && value > 0; });
 }
 
 InputColumn parse_column(const SortedJson& json) {
@@ -141,10 +141,10 @@ bool names_fit(const Encoding& encoding, const Task& task) {
 }
 
 bool is_of_one_kind(const InputColumn& column) {
-  constexpr std::size_t kMostValues = std::numeric_limits<std::int32_t>::max() - 1;
+  constexpr std::size_t kMaxValues = std::numeric_limits<std::int32_t>::max() - 1;
   if (const std::optional<Vocabulary>& vocabulary = column.vocabulary) {
     return column.is_declared && column.width == 0 && column.categories.empty() && !column.dates &&
-           vocabulary->vector_width > 0 && vocabulary->size <= kMostValues;
+           vocabulary->vector_width > 0 && vocabulary->size <= kMaxValues;
   }
   if (column.dates) {
     return !column.is_declared && column.categories.empty() &&
@@ -190,7 +190,7 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   json.at("classes").get_to(description.task.classes);
   description.normalization.kind = choice_at<Normalize>(json, "normalize", kNormalizeNames, origin);
   json.at("mean").get_to(description.normalization.mean);
-  json.at("deviation").get_to(description.normalization.deviation);
+  json.at("deviation").get_to(description.normalization.stddev);
   description.normalization.in_doubles = json.value("in_doubles", false);
   description.normalization.is_of_unit_pixels = json.value("unit_pixels", false);
   description.task.positive_class = json.value("positive_class", std::size_t{1});
@@ -228,7 +228,7 @@ std::string to_json_text(const ModelDescription& description) {
                      {"classes", description.task.classes},
                      {"normalize", name_in(kNormalizeNames, description.normalization.kind)},
                      {"mean", description.normalization.mean},
-                     {"deviation", description.normalization.deviation}};
+                     {"deviation", description.normalization.stddev}};
   if (description.normalization.in_doubles) json["in_doubles"] = true;
   if (description.normalization.is_of_unit_pixels) json["unit_pixels"] = true;
   if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;

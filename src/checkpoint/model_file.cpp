@@ -60,7 +60,7 @@ std::optional<std::size_t> input_width_of(const std::vector<StoredTensor>& tenso
 }
 
 // A description lists some things for each feature and each class, so the tensors show how long it can rightly be.
-std::size_t most_description_tokens(const std::vector<StoredTensor>& tensors) {
+std::size_t max_description_tokens(const std::vector<StoredTensor>& tensors) {
   constexpr std::size_t kForTheRest = 200'000;
   constexpr std::size_t kForEachFeatureAndClass = 20;
   std::size_t longest_axis = 0;
@@ -200,7 +200,7 @@ std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& fold
 std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
   const auto found = file.metadata().find(kDescriptionKey);
   if (found == file.metadata().end()) return {};
-  const std::string fault = find_json_fault(found->second, most_description_tokens(file.tensors()));
+  const std::string fault = find_json_fault(found->second, max_description_tokens(file.tensors()));
   if (!fault.empty()) refuse_description(file.name(), fault);
   ModelDescription description = parse_model_description(found->second, file.name());
   if (const std::optional<std::size_t> width = input_width_of(file.tensors());

@@ -13,8 +13,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
-constexpr std::size_t kMostHeaderTokens = 2'000'000;  // A tensor takes about 12.
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr std::size_t kMaxHeaderTokens = 2'000'000;  // A tensor takes about 12.
 constexpr const char* kMetadataKey = "__metadata__";
 
 // In the order of ElementType.
@@ -28,7 +28,7 @@ constexpr auto kTypeNames = std::to_array<std::string_view>(
 std::string read_header_text(InputFile& file) {
   const std::string start = file.peek(4);
   const std::uint64_t bytes = file.read_header_number(sizeof(std::uint64_t));
-  if (bytes <= kMostHeaderBytes) return file.read_header(bytes);
+  if (bytes <= kMaxHeaderBytes) return file.read_header(bytes);
   // Only now, because a sound header's length may start with the byte that a pickle starts with.
   if (start == "PK\3\4" || start.starts_with('\x80')) {
     refuse(
@@ -37,13 +37,13 @@ std::string read_header_text(InputFile& file) {
         file.name());
   }
   refuse_damaged(file.name(), fmt::format("it claims a header of {} bytes, and the limit is {}", format_count(bytes),
-                                          format_count(kMostHeaderBytes)));
+                                          format_count(kMaxHeaderBytes)));
 }
 
 SortedJson parse_header(const std::string& text, const std::string& file) {
   // The parser would take a zero byte for the end.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos) refuse_damaged(file, "its header is not JSON");
-  if (const std::string fault = find_json_fault(text, kMostHeaderTokens); !fault.empty())
+  if (const std::string fault = find_json_fault(text, kMaxHeaderTokens); !fault.empty())
     refuse_damaged(file, "its header is damaged: " + fault);
   return SortedJson::parse(text);
 }
@@ -124,13 +124,13 @@ std::string safetensors_header(std::span<const StoredTensor> tensors, const Meta
 void require_readable_header(std::span<const StoredTensor> tensors, const Metadata& metadata) {
   constexpr std::size_t kRoom = 1000;  // For figures that grow as a run goes on.
   const std::string text = own_header_text(tensors, metadata);
-  if (text.size() + kRoom > kMostHeaderBytes) {
+  if (text.size() + kRoom > kMaxHeaderBytes) {
     refuse(
         "this model could not be saved: its header would take {} bytes, and safetensors allows {}; use fewer "
         "columns or categories, or --normalize none",
-        format_count(text.size()), format_count(kMostHeaderBytes));
+        format_count(text.size()), format_count(kMaxHeaderBytes));
   }
-  if (const std::string fault = find_json_fault(text, kMostHeaderTokens); !fault.empty())
+  if (const std::string fault = find_json_fault(text, kMaxHeaderTokens); !fault.empty())
     refuse("this model could not be read back, since {} in its header; use fewer layers", fault);
 }
 

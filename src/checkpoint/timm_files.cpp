@@ -51,12 +51,11 @@ ModelDescription describe_timm_model(const SortedJson& config, const std::string
   const SortedJson& input = config.at("pretrained_cfg");
   choice_in(input, "crop_mode", {"center"}, file);
   const auto sizes = input.at("input_size").get<std::array<std::size_t, 3>>();
-  ModelDescription model{.layers = choice_in(config, "architecture", {"resnet18", "resnet34", "resnet50"}, file),
-                         .task{Loss::ce, config.at("num_classes")},
-                         .normalization{.kind = Normalize::standard,
-                                        .mean = input.at("mean"),
-                                        .deviation = input.at("std"),
-                                        .is_of_unit_pixels = true}};
+  ModelDescription model{
+      .layers = choice_in(config, "architecture", {"resnet18", "resnet34", "resnet50"}, file),
+      .task{Loss::ce, config.at("num_classes")},
+      .normalization{
+          .kind = Normalize::standard, .mean = input.at("mean"), .stddev = input.at("std"), .is_of_unit_pixels = true}};
   model.encoding.image = {{sizes[0], sizes[1], sizes[2]},
                           input.value("crop_pct", 1.0),
                           choice_in(input, "interpolation", {"bilinear", "bicubic"}, file) == "bicubic"};
@@ -70,11 +69,11 @@ std::string timm_config_text(const ModelDescription& model) {
   const ImageEncoding& image = model.encoding.image;
   const Normalization& normalization = model.normalization;
   std::vector<double> mean(image.shape.channels, 0);
-  std::vector<double> deviation(mean.size(), normalization.kind == Normalize::bytes ? 1 : 1 / 255.0);
+  std::vector<double> stddev(mean.size(), normalization.kind == Normalize::bytes ? 1 : 1 / 255.0);
   for (std::size_t channel = 0; normalization.kind == Normalize::standard && channel < mean.size(); ++channel) {
     const double unit = normalization.is_of_unit_pixels ? 1 : 255;
     mean[channel] = normalization.mean[channel] / unit;
-    deviation[channel] = normalization.deviation[channel] / unit;
+    stddev[channel] = normalization.stddev[channel] / unit;
   }
   Json config{{"architecture", model.layers}, {"num_classes", model.task.outputs}, {"global_pool", "avg"}};
   std::vector<std::string> names = class_names(model.task, model.encoding);
@@ -86,7 +85,7 @@ std::string timm_config_text(const ModelDescription& model) {
                               {"crop_pct", image.kept_share},
                               {"crop_mode", "center"},
                               {"mean", mean},
-                              {"std", deviation},
+                              {"std", stddev},
                               {"num_classes", model.task.outputs},
                               {"first_conv", "conv1"},
                               {"classifier", "fc"}};

@@ -29,7 +29,7 @@ SortedJson implemented_values(Family family) {
 }
 
 /// What transformers takes for a key that is absent, where that is not lockstep's own default.
-SortedJson usual_config(Family family) {
+SortedJson default_config(Family family) {
   if (family == Family::llama) return {{"max_position_embeddings", 2048}, {"vocab_size", 32'000}};
   return {
       {"embd_pdrop", 0.1}, {"attn_pdrop", 0.1}, {"resid_pdrop", 0.1}, {"vocab_size", 50'257}, {"eos_token_id", 50'256}};
@@ -160,7 +160,7 @@ ModelDescription describe_language_model(const SortedJson& given, const std::str
     refuse("{} has the model_type '{}'; lockstep has gpt2, llama, and timm's resnet18, resnet34 and resnet50", file,
            type);
   TransformerSpec spec(type == "gpt2" ? Family::gpt2 : Family::llama);
-  SortedJson config = usual_config(spec.family());
+  SortedJson config = default_config(spec.family());
   config.update(in_older_form(given));
   if (spec.family() == Family::gpt2) apply_gpt2_aliases(config);
   refuse_unimplemented(config, spec.family(), file);
@@ -176,7 +176,7 @@ ModelDescription describe_language_model(const SortedJson& given, const std::str
     spec.set(key.name, value.is_boolean() ? (value == true ? 1 : 0) : value.get<double>(), file);
   }
   ModelDescription model{
-      spec.text(), std::min(spec.count("positions"), kMostUsualContext), {Loss::ce, spec.count("vocabulary")}};
+      spec.text(), std::min(spec.count("positions"), kMaxDefaultContext), {Loss::ce, spec.count("vocabulary")}};
   model.encoding.text = special_tokens_in(config, model.task.outputs);
   model.encoding.text.context = model.features;
   return model;

@@ -19,7 +19,7 @@ inline constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
 inline constexpr const char* kSpecialTokensName = "special_tokens_map.json";
 
 /// By default a sample is as long as the model allows, up to this.
-inline constexpr std::size_t kMostUsualContext = 1024;
+inline constexpr std::size_t kMaxDefaultContext = 1024;
 
 /// From a config.json. Refuses by name a setting that would change the result and is not implemented.
 ModelDescription describe_language_model(const SortedJson& config, const std::string& file);

@@ -44,7 +44,7 @@ void declare_bench(OptionTable& table, BenchOptions& options) {
   table.add("a,average", "Rank 0's time, the average, the least or the greatest", options.time_of, kTimeNames);
   static constexpr auto kPlacementNames = std::to_array<std::string_view>({"transport", "ordinary"});
   table.add("buffers", "Whose memory the buffers are in", options.placement, kPlacementNames);
-  table.add("min-busbw", "Fail if the average bus bandwidth, in GB/s, is lower", options.least_bus_gb_per_second);
+  table.add("min-busbw", "Fail if the average bus bandwidth, in GB/s, is lower", options.min_bus_gb_per_second);
   table.add("g,ngpus", "1", "Devices in a rank", require_one);
   table.add("t,nthreads", "1", "Threads that call the all-reduce in a rank", require_one);
   declare(table, options.compute);

@@ -62,27 +62,27 @@ std::size_t end_of_string(std::string_view text, std::size_t start) {
 
 // Each dot in a key nests a table, and toml++ walks them by recursion, with no limit of its own.
 void refuse_deep_keys(std::string_view text, const std::string& path) {
-  constexpr std::size_t kMostDots = 1000;
+  constexpr std::size_t kMaxDots = 1000;
   std::size_t dots = 0;
   for (std::size_t at = 0; (at = text.find_first_of("#\"'.", at)) < text.size(); ++at) {
     if (text[at] != '.') {
       at = text[at] == '#' ? std::min(text.find('\n', at), text.size()) : end_of_string(text, at);
-    } else if (++dots > kMostDots) {
+    } else if (++dots > kMaxDots) {
       refuse("{}, line {}: the file's keys and numbers have more than the limit of {} dots", path,
-             1 + std::ranges::count(text.substr(0, at), '\n'), format_count(kMostDots));
+             1 + std::ranges::count(text.substr(0, at), '\n'), format_count(kMaxDots));
     }
   }
 }
 
 std::string read_config_text(const std::string& path) {
-  constexpr std::size_t kMostBytes = std::size_t{8} << 20;
+  constexpr std::size_t kMaxBytes = std::size_t{8} << 20;
   if (std::error_code unreadable; std::filesystem::is_directory(path, unreadable))
     refuse("{} is a folder; name a file", path);
   std::ifstream file(path, std::ios::binary);
   if (!file) refuse("cannot read {}: {}", path, errno_text());
-  std::string text(kMostBytes + 1, '\0');
+  std::string text(kMaxBytes + 1, '\0');
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
-  if (text.size() > kMostBytes) refuse("{} is larger than the limit of {}", path, format_bytes(kMostBytes));
+  if (text.size() > kMaxBytes) refuse("{} is larger than the limit of {}", path, format_bytes(kMaxBytes));
   return text;
 }
 

@@ -23,14 +23,14 @@ namespace lockstep {
 namespace {
 
 constexpr double kDoctorStartupSeconds = 15;
-constexpr std::uint64_t kMostRestarts = 3;
+constexpr std::uint64_t kMaxRestarts = 3;
 
 struct RunOptions {
   std::optional<std::uint64_t> ranks;
   std::string hosts;
   std::string hostfile;
-  std::optional<std::uint64_t> most_restarts;
-  std::uint64_t least_ranks = 1;
+  std::optional<std::uint64_t> max_restarts;
+  std::uint64_t min_ranks = 1;
   std::string mpirun = "mpirun";
   std::vector<std::string> mpirun_arguments;
   bool json = false;
@@ -52,8 +52,8 @@ OptionTable option_table(RunOptions& options) {
   table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
   table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
   table.add("max-restarts", "How often a job that loses a rank is restarted (default: 3 with --out, else 0)",
-            options.most_restarts);
-  table.add("min-ranks", "The fewest ranks with which it continues", options.least_ranks);
+            options.max_restarts);
+  table.add("min-ranks", "The fewest ranks with which it continues", options.min_ranks);
   table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
   table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
             [&](const std::string& value, const std::string&) {
@@ -178,7 +178,7 @@ void plan_script(const RunOptions& options, Plan& plan) {
   ScriptPolicy::from_environment([](const Error& error) { throw error; });
   if (const std::string_view limit = value_in(plan.environment, "LOCKSTEP_STARTUP_TIMEOUT"); !limit.empty())
     plan.job.startup_timeout_seconds = parse_seconds(limit, "LOCKSTEP_STARTUP_TIMEOUT");
-  plan.resumes = options.most_restarts.has_value();
+  plan.resumes = options.max_restarts.has_value();
   plan.command.insert(plan.command.begin(), {own_program(), "run", std::string(kScriptRankArgument)});
 }
 
@@ -188,8 +188,8 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   plan.environment[kFolderVariable] = std::filesystem::current_path();
   if (!is_slurms_shell && find_launch().value_or(Launch{}).size > 1)
     refuse("lockstep run starts mpirun itself; start it once, by hand");
-  if (options.ranks && (*options.ranks == 0 || *options.ranks > kMostRanks)) {
-    refuse("-n is {}; it can be from 1 to {}", *options.ranks, format_count(kMostRanks));
+  if (options.ranks && (*options.ranks == 0 || *options.ranks > kMaxRanks)) {
+    refuse("-n is {}; it can be from 1 to {}", *options.ranks, format_count(kMaxRanks));
   }
   const HostList hosts = choose_hosts(options, plan.environment);
   if (!options.ranks && hosts.empty()) refuse("say how many ranks to start, as in: lockstep run -n 2 -- train");
@@ -199,11 +199,11 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   plan.mpirun_arguments = options.mpirun_arguments;
   (plan.is_script ? plan_script : plan_own_job)(options, plan);
   const std::uint64_t ranks = options.ranks.value_or(total_slots(hosts));
-  if (options.least_ranks == 0 || options.least_ranks > ranks) {
-    refuse("--min-ranks is {}; it can be from 1 to the job's {}", options.least_ranks, format_count(ranks, "rank"));
+  if (options.min_ranks == 0 || options.min_ranks > ranks) {
+    refuse("--min-ranks is {}; it can be from 1 to the job's {}", options.min_ranks, format_count(ranks, "rank"));
   }
-  return run_with_restarts(plan, Roster(hosts, static_cast<int>(ranks), static_cast<int>(options.least_ranks)),
-                           options.most_restarts.value_or(plan.is_script ? 0 : kMostRestarts), relay);
+  return run_with_restarts(plan, Roster(hosts, static_cast<int>(ranks), static_cast<int>(options.min_ranks)),
+                           options.max_restarts.value_or(plan.is_script ? 0 : kMaxRestarts), relay);
 }
 
 // Help needs no ranks and no hosts.

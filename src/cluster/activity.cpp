@@ -74,8 +74,8 @@ double Activity::waited_seconds() const {
   return waited_seconds_ + (position_.waiting ? now_seconds() - wait_start_seconds_ : 0);
 }
 
-void Activity::start_trace(std::size_t most_spans) {
-  trace_ = std::make_unique<Trace>(most_spans);
+void Activity::start_trace(std::size_t max_spans) {
+  trace_ = std::make_unique<Trace>(max_spans);
   work_start_seconds_ = now_seconds();
 }
 

@@ -50,7 +50,7 @@ class Activity final : public Watched {
   double waited_seconds() const;
 
   /// From now on phases and waits go into a trace. Call it before any other thread could ask for that.
-  void start_trace(std::size_t most_spans);
+  void start_trace(std::size_t max_spans);
   Trace* trace() const { return trace_.get(); }
 
   /// While the gauge lives, its ticks are progress, and its state says what the rank waits for. The job's thread may be

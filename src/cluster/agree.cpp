@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostShown = 4;
+constexpr std::size_t kMaxShown = 4;
 
 struct Group {
   std::string value;
@@ -61,7 +61,7 @@ void agree(Job& job, std::string_view topic, std::span<const Fact> facts, std::s
       parts.push_back(fmt::format("{} on {}", group.value, format_ranks(group.ranks)));
       if (&group != groups.data()) culprits.insert(group.ranks.begin(), group.ranks.end());
     }
-    differences.push_back(fmt::format("{} is {}", facts[i].name, format_list(parts, kMostShown)));
+    differences.push_back(fmt::format("{} is {}", facts[i].name, format_list(parts, kMaxShown)));
   }
   if (differences.empty()) return;
   throw JointError(FailureKind::mismatch,

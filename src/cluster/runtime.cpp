@@ -197,9 +197,9 @@ void Runtime::discover_layout() {
 // The maximum of the complements gives the minimum, so one all-reduce shows whether all ranks' hashes are equal.
 // The watchdog works out who differs.
 void Runtime::require_same_history(std::uint64_t history) {
-  std::array<std::uint64_t, 2> most{history, ~history};
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, most.data(), 2, MPI_UINT64_T, MPI_MAX, checks_.get()), "MPI_Allreduce");
-  if (most[0] == ~most[1]) return;
+  std::array<std::uint64_t, 2> maximum{history, ~history};
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, maximum.data(), 2, MPI_UINT64_T, MPI_MAX, checks_.get()), "MPI_Allreduce");
+  if (maximum[0] == ~maximum[1]) return;
   watchdog_->fail({Fate::echoed, FailureKind::mismatch, "the ranks are in different collectives"});
 }
 

@@ -14,7 +14,7 @@ namespace lockstep {
 namespace {
 
 // About 100 MB, which a viewer still opens.
-std::size_t most_spans_a_rank(const Job& job) { return std::clamp(1'000'000 / job.size(), 1'000, 250'000); }
+std::size_t max_spans_a_rank(const Job& job) { return std::clamp(1'000'000 / job.size(), 1'000, 250'000); }
 
 // The folder is often that of --out, which does not exist at first, and may be deleted later.
 void make_folder_for(const std::filesystem::path& path) {
@@ -50,7 +50,7 @@ void start_trace(Job& job, const std::filesystem::path& path) {
   job.phase(fmt::format("preparing {}", path.string()));
   if (job.rank() == 0) try_writing(path);
   job.barrier("the start of the trace");  // The ranks' clocks agree as closely as they leave it.
-  job.runtime().activity().start_trace(most_spans_a_rank(job));
+  job.runtime().activity().start_trace(max_spans_a_rank(job));
 }
 
 void write_trace(Job& job, const std::filesystem::path& path) {
@@ -72,7 +72,7 @@ void write_trace(Job& job, const std::filesystem::path& path) {
   file.commit();
   job.note(fmt::format(
       "saved {}{}", path.string(),
-      cut_short ? fmt::format(", with each rank's first {} spans", format_count(most_spans_a_rank(job))) : ""));
+      cut_short ? fmt::format(", with each rank's first {} spans", format_count(max_spans_a_rank(job))) : ""));
 }
 
 }  // namespace lockstep

@@ -31,7 +31,7 @@ class Collective {
   /// Every rank gets the same bits.
   virtual Request all_reduce(const Reduction& reduction, std::string_view label) = 0;
 
-  /// A sum in place, of memory from `allocate`, that the caller has no need of yet. It goes on beside the caller's
+  /// A sum in place, of memory from `allocate`, that the caller has no need of yet. It runs beside the caller's
   /// work, if the transport can do that. Asking whether it has `finished` may help it along.
   virtual Request start_sum(std::span<float> values, std::string_view label) {
     return all_reduce(sum_in_place(values), label);

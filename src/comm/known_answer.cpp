@@ -16,7 +16,7 @@ constexpr std::size_t kPeriod = 1021;  // A prime, so that a piece that lands in
 // Results stay below 128, which int8 and bfloat16 hold exactly. So in a large job ranks take turns to contribute.
 double input_of(ReduceOp op, int rank, int ranks, std::size_t index) {
   const std::uint64_t bits = RandomKey{mix_bits(rank)}.bits(index);
-  const auto has_turn = [&](std::size_t most_ranks) { return (rank + index) % ceil_div(ranks, most_ranks) == 0; };
+  const auto has_turn = [&](std::size_t max_ranks) { return (rank + index) % ceil_div(ranks, max_ranks) == 0; };
   if (op == ReduceOp::max || op == ReduceOp::min) return static_cast<double>(bits % 128);
   if (op == ReduceOp::prod) return has_turn(6) ? static_cast<double>(1 + bits % 2) : 1;
   return has_turn(16) ? static_cast<double>(bits % 8) : 0;

@@ -26,8 +26,8 @@ class Sharding {
   virtual std::optional<Buffers> allocate_sharded(std::size_t bytes) = 0;
 
   /// How many floats make one of the calls below worth its cost, and the most that it takes.
-  virtual std::size_t least_floats() const = 0;
-  virtual std::size_t most_floats() const = 0;
+  virtual std::size_t min_floats() const = 0;
+  virtual std::size_t max_floats() const = 0;
 
   /// Which floats of a call's `run` are this rank's.
   virtual Range own_part(Range run) const = 0;

@@ -51,7 +51,7 @@ class ShmCollective final : public Collective, private Sharding {
     if (fallback_) return fallback_->all_reduce(reduction, label);
     const std::uint64_t history = runtime_.activity().begin_collective(label, reduction.bytes());
     const TracedSpan span(runtime_.activity().trace(), Track::communication, label);
-    if (reduction.bytes() <= short_reducer_.most_bytes()) {
+    if (reduction.bytes() <= short_reducer_.max_bytes()) {
       short_reducer_.all_reduce(reduction, history);
       return {};
     }
@@ -69,7 +69,7 @@ class ShmCollective final : public Collective, private Sharding {
     if (fallback_) return fallback_->start_sum(values, label);
     queue_.start_thread();
     Request last;
-    for_each_run(values.size(), most_floats(),
+    for_each_run(values.size(), max_floats(),
                  [&](Range piece) { last = enqueue(Transfer::Kind::all_reduce, slice(values, piece), label); });
     return last;
   }
@@ -88,8 +88,8 @@ class ShmCollective final : public Collective, private Sharding {
                    memory_.allocate(bytes, Copies::one_for_the_host)};
   }
 
-  std::size_t least_floats() const override { return 64 << 10; }
-  std::size_t most_floats() const override { return piece_bytes_ / sizeof(float); }
+  std::size_t min_floats() const override { return 64 << 10; }
+  std::size_t max_floats() const override { return piece_bytes_ / sizeof(float); }
 
   Range own_part(Range run) const override {
     const Range bytes = machine_.routes().bytes_of(machine_.routes().own_part(), run.size() * sizeof(float));

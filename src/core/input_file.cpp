@@ -138,12 +138,12 @@ void InputFile::check_length(std::uint64_t found, std::uint64_t expected) const 
   }
 }
 
-std::string read_text_file(const std::filesystem::path& path, std::size_t most_bytes, Monitor& monitor) {
+std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes, Monitor& monitor) {
   InputFile file(path, monitor);
   file.begin_text();
-  std::string text = file.peek(std::min<std::uint64_t>(file.size().value_or(most_bytes), most_bytes) + 1);
-  if (text.size() > most_bytes)
-    refuse("{} is larger than the limit of {}", file.name(), format_bytes(static_cast<double>(most_bytes)));
+  std::string text = file.peek(std::min<std::uint64_t>(file.size().value_or(max_bytes), max_bytes) + 1);
+  if (text.size() > max_bytes)
+    refuse("{} is larger than the limit of {}", file.name(), format_bytes(static_cast<double>(max_bytes)));
   return text;
 }
 

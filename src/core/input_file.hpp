@@ -67,7 +67,7 @@ class InputFile {
   std::string peeked_;
 };
 
-/// A whole file of text. Refuses one of over `most_bytes`.
-std::string read_text_file(const std::filesystem::path& path, std::size_t most_bytes, Monitor& monitor);
+/// A whole file of text. Refuses one of over `max_bytes`.
+std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes, Monitor& monitor);
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@ namespace {
 
 class JsonInspector final : public SortedJson::json_sax_t {
  public:
-  explicit JsonInspector(std::size_t most_tokens) : most_tokens_(most_tokens) {}
+  explicit JsonInspector(std::size_t max_tokens) : max_tokens_(max_tokens) {}
 
   const std::string& fault() const { return fault_; }
 
@@ -32,8 +32,8 @@ class JsonInspector final : public SortedJson::json_sax_t {
   }
 
   bool parse_error(std::size_t /*place*/, const std::string& /*token*/, const SortedJson::exception& error) override {
-    constexpr std::size_t kMostQuoted = 300;  // The parser quotes a bad token whole.
-    return fail(printable(error.what(), kMostQuoted));
+    constexpr std::size_t kMaxQuoted = 300;  // The parser quotes a bad token whole.
+    return fail(printable(error.what(), kMaxQuoted));
   }
 
  private:
@@ -43,14 +43,14 @@ class JsonInspector final : public SortedJson::json_sax_t {
   }
 
   bool count() {
-    return ++tokens_ <= most_tokens_ ||
-           fail(fmt::format("it has more than the limit of {} JSON tokens", format_count(most_tokens_)));
+    return ++tokens_ <= max_tokens_ ||
+           fail(fmt::format("it has more than the limit of {} JSON tokens", format_count(max_tokens_)));
   }
 
   bool enter() {
-    constexpr std::size_t kMostDepth = 64;
+    constexpr std::size_t kMaxDepth = 64;
     keys_.emplace_back();
-    return keys_.size() <= kMostDepth ? count() : fail(fmt::format("it nests deeper than the limit of {}", kMostDepth));
+    return keys_.size() <= kMaxDepth ? count() : fail(fmt::format("it nests deeper than the limit of {}", kMaxDepth));
   }
 
   bool leave() {
@@ -58,7 +58,7 @@ class JsonInspector final : public SortedJson::json_sax_t {
     return true;
   }
 
-  std::size_t most_tokens_;
+  std::size_t max_tokens_;
   std::size_t tokens_ = 0;
   std::vector<std::set<std::string>> keys_;  ///< Of each open object or array.
   std::string fault_;
@@ -66,14 +66,14 @@ class JsonInspector final : public SortedJson::json_sax_t {
 
 }  // namespace
 
-std::string find_json_fault(std::string_view text, std::size_t most_tokens) {
-  JsonInspector inspector(most_tokens);
+std::string find_json_fault(std::string_view text, std::size_t max_tokens) {
+  JsonInspector inspector(max_tokens);
   SortedJson::sax_parse(text, &inspector);
   return inspector.fault();
 }
 
-SortedJson parse_json(std::string_view text, std::string_view origin, std::size_t most_tokens) {
-  if (const std::string fault = find_json_fault(text, most_tokens); !fault.empty())
+SortedJson parse_json(std::string_view text, std::string_view origin, std::size_t max_tokens) {
+  if (const std::string fault = find_json_fault(text, max_tokens); !fault.empty())
     refuse("{} is not sound JSON: {}", origin, fault);
   return SortedJson::parse(text);
 }

@@ -14,10 +14,10 @@ inline std::string json_line(const Json& value) { return value.dump(-1, ' ', fal
 
 /// Why a user's JSON must not be parsed, or nothing. It builds no tree, which can take 40 times the text's memory.
 /// A repeated key is a fault, since the parser would let the last win.
-std::string find_json_fault(std::string_view text, std::size_t most_tokens);
+std::string find_json_fault(std::string_view text, std::size_t max_tokens);
 
 /// Refuses a fault, in words that name `origin`.
-SortedJson parse_json(std::string_view text, std::string_view origin, std::size_t most_tokens = 500'000);
+SortedJson parse_json(std::string_view text, std::string_view origin, std::size_t max_tokens = 500'000);
 
 template <class T>
 Json or_null(const std::optional<T>& value) {

@@ -21,7 +21,7 @@ struct NormGroups {
   }
 
   /// The most samples that `groups` consecutive groups can hold, out of up to `samples`. The last may have one extra.
-  std::size_t most_samples_in(std::size_t groups, std::size_t samples) const {
+  std::size_t max_samples_in(std::size_t groups, std::size_t samples) const {
     return groups >= count(samples) ? samples : std::min(samples, groups * size + (size == 1 ? 0 : 1));
   }
 };

@@ -33,10 +33,10 @@ constexpr Range part_of(Range whole, std::size_t index, std::size_t parts, std::
   return {start(index), start(index + 1)};
 }
 
-/// Calls `body` on runs of `most`, and perhaps a shorter one, that cover [0, count).
+/// Calls `body` on runs of `maximum`, and perhaps a shorter one, that cover [0, count).
 template <class Body>
-void for_each_run(std::size_t count, std::size_t most, const Body& body) {
-  for (std::size_t begin = 0; begin < count; begin += most) body(Range{begin, std::min(begin + most, count)});
+void for_each_run(std::size_t count, std::size_t maximum, const Body& body) {
+  for (std::size_t begin = 0; begin < count; begin += maximum) body(Range{begin, std::min(begin + maximum, count)});
 }
 
 template <class T>

@@ -18,8 +18,8 @@ Shape parse_image_shape(std::string_view text, std::string_view what) {
   const Shape shape{parse_count(sizes[0], what), parse_count(sizes[1], what), parse_count(sizes[2], what)};
   const double values =
       static_cast<double>(shape.channels) * static_cast<double>(shape.height) * static_cast<double>(shape.width);
-  if (values == 0 || values > kMostValuesInRow)
-    refuse("{} is {}; an image has from 1 to {} values", what, text, format_count(kMostValuesInRow));
+  if (values == 0 || values > kMaxValuesInRow)
+    refuse("{} is {}; an image has from 1 to {} values", what, text, format_count(kMaxValuesInRow));
   return shape;
 }
 

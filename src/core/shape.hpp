@@ -25,7 +25,7 @@ struct Shape {
 };
 
 /// The most values that a sample of data may have.
-inline constexpr std::size_t kMostValuesInRow = std::size_t{1} << 24;
+inline constexpr std::size_t kMaxValuesInRow = std::size_t{1} << 24;
 
 /// An image's, from "3x32x32". It refuses in words that name `what`.
 Shape parse_image_shape(std::string_view text, std::string_view what);

@@ -35,12 +35,12 @@ class SparseGradient {
 
   /// For as many more calls of `add`. It must follow `clear`.
   void make_room(std::size_t additions) {
-    const std::size_t most = std::min(count_ + additions, tensor_.rows());
-    rows_.resize(most);
+    const std::size_t maximum = std::min(count_ + additions, tensor_.rows());
+    rows_.resize(maximum);
     values_.resize(count_ * tensor_.width);
-    values_.resize(most * tensor_.width);
-    if (count_ > 0 && 4 * most < slots_.size()) return;
-    slots_.assign(std::bit_ceil(4 * most + 2), 0);  // So empty that a first probe nearly always ends the search.
+    values_.resize(maximum * tensor_.width);
+    if (count_ > 0 && 4 * maximum < slots_.size()) return;
+    slots_.assign(std::bit_ceil(4 * maximum + 2), 0);  // So empty that a first probe nearly always ends the search.
     hash_shift_ = 64 - std::countr_zero(slots_.size());
     for (std::uint32_t place = 0; place < count_; ++place) slot_of(rows_[place]) = place + 1;
   }

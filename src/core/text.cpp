@@ -151,9 +151,9 @@ std::size_t parse_choice(std::string_view text, std::span<const std::string_view
   return found - names.begin();
 }
 
-std::string printable(std::string_view text, std::size_t most_bytes) {
-  if (text.size() <= most_bytes) return without_controls(text);
-  const std::size_t kept = most_bytes / 3;
+std::string printable(std::string_view text, std::size_t max_bytes) {
+  if (text.size() <= max_bytes) return without_controls(text);
+  const std::size_t kept = max_bytes / 3;
   return fmt::format("{}[...]{}", without_controls(text.substr(0, character_start(text, kept))),
                      without_controls(text.substr(character_start(text, text.size() - kept))));
 }
@@ -183,10 +183,10 @@ std::string format_seconds(double seconds) {
 std::string format_hash(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
 
 std::string format_ranks(std::span<const int> ranks) {
-  constexpr std::size_t kMostRuns = 6;
+  constexpr std::size_t kMaxRuns = 6;
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   std::size_t first = 0;
-  for (std::size_t runs = 0; first < ranks.size() && runs < kMostRuns; ++runs) {
+  for (std::size_t runs = 0; first < ranks.size() && runs < kMaxRuns; ++runs) {
     std::size_t last = first;
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     text += fmt::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
@@ -196,11 +196,11 @@ std::string format_ranks(std::span<const int> ranks) {
   return first < ranks.size() ? fmt::format("{} and {} more", text, format_count(ranks.size() - first)) : text;
 }
 
-std::string format_list(std::span<const std::string> items, std::size_t most) {
-  constexpr std::size_t kMostItemBytes = 400;
-  const std::size_t shown = std::min(items.size(), most);
+std::string format_list(std::span<const std::string> items, std::size_t maximum) {
+  constexpr std::size_t kMaxItemBytes = 400;
+  const std::size_t shown = std::min(items.size(), maximum);
   std::string text;
-  for (std::size_t i = 0; i < shown; ++i) text += (i == 0 ? "" : ", ") + printable(items[i], kMostItemBytes);
+  for (std::size_t i = 0; i < shown; ++i) text += (i == 0 ? "" : ", ") + printable(items[i], kMaxItemBytes);
   return shown < items.size() ? fmt::format("{} and {} more", text, format_count(items.size() - shown)) : text;
 }
 

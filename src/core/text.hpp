@@ -39,8 +39,8 @@ std::string name_in(const std::array<std::string_view, N>& names, Enum value) {
   return std::string(names.at(static_cast<std::size_t>(value)));
 }
 
-/// Safe to show: control characters are spelt out, as in \x1b, and a text beyond `most_bytes` loses its middle.
-std::string printable(std::string_view text, std::size_t most_bytes = 4000);
+/// Safe to show: control characters are spelt out, as in \x1b, and a text beyond `max_bytes` loses its middle.
+std::string printable(std::string_view text, std::size_t max_bytes = 4000);
 
 /// How many of the first bytes are whole characters of UTF-8.
 std::size_t valid_utf8_bytes(std::string_view text);
@@ -61,7 +61,7 @@ std::string format_hash(std::uint64_t hash);
 /// "rank 3", "ranks 0-2, 5". `ranks` ascends; a long list is cut short, and counted.
 std::string format_ranks(std::span<const int> ranks);
 /// "a, b, c", cut short likewise, as is a long item.
-std::string format_list(std::span<const std::string> items, std::size_t most = 4);
+std::string format_list(std::span<const std::string> items, std::size_t maximum = 4);
 
 /// As one would type them in a shell, with quotes where needed.
 std::string shell_words(std::span<const std::string> words);

@@ -18,11 +18,11 @@ std::string naming_event(std::string_view what, int rank, std::size_t track, std
 
 }  // namespace
 
-Trace::Trace(std::size_t most_spans) : most_spans_(most_spans) { spans_.reserve(most_spans); }
+Trace::Trace(std::size_t max_spans) : max_spans_(max_spans) { spans_.reserve(max_spans); }
 
 void Trace::add(Track track, std::string_view name, double start_seconds, double end_seconds) {
   const std::lock_guard lock(mutex_);
-  if (spans_.size() == most_spans_) return;
+  if (spans_.size() == max_spans_) return;
   auto entry = quoted_names_.find(name);
   if (entry == quoted_names_.end()) entry = quoted_names_.emplace(name, json_line(name)).first;
   spans_.push_back({track, &entry->second, start_seconds, end_seconds});
@@ -30,7 +30,7 @@ void Trace::add(Track track, std::string_view name, double start_seconds, double
 
 bool Trace::is_full() const {
   const std::lock_guard lock(mutex_);
-  return spans_.size() == most_spans_;
+  return spans_.size() == max_spans_;
 }
 
 std::string Trace::to_events(int rank, std::string_view host) const {

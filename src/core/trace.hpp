@@ -16,8 +16,8 @@ enum class Track : std::uint8_t { compute, communication, waiting };
 /// One rank's spans of time, on the clock of `now_seconds`. Any thread may add to it.
 class Trace {
  public:
-  /// Time counts from now. Spans past the first `most_spans` are dropped.
-  explicit Trace(std::size_t most_spans);
+  /// Time counts from now. Spans past the first `max_spans` are dropped.
+  explicit Trace(std::size_t max_spans);
 
   void add(Track track, std::string_view name, double start_seconds, double end_seconds);
   bool is_full() const;
@@ -34,7 +34,7 @@ class Trace {
   };
 
   double origin_seconds_ = now_seconds();
-  std::size_t most_spans_;
+  std::size_t max_spans_;
   mutable std::mutex mutex_;
   std::map<std::string, std::string, std::less<>> quoted_names_;
   std::vector<Span> spans_;

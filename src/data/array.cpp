@@ -40,9 +40,9 @@ std::uint64_t ArrayLayout::checked_bytes(const std::string& name) const {
   const std::optional<std::uint64_t> bytes = array_bytes(type, shape);
   if (!bytes) refuse("{} has the shape ({}), whose size overflows 64 bits", name, sizes);
   if (values_in_row(*this) == 0) refuse("{} has empty rows: its shape is ({})", name, sizes);
-  if (const std::uint64_t columns = values_in_row(*this); columns > kMostValuesInRow) {
+  if (const std::uint64_t columns = values_in_row(*this); columns > kMaxValuesInRow) {
     refuse("{} has {} values in a row, and the limit is {}; its first dimension must count the samples", name,
-           format_count(columns), format_count(kMostValuesInRow));
+           format_count(columns), format_count(kMaxValuesInRow));
   }
   return *bytes;
 }

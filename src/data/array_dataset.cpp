@@ -63,12 +63,12 @@ Array read_array(InputFile& file, bool holds_labels, MemoryBudget& memory) {
 
 // An array is (N, H, W) or (N, C, H, W), unless its last axis is short enough for channels and its second is not.
 void describe_rows(const Array& features, Schema& schema) {
-  constexpr std::size_t kMostChannelsLast = 4;
+  constexpr std::size_t kMaxChannelsLast = 4;
   const std::vector<std::uint64_t>& sizes = features.layout().shape;
   schema.features = features.columns();
   if (sizes.size() == 3) schema.stored_shape = {1, sizes[1], sizes[2]};
   if (sizes.size() != 4) return;
-  schema.has_channels_last = sizes[3] <= kMostChannelsLast && sizes[1] > sizes[3];
+  schema.has_channels_last = sizes[3] <= kMaxChannelsLast && sizes[1] > sizes[3];
   schema.stored_shape =
       schema.has_channels_last ? Shape{sizes[3], sizes[1], sizes[2]} : Shape{sizes[1], sizes[2], sizes[3]};
 }

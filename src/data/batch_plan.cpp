@@ -98,10 +98,10 @@ std::size_t BatchPlan::measured_samples(const Batch& batch) const {
   return samples;
 }
 
-std::size_t BatchPlan::most_rows_in(std::size_t count, std::size_t parts) const {
+std::size_t BatchPlan::max_rows_in(std::size_t count, std::size_t parts) const {
   const std::size_t rows = batch(0).places.size();
-  return shards_ ? shards_->most_drawn(rows, own_shard_)
-                 : groups_.most_samples_in(count * ceil_div(groups_.count(rows), parts), rows);
+  return shards_ ? shards_->max_drawn(rows, own_shard_)
+                 : groups_.max_samples_in(count * ceil_div(groups_.count(rows), parts), rows);
 }
 
 Batch BatchPlan::batch(std::uint64_t step) const {

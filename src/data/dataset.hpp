@@ -23,7 +23,7 @@ class TextDataset;
 
 struct Schema {
   std::string name;         ///< For messages: the file as the user wrote it, or "synthetic".
-  std::string labels_name;  ///< Likewise, where the labels came from.
+  std::string labels_name;  ///< For messages: where the labels came from.
   std::string storage;      ///< For people: "uint8 28x28, gzip", "float32, mapped".
   std::size_t features = 0;
   std::size_t label_columns = 1;     ///< 0 if there are no labels, and none were needed.

@@ -12,9 +12,9 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostInferredClasses = 100;
+constexpr std::size_t kMaxInferredClasses = 100;
 // Targets are floats, which hold whole numbers exactly up to here.
-constexpr std::size_t kMostClasses = std::size_t{1} << std::numeric_limits<float>::digits;
+constexpr std::size_t kMaxClasses = std::size_t{1} << std::numeric_limits<float>::digits;
 
 bool is_whole(double label) { return label == std::floor(label); }
 bool is_zero_or_one(double label) { return label == 0 || label == 1; }
@@ -60,7 +60,7 @@ LabelSurvey survey_labels(const Dataset& data, Monitor& monitor) {
     survey.one_hot = survey.one_hot && is_one_hot(labels);
     for (const double label : labels) {
       survey.whole = survey.whole && is_whole(label);
-      if (survey.values.size() <= kMostInferredClasses) survey.values.insert(label);
+      if (survey.values.size() <= kMaxInferredClasses) survey.values.insert(label);
     }
   });
   std::vector<double> own{survey.whole ? 1.0 : 0.0, survey.one_hot ? 1.0 : 0.0};
@@ -90,22 +90,22 @@ Task task_without_model(const Schema& schema, const LabelSurvey& survey, Loss re
   if (requested == Loss::bce || requested == Loss::mse) return task_for_one_output(survey, requested);
   const std::size_t fewest = requested == Loss::ce ? 2 : 3;
   if (schema.declared_classes >= fewest) return {Loss::ce, schema.declared_classes};
-  if (survey.whole && survey.values.size() >= fewest && survey.values.size() <= kMostInferredClasses) {
+  if (survey.whole && survey.values.size() >= fewest && survey.values.size() <= kMaxInferredClasses) {
     return {Loss::ce, survey.values.size(), {survey.values.begin(), survey.values.end()}};
   }
   if (requested == Loss::automatic) return task_for_one_output(survey, requested);
   refuse(
       "--loss ce finds its classes among 2 to {} distinct whole numbers, which the labels in {} are not; give a "
       "--model with an output for each class, or use --loss mse",
-      kMostInferredClasses, schema.labels_name);
+      kMaxInferredClasses, schema.labels_name);
 }
 
 void check_fit(const Schema& schema, const Task& task) {
-  if (task.loss == Loss::ce && (task.outputs < 2 || task.outputs > kMostClasses)) {
+  if (task.loss == Loss::ce && (task.outputs < 2 || task.outputs > kMaxClasses)) {
     refuse(
         "--loss ce takes from 2 to {} outputs, one for each class, and the model has {}; one output goes with bce or "
         "mse",
-        format_count(kMostClasses), format_count(task.outputs));
+        format_count(kMaxClasses), format_count(task.outputs));
   }
   if (schema.label_columns == task.outputs || schema.label_columns == task.target_columns()) return;
   refuse("{} has {} in a row, but the model has {}; end the model in {}{}", schema.labels_name,

@@ -26,7 +26,7 @@ struct Task {
   std::size_t target_columns() const { return loss == Loss::ce ? 1 : outputs; }
 };
 
-/// Settles the loss and the classes from the training labels. `outputs` is the model's, if the user gave a model.
+/// Resolves the loss and the classes from the training labels. `outputs` is the model's, if the user gave a model.
 Task infer_task(const Dataset& data, Loss requested, std::optional<std::size_t> outputs, Monitor& monitor);
 
 /// The targets of all rows. Refuses a label that does not fit `task`, naming its file and row.

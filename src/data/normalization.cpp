@@ -60,7 +60,7 @@ class Moments {
     Normalization fitted{.kind = Normalize::standard, .in_doubles = in_doubles};
     for (std::size_t column = 0; column < mean_.size(); ++column) {
       fitted.mean.push_back(in_doubles ? mean_[column] : static_cast<float>(mean_[column]));
-      fitted.deviation.push_back(static_cast<float>(std::sqrt(squares_[column] / rows)));
+      fitted.stddev.push_back(static_cast<float>(std::sqrt(squares_[column] / rows)));
     }
     return fitted;
   }
@@ -72,7 +72,7 @@ class Moments {
 
 Normalization with_constants_unscaled(Normalization fitted) {
   std::ranges::replace_if(
-      fitted.deviation, [](float deviation) { return !std::isnormal(deviation); }, 1.0F);
+      fitted.stddev, [](float stddev) { return !std::isnormal(stddev); }, 1.0F);
   return fitted;
 }
 
@@ -83,7 +83,7 @@ Normalization with_indicators_unscaled(Normalization fitted, const Encoding& enc
     end += column.width;
     const std::size_t count = column.dates ? column.width - 1 : column.categories.size();
     std::fill_n(fitted.mean.data() + end - count, count, 0.0);
-    std::fill_n(fitted.deviation.data() + end - count, count, 1.0F);
+    std::fill_n(fitted.stddev.data() + end - count, count, 1.0F);
   }
   return fitted;
 }
@@ -98,10 +98,10 @@ Normalization pooled_by_channel(const Normalization& of_features, Shape shape) {
     };
     const double mean = mean_of([&](std::size_t feature) { return of_features.mean[feature]; });
     const double variance = mean_of([&](std::size_t feature) {
-      return std::pow(of_features.deviation[feature], 2) + std::pow(of_features.mean[feature] - mean, 2);
+      return std::pow(of_features.stddev[feature], 2) + std::pow(of_features.mean[feature] - mean, 2);
     });
     pooled.mean.push_back(static_cast<float>(mean));
-    pooled.deviation.push_back(static_cast<float>(std::sqrt(variance)));
+    pooled.stddev.push_back(static_cast<float>(std::sqrt(variance)));
   }
   return pooled;
 }
@@ -109,10 +109,10 @@ Normalization pooled_by_channel(const Normalization& of_features, Shape shape) {
 // Whether some feature's mean is so many deviations from 0 that a float would keep under 14 bits of its variation.
 // A constant feature is exempt only if it was measured in doubles, since floats may have rounded its variation away.
 bool lies_far_from_zero(const Normalization& fitted) {
-  constexpr double kMostDeviations = 1024;
+  constexpr double kMaxDeviations = 1024;
   for (std::size_t column = 0; column < fitted.mean.size(); ++column) {
-    if (fitted.in_doubles && fitted.deviation[column] == 0) continue;
-    if (std::abs(fitted.mean[column]) > kMostDeviations * fitted.deviation[column]) return true;
+    if (fitted.in_doubles && fitted.stddev[column] == 0) continue;
+    if (std::abs(fitted.mean[column]) > kMaxDeviations * fitted.stddev[column]) return true;
   }
   return false;
 }
@@ -146,7 +146,7 @@ Normalization Normalization::for_data(const Schema& schema) const {
   Normalization scaled = *this;
   if (!is_of_unit_pixels || !schema.holds_pixels) return scaled;
   for (double& value : scaled.mean) value *= 255;
-  for (float& value : scaled.deviation) value *= 255;
+  for (float& value : scaled.stddev) value *= 255;
   return scaled;
 }
 
@@ -160,7 +160,7 @@ void Normalization::gather(const Dataset& data, std::span<const RowId> ids, std:
   for (float* input = inputs.data(); const RowId& id : ids) {
     data.gather_doubles({&id, 1}, row);
     for (std::size_t column = 0; column < row.size(); ++column)
-      *input++ = static_cast<float>((row[column] - mean[column]) / deviation[column]);
+      *input++ = static_cast<float>((row[column] - mean[column]) / stddev[column]);
   }
 }
 
@@ -172,19 +172,19 @@ void Normalization::apply(std::span<float> rows) const {
     for (std::size_t start = 0; start < rows.size(); start += features) {
       const std::span<float> row = rows.subspan(start, features);
       for (std::size_t column = 0; column < features; ++column)
-        row[column] = (row[column] - static_cast<float>(mean[column])) / deviation[column];
+        row[column] = (row[column] - static_cast<float>(mean[column])) / stddev[column];
     }
   }
 }
 
-Normalize settle_normalize(Normalize requested, const Schema& schema) {
+Normalize resolve_normalize(Normalize requested, const Schema& schema) {
   if (requested != Normalize::automatic) return requested;
   if (schema.is_table) return Normalize::standard;
   return schema.holds_pixels ? Normalize::bytes : Normalize::none;
 }
 
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor) {
-  const Normalize kind = settle_normalize(requested, data.schema());
+  const Normalize kind = resolve_normalize(requested, data.schema());
   if (kind != Normalize::standard) return {.kind = kind};
   const Encoding& encoding = data.schema().encoding;
   const Normalization of_features = measure_features(data, monitor);

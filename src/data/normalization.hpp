@@ -12,7 +12,7 @@ namespace lockstep {
 struct Normalization {
   Normalize kind = Normalize::none;  ///< Never `automatic`.
   std::vector<double> mean;          ///< If `standard`, one for each feature or channel, and otherwise empty.
-  std::vector<float> deviation;      ///< Likewise. 1 for a constant feature.
+  std::vector<float> stddev;         ///< One for each mean. 1 for a constant feature.
   bool in_doubles = false;           ///< For features far from 0, such as times. Otherwise each mean is a float.
   bool is_of_unit_pixels = false;    ///< The figures are for pixels from 0 to 1, as a pretrained model has them.
 
@@ -27,7 +27,7 @@ struct Normalization {
 };
 
 /// What `requested` comes to on this data, without a look at its values.
-Normalize settle_normalize(Normalize requested, const Schema& schema);
+Normalize resolve_normalize(Normalize requested, const Schema& schema);
 
 /// The same on every rank and any rank count. A category's indicators and a date's cycles stay as they are.
 Normalization fit_normalization(Normalize requested, const Dataset& data, Monitor& monitor);

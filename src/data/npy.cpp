@@ -13,7 +13,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::uint64_t kMostHeaderBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{1} << 20;
 
 constexpr auto kTypeCodes = std::to_array<std::pair<std::string_view, ElementType>>({{"b1", ElementType::boolean},
                                                                                      {"u1", ElementType::uint8},
@@ -145,9 +145,9 @@ ArrayLayout read_npy_header(InputFile& file) {
     refuse("{} is in .npy format {}.{}; lockstep reads 1.0, 2.0 and 3.0", file.name(), major, minor);
   }
   const std::uint64_t header_bytes = file.read_header_number(major == 1 ? 2 : 4);
-  if (header_bytes > kMostHeaderBytes) {
+  if (header_bytes > kMaxHeaderBytes) {
     refuse("{} claims a header of {} bytes, and the limit is {}", file.name(), format_count(header_bytes),
-           format_count(kMostHeaderBytes));
+           format_count(kMaxHeaderBytes));
   }
   return HeaderParser(file.read_header(header_bytes), file.name()).parse();
 }

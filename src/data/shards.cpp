@@ -36,7 +36,7 @@ Shards::Draw Shards::draw(Range places, std::size_t shard) const {
 }
 
 // Each halving rounds by less than one.
-std::size_t Shards::most_drawn(std::size_t length, std::size_t shard) const {
+std::size_t Shards::max_drawn(std::size_t length, std::size_t shard) const {
   return std::min({length, rows_of(shard), scale(length, rows_of(shard), total_rows()) + 1 + std::bit_width(count())});
 }
 

@@ -27,7 +27,7 @@ class Shards {
   Draw draw(Range places, std::size_t shard) const;
 
   /// No run of `length` places draws more than this on `shard`.
-  std::size_t most_drawn(std::size_t length, std::size_t shard) const;
+  std::size_t max_drawn(std::size_t length, std::size_t shard) const;
 
  private:
   std::uint64_t rows_in(Range shards) const { return starts_[shards.end] - starts_[shards.begin]; }

@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMostSyntheticClasses = 100'000;
+constexpr std::uint64_t kMaxSyntheticClasses = 100'000;
 
 enum class Stream : std::uint64_t { directions = 0, train_rows = 1, test_rows = 2 };
 
@@ -47,9 +47,9 @@ SyntheticSettings parse_settings(std::string_view data, std::span<const std::str
   return settings;
 }
 
-std::uint64_t count_in(const SyntheticSettings& settings, std::string_view key, std::uint64_t usual) {
+std::uint64_t count_in(const SyntheticSettings& settings, std::string_view key, std::uint64_t default_value) {
   const std::uint64_t count =
-      settings.contains(key) ? parse_count(settings.at(key), fmt::format("synthetic data's {}", key)) : usual;
+      settings.contains(key) ? parse_count(settings.at(key), fmt::format("synthetic data's {}", key)) : default_value;
   if (count == 0) refuse("synthetic data's {} must be at least 1, not 0", key);
   return count;
 }
@@ -63,8 +63,8 @@ Sizes parse_sizes(std::string_view data) {
     sizes.shape = parse_image_shape(settings.at("shape"), "synthetic data's shape");
     sizes.features = sizes.shape.size();
   }
-  if (sizes.classes < 2 || sizes.classes > kMostSyntheticClasses) {
-    refuse("synthetic data has from 2 to {} classes, not {}", format_count(kMostSyntheticClasses),
+  if (sizes.classes < 2 || sizes.classes > kMaxSyntheticClasses) {
+    refuse("synthetic data has from 2 to {} classes, not {}", format_count(kMaxSyntheticClasses),
            format_count(sizes.classes));
   }
   return sizes;
@@ -155,12 +155,12 @@ std::unique_ptr<Dataset> make_synthetic(std::string_view data, Split which, Memo
 // Each token is one of four that the one before allows, so a model can reach a loss of log(4).
 SyntheticTokens make_synthetic_tokens(std::string_view data, Split which, MemoryBudget& memory, Monitor& monitor) {
   constexpr std::uint64_t kChoices = 4;
-  constexpr std::uint64_t kMostVocabulary = 1 << 24;
+  constexpr std::uint64_t kMaxVocabulary = 1 << 24;
   const SyntheticSettings settings =
       parse_settings(data, std::to_array<std::string_view>({"tokens", "vocabulary"}), "tokens=65536,vocabulary=256");
   const std::uint64_t count = count_in(settings, "tokens", 65'536);
   const std::uint64_t vocabulary = count_in(settings, "vocabulary", 256);
-  if (vocabulary > kMostVocabulary) refuse("synthetic data's vocabulary is at most {}", format_count(kMostVocabulary));
+  if (vocabulary > kMaxVocabulary) refuse("synthetic data's vocabulary is at most {}", format_count(kMaxVocabulary));
   memory.reserve(static_cast<double>(count) * sizeof(std::int32_t), data);
   monitor.phase("making synthetic data");
   Buffer ids = allocate_host(count * sizeof(std::int32_t));

@@ -20,7 +20,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostSizes = 100'000;
+constexpr std::size_t kMaxSizes = 100'000;
 
 std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
   if (options.min_bytes > options.max_bytes) {
@@ -30,7 +30,7 @@ std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
   if (!multiplies && options.step_bytes == 0) refuse("-i is 0; give a step, or a factor with -f");
   std::vector<std::uint64_t> sizes;
   for (std::uint64_t size = options.min_bytes; size <= options.max_bytes;) {
-    if (sizes.size() == kMostSizes) refuse("that is more than the limit of {} sizes; raise -i, or use -f", kMostSizes);
+    if (sizes.size() == kMaxSizes) refuse("that is more than the limit of {} sizes; raise -i, or use -f", kMaxSizes);
     sizes.push_back(size);
     if (multiplies && size > options.max_bytes / options.step_factor) break;
     size = multiplies ? std::max<std::uint64_t>(size * options.step_factor, 1) : size + options.step_bytes;
@@ -55,7 +55,7 @@ auto facts_of(const BenchOptions& options) {
                     Fact{"-d", names_of(options.types, kDataTypeNames)},
                     Fact{"-o", names_of(options.ops, kReduceOpNames)},
                     Fact{"--buffers", options.placement == Placement::transport ? "transport" : "ordinary"},
-                    Fact{"--min-busbw", fmt::format("{}", options.least_bus_gb_per_second)}};
+                    Fact{"--min-busbw", fmt::format("{}", options.min_bus_gb_per_second)}};
 }
 
 class Bench {
@@ -150,11 +150,11 @@ Result run_allreduce_bench(Job& job, const BenchOptions& options) {
   if (total_wrong(rows) > 0) {
     throw_error(FailureKind::internal, "the all-reduce got {} wrong", format_count(total_wrong(rows), "element"));
   }
-  if (bandwidth < options.least_bus_gb_per_second) {
+  if (bandwidth < options.min_bus_gb_per_second) {
     throw JointError(FailureKind::network,
                      fmt::format("the average bus bandwidth is {:.3g} GB/s, below the {} of --min-busbw. lockstep "
                                  "doctor marks the slow links.",
-                                 bandwidth, options.least_bus_gb_per_second),
+                                 bandwidth, options.min_bus_gb_per_second),
                      {});
   }
   return result;

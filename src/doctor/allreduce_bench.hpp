@@ -27,7 +27,7 @@ struct BenchOptions {
   std::vector<ReduceOp> ops{ReduceOp::sum};
   TimeOf time_of = TimeOf::average;
   Placement placement = Placement::transport;
-  double least_bus_gb_per_second = 0;
+  double min_bus_gb_per_second = 0;
   ComputeOptions compute;
 };
 

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostLinesOfACheck = 8;
+constexpr std::size_t kMaxLinesOfACheck = 8;
 constexpr auto kLevelNames = std::to_array<std::string_view>({"ok", "warning", "failed"});
 
 std::vector<std::string> host_names(const Finding& finding, const Survey& survey) {
@@ -45,8 +45,8 @@ std::string describe_findings(std::span<const Finding> findings, const Survey& s
   for (auto first = findings.begin(); first != findings.end();) {
     const auto last = std::find_if(first, findings.end(), [&](const auto& one) { return one.check != first->check; });
     Findings shown(first, last);
-    if (shown.size() > kMostLinesOfACheck) std::ranges::stable_sort(shown, std::greater(), &Finding::level);
-    const std::size_t left_out = shown.size() - std::min(shown.size(), kMostLinesOfACheck);
+    if (shown.size() > kMaxLinesOfACheck) std::ranges::stable_sort(shown, std::greater(), &Finding::level);
+    const std::size_t left_out = shown.size() - std::min(shown.size(), kMaxLinesOfACheck);
     for (std::size_t i = 0; i + left_out < shown.size(); ++i) text += describe(shown[i], survey);
     if (left_out > 0)
       text += line("", first->check, fmt::format("and {} more; --json has all", format_count(left_out)));

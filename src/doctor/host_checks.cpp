@@ -21,8 +21,8 @@ std::string describe_binding(const SurveyedHost& host, const Survey& survey) {
     sizes.insert(survey.ranks[rank].cores.size());
   }
   if (bindings.size() == 1 && std::ssize(*bindings.begin()) >= host.facts.cores) return "not bound";
-  const std::string least = sizes.size() > 1 ? fmt::format("{} to ", *sizes.begin()) : "";
-  return fmt::format("bound to {}{} each", least, format_count(*sizes.rbegin(), "core"));
+  const std::string minimum = sizes.size() > 1 ? fmt::format("{} to ", *sizes.begin()) : "";
+  return fmt::format("bound to {}{} each", minimum, format_count(*sizes.rbegin(), "core"));
 }
 
 Finding judge_cores(const SurveyedHost& host, const Survey& survey) {
@@ -73,13 +73,13 @@ Findings check_versions(const Survey& survey) {
     ranks_with[versions.back()].push_back(static_cast<int>(versions.size()) - 1);
   }
   const auto weight = [](const auto& entry) { return std::pair(entry.second.size(), -entry.second.front()); };
-  const std::string& usual = std::ranges::max_element(ranks_with, {}, weight)->first;
+  const std::string& commonest = std::ranges::max_element(ranks_with, {}, weight)->first;
   Findings findings;
   for (int index = 0; const SurveyedHost& host : survey.hosts) {
     for (const int rank : host.ranks) {
       const std::string& own = versions[rank];
       add_for_host(findings, index,
-                   own == usual
+                   own == commonest
                        ? Finding{"versions", Level::ok, own}
                        : Finding{"versions",
                                  Level::failed,

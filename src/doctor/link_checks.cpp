@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kSlowFactor = 4;
 constexpr double kHarmlessLatencySeconds = 200e-6;
-constexpr double kLeastBytesPerSecond = 25e6;  // A fifth of gigabit Ethernet.
+constexpr double kMinBytesPerSecond = 25e6;  // A fifth of gigabit Ethernet.
 
 /// What a good link of this cluster does. Not the median, since one slow host of three spoils most links.
 template <class Better>
@@ -39,7 +39,7 @@ Findings check_links(std::span<const Link> links, const Survey& survey) {
     Finding finding{"links", Level::ok,
                     fmt::format("{} to {}: {}", survey.hosts[link.from].name(), survey.hosts[link.to].name(),
                                 describe_speed(link.latency_seconds, link.bytes_per_second))};
-    if (link.bytes_per_second < std::max(bandwidth / kSlowFactor, kLeastBytesPerSecond) ||
+    if (link.bytes_per_second < std::max(bandwidth / kSlowFactor, kMinBytesPerSecond) ||
         link.latency_seconds > std::max(latency * kSlowFactor, kHarmlessLatencySeconds)) {
       finding.level = Level::warning;
       finding.message += ", which is slow";

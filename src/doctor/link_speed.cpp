@@ -13,7 +13,7 @@ namespace {
 constexpr int kLatencyTrips = 100;
 constexpr int kBandwidthTrips = 10;
 constexpr int kFirstBytes = 64 << 10;
-constexpr int kMostBytes = 4 << 20;
+constexpr int kMaxBytes = 4 << 20;
 constexpr double kSecondsEach = 0.2;
 constexpr int kMoreTag = 0;
 constexpr int kLastTag = 1;
@@ -21,7 +21,7 @@ constexpr int kLastTag = 1;
 /// One end of a link. One sends messages, and the other acknowledges each with an empty one.
 class LinkEnd {
  public:
-  LinkEnd(Runtime& runtime, int peer) : runtime_(runtime), peer_(peer), buffer_(kMostBytes) {}
+  LinkEnd(Runtime& runtime, int peer) : runtime_(runtime), peer_(peer), buffer_(kMaxBytes) {}
 
   // The best trip counts, since other work on the hosts only ever slows one down.
   Link measure(Link link) {
@@ -31,8 +31,8 @@ class LinkEnd {
     // Messages grow, so that a slow link takes no longer than a fast one. Small ones would ride on a shaper's burst.
     int bytes = kFirstBytes / 2;
     repeat(kBandwidthTrips, [&] {
-      if (bytes < kMostBytes) link.bytes_per_second = 0;
-      bytes = std::min(2 * bytes, kMostBytes);
+      if (bytes < kMaxBytes) link.bytes_per_second = 0;
+      bytes = std::min(2 * bytes, kMaxBytes);
       link.bytes_per_second = std::max(link.bytes_per_second, bytes / round_trip(bytes));
     });
     send(0, kLastTag);
@@ -45,9 +45,9 @@ class LinkEnd {
 
  private:
   template <class Trip>
-  static void repeat(int most, Trip trip) {
+  static void repeat(int maximum, Trip trip) {
     const double end = now_seconds() + kSecondsEach;
-    for (int done = 0; done == 0 || (done < most && now_seconds() < end); ++done) trip();
+    for (int done = 0; done == 0 || (done < maximum && now_seconds() < end); ++done) trip();
   }
 
   double round_trip(int bytes) {
@@ -63,8 +63,7 @@ class LinkEnd {
 
   int receive() {
     MPI_Status status;
-    check_mpi(MPI_Recv(buffer_.data(), kMostBytes, MPI_BYTE, peer_, MPI_ANY_TAG, runtime_.world(), &status),
-              "MPI_Recv");
+    check_mpi(MPI_Recv(buffer_.data(), kMaxBytes, MPI_BYTE, peer_, MPI_ANY_TAG, runtime_.world(), &status), "MPI_Recv");
     runtime_.activity().advance();
     return status.MPI_TAG;
   }

@@ -6,7 +6,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kNearestHosts = 8;
-constexpr std::size_t kMostAddresses = 16;
+constexpr std::size_t kMaxAddresses = 16;
 
 }  // namespace
 
@@ -38,7 +38,7 @@ std::vector<Probe> plan_probes(std::span<const SurveyedHost> hosts, int from) {
     std::vector<Interface> targets = hosts[to].place.interfaces;
     std::erase_if(targets, [&](const Interface& one) { return std::ranges::binary_search(duplicates, one.address); });
     std::stable_partition(targets.begin(), targets.end(), is_near);
-    targets.resize(std::min(targets.size(), kMostAddresses));
+    targets.resize(std::min(targets.size(), kMaxAddresses));
     for (const Interface& target : targets) probes.push_back({from, to, target.address});
   }
   return probes;

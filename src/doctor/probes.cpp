@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kPollMilliseconds = 20;
 constexpr double kResendSeconds = 0.2;
-constexpr std::size_t kMostCallers = 256;
+constexpr std::size_t kMaxCallers = 256;
 
 /// Both the question and the answer. It is small enough to arrive whole by TCP too.
 struct Packet {
@@ -158,7 +158,7 @@ void ProbeResponder::serve(const std::stop_token& stop) const {
     FileDescriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (caller) callers.push_back(std::move(caller));
     // Callers who say nothing must not use up the process's descriptors.
-    if (callers.size() > kMostCallers) callers.erase(callers.begin());
+    if (callers.size() > kMaxCallers) callers.erase(callers.begin());
   }
 }
 

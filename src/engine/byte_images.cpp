@@ -19,41 +19,41 @@ Buffer upload_as_floats(const Values& values, Backend& backend) {
 
 }  // namespace
 
-std::unique_ptr<ByteImages> ByteImages::make(const Samples& samples, Backend& backend, std::size_t most_rows) {
+std::unique_ptr<ByteImages> ByteImages::make(const Samples& samples, Backend& backend, std::size_t max_rows) {
   auto* const assembler = dynamic_cast<BatchAssembler*>(&backend);
   const Schema& schema = samples.data().schema();
   if (assembler == nullptr || !schema.holds_pixels || schema.mixes_types || !schema.encoding.image.shape.is_image() ||
       samples.normalization().in_doubles) {
     return nullptr;
   }
-  return std::make_unique<ByteImages>(samples, backend, *assembler, most_rows);
+  return std::make_unique<ByteImages>(samples, backend, *assembler, max_rows);
 }
 
-ByteImages::ByteImages(const Samples& samples, Backend& backend, BatchAssembler& assembler, std::size_t most_rows)
+ByteImages::ByteImages(const Samples& samples, Backend& backend, BatchAssembler& assembler, std::size_t max_rows)
     : data_(samples.data()),
       backend_(backend),
       assembler_(assembler),
-      bytes_(backend.allocate(most_rows * data_.schema().features)),
-      moves_(backend.allocate(most_rows * sizeof(ImageMove))) {
+      bytes_(backend.allocate(max_rows * data_.schema().features)),
+      moves_(backend.allocate(max_rows * sizeof(ImageMove))) {
   Normalization figures = samples.normalization();
   if (figures.kind != Normalize::standard) {
     figures.mean = {0};
-    figures.deviation = {figures.kind == Normalize::bytes ? 255.0F : 1.0F};
+    figures.stddev = {figures.kind == Normalize::bytes ? 255.0F : 1.0F};
   }
   means_ = upload_as_floats(figures.mean, backend);
-  deviations_ = upload_as_floats(figures.deviation, backend);
+  stddevs_ = upload_as_floats(figures.stddev, backend);
 }
 
-void ByteImages::load(std::span<const RowId> rows, const Distortion& distortion, Matrix inputs) {
+void ByteImages::load(std::span<const RowId> rows, const BatchAugmentation& batch_augmentation, Matrix inputs) {
   backend_.upload(bytes_.as<std::byte>().first(inputs.size()), [&](std::span<std::byte> bytes) {
     data_.gather_bytes(rows, {reinterpret_cast<std::uint8_t*>(bytes.data()), bytes.size()});
   });
   backend_.upload(moves_.as<std::byte>().first(rows.size() * sizeof(ImageMove)), [&](std::span<std::byte> bytes) {
-    for (std::size_t i = 0; i < rows.size(); ++i) reinterpret_cast<ImageMove*>(bytes.data())[i] = distortion.move_of(i);
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      reinterpret_cast<ImageMove*>(bytes.data())[i] = batch_augmentation.move_of(i);
   });
   assembler_.unpack_images(bytes_.as<std::uint8_t>().data(), moves_.as<ImageMove>().data(), means_.floats(),
-                           deviations_.floats().data(),
-                           {inputs.data, inputs.rows, data_.schema().encoding.image.shape});
+                           stddevs_.floats().data(), {inputs.data, inputs.rows, data_.schema().encoding.image.shape});
 }
 
 }  // namespace lockstep

@@ -10,17 +10,17 @@
 namespace lockstep {
 
 class Samples;
-struct Distortion;
+struct BatchAugmentation;
 
 /// Sends images to a device as bytes, a quarter of their size as floats, and has it augment and normalise them.
 class ByteImages {
  public:
   /// Null if the back end works in the host's memory, or the samples are not images of bytes.
-  static std::unique_ptr<ByteImages> make(const Samples& samples, Backend& backend, std::size_t most_rows);
+  static std::unique_ptr<ByteImages> make(const Samples& samples, Backend& backend, std::size_t max_rows);
 
-  ByteImages(const Samples& samples, Backend& backend, BatchAssembler& assembler, std::size_t most_rows);
+  ByteImages(const Samples& samples, Backend& backend, BatchAssembler& assembler, std::size_t max_rows);
 
-  void load(std::span<const RowId> rows, const Distortion& distortion, Matrix inputs);
+  void load(std::span<const RowId> rows, const BatchAugmentation& batch_augmentation, Matrix inputs);
 
  private:
   const Dataset& data_;
@@ -29,7 +29,7 @@ class ByteImages {
   Buffer bytes_;
   Buffer moves_;
   Buffer means_;
-  Buffer deviations_;
+  Buffer stddevs_;
 };
 
 }  // namespace lockstep

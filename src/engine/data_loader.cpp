@@ -49,9 +49,9 @@ class WholeCopies final : public ReadingGroup {
     const std::vector<std::size_t> sizes =
         all_gather_value(job_, parsed.as<std::byte>().size(), "sharing the parsed data");
     // A window has one size on all hosts. If their data differs, that is reported next.
-    const std::size_t most_bytes = std::ranges::max(sizes);
-    if (memory_.find_shortage(0, most_bytes)) return send_round_host(std::move(parsed), sizes[first]);
-    const auto window = std::make_shared<Buffer>(memory_.allocate(most_bytes, SharedMemory::Copies::one_for_the_host));
+    const std::size_t max_bytes = std::ranges::max(sizes);
+    if (memory_.find_shortage(0, max_bytes)) return send_round_host(std::move(parsed), sizes[first]);
+    const auto window = std::make_shared<Buffer>(memory_.allocate(max_bytes, SharedMemory::Copies::one_for_the_host));
     std::ranges::copy(parsed.as<std::byte>(), window->as<std::byte>().begin());
     job_.barrier("sharing the parsed data");
     return {window->as<std::byte>().data(), sizes[first], [window](std::byte*) {}};

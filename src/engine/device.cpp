@@ -39,7 +39,7 @@ bool all_have_gpus(Job& job, const GpuOffer& gpu, Device wanted) {
   return false;
 }
 
-Precision settle_gpu_precision(Job& job, const GpuOffer& gpu, Precision wanted) {
+Precision resolve_gpu_precision(Job& job, const GpuOffer& gpu, Precision wanted) {
   if (wanted == Precision::fp32) return wanted;
   const Trouble lack = compare_problems(job, gpu.has_bf16 ? "" : gpu.name, "looking for bf16");
   if (lack.ranks.empty()) return wanted;
@@ -59,7 +59,7 @@ CudaSettings settings_for(Job& job, const GpuOffer& gpu, Precision wanted) {
     job.runtime().wait(request);
     job.progress();
   };
-  return {.precision = settle_gpu_precision(job, gpu, wanted),
+  return {.precision = resolve_gpu_precision(job, gpu, wanted),
           .ranks_on_gpu = static_cast<int>(sharers),
           .wait = wait,
           .tunes = tuning == nullptr || tuning == std::string_view("on"),

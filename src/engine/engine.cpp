@@ -22,10 +22,10 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kReadbackBytes = std::size_t{1} << 20;
-constexpr std::uint64_t kMostThreads = 1024;
+constexpr std::uint64_t kMaxThreads = 1024;
 
 // Below this, sharding's two more barriers in a step cost more than the work that they share out.
-constexpr std::size_t kLeastFloatsToShard = 4096;
+constexpr std::size_t kMinFloatsToShard = 4096;
 
 /// For each rank of this host.
 std::vector<std::vector<int>> gather_cores(Job& job, const Host& host) {
@@ -42,7 +42,7 @@ std::vector<int> union_of(const std::vector<std::vector<int>>& lists) {
   return {all.begin(), all.end()};
 }
 
-Precision settle_precision(Job& job, Precision wanted) {
+Precision resolve_precision(Job& job, Precision wanted) {
   if (wanted == Precision::tf32 || wanted == Precision::bf16_mixed) {
     const Precision nearest = wanted == Precision::tf32 ? Precision::fp32 : Precision::bf16;
     job.note(fmt::format("on CPUs, --precision {} means {}", name_in(kPrecisionNames, wanted),
@@ -63,20 +63,20 @@ Precision settle_precision(Job& job, Precision wanted) {
 Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend> backend)
     : job_(job), runtime_(job.runtime()), memory_(MemoryBudget::share_of_host(ranks_on_host())) {
   agree_on(job, options);
-  if (options.threads && (*options.threads == 0 || *options.threads > kMostThreads))
-    refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMostThreads);
+  if (options.threads && (*options.threads == 0 || *options.threads > kMaxThreads))
+    refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMaxThreads);
   const std::vector<std::vector<int>> host_cores = gather_cores(job, runtime_.host());
   cores_of_host_ = union_of(host_cores);
   const int threads = options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
   backend_ = backend ? std::move(backend) : open_gpu(job, options);
-  if (!backend_) backend_ = make_cpu_backend(threads, settle_precision(job, options.precision));
+  if (!backend_) backend_ = make_cpu_backend(threads, resolve_precision(job, options.precision));
   if (const std::optional<DeviceShare> share = backend_->device_share()) device_memory_.emplace(share->total, "GPU");
   collective_ = make_collective(job, *backend_, options.collective, threads);
   readback_ = backend_->allocate_readback(kReadbackBytes);
   if (!options.reproducible) return;
   pieces_ = options.pieces;
-  lanes_.resize(std::min<std::size_t>(threads, ceil_div(pieces_, job.size())));
-  for (std::unique_ptr<Backend>& lane : lanes_) lane = make_cpu_backend(1);
+  workers_.resize(std::min<std::size_t>(threads, ceil_div(pieces_, job.size())));
+  for (std::unique_ptr<Backend>& worker : workers_) worker = make_cpu_backend(1);
 }
 
 const Layout& Engine::layout() const { return runtime_.layout(); }
@@ -84,9 +84,9 @@ int Engine::ranks_on_host() const { return static_cast<int>(runtime_.host().rank
 Activity& Engine::activity() const { return runtime_.activity(); }
 void Engine::wait(Request request) const { runtime_.wait(request); }
 
-std::vector<Backend*> Engine::lanes() const {
+std::vector<Backend*> Engine::workers() const {
   std::vector<Backend*> all;
-  for (const std::unique_ptr<Backend>& lane : lanes_) all.push_back(lane.get());
+  for (const std::unique_ptr<Backend>& worker : workers_) all.push_back(worker.get());
   return all.empty() ? std::vector{backend_.get()} : all;
 }
 
@@ -97,8 +97,9 @@ std::unique_ptr<Exchange> Engine::make_exchange(const Network& network, const Ex
   if (!network.sparse_tensors().empty())
     return make_sparse_exchange(runtime_, network, times, *backend_, *collective_, memory);
   if (pieces_ > 0)
-    return make_ordered_exchange(runtime_, network, times, pieces_, static_cast<int>(lanes_.size()), *backend_, memory);
-  if (network.flat_size() >= kLeastFloatsToShard) {
+    return make_ordered_exchange(runtime_, network, times, pieces_, static_cast<int>(workers_.size()), *backend_,
+                                 memory);
+  if (network.flat_size() >= kMinFloatsToShard) {
     if (auto sharded = make_sharded_exchange(network, times, *backend_, *collective_, memory)) return sharded;
   }
   return make_replicated_exchange(network, times, *backend_, *collective_, memory);

@@ -47,7 +47,7 @@ class Engine {
   std::unique_ptr<Exchange> make_exchange(const Network& network, const ExchangeOptions& options);
 
   /// Back ends that compute side by side, each on parts of a batch of its own. Usually that is only the one.
-  std::vector<Backend*> lanes() const;
+  std::vector<Backend*> workers() const;
 
   /// Names a phase of the library's own arithmetic, which may take any time as long as it uses the CPU.
   void computing(std::string_view phase) const;
@@ -69,8 +69,8 @@ class Engine {
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Collective> collective_;
   Buffer readback_;
-  std::size_t pieces_ = 0;                       ///< Of a batch, if the run is to be reproducible.
-  std::vector<std::unique_ptr<Backend>> lanes_;  ///< Likewise. Each has one thread.
+  std::size_t pieces_ = 0;                         ///< Of a batch, if the run is to be reproducible.
+  std::vector<std::unique_ptr<Backend>> workers_;  ///< Of one thread each, if the run is to be reproducible.
 };
 
 }  // namespace lockstep

@@ -15,22 +15,22 @@ struct LoadedRows {
   const std::int32_t* embedded = nullptr;
 };
 
-/// Brings rows to the back end, up to `most_rows` at a time.
+/// Brings rows to the back end, up to `max_rows` at a time.
 class Feeder {
  public:
   /// `reused` are rows that will be loaded again and again, so a device may keep them in its memory. Unless that range
   /// is empty, no other rows may be loaded.
-  Feeder(const Samples& samples, Range reused, Backend& backend, std::size_t most_rows, MemoryBudget& memory);
+  Feeder(const Samples& samples, Range reused, Backend& backend, std::size_t max_rows, MemoryBudget& memory);
 
   /// The result holds until the next call.
-  LoadedRows load(std::span<const RowId> rows, const Distortion& distortion = {});
+  LoadedRows load(std::span<const RowId> rows, const BatchAugmentation& batch_augmentation = {});
 
  private:
   LoadedRows load_tokens(std::span<const RowId> rows, std::size_t shift);
 
   const Samples& samples_;
   Range reused_;
-  std::size_t most_rows_;
+  std::size_t max_rows_;
   Backend& backend_;
   Buffer inputs_;
   SparseRows sparse_inputs_;

@@ -55,9 +55,9 @@ std::vector<Quantity> run_step(Backend& backend, std::string_view model, const s
   // From zero, Adam would take only each gradient's sign, which rounding can flip.
   const Buffer squares = filled(backend, size, [](std::size_t) { return 1.0F; });
   const Buffer sums_memory = backend.allocate(sizeof(StepSums));
-  const Buffer gate_memory = backend.allocate(sizeof(Gate));
+  const Buffer scaling_memory = backend.allocate(sizeof(GradientScaling));
   StepSums* const sums = sums_memory.as<StepSums>().data();
-  Gate* const gate = gate_memory.as<Gate>().data();
+  GradientScaling* const scaling = scaling_memory.as<GradientScaling>().data();
 
   MemoryBudget unlimited(std::numeric_limits<double>::infinity());
   Workspace workspace(network, backend, kRows, Use::training, unlimited);
@@ -75,9 +75,9 @@ std::vector<Quantity> run_step(Backend& backend, std::string_view model, const s
   wait(backend.fence());
   backend.run(op::Sum{losses.floats(), &sums->loss});
   backend.run(op::SumOfSquares{gradients.floats(), &sums->gradient_squares});
-  backend.run(op::Decide{sums, {.samples = kRows, .clip_norm = 0.1F}, gate});
+  backend.run(op::ComputeScaling{sums, {.samples = kRows, .clip_norm = 0.1F}, scaling});
   backend.run(op::Update{{.kind = UpdateKind::adam, .step_size = 100},
-                         gate,
+                         scaling,
                          {weights.floats(), pass.gradients, means.floats().data(), squares.floats().data()}});
 
   const Buffer readback = backend.allocate_readback(size * sizeof(float));

@@ -14,12 +14,12 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMostPieces = 4096;
-constexpr std::uint64_t kMostImageSize = 2048;
-constexpr std::uint64_t kMostStaleness = 64;
+constexpr std::uint64_t kMaxPieces = 4096;
+constexpr std::uint64_t kMaxImageSize = 2048;
+constexpr std::uint64_t kMaxStaleness = 64;
 
-void check_range(double value, std::string_view option, double least, std::string_view rule) {
-  if (!(value >= least && value <= std::numeric_limits<float>::max())) {
+void check_range(double value, std::string_view option, double minimum, std::string_view rule) {
+  if (!(value >= minimum && value <= std::numeric_limits<float>::max())) {
     refuse("{} is {}; it must be {}, and fit a 32-bit float", option, value, rule);
   }
 }
@@ -29,11 +29,11 @@ void check_problem(const ProblemOptions& options) {
   if (!options.model.empty()) parse_model(options.model);
   parse_embed(options.read.embed);
   parse_separator(options.read.separator);
-  if (const std::uint64_t context = options.read.context.value_or(1); context == 0 || context > kMostValuesInRow)
-    refuse("--context is {}; it must be from 1 to {}", context, format_count(kMostValuesInRow));
+  if (const std::uint64_t context = options.read.context.value_or(1); context == 0 || context > kMaxValuesInRow)
+    refuse("--context is {}; it must be from 1 to {}", context, format_count(kMaxValuesInRow));
   if (!options.read.input_shape.empty()) parse_image_shape(options.read.input_shape, "--input-shape");
-  if (const std::uint64_t size = options.read.image_size.value_or(1); size == 0 || size > kMostImageSize)
-    refuse("--image-size is {}; it must be from 1 to {}", size, kMostImageSize);
+  if (const std::uint64_t size = options.read.image_size.value_or(1); size == 0 || size > kMaxImageSize)
+    refuse("--image-size is {}; it must be from 1 to {}", size, kMaxImageSize);
 }
 
 struct Refusal {
@@ -45,7 +45,7 @@ struct Refusal {
 auto refusals(const TrainOptions& options) {
   const OptimizerOptions& optimizer = options.optimizer;
   const ComputeOptions& compute = options.compute;
-  const OptimizerOptions usual;
+  const OptimizerOptions defaults;
   const bool is_adam = optimizer.kind == OptimizerKind::adam || optimizer.kind == OptimizerKind::adamw;
   const auto [beta1, beta2] = optimizer.betas;
   return std::to_array<Refusal>({
@@ -54,7 +54,7 @@ auto refusals(const TrainOptions& options) {
       {(optimizer.l1 != 0 || optimizer.l2 != 0) && optimizer.kind != OptimizerKind::ftrl,
        "--l1 and --l2 are for FTRL; add --optimizer ftrl, or use --weight-decay"},
       {optimizer.nesterov && optimizer.momentum == 0, "--nesterov needs --optimizer sgd and a --momentum"},
-      {(optimizer.betas != usual.betas || optimizer.epsilon != usual.epsilon) && !is_adam,
+      {(optimizer.betas != defaults.betas || optimizer.epsilon != defaults.epsilon) && !is_adam,
        "--betas and --eps are for adam and adamw"},
       {!(std::min(beta1, beta2) >= 0 && std::max(beta1, beta2) < 1), "each of --betas must be at least 0, and below 1"},
       {optimizer.min_learning_rate != 0 && optimizer.schedule == ScheduleKind::constant,
@@ -99,11 +99,11 @@ void check_options(const TrainOptions& options) {
   check_problem(options.problem);
   if (options.batch_size == 0) refuse("--batch-size is 0; a batch needs at least 1 sample");
   if (options.keep == 0) refuse("--keep is 0; at least 1 checkpoint must stay");
-  if (options.compute.pieces == 0 || options.compute.pieces > kMostPieces) {
-    refuse("--pieces is {}; it must be from 1 to {}", options.compute.pieces, kMostPieces);
+  if (options.compute.pieces == 0 || options.compute.pieces > kMaxPieces) {
+    refuse("--pieces is {}; it must be from 1 to {}", options.compute.pieces, kMaxPieces);
   }
-  if (options.staleness > kMostStaleness)
-    refuse("--staleness is {}; it must be at most {}", options.staleness, kMostStaleness);
+  if (options.staleness > kMaxStaleness)
+    refuse("--staleness is {}; it must be at most {}", options.staleness, kMaxStaleness);
   if (!(options.eval_split >= 0 && options.eval_split < 1)) {
     refuse("--eval-split is {}; it must be a share below 1, such as 0.1", options.eval_split);
   }

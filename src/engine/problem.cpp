@@ -22,7 +22,7 @@ void check_labels_can_be_places(const std::vector<std::string>& names, const Sch
   }
 }
 
-Task settle_task(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data, Monitor& monitor) {
+Task resolve_task(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data, Monitor& monitor) {
   const std::optional<std::size_t> outputs =
       outline.spec && outline.spec->outputs() ? outline.spec->outputs() : outline.outputs;
   const Task* const saved = outline.saved != nullptr && !outline.has_new_head ? &outline.saved->task : nullptr;
@@ -62,7 +62,7 @@ void refuse_image_targets(const ModelOutline& outline, const Schema& schema) {
 }
 
 // A new model has as many positions as its context.
-ModelDescription settle_language_model(const ModelOutline& outline, const Schema& schema) {
+ModelDescription resolve_language_model(const ModelOutline& outline, const Schema& schema) {
   ModelSpec model = outline.spec->with_outputs(schema.declared_classes);
   TransformerSpec& spec = model.transformer.value();
   if (!spec.has("positions") && outline.saved == nullptr) spec.set("positions", static_cast<double>(schema.features));
@@ -70,10 +70,11 @@ ModelDescription settle_language_model(const ModelOutline& outline, const Schema
 }
 
 // All but the normalisation.
-ModelDescription settle_model(const ProblemOptions& options, const ModelOutline& outline,
-                              const ModelDescription* resumed, const Dataset& data, Monitor& monitor) {
+ModelDescription resolve_model(const ProblemOptions& options, const ModelOutline& outline,
+                               const ModelDescription* resumed, const Dataset& data, Monitor& monitor) {
   refuse_image_targets(outline, data.schema());
-  Task task = has_the_task_of(resumed, options, outline) ? resumed->task : settle_task(options, outline, data, monitor);
+  Task task =
+      has_the_task_of(resumed, options, outline) ? resumed->task : resolve_task(options, outline, data, monitor);
   Encoding encoding = data.schema().encoding;
   const ModelDescription* const saved = outline.saved;
   if (saved != nullptr && data.schema().label_columns == 0) {
@@ -111,7 +112,7 @@ std::optional<Normalization> saved_normalization(Normalize requested, const Mode
 Normalization training_normalization(Normalize requested, const ModelDescription* init, const ModelDescription* resumed,
                                      const Dataset& data, Monitor& monitor) {
   if (auto saved = saved_normalization(requested, init, data.schema())) return *saved;
-  const Normalize kind = settle_normalize(requested, data.schema());
+  const Normalize kind = resolve_normalize(requested, data.schema());
   if (auto saved = saved_normalization(kind, resumed, data.schema())) return *saved;
   return fit_normalization(kind, data, monitor);
 }
@@ -145,10 +146,10 @@ DataSource source_for(const ProblemOptions& options, const ModelOutline& model) 
   return source;
 }
 
-ModelDescription settle_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
-                                      Monitor& monitor) {
-  if (outline.text) return settle_language_model(outline, data.schema());
-  ModelDescription model = settle_model(options, outline, nullptr, data, monitor);
+ModelDescription resolve_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
+                                       Monitor& monitor) {
+  if (outline.text) return resolve_language_model(outline, data.schema());
+  ModelDescription model = resolve_model(options, outline, nullptr, data, monitor);
   if (auto normalization = saved_normalization(options.normalize, outline.saved, data.schema())) {
     model.normalization = std::move(*normalization);
   } else if (options.normalize == Normalize::standard) {
@@ -156,24 +157,24 @@ ModelDescription settle_applied_model(const ProblemOptions& options, const Model
         "--normalize standard needs the means and deviations of the training data, which the weights do not hold; "
         "scale {} as that was scaled, and leave the option out",
         data.schema().name);
-  } else if (const Normalize kind = settle_normalize(options.normalize, data.schema()); kind != Normalize::standard) {
+  } else if (const Normalize kind = resolve_normalize(options.normalize, data.schema()); kind != Normalize::standard) {
     model.normalization.kind = kind;
   }
   return model;
 }
 
-TrainingProblem settle_training(const TrainOptions& options, const ModelOutline& outline,
-                                const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
-                                Job& job) {
+TrainingProblem resolve_training(const TrainOptions& options, const ModelOutline& outline,
+                                 const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
+                                 Job& job) {
   if (const TextDataset* const text = data->text()) {
-    ModelDescription model = settle_language_model(outline, text->schema());
+    ModelDescription model = resolve_language_model(outline, text->schema());
     return {std::move(model),
             options.eval_split != 0 ? text->hold_out_end(options.eval_split) : SplitData{std::move(data)}};
   }
   // A checkpoint holds no vocabulary, so that is worked out again, to the same result.
   const bool adopts = resumed != nullptr && data->schema().encoding.embedded_columns() == 0;
   if (adopts) data->adopt_encoding(resumed->encoding, job);
-  ModelDescription model = settle_model(options.problem, outline, resumed, *data, job);
+  ModelDescription model = resolve_model(options.problem, outline, resumed, *data, job);
   SplitData parts{std::move(data)};
   if (options.eval_split != 0) {
     const SplitRule rule{

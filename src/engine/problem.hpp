@@ -1,6 +1,6 @@
 #pragma once
 
-// Settles the layers, loss, classes and normalisation: by the options where they speak, then by what was saved with
+// Resolves the layers, loss, classes and normalisation: by the options where they speak, then by what was saved with
 // the weights, and then by the data.
 
 #include <optional>
@@ -37,8 +37,8 @@ ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutli
 DataSource source_for(const ProblemOptions& options, const ModelOutline& model);
 
 /// For `eval` and `predict`, which fit nothing to their data.
-ModelDescription settle_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
-                                      Monitor& monitor);
+ModelDescription resolve_applied_model(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data,
+                                       Monitor& monitor);
 
 struct TrainingProblem {
   ModelDescription model;
@@ -47,8 +47,8 @@ struct TrainingProblem {
 
 /// `--eval-split` holds rows out of `data` once the classes are known, and before anything is fitted. `resumed` is
 /// null, or the model of a checkpoint of this very data, whose encoding and statistics then stand.
-TrainingProblem settle_training(const TrainOptions& options, const ModelOutline& outline,
-                                const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
-                                Job& job);
+TrainingProblem resolve_training(const TrainOptions& options, const ModelOutline& outline,
+                                 const ModelDescription* resumed, std::unique_ptr<Dataset> data, MemoryBudget& memory,
+                                 Job& job);
 
 }  // namespace lockstep

@@ -39,24 +39,24 @@ Buffer upload_table(const Samples& samples, Range kept, Gather gather, std::size
 }  // namespace
 
 std::unique_ptr<ResidentSamples> ResidentSamples::make(const Samples& samples, Range kept, Backend& backend,
-                                                       std::size_t most_rows) {
+                                                       std::size_t max_rows) {
   auto* const assembler = dynamic_cast<BatchAssembler*>(&backend);
   if (assembler == nullptr || kept.empty()) return nullptr;
   const std::size_t row_bytes = (samples.data().schema().features + samples.target_columns()) * sizeof(float);
   // Half is left for scratch memory and for the libraries, which allocate as they meet new shapes.
   const double spare_bytes = backend.device_share().value_or(DeviceShare()).free / 2;
   if (kept.size() > static_cast<std::size_t>(spare_bytes) / row_bytes) return nullptr;
-  return std::make_unique<ResidentSamples>(samples, kept, backend, *assembler, most_rows);
+  return std::make_unique<ResidentSamples>(samples, kept, backend, *assembler, max_rows);
 }
 
 ResidentSamples::ResidentSamples(const Samples& samples, Range kept, Backend& backend, BatchAssembler& assembler,
-                                 std::size_t most_rows)
+                                 std::size_t max_rows)
     : backend_(backend),
       assembler_(assembler),
       first_(kept.begin),
       inputs_(upload_table(samples, kept, gather_all_inputs, samples.data().schema().features, backend)),
       targets_(upload_table(samples, kept, gather_all_targets, samples.target_columns(), backend)),
-      rows_(backend.allocate(most_rows * sizeof(RowId))) {}
+      rows_(backend.allocate(max_rows * sizeof(RowId))) {}
 
 void ResidentSamples::gather(std::span<const RowId> rows, Matrix inputs, Matrix targets) {
   backend_.upload(rows_.as<std::byte>().first(rows.size_bytes()), [&](std::span<std::byte> bytes) {

@@ -16,10 +16,10 @@ class ResidentSamples {
  public:
   /// Null if the back end works in the host's memory, or has no room.
   static std::unique_ptr<ResidentSamples> make(const Samples& samples, Range kept, Backend& backend,
-                                               std::size_t most_rows);
+                                               std::size_t max_rows);
 
   ResidentSamples(const Samples& samples, Range kept, Backend& backend, BatchAssembler& assembler,
-                  std::size_t most_rows);
+                  std::size_t max_rows);
 
   void gather(std::span<const RowId> rows, Matrix inputs, Matrix targets);
 

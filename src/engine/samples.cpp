@@ -42,12 +42,13 @@ Range Samples::own_rows(int rank, int ranks) const {
   return data_->schema().group->is_sharded() ? all : part_of(all, rank, ranks);
 }
 
-void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs, const Distortion& distortion) const {
-  if (!distortion.augmentation.does_anything()) return normalization_.gather(*data_, rows, inputs);
+void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs,
+                            const BatchAugmentation& batch_augmentation) const {
+  if (!batch_augmentation.augmentation.does_anything()) return normalization_.gather(*data_, rows, inputs);
   data_->gather(rows, inputs);
   const Shape shape = data_->schema().encoding.image.shape;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    apply_move(distortion.move_of(i), shape, inputs.subspan(i * shape.size(), shape.size()));
+    apply_move(batch_augmentation.move_of(i), shape, inputs.subspan(i * shape.size(), shape.size()));
   }
   normalization_.apply(inputs);
 }

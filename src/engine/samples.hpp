@@ -17,7 +17,7 @@ inline std::span<float> as_floats(std::span<std::byte> bytes) {
 }
 
 /// How a run of a batch's samples is varied.
-struct Distortion {
+struct BatchAugmentation {
   Augmentation augmentation;
   RandomKey key;                ///< Of the step.
   std::size_t first_place = 0;  ///< In the batch.
@@ -54,7 +54,8 @@ class Samples {
   /// The rows of each of the task's classes, over all shards. All ranks call it together.
   std::vector<std::uint64_t> class_counts(const Task& task) const;
 
-  void gather_inputs(std::span<const RowId> rows, std::span<float> inputs, const Distortion& distortion = {}) const;
+  void gather_inputs(std::span<const RowId> rows, std::span<float> inputs,
+                     const BatchAugmentation& batch_augmentation = {}) const;
   void gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const;
   /// Four bytes for each: a class as an integer under ce, and otherwise floats.
   void gather_targets(std::span<const RowId> rows, std::span<std::byte> targets) const;

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostListed = 100;
+constexpr std::size_t kMaxListed = 100;
 
 std::string describe_column(const InputColumn& column) {
   if (column.vocabulary) {
@@ -89,7 +89,7 @@ void summarize_model(const Model& model) {
 }
 
 void summarize_layers(const Model& model) {
-  constexpr std::size_t kMostLayersListed = 300;
+  constexpr std::size_t kMaxLayersListed = 300;
   const Job& job = model.engine().job();
   const Network& network = model.network();
   std::size_t multiply_adds = 0;
@@ -97,7 +97,7 @@ void summarize_layers(const Model& model) {
   job.note(fmt::format("layers: from {}, with {} for each sample", network.input().text(),
                        format_count(multiply_adds, "multiply-add")));
   auto parameter = network.parameters().begin();
-  for (const Node& node : network.nodes().first(std::min(network.nodes().size(), kMostLayersListed))) {
+  for (const Node& node : network.nodes().first(std::min(network.nodes().size(), kMaxLayersListed))) {
     std::size_t count = 0;
     for (; parameter != network.parameters().end() && parameter->range.begin < node.parameters.end; ++parameter) {
       if (!parameter->is_buffer) count += parameter->range.size();
@@ -107,8 +107,8 @@ void summarize_layers(const Model& model) {
                          count > 0 && !node.wiring.learns ? ", frozen" : "",
                          format_count(node.traits.multiply_adds, "multiply-add")));
   }
-  if (network.nodes().size() > kMostLayersListed)
-    job.note(fmt::format("  and {} more", format_count(network.nodes().size() - kMostLayersListed)));
+  if (network.nodes().size() > kMaxLayersListed)
+    job.note(fmt::format("  and {} more", format_count(network.nodes().size() - kMaxLayersListed)));
 }
 
 void summarize_encoding(const Model& model, const Samples& samples) {
@@ -117,25 +117,25 @@ void summarize_encoding(const Model& model, const Samples& samples) {
   const Encoding& encoding = description.encoding;
   const Schema& schema = samples.data().schema();
   if (description.takes_text()) return;
-  const std::string columns = format_list(encoding.label_columns(), kMostListed);
+  const std::string columns = format_list(encoding.label_columns(), kMaxListed);
   job.note("label: " + (columns.empty() ? "from " + schema.labels_name : "column " + columns));
 
   const std::vector<std::string> names = class_names(description.task, encoding);
   const std::vector<std::uint64_t> counts = samples.class_counts(description.task);
-  for (std::size_t i = 0; i < std::min(counts.size(), kMostListed); ++i) {
+  for (std::size_t i = 0; i < std::min(counts.size(), kMaxListed); ++i) {
     job.note(fmt::format("  class {}: {} ({:.1f}%)", names[i], format_count(counts[i], "row"),
                          100 * static_cast<double>(counts[i]) / static_cast<double>(samples.total_rows())));
   }
-  if (counts.size() > kMostListed) job.note(fmt::format("  and {} more", format_count(counts.size() - kMostListed)));
+  if (counts.size() > kMaxListed) job.note(fmt::format("  and {} more", format_count(counts.size() - kMaxListed)));
 
   if (encoding.columns.empty()) return;
   job.note(fmt::format("columns: {}, as {}", format_count(encoding.columns.size()),
                        format_count(description.features, "feature")));
-  for (std::size_t i = 0; i < std::min(encoding.columns.size(), kMostListed); ++i) {
+  for (std::size_t i = 0; i < std::min(encoding.columns.size(), kMaxListed); ++i) {
     job.note(fmt::format("  {}: {}", encoding.columns[i].name, describe_column(encoding.columns[i])));
   }
-  if (encoding.columns.size() > kMostListed)
-    job.note(fmt::format("  and {} more", format_count(encoding.columns.size() - kMostListed)));
+  if (encoding.columns.size() > kMaxListed)
+    job.note(fmt::format("  and {} more", format_count(encoding.columns.size() - kMaxListed)));
 }
 
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,

@@ -63,16 +63,16 @@ void refuse_contradiction(const Tokenizer& given, const ChosenTokenizer& own, co
   }
 }
 
-std::size_t settle_context(const ProblemOptions& options, const ModelOutline& outline, const TextEncoding& saved) {
+std::size_t resolve_context(const ProblemOptions& options, const ModelOutline& outline, const TextEncoding& saved) {
   const TransformerSpec& spec = outline.spec->transformer.value();
   const std::size_t context = options.read.context.value_or(
-      std::min({saved.context > 0 ? saved.context : kMostUsualContext, spec.count("positions"), kMostUsualContext}));
+      std::min({saved.context > 0 ? saved.context : kMaxDefaultContext, spec.count("positions"), kMaxDefaultContext}));
   if (context <= spec.count("positions") || (!spec.has("positions") && outline.saved == nullptr)) return context;
   refuse("--context is {}, and the model has {}", context, format_count(spec.count("positions"), "position"));
 }
 
 // A model of ours keeps its own end token first. For any other, the tokenizer's is the one that transformers appends.
-void settle_special_tokens(TextSource& source, const TextFiles& files, bool is_ours) {
+void resolve_special_tokens(TextSource& source, const TextFiles& files, bool is_ours) {
   std::vector<TokenId>& ends = source.encoding.end_of_text;
   const auto fits = [&](std::optional<TokenId> id) { return id && std::cmp_less(*id, source.vocabulary); };
   const auto add_those_in = [&](const char* name) {
@@ -111,7 +111,7 @@ TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutlin
   const Encoding& saved = outline.saved == nullptr ? none : outline.saved->encoding;
   const bool is_ours = !saved.text.tokenizer.empty();
   TextSource source{saved.text, outline.spec->outputs().value_or(outline.outputs.value_or(0))};
-  source.encoding.context = settle_context(options, outline, saved.text);
+  source.encoding.context = resolve_context(options, outline, saved.text);
 
   const std::string& given = options.read.tokenizer;
   ChosenTokenizer own = tokenizer_of_weights(job, saved.text, weights);
@@ -144,7 +144,7 @@ TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutlin
   if (source.vocabulary == 0 || outline.may_grow)
     source.vocabulary = std::max(source.vocabulary, tokenizer.spellings.size());
   source.tokenizer = std::make_shared<Tokenizer>(std::move(tokenizer));
-  settle_special_tokens(source, chosen.files, is_ours || saved.is_legacy);
+  resolve_special_tokens(source, chosen.files, is_ours || saved.is_legacy);
   return {source, std::move(chosen.files)};
 }
 

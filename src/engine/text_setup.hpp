@@ -20,8 +20,8 @@ struct TextSetup {
   TextFiles tokenizer_files;
 };
 
-/// Settles those by the options, then by the `weights` that `outline` comes from, if any, and then by default.
-/// One rank reads the files for all ranks, which call this together.
+/// Resolves the tokenizer and the context by the options, then by the `weights` that `outline` comes from, if any, and
+/// then by default. One rank reads the files for all ranks, which call this together.
 TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutline& outline, const ModelPlace& weights);
 
 }  // namespace lockstep

@@ -44,7 +44,7 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
 }
 
 void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options) {
-  constexpr float kLeastBrightPixel = 32;  // Flags and small counts need no scaling.
+  constexpr float kMinBrightPixel = 32;  // Flags and small counts need no scaling.
   constexpr std::size_t kValuesToLookAt = std::size_t{1} << 16;
   const Schema& schema = samples.data().schema();
   if (!schema.holds_bytes || options.normalize != Normalize::automatic ||
@@ -54,7 +54,7 @@ void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const Pr
   std::iota(rows.begin(), rows.end(), 0);
   std::vector<float> values(rows.size() * schema.features);
   samples.gather_inputs(rows, values);
-  if (values.empty() || std::ranges::max(values) < kLeastBrightPixel) return;
+  if (values.empty() || std::ranges::max(values) < kMinBrightPixel) return;
   model.engine().job().note(fmt::format(
       "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));
 }
@@ -62,8 +62,8 @@ void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const Pr
 // Over the run's last tenth. A loss near 0 goes on falling by large shares, so the fall must also show beside the
 // first.
 bool LossHistory::is_falling_fast() const {
-  constexpr double kLeastShareOfItself = 0.03;
-  constexpr double kLeastShareOfTheFirst = 0.01;
+  constexpr double kMinShareOfItself = 0.03;
+  constexpr double kMinShareOfTheFirst = 0.01;
   if (points_.size() < 2) return false;
   const Point& last = points_.back();
   const double tenth = static_cast<double>(last.steps) / 10;
@@ -74,7 +74,7 @@ bool LossHistory::is_falling_fast() const {
   // From the lowest before, so that noise does not pass for a fall.
   const double before = std::ranges::min_element(earlier, points_.rend(), {}, &Point::loss)->loss;
   const double fall = (before - last.loss) * tenth / steps_since(*earlier);
-  return fall > kLeastShareOfItself * before && fall > kLeastShareOfTheFirst * points_.front().loss;
+  return fall > kMinShareOfItself * before && fall > kMinShareOfTheFirst * points_.front().loss;
 }
 
 }  // namespace lockstep

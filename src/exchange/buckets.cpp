@@ -7,18 +7,18 @@
 namespace lockstep {
 
 std::vector<Range> cut_into_buckets(std::span<const std::size_t> layer_starts, std::size_t flat_size,
-                                    std::size_t least_floats, std::size_t most_floats) {
+                                    std::size_t min_floats, std::size_t max_floats) {
   std::vector<Range> buckets;
   std::size_t end = flat_size;
   const auto cut_from = [&](std::size_t begin) {
-    const std::size_t pieces = ceil_div(ceil_div(end - begin, kCacheLineFloats), most_floats / kCacheLineFloats);
+    const std::size_t pieces = ceil_div(ceil_div(end - begin, kCacheLineFloats), max_floats / kCacheLineFloats);
     for (std::size_t piece = pieces; piece-- > 0;)
       buckets.push_back(part_of({begin, end}, piece, pieces, kCacheLineFloats));
     end = begin;
   };
   // In the order of the backward pass.
   for (std::size_t i = layer_starts.size(); i-- > 0;) {
-    if (end - layer_starts[i] >= least_floats) cut_from(layer_starts[i]);
+    if (end - layer_starts[i] >= min_floats) cut_from(layer_starts[i]);
   }
   cut_from(0);
   std::ranges::reverse(buckets);

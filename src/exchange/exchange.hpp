@@ -7,14 +7,14 @@
 
 #include "core/named_state.hpp"
 #include "core/range.hpp"
-#include "exchange/cut.hpp"
-#include "kernels/gate.hpp"
+#include "exchange/partition.hpp"
+#include "kernels/gradient_scaling.hpp"
 #include "nn/workspace.hpp"
 
 namespace lockstep {
 
 /// A run of a batch's equal parts, and where its gradients and loss go.
-struct Share {
+struct BatchShard {
   Range parts;
   std::size_t of = 1;
   float* gradients = nullptr;
@@ -41,7 +41,7 @@ class Exchange : public PassListener {
   /// Where a step writes its own votes, and finds the sums over all ranks after `reduce`.
   virtual StepSums* sums() const = 0;
 
-  /// Just behind the votes, and summed like them: a place for each rank's time, or none.
+  /// Each rank's step time, appended to the all-reduce of the loss. Empty unless the slicer needs them.
   std::span<float> times() const { return {reinterpret_cast<float*>(sums() + 1), times_}; }
 
   /// The runs of the weights that this rank writes, ascending.
@@ -50,9 +50,9 @@ class Exchange : public PassListener {
   /// The parts that a batch must be cut into, each to be computed by itself. 0 if any cut will do.
   virtual std::size_t pieces() const { return 0; }
 
-  /// Replaces `shares` with those that `rank` computes. All ranks give the same `cut` for a step.
-  virtual void share_out(const Cut& cut, int rank, std::vector<Share>& shares) {
-    shares.assign({{cut.of(rank), cut.parts(), gradients().data(), &sums()->loss}});
+  /// Replaces `batch_shards` with those that `rank` computes. All ranks give the same `partition` for a step.
+  virtual void assign_shards(const Partition& partition, int rank, std::vector<BatchShard>& batch_shards) {
+    batch_shards.assign({{partition.of(rank), partition.parts(), gradients().data(), &sums()->loss}});
   }
 
   virtual void send() {}
@@ -71,7 +71,7 @@ class Exchange : public PassListener {
   /// The gradients and the sums are from now on those of `step`.
   virtual void turn_to(std::uint64_t /*step*/) {}
 
-  /// The same, and the weights go back to what that step saw. Training cannot go on after it.
+  /// The same, and the weights go back to what that step saw. Training cannot continue after it.
   virtual void rewind_to(std::uint64_t /*step*/) { await_weights(); }
 
   /// The gradients that are still to be applied after that many `steps`, once they have been reduced.

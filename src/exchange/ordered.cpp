@@ -41,7 +41,7 @@ class OrderedExchange final : public Exchange {
         counts_(runtime.size()),
         starts_(runtime.size()) {
     runtime.checked("setting up the ordered sum", 0, [&] { world_ = duplicate(runtime.world()); });
-    plan_for(Cut::even(pieces, runtime.size()));
+    plan_for(Partition::even(pieces, runtime.size()));
   }
 
   std::string description() const override {
@@ -55,12 +55,12 @@ class OrderedExchange final : public Exchange {
 
   std::size_t pieces() const override { return pieces_; }
 
-  void share_out(const Cut& cut, int /*rank*/, std::vector<Share>& shares) override {
-    if (cut != cut_) plan_for(cut);
-    shares.clear();
+  void assign_shards(const Partition& partition, int /*rank*/, std::vector<BatchShard>& batch_shards) override {
+    if (partition != partition_) plan_for(partition);
+    batch_shards.clear();
     for (std::size_t piece = own_pieces_.begin; piece < own_pieces_.end; ++piece) {
       const std::span<float> message = messages_[piece - own_pieces_.begin].floats();
-      shares.push_back({{piece, piece + 1}, pieces_, message.data(), &message.back()});
+      batch_shards.push_back({{piece, piece + 1}, pieces_, message.data(), &message.back()});
     }
   }
 
@@ -85,15 +85,15 @@ class OrderedExchange final : public Exchange {
   std::span<float> total() const { return messages_.front().floats(); }
   Range part_for(int rank, Range bucket) const { return part_of(bucket, rank, runtime_.size()); }
 
-  void plan_for(const Cut& cut) {
-    cut_ = cut;
-    own_pieces_ = cut.of(runtime_.rank());
+  void plan_for(const Partition& partition) {
+    partition_ = partition;
+    own_pieces_ = partition.of(runtime_.rank());
     while (messages_.size() < std::max<std::size_t>(own_pieces_.size(), 1))
       messages_.push_back(allocate_host((weights().size() + 1) * sizeof(float)));
     nodes_.clear();
     node_ranks_.clear();
     for (int rank = 0; rank < runtime_.size(); ++rank) {
-      for (const Range node : nodes_covering(cut.of(rank), pieces_)) {
+      for (const Range node : nodes_covering(partition.of(rank), pieces_)) {
         nodes_.push_back(node);
         node_ranks_.push_back(rank);
       }
@@ -152,7 +152,7 @@ class OrderedExchange final : public Exchange {
   GradientNorm norm_;
   int threads_;
   std::size_t pieces_;
-  Cut cut_;
+  Partition partition_;
   Range own_pieces_;
   Communicator world_;
   Buffer weights_;
@@ -178,7 +178,7 @@ std::unique_ptr<Exchange> make_ordered_exchange(Runtime& runtime, const Network&
                                                 std::size_t pieces, int threads, Backend& backend,
                                                 MemoryBudget& memory) {
   const auto copies = static_cast<double>(
-      1 + (times > 0 ? most_balanced_parts(pieces, runtime.size()) : ceil_div(pieces, runtime.size())));
+      1 + (times > 0 ? max_balanced_parts(pieces, runtime.size()) : ceil_div(pieces, runtime.size())));
   memory.reserve(copies * static_cast<double>(network.flat_size() * sizeof(float)),
                  "the weights and each piece's gradients");
   return std::make_unique<OrderedExchange>(runtime, network, times, pieces, threads, backend);

@@ -9,13 +9,13 @@ namespace {
 constexpr std::string_view kLabel = "all-reduce of the gradients";
 
 // A smaller bucket costs more in latency than overlap saves. A layer's gradients come all at once, so none is split.
-constexpr std::size_t kLeastBucketFloats = 256 << 10;
+constexpr std::size_t kMinBucketFloats = 256 << 10;
 
 // None if everything goes in one message, after backward.
 std::vector<Range> early_buckets(const Network& network, const Collective& collective) {
   if (!collective.overlaps()) return {};
   std::vector<Range> buckets =
-      cut_into_buckets(network.layer_starts(), network.flat_size(), kLeastBucketFloats, network.flat_size());
+      cut_into_buckets(network.layer_starts(), network.flat_size(), kMinBucketFloats, network.flat_size());
   if (buckets.size() == 1) buckets.clear();
   return buckets;
 }

@@ -88,9 +88,8 @@ class SparseExchange final : public Exchange {
       starts_[rank] = static_cast<int>(total);
       for (std::size_t tensor = 0; tensor < sparse_.size(); ++tensor)
         total += row_count(rank, tensor) * (1 + sparse_[tensor].tensor().width);
-      if (constexpr std::size_t kMost = std::numeric_limits<int>::max(); total > kMost)
-        refuse("a batch's sparse gradients are past the limit of {}; lower --batch-size",
-               format_count(kMost, "number"));
+      if (constexpr std::size_t kMax = std::numeric_limits<int>::max(); total > kMax)
+        refuse("a batch's sparse gradients are past the limit of {}; lower --batch-size", format_count(kMax, "number"));
       words_[rank] = static_cast<int>(total) - starts_[rank];
     }
     gathered_.resize(total);

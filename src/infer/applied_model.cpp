@@ -30,7 +30,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   std::unique_ptr<Dataset> data = loader_.emplace(*engine_).load(source, "--data").data;
   summarize_data(job, "data", *data);
 
-  model_.emplace(*engine_, settle_applied_model(options.problem, outline, *data, job), options.problem.extensions);
+  model_.emplace(*engine_, resolve_applied_model(options.problem, outline, *data, job), options.problem.extensions);
   samples_.emplace(std::move(data), model_->description(), engine_->memory(), job, labels);
   saved.give_to(*model_);
   summarize_model(*model_);

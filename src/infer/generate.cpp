@@ -91,7 +91,7 @@ TokenId choose_token(std::span<const float> logits, const GenerateOptions& optio
 
 /// Takes the whole characters from the start of `bytes`. What can begin none becomes U+FFFD.
 std::string take_characters(std::string& bytes, bool is_last) {
-  const auto goes_on = [](char byte) { return (byte & 0xc0) == 0x80; };
+  const auto is_continuation = [](char byte) { return (byte & 0xc0) == 0x80; };
   std::string text;
   while (!bytes.empty()) {
     const std::size_t valid = valid_utf8_bytes(bytes);
@@ -99,8 +99,9 @@ std::string take_characters(std::string& bytes, bool is_last) {
     bytes.erase(0, valid);
     if (bytes.empty()) break;
     const auto promised = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(bytes.front())));
-    const std::size_t length =
-        promised < 2 || promised > 4 ? 1 : std::find_if_not(bytes.begin() + 1, bytes.end(), goes_on) - bytes.begin();
+    const std::size_t length = promised < 2 || promised > 4
+                                   ? 1
+                                   : std::find_if_not(bytes.begin() + 1, bytes.end(), is_continuation) - bytes.begin();
     if (!is_last && length == bytes.size() && length < promised && promised <= 4) break;
     text += "\uFFFD";
     bytes.erase(0, std::min(length, promised));

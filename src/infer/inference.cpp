@@ -8,11 +8,11 @@ namespace {
 
 // Enough rows for fast matmuls, but few enough that a very wide model's activations stay small.
 std::size_t rows_at_a_time(const Network& network, std::size_t factor) {
-  constexpr std::size_t kMostRows = 256;
-  constexpr std::size_t kMostFloats = std::size_t{4} << 20;
+  constexpr std::size_t kMaxRows = 256;
+  constexpr std::size_t kMaxFloats = std::size_t{4} << 20;
   const std::size_t floats_a_row =
       (network.is_sparse() ? 0 : network.input().size()) + MemoryPlan(network, Use::evaluation).floats_a_sample();
-  return std::clamp<std::size_t>(factor * kMostFloats / floats_a_row, 1, factor * kMostRows);
+  return std::clamp<std::size_t>(factor * kMaxFloats / floats_a_row, 1, factor * kMaxRows);
 }
 
 }  // namespace

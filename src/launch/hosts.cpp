@@ -14,7 +14,7 @@ namespace {
 
 int parse_slots(std::string_view text, std::string_view where) {
   const std::uint64_t slots = parse_count(text, fmt::format("{}: a count of slots", where));
-  if (slots > kMostRanks) refuse("{}: {} slots are too many for one host", where, slots);
+  if (slots > kMaxRanks) refuse("{}: {} slots are too many for one host", where, slots);
   return static_cast<int>(slots);
 }
 
@@ -39,14 +39,14 @@ HostSlots parse_hostfile_line(std::string line, std::string_view where) {
   std::string word;
   words >> word;
   HostSlots host = parse_host(word, where);
-  std::optional<int> most;
+  std::optional<int> maximum;
   while (words >> word) {
     const std::string_view key = kKeys.at(parse_choice(word, kKeys, fmt::format("{}: a host's setting", where)));
     std::string value;
     words >> value;
-    (key.starts_with("max") ? most : host.slots) = parse_slots(value, where);
+    (key.starts_with("max") ? maximum : host.slots) = parse_slots(value, where);
   }
-  if (most) host.slots = std::min(*most, host.slots.value_or(*most));
+  if (maximum) host.slots = std::min(*maximum, host.slots.value_or(*maximum));
   return host;
 }
 
@@ -58,7 +58,7 @@ HostList merge(const HostList& mentions, std::string_view where) {
     if (known == hosts.end()) {
       hosts.push_back(mention);
     } else {
-      known->slots = std::min(kMostRanks, known->slots.value_or(1) + mention.slots.value_or(1));
+      known->slots = std::min(kMaxRanks, known->slots.value_or(1) + mention.slots.value_or(1));
     }
   }
   if (hosts.size() < mentions.size()) {
@@ -103,7 +103,7 @@ HostList read_hostfile(const std::filesystem::path& path) {
 
 int total_slots(const HostList& hosts) {
   int total = 0;
-  for (const HostSlots& host : hosts) total = std::min(kMostRanks, total + host.slots.value_or(1));
+  for (const HostSlots& host : hosts) total = std::min(kMaxRanks, total + host.slots.value_or(1));
   return total;
 }
 

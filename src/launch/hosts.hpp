@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-inline constexpr int kMostRanks = 1 << 20;
+inline constexpr int kMaxRanks = 1 << 20;
 
 struct HostSlots {
   std::string name;

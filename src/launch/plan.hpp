@@ -17,7 +17,7 @@ struct Plan {
   std::vector<std::string> command;
   Environment environment;
   JobOptions job;                  ///< As far as the command's line shows them.
-  bool keeps_checkpoints = false;  ///< Likewise.
+  bool keeps_checkpoints = false;  ///< As far as the command's line shows it.
   bool is_script = false;          ///< Of Python, which the package watches.
   bool resumes = false;            ///< When it is started again.
 };

@@ -28,8 +28,8 @@ std::vector<Culprit> culprits_in(const Json& failure) {
 
 class RestartingJob {
  public:
-  RestartingJob(Plan plan, Roster roster, std::uint64_t most_restarts, Relay& relay)
-      : plan_(std::move(plan)), roster_(std::move(roster)), most_restarts_(most_restarts), relay_(relay) {}
+  RestartingJob(Plan plan, Roster roster, std::uint64_t max_restarts, Relay& relay)
+      : plan_(std::move(plan)), roster_(std::move(roster)), max_restarts_(max_restarts), relay_(relay) {}
 
   Outcome run() {
     const std::string run = Attempt::first().run;
@@ -40,13 +40,13 @@ class RestartingJob {
       if (plan_.is_script) {
         plan_.environment["TORCHELASTIC_RUN_ID"] = run;
         plan_.environment["TORCHELASTIC_RESTART_COUNT"] = std::to_string(survived_.size());
-        plan_.environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(most_restarts_);
+        plan_.environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(max_restarts_);
       }
       Supervisor& supervisor = attempts_.emplace_back(plan_, roster_.hosts(), roster_.ranks(), signals_, relay_);
       warnings_seen_ = 0;
       supervisor.run_until_failure([this] { look_around(); });
       const Outcome outcome = supervisor.outcome();
-      if (!wants_restart(outcome) || survived_.size() == most_restarts_) return conclude(false);
+      if (!wants_restart(outcome) || survived_.size() == max_restarts_) return conclude(false);
       if (!outcome.message.empty()) say_now(outcome.message);
       if (!regroup(outcome.result.at("failure"), supervisor.heard().timeout_seconds))
         return conclude(!outcome.message.empty());
@@ -56,7 +56,7 @@ class RestartingJob {
       // Without a report from the ranks, the step is unknown.
       plan_.environment[kStepsBeforeVariable] =
           outcome.result.at("failure").value("step", Json()).is_null() ? "" : outcome.result.at("steps").dump();
-      say_now(fmt::format("restart {} of at most {}, on {}", survived_.size(), most_restarts_,
+      say_now(fmt::format("restart {} of at most {}, on {}", survived_.size(), max_restarts_,
                           format_count(roster_.ranks(), "rank")));
     }
   }
@@ -115,16 +115,16 @@ class RestartingJob {
     outcome.result["restarts"] = survived_.size();
     outcome.result["failures_survived"] = survived_;
     if (message_is_out) outcome.message.clear();
-    if (most_restarts_ > 0 && survived_.size() == most_restarts_ && wants_restart(outcome)) {
+    if (max_restarts_ > 0 && survived_.size() == max_restarts_ && wants_restart(outcome)) {
       if (!outcome.message.empty()) say_now(outcome.message);
-      outcome.message = fmt::format("giving up after {}", format_count(most_restarts_, "restart"));
+      outcome.message = fmt::format("giving up after {}", format_count(max_restarts_, "restart"));
     }
     return outcome;
   }
 
   Plan plan_;
   Roster roster_;
-  std::uint64_t most_restarts_;
+  std::uint64_t max_restarts_;
   Relay& relay_;
   Signals signals_;
   HostProbes probes_{plan_};
@@ -135,8 +135,8 @@ class RestartingJob {
 
 }  // namespace
 
-Outcome run_with_restarts(Plan plan, Roster roster, std::uint64_t most_restarts, Relay& relay) {
-  return RestartingJob(std::move(plan), std::move(roster), most_restarts, relay).run();
+Outcome run_with_restarts(Plan plan, Roster roster, std::uint64_t max_restarts, Relay& relay) {
+  return RestartingJob(std::move(plan), std::move(roster), max_restarts, relay).run();
 }
 
 }  // namespace lockstep

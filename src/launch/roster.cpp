@@ -28,8 +28,8 @@ const std::string& listed_name(const Culprit& culprit, const HostList& placed) {
 
 }  // namespace
 
-Roster::Roster(HostList hosts, int ranks, int least_ranks)
-    : hosts_(std::move(hosts)), ranks_(ranks), least_ranks_(least_ranks) {
+Roster::Roster(HostList hosts, int ranks, int min_ranks)
+    : hosts_(std::move(hosts)), ranks_(ranks), min_ranks_(min_ranks) {
   // A host that states no slots should not be handed the ranks of one that is lost.
   for (const HostSlots& placed : place_ranks(hosts_, ranks)) {
     std::optional<int>& slots = std::ranges::find(hosts_, placed.name, &HostSlots::name)->slots;

@@ -14,11 +14,11 @@ namespace lockstep {
 /// Which hosts a job still runs on, and with how many ranks.
 class Roster {
  public:
-  Roster(HostList hosts, int ranks, int least_ranks);
+  Roster(HostList hosts, int ranks, int min_ranks);
 
   const HostList& hosts() const { return hosts_; }
   int ranks() const { return ranks_; }
-  bool is_too_small() const { return ranks_ < least_ranks_; }
+  bool is_too_small() const { return ranks_ < min_ranks_; }
 
   /// The hosts that a failure points to: those of its culprits, or with none, all that ran.
   std::set<std::string> suspects(std::span<const Culprit> culprits) const;
@@ -34,7 +34,7 @@ class Roster {
 
   HostList hosts_;
   int ranks_;
-  int least_ranks_;
+  int min_ranks_;
   std::map<std::string, int> faults_;
 };
 

@@ -18,7 +18,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMostMsToAskPython = 20'000;
+constexpr int kMaxMsToAskPython = 20'000;
 constexpr int kLacksThePackage = 42;
 
 // "python", "python3.12" or "python3.13t".
@@ -58,7 +58,7 @@ void require_the_package(std::vector<std::string> python, const Environment& env
                                                  kLacksThePackage)});
   Keeper keeper({python, environment}, /*takes_standard_output=*/true);
   pollfd end{keeper.end_event(), POLLIN};
-  if (poll(&end, 1, kMostMsToAskPython) <= 0) return;
+  if (poll(&end, 1, kMaxMsToAskPython) <= 0) return;
   if (const int status = keeper.wait(); WIFEXITED(status) && WEXITSTATUS(status) == kLacksThePackage) {
     refuse("this Python lacks the package that watches a script. In lockstep's source folder, run: {} -m pip install .",
            name);

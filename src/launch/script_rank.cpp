@@ -19,8 +19,8 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMostMsToConnect = 1500;               // TCP tries again after a second.
-constexpr std::size_t kMostVariableBytes = 100'000;  // Linux takes 128 KiB.
+constexpr int kMaxMsToConnect = 1500;               // TCP tries again after a second.
+constexpr std::size_t kMaxVariableBytes = 100'000;  // Linux takes 128 KiB.
 constexpr const char* kGlooVariable = "GLOO_SOCKET_IFNAME";
 
 /// This host's end of a connection to that address, if one can be made.
@@ -32,7 +32,7 @@ std::optional<std::uint32_t> try_connecting(std::uint32_t address, std::uint16_t
   socklen_t size = sizeof end;
   pollfd progress{stream.get(), POLLOUT};
   const bool has_begun = connect(stream.get(), any_end, size) == 0 || errno == EINPROGRESS;
-  if (!has_begun || poll(&progress, 1, kMostMsToConnect) <= 0 || progress.revents != POLLOUT) return {};
+  if (!has_begun || poll(&progress, 1, kMaxMsToConnect) <= 0 || progress.revents != POLLOUT) return {};
   require_call(getsockname(stream.get(), any_end, &size) == 0, "read a socket's address");
   return ntohl(end.sin_addr.s_addr);
 }
@@ -116,7 +116,7 @@ class ScriptVariables {
   void set_tf_config(const std::vector<std::string>& workers) {
     const std::string config =
         Json{{"cluster", {{"worker", workers}}}, {"task", {{"type", "worker"}, {"index", runtime_.rank()}}}}.dump();
-    if (config.size() <= kMostVariableBytes) environment_.emplace("TF_CONFIG", config);
+    if (config.size() <= kMaxVariableBytes) environment_.emplace("TF_CONFIG", config);
   }
 
   void set(const char* name, std::size_t number) { environment_[name] = std::to_string(number); }

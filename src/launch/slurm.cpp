@@ -20,7 +20,7 @@ void expand(const std::string& pattern, HostList& hosts) {
     const std::vector<std::string_view> ends = split(range, '-');
     const std::uint64_t last = parse_count(ends.back(), kNodes);
     for (std::uint64_t number = parse_count(ends[0], kNodes); number <= last; ++number) {
-      if (hosts.size() >= kMostRanks) refuse("{} names too many hosts; give --hosts", kNodes);
+      if (hosts.size() >= kMaxRanks) refuse("{} names too many hosts; give --hosts", kNodes);
       expand(fmt::format("{}{:0{}}{}", pattern.substr(0, open), number, ends[0].size(), pattern.substr(close + 1)),
              hosts);
     }
@@ -49,7 +49,7 @@ HostList slurm_hosts(std::string_view nodes, std::string_view tasks, int ranks) 
   auto host = counted.begin();
   for (const std::string_view run : split(tasks, ',')) {
     const std::vector<std::string_view> parts = split(split(run, ')')[0], 'x');
-    const auto slots = std::min<std::uint64_t>(parse_count(split(parts[0], '(')[0], kTasks), kMostRanks);
+    const auto slots = std::min<std::uint64_t>(parse_count(split(parts[0], '(')[0], kTasks), kMaxRanks);
     std::uint64_t repeats = parts.size() > 1 ? parse_count(parts[1], kTasks) : 1;
     for (; repeats > 0 && host != counted.end(); --repeats) (host++)->slots = static_cast<int>(slots);
   }

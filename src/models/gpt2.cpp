@@ -13,7 +13,7 @@ LinearShape conv1d(std::size_t outputs) { return {outputs, /*has_bias=*/true, /*
 // Each layer adds to the residual stream twice, so these start smaller.
 Value project(Builder net, Value x, const TransformerSpec& spec) {
   LinearShape shape = conv1d(spec.count("width"));
-  shape.deviation /= std::sqrt(2 * spec.real("layers"));
+  shape.stddev /= std::sqrt(2 * spec.real("layers"));
   return net.dropout("dropout", net.linear("c_proj", x, shape), spec.real("residual-dropout"));
 }
 

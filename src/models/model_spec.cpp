@@ -17,16 +17,16 @@ namespace {
 constexpr auto kLayerNames = std::to_array<std::string_view>(
     {"dropout", "layernorm", "conv", "maxpool", "avgpool", "batchnorm", "flatten", "residual", "interact"});
 constexpr auto kResnetDepths = std::to_array<std::size_t>({18, 34, 50});
-constexpr std::size_t kMostLayers = 10'000;
-constexpr std::size_t kMostNesting = 16;
-constexpr std::size_t kMostWidth = std::size_t{1} << 24;  // Up to here a float holds every class index.
-constexpr std::size_t kMostWindow = 1024;
+constexpr std::size_t kMaxLayers = 10'000;
+constexpr std::size_t kMaxNesting = 16;
+constexpr std::size_t kMaxWidth = std::size_t{1} << 24;  // Up to here a float holds every class index.
+constexpr std::size_t kMaxWindow = 1024;
 constexpr double kDefaultDropoutRate = 0.5;
 
-std::size_t parse_size(std::string_view text, std::string_view what, std::size_t most) {
+std::size_t parse_size(std::string_view text, std::string_view what, std::size_t maximum) {
   const std::size_t size = parse_count(text, fmt::format("a layer's {} in --model", what));
-  if (size == 0 || size > most)
-    refuse("--model has a layer of {0} {1}; a {0} is from 1 to {2}", what, text, format_count(most));
+  if (size == 0 || size > maximum)
+    refuse("--model has a layer of {0} {1}; a {0} is from 1 to {2}", what, text, format_count(maximum));
   return size;
 }
 
@@ -61,31 +61,31 @@ LayerSpec layer_named(std::string_view text, const std::string& name) {
 // A name, and its values after colons.
 LayerSpec parse_named(std::string_view text) {
   const std::vector<std::string_view> parts = split(text, ':');
-  const auto part_or = [&](std::size_t index, std::string_view usual) {
-    return index < parts.size() ? parts[index] : usual;
+  const auto part_or = [&](std::size_t index, std::string_view default_value) {
+    return index < parts.size() ? parts[index] : default_value;
   };
   LayerSpec layer = layer_named(text, lower_case(parts.front()));
-  std::size_t most_values = 0;
+  std::size_t max_values = 0;
   if (layer.kind == LayerKind::dropout) {
-    most_values = 1;
+    max_values = 1;
     layer.rate = parts.size() > 1 ? parse_rate(parts[1]) : kDefaultDropoutRate;
   } else if (layer.kind == LayerKind::conv) {
     if (parts.size() == 1)
       refuse("--model has {} without its channels; write it like conv:32, or conv:32:5:2 with a size and a stride",
              text);
-    most_values = 3;
-    layer.width = parse_size(parts[1], "width", kMostWidth);
-    layer.size = parse_size(part_or(2, "3"), "size", kMostWindow);
-    layer.stride = parse_size(part_or(3, "1"), "stride", kMostWindow);
+    max_values = 3;
+    layer.width = parse_size(parts[1], "width", kMaxWidth);
+    layer.size = parse_size(part_or(2, "3"), "size", kMaxWindow);
+    layer.stride = parse_size(part_or(3, "1"), "stride", kMaxWindow);
   } else if (layer.kind == LayerKind::maxpool) {
-    most_values = 1;
-    layer.stride = layer.size = parse_size(part_or(1, "2"), "size", kMostWindow);
+    max_values = 1;
+    layer.stride = layer.size = parse_size(part_or(1, "2"), "size", kMaxWindow);
   } else if (layer.kind == LayerKind::residual) {
     refuse("--model has '{}'; write it like residual(64,relu,64), with a comma after it", text);
   }
-  if (parts.size() <= 1 + most_values) return layer;
+  if (parts.size() <= 1 + max_values) return layer;
   refuse("--model has '{}', but {} takes {}", text, parts.front(),
-         most_values == 0 ? "no value" : "at most " + format_count(most_values, "value"));
+         max_values == 0 ? "no value" : "at most " + format_count(max_values, "value"));
 }
 
 /// At the commas outside brackets.
@@ -93,14 +93,13 @@ std::vector<std::string_view> split_layers(std::string_view text) {
   std::vector<std::string_view> pieces;
   std::size_t start = 0;
   std::size_t depth = 0;
-  for (std::size_t at = 0; at < text.size() && depth <= kMostNesting; ++at) {
+  for (std::size_t at = 0; at < text.size() && depth <= kMaxNesting; ++at) {
     depth += int{text[at] == '('} - int{text[at] == ')'};  // It wraps round at a stray one.
     if (text[at] != ',' || depth != 0) continue;
     pieces.push_back(trim(text.substr(start, at - start)));
     start = at + 1;
   }
-  if (depth != 0)
-    refuse("--model '{}' has brackets that do not match, or that nest deeper than {}", text, kMostNesting);
+  if (depth != 0) refuse("--model '{}' has brackets that do not match, or that nest deeper than {}", text, kMaxNesting);
   if (const std::string_view last = trim(text.substr(start)); !last.empty() || pieces.empty()) pieces.push_back(last);
   return pieces;
 }
@@ -117,7 +116,7 @@ std::vector<LayerSpec> parse_layers(std::string_view text) {
       layers.push_back(
           {.kind = LayerKind::residual, .body = parse_layers(piece.substr(bracket + 1, piece.size() - bracket - 2))});
     } else if (std::isalpha(static_cast<unsigned char>(piece.front())) == 0) {
-      layers.push_back({LayerKind::dense, parse_size(piece, "width", kMostWidth)});
+      layers.push_back({LayerKind::dense, parse_size(piece, "width", kMaxWidth)});
     } else {
       layers.push_back(parse_named(piece));
     }
@@ -220,8 +219,8 @@ bool ModelSpec::takes_any_size() const {
 
 ModelSpec parse_model(std::string_view text) {
   const std::string_view trimmed = trim(text);
-  if (std::ranges::count(trimmed, ',') + (trimmed.ends_with(',') ? 0U : 1U) > std::ptrdiff_t{kMostLayers})
-    refuse("--model has more than the limit of {} layers", format_count(kMostLayers));
+  if (std::ranges::count(trimmed, ',') + (trimmed.ends_with(',') ? 0U : 1U) > std::ptrdiff_t{kMaxLayers})
+    refuse("--model has more than the limit of {} layers", format_count(kMaxLayers));
   if (const auto transformer = parse_transformer(trimmed)) return {.transformer = transformer};
   for (const std::size_t depth : kResnetDepths) {
     if (const ModelSpec resnet{.resnet_depth = depth}; lower_case(trimmed) == resnet.text()) return resnet;

@@ -38,13 +38,13 @@ constexpr auto kTransformerKeys = std::to_array<TransformerKey>({
 });
 
 void check_value(const TransformerKey& key, double value, std::string_view what) {
-  const double most = key.name == "layers" ? 1000 : 1 << 24;
+  const double maximum = key.name == "layers" ? 1000 : 1 << 24;
   const auto require = [&](bool holds, std::string_view rule) {
     if (!holds) refuse("{} has {}={}; it must be {}", what, key.name, value, rule);
   };
   if (key.kind == Kind::count)
-    require(value >= 1 && value <= most && value == std::floor(value),
-            fmt::format("a whole number from 1 to {}", most));
+    require(value >= 1 && value <= maximum && value == std::floor(value),
+            fmt::format("a whole number from 1 to {}", maximum));
   if (key.kind == Kind::rate) require(value >= 0 && static_cast<float>(value) < 1, "at least 0 and below 1");
   if (key.kind == Kind::flag) require(value == 0 || value == 1, "0 or 1");
   if (key.kind == Kind::real) require(value >= 1e-30 && value <= 1e30, "from 1e-30 to 1e30");

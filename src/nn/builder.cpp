@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-constexpr double kMostFloats = 0x1p48;  // Beyond any memory, and far from overflow.
+constexpr double kMaxFloats = 0x1p48;  // Beyond any memory, and far from overflow.
 
 double count_floats(std::span<const std::size_t> shape) {
   double count = 1;
@@ -31,7 +31,7 @@ Builder::Draft::Draft(const Builder& builder, std::string_view name, std::string
 
 Range Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role) {
   const double size = count_floats(shape);
-  if (size > kMostFloats) refuse("not enough memory for the model: {} has {:.3g} weights", name(), size);
+  if (size > kMaxFloats) refuse("not enough memory for the model: {} has {:.3g} weights", name(), size);
   const Range range{graph_.flat_size, graph_.flat_size + static_cast<std::size_t>(size)};
   Parameter parameter{prefix_ + std::string(tensor), std::move(shape), range, role, !is_learnt(role),
                       role == Role::counter};
@@ -49,7 +49,7 @@ Range Builder::Draft::share(const Parameter& parameter) {
 }
 
 Value Builder::Draft::finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits) {
-  if (count_floats(std::array{output.channels, output.pixels()}) > kMostFloats)
+  if (count_floats(std::array{output.channels, output.pixels()}) > kMaxFloats)
     refuse("not enough memory for the model: {} gives {}", name(), output.text());
   node_.layer = std::move(layer);
   node_.inputs = std::move(inputs);

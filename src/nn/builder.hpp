@@ -22,7 +22,7 @@ struct LinearShape {
   std::size_t outputs = 0;
   bool has_bias = false;
   bool is_transposed = false;  ///< As in `op::DenseView`.
-  double deviation = 0.02;
+  double stddev = 0.02;
 };
 
 /// The vectors of some tokens, and the table that they came from.

@@ -19,7 +19,7 @@ struct Tokens {
   const std::int32_t* next = nullptr;  ///< The target of each.
   float smoothing = 0;
 
-  // In generation, the samples are single tokens that go on with one text.
+  // In generation, the samples are single tokens that continue one text.
   float* cache = nullptr;  ///< `Graph::cache_floats` for each of its positions.
   std::size_t cache_positions = 0;
   std::size_t first_position = 0;
@@ -40,7 +40,7 @@ struct Pass {
   Write write = Write::replace;                ///< Of `gradients`.
   std::span<SparseGradient> sparse_gradients;  ///< Of the network's sparse tensors.
   const SparseRows* sparse_input = nullptr;    ///< The first layer's input is then only a shape.
-  Tokens tokens;                               ///< Likewise.
+  Tokens tokens;                               ///< With these too, that input is only a shape.
   const std::int32_t* embedded = nullptr;      ///< For each sample, its row in the table of each embedded column.
   const Cancellation* cancellation = nullptr;  ///< Checked before each layer.
 
@@ -67,17 +67,17 @@ struct Wiring {
   Fused after = Fused::nothing;
 };
 
-inline constexpr std::size_t kMostInputs = 3;
+inline constexpr std::size_t kMaxInputs = 3;
 
 /// One layer's tensors in a pass.
 struct Tensors : Wiring {
-  std::array<Tensor, kMostInputs> inputs;
+  std::array<Tensor, kMaxInputs> inputs;
   Tensor output;
   float* saved = nullptr;    ///< What forward leaves for backward.
   float* scratch = nullptr;  ///< Lasts for one call.
 
-  Tensor output_gradient;                           ///< Taken through a fused ReLU already.
-  std::array<Tensor, kMostInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
+  Tensor output_gradient;                          ///< Taken through a fused ReLU already.
+  std::array<Tensor, kMaxInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
 
   ConstTensor input() const { return inputs[0]; }
   Tensor input_gradient() const { return input_gradients[0]; }

@@ -14,10 +14,10 @@ class SlotPool {
   // Takes the smallest free slot that fits, unless it is over kMostWaste times too large and so is better kept for a
   // larger tensor. Otherwise it grows the largest free slot that is too small, or else makes a new one.
   std::size_t take(std::size_t floats) {
-    constexpr std::size_t kMostWaste = 4;
+    constexpr std::size_t kMaxWaste = 4;
     auto slot = free_.lower_bound(floats);
-    if ((slot == free_.end() || slot->first > kMostWaste * floats) && slot != free_.begin()) --slot;
-    if (slot == free_.end() || slot->first > kMostWaste * floats) {
+    if ((slot == free_.end() || slot->first > kMaxWaste * floats) && slot != free_.begin()) --slot;
+    if (slot == free_.end() || slot->first > kMaxWaste * floats) {
       floats_.push_back(floats);
       return floats_.size() - 1;
     }

@@ -21,7 +21,7 @@ struct MemoryPlan {
     std::size_t output_gradient = kNoSlot;  ///< None if backward does not come to this node.
 
     /// That of the input's own node; or, if a later reader of that input has filled it, one to be added to it.
-    std::array<std::size_t, kMostInputs> input_gradients{kNoSlot, kNoSlot, kNoSlot};
+    std::array<std::size_t, kMaxInputs> input_gradients{kNoSlot, kNoSlot, kNoSlot};
   };
 
   MemoryPlan(const Network& network, Use use);

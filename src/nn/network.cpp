@@ -15,10 +15,10 @@ std::size_t Network::parameter_count() const {
   return count;
 }
 
-std::vector<ParameterRun> Network::runs(bool told_apart) const {
+std::vector<ParameterRun> Network::runs(bool separates_no_decay) const {
   std::vector<ParameterRun> runs;
   for (const Parameter& parameter : parameters()) {
-    const Role role = parameter.role == Role::vector && !told_apart ? Role::matrix : parameter.role;
+    const Role role = parameter.role == Role::vector && !separates_no_decay ? Role::matrix : parameter.role;
     if (runs.empty() || runs.back().role != role) runs.push_back({parameter.range, role});
     // A run includes its padding, except a counter's: an update adds to each value in the run, and padding must stay 0.
     runs.back().range.end =

@@ -65,8 +65,8 @@ class Network {
   /// As PyTorch counts them, without batch norm's statistics.
   std::size_t parameter_count() const;
 
-  /// They ascend, and cover all parameters. Unless they are to be `told_apart`, vectors count as matrices.
-  std::vector<ParameterRun> runs(bool told_apart = false) const;
+  /// They ascend, and cover all parameters. Unless they are to be `separates_no_decay`, vectors count as matrices.
+  std::vector<ParameterRun> runs(bool separates_no_decay = false) const;
 
   /// Where each layer's parameters start.
   std::vector<std::size_t> layer_starts() const;

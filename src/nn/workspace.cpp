@@ -8,18 +8,18 @@
 
 namespace lockstep {
 
-Workspace::Workspace(const Network& network, Backend& backend, std::size_t most_rows, Use use, MemoryBudget& memory)
+Workspace::Workspace(const Network& network, Backend& backend, std::size_t max_rows, Use use, MemoryBudget& memory)
     : nodes_(network.nodes()) {
   const MemoryPlan plan(network, use);
-  memory.reserve(static_cast<double>(most_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
-                 fmt::format("the activations of {} at a time", format_count(most_rows, "row")));
+  memory.reserve(static_cast<double>(max_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
+                 fmt::format("the activations of {} at a time", format_count(max_rows, "row")));
   const Preferences preferences = backend.preferences();
   const std::size_t scratch_bytes = bytes_of(preferences.activations, plan.scratch_floats * preferences.chunk_factor);
   memory.reserve(static_cast<double>(scratch_bytes), "a chunk of logits");
   scratch_ = backend.allocate(scratch_bytes);
   // A null pointer means that a tensor is not wanted, so even a rank without rows takes some memory.
   for (const std::size_t floats : plan.slot_floats)
-    slots_.push_back(backend.allocate(std::max<std::size_t>(most_rows * floats, 1) * sizeof(float)));
+    slots_.push_back(backend.allocate(std::max<std::size_t>(max_rows * floats, 1) * sizeof(float)));
   const auto memory_of = [&](std::size_t slot) {
     return slot == MemoryPlan::kNoSlot ? nullptr : slots_[slot].floats().data();
   };

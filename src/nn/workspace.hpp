@@ -29,10 +29,10 @@ class LayerObserver {
   virtual void after_backward(const Node& node, const Tensors& tensors) = 0;
 };
 
-/// Runs a network's passes, on up to `most_rows` samples at a time, in memory that is planned once.
+/// Runs a network's passes, on up to `max_rows` samples at a time, in memory that is planned once.
 class Workspace {
  public:
-  Workspace(const Network& network, Backend& backend, std::size_t most_rows, Use use, MemoryBudget& memory);
+  Workspace(const Network& network, Backend& backend, std::size_t max_rows, Use use, MemoryBudget& memory);
 
   /// Returns the outputs, which last until the next call.
   ConstMatrix forward(const Pass& pass, ConstMatrix input, PassListener& listener, LayerObserver* observer = nullptr);

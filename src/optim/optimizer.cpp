@@ -84,20 +84,21 @@ UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
     rule.one_less_beta2 = static_cast<float>(1 - beta2);
     rule.epsilon = static_cast<float>(options_.epsilon);
     rule.step_size = static_cast<float>(learning_rate / (1 - std::pow(beta1, updates)));
-    rule.deviation_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, updates)));
+    rule.stddev_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, updates)));
   }
   return rule;
 }
 
-void Optimizer::update(std::uint64_t step, double learning_rate, const Gate* gate, std::span<float> weights,
-                       std::span<const float> gradients, std::span<const SparseGradient> sparse) {
+void Optimizer::update(std::uint64_t step, double learning_rate, const GradientScaling* scaling,
+                       std::span<float> weights, std::span<const float> gradients,
+                       std::span<const SparseGradient> sparse) {
   const UpdateRule rule = rule_at(step, learning_rate);
   if (kind_ == UpdateKind::ftrl && !std::isnormal(rule.step_size)) return;  // Its formula divides by the rate.
   for (const SparseGradient& gradient : sparse) {
     float* const moments = sparse_moments_.floats().data();
-    if (moments_.empty()) SparseUpdate<0>(backend_, rule, gate, weights.data(), moments).apply(gradient);
-    if (moments_.size() == 1) SparseUpdate<1>(backend_, rule, gate, weights.data(), moments).apply(gradient);
-    if (moments_.size() == 2) SparseUpdate<2>(backend_, rule, gate, weights.data(), moments).apply(gradient);
+    if (moments_.empty()) SparseUpdate<0>(backend_, rule, scaling, weights.data(), moments).apply(gradient);
+    if (moments_.size() == 1) SparseUpdate<1>(backend_, rule, scaling, weights.data(), moments).apply(gradient);
+    if (moments_.size() == 2) SparseUpdate<2>(backend_, rule, scaling, weights.data(), moments).apply(gradient);
   }
   UpdateRule without_decay = rule;
   without_decay.coupled_decay = 0;
@@ -109,12 +110,12 @@ void Optimizer::update(std::uint64_t step, double learning_rate, const Gate* gat
       return index < moments_.size() ? moments_[index].floats().data() + segment.state_offset : nullptr;
     };
     backend_.run(op::Update{segment.role == Role::vector ? without_decay : rule,
-                            gate,
+                            scaling,
                             {slice(weights, range), gradients.data() + range.begin, moment(0), moment(1)}});
   }
 }
 
-void Optimizer::update_statistics(std::size_t samples, const Gate* gate, std::span<float> weights,
+void Optimizer::update_statistics(std::size_t samples, const GradientScaling* scaling, std::span<float> weights,
                                   std::span<const float> sums) {
   constexpr float kMomentum = 0.1F;  // As in PyTorch.
   if (samples == 0) return;
@@ -123,9 +124,9 @@ void Optimizer::update_statistics(std::size_t samples, const Gate* gate, std::sp
     const float* const own_sums = sums.data() + segment.range.begin;
     if (segment.role == Role::statistic)
       backend_.run(
-          op::UpdateStatistics{gate, values, own_sums, 1 - kMomentum, kMomentum / static_cast<float>(samples)});
+          op::UpdateStatistics{scaling, values, own_sums, 1 - kMomentum, kMomentum / static_cast<float>(samples)});
     if (segment.role == Role::counter)
-      backend_.run(op::UpdateStatistics{.gate = gate, .values = values, .sums = own_sums, .offset = 1});
+      backend_.run(op::UpdateStatistics{.scaling = scaling, .values = values, .sums = own_sums, .offset = 1});
   }
 }
 

@@ -25,11 +25,12 @@ class Optimizer {
 
   /// `weights` and `gradients` are whole flat buffers. Steps count from 0.
   /// A `sparse` gradient stands in for its tensor's, whose other weights and their state stay as they are.
-  void update(std::uint64_t step, double learning_rate, const Gate* gate, std::span<float> weights,
+  void update(std::uint64_t step, double learning_rate, const GradientScaling* scaling, std::span<float> weights,
               std::span<const float> gradients, std::span<const SparseGradient> sparse = {});
 
   /// Moves batch norm's running statistics towards those of a step, which are sums over `samples`.
-  void update_statistics(std::size_t samples, const Gate* gate, std::span<float> weights, std::span<const float> sums);
+  void update_statistics(std::size_t samples, const GradientScaling* scaling, std::span<float> weights,
+                         std::span<const float> sums);
 
   std::vector<NamedState> state() const;
 

@@ -13,8 +13,8 @@ namespace lockstep {
 template <std::size_t Kinds>
 class SparseUpdate {
  public:
-  SparseUpdate(Backend& backend, const UpdateRule& rule, const Gate* gate, float* weights, float* moments)
-      : backend_(backend), call_{rule, gate}, weights_(weights), moments_(moments) {}
+  SparseUpdate(Backend& backend, const UpdateRule& rule, const GradientScaling* scaling, float* weights, float* moments)
+      : backend_(backend), call_{rule, scaling}, weights_(weights), moments_(moments) {}
 
   // Rows are fetched well ahead, so that their cache misses overlap each other and the arithmetic.
   void apply(const SparseGradient& gradient) {

@@ -14,8 +14,8 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsBetweenBars = 0.2;
-constexpr double kLeastSecondsBetweenLines = 0.5;
-constexpr double kMostSecondsBetweenLines = 10;
+constexpr double kMinSecondsBetweenLines = 0.5;
+constexpr double kMaxSecondsBetweenLines = 10;
 
 }  // namespace
 
@@ -47,8 +47,8 @@ bool Progress::line_is_due(const StepRecord& step, double now) const {
   if (step.steps_done == total_steps_) return true;
   const double seconds = now - stretch_.start;
   if (bar_columns_ > 0) return seconds >= kSecondsBetweenBars;
-  if (step.ends_epoch) return step.epoch == 0 || seconds >= kLeastSecondsBetweenLines;
-  return seconds >= kMostSecondsBetweenLines;
+  if (step.ends_epoch) return step.epoch == 0 || seconds >= kMinSecondsBetweenLines;
+  return seconds >= kMaxSecondsBetweenLines;
 }
 
 std::string Progress::describe(const StepRecord& step, double now) const {
@@ -84,23 +84,23 @@ std::string describe(const Evaluation& evaluation) {
 }
 
 void note_breakdown(const Job& job, const Evaluation& evaluation) {
-  constexpr std::size_t kMostLines = 20;
+  constexpr std::size_t kMaxLines = 20;
   const auto share = [](std::optional<double> value) { return value ? fmt::format("{:.4f}", *value) : "     -"; };
-  for (std::size_t i = 0; i < std::min(evaluation.classes.size(), kMostLines); ++i) {
+  for (std::size_t i = 0; i < std::min(evaluation.classes.size(), kMaxLines); ++i) {
     const ClassScore& score = evaluation.classes[i];
     job.note(fmt::format("  precision {}  recall {}  class {}{}, {}", share(score.precision), share(score.recall),
                          score.name, score.name == evaluation.positive_class ? " (positive)" : "",
                          format_count(score.samples, "sample")));
   }
-  if (evaluation.classes.size() > kMostLines)
+  if (evaluation.classes.size() > kMaxLines)
     job.note(fmt::format("  --json has all {} classes", format_count(evaluation.classes.size())));
-  for (std::size_t i = 0; i < std::min(evaluation.labels.size(), kMostLines); ++i) {
+  for (std::size_t i = 0; i < std::min(evaluation.labels.size(), kMaxLines); ++i) {
     const LabelScore& score = evaluation.labels[i];
     job.note(score.rmse
                  ? fmt::format("  RMSE {:.4g}  R2 {}  label {}", *score.rmse, share(score.r2), score.name)
                  : fmt::format("  accuracy {}  AUC {}  label {}", share(score.accuracy), share(score.auc), score.name));
   }
-  if (evaluation.labels.size() > kMostLines)
+  if (evaluation.labels.size() > kMaxLines)
     job.note(fmt::format("  --json has all {} labels", format_count(evaluation.labels.size())));
 }
 

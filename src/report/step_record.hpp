@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/gate.hpp"
+#include "kernels/gradient_scaling.hpp"
 
 namespace lockstep {
 

@@ -17,10 +17,10 @@ namespace lockstep {
 namespace {
 
 std::optional<int> columns_of(int descriptor) {
-  constexpr int kUsualColumns = 80;
+  constexpr int kDefaultColumns = 80;
   winsize size{};
   if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return {};
-  return size.ws_col > 0 ? size.ws_col : kUsualColumns;
+  return size.ws_col > 0 ? size.ws_col : kDefaultColumns;
 }
 
 // A launcher gives each rank a pipe, and copies it to its own standard error.

@@ -9,14 +9,15 @@
 namespace lockstep {
 namespace {
 
-constexpr double kLeastGain = 0.03;
-constexpr double kLeastStretchSeconds = 0.02;  // Several of the kernel's time slices, for a rank that shares its core.
+constexpr double kMinGain = 0.03;
+constexpr double kMinStretchSeconds = 0.02;  // Several of the kernel's time slices, for a rank that shares its core.
 constexpr std::size_t kLongStretchSteps = 256;
 constexpr std::size_t kGrainsInEvenSlice = 64;
 
 }  // namespace
 
-Balancer::Balancer(const Cut& even) : even_(even), cut_(even), sums_(even.ranks()), squares_(even.ranks()) {}
+Balancer::Balancer(const Partition& even)
+    : even_(even), partition_(even), sums_(even.ranks()), squares_(even.ranks()) {}
 
 std::vector<Balancer::Cost> Balancer::costs() const {
   const auto steps = static_cast<double>(steps_);
@@ -24,17 +25,17 @@ std::vector<Balancer::Cost> Balancer::costs() const {
   for (std::size_t rank = 0; rank < sums_.size(); ++rank) {
     const double mean = sums_[rank] / steps;
     const double variance = std::max(squares_[rank] / steps - mean * mean, 0.0);
-    const auto parts = static_cast<double>(cut_.of(rank).size());
+    const auto parts = static_cast<double>(partition_.of(rank).size());
     all.push_back({mean / parts, std::sqrt(variance / (steps - 1)) / parts});
   }
   return all;
 }
 
 // Each grain goes to the rank that would finish it first.
-Cut Balancer::fastest_cut(std::span<const Cost> costs) const {
-  const std::size_t parts = cut_.parts();
+Partition Balancer::fastest_partition(std::span<const Cost> costs) const {
+  const std::size_t parts = partition_.parts();
   const std::size_t grain = std::max<std::size_t>(parts / (kGrainsInEvenSlice * costs.size()), 1);
-  const std::size_t most_grains = most_balanced_parts(parts, costs.size()) / grain;
+  const std::size_t max_grains = max_balanced_parts(parts, costs.size()) / grain;
   using Offer = std::pair<double, std::size_t>;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
   for (std::size_t rank = 0; rank < costs.size(); ++rank) offers.emplace(2 * costs[rank].mean, rank);
@@ -42,26 +43,27 @@ Cut Balancer::fastest_cut(std::span<const Cost> costs) const {
   for (std::size_t given = costs.size(); given < ceil_div(parts, grain); ++given) {
     const std::size_t rank = offers.top().second;
     offers.pop();
-    if (++grains[rank] < most_grains) offers.emplace(static_cast<double>(grains[rank] + 1) * costs[rank].mean, rank);
+    if (++grains[rank] < max_grains) offers.emplace(static_cast<double>(grains[rank] + 1) * costs[rank].mean, rank);
   }
-  Cut cut{{0}};
-  for (const std::size_t count : grains) cut.starts.push_back(std::min(cut.starts.back() + count * grain, parts));
-  return cut;
+  Partition partition{{0}};
+  for (const std::size_t count : grains)
+    partition.starts.push_back(std::min(partition.starts.back() + count * grain, parts));
+  return partition;
 }
 
 // Whether `other` beats the present cut by kLeastGain, even with each cost moved `errors` standard errors against it.
 // The even cut needs no such margin, since it is the likeliest to be right.
-bool Balancer::gains(const Cut& other, std::span<const Cost> costs, double errors) const {
+bool Balancer::gains(const Partition& other, std::span<const Cost> costs, double errors) const {
   double now = 0;
   double then = 0;
   for (std::size_t rank = 0; rank < costs.size(); ++rank) {
-    const auto before = static_cast<double>(cut_.of(rank).size());
+    const auto before = static_cast<double>(partition_.of(rank).size());
     const auto after = static_cast<double>(other.of(rank).size());
     const double cost = costs[rank].mean + (after > before ? errors : -errors) * costs[rank].error;
     now = std::max(now, cost * before);
     then = std::max(then, cost * after);
   }
-  return then < (other == even_ ? 1 : 1 - kLeastGain) * now;
+  return then < (other == even_ ? 1 : 1 - kMinGain) * now;
 }
 
 bool Balancer::observe(std::span<const float> seconds) {
@@ -70,17 +72,16 @@ bool Balancer::observe(std::span<const float> seconds) {
     sums_[rank] += seconds[rank];
     squares_[rank] += static_cast<double>(seconds[rank]) * seconds[rank];
   }
-  if (++steps_ % least_steps_ != 0 || std::ranges::max(sums_) < kLeastStretchSeconds) return false;
+  if (++steps_ % min_steps_ != 0 || std::ranges::max(sums_) < kMinStretchSeconds) return false;
 
   const double step_seconds = std::ranges::max(sums_) / static_cast<double>(steps_);
   const std::vector<Cost> measured = costs();
   // Time is not always in proportion to the slice. After a move that did not pay, the next must wait longer,
   // and the move back does not make up for that.
   if (const std::optional<double> before = std::exchange(seconds_before_change_, {}))
-    least_steps_ =
-        std::clamp(step_seconds < *before ? least_steps_ / 2 : least_steps_ * 4, kFewestSteps, kLongStretchSteps);
+    min_steps_ = std::clamp(step_seconds < *before ? min_steps_ / 2 : min_steps_ * 4, kFewestSteps, kLongStretchSteps);
 
-  Cut best = fastest_cut(measured);
+  Partition best = fastest_partition(measured);
   if (!gains(best, measured, 0)) best = even_;
   const bool is_certain = gains(best, measured, kErrors);
   if (!is_certain && gains(best, measured, 0) && steps_ < kLongStretchSteps) return false;  // More steps will tell.
@@ -88,7 +89,7 @@ bool Balancer::observe(std::span<const float> seconds) {
   const bool changes = is_certain && proposal_ && gains(*proposal_, measured, 0);
   proposal_ = is_certain && !changes ? std::optional(best) : std::nullopt;
   if (changes) {
-    cut_ = std::move(best);
+    partition_ = std::move(best);
     seconds_before_change_ = step_seconds;
   }
   steps_ = 0;

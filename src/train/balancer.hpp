@@ -4,21 +4,21 @@
 #include <span>
 #include <vector>
 
-#include "exchange/cut.hpp"
+#include "exchange/partition.hpp"
 
 namespace lockstep {
 
-/// Finds the cut at which all ranks take equally long. It is a pure function of the times that it is given, so every
-/// rank finds the same.
+/// Finds the partition at which all ranks take equally long. It is a pure function of the times that it is given, so
+/// every rank finds the same.
 ///
 /// A new slice size makes the back end build new matmul plans or CUDA graphs. So the balancer averages over stretches
 /// of steps, and moves only when two stretches in a row show a gain that their noise does not explain.
 class Balancer {
  public:
   /// There are more parts than ranks. Each rank keeps one at least, so that it is still measured.
-  explicit Balancer(const Cut& even);
+  explicit Balancer(const Partition& even);
 
-  const Cut& cut() const { return cut_; }
+  const Partition& partition() const { return partition_; }
 
   /// Takes each rank's time for one step at the present cut. Returns whether that has changed.
   bool observe(std::span<const float> seconds);
@@ -33,14 +33,14 @@ class Balancer {
   };
 
   std::vector<Cost> costs() const;
-  Cut fastest_cut(std::span<const Cost> costs) const;
-  bool gains(const Cut& other, std::span<const Cost> costs, double errors) const;
+  Partition fastest_partition(std::span<const Cost> costs) const;
+  bool gains(const Partition& other, std::span<const Cost> costs, double errors) const;
 
-  Cut even_;
-  Cut cut_;
-  std::optional<Cut> proposal_;  ///< Of the stretch before.
+  Partition even_;
+  Partition partition_;
+  std::optional<Partition> proposal_;  ///< Of the stretch before.
   std::optional<double> seconds_before_change_;
-  std::size_t least_steps_ = kFewestSteps;  ///< Of a stretch.
+  std::size_t min_steps_ = kFewestSteps;  ///< Of a stretch.
   std::size_t steps_ = 0;
   std::vector<double> sums_;
   std::vector<double> squares_;

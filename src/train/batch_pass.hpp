@@ -40,39 +40,39 @@ class BatchPass {
   Outcome run(std::uint64_t step);
 
   /// Before a GPU's first step: tries its tuned choices and its graphs at their real shapes. It changes no state.
-  void rehearse(std::uint64_t step);
+  void warm_up(std::uint64_t step);
 
-  /// The same as `run` for an observer: one share after another, each leaving its gradients in the exchange's
+  /// The same as `run` for an observer: one shard after another, each leaving its gradients in the exchange's
   /// `gradients`.
   void replay(std::uint64_t step, PassObserver& observer);
 
   const Samples& samples() const { return samples_; }
 
  private:
-  struct Lane {
+  struct Worker {
     Backend& backend;
     Feeder feeder;
     Workspace workspace;
-    std::vector<RowId> rows;  ///< Of the whole share, like `row_losses`.
+    std::vector<RowId> rows;  ///< Of the whole shard, like `row_losses`.
     Buffer row_losses;
     Buffer row_weights;  ///< Of one micro-batch, for --class-weight.
   };
 
-  /// Where a share goes, and who hears of it.
-  struct Audience {
+  /// Who is called during a shard's passes.
+  struct PassHooks {
     PassListener& listener;
     PassObserver* observer = nullptr;
-    Slicer* slicer = nullptr;  ///< Null unless it may stop the share early.
+    Slicer* slicer = nullptr;  ///< Null unless it may stop the shard early.
     const Cancellation* cancellation = nullptr;
   };
 
-  Shards::Draw draw_rows(std::uint64_t step, const Share& share, std::vector<RowId>& rows) const;
-  void share_out(std::uint64_t step);
+  Shards::Draw draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const;
+  void assign_shards(std::uint64_t step);
   void run_alone(std::uint64_t step, PassObserver* observer);
-  void run_share(std::uint64_t step, const Share& share, Lane& lane, Audience audience);
-  void run_micro_batch(Pass pass, Range rows, Lane& lane, Audience audience);
-  void weigh_by_class(Range rows, Lane& lane) const;
-  void enter(StepPhase phase, const Lane& lane);
+  void run_shard(std::uint64_t step, const BatchShard& shard, Worker& worker, PassHooks hooks);
+  void run_micro_batch(Pass pass, Range rows, Worker& worker, PassHooks hooks);
+  void weigh_by_class(Range rows, Worker& worker) const;
+  void enter(StepPhase phase, const Worker& worker);
 
   const Model& model_;
   const Samples& samples_;
@@ -85,10 +85,10 @@ class BatchPass {
   StepTimer& timer_;
   Interruption& interruption_;
   std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
-  std::vector<Share> shares_;
+  std::vector<BatchShard> batch_shards_;
   std::array<std::size_t, 2> left_out_{};  ///< By this rank in the last two steps, either of which may be replayed.
-  std::vector<std::unique_ptr<Lane>> lanes_;
-  Team team_;  ///< A member for each lane.
+  std::vector<std::unique_ptr<Worker>> workers_;
+  Team team_;  ///< A member for each worker.
 };
 
 }  // namespace lockstep

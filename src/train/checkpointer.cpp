@@ -31,11 +31,11 @@ Checkpointer::Checkpointer(Model& model, RunState state, RunArchive& archive)
               std::move(state.files),
               name_in(kPrecisionNames, model.engine().backend().precision()),
               state.micro_batch_size} {
-  for (const NamedState& part : parts_(0)) layout_.planes.push_back(part.name);
+  for (const NamedState& part : parts_(0)) layout_.buffers.push_back(part.name);
   model.engine().computing("planning the checkpoints");
   if (archive.checkpoint() == nullptr) require_readable(layout_);
   archive.open();
-  const auto bytes = static_cast<double>(layout_.planes.size() * model.network().flat_size() * sizeof(float));
+  const auto bytes = static_cast<double>(layout_.buffers.size() * model.network().flat_size() * sizeof(float));
   // A resumed run's copy takes the place of the checkpoint that it has read, which the budget has already left out.
   if (archive.folder().writes_here() && archive.checkpoint() == nullptr)
     model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
@@ -68,10 +68,10 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   }
   model_.engine().computing("restoring a checkpoint");
   std::vector<float> flat(model_.network().flat_size());
-  checkpoint->read_plane(layout_.planes[0], model_.network().parameters(), flat);
+  checkpoint->read_buffer(layout_.buffers[0], model_.network().parameters(), flat);
   model_.set_weights(flat);
   for (const NamedState& part : parts_(checkpoint->position().steps)) {
-    checkpoint->read_plane(part.name, model_.network().parameters(), flat);
+    checkpoint->read_buffer(part.name, model_.network().parameters(), flat);
     for (const auto [range, values, stride] : part.held) {
       if (!part.is_on_host) model_.engine().write({values, range.size()}, slice(std::span(flat), range));
       for (std::size_t i = 0; part.is_on_host && i < range.size(); ++i) values[i * stride] = flat[range.begin + i];
@@ -91,15 +91,15 @@ std::optional<CheckpointDraft> Checkpointer::copy(const RunPosition& position) {
   std::optional<CheckpointDraft> draft;
   if (archive_.folder().writes_here()) draft.emplace(layout_, position);
   const std::span<float> weights = model_.exchange().weights();
-  copy_plane({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
-  for (std::size_t plane = 1; const NamedState& part : parts_(position.steps))
-    copy_plane(part, plane++, draft ? &*draft : nullptr);
+  copy_buffer({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
+  for (std::size_t buffer = 1; const NamedState& part : parts_(position.steps))
+    copy_buffer(part, buffer++, draft ? &*draft : nullptr);
   return draft;
 }
 
 // Sharded state is gathered by an all-reduce of integers: a value's owner gives its bits and all other ranks give 0,
 // so the sum is exact.
-void Checkpointer::copy_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const {
+void Checkpointer::copy_buffer(const NamedState& state, std::size_t buffer, CheckpointDraft* draft) const {
   const Engine& engine = model_.engine();
   std::size_t held = 0;
   for (const NamedState::Run& run : state.held) held += run.range.size();
@@ -122,7 +122,7 @@ void Checkpointer::copy_plane(const NamedState& state, std::size_t plane, Checkp
       engine.job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(piece.data()), piece.size()),
                               "gathering the optimizer's state");
     }
-    if (draft != nullptr) draft->fill(plane, wanted.begin, piece);
+    if (draft != nullptr) draft->fill(buffer, wanted.begin, piece);
   });
 }
 

@@ -37,10 +37,10 @@ class Checkpointer {
 
  private:
   void require_same_settings(const Checkpoint& checkpoint) const;
-  void copy_plane(const NamedState& state, std::size_t plane, CheckpointDraft* draft) const;
+  void copy_buffer(const NamedState& state, std::size_t buffer, CheckpointDraft* draft) const;
 
   Model& model_;
-  RunState::Parts parts_;  ///< Those of the planes after the weights'.
+  RunState::Parts parts_;  ///< Those of the buffers after the weights'.
   RunArchive& archive_;
   CheckpointLayout layout_;
 };

@@ -11,11 +11,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMostSamples = std::uint64_t{1} << 62;
+constexpr std::uint64_t kMaxSamples = std::uint64_t{1} << 62;
 
 std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
   const std::uint64_t epochs = options.steps ? *options.steps / plan.steps_per_epoch() : options.epochs.value();
-  if (epochs > kMostSamples / plan.rows()) {
+  if (epochs > kMaxSamples / plan.rows()) {
     refuse("{} is too large: a run takes at most 2^62 samples", options.steps ? "--steps" : "--epochs");
   }
   return options.steps.value_or(epochs * plan.steps_per_epoch());
@@ -94,14 +94,14 @@ void Loop::take_steps() {
     // Not before the first step, so that launches with a short limit still get on.
     if (options_.time_limit_seconds > 0)
       interruption_.set_time_limit(job_.runtime().launch_seconds() + options_.time_limit_seconds);
-    settle_before(stepper_.steps_due(), now_seconds());
+    finish_steps_before(stepper_.steps_due(), now_seconds());
     const double now = now_seconds();
 
     const std::uint64_t done = step + 1;
     const bool evaluates = steps_between_evaluations_ != 0 && done % steps_between_evaluations_ == 0;
     const bool pauses =
         evaluates || save_is_agreed_ || record_->is_step_to_save(done) || stop_is_agreed_ || done == total_steps_;
-    if (pauses) settle_before(done, now);
+    if (pauses) finish_steps_before(done, now);
     if (met_unsound_step_) return leave_unsound_step();
     step_ms_.add(1000 * (now - std::exchange(step_start, now)));
     if (!pauses) continue;
@@ -124,9 +124,9 @@ Votes Loop::vote() const {
   return {out_of_time || runtime.stop_is_requested() ? 1.0F : 0.0F, record_->is_time_to_save(now) ? 1.0F : 0.0F};
 }
 
-void Loop::settle_before(std::uint64_t step, double now) {
+void Loop::finish_steps_before(std::uint64_t step, double now) {
   while (position_.steps < step && !met_unsound_step_) {
-    const std::optional<StepRecord> record = stepper_.settle(position_.steps);
+    const std::optional<StepRecord> record = stepper_.wait_for(position_.steps);
     met_unsound_step_ = !record;
     if (!record) return;
     if (record->epoch != position_.epoch) {

@@ -35,7 +35,7 @@ class Loop {
   void resume();
   void take_steps();
   Votes vote() const;
-  void settle_before(std::uint64_t step, double now);
+  void finish_steps_before(std::uint64_t step, double now);
   void leave_unsound_step();
   bool evaluate();
   bool finish();
@@ -59,7 +59,7 @@ class Loop {
   std::optional<Progress> progress_;
   RunningMedian step_ms_;
 
-  // As of the last step that was settled.
+  // As of the last step whose outcome has been read.
   RunPosition position_;
   bool stop_is_agreed_ = false;
   bool save_is_agreed_ = false;

@@ -27,7 +27,7 @@ std::size_t micro_batch_size_on_gpu(const Model& model, const TrainOptions& opti
   const std::size_t size = options.micro_batch_size.value_or(std::min(roomy, wanted));
   const std::size_t ranks = model.engine().job().size();
   const std::size_t at_once = std::min(
-      size, options.balance ? most_balanced_parts(options.batch_size, ranks) : ceil_div(options.batch_size, ranks));
+      size, options.balance ? max_balanced_parts(options.batch_size, ranks) : ceil_div(options.batch_size, ranks));
   const std::size_t fitting = samples_on_gpu(model, memory.free, 0.9);
   if (at_once <= fitting) return size;
   refuse(

@@ -11,8 +11,8 @@ namespace {
 Settings stored_options(const TrainOptions& options) {
   const std::vector<OptionValue> defaults = values_to_match(TrainOptions());
   Settings settings;
-  for (auto usual = defaults.begin(); const OptionValue& value : values_to_match(options)) {
-    const bool is_default = value.text == (usual++)->text;
+  for (auto default_value = defaults.begin(); const OptionValue& value : values_to_match(options)) {
+    const bool is_default = value.text == (default_value++)->text;
     if (value.match == Match::checkpoints_always || (value.match == Match::checkpoints && !is_default))
       settings[value.name] = value.text;
   }
@@ -21,22 +21,22 @@ Settings stored_options(const TrainOptions& options) {
 
 }  // namespace
 
-Settings settings_of(const TrainOptions& options, const Settled& settled) {
+Settings settings_of(const TrainOptions& options, const ResolvedRun& resolved) {
   Settings settings = stored_options(options);
-  settings["--model"] = settled.model.layers;
-  settings["--loss"] = name_in(kLossNames, settled.model.task.loss);
-  settings["--normalize"] = name_in(kNormalizeNames, settled.model.normalization.kind);
-  settings[kDataSetting] = format_hash(settled.data_hash);
-  if (settled.shards > 1) settings["the number of shards, and so of ranks,"] = fmt::to_string(settled.shards);
+  settings["--model"] = resolved.model.layers;
+  settings["--loss"] = name_in(kLossNames, resolved.model.task.loss);
+  settings["--normalize"] = name_in(kNormalizeNames, resolved.model.normalization.kind);
+  settings[kDataSetting] = format_hash(resolved.data_hash);
+  if (resolved.shards > 1) settings["the number of shards, and so of ranks,"] = fmt::to_string(resolved.shards);
   if (options.patience && options.eval_every_steps)
     settings["--eval-every"] = fmt::to_string(*options.eval_every_steps);
-  if (options.patience && settled.eval_data_hash)
-    settings["the hash of the evaluation data"] = format_hash(*settled.eval_data_hash);
+  if (options.patience && resolved.eval_data_hash)
+    settings["the hash of the evaluation data"] = format_hash(*resolved.eval_data_hash);
   if (options.compute.reproducible && options.micro_batch_size)
     settings["--micro-batch-size"] = fmt::to_string(*options.micro_batch_size);
-  if (!settled.init_hash.empty()) settings[kInitSetting] = settled.init_hash;
+  if (!resolved.init_hash.empty()) settings[kInitSetting] = resolved.init_hash;
   if (options.optimizer.schedule != ScheduleKind::constant) {
-    settings["the schedule's length in steps, from --epochs or --steps,"] = fmt::to_string(settled.total_steps);
+    settings["the schedule's length in steps, from --epochs or --steps,"] = fmt::to_string(resolved.total_steps);
   }
   return settings;
 }

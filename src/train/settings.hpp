@@ -12,7 +12,7 @@ inline constexpr const char* kDataSetting = "the hash of --data";
 inline constexpr const char* kInitSetting = "the hash of --init";
 
 /// What the options came to, once the data was read.
-struct Settled {
+struct ResolvedRun {
   const ModelDescription& model;
   std::uint64_t data_hash = 0;
   std::string init_hash;  ///< Empty without --init.
@@ -23,6 +23,6 @@ struct Settled {
 
 /// What shapes a run's result: the options that their table marks, and what they came to. Checkpoints hold these names
 /// and values, so neither may ever be reworded.
-Settings settings_of(const TrainOptions& options, const Settled& settled);
+Settings settings_of(const TrainOptions& options, const ResolvedRun& resolved);
 
 }  // namespace lockstep

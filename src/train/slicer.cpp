@@ -18,11 +18,13 @@ namespace {
 /// --balance
 class BalancingSlicer final : public Slicer {
  public:
-  BalancingSlicer(const Model& model, const BatchPlan& plan, const Cut& even)
+  BalancingSlicer(const Model& model, const BatchPlan& plan, const Partition& even)
       : Slicer(even), model_(model), engine_(model.engine()), plan_(plan), balancer_(even), earlier_(even) {}
 
-  const Cut& cut(std::uint64_t step) const override { return step < changed_at_step_ ? earlier_ : balancer_.cut(); }
-  std::size_t most_parts() const override { return most_balanced_parts(earlier_.parts(), earlier_.ranks()); }
+  const Partition& partition(std::uint64_t step) const override {
+    return step < changed_at_step_ ? earlier_ : balancer_.partition();
+  }
+  std::size_t max_parts() const override { return max_balanced_parts(earlier_.parts(), earlier_.ranks()); }
 
   // A GPU must be waited for to be timed, so only some of its steps are. A short batch says little, and the first of a
   // new shape takes longer.
@@ -51,7 +53,7 @@ class BalancingSlicer final : public Slicer {
   void take_times(std::uint64_t step, std::span<const float> seconds) override {
     constexpr std::uint64_t kChangesSaid = 3;
     if (step < changed_at_step_ || std::ranges::max(seconds) == 0) return;
-    earlier_ = balancer_.cut();
+    earlier_ = balancer_.partition();
     if (!balancer_.observe(seconds)) return;
     changed_at_step_ = next_step_;
     if (++changes_ <= kChangesSaid)
@@ -65,10 +67,10 @@ class BalancingSlicer final : public Slicer {
 
  private:
   std::vector<std::string> slices() const {
-    const Cut& cut = balancer_.cut();
+    const Partition& partition = balancer_.partition();
     std::vector<std::string> rows;
-    for (std::size_t rank = 0; rank < cut.ranks(); ++rank)
-      rows.push_back(std::to_string(plan_.part(plan_.batch(0), cut.of(rank), cut.parts()).places.size()));
+    for (std::size_t rank = 0; rank < partition.ranks(); ++rank)
+      rows.push_back(std::to_string(plan_.part(plan_.batch(0), partition.of(rank), partition.parts()).places.size()));
     return rows;
   }
 
@@ -78,7 +80,7 @@ class BalancingSlicer final : public Slicer {
   const Engine& engine_;
   const BatchPlan& plan_;
   Balancer balancer_;
-  Cut earlier_;
+  Partition earlier_;
   std::uint64_t changed_at_step_ = 0;
   std::uint64_t next_step_ = 0;
   std::uint64_t changes_ = 0;
@@ -90,7 +92,7 @@ class BalancingSlicer final : public Slicer {
 /// --backup-ranks
 class BackupSlicer final : public Slicer {
  public:
-  BackupSlicer(const Engine& engine, const BatchPlan& plan, const Cut& even, std::size_t backups)
+  BackupSlicer(const Engine& engine, const BatchPlan& plan, const Partition& even, std::size_t backups)
       : Slicer(even),
         engine_(engine),
         plan_(plan),
@@ -106,7 +108,7 @@ class BackupSlicer final : public Slicer {
   bool may_stop() const override { return true; }
 
   // Arrivals include ranks that gave up early. That is harmless, since a rank gives up only after enough have finished.
-  bool goes_on() override {
+  bool should_continue() override {
     engine_.wait(engine_.backend().fence());
     return finish_line_.arrivals() < needed_;
   }
@@ -144,9 +146,9 @@ std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, c
   Job& job = model.engine().job();
   const std::size_t ranks = job.size();
   const std::size_t pieces = model.exchange().pieces();
-  const Cut even = Cut::even(pieces > 0 ? pieces : ranks, ranks);
+  const Partition even = Partition::even(pieces > 0 ? pieces : ranks, ranks);
   if (options.backup_ranks > 0) {
-    // A restart may have fewer ranks than the job began with, and must go on.
+    // A restart may have fewer ranks than the job began with, and must resume.
     if (options.backup_ranks >= ranks &&
         broadcast_value(job, Attempt::of_this_process().number, 0, "naming the attempt") == 0)
       refuse("--backup-ranks is {}; it must be below the job's {}", options.backup_ranks, format_count(ranks, "rank"));
@@ -155,7 +157,8 @@ std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, c
   if (!options.balance || ranks == 1) return std::make_unique<Slicer>(even);
   const std::size_t groups = model.network().groups().count(plan.batch(0).places.size());
   const std::size_t parts = pieces > 0 ? pieces : groups;
-  if (parts > ranks && groups >= parts) return std::make_unique<BalancingSlicer>(model, plan, Cut::even(parts, ranks));
+  if (parts > ranks && groups >= parts)
+    return std::make_unique<BalancingSlicer>(model, plan, Partition::even(parts, ranks));
   job.note(fmt::format("warning: --balance has nothing to move, with a batch in {} on {}; see --batch-size, {}",
                        format_count(std::min(parts, groups), "part"), format_count(ranks, "rank"),
                        pieces > 0 ? "and --pieces" : "and --norm-group"));

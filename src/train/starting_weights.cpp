@@ -25,7 +25,7 @@ void match_labels(const Model& model, const Samples& samples, OptimizerKind opti
   const Range matrix = parameters[parameters.size() - 2].range;
   const std::span<float> bias = slice(weights, parameters.back().range);
   for (std::size_t output = 0; output < bias.size(); ++output) {
-    const float scale = scales ? std::max(labels.deviation[output], 1.0F) : 1;
+    const float scale = scales ? std::max(labels.stddev[output], 1.0F) : 1;
     for (float& weight : slice(weights, part_of(matrix, output, bias.size()))) weight *= scale;
     bias[output] = bias[output] * scale + static_cast<float>(labels.mean[output]);
   }

@@ -19,10 +19,10 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
                  model.exchange().owned(), model.engine().backend(), model.engine().backend_memory(),
                  model.network().sparse_floats()),
-      gate_(model.engine().backend().allocate(sizeof(Gate))),
-      early_gate_(model.engine().backend().allocate(sizeof(Gate))) {
+      scaling_(model.engine().backend().allocate(sizeof(GradientScaling))),
+      early_scaling_(model.engine().backend().allocate(sizeof(GradientScaling))) {
   for (Outcome& outcome : outcomes_) {
-    outcome.gate = model.engine().backend().allocate_readback(sizeof(Gate));
+    outcome.scaling = model.engine().backend().allocate_readback(sizeof(GradientScaling));
     if (const std::size_t bytes = model.exchange().times().size_bytes(); bytes > 0)
       outcome.times = model.engine().backend().allocate_readback(bytes);
   }
@@ -47,7 +47,7 @@ void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   Exchange& exchange = model_.exchange();
   model_.engine().activity().begin_step(step, plan_.samples_before(step));
   exchange.turn_to(step);
-  if (!std::exchange(has_launched_, true) && model_.engine().backend().streams() != nullptr) pass_.rehearse(step);
+  if (!std::exchange(has_launched_, true) && model_.engine().backend().streams() != nullptr) pass_.warm_up(step);
 
   timer_.begin_step();
   const BatchPass::Outcome pass = pass_.run(step);
@@ -81,49 +81,49 @@ void Stepper::offer(Votes votes) {
   });
 }
 
-void Stepper::decide(std::uint64_t step, const Buffer& gate) {
+void Stepper::decide(std::uint64_t step, const Buffer& scaling) {
   Exchange& exchange = model_.exchange();
   exchange.turn_to(step);
   exchange.reduce();
   const std::size_t samples = plan_.batch(step).places.size() - outcome_of(step).dropped;
-  const GateRule rule{static_cast<float>(samples * model_.losses_a_sample()),
-                      static_cast<float>(options_.clip_norm.value_or(0))};
-  model_.engine().backend().run(op::Decide{exchange.sums(), rule, gate.as<Gate>().data()});
+  const ScalingRule rule{static_cast<float>(samples * model_.losses_a_sample()),
+                         static_cast<float>(options_.clip_norm.value_or(0))};
+  model_.engine().backend().run(op::ComputeScaling{exchange.sums(), rule, scaling.as<GradientScaling>().data()});
 }
 
 void Stepper::apply(std::uint64_t step) {
   Exchange& exchange = model_.exchange();
-  decide(step, gate_);
+  decide(step, scaling_);
   timer_.enter(StepPhase::update);
-  const Gate* const gate = gate_.as<Gate>().data();
-  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), gate, exchange.weights(),
+  const GradientScaling* const scaling = scaling_.as<GradientScaling>().data();
+  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), scaling, exchange.weights(),
                     exchange.gradients(), exchange.sparse_gradients());
   const std::size_t measured = plan_.measured_samples(plan_.batch(step));
-  optimizer_.update_statistics(measured - std::min(measured, outcome_of(step).dropped), gate, exchange.weights(),
+  optimizer_.update_statistics(measured - std::min(measured, outcome_of(step).dropped), scaling, exchange.weights(),
                                exchange.gradients());
   exchange.publish();
-  read_back(step, gate_);
+  read_back(step, scaling_);
 }
 
-void Stepper::read_back(std::uint64_t step, const Buffer& gate) {
+void Stepper::read_back(std::uint64_t step, const Buffer& scaling) {
   Backend& backend = model_.engine().backend();
   Outcome& outcome = outcome_of(step);
-  backend.download(outcome.gate.as<std::byte>(), gate.as<std::byte>());
+  backend.download(outcome.scaling.as<std::byte>(), scaling.as<std::byte>());
   if (!outcome.times.floats().empty())
     backend.download(outcome.times.as<std::byte>(), std::as_bytes(model_.exchange().times()));
   outcome.fence = backend.fence();
 }
 
-std::optional<StepRecord> Stepper::settle(std::uint64_t step) {
+std::optional<StepRecord> Stepper::wait_for(std::uint64_t step) {
   if (step >= applied_) {
-    decide(step, early_gate_);
-    read_back(step, early_gate_);
+    decide(step, early_scaling_);
+    read_back(step, early_scaling_);
   }
   const Outcome& outcome = outcome_of(step);
   model_.engine().wait(outcome.fence);
-  const Gate& gate = outcome.gate.as<Gate>().front();
-  if (gate.poisoned) {
-    was_abandoned_ = gate.votes.abandon > 0;
+  const GradientScaling& scaling = outcome.scaling.as<GradientScaling>().front();
+  if (scaling.skips_update) {
+    was_abandoned_ = scaling.votes.abandon > 0;
     model_.engine().activity().begin_step(step, plan_.samples_before(step));
     return {};
   }
@@ -133,10 +133,10 @@ std::optional<StepRecord> Stepper::settle(std::uint64_t step) {
                     batch.epoch,
                     batch.places.end == plan_.rows(),
                     batch.places.size() - outcome.dropped,
-                    gate.loss_sum,
-                    gate.gradient_norm,
+                    scaling.loss_sum,
+                    scaling.gradient_norm,
                     learning_rate_at(options_, step, total_steps_),
-                    gate.votes};
+                    scaling.votes};
 }
 
 std::optional<NonFinite> Stepper::diagnose(std::uint64_t step) {

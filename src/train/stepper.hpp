@@ -15,7 +15,7 @@ namespace lockstep {
 /// exchange's `delay`.
 ///
 /// On a device, a step's outcome is read after the next update has been launched, so that it never waits for the host.
-/// That is safe because the gate stays shut from the first non-finite value on.
+/// That is safe because all updates are skipped from the first non-finite value on.
 class Stepper {
  public:
   Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
@@ -24,16 +24,17 @@ class Stepper {
   /// For a resumed run. `updates` is as in `RunPosition`.
   void start_after(std::uint64_t steps, std::optional<std::uint64_t> updates);
 
-  /// Steps count from 0. Those that were due must have been settled. `vote` is asked once the pass is over.
+  /// Steps count from 0. `wait_for` must have been called for those that were due. `vote` is asked once the pass is
+  /// over.
   void launch(std::uint64_t step, const std::function<Votes()>& vote);
 
-  /// The steps before this one should be settled now: all whose updates have been launched, except a device's
-  /// latest. Settling any later one would make the host wait for the device, or for slower ranks.
+  /// The steps before this one should be waited for now: all whose updates have been launched, except a device's
+  /// latest. Waiting for any later one would make the host wait for the device, or for slower ranks.
   std::uint64_t steps_due() const;
 
-  /// Waits for the outcome of a launched step, though not for a delayed update. Steps are settled in order.
+  /// Waits for the outcome of a launched step, though not for a delayed update. Steps are waited for in order.
   /// Nothing if the step was abandoned or met a non-finite value. It then changed no weight, and no later one will.
-  std::optional<StepRecord> settle(std::uint64_t step);
+  std::optional<StepRecord> wait_for(std::uint64_t step);
 
   /// Of such a step: where its non-finite value began, or nothing if it was abandoned. Training cannot continue.
   std::optional<NonFinite> diagnose(std::uint64_t step);
@@ -43,7 +44,7 @@ class Stepper {
   /// Makes those updates, up to any step that is not sound.
   void apply_the_rest();
 
-  /// For a checkpoint after that many `steps`, all of them settled.
+  /// For a checkpoint after that many `steps`, all of them waited for.
   std::vector<NamedState> state(std::uint64_t steps) const;
 
   const StepTimer& timer() const { return timer_; }
@@ -53,16 +54,16 @@ class Stepper {
   /// What the host knows of a step, and reads back.
   struct Outcome {
     std::size_t dropped = 0;
-    Buffer gate;
+    Buffer scaling;
     Buffer times;
     Request fence;
   };
 
   Outcome& outcome_of(std::uint64_t step) { return outcomes_[step % outcomes_.size()]; }
   void offer(Votes votes);
-  void decide(std::uint64_t step, const Buffer& gate);
+  void decide(std::uint64_t step, const Buffer& scaling);
   void apply(std::uint64_t step);
-  void read_back(std::uint64_t step, const Buffer& gate);
+  void read_back(std::uint64_t step, const Buffer& scaling);
 
   const Model& model_;
   const BatchPlan& plan_;
@@ -72,13 +73,13 @@ class Stepper {
   std::unique_ptr<Slicer> slicer_;
   BatchPass pass_;
   Optimizer optimizer_;
-  Buffer gate_;
-  Buffer early_gate_;  ///< For a step that is settled before its update.
+  Buffer scaling_;
+  Buffer early_scaling_;  ///< For a step whose outcome is read before its update.
   std::array<Outcome, 2> outcomes_;
   std::uint64_t launched_ = 0;
   std::uint64_t applied_ = 0;
   bool has_launched_ = false;
-  bool was_abandoned_ = false;  ///< The step that `settle` gave nothing for.
+  bool was_abandoned_ = false;  ///< The step that `wait_for` gave nothing for.
 };
 
 }  // namespace lockstep

@@ -161,8 +161,8 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   DataLoader loader(engine, checkpoint != nullptr ? checkpoint->files() : FileSelections());
   auto [data, data_hash] = loader.load(training_source(options, outline, checkpoint), "--data");
   summarize_data(job, "data", *data);
-  TrainingProblem problem = settle_training(options, outline, model_to_resume(archive, options, data_hash),
-                                            std::move(data), engine.memory(), job);
+  TrainingProblem problem = resolve_training(options, outline, model_to_resume(archive, options, data_hash),
+                                             std::move(data), engine.memory(), job);
   Model model(engine, problem.model, options.problem.extensions, build_options_for(problem.model, options),
               {options.balance, options.staleness});
   check_model_choices(model, options);
@@ -173,16 +173,16 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
       choose_micro_batch_size(model, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
   Loop loop(model, samples, eval.samples.get(), options, micro_batch_size);
   if (init || checkpoint == nullptr) model.set_weights(first_weights(model, samples, options, init));
-  const Settled settled{model.description(),
-                        data_hash,
-                        init ? format_hash(model.verify_weights()) : setting_in(checkpoint, kInitSetting),
-                        loop.total_steps(),
-                        loop.plan().is_sharded() ? job.size() : 1,
-                        eval.hash};
+  const ResolvedRun resolved{model.description(),
+                             data_hash,
+                             init ? format_hash(model.verify_weights()) : setting_in(checkpoint, kInitSetting),
+                             loop.total_steps(),
+                             loop.plan().is_sharded() ? job.size() : 1,
+                             eval.hash};
   init.reset();
 
   introduce_run(model, samples, loop, micro_batch_size, options);
-  RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, settled), options_to_keep(options),
+  RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, resolved), options_to_keep(options),
                  loader.selections(), micro_batch_size};
   if (options.dry_run) {
     if (checkpoint != nullptr) Checkpointer(model, std::move(state), archive).resume(loop.total_steps());

@@ -46,8 +46,8 @@ Status FailureDetector::status(double now) {
   return own;
 }
 
-Testimony FailureDetector::testimony(double now, double timeout_seconds) {
-  Testimony own{status(now)};
+Reply FailureDetector::reply(double now, double timeout_seconds) {
+  Reply own{status(now)};
   pinger_.describe(now, own.status);
   peers_.add_details(own, timeout_seconds > 0 ? timeout_seconds : kNever);
   return own;
@@ -80,13 +80,13 @@ void FailureDetector::receive(Message message, double now) {
       urgent_ = false;
       return take_over_at_.reset();
     case Subject::inquiry:
-      peers_.send(message.sender, {Subject::answer, rank_, message.number, 0, testimony(now, message.seconds)});
+      peers_.send(message.sender, {Subject::answer, rank_, message.number, 0, reply(now, message.seconds)});
       if (message.sender > rank_) raise_concern(/*urgent=*/true, now);
       return;
     case Subject::answer:
-      if (!inquiry_ || message.number != inquiries_ || !message.testimony) return;
+      if (!inquiry_ || message.number != inquiries_ || !message.reply) return;
       if (message.sender < rank_) return inquiry_.reset();  // The lower rank takes the inquiry over.
-      return inquiry_->record(message.sender, std::move(*message.testimony));
+      return inquiry_->record(message.sender, std::move(*message.reply));
     case Subject::ping:
       return send(message.sender, Subject::pong);
     case Subject::pong:
@@ -188,7 +188,7 @@ std::optional<FailureDetector::InquiryResult> FailureDetector::conduct_inquiry(d
 }
 
 FailureDetector::InquiryResult FailureDetector::close(Inquiry& inquiry, double now) {
-  inquiry.answers()[rank_] = testimony(now, timeout_seconds_);
+  inquiry.answers()[rank_] = reply(now, timeout_seconds_);
   InquiryResult result{{}, inquiry.start()};
   for (int rank = 0; rank < ranks_; ++rank) {
     result.states.push_back(peers_.look_up(rank));

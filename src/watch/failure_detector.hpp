@@ -20,7 +20,7 @@ class Peers {
   virtual Status status() = 0;
 
   /// Adds what only an inquiry needs, such as this rank's error, or its stack if it has stalled for `timeout_seconds`.
-  virtual void add_details(Testimony& testimony, double timeout_seconds) = 0;
+  virtual void add_details(Reply& reply, double timeout_seconds) = 0;
 
   /// What is known of a rank without asking it.
   virtual RankState look_up(int rank) = 0;
@@ -77,7 +77,7 @@ class FailureDetector {
   void receive(Message message, double now);
 
   Status status(double now);
-  Testimony testimony(double now, double timeout_seconds);
+  Reply reply(double now, double timeout_seconds);
 
   /// Sends the heartbeats and pings that are due. Returns whether there was a heartbeat.
   bool beat(const Status& own, double now);
@@ -133,7 +133,7 @@ class FailureDetector {
   double timeout_seconds_ = 0;
   double pace_ = 1;
 
-  std::array<Link, kMostLinks> watched_;
+  std::array<Link, kMaxLinks> watched_;
   double next_heartbeat_;
   Pinger pinger_;
   std::optional<double> mended_at_;

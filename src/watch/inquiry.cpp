@@ -29,9 +29,9 @@ void Inquiry::advance(double now, const std::function<void(int)>& ask) {
   next_round_at_ = now + kSecondsBetweenRounds;
 }
 
-void Inquiry::record(int rank, Testimony testimony) {
+void Inquiry::record(int rank, Reply reply) {
   excuse(rank);
-  answers_[rank] = std::move(testimony);
+  answers_[rank] = std::move(reply);
 }
 
 void Inquiry::excuse(int rank) {

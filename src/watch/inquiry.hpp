@@ -18,7 +18,7 @@ class Inquiry {
   /// Asks some more ranks, or asks again. They come a few at a time, lest their answers overrun the socket.
   void advance(double now, const std::function<void(int rank)>& ask);
 
-  void record(int rank, Testimony testimony);
+  void record(int rank, Reply reply);
 
   /// Its answer is no longer waited for.
   void excuse(int rank);
@@ -27,12 +27,12 @@ class Inquiry {
   bool is_over(double now, double seconds_to_answer) const;
 
   double start() const { return start_; }
-  std::vector<std::optional<Testimony>>& answers() { return answers_; }
+  std::vector<std::optional<Reply>>& answers() { return answers_; }
 
  private:
   int own_rank_;
   double start_;
-  std::vector<std::optional<Testimony>> answers_;
+  std::vector<std::optional<Reply>> answers_;
   std::vector<bool> is_awaited_;
   int awaited_;
   int next_ = 1;  ///< In the order of asking.

@@ -36,11 +36,11 @@ inline constexpr const char* kHiddenGpusFix = "Use --gpus-per-node, or add --gpu
 inline constexpr const char* kElapsedVariable = "LOCKSTEP_ELAPSED";
 int seconds_in_earlier_attempts();
 
-/// Likewise, to the steps that the last attempt had done when it failed.
+/// `lockstep run` sets this to the steps that the last attempt had done when it failed.
 inline constexpr const char* kStepsBeforeVariable = "LOCKSTEP_STEPS_BEFORE";
 std::optional<int> steps_in_last_attempt();
 
-/// Likewise, to its working folder.
+/// `lockstep run` sets this to its working folder.
 inline constexpr const char* kFolderVariable = "LOCKSTEP_FOLDER";
 
 }  // namespace lockstep

@@ -14,9 +14,9 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostEndpoints = 4;
-constexpr std::size_t kMostTextBytes = 12000;
-constexpr std::size_t kMostDatagramBytes = 65507;  // Of UDP. The Python package keeps a state to half of that.
+constexpr std::size_t kMaxEndpoints = 4;
+constexpr std::size_t kMaxTextBytes = 12000;
+constexpr std::size_t kMaxDatagramBytes = 65507;  // Of UDP. The Python package keeps a state to half of that.
 constexpr double kSecondsBetweenEchoes = 0.5;
 constexpr double kSecondsToEcho = 0.08;
 constexpr int kReceiveBufferBytes = 4 << 20;  // The kernel grants as much of it as it allows.
@@ -24,7 +24,7 @@ constexpr int kReceiveBufferBytes = 4 << 20;  // The kernel grants as much of it
 // Another build's messages may have another layout. They are dropped, and the comparison of builds says why.
 constexpr std::uint32_t kProtocol = 0x04000000 + sizeof(Status);
 
-/// An answer goes on with a `Status`, the message, the stack, and a script's state.
+/// An answer continues with a `Status`, the message, the stack, and a script's state.
 struct Header {
   std::uint32_t protocol = kProtocol;
   std::int32_t sender = 0;
@@ -55,16 +55,16 @@ bool take_bytes(std::string_view& datagram, T& value) {
 }
 
 std::string encode(const Message& message, const Token& receiver_token, const Contact& sender, bool wants_echo) {
-  const std::string text = message.testimony ? message.testimony->message.substr(0, kMostTextBytes) : "";
-  const std::string stack = message.testimony ? message.testimony->stack.substr(0, kMostTextBytes) : "";
+  const std::string text = message.reply ? message.reply->message.substr(0, kMaxTextBytes) : "";
+  const std::string stack = message.reply ? message.reply->stack.substr(0, kMaxTextBytes) : "";
   std::string datagram;
   append_bytes(datagram,
                Header{kProtocol, message.sender, receiver_token, sender.token, message.number, message.seconds,
                       static_cast<std::uint32_t>(message.subject), static_cast<std::uint16_t>(text.size()),
                       static_cast<std::uint16_t>(stack.size()), sender.port, sender.tcp_port, wants_echo});
-  if (!message.testimony) return datagram;
-  append_bytes(datagram, message.testimony->status);
-  return datagram + text + stack + message.testimony->script;
+  if (!message.reply) return datagram;
+  append_bytes(datagram, message.reply->status);
+  return datagram + text + stack + message.reply->script;
 }
 
 Message decode(const Header& header, std::string_view rest) {
@@ -72,9 +72,9 @@ Message decode(const Header& header, std::string_view rest) {
   const std::size_t text_bytes = std::size_t{header.message_bytes} + header.stack_bytes;
   Status status;
   if (!take_bytes(rest, status) || text_bytes > rest.size()) return message;
-  message.testimony = {status, std::string(rest.substr(0, header.message_bytes)),
-                       std::string(rest.substr(header.message_bytes, header.stack_bytes)),
-                       std::string(rest.substr(text_bytes))};
+  message.reply = {status, std::string(rest.substr(0, header.message_bytes)),
+                   std::string(rest.substr(header.message_bytes, header.stack_bytes)),
+                   std::string(rest.substr(text_bytes))};
   return message;
 }
 
@@ -97,7 +97,7 @@ Mesh::Mesh(int ranks, bool one_host, std::optional<ListedPort> listed)
   require_call(is_open && getentropy(&own_.token, sizeof own_.token) == 0, "open the watchdog's socket");
   own_.port = ntohs(address.sin_port);
   if (listed) own_.token = {listed->job, 0};
-  if (!one_host && !listed) own_.tcp_port = courier_.emplace(kMostDatagramBytes).port();
+  if (!one_host && !listed) own_.tcp_port = tcp_fallback_.emplace(kMaxDatagramBytes).port();
 }
 
 void Mesh::track_refusals() {
@@ -138,7 +138,7 @@ void Mesh::read_refusals() {
 void Mesh::introduce(int rank, const Contact& contact) {
   Peer peer{contact, contact.token, contact.tcp_port};
   for (const std::uint32_t address : addresses_to_reach(contact.place, own_.place)) {
-    if (peer.endpoints.size() < kMostEndpoints) peer.endpoints.push_back({address, contact.port});
+    if (peer.endpoints.size() < kMaxEndpoints) peer.endpoints.push_back({address, contact.port});
   }
   const std::lock_guard lock(mutex_);
   // A store may still hold the contact from before a restart.
@@ -153,7 +153,7 @@ std::optional<Contact> Mesh::contact_of(int rank) const {
 void Mesh::add_sources(std::vector<pollfd>& sources) const {
   const std::lock_guard lock(mutex_);
   sources.push_back({socket_.get(), POLLIN});
-  if (courier_) courier_->add_sources(sources);
+  if (tcp_fallback_) tcp_fallback_->add_sources(sources);
 }
 
 // One that cannot be sent is one more that is lost, which the protocol allows for.
@@ -173,23 +173,23 @@ bool Mesh::send(int rank, const Message& message) {
   for (const Endpoint& endpoint : peer.endpoints) {
     Route& route = routes_[endpoint.address];
     const bool wants_echo =
-        courier_ && endpoint.address != INADDR_LOOPBACK && now - route.echoed_at > kSecondsBetweenEchoes;
+        tcp_fallback_ && endpoint.address != INADDR_LOOPBACK && now - route.echoed_at > kSecondsBetweenEchoes;
     const std::string datagram = encode(message, peer.token, own_, wants_echo);
     send_datagram(endpoint, datagram);
     if (!wants_echo) continue;
     route.unechoed_since = route.unechoed_since.value_or(now);
     if (now - *route.unechoed_since >= kSecondsToEcho)
-      courier_->send(socket_address(endpoint.address, peer.tcp_port), datagram);
+      tcp_fallback_->send(socket_address(endpoint.address, peer.tcp_port), datagram);
   }
   return peer.contact.has_value();
 }
 
 std::optional<Message> Mesh::receive() {
-  constexpr int kMostDropped = 256;  // Lest a flood keep the watchdog from its ticks.
+  constexpr int kMaxDropped = 256;  // Lest a flood keep the watchdog from its ticks.
   const std::lock_guard lock(mutex_);
   if (tracks_refusals_) read_refusals();
-  std::array<char, kMostDatagramBytes> buffer;
-  for (int dropped = 0; dropped < kMostDropped; ++dropped) {
+  std::array<char, kMaxDatagramBytes> buffer;
+  for (int dropped = 0; dropped < kMaxDropped; ++dropped) {
     sockaddr_in source{};
     socklen_t source_size = sizeof source;
     const ssize_t size =
@@ -197,7 +197,8 @@ std::optional<Message> Mesh::receive() {
     std::optional<Message> message;
     if (size >= 0) {
       message = accept({buffer.data(), static_cast<std::size_t>(size)}, ntohl(source.sin_addr.s_addr), false);
-    } else if (const std::optional<Courier::Delivery> delivery = courier_ ? courier_->receive() : std::nullopt) {
+    } else if (const std::optional<TcpFallback::Delivery> delivery =
+                   tcp_fallback_ ? tcp_fallback_->receive() : std::nullopt) {
       message = accept(delivery->datagram, ntohl(delivery->source.s_addr), true);
     } else {
       break;
@@ -224,7 +225,7 @@ std::optional<Message> Mesh::accept(std::string_view datagram, std::uint32_t add
   peer.token = header.sender_token;
   peer.tcp_port = header.tcp_port;
   const Endpoint endpoint{address, header.udp_port};
-  if (peer.endpoints.size() <= kMostEndpoints && std::ranges::count(peer.endpoints, endpoint) == 0) {
+  if (peer.endpoints.size() <= kMaxEndpoints && std::ranges::count(peer.endpoints, endpoint) == 0) {
     peer.endpoints.push_back(endpoint);
   }
   if (came_by_tcp) {

@@ -8,8 +8,8 @@
 
 #include "core/file_descriptor.hpp"
 #include "watch/contact.hpp"
-#include "watch/courier.hpp"
 #include "watch/message.hpp"
+#include "watch/tcp_fallback.hpp"
 
 namespace lockstep {
 
@@ -77,7 +77,7 @@ class Mesh {
   bool is_listed_;
   bool tracks_refusals_ = false;
   FileDescriptor socket_;
-  std::optional<Courier> courier_;
+  std::optional<TcpFallback> tcp_fallback_;
   Contact own_;
   mutable std::mutex mutex_;
   std::vector<Peer> peers_;

@@ -32,7 +32,7 @@ struct Message {
   int sender = 0;
   std::int32_t number = 0;
   float seconds = 0;
-  std::optional<Testimony> testimony;  ///< Of an answer.
+  std::optional<Reply> reply;  ///< Of an answer.
 };
 
 }  // namespace lockstep

@@ -14,11 +14,11 @@
 namespace lockstep {
 
 /// Rank r sends heartbeats to r + 1, r + 2, r + 4 and so on, around the ring, and so watches r - 1, r - 2, r - 4.
-inline constexpr int kMostLinks = 24;
+inline constexpr int kMaxLinks = 24;
 
 constexpr int link_count(int ranks) {
   int links = 0;
-  while (links < kMostLinks && (1 << links) < ranks) ++links;
+  while (links < kMaxLinks && (1 << links) < ranks) ++links;
   return links;
 }
 constexpr int watcher_of(int rank, int link, int ranks) { return (rank + (1 << link)) % ranks; }
@@ -46,19 +46,19 @@ struct Unreached {
 struct Status {
   Position position;
   Fate fate = Fate::running;
-  FailureKind kind = FailureKind::internal;         ///< Of its error.
-  bool blamed = false;                              ///< By a joint error.
-  float idle_seconds = 0;                           ///< Since it last advanced.
-  float apart_seconds = 0;                          ///< Since a wait for the others ended, which shows that they lived.
-  std::array<float, kMostLinks> silence_seconds{};  ///< Of each rank that it watches, or `kNeverHeard`.
-  std::array<Unreached, 8> unreached{};             ///< The longest first.
+  FailureKind kind = FailureKind::internal;        ///< Of its error.
+  bool blamed = false;                             ///< By a joint error.
+  float idle_seconds = 0;                          ///< Since it last advanced.
+  float apart_seconds = 0;                         ///< Since a wait for the others ended, which shows that they lived.
+  std::array<float, kMaxLinks> silence_seconds{};  ///< Of each rank that it watches, or `kNeverHeard`.
+  std::array<Unreached, 8> unreached{};            ///< The longest first.
   float mended_seconds = std::numeric_limits<float>::infinity();  ///< Since a link that had been down came back.
   bool is_told_to_end = false;    ///< Its SIGTERM is not from the launcher, and so no sign that another rank has died.
   bool was_frozen = false;        ///< Until a moment ago.
   ShortText<46> frozen_launcher;  ///< "orted (process 7)", if the one that started it is stopped.
 };
 
-struct Testimony {
+struct Reply {
   Status status;
   std::string message;  ///< Of its error or crash.
   std::string stack;
@@ -74,8 +74,8 @@ enum class Attendance : std::uint8_t {
 struct RankState {
   Attendance attendance = Attendance::unknown;
   std::string host;
-  int pid = 0;                      ///< 0 if unknown.
-  std::optional<Testimony> answer;  ///< Nothing if it gave none.
+  int pid = 0;                  ///< 0 if unknown.
+  std::optional<Reply> answer;  ///< Nothing if it gave none.
 };
 
 }  // namespace lockstep

@@ -11,8 +11,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostRows = 8;
-constexpr std::size_t kMostInACell = 2;
+constexpr std::size_t kMaxRows = 8;
+constexpr std::size_t kMaxInACell = 2;
 
 using Row = std::vector<std::string>;
 
@@ -42,12 +42,12 @@ Situation situation_of(const RankState& state, bool innocent, const Verdict& ver
   return situation;
 }
 
-std::string list_hosts(std::span<const std::string> all, std::size_t most) {
+std::string list_hosts(std::span<const std::string> all, std::size_t maximum) {
   std::vector<std::string> hosts;
   std::set<std::string_view> seen{""};
   std::ranges::copy_if(all, std::back_inserter(hosts),
                        [&](const std::string& host) { return seen.insert(host).second; });
-  return format_list(hosts, most);
+  return format_list(hosts, maximum);
 }
 
 Row row_of(std::span<const RankRow> all, const Situation& situation, const std::vector<int>& ranks) {
@@ -62,8 +62,8 @@ Row row_of(std::span<const RankRow> all, const Situation& situation, const std::
   const std::string named_ranks = format_ranks(ranks);
   Row row{named_ranks.substr(named_ranks.find(' ') + 1),
           situation.state,
-          list_hosts(hosts, kMostInACell),
-          format_list(pids, kMostInACell),
+          list_hosts(hosts, kMaxInACell),
+          format_list(pids, kMaxInACell),
           situation.step,
           situation.phase,
           situation.collective,
@@ -96,7 +96,7 @@ std::string write_rank_table(std::span<const RankRow> ranks) {
   std::vector<Row> rows{{"ranks", "state", "host", "pid", "step", "phase", "last collective", "last heard", "line"}};
   std::size_t left_out = 0;
   for (const auto& [situation, members] : groups) {
-    if (rows.size() <= kMostRows) {
+    if (rows.size() <= kMaxRows) {
       rows.push_back(row_of(ranks, situation, members));
     } else {
       left_out += members.size();

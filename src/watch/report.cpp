@@ -200,7 +200,7 @@ class Narrator {
 
   RankStates states_;
   const Verdict& verdict_;
-  const Testimony& witness_;
+  const Reply& witness_;
 };
 
 std::string stack_of_a_culprit(RankStates states, const Verdict& verdict) {

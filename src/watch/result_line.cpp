@@ -23,12 +23,12 @@ const char* supervisor_word() {
 }
 
 // Not through the console, which would erase the progress bar.
-bool tell_supervisor(std::string_view text, int most_wait_ms) {
+bool tell_supervisor(std::string_view text, int max_wait_ms) {
   const char* const word = supervisor_word();
   if (word == nullptr) return true;
   const std::string line = fmt::format("{}{}\n", word, text);
   pollfd output{STDERR_FILENO, POLLOUT};
-  return poll(&output, 1, most_wait_ms) > 0 && write(STDERR_FILENO, line.data(), line.size()) > 0;
+  return poll(&output, 1, max_wait_ms) > 0 && write(STDERR_FILENO, line.data(), line.size()) > 0;
 }
 
 }  // namespace
@@ -41,8 +41,8 @@ bool publish_result(const Result& result, bool json) {
 void publish_finish() { tell_supervisor(kFinishedLine, 5000); }
 
 void publish_suspects(std::span<const int> ranks) {
-  constexpr std::size_t kMostRanks = 256;  // So that a pipe takes the line whole.
-  tell_supervisor(fmt::format("{} {}", kSuspectsLine, fmt::join(ranks.first(std::min(ranks.size(), kMostRanks)), " ")),
+  constexpr std::size_t kMaxRanks = 256;  // So that a pipe takes the line whole.
+  tell_supervisor(fmt::format("{} {}", kSuspectsLine, fmt::join(ranks.first(std::min(ranks.size(), kMaxRanks)), " ")),
                   0);
 }
 

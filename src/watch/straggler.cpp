@@ -10,8 +10,8 @@
 namespace lockstep {
 namespace {
 
-constexpr double kLeastSeconds = 1;
-constexpr double kLeastShareOfRun = 0.1;
+constexpr double kMinSeconds = 1;
+constexpr double kMinShareOfRun = 0.1;
 
 }  // namespace
 
@@ -21,7 +21,7 @@ std::optional<Straggler> find_straggler(std::span<const double> waited_seconds, 
   std::vector<double> sorted(waited_seconds.begin(), waited_seconds.end());
   std::ranges::sort(sorted);
   const double seconds = sorted[sorted.size() / 2] - sorted.front();
-  if (seconds < std::max(kLeastSeconds, kLeastShareOfRun * run_seconds)) return {};
+  if (seconds < std::max(kMinSeconds, kMinShareOfRun * run_seconds)) return {};
   return Straggler{static_cast<int>(std::ranges::min_element(waited_seconds) - waited_seconds.begin()), "", seconds};
 }
 

@@ -21,8 +21,8 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kSignalStackBytes = 128 << 10;
-constexpr unsigned kMostSecondsHeld = 8;  // The crash may have taken the watchdog with it.
-constexpr int kOwnFrames = 3;             // StackTrace::capture, a handler, and what called the handler.
+constexpr unsigned kMaxSecondsHeld = 8;  // The crash may have taken the watchdog with it.
+constexpr int kOwnFrames = 3;            // StackTrace::capture, a handler, and what called the handler.
 
 // Signal handlers can reach nothing but globals.
 std::atomic<int> alarm_event = -1;
@@ -59,7 +59,7 @@ void sound_alarm() {
     end_fate = fate;
     sound_alarm();
   }
-  for (unsigned seconds = kMostSecondsHeld; seconds > 0;) seconds = sleep(seconds);
+  for (unsigned seconds = kMaxSecondsHeld; seconds > 0;) seconds = sleep(seconds);
 }
 
 void die_of(int signal) {
@@ -186,10 +186,10 @@ void Traps::take_sigterm_for_sigusr1() {
   if (sigterm_arrived.exchange(false)) asked_to_stop = true;
 }
 
-void Traps::describe_end(Testimony& testimony) const {
+void Traps::describe_end(Reply& reply) const {
   if (end_fate == Fate::running) return;
-  if (end_signal != 0) testimony.message = fmt::format("SIG{} ({})", sigabbrev_np(end_signal), sigdescr_np(end_signal));
-  testimony.stack = end_stack.describe(kOwnFrames);
+  if (end_signal != 0) reply.message = fmt::format("SIG{} ({})", sigabbrev_np(end_signal), sigdescr_np(end_signal));
+  reply.stack = end_stack.describe(kOwnFrames);
 }
 
 std::string Traps::stack_of_job_thread() const {

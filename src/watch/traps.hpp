@@ -34,7 +34,7 @@ class Traps {
   static void take_sigterm_for_sigusr1();
 
   /// Adds the signal's name, and the stack of the thread that crashed or called `exit`.
-  void describe_end(Testimony& testimony) const;
+  void describe_end(Reply& reply) const;
 
   /// Interrupts the job's thread, which may cut a sleep short. Empty if it is stuck too deep in the kernel for that.
   std::string stack_of_job_thread() const;

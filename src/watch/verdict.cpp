@@ -65,9 +65,9 @@ std::optional<Verdict> find_divergence(RankStates states) {
 /// Finds what has held the job up.
 class Delays {
  public:
-  Delays(RankStates states, double least_seconds)
+  Delays(RankStates states, double min_seconds)
       : states_(states),
-        least_seconds_(least_seconds),
+        min_seconds_(min_seconds),
         waiting_(answering(states, [](const Status& status) { return status.position.waiting; })) {
     const Ranks all = answering(states, [](const Status&) { return true; });
     witness_ = waiting_.empty() ? all.front() : std::ranges::max(waiting_, {}, [&](int rank) { return idle(rank); });
@@ -80,14 +80,14 @@ class Delays {
   }
 
   std::optional<Verdict> find() const {
-    if (const Ranks ranks = missing(states_); !ranks.empty() && longest_wait_ >= least_seconds_) {
+    if (const Ranks ranks = missing(states_); !ranks.empty() && longest_wait_ >= min_seconds_) {
       return Verdict{Cause::never_joined, FailureKind::absent, ranks, longest_wait_, witness_};
     }
     // Pings also go unanswered by a rank that is silent, but they begin later than its silence.
     const std::optional<Verdict> broken = find_broken_link(states_);
     const std::optional<Verdict> absent = find_silent_or_stalled();
     if (absent && (!broken || broken->seconds < absent->seconds + 1)) return absent;
-    if (broken) return broken->seconds >= least_seconds_ ? broken : std::nullopt;
+    if (broken) return broken->seconds >= min_seconds_ ? broken : std::nullopt;
     const std::optional<Verdict> deadlock = find_deadlock();
     return deadlock ? std::optional(unless_a_launcher_is_frozen(*deadlock)) : std::nullopt;
   }
@@ -115,14 +115,14 @@ class Delays {
     for (const int rank : ranks_where(states_, [](const RankState& state) { return !state.answer; })) {
       if (!heard[rank]) {
         never_heard.push_back(rank);
-      } else if (const double seconds = std::min(*heard[rank], apart_); seconds >= least_seconds_) {
+      } else if (const double seconds = std::min(*heard[rank], apart_); seconds >= min_seconds_) {
         verdict.culprits.push_back(rank);
         verdict.seconds = std::max(verdict.seconds, seconds);
       }
     }
     // A firewall may stop the heartbeats and not MPI, so a rank that was never heard counts only once it is missed.
     if (verdict.culprits.empty() && !never_heard.empty()) verdict.seconds = std::min(longest_wait_, apart_);
-    if (verdict.seconds < least_seconds_) return {};
+    if (verdict.seconds < min_seconds_) return {};
     if (!never_heard.empty() && states_[never_heard.front()].attendance == Attendance::unknown) {
       return Verdict{Cause::unnamed, FailureKind::absent, {}, verdict.seconds, witness_};
     }
@@ -132,9 +132,8 @@ class Delays {
   }
 
   std::optional<Verdict> find_stalled() const {
-    const Ranks ranks = answering(states_, [&](const Status& status) {
-      return !status.position.waiting && status.idle_seconds >= least_seconds_;
-    });
+    const Ranks ranks = answering(
+        states_, [&](const Status& status) { return !status.position.waiting && status.idle_seconds >= min_seconds_; });
     if (ranks.empty()) return {};
     const int longest = std::ranges::max(ranks, {}, [&](int rank) { return idle(rank); });
     return Verdict{Cause::stalled, FailureKind::stalled, ranks, idle(longest), longest};
@@ -151,7 +150,7 @@ class Delays {
     if (waiting_.size() < states_.size()) return {};
     // The time counts afresh when a link comes back, but one that keeps flapping must not put the end off for ever.
     const double seconds = std::max(std::min(all_idle_, mended_), all_idle_ / 4);
-    if (seconds < least_seconds_) return {};
+    if (seconds < min_seconds_) return {};
     // Some ranks may have got through a collective in which the others are stuck.
     const auto progress = [&](int rank) { return status_of(states_, rank).position.collectives; };
     const int last = std::ranges::min(waiting_, {}, progress);
@@ -162,7 +161,7 @@ class Delays {
   }
 
   RankStates states_;
-  double least_seconds_;
+  double min_seconds_;
   Ranks waiting_;
   int witness_ = 0;
   double longest_wait_ = 0;
@@ -254,14 +253,14 @@ std::optional<Verdict> find_broken_link(RankStates states) {
                                    : Verdict{Cause::cut_off, FailureKind::silent, ranks, seconds, near};
 }
 
-std::optional<Verdict> judge(RankStates states, double least_seconds) {
+std::optional<Verdict> judge(RankStates states, double min_seconds) {
   for (const auto find : {find_divergence, find_own_fault, find_echo}) {
     if (std::optional<Verdict> verdict = find(states)) return verdict;
   }
-  return Delays(states, least_seconds).find();
+  return Delays(states, min_seconds).find();
 }
 
-bool is_settled(RankStates states, const Verdict& verdict) {
+bool is_conclusive(RankStates states, const Verdict& verdict) {
   const Status& witness = status_of(states, verdict.witness);
   const std::uint64_t last_collective = verdict.collective != 0 ? verdict.collective : witness.position.collectives + 1;
   const auto on_its_way = [&](const Status& status) {
@@ -280,8 +279,8 @@ std::vector<std::optional<double>> last_heard(RankStates states) {
     heard[rank] = 0;
     for (int link = 0; link < link_count(ranks); ++link) {
       const double seconds = status_of(states, rank).silence_seconds[link];
-      std::optional<double>& least = heard[watched_by(rank, link, ranks)];
-      if (seconds != kNeverHeard) least = std::min(seconds, least.value_or(seconds));
+      std::optional<double>& minimum = heard[watched_by(rank, link, ranks)];
+      if (seconds != kNeverHeard) minimum = std::min(seconds, minimum.value_or(seconds));
     }
   }
   return heard;

@@ -60,14 +60,14 @@ struct Verdict {
   bool takes_time() const { return cause >= Cause::never_joined; }
 };
 
-/// What has ended the job, or else what has held it up for `least_seconds` or more. One rank at least has answered.
-std::optional<Verdict> judge(RankStates states, double least_seconds);
+/// What has ended the job, or else what has held it up for `min_seconds` or more. One rank at least has answered.
+std::optional<Verdict> judge(RankStates states, double min_seconds);
 
 /// By the pings between hosts.
 std::optional<Verdict> find_broken_link(RankStates states);
 
 /// Whether a later inquiry would add nothing to a verdict that takes no time: no rank is still on its way to it.
-bool is_settled(RankStates states, const Verdict& verdict);
+bool is_conclusive(RankStates states, const Verdict& verdict);
 
 /// How long ago each rank was last known to live; nothing for one that no rank that answered has ever heard.
 std::vector<std::optional<double>> last_heard(RankStates states);

@@ -24,14 +24,14 @@ bool is_for_others_to_report(RankStates states, const Verdict& verdict) {
 
 }  // namespace
 
-Watch::Watch(int rank, int ranks, Timeouts timeouts, Surroundings& surroundings)
+Watch::Watch(int rank, int ranks, Timeouts timeouts, WatchEnvironment& environment)
     : rank_(rank),
       timeouts_(timeouts),
-      surroundings_(surroundings),
+      environment_(environment),
       detector_(
           rank, ranks,
           std::min(heartbeat_seconds_for(timeouts.running_seconds), heartbeat_seconds_for(timeouts.starting_seconds)),
-          surroundings) {
+          environment) {
   detector_.set_timeout(timeout_seconds());
 }
 
@@ -40,7 +40,7 @@ void Watch::receive(Message message, double now) {
   if (message.subject != Subject::release) return detector_.receive(std::move(message), now);
   // The reporter's own link to some ranks may be the one that is broken.
   detector_.send_to_watchers(Subject::release, message.number);
-  surroundings_.exit(message.number);
+  environment_.exit(message.number);
 }
 
 void Watch::request_stop(double now) {
@@ -77,7 +77,7 @@ void Watch::weigh(RankStates states, double asked_at, double now) {
   } else if (verdict->takes_time() && verdict->seconds < timeout) {
     const bool speaks = states[0].answer || !detector_.may_be_cut_off(states);
     if (speaks && verdict->seconds >= patience && !std::exchange(has_warned_, true))
-      surroundings_.warn(states, *verdict, timeout);
+      environment_.warn(states, *verdict, timeout);
     doomed_at_.reset();
     detector_.inquire_again(rested_at, asked_at + timeout - verdict->seconds);
   } else {
@@ -97,10 +97,10 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
   if (verdict.takes_time() && !detector_.may_be_cut_off(states)) return 0;
   if (verdict.takes_time()) {
     // The launcher is most likely with rank 0, and a second fault can set the others' verdict back.
-    const bool can_wait = states[0].host != states[rank_].host && surroundings_.first_ranks().size() > 2;
+    const bool can_wait = states[0].host != states[rank_].host && environment_.first_ranks().size() > 2;
     return kSecondsForTheMajority + (can_wait ? timeout_seconds() : 0);
   }
-  if (is_settled(states, verdict)) return 0;
+  if (is_conclusive(states, verdict)) return 0;
   if (verdict.cause == Cause::terminated) return detector_.pace() * 0.2;
   // All ranks are sure to reach a joint error, and only then does each say whether it is to blame.
   return states[verdict.witness].answer->status.fate == Fate::failed_jointly ? 5 : 1;
@@ -108,9 +108,9 @@ double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const 
 
 void Watch::conclude(RankStates states, const Verdict& verdict) {
   // The report comes first, since the first exit has the launcher end all ranks.
-  if (!is_for_others_to_report(states, verdict)) surroundings_.report(states, verdict);
+  if (!is_for_others_to_report(states, verdict)) environment_.report(states, verdict);
   detector_.send_to_all(Subject::release, exit_code_of(verdict.kind));
-  surroundings_.exit(exit_code_of(verdict.kind));
+  environment_.exit(exit_code_of(verdict.kind));
 }
 
 }  // namespace lockstep

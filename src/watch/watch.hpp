@@ -7,7 +7,7 @@
 namespace lockstep {
 
 /// All that a `Watch` knows of the world, and does to it. Tests simulate it.
-class Surroundings : public Peers {
+class WatchEnvironment : public Peers {
  public:
   virtual void warn(RankStates states, const Verdict& verdict, double timeout_seconds) = 0;
   virtual void report(RankStates states, const Verdict& verdict) = 0;
@@ -24,7 +24,7 @@ struct Timeouts {
 /// releases the others. It has no clock, socket or thread of its own.
 class Watch {
  public:
-  Watch(int rank, int ranks, Timeouts timeouts, Surroundings& surroundings);
+  Watch(int rank, int ranks, Timeouts timeouts, WatchEnvironment& environment);
 
   // `now` is on a clock that starts at 0, and stands still while this process is suspended.
   void receive(Message message, double now);
@@ -54,7 +54,7 @@ class Watch {
 
   int rank_;
   Timeouts timeouts_;
-  Surroundings& surroundings_;
+  WatchEnvironment& environment_;
   FailureDetector detector_;
   bool starting_ = true;
   std::optional<double> stop_requested_at_;

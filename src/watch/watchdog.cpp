@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMostMessagesBetweenTicks = 256;
+constexpr int kMaxMessagesBetweenTicks = 256;
 constexpr auto kTimeForLastWords = std::chrono::seconds(5);
 constexpr auto kTimeToRelease = std::chrono::seconds(2);
 
@@ -130,7 +130,7 @@ void Watchdog::run(const std::stop_token& stop) {
 void Watchdog::serve() {
   std::unique_lock lock(mutex_);
   const double now = observer_.look();
-  for (int count = 0; count < kMostMessagesBetweenTicks; ++count) {
+  for (int count = 0; count < kMaxMessagesBetweenTicks; ++count) {
     std::optional<Message> message = mesh_.receive();
     if (!message) break;
     watch_.receive(std::move(*message), now);
@@ -160,20 +160,20 @@ Status Watchdog::status() {
   return own;
 }
 
-void Watchdog::add_details(Testimony& testimony, double timeout_seconds) {
-  testimony.status.frozen_launcher.assign(find_frozen_launcher());
-  testimony.status.is_told_to_end = testimony.status.fate == Fate::terminated && Traps::sigterm_is_from_outside();
-  const Status& own = testimony.status;
+void Watchdog::add_details(Reply& reply, double timeout_seconds) {
+  reply.status.frozen_launcher.assign(find_frozen_launcher());
+  reply.status.is_told_to_end = reply.status.fate == Fate::terminated && Traps::sigterm_is_from_outside();
+  const Status& own = reply.status;
   const bool is_stalled = own.fate == Fate::running && !own.position.waiting && own.idle_seconds >= timeout_seconds;
   if (!stall_ && is_stalled) {
     stall_ = {own, "", traps_.stack_of_job_thread()};
   }
   if (stall_) {
-    testimony.stack = stall_->stack;
+    reply.stack = stall_->stack;
   } else if (error_ && error_->fate == own.fate) {
-    std::tie(testimony.message, testimony.stack) = std::pair(error_->message, error_->stack);
+    std::tie(reply.message, reply.stack) = std::pair(error_->message, error_->stack);
   } else {
-    traps_.describe_end(testimony);
+    traps_.describe_end(reply);
   }
 }
 

@@ -17,7 +17,7 @@ namespace lockstep {
 /// The topic under which ranks offer their contacts in a roll call.
 inline constexpr const char* kContactTopic = "contact";
 
-/// Why this rank cannot go on.
+/// Why this rank cannot continue.
 struct OwnError {
   Fate fate = Fate::failed;
   FailureKind kind = FailureKind::internal;
@@ -38,8 +38,8 @@ struct WatchdogOptions {
 };
 
 /// Runs a `Watch` on a thread of its own, in the real world. It never calls MPI, and it ends the process of a job
-/// that cannot go on. Its members are for the job's thread.
-class Watchdog final : private Surroundings {
+/// that cannot continue. Its members are for the job's thread.
+class Watchdog final : private WatchEnvironment {
  public:
   Watchdog(const WatchdogOptions& options, const Watched& watched);
   ~Watchdog() override;
@@ -82,7 +82,7 @@ class Watchdog final : private Surroundings {
   void wake();
 
   Status status() override;
-  void add_details(Testimony& testimony, double timeout_seconds) override;
+  void add_details(Reply& reply, double timeout_seconds) override;
   RankState look_up(int rank) override;
   void send(int rank, const Message& message) override;
   std::span<const int> first_ranks() override { return first_ranks_; }
@@ -106,7 +106,7 @@ class Watchdog final : private Surroundings {
   std::function<void()> release_;
   std::vector<ExtraField> extra_fields_;
   std::optional<OwnError> error_;
-  std::optional<Testimony> stall_;  ///< Once fatal it stands, since taking the stack may seem to be progress.
+  std::optional<Reply> stall_;  ///< Once fatal it stands, since taking the stack may seem to be progress.
 
   std::atomic<bool> stop_is_overdue_ = false;
   std::atomic<bool> farewell_is_over_ = false;

@@ -45,15 +45,15 @@ def test_training_matches_pytorch_with_lazy_adamw(rows):
         torch.nn.functional.mse_loss(outputs[:, 0], torch.tensor(batch["rating"])).backward()
         torch.nn.utils.clip_grad_norm_(weights.values(), 0.5)
 
-        def planes(table):
+        def buffers(table):
             return [table.data, *(optimizer.state[table].get(key, 0 * table.data) for key in ("exp_avg", "exp_avg_sq"))]
 
-        before = {name: [plane.clone() for plane in planes(table)] for name, table in tables.items()}
+        before = {name: [buffer.clone() for buffer in buffers(table)] for name, table in tables.items()}
         optimizer.step()
         for name, table in tables.items():
             absent = sorted(set(range(len(table))) - set(ids[name]))
-            for plane, old in zip(planes(table), before[name], strict=True):
-                plane[absent] = old[absent]
+            for buffer, old in zip(buffers(table), before[name], strict=True):
+                buffer[absent] = old[absent]
     expected = {name: tensor.detach().numpy() for name, tensor in weights.items()}
     for ranks, more in [(None, ""), (3, "--micro-batch-size 2")]:
         train(job, more, f"--steps 8 --out run{ranks}", ranks=ranks)

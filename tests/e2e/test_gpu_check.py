@@ -32,7 +32,7 @@ def mock_sanitizer(errors):
 @pytest.mark.pytorch
 @pytest.mark.stand_in_gpu
 @pytest.mark.timeout(900)
-def test_a_rehearsal_passes_every_check():
+def test_every_check_passes_on_the_stand_ins():
     install_the_package()
     code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=300)
     assert (code, list(states.values())) == (0, ["passed"] * 19), report

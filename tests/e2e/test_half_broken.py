@@ -26,7 +26,7 @@ def play(script, hosts=3):
 
 
 def survived_one(ended, ranks):
-    """The failure, after which the job went on with the right bits."""
+    """The failure, after which the job resumed with the right bits."""
     result = ended.expect(75).result
     assert (result["restarts"], result["ranks"]) == (1, ranks), ended
     assert result["weights_hash"] == train(JOB, "--steps", result["steps"])["weights_hash"]

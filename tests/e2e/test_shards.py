@@ -55,7 +55,7 @@ def test_a_glob_is_its_files_in_order():
     assert train("--data ?-x.npy --labels ?-y.npy --epochs 1")["weights_hash"] == expected
 
 
-def test_a_run_goes_on_only_with_the_same_shards():
+def test_a_run_resumes_only_with_the_same_shards():
     x, y = classification(100)
     save_shards(x, y, 70, 30)
     expected = train(SHARDS, "--steps 9", ranks=2)["weights_hash"]

@@ -74,7 +74,7 @@ def test_staleness_matches_pytorch_with_delayed_gradients(reference, ranks, dela
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_stale_run_goes_on_as_an_unbroken_one_on_any_rank_count(model):
+def test_a_stale_run_resumes_as_an_unbroken_one_on_any_rank_count(model):
     job = MODELS[model], "--threads 1 --eps 1e-3 --staleness 3 --eval-split 0.1 --eval-every 4"
     unbroken = train(job, "--steps 11 --out unbroken", ranks=2)
     for steps in (2, 7, 11, 11):

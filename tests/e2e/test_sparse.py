@@ -85,7 +85,7 @@ def test_ftrl_follows_tensorflows_formula_on_sparse_and_dense_data():
 
 
 @pytest.mark.parametrize("optimizer", ["adam --model 5,tanh,3", "ftrl --l1 0.01"])
-def test_going_on_from_a_checkpoint_gives_the_same_bits(optimizer):
+def test_resuming_from_a_checkpoint_gives_the_same_bits(optimizer):
     options = ["--data", save_libsvm(X, CLASSES), "--lr 0.1 --batch-size 9 --optimizer", optimizer]
     train(options, "--steps 5 --out run", ranks=2)
     resumed = train(options, "--steps 12 --out run", ranks=2)

@@ -40,7 +40,7 @@ def test_weights_that_pytorch_has_changed_are_not_held_to_the_old_checksum():
     assert evaluate("--weights zero.safetensors", JOB)["loss"] == pytest.approx(0.693147)
 
 
-def test_a_run_of_thousands_of_layers_goes_on():
+def test_a_run_of_thousands_of_layers_resumes():
     job = "--data synthetic:rows=8 --out run --model", "8,relu," * 3000 + "1"
     train(job, "--steps 1")
     assert train(job, "--steps 2")["resumed_from_step"] == 1

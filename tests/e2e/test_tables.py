@@ -75,7 +75,7 @@ def test_a_table_on_one_rank_and_other_data_on_the_rest_is_named_as_that(ranks):
     assert "copies of --data differ: the row count is" in failure["message"]
 
 
-def test_later_dates_go_on_with_the_trend_and_the_week():
+def test_later_dates_continue_the_trend_and_the_week():
     days = np.arange(400)
     sales = 100 + days + 40 * np.sin(2 * np.pi * days / 7)
     lines = [f"{np.datetime64(19_000 + int(day), 'D')},{value}\n" for day, value in zip(days, sales, strict=True)]

@@ -60,7 +60,7 @@ def test_after_an_exception_python_shuts_down_as_it_would(outcome):
     saving("run", "wait-in-a-patient-group recv"),
     saving("run", "mistype-at-a-prompt"),
     saving("run", "answer-from-a-thread"),
-    saving("run", "go-on-without-rank-0", ranks=3),
+    saving("run", "continue-without-rank-0", ranks=3),
 )
 def test_a_legal_wait_is_not_ended_even_where_hangs_are(outcome):
     outcome.run.expect(0)

@@ -1,4 +1,4 @@
-"""Where that is asked for, a PyTorch job that cannot go on ends with one report. One that can is left alone."""
+"""Where that is asked for, a PyTorch job that cannot continue ends with one report. One that can is left alone."""
 
 import re
 from pathlib import Path
@@ -146,7 +146,7 @@ def test_a_script_with_checkpoints_loses_a_host_and_finishes_on_the_rest(outcome
 
 
 @scenarios(Script("run", "private-calls-change 2"))
-def test_without_the_private_calls_heartbeats_go_on(outcome):
+def test_without_the_private_calls_heartbeats_continue(outcome):
     outcome.failed("silent", [2])
     assert len(outcome.lines("warning: .* only heartbeats are watched")) == 1, outcome.run
 

@@ -207,7 +207,7 @@ TEST(Sharding, SumsAndGathersEveryPartWhileRanksAreDelayed) {
   const std::unique_ptr<Collective> collective = make_shm_collective(job, 1);
   Sharding& sharding = *collective->sharding();
   std::vector<Range> runs{{0, 0}};
-  for (const std::size_t count : {1UL, 2UL, 17UL, 4099UL, 100'003UL, sharding.most_floats()}) {
+  for (const std::size_t count : {1UL, 2UL, 17UL, 4099UL, 100'003UL, sharding.max_floats()}) {
     runs.push_back({runs.back().end, runs.back().end + count});
   }
   const Sharding::Buffers buffers = sharding.allocate_sharded(runs.back().end * sizeof(float)).value();

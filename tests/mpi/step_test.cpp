@@ -41,7 +41,7 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   Engine engine(job, {.collective = transport, .threads = 1});
   std::unique_ptr<Dataset> data = open_dataset({options.problem.data}, engine.memory(), job);
   TrainingProblem problem =
-      settle_training(options, outline_of(job, options.problem), nullptr, std::move(data), engine.memory(), job);
+      resolve_training(options, outline_of(job, options.problem), nullptr, std::move(data), engine.memory(), job);
   Model model(engine, problem.model, options.problem.extensions);
   const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
   model.set_weights(starting_weights(model, samples, options));
@@ -52,7 +52,7 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   const std::uint64_t hash_before = model.verify_weights();
   const std::size_t in_steps = fewest_allocations_in_a_stretch([&](std::uint64_t step) {
     stepper.launch(step, [] { return Votes(); });
-    stepper.settle(step);
+    stepper.wait_for(step);
   });
   EXPECT_NE(model.verify_weights(), hash_before);
 

@@ -20,9 +20,9 @@ void use_collectives(Job& job) {
   std::vector<float> sums(1000, static_cast<float>(job.rank()));
   job.all_reduce(std::span(sums), "sums");
   expect(2 * sums.back() == static_cast<float>(job.size() * (job.size() - 1)), "the sum");
-  std::array<std::int64_t, 1> least{-job.rank()};
-  job.all_reduce(std::span(least), "the least", lockstep::ReduceOp::min);
-  expect(least[0] == 1 - job.size(), "the least");
+  std::array<std::int64_t, 1> minimum{-job.rank()};
+  job.all_reduce(std::span(minimum), "the least", lockstep::ReduceOp::min);
+  expect(minimum[0] == 1 - job.size(), "the least");
   std::vector<int> ranks(job.size());
   const std::array own{job.rank()};
   job.all_gather(std::span(own), std::span(ranks), "the ranks");

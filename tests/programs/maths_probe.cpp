@@ -42,7 +42,7 @@ OptimizerOptions optimizer_options(const Json& request) {
 /// The weights after each of the given gradients.
 Json weights_by_step(const Json& request) {
   const OptimizerOptions options = optimizer_options(request);
-  const GateRule rule{.clip_norm = request.value("clip_norm", 0.0F)};
+  const ScalingRule rule{.clip_norm = request.value("clip_norm", 0.0F)};
   auto weights = request.at("weights").get<std::vector<float>>();
   const auto gradients = request.at("gradients").get<std::vector<std::vector<float>>>();
 
@@ -50,13 +50,13 @@ Json weights_by_step(const Json& request) {
   auto memory = MemoryBudget::share_of_host(1);
   const Range all{0, weights.size()};
   Optimizer optimizer(options, std::array{ParameterRun{all}}, std::array{all}, *backend, memory);
-  Gate gate;
+  GradientScaling scaling;
   Json history = Json::array();
   for (std::size_t step = 0; step < gradients.size(); ++step) {
     StepSums sums;
     backend->run(op::SumOfSquares{gradients[step], &sums.gradient_squares});
-    backend->run(op::Decide{&sums, rule, &gate});
-    optimizer.update(step, learning_rate_at(options, step, gradients.size()), &gate, weights, gradients[step]);
+    backend->run(op::ComputeScaling{&sums, rule, &scaling});
+    optimizer.update(step, learning_rate_at(options, step, gradients.size()), &scaling, weights, gradients[step]);
     history.push_back(weights);
   }
   return history;

@@ -37,7 +37,7 @@ bool has_fault(std::string_view name) {
 }
 
 int gates = 0;   ///< That have run. The first is the known step's.
-int passes = 0;  ///< Since then. The first four are the rehearsal.
+int passes = 0;  ///< Since then. The first four are the warm-up.
 
 struct Stream final : lockstep::HostStream {
   void enqueue(Task task) override { tasks.push_back(std::move(task)); }
@@ -132,7 +132,7 @@ cudaError_t lockstep::launch_kernel(const AnyKernel& any, size_t items, cudaStre
     }
   };
   return enqueue(stream, [=] {
-    gates += std::holds_alternative<GateKernel>(any) ? 1 : 0;
+    gates += std::holds_alternative<ScalingKernel>(any) ? 1 : 0;
     passes += gates > 0 && std::holds_alternative<CrossEntropyKernel>(any) ? 1 : 0;
     std::visit(run, any);
   });

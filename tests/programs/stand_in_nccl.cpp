@@ -34,7 +34,7 @@ namespace {
 
 using lockstep::HostStream;
 
-constexpr int kMostRanks = 8;
+constexpr int kMaxRanks = 8;
 constexpr std::size_t kSlotBytes = 1 << 20;
 constexpr int kPollsInProgress = 3;
 constexpr int kFaultyReduction = 20;
@@ -45,7 +45,7 @@ struct Seat {
   std::size_t device;
   alignas(64) std::array<std::byte, kSlotBytes> slot;
 };
-using Table = std::array<Seat, kMostRanks>;
+using Table = std::array<Seat, kMaxRanks>;
 
 std::string setting(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
 bool has_fault(const std::string& name) {
@@ -227,7 +227,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   const Inside inside;
   require(config != nullptr && config->magic == 0xcafebeef, "a config must come from NCCL_CONFIG_INITIALIZER");
   require(config->blocking == 0, "only a non-blocking communicator can be aborted safely");
-  require(rank >= 0 && rank < ranks && ranks <= kMostRanks, "the rank must be in range");
+  require(rank >= 0 && rank < ranks && ranks <= kMaxRanks, "the rank must be in range");
   require(setting("NCCL_RUNTIME_CONNECT") == "0", "the peers would connect at the first collective");
   const int file = open(id.internal, O_RDWR);
   require(file >= 0, "all ranks need the same fresh ID");

@@ -1,6 +1,6 @@
 import os
 
-from misbehaviour import before_joining, steps, strikes
+from misbehaviour import before_joining, steps
 
 RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["SLURM_PROCID"])
 before_joining(RANK)

@@ -145,7 +145,7 @@ def answer_from_a_thread():
     dist.barrier()
 
 
-def go_on_without_rank_0():
+def continue_without_rank_0():
     rank = join() - 1
     dist.destroy_process_group()
     if rank >= 0:

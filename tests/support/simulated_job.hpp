@@ -26,7 +26,7 @@ class SimulatedJob {
     std::string text;
   };
 
-  class Rank final : public Surroundings {
+  class Rank final : public WatchEnvironment {
    public:
     Rank(SimulatedJob& job, int rank, int ranks)
         : job_(job), rank_(rank), watch_(rank, ranks, {kTimeout, kTimeout}, *this) {
@@ -61,7 +61,7 @@ class SimulatedJob {
               .idle_seconds = idle,
               .apart_seconds = static_cast<float>(job_.now_ - job_.last_meeting_)};
     }
-    void add_details(Testimony&, double) override {}
+    void add_details(Reply&, double) override {}
     RankState look_up(int rank) override {
       return {Attendance::joined, "host" + std::to_string(job_.host_of(rank)), 100 + rank};
     }
@@ -70,7 +70,7 @@ class SimulatedJob {
       ++messages_sent;
       const bool is_blocked = job_[rank].side != side || job_.is_cut(job_.host_of(rank_), job_.host_of(rank));
       if (is_blocked || job_[rank].is_gone() || job_.random_() % 100 < job_.loss_percent) return;
-      const double delay = job_.most_delay_seconds * static_cast<double>(job_.random_() % 100) / 100;
+      const double delay = job_.max_delay_seconds * static_cast<double>(job_.random_() % 100) / 100;
       job_[rank].inbox_.emplace(job_.now_ + delay, message);
     }
     void warn(RankStates states, const Verdict& verdict, double timeout_seconds) override {
@@ -121,7 +121,7 @@ class SimulatedJob {
     for (const auto& rank : ranks_) rank->stop(/*waits=*/true);
   }
 
-  void go_on() {
+  void stop_holding_up() {
     held_up_ = false;
     for (const auto& rank : ranks_) rank->resume();
   }
@@ -136,7 +136,7 @@ class SimulatedJob {
 
   std::function<bool(int from_host, int to_host)> is_cut = [](int, int) { return false; };
   unsigned loss_percent = 0;
-  double most_delay_seconds = 0;
+  double max_delay_seconds = 0;
   std::vector<std::string> warnings;
   std::vector<Report> reports;
 

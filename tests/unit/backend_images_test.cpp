@@ -209,13 +209,13 @@ struct BatchNormReference {
     const double mean = measures ? mean_of([&](std::size_t at) { return input[at]; }) : running_mean[channel];
     const double variance =
         measures ? mean_of([&](std::size_t at) { return std::pow(input[at] - mean, 2); }) : running_variance[channel];
-    const double deviation = std::sqrt(variance + 1e-5);
-    const auto normal = [&](std::size_t at) { return (input[at] - mean) / deviation; };
+    const double stddev = std::sqrt(variance + 1e-5);
+    const auto normal = [&](std::size_t at) { return (input[at] - mean) / stddev; };
     const double through_mean = mean_of([&](std::size_t at) { return output_gradient[at]; });
     const double through_variance = mean_of([&](std::size_t at) { return output_gradient[at] * normal(at); });
     for (const std::size_t at : places) {
       output[at] = normal(at) * weight[channel] + bias[channel];
-      input_gradient[at] = weight[channel] / deviation *
+      input_gradient[at] = weight[channel] / stddev *
                            (output_gradient[at] - (measures ? through_mean + normal(at) * through_variance : 0));
     }
     const double samples = measures ? static_cast<double>(group.size()) : 0;

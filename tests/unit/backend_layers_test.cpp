@@ -162,14 +162,14 @@ struct NormReference {
       return total / static_cast<double>(c.columns);
     };
     const double mean = mean_of([&](std::size_t at) { return x[at]; });
-    const double deviation = std::sqrt(mean_of([&](std::size_t at) { return std::pow(x[at] - mean, 2); }) + 1e-5);
-    const auto normal = [&](std::size_t at) { return (x[at] - mean) / deviation; };
+    const double stddev = std::sqrt(mean_of([&](std::size_t at) { return std::pow(x[at] - mean, 2); }) + 1e-5);
+    const auto normal = [&](std::size_t at) { return (x[at] - mean) / stddev; };
     const auto weighted = [&](std::size_t at) { return double{dy[at]} * c.weight[at]; };
     const double through_mean = mean_of(weighted);
     const double through_variance = mean_of([&](std::size_t at) { return weighted(at) * normal(at); });
     for (std::size_t at = 0; at < c.columns; ++at) {
       output.push_back(normal(at) * c.weight[at] + c.bias[at]);
-      input_gradient.push_back((weighted(at) - through_mean - normal(at) * through_variance) / deviation);
+      input_gradient.push_back((weighted(at) - through_mean - normal(at) * through_variance) / stddev);
       weight_gradient[at] += dy[at] * normal(at);
       bias_gradient[at] += dy[at];
     }

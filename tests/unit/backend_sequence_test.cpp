@@ -72,13 +72,13 @@ TEST_P(SequenceConformance, AttentionAndItsGradientsMatchTheReference) {
     const Floats input = random_floats(c.rows() * c.columns(), 1, 2);
     const op::AttentionInputs inputs{c.heads, {c.length}, c.split<const float>(rig_.put(input).data()), c.mask};
     const Matrix output = rig_.result(c.rows(), c.outputs());
-    float* const log_sums = rig_.result(c.rows(), c.heads.count).data;
-    rig_->run(op::Attend{inputs, output, log_sums});
+    float* const logsumexps = rig_.result(c.rows(), c.heads.count).data;
+    rig_->run(op::Attend{inputs, output, logsumexps});
     EXPECT_TRUE(are_close(rig_.get(output), c(widened(input)), 1e-5));
 
     const Floats output_gradient = random_floats(output.size(), 2);
     const Matrix gradient = rig_.result(c.rows(), c.columns());
-    rig_->run(op::AttentionGradients{inputs, log_sums, rig_.put(output_gradient, c.rows(), c.outputs()),
+    rig_->run(op::AttentionGradients{inputs, logsumexps, rig_.put(output_gradient, c.rows(), c.outputs()),
                                      c.split(gradient.data), output});
     expect_gradient(rig_.get(gradient), c, input, output_gradient);
   }

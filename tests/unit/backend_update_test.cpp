@@ -9,11 +9,11 @@ constexpr UpdateRule kRules[] = {
     {.kind = UpdateKind::sgd, .step_size = 0.1F, .coupled_decay = 0.01F},
     {.kind = UpdateKind::sgd_momentum, .step_size = 0.1F, .coupled_decay = 0.01F, .momentum = 0.9F},
     {.kind = UpdateKind::sgd_nesterov, .step_size = 0.1F, .coupled_decay = 0.01F, .momentum = 0.9F},
-    {.kind = UpdateKind::adam, .step_size = 0.1F, .coupled_decay = 0.01F, .deviation_scale = 3},
-    {.kind = UpdateKind::adam, .step_size = 0.1F, .weight_factor = 0.99F, .deviation_scale = 3},
+    {.kind = UpdateKind::adam, .step_size = 0.1F, .coupled_decay = 0.01F, .stddev_scale = 3},
+    {.kind = UpdateKind::adam, .step_size = 0.1F, .weight_factor = 0.99F, .stddev_scale = 3},
     {.kind = UpdateKind::ftrl, .step_size = 0.5F},
     {.kind = UpdateKind::ftrl, .step_size = 0.5F, .coupled_decay = 0.01F, .l1 = 0.3F, .l2 = 0.2F}};
-constexpr Gate kOpenGate{.scale = 0.25F};
+constexpr GradientScaling kOpenGate{.scale = 0.25F};
 
 struct UpdateState {
   Floats weights;
@@ -29,17 +29,17 @@ UpdateState random_state(std::size_t count) {
 }
 
 /// Updates `state` in runs of `run` weights.
-UpdateState updated(BackendRig& rig, const UpdateRule& rule, Gate gate, const UpdateState& state,
+UpdateState updated(BackendRig& rig, const UpdateRule& rule, GradientScaling scaling, const UpdateState& state,
                     const Floats& gradients, std::size_t run) {
   const std::span<float> weights = rig.put(state.weights);
   const std::span<float> first = rig.put(state.first);
   const std::span<float> second = rig.put(state.second);
   const float* const own_gradients = rig.put(gradients).data();
-  const Gate* const own_gate = rig.put(std::vector{gate}).data();
+  const GradientScaling* const own_scaling = rig.put(std::vector{scaling}).data();
   for (std::size_t at = 0; at < weights.size(); at += run) {
     rig->run(
         op::Update{rule,
-                   own_gate,
+                   own_scaling,
                    {weights.subspan(at, std::min(run, weights.size() - at)), own_gradients + at,
                     rule.kind != UpdateKind::sgd ? first.data() + at : nullptr,
                     rule.kind == UpdateKind::adam || rule.kind == UpdateKind::ftrl ? second.data() + at : nullptr}});
@@ -69,7 +69,7 @@ void reference_update(const UpdateRule& rule, double gradient, double& weight, d
   if (rule.kind == UpdateKind::adam) {
     first = 0.9 * first + 0.1 * direction;
     second = 0.999 * second + 0.001 * direction * direction;
-    direction = first / (std::sqrt(second) * rule.deviation_scale + 1e-8);
+    direction = first / (std::sqrt(second) * rule.stddev_scale + 1e-8);
   }
   weight = weight * rule.weight_factor - rule.step_size * direction;
 }
@@ -102,27 +102,28 @@ TEST_P(BackendConformance, AWeightsUpdateDoesNotDependOnItsPlace) {
   }
 }
 
-Gate decided(BackendRig& rig, StepSums sums, GateRule rule, Gate before = {}) {
-  const std::span<Gate> gate = rig.put(std::vector{before});
-  rig->run(op::Decide{rig.put(std::vector{sums}).data(), rule, gate.data()});
-  return rig.get(gate)[0];
+GradientScaling decided(BackendRig& rig, StepSums sums, ScalingRule rule, GradientScaling before = {}) {
+  const std::span<GradientScaling> scaling = rig.put(std::vector{before});
+  rig->run(op::ComputeScaling{rig.put(std::vector{sums}).data(), rule, scaling.data()});
+  return rig.get(scaling)[0];
 }
 
 TEST_P(BackendConformance, TheGateTakesTheMeanAndClipsIt) {
   const StepSums sums{.loss = 7, .gradient_squares = 400};
-  const Gate gate = decided(rig_, sums, {.samples = 4});
-  EXPECT_FALSE(gate.poisoned);
-  EXPECT_TRUE(are_close({gate.loss_sum, gate.gradient_norm, gate.scale}, {7, 5, 0.25}));
+  const GradientScaling scaling = decided(rig_, sums, {.samples = 4});
+  EXPECT_FALSE(scaling.skips_update);
+  EXPECT_TRUE(are_close({scaling.loss_sum, scaling.gradient_norm, scaling.scale}, {7, 5, 0.25}));
   EXPECT_FLOAT_EQ(decided(rig_, sums, {.samples = 4, .clip_norm = 6}).scale, 0.25F);
   EXPECT_NEAR(decided(rig_, sums, {.samples = 4, .clip_norm = 1}).scale, 0.05, 1e-7);
 }
 
-TEST_P(BackendConformance, PoisonSticksAndBlocksTheUpdate) {
+TEST_P(BackendConformance, ANonFiniteStepBlocksAllLaterUpdates) {
   const UpdateState before = random_state(37);
   for (const StepSums sums : {StepSums{kNan, 1}, StepSums{1, kNan}, StepSums{kInfinity, 1}, StepSums{1, kInfinity}}) {
-    const Gate gate = decided(rig_, {1, 1}, {}, decided(rig_, sums, {}));
-    EXPECT_TRUE(gate.poisoned);
-    for (const UpdateRule& rule : kRules) EXPECT_TRUE(updated(rig_, rule, gate, before, Floats(37, 1), 37) == before);
+    const GradientScaling scaling = decided(rig_, {1, 1}, {}, decided(rig_, sums, {}));
+    EXPECT_TRUE(scaling.skips_update);
+    for (const UpdateRule& rule : kRules)
+      EXPECT_TRUE(updated(rig_, rule, scaling, before, Floats(37, 1), 37) == before);
   }
 }
 

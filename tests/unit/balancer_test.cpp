@@ -11,15 +11,15 @@ namespace {
 /// Ranks whose steps take about 10 ms at the even cut and a speed of 1.
 struct SimulatedRanks {
   SimulatedRanks(std::size_t parts, std::vector<double> initial, unsigned seed)
-      : speeds(std::move(initial)), balancer(Cut::even(parts, speeds.size())), random(seed) {}
+      : speeds(std::move(initial)), balancer(Partition::even(parts, speeds.size())), random(seed) {}
 
   double seconds_of(std::size_t rank) const {
-    const Cut& cut = balancer.cut();
-    const std::size_t computed = round_up(cut.of(rank).size(), at_once);
-    return 0.01 * static_cast<double>(computed * speeds.size()) / static_cast<double>(cut.parts()) / speeds[rank];
+    const Partition& partition = balancer.partition();
+    const std::size_t computed = round_up(partition.of(rank).size(), at_once);
+    return 0.01 * static_cast<double>(computed * speeds.size()) / static_cast<double>(partition.parts()) / speeds[rank];
   }
 
-  /// Returns how often the cut changed. One step in 50 of a rank takes five times as long.
+  /// Returns how often the partition changed. One step in 50 of a rank takes five times as long.
   int run(int steps, double noise) {
     int changes = 0;
     std::vector<float> seconds(speeds.size());
@@ -46,7 +46,7 @@ struct SimulatedRanks {
   std::normal_distribution<double> normal;
 };
 
-TEST(Balancer, SettlesInTensOfStepsAndFollowsAChange) {
+TEST(Balancer, ConvergesInTensOfStepsAndFollowsAChange) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     std::mt19937 random(seed);
     std::vector<double> speeds(2 + seed % 7, 1);
@@ -76,11 +76,11 @@ TEST(Balancer, EveryRankKeepsAPartAndNoneGetsMoreThanItsMemoryHolds) {
   for (const std::size_t parts : {9U, 17U, 1031U, 100'003U}) {
     SimulatedRanks ranks(parts, {1000, 1, 1, 1, 1, 1, 1, 0.001}, 0);
     ranks.run(100, 0);
-    const Cut& cut = ranks.balancer.cut();
-    EXPECT_EQ(cut.parts(), parts);
+    const Partition& partition = ranks.balancer.partition();
+    EXPECT_EQ(partition.parts(), parts);
     for (std::size_t rank = 0; rank < 8; ++rank) {
-      EXPECT_GE(cut.of(rank).size(), 1);
-      EXPECT_LE(cut.of(rank).size(), most_balanced_parts(parts, 8));
+      EXPECT_GE(partition.of(rank).size(), 1);
+      EXPECT_LE(partition.of(rank).size(), max_balanced_parts(parts, 8));
     }
   }
 }

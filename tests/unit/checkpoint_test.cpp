@@ -16,25 +16,25 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 const std::vector<Parameter> kParameters{{"0.weight", {2, 3}, {0, 6}}, {"0.bias", {2}, {16, 18}}};
-const std::vector<std::string> kPlanes{"", "exp_avg"};
+const std::vector<std::string> kBuffers{"", "exp_avg"};
 const RunPosition kPosition{7, 70, 1, 20, 0.1};
 
-std::vector<float> plane_values(std::size_t plane) {
+std::vector<float> buffer_values(std::size_t buffer) {
   std::vector<float> flat(32);
   for (const Parameter& parameter : kParameters) {
     for (std::size_t i = parameter.range.begin; i < parameter.range.end; ++i)
-      flat[i] = static_cast<float>(i + 100 * plane);
+      flat[i] = static_cast<float>(i + 100 * buffer);
   }
   return flat;
 }
 
 Buffer sealed(std::size_t floats_at_a_time) {
   const ModelDescription model{"2", 3, {Loss::mse, 2}};
-  CheckpointDraft draft({model, kParameters, kPlanes, {{"--lr", "1"}}}, kPosition);
-  for (std::size_t plane = 0; plane < kPlanes.size(); ++plane) {
-    const std::vector<float> flat = plane_values(plane);
+  CheckpointDraft draft({model, kParameters, kBuffers, {{"--lr", "1"}}}, kPosition);
+  for (std::size_t buffer = 0; buffer < kBuffers.size(); ++buffer) {
+    const std::vector<float> flat = buffer_values(buffer);
     for (std::size_t first = 0; first < flat.size(); first += floats_at_a_time) {
-      draft.fill(plane, first, std::span(flat).subspan(first, std::min(floats_at_a_time, flat.size() - first)));
+      draft.fill(buffer, first, std::span(flat).subspan(first, std::min(floats_at_a_time, flat.size() - first)));
     }
   }
   return std::move(draft).seal();
@@ -45,10 +45,10 @@ TEST(Checkpoint, HoldsWhatWasFilledInRunsOfAnyLength) {
     const Checkpoint checkpoint("file", sealed(length));
     EXPECT_EQ(checkpoint.position(), kPosition);
     EXPECT_EQ(checkpoint.settings(), (Settings{{"--lr", "1"}}));
-    for (std::size_t plane = 0; plane < kPlanes.size(); ++plane) {
+    for (std::size_t buffer = 0; buffer < kBuffers.size(); ++buffer) {
       std::vector<float> flat(32);
-      checkpoint.read_plane(kPlanes[plane], kParameters, flat);
-      EXPECT_EQ(flat, plane_values(plane));
+      checkpoint.read_buffer(kBuffers[buffer], kParameters, flat);
+      EXPECT_EQ(flat, buffer_values(buffer));
     }
   }
 }

@@ -68,8 +68,8 @@ class Exercise {
     rig_->run(op::DenseParameterGradients{input_, hidden_, {gradient_, vectors_.row(1)}});
     rig_->run(op::Sum{output_.values(), &sums_.loss});
     rig_->run(op::SumOfSquares{gradient_.values(), &sums_.gradient_squares});
-    rig_->run(op::Decide{&sums_, {}, &gate_});
-    rig_->run(op::Update{{.step_size = 0.1F}, &gate_, {input_.values(), gradient_.data}});
+    rig_->run(op::ComputeScaling{&sums_, {}, &scaling_});
+    rig_->run(op::Update{{.step_size = 0.1F}, &scaling_, {input_.values(), gradient_.data}});
   }
 
   Floats result_of_runs(int runs) {
@@ -85,7 +85,7 @@ class Exercise {
   Matrix gradient_;
   Matrix vectors_;
   StepSums sums_;
-  Gate gate_;
+  GradientScaling scaling_;
 };
 
 std::size_t allocations_in_second_run(std::unique_ptr<Backend> backend, std::size_t size) {

@@ -61,7 +61,7 @@ TEST_F(ModelFileTest, KeepsWeightsAndDescription) {
   EXPECT_EQ(loaded.task.loss, Loss::ce);
   EXPECT_EQ(loaded.task.classes, description.task.classes);
   EXPECT_EQ(loaded.normalization.kind, Normalize::standard);
-  EXPECT_EQ(loaded.normalization.deviation, description.normalization.deviation);
+  EXPECT_EQ(loaded.normalization.stddev, description.normalization.stddev);
 }
 
 TEST_F(ModelFileTest, DescriptionKeepsEveryBitOfItsNumbers) {
@@ -70,13 +70,13 @@ TEST_F(ModelFileTest, DescriptionKeepsEveryBitOfItsNumbers) {
   for (std::uint64_t index = 0; index < wide.features; ++index) {
     const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(1 + random.bits(index) % 0x7f7fffff));
     wide.normalization.mean.push_back(-value);
-    wide.normalization.deviation.push_back(value);
+    wide.normalization.stddev.push_back(value);
     wide.task.classes.push_back(std::bit_cast<double>(random.bits(index) >> 2));
   }
   std::ranges::sort(wide.task.classes);
   const ModelDescription loaded = parse_model_description(to_json_text(wide), "file");
   EXPECT_EQ(loaded.normalization.mean, wide.normalization.mean);
-  EXPECT_EQ(loaded.normalization.deviation, wide.normalization.deviation);
+  EXPECT_EQ(loaded.normalization.stddev, wide.normalization.stddev);
   EXPECT_EQ(loaded.task.classes, wide.task.classes);
 }
 

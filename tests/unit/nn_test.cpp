@@ -126,9 +126,9 @@ std::vector<float> starting_weights(const Network& network, std::uint64_t seed) 
 TEST(Network, StartingWeightsFillPyTorchsRangeAndIgnoreDropout) {
   const Network network = network_of("64,relu,3", {100});
   const std::vector<float> weights = starting_weights(network, 1);
-  const auto [least, most] = std::ranges::minmax(slice(std::span(weights), network.nodes()[0].parameters));
-  EXPECT_NEAR(least, -0.1, 1e-3);
-  EXPECT_NEAR(most, 0.1, 1e-3);
+  const auto [minimum, maximum] = std::ranges::minmax(slice(std::span(weights), network.nodes()[0].parameters));
+  EXPECT_NEAR(minimum, -0.1, 1e-3);
+  EXPECT_NEAR(maximum, 0.1, 1e-3);
   EXPECT_EQ(weights.back(), 0) << "padding";
   EXPECT_NE(weights, starting_weights(network, 2));
   EXPECT_EQ(weights, starting_weights(network_of("64,relu,dropout,3", {100}), 1));

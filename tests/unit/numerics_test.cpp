@@ -40,7 +40,7 @@ constexpr std::size_t kWeights = 203;
 
 // Weights of 1 after some steps by one optimizer for each owner.
 std::vector<float> updated(const OptimizerOptions& options, const std::vector<std::vector<Range>>& owners,
-                           const Gate& gate = {.scale = 0.5F}) {
+                           const GradientScaling& scaling = {.scale = 0.5F}) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(1);
   MemoryBudget memory(1e9);
   std::vector<float> weights(kWeights, 1);
@@ -49,7 +49,7 @@ std::vector<float> updated(const OptimizerOptions& options, const std::vector<st
     Optimizer optimizer(options, std::array{ParameterRun{{0, kWeights}}}, owned, *backend, memory);
     for (std::uint64_t step = 0; step < 4; ++step) {
       for (std::size_t i = 0; i < kWeights; ++i) gradients[i] = RandomKey{step}.uniform(i) + 0.1F;
-      optimizer.update(step, 0.1, &gate, weights, gradients);
+      optimizer.update(step, 0.1, &scaling, weights, gradients);
     }
   }
   return weights;
@@ -69,11 +69,11 @@ TEST(Optimizer, SeveralOwnersGiveTheBitsOfOne) {
   }
 }
 
-TEST(Optimizer, WritesOnlyWhatItOwnsAndNothingOncePoisoned) {
+TEST(Optimizer, WritesOnlyWhatItOwnsAndNothingAfterANonFiniteStep) {
   for (const OptimizerOptions& options : kOptimizers) {
     const std::vector<float> weights = updated(options, {{{5, 38}}});
     for (std::size_t i = 0; i < kWeights; ++i) EXPECT_EQ(weights[i] != 1, i >= 5 && i < 38) << i;
-    EXPECT_EQ(updated(options, {{{0, kWeights}}}, {.scale = 1, .poisoned = true}), std::vector<float>(kWeights, 1));
+    EXPECT_EQ(updated(options, {{{0, kWeights}}}, {.scale = 1, .skips_update = true}), std::vector<float>(kWeights, 1));
   }
 }
 

@@ -130,7 +130,7 @@ TEST(Normalization, StandardSurvivesLargeMeansAndConstants) {
   RecordingMonitor monitor;
   const Normalization fitted = fit_normalization(Normalize::standard, *table(values, 2), monitor);
   EXPECT_EQ(fitted.mean, (std::vector<double>{1.6e7F, 0.1F}));
-  EXPECT_EQ(fitted.deviation, (std::vector{2.0F, 1.0F}));
+  EXPECT_EQ(fitted.stddev, (std::vector{2.0F, 1.0F}));
   EXPECT_GT(monitor.renewals, 1);
 
   std::vector<float> rows(values.begin(), values.begin() + 4);

@@ -17,9 +17,9 @@ Layout random_layout(unsigned seed) {
   std::mt19937 random(seed);
   Layout layout;
   const int ranks = 1 + static_cast<int>(random() % 24);
-  const std::size_t most_hosts = 1 + random() % 6;
+  const std::size_t max_hosts = 1 + random() % 6;
   for (int rank = 0; rank < ranks; ++rank) {
-    const std::size_t host = std::min<std::size_t>(random() % most_hosts, layout.hosts.size());
+    const std::size_t host = std::min<std::size_t>(random() % max_hosts, layout.hosts.size());
     if (host == layout.hosts.size()) layout.hosts.emplace_back();
     layout.hosts[host].ranks.push_back(rank);
     layout.host_of_rank.push_back(static_cast<int>(host));
@@ -76,14 +76,14 @@ TEST(Routes, APartHasOneAgentOnEachOtherHostWhoKnowsIt) {
 }
 
 /// A size of 0 is a layer without parameters.
-std::vector<Range> buckets_of(const std::vector<std::size_t>& sizes, std::size_t least, std::size_t most) {
+std::vector<Range> buckets_of(const std::vector<std::size_t>& sizes, std::size_t minimum, std::size_t maximum) {
   std::vector<std::size_t> starts;
   std::size_t end = 0;
   for (const std::size_t size : sizes) {
     if (size > 0) starts.push_back(end);
     end += size;
   }
-  return cut_into_buckets(starts, end, least, most);
+  return cut_into_buckets(starts, end, minimum, maximum);
 }
 
 TEST(Buckets, EndWithLayersAndJoinSmallOnesFromTheBack) {
@@ -101,11 +101,11 @@ TEST(Buckets, CoverAnyModelWithinTheLimit) {
     std::vector<std::size_t> sizes(1 + random() % 12);
     std::size_t total = 0;
     for (std::size_t& size : sizes) total += size = random() % 3 == 0 ? 0 : kLine * (1 + random() % 100);
-    const std::size_t most = kLine * (1 + random() % 60);
+    const std::size_t maximum = kLine * (1 + random() % 60);
     std::size_t covered = 0;
-    for (const Range bucket : buckets_of(sizes, random() % 1000, most)) {
+    for (const Range bucket : buckets_of(sizes, random() % 1000, maximum)) {
       ASSERT_EQ(bucket.begin, covered) << seed;
-      ASSERT_TRUE(!bucket.empty() && bucket.size() <= most && bucket.size() % kLine == 0) << seed;
+      ASSERT_TRUE(!bucket.empty() && bucket.size() <= maximum && bucket.size() % kLine == 0) << seed;
       covered = bucket.end;
     }
     ASSERT_EQ(covered, total) << seed;

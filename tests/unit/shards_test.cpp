@@ -33,7 +33,7 @@ TEST(Shards, GiveEveryRowOnceAndFillEveryBatchInProportion) {
         const Batch batch = plan.batch(step + plan.steps_per_epoch());
         const Shards::Draw draw = plan.part(batch, {shard, shard + 1}, sizes.size());
         ASSERT_EQ(draw.before, std::exchange(filled[step], filled[step] + draw.places.size()));
-        ASSERT_LE(draw.places.size(), plan.most_rows_in(1, sizes.size()));
+        ASSERT_LE(draw.places.size(), plan.max_rows_in(1, sizes.size()));
         ASSERT_NEAR(static_cast<double>(draw.places.size()),
                     static_cast<double>(batch.places.size() * sizes[shard]) / static_cast<double>(plan.rows()), 4);
         std::vector<RowId> ids(draw.places.size());

@@ -23,7 +23,7 @@ RankState waiting_in(std::initializer_list<std::string_view> labels, std::uint64
   for (const std::string_view label : labels) activity.begin_collective(label, bytes);
   activity.begin_wait();
   return {Attendance::joined, "host", 1,
-          Testimony{{.position = activity.position(), .idle_seconds = 31, .apart_seconds = 31}}};
+          Reply{{.position = activity.position(), .idle_seconds = 31, .apart_seconds = 31}}};
 }
 
 class VerdictOn : public testing::Test {
@@ -168,9 +168,9 @@ TEST(Mesh, AdmitsOnlyASenderThatKnowsTheToken) {
 
   EXPECT_TRUE(stranger.send(1, {Subject::release, 0, 3}));
   EXPECT_FALSE(receiver.receive());
-  EXPECT_TRUE(sender.send(1, {Subject::answer, 0, 5, 0, Testimony{{.idle_seconds = 2}, "why", "where"}}));
-  const Testimony testimony = receiver.receive().value().testimony.value();
-  EXPECT_EQ(std::tie(testimony.status.idle_seconds, testimony.message, testimony.stack), std::tuple(2, "why", "where"));
+  EXPECT_TRUE(sender.send(1, {Subject::answer, 0, 5, 0, Reply{{.idle_seconds = 2}, "why", "where"}}));
+  const Reply reply = receiver.receive().value().reply.value();
+  EXPECT_EQ(std::tie(reply.status.idle_seconds, reply.message, reply.stack), std::tuple(2, "why", "where"));
 
   EXPECT_FALSE(receiver.send(0, {Subject::noted, 1})) << "it was never introduced";
   EXPECT_EQ(sender.receive().value().subject, Subject::noted);

@@ -31,7 +31,7 @@ class Schedule {
  public:
   explicit Schedule(unsigned seed) : random_(seed), job_(make_job(seed)) {
     job_.loss_percent = below(2) * below(6);
-    job_.most_delay_seconds = below(2) * 0.04;
+    job_.max_delay_seconds = below(2) * 0.04;
     job_.is_cut = [this](int from, int to) {
       return std::ranges::any_of(faults_,
                                  [&](const ScheduledFault& fault) { return is_on(fault) && cuts(fault, from, to); });
@@ -84,7 +84,7 @@ class Schedule {
 
  private:
   int below(int count) { return static_cast<int>(random_() % static_cast<unsigned>(count)); }
-  double between(double least, double most) { return least + (most - least) * below(1000) / 1000; }
+  double between(double minimum, double maximum) { return minimum + (maximum - minimum) * below(1000) / 1000; }
 
   // Most are small, which is quick, and where a fault leaves the fewest witnesses.
   SimulatedJob make_job(unsigned seed) {
@@ -116,7 +116,7 @@ class Schedule {
     const double now = job_.now();
     const auto holds = [&](const ScheduledFault& fault) { return now >= fault.start && now < holds_until(fault); };
     const bool is_held = std::ranges::any_of(faults_, holds);
-    if (std::exchange(was_held_, is_held) != is_held) is_held ? job_.hold_up() : job_.go_on();
+    if (std::exchange(was_held_, is_held) != is_held) is_held ? job_.hold_up() : job_.stop_holding_up();
     for (const ScheduledFault& fault : faults_) job_[fault.rank].frozen = false;
     for (const ScheduledFault& fault : faults_) {
       SimulatedJob::Rank& rank = job_[fault.rank];

@@ -16,15 +16,15 @@ using testing::SizeIs;
 constexpr double kTimeout = SimulatedJob::kTimeout;
 
 // Runs a job whose fault has just begun. It must end in one report, in time, and release every rank that can hear.
-void expect_verdict(SimulatedJob& job, FailureKind kind, const std::vector<int>& culprits, double least_seconds) {
+void expect_verdict(SimulatedJob& job, FailureKind kind, const std::vector<int>& culprits, double min_seconds) {
   const double start = job.now();
-  job.run_for(least_seconds + 2);
+  job.run_for(min_seconds + 2);
   std::erase_if(job.reports, [&](const auto& report) { return job[report.reporter].side != 0; });
   ASSERT_THAT(job.reports, SizeIs(1));
   const SimulatedJob::Report& report = job.reports[0];
   EXPECT_EQ(report.verdict.kind, kind);
   EXPECT_EQ(report.verdict.culprits, culprits);
-  EXPECT_GE(report.time - start, least_seconds - 0.01);
+  EXPECT_GE(report.time - start, min_seconds - 0.01);
   EXPECT_LE(std::ranges::count(report.text, '\n'), 16);
   EXPECT_LE(report.text.size(), 2000);
   int left = 0;

@@ -38,7 +38,7 @@ struct QueryBlock {
   }
 
   Factor query() const {
-    return {inputs.values.query + query_start(inputs.values.query_step), inputs.values.query_step};
+    return {inputs.values.query + query_start(inputs.values.query_stride), inputs.values.query_stride};
   }
   Factor like_keys(const float* all, bool transposed = false) const {
     return {all + key_start(inputs.values.key_step), inputs.values.key_step, transposed};
@@ -105,7 +105,7 @@ op::AttentionInputs through_cache(op::AttentionInputs inputs, float* cache) {
     std::copy_n(fresh.value + row * fresh.key_step, floats,
                 std::copy_n(fresh.key + row * fresh.key_step, floats, kept));
   }
-  inputs.values = {fresh.query, cache, cache + floats, fresh.query_step, 2 * floats};
+  inputs.values = {fresh.query, cache, cache + floats, fresh.query_stride, 2 * floats};
   return inputs;
 }
 
@@ -138,7 +138,7 @@ void CpuBackend::compute(const op::Attend& call) {
       const float sum = sum_lanes({0, block.step()}, kUnchanged, row);
       map_lanes(
           {0, block.step()}, row, [share = 1 / sum](const Lanes& term) -> Lanes { return term * share; }, row);
-      call.log_sums[block.place_of_sum(i)] = largest + std::log(sum);
+      call.logsumexps[block.place_of_sum(i)] = largest + std::log(sum);
       block.drop(i, row);
     }
     engines_[member]->multiply(block.mix(scores, inputs.values.value, call.output.data, call.output.columns));
@@ -163,10 +163,10 @@ void CpuBackend::compute(const op::AttentionGradients& call) {
     engine.multiply(block.scores(block.query(), values.key, probabilities));
     engine.multiply(block.scores(from_output, values.value, gradients));
     for (std::size_t i = 0; i < block.queries.size(); ++i) {
-      block.exponentiate(i, call.log_sums[block.place_of_sum(i)], probabilities + i * block.step());
+      block.exponentiate(i, call.logsumexps[block.place_of_sum(i)], probabilities + i * block.step());
       softmax_backward(block, i, probabilities + i * block.step(), gradients + i * block.step());
     }
-    if (wanted.query != nullptr) engine.multiply(block.mix(gradients, values.key, wanted.query, wanted.query_step));
+    if (wanted.query != nullptr) engine.multiply(block.mix(gradients, values.key, wanted.query, wanted.query_stride));
     if (wanted.key != nullptr)
       engine.multiply(block.add_to_keys(gradients, block.query(), wanted.key, wanted.key_step));
     if (wanted.value != nullptr)

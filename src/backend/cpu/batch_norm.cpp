@@ -64,18 +64,18 @@ struct ChannelNorms {
   ChannelNorms(const Block& block, const op::NormSource& source)
       : mean(block.load(source.groups ? block.saved_in(source).mean : source.running.mean)),
         variance(block.load(source.groups ? block.saved_in(source).variance : source.running.variance)) {
-    std::ranges::transform(variance, inverse_deviation.begin(),
+    std::ranges::transform(variance, inverse_stddev.begin(),
                            [](float value) { return 1 / std::sqrt(value + kBatchNormEpsilon); });
   }
 
   PerChannel times(PerChannel weight) const {
-    std::ranges::transform(weight, inverse_deviation, weight.begin(), std::multiplies<>());
+    std::ranges::transform(weight, inverse_stddev, weight.begin(), std::multiplies<>());
     return weight;
   }
 
   PerChannel mean;
   PerChannel variance;
-  PerChannel inverse_deviation;
+  PerChannel inverse_stddev;
 };
 
 template <class Body>
@@ -113,7 +113,7 @@ void block_gradients(const op::BatchNormGradients& call, const Block& block) {
   const float* const gradient = call.output_gradient.data;
   const ChannelNorms norms(block, call.source);
   const auto normalized = [&](std::size_t at, std::size_t channel) {
-    return (input[at] - norms.mean[channel]) * norms.inverse_deviation[channel];
+    return (input[at] - norms.mean[channel]) * norms.inverse_stddev[channel];
   };
   PerChannel through_mean = block.mean_of([=](std::size_t at, std::size_t) { return gradient[at]; });
   PerChannel through_variance =

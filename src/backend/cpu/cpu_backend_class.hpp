@@ -59,14 +59,14 @@ class CpuBackend final : public Backend {
   static void compute(const op::ArgMax& call);
   void compute(const op::Sum& call);
   void compute(const op::SumOfSquares& call);
-  void compute(const op::Decide& call);
+  void compute(const op::ComputeScaling& call);
   void compute(const op::Update& call);
   void compute(const op::UpdateStatistics& call);
 
   Precision precision_;
   Team team_;
   std::vector<std::unique_ptr<MatmulEngine>> engines_;  ///< One for each member of the team.
-  std::vector<std::unique_ptr<Convolver>> convolvers_;  ///< Likewise.
+  std::vector<std::unique_ptr<Convolver>> convolvers_;  ///< One for each member of the team.
 
   // Scratch, which only grows.
   std::vector<RowNorm> row_norms_;

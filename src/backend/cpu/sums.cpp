@@ -9,7 +9,7 @@ namespace {
 
 // A block is added in float, and blocks in double. Threads take whole groups of blocks, cut by the length alone.
 constexpr std::size_t kBlockFloats = 2048;
-constexpr std::size_t kMostGroups = 256;
+constexpr std::size_t kMaxGroups = 256;
 
 template <class Function>
 double sum_blocks(const float* values, Range range, const Function& function) {
@@ -22,8 +22,8 @@ double sum_blocks(const float* values, Range range, const Function& function) {
 
 template <class Function>
 float sum_groups(const Team& team, std::span<const float> values, const Function& function) {
-  const std::size_t groups = std::clamp<std::size_t>(ceil_div(values.size(), kBlockFloats), 1, kMostGroups);
-  std::array<double, kMostGroups> totals;
+  const std::size_t groups = std::clamp<std::size_t>(ceil_div(values.size(), kBlockFloats), 1, kMaxGroups);
+  std::array<double, kMaxGroups> totals;
   team.run({groups, values.size() / groups}, [&](Range part) {
     for (std::size_t group = part.begin; group < part.end; ++group) {
       totals[group] = sum_blocks(values.data(), part_of({0, values.size()}, group, groups, kBlockFloats), function);

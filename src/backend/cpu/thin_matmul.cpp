@@ -15,15 +15,15 @@ namespace {
 
 // These are fixed, not taken from the cache sizes, because a block's depth sets the order of the additions.
 constexpr std::size_t kPackedFloats = 64 << 10;
-constexpr std::size_t kMostPackedDepth = 256;
-constexpr std::size_t kLeastDepthInPlace = 32;
-constexpr std::size_t kMostDepthInPlace = 64;
-constexpr std::size_t kLeastFloatsPastTheCache = 1 << 20;
+constexpr std::size_t kMaxPackedDepth = 256;
+constexpr std::size_t kMinDepthInPlace = 32;
+constexpr std::size_t kMaxDepthInPlace = 64;
+constexpr std::size_t kMinFloatsPastTheCache = 1 << 20;
 
 /// Like `for_each_run`, with runs of nearly one length.
 template <class Body>
-void for_each_even_run(std::size_t count, std::size_t most, const Body& body) {
-  for_each_run(count, ceil_div(count, ceil_div(count, most)), body);
+void for_each_even_run(std::size_t count, std::size_t maximum, const Body& body) {
+  for_each_run(count, ceil_div(count, ceil_div(count, maximum)), body);
 }
 
 Factor transposed(Factor factor) { return {factor.data, factor.stride, !factor.transposed}; }
@@ -60,31 +60,31 @@ class ThinMatmul final : public MatmulEngine {
   // The forward pass. It computes the result's transpose, for which the weights are the left factor.
   void stream_left_factor(const Matmul& matmul) {
     constexpr std::size_t kTurnedRows = 8 * kTileRows;
-    alignas(kCacheLineBytes) std::array<float, kTurnedRows * kMostTileColumns> turned;
+    alignas(kCacheLineBytes) std::array<float, kTurnedRows * kMaxTileColumns> turned;
     const Factor large = transposed(matmul.right);
-    for_each_run(matmul.rows, kernel_.most_columns, [&](Range columns) {
-      const std::size_t most_depth = kPackedFloats / round_up(columns.size(), kernel_.vector_floats);
-      for_each_even_run(matmul.depth, most_depth, [&](Range depth) {
+    for_each_run(matmul.rows, kernel_.max_columns, [&](Range columns) {
+      const std::size_t max_depth = kPackedFloats / round_up(columns.size(), kernel_.vector_floats);
+      for_each_even_run(matmul.depth, max_depth, [&](Range depth) {
         TileMatmul tile{.columns = columns.size(),
                         .depth = depth.size(),
                         .left_row_step = large.stride,
                         .right = packed_.floats().data(),
                         .right_depth_step = pack(transposed(matmul.left), depth, columns, packed_.floats().data()),
-                        .result_row_step = kMostTileColumns,
+                        .result_row_step = kMaxTileColumns,
                         .accumulate = matmul.accumulate || depth.begin > 0,
                         .upcoming_step = depth.size() == large.stride ? kTileRows : 0};
         for_each_run(matmul.columns, kTurnedRows, [&](Range block) {
           float* const result = matmul.result_row(columns.begin) + block.begin;
           if (tile.accumulate)
-            transpose(result, matmul.result_stride, columns.size(), block.size(), turned.data(), kMostTileColumns);
+            transpose(result, matmul.result_stride, columns.size(), block.size(), turned.data(), kMaxTileColumns);
           for_each_run(block.size(), kTileRows, [&](Range rows) {
             tile.rows = rows.size();
             tile.left = large.at(block.begin + rows.begin, depth.begin);
             tile.upcoming = large.at(std::min(block.begin + rows.end, matmul.columns - 1), depth.begin);
-            tile.result = &turned[rows.begin * kMostTileColumns];
+            tile.result = &turned[rows.begin * kMaxTileColumns];
             kernel_.multiply(tile);
           });
-          transpose(turned.data(), kMostTileColumns, block.size(), columns.size(), result, matmul.result_stride);
+          transpose(turned.data(), kMaxTileColumns, block.size(), columns.size(), result, matmul.result_stride);
         });
       });
     });
@@ -92,20 +92,20 @@ class ThinMatmul final : public MatmulEngine {
 
   // The gradient of the input. A few rows of the weights serve all of the result while the next are fetched.
   void stream_right_factor(const Matmul& matmul) const {
-    const std::size_t most_depth = std::clamp(kPackedFloats / matmul.columns, kLeastDepthInPlace, kMostDepthInPlace);
-    const std::size_t tiles = ceil_div(matmul.rows, kTileRows) * ceil_div(matmul.columns, kernel_.most_columns);
+    const std::size_t max_depth = std::clamp(kPackedFloats / matmul.columns, kMinDepthInPlace, kMaxDepthInPlace);
+    const std::size_t tiles = ceil_div(matmul.rows, kTileRows) * ceil_div(matmul.columns, kernel_.max_columns);
     TileMatmul tile{.left_row_step = matmul.left.stride,
                     .right_depth_step = matmul.right.stride,
                     .result_row_step = matmul.result_stride,
                     .upcoming_step = ceil_div(matmul.right.stride, tiles)};
-    for_each_even_run(matmul.depth, most_depth, [&](Range depth) {
+    for_each_even_run(matmul.depth, max_depth, [&](Range depth) {
       tile.depth = depth.size();
       tile.accumulate = matmul.accumulate || depth.begin > 0;
       std::size_t fetched = depth.end * matmul.right.stride;
       for_each_run(matmul.rows, kTileRows, [&](Range rows) {
         tile.rows = rows.size();
         tile.left = matmul.left.at(rows.begin, depth.begin);
-        for_each_run(matmul.columns, kernel_.most_columns, [&](Range columns) {
+        for_each_run(matmul.columns, kernel_.max_columns, [&](Range columns) {
           tile.columns = columns.size();
           tile.right = matmul.right.at(depth.begin, columns.begin);
           tile.result = matmul.result_row(rows.begin) + columns.begin;
@@ -119,20 +119,20 @@ class ThinMatmul final : public MatmulEngine {
 
   // The gradient of the weights, a few rows at a time.
   void stream_result(const Matmul& matmul) {
-    const bool bypass_cache = matmul.rows * matmul.columns >= kLeastFloatsPastTheCache;
-    for_each_even_run(matmul.depth, kMostPackedDepth, [&](Range depth) {
-      const std::size_t most_columns = kPackedFloats / depth.size() / kMostTileColumns * kMostTileColumns;
-      for_each_run(matmul.columns, most_columns, [&](Range block) { write_block(matmul, depth, block, bypass_cache); });
+    const bool bypass_cache = matmul.rows * matmul.columns >= kMinFloatsPastTheCache;
+    for_each_even_run(matmul.depth, kMaxPackedDepth, [&](Range depth) {
+      const std::size_t max_columns = kPackedFloats / depth.size() / kMaxTileColumns * kMaxTileColumns;
+      for_each_run(matmul.columns, max_columns, [&](Range block) { write_block(matmul, depth, block, bypass_cache); });
     });
     if (bypass_cache) kernel_.finish();
   }
 
   void write_block(const Matmul& matmul, Range depth, Range block, bool bypass_cache) {
     const auto panel = [&](Range columns) { return packed_.floats().data() + columns.begin * depth.size(); };
-    for_each_run(block.size(), kernel_.most_columns, [&](Range columns) {
+    for_each_run(block.size(), kernel_.max_columns, [&](Range columns) {
       pack(matmul.right, depth, {block.begin + columns.begin, block.begin + columns.end}, panel(columns));
     });
-    std::array<float, kMostPackedDepth * kTileRows> left;
+    std::array<float, kMaxPackedDepth * kTileRows> left;
     TileMatmul tile{.depth = depth.size(),
                     .left = left.data(),
                     .left_row_step = 1,
@@ -152,7 +152,7 @@ class ThinMatmul final : public MatmulEngine {
           left[i * kTileRows + row] = *matmul.left.at(rows.begin + row, depth.begin + i);
         }
       }
-      for_each_run(block.size(), kernel_.most_columns, [&](Range columns) {
+      for_each_run(block.size(), kernel_.max_columns, [&](Range columns) {
         tile.columns = columns.size();
         tile.right = panel(columns);
         tile.right_depth_step = round_up(columns.size(), kernel_.vector_floats);

@@ -23,13 +23,13 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 
 constexpr std::size_t kLanes = hn::MaxLanes(Floats());
-constexpr std::size_t kMostVectors = kLanes == 16 ? 4 : 2;  // The sums fill three quarters of the registers.
+constexpr std::size_t kMaxVectors = kLanes == 16 ? 4 : 2;  // The sums fill three quarters of the registers.
 
 void store_elements(const TileMatmul& tile, const float* sums) {
   for (std::size_t row = 0; row < tile.rows; ++row) {
     float* const result = tile.result + row * tile.result_row_step;
     for (std::size_t column = 0; column < tile.columns; ++column)
-      result[column] = sums[row * kMostTileColumns + column] + (tile.accumulate ? result[column] : 0);
+      result[column] = sums[row * kMaxTileColumns + column] + (tile.accumulate ? result[column] : 0);
   }
 }
 
@@ -44,8 +44,8 @@ HWY_INLINE void store(const TileMatmul& tile, const Vector (&sums)[Rows][Vectors
   const auto overwrite = [](Vector sum, float* at) HWY_ATTR { hn::StoreU(sum, Floats(), at); };
   const std::uintptr_t offsets = reinterpret_cast<std::uintptr_t>(tile.result) | tile.result_row_step * sizeof(float);
   if (tile.rows != Rows || tile.columns != Vectors * kLanes) {
-    HWY_ALIGN float spilled[Rows * kMostTileColumns];
-    for_each_sum(spilled, kMostTileColumns, overwrite);
+    HWY_ALIGN float spilled[Rows * kMaxTileColumns];
+    for_each_sum(spilled, kMaxTileColumns, overwrite);
     store_elements(tile, spilled);
   } else if (tile.accumulate) {
     for_each_sum(tile.result, tile.result_row_step, [](Vector sum, float* at) HWY_ATTR {
@@ -88,7 +88,7 @@ HWY_NOINLINE void multiply_in_registers(const TileMatmul& tile) {
   store(tile, sums);
 }
 
-template <std::size_t Vectors = kMostVectors>
+template <std::size_t Vectors = kMaxVectors>
 void multiply(const TileMatmul& tile) {
   if constexpr (Vectors > 1) {
     if (tile.columns <= (Vectors - 1) * kLanes) return multiply<Vectors - 1>(tile);
@@ -100,7 +100,7 @@ void multiply(const TileMatmul& tile) {
 
 }  // namespace
 
-void describe_kernel(TileKernel* kernel) { *kernel = {kLanes, kMostVectors * kLanes, multiply<>, hwy::FlushStream}; }
+void describe_kernel(TileKernel* kernel) { *kernel = {kLanes, kMaxVectors * kLanes, multiply<>, hwy::FlushStream}; }
 
 }  // namespace lockstep::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

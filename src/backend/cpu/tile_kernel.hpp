@@ -7,12 +7,12 @@
 namespace lockstep {
 
 inline constexpr std::size_t kTileRows = 6;
-inline constexpr std::size_t kMostTileColumns = 64;
+inline constexpr std::size_t kMaxTileColumns = 64;
 
 /// result [rows x columns] = left [rows x depth] * right [depth x columns], summed in registers. Steps are in floats.
 struct TileMatmul {
   std::size_t rows = 0;     ///< At most `kTileRows`.
-  std::size_t columns = 0;  ///< At most `TileKernel::most_columns`.
+  std::size_t columns = 0;  ///< At most `TileKernel::max_columns`.
   std::size_t depth = 0;
 
   const float* left = nullptr;
@@ -34,7 +34,7 @@ struct TileMatmul {
 
 struct TileKernel {
   std::size_t vector_floats;
-  std::size_t most_columns;
+  std::size_t max_columns;
   void (*multiply)(const TileMatmul&);
   void (*finish)();
 };

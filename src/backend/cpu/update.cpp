@@ -59,22 +59,22 @@ void fetch_ahead(const op::UpdateView& view, std::size_t begin, std::size_t end)
 
 }  // namespace
 
-void CpuBackend::compute(const op::Decide& call) { decide_gate(*call.sums, call.rule, *call.gate); }
+void CpuBackend::compute(const op::ComputeScaling& call) { compute_scaling(*call.sums, call.rule, *call.scaling); }
 
 void CpuBackend::compute(const op::Update& call) {
-  if (call.gate->poisoned) return;
+  if (call.scaling->skips_update) return;
   const op::UpdateView& view = call.view;
   const ParallelLoop loop{view.weights.size(), view.second_moment != nullptr ? 4U : 1U, kCacheLineFloats};
   team_.run(loop, [&](Range part) {
     for (std::size_t begin = part.begin; begin < part.end; begin += kBlockFloats) {
       fetch_ahead(view, begin, part.end);
-      update_part(call.rule, call.gate->scale, view, {begin, std::min(begin + kBlockFloats, part.end)});
+      update_part(call.rule, call.scaling->scale, view, {begin, std::min(begin + kBlockFloats, part.end)});
     }
   });
 }
 
 void CpuBackend::compute(const op::UpdateStatistics& call) {
-  if (call.gate->poisoned) return;
+  if (call.scaling->skips_update) return;
   for (std::size_t at = 0; at < call.values.size(); ++at) {
     call.values[at] = call.kept * call.values[at] + call.share * call.sums[at] + call.offset;
   }

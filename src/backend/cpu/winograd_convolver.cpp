@@ -25,7 +25,7 @@ struct Planes {
 
   // The gap keeps the planes out of each other's cache sets.
   static std::size_t step_for(std::size_t rows, std::size_t columns) { return rows * columns + kCacheLineFloats; }
-  static std::size_t most_floats(std::size_t rows) { return kPoints * step_for(rows, kBlockChannels); }
+  static std::size_t max_floats(std::size_t rows) { return kPoints * step_for(rows, kBlockChannels); }
 
   float* plane(std::size_t point) const { return data + point * step_for(rows, columns); }
   auto row(std::size_t index) const {
@@ -65,8 +65,8 @@ struct Blocks {
         outputs(to.channels),
         tiles(from.rows * ceil_div(to.height, 2) * ceil_div(to.width, 2)) {
     // Filters that do not stay in the cache should serve many tiles each time that they are fetched.
-    const std::size_t most = inputs * outputs <= 2 * kBlockChannels * kBlockChannels ? 48 : 132;
-    tiles_at_once = round_up(ceil_div(tiles, ceil_div(tiles, most)), kTileRows);
+    const std::size_t maximum = inputs * outputs <= 2 * kBlockChannels * kBlockChannels ? 48 : 132;
+    tiles_at_once = round_up(ceil_div(tiles, ceil_div(tiles, maximum)), kTileRows);
   }
 
   /// With one run of tiles, each block of filters is used at once, and the next takes its place.
@@ -161,11 +161,11 @@ class WinogradConvolver final : public Convolver {
   /// Transforms a run of the input's tiles, and then calls `body(tiles, a block of outputs, room for their planes)`.
   template <class Body>
   void for_each_block(const Blocks& blocks, ConstTensor input, const Body& body) {
-    const std::size_t floats = Planes::most_floats(blocks.tiles_at_once);
+    const std::size_t floats = Planes::max_floats(blocks.tiles_at_once);
     grow(inputs_, ceil_div(blocks.inputs, kBlockChannels) * floats * sizeof(float));
     grow(outputs_, floats * sizeof(float));
     const std::size_t filter_slots = blocks.filter_slot({blocks.inputs - 1}, {blocks.outputs - 1}) + 1;
-    grow(filters_, filter_slots * Planes::most_floats(kBlockChannels) * sizeof(float));
+    grow(filters_, filter_slots * Planes::max_floats(kBlockChannels) * sizeof(float));
     for_each_run(blocks.tiles, blocks.tiles_at_once, [&](Range tiles) {
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
         const Planes planes = input_planes(blocks, tiles, in);
@@ -189,7 +189,7 @@ class WinogradConvolver final : public Convolver {
                     .accumulate = accumulate,
                     .upcoming_step = ceil_div(right.columns, ceil_div(result.rows, kTileRows))};
     for (std::size_t point = 0; point < kPoints; ++point) {
-      for_each_run(result.columns, kernel_.most_columns, [&](Range columns) {
+      for_each_run(result.columns, kernel_.max_columns, [&](Range columns) {
         tile.columns = columns.size();
         tile.right = right.plane(point) + columns.begin;
         for_each_run(result.rows, kTileRows, [&](Range rows) {
@@ -216,12 +216,12 @@ class WinogradConvolver final : public Convolver {
   }
 
   Planes input_planes(const Blocks& blocks, Range tiles, Range in) const {
-    return {&inputs_.floats()[in.begin / kBlockChannels * Planes::most_floats(blocks.tiles_at_once)], tiles.size(),
+    return {&inputs_.floats()[in.begin / kBlockChannels * Planes::max_floats(blocks.tiles_at_once)], tiles.size(),
             in.size()};
   }
 
   Planes filter_planes(const Blocks& blocks, Range in, Range out) const {
-    return {&filters_.floats()[blocks.filter_slot(in, out) * Planes::most_floats(kBlockChannels)], in.size(),
+    return {&filters_.floats()[blocks.filter_slot(in, out) * Planes::max_floats(kBlockChannels)], in.size(),
             out.size()};
   }
 

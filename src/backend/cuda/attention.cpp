@@ -9,13 +9,13 @@ namespace {
 
 void attend_with_cudnn(CudaContext& context, const LibraryPlan& plan, const op::Attend& call) {
   const op::QueryKeyValue<const float>& values = call.inputs.values;
-  context.call(plan, {values.query, values.key, values.value, call.output.data, call.log_sums,
+  context.call(plan, {values.query, values.key, values.value, call.output.data, call.logsumexps,
                       context.scratch<std::byte>(plan.workspace_bytes)});
 }
 
 void take_gradients_with_cudnn(CudaContext& context, const LibraryPlan& plan, const op::AttentionGradients& call) {
   const op::QueryKeyValue<const float>& values = call.inputs.values;
-  context.call(plan, {values.query, values.key, values.value, call.output.data, call.log_sums,
+  context.call(plan, {values.query, values.key, values.value, call.output.data, call.logsumexps,
                       call.output_gradient.data, call.gradients.query, call.gradients.key, call.gradients.value,
                       context.scratch<std::byte>(plan.workspace_bytes)});
 }
@@ -34,14 +34,14 @@ const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& i
   }
   Cudnn* const cudnn = context.cudnn();
   if (cudnn == nullptr) return nullptr;
-  return &cudnn->plan(
-      CudnnAttention{gradients, rows / sequences.length, sequences.length, heads, values.query_step, values.key_step});
+  return &cudnn->plan(CudnnAttention{gradients, rows / sequences.length, sequences.length, heads, values.query_stride,
+                                     values.key_step});
 }
 
 /// Queries, keys and values with the real ones' steps, each in memory of its own.
 struct TrialTriple {
   TrialTriple(Trial& trial, const op::QueryKeyValue<const float>& like, std::size_t rows) {
-    const std::array steps{like.query_step, like.key_step, like.key_step};
+    const std::array steps{like.query_stride, like.key_step, like.key_step};
     for (std::size_t i = 0; i < steps.size(); ++i) matrices[i] = trial.random({nullptr, rows, steps[i], like.storage});
   }
 
@@ -62,12 +62,12 @@ op::Attend random_call(Trial& trial, const op::AttentionInputs& like, ConstMatri
 
 void try_attention(CudaContext& context, Trial& trial, const LibraryPlan& plan, const op::Attend& real) {
   const op::Attend plain = random_call(trial, real.inputs, real.output);
-  const ConstMatrix log_sums{plain.log_sums, real.output.rows, real.inputs.heads.count};
-  const op::Attend tuned{plain.inputs, trial.random(real.output), trial.random(log_sums).data};
+  const ConstMatrix logsumexps{plain.logsumexps, real.output.rows, real.inputs.heads.count};
+  const op::Attend tuned{plain.inputs, trial.random(real.output), trial.random(logsumexps).data};
   attend_plainly(context, plain);
   attend_with_cudnn(context, plan, tuned);
   trial.compare("the output", tuned.output, plain.output);
-  trial.compare("the softmax's divisor", {tuned.log_sums, log_sums.rows, log_sums.columns}, log_sums);
+  trial.compare("the softmax's divisor", {tuned.logsumexps, logsumexps.rows, logsumexps.columns}, logsumexps);
 }
 
 void try_attention_gradients(CudaContext& context, Trial& trial, const LibraryPlan& plan,
@@ -79,7 +79,7 @@ void try_attention_gradients(CudaContext& context, Trial& trial, const LibraryPl
     for (const Matrix& matrix : way.matrices) context.clear(matrix);  // Neither writes between the rows.
   }
   attend_plainly(context, forward);
-  op::AttentionGradients call{forward.inputs, forward.log_sums, trial.random(real.output), plain.view<float>(),
+  op::AttentionGradients call{forward.inputs, forward.logsumexps, trial.random(real.output), plain.view<float>(),
                               forward.output};
   take_attention_gradients_plainly(context, call);
   call.gradients = tuned.view<float>();

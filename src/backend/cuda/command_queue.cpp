@@ -8,12 +8,12 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kConstantBlockBytes = 2 * CommandQueue::kMostConstantBytes;
-constexpr std::size_t kMostConstantBlocks = 128;
-constexpr std::size_t kMostBytesAhead = std::size_t{64} << 20;
+constexpr std::size_t kConstantBlockBytes = 2 * CommandQueue::kMaxConstantBytes;
+constexpr std::size_t kMaxConstantBlocks = 128;
+constexpr std::size_t kMaxBytesAhead = std::size_t{64} << 20;
 constexpr std::size_t kCommandsInATick = 16;
-constexpr std::size_t kLeastCommandsInAGraph = 4;
-constexpr std::size_t kMostKnownSubmissions = 2048;
+constexpr std::size_t kMinCommandsInAGraph = 4;
+constexpr std::size_t kMaxKnownSubmissions = 2048;
 
 // Padding is cleared where the compiler can. Elsewhere equal commands may get different keys, which only costs the
 // reuse of a graph.
@@ -70,10 +70,10 @@ const void* CommandQueue::constant(std::size_t bytes, const Backend::Writer& wri
 }
 
 void CommandQueue::upload(std::span<std::byte> target, const Backend::Writer& write) {
-  if (target.size() <= kMostConstantBytes) return copy(constant(target.size(), write), target.size(), target.data());
+  if (target.size() <= kMaxConstantBytes) return copy(constant(target.size(), write), target.size(), target.data());
   submit();
   // A batch crosses on a stream of its own, while the step before it still runs.
-  const bool goes_ahead = target.size() <= kMostBytesAhead;
+  const bool goes_ahead = target.size() <= kMaxBytesAhead;
   Staging& staging = staging_[uploads_++ % staging_.size()];
   const bool grows_on_device = goes_ahead && staging.on_device.as<std::byte>().size() < target.size();
   const bool grows_on_host = staging.pinned.as<std::byte>().size() < target.size();
@@ -96,7 +96,7 @@ void CommandQueue::upload(std::span<std::byte> target, const Backend::Writer& wr
 
 // A kernel can write pinned memory, and so be part of a graph.
 void CommandQueue::download(std::span<std::byte> target, std::span<const std::byte> source) {
-  if (source.size() <= kMostConstantBytes) return copy(source.data(), source.size(), target.data());
+  if (source.size() <= kMaxConstantBytes) return copy(source.data(), source.size(), target.data());
   submit();
   copy_async(target.first(source.size()), source.data(), cudaMemcpyDeviceToHost, stream());
 }
@@ -138,7 +138,7 @@ void CommandQueue::submit(bool parks) {
 void CommandQueue::upload_constants() {
   if (constants_.empty()) return;
   Staging staging;
-  if (constant_staging_.size() == kMostConstantBlocks) settings_.wait(constant_staging_.front().read);
+  if (constant_staging_.size() == kMaxConstantBlocks) settings_.wait(constant_staging_.front().read);
   if (!constant_staging_.empty() && constant_staging_.front().read.finished()) {
     staging = std::move(constant_staging_.front());
     constant_staging_.pop_front();
@@ -177,12 +177,12 @@ void CommandQueue::run(const Command& command) const {
 }
 
 const CudaGraph* CommandQueue::graph_of(std::span<const Command> commands) {
-  if ((!uses_graphs_ && !profile_) || commands.size() < kLeastCommandsInAGraph) return nullptr;
+  if ((!uses_graphs_ && !profile_) || commands.size() < kMinCommandsInAGraph) return nullptr;
   key_.clear();
   for (const Command& command : commands) append_command(key_, command);
   // Text generation never repeats a submission, so the table would grow for ever. Clearing it is safe while a graph
   // runs, since CUDA frees that only once it has finished.
-  if (graphs_.size() == kMostKnownSubmissions) graphs_.clear();
+  if (graphs_.size() == kMaxKnownSubmissions) graphs_.clear();
   const auto [known, is_new] = graphs_.try_emplace(key_);
   if (profile_) profile_->count_graph(is_new);
   if (is_new || profile_) return nullptr;

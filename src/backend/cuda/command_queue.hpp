@@ -17,7 +17,7 @@ namespace lockstep {
 class CommandQueue {
  public:
   /// The most that `constant` takes.
-  static constexpr std::size_t kMostConstantBytes = 64 << 10;
+  static constexpr std::size_t kMaxConstantBytes = 64 << 10;
 
   CommandQueue(const std::string& bus_id, const CudaSettings& settings);
 

@@ -42,10 +42,10 @@ void CudaContext::begin_operation() {
 // A new block also has room for what the operation took before, so that the next one like it fits.
 std::byte* CudaContext::scratch_bytes(std::size_t bytes) {
   constexpr std::size_t kAlignment = 256;
-  constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
+  constexpr std::size_t kMinBytes = std::size_t{1} << 20;
   const std::size_t offset = std::exchange(scratch_used_, scratch_used_ + round_up(bytes, kAlignment));
   if (scratch_.empty() || scratch_.back().as<std::byte>().size() < scratch_used_) {
-    scratch_.push_back(allocate(std::max(scratch_used_ + scratch_used_ / 4, kLeastBytes)));
+    scratch_.push_back(allocate(std::max(scratch_used_ + scratch_used_ / 4, kMinBytes)));
   }
   return scratch_.back().as<std::byte>().data() + offset;
 }

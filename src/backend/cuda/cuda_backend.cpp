@@ -25,7 +25,7 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
   }
 
   Buffer allocate(std::size_t bytes) override {
-    Buffer buffer = settled().allocate(bytes);
+    Buffer buffer = flushed().allocate(bytes);
     context_.queue().copy(nullptr, bytes, buffer.floats().data());
     return buffer;
   }
@@ -37,17 +37,17 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
   }
 
   void upload(std::span<std::byte> target, const Writer& write) override {
-    settled().queue().upload(target, write);
+    flushed().queue().upload(target, write);
     weights_changed({reinterpret_cast<const float*>(target.data()), target.size() / sizeof(float)});
   }
 
   void download(std::span<std::byte> target, std::span<const std::byte> source) override {
-    settled().queue().download(target, source);
+    flushed().queue().download(target, source);
   }
 
-  void weights_changed(std::span<const float> weights) override { settled().round_again(weights); }
+  void weights_changed(std::span<const float> weights) override { flushed().round_again(weights); }
 
-  Request fence() override { return settled().queue().fence(); }
+  Request fence() override { return flushed().queue().fence(); }
   Streams* streams() override { return this; }
 
   std::optional<DeviceShare> device_share() const override {
@@ -57,30 +57,30 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
   }
 
   void unpack_images(const std::uint8_t* bytes, const ImageMove* moves, std::span<const float> means,
-                     const float* deviations, Tensor output) override {
+                     const float* stddevs, Tensor output) override {
     const auto narrow = [](std::size_t size) { return static_cast<unsigned>(size); };
     const Shape shape = output.shape;
-    settled().launch(row_packs(output), UnpackImagesKernel{{},
+    flushed().launch(row_packs(output), UnpackImagesKernel{{},
                                                            bytes,
                                                            moves,
                                                            narrow(shape.height),
                                                            narrow(shape.width),
                                                            narrow(shape.channels),
                                                            means.data(),
-                                                           deviations,
+                                                           stddevs,
                                                            narrow(means.size()),
                                                            out(output)});
   }
 
   void gather(const float* table, const std::uint64_t* rows, Matrix output) override {
-    settled().launch(row_packs(output), GatherKernel{{}, {table}, rows, output.columns, out(output)});
+    flushed().launch(row_packs(output), GatherKernel{{}, {table}, rows, output.columns, out(output)});
   }
 
   void run(const Operation& operation) override {
     if (held_ && fuse(*held_, operation)) return held_.reset();
-    settled();
+    flushed();
     held_ = operation;
-    if (!std::holds_alternative<op::Dense>(operation) && !std::holds_alternative<op::Add>(operation)) settled();
+    if (!std::holds_alternative<op::Dense>(operation) && !std::holds_alternative<op::Add>(operation)) flushed();
   }
 
  private:
@@ -92,14 +92,14 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
   void drop_graphs(std::string_view reason) override { context_.queue().drop_graphs(reason); }
 
   void* native() override {
-    settled().queue().submit();
+    flushed().queue().submit();
     return context_.queue().stream();
   }
 
-  void follow(Request fence) override { settled().queue().follow(fence); }
+  void follow(Request fence) override { flushed().queue().follow(fence); }
 
   /// The context, once it has all operations so far.
-  CudaContext& settled() {
+  CudaContext& flushed() {
     if (const std::optional<Operation> operation = std::exchange(held_, std::nullopt)) {
       context_.begin_operation();
       std::visit([this](const auto& call) { lockstep::compute(context_, call); }, *operation);

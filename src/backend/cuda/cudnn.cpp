@@ -19,7 +19,7 @@ namespace fe = cudnn_frontend;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Sizes = std::vector<std::int64_t>;
 
-constexpr std::int64_t kMostConvolutionWorkspaceBytes = std::int64_t{2} << 30;
+constexpr std::int64_t kMaxConvolutionWorkspaceBytes = std::int64_t{2} << 30;
 
 void load_cudnn() {
   if (fe::cudnn_dlhandle != nullptr) return;
@@ -121,7 +121,7 @@ class OperandGraph {
       return TensorLayout{sizes(problem.samples, count, problem.length, width),
                           sizes(problem.length * row_step, width, row_step, 1)};
     };
-    const TensorLayout queries = layout(heads.count, heads.width, problem.query_step);
+    const TensorLayout queries = layout(heads.count, heads.width, problem.query_stride);
     const TensorLayout keys = layout(heads.kv_count, heads.width, problem.key_step);
     const TensorLayout outputs = layout(heads.count, heads.width, heads.count * heads.width);
     const TensorLayout sums{sizes(problem.samples, heads.count, problem.length, 1),
@@ -170,7 +170,7 @@ class CudnnPlan final : public LibraryPlan {
       graph.deselect_numeric_notes(unwanted);
       // Attention has no leaner engine to go on to. If its workspace does not fit, its trial drops it.
       if (std::holds_alternative<CudnnConvolution>(problem))
-        graph.deselect_workspace_greater_than(kMostConvolutionWorkspaceBytes);
+        graph.deselect_workspace_greater_than(kMaxConvolutionWorkspaceBytes);
       check(graph.check_support(handle));
       check(graph.build_plans(handle));
       std::int64_t bytes = 0;

@@ -30,7 +30,7 @@ struct CudnnAttention {
   std::size_t samples;
   std::size_t length;
   op::Heads heads;
-  std::size_t query_step;
+  std::size_t query_stride;
   std::size_t key_step;
 
   auto operator<=>(const CudnnAttention&) const = default;

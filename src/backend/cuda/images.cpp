@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostUnfoldedValues = std::size_t{1} << 26;
+constexpr std::size_t kMaxUnfoldedValues = std::size_t{1} << 26;
 
 WindowGrid grid_of(Window window, Shape input, Shape output) {
   const auto narrow = [](std::size_t size) { return static_cast<unsigned>(size); };
@@ -42,7 +42,7 @@ void convolve_plainly(CudaContext& context, const ConvolutionTensors& all) {
   const std::size_t channels = all.input.shape.channels;
   const std::size_t pixels = all.output.shape.pixels();
   const std::size_t at_once =
-      std::clamp<std::size_t>(kMostUnfoldedValues / (pixels * all.filters.columns), 1, all.input.rows);
+      std::clamp<std::size_t>(kMaxUnfoldedValues / (pixels * all.filters.columns), 1, all.input.rows);
   const Matrix unfolded = context.scratch(at_once * pixels, all.filters.columns, all.filters.storage);
   const bool sums_chunks = all.result == filter_gradient && at_once < all.input.rows;
   const Matrix sums =

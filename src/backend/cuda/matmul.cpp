@@ -8,8 +8,8 @@ namespace lockstep {
 namespace {
 
 // A smaller matmul would not repay the launches that round its factors, or that pad them.
-constexpr std::size_t kLeastMultiplicationsToRound = std::size_t{1} << 20;
-constexpr std::size_t kLeastMultiplicationsToPad = std::size_t{1} << 22;
+constexpr std::size_t kMinMultiplicationsToRound = std::size_t{1} << 20;
+constexpr std::size_t kMinMultiplicationsToPad = std::size_t{1} << 22;
 
 std::size_t rows_of(const MatmulFactor& factor) {
   return factor.transposed ? factor.matrix.columns : factor.matrix.rows;
@@ -40,13 +40,13 @@ LtShape shape_of(const GpuMatmul& matmul, Precision precision) {
                 std::max(columns_of(matmul.right), matmul.result.columns),
                 std::max(columns_of(matmul.left), rows_of(matmul.right))};
   const std::size_t multiplications = shape.rows * shape.columns * shape.depth;
-  if (precision != Precision::fp32 && multiplications >= kLeastMultiplicationsToPad) {
+  if (precision != Precision::fp32 && multiplications >= kMinMultiplicationsToPad) {
     shape.columns = round_up(shape.columns, kPack);
     if (matmul.left.transposed) shape.rows = round_up(shape.rows, kPack);
     if (!matmul.left.transposed || matmul.right.transposed) shape.depth = round_up(shape.depth, kPack);
   }
   const bool rounds = precision == Precision::bf16_mixed ||
-                      (precision == Precision::bf16 && multiplications >= kLeastMultiplicationsToRound);
+                      (precision == Precision::bf16 && multiplications >= kMinMultiplicationsToRound);
   const Storage storage = rounds ? Storage::bf16 : Storage::fp32;
   shape.left = {storage, matmul.left.transposed ? shape.rows : shape.depth, 0, matmul.left.transposed};
   shape.right = {storage, matmul.right.transposed ? shape.depth : shape.columns, 0, matmul.right.transposed};
@@ -99,8 +99,8 @@ void try_epilogue(CudaContext& context, Trial& trial, PreparedMatmul plain, cons
   if (epilogue == Epilogue::gelu) trial.compare("the activation", tuned.gelu, plain.gelu);
   if (epilogue == Epilogue::bias) return;
 
-  // cuBLASLt does not promise to let NaN through an activation, and the gate must see it. These bits are NaN in either
-  // storage.
+  // cuBLASLt does not promise to let NaN through an activation, and the non-finite check must see it. These bits are
+  // NaN in either storage.
   context.queue().copy(context.constant(~std::uint32_t{0}), bytes_of(left.storage), left.data);
   context.call(plan, tuned.operands(epilogue).all());
   if (!trial.has_nan(epilogue == Epilogue::gelu ? tuned.gelu : tuned.result)) trial.decline();

@@ -51,7 +51,7 @@ void compute(CudaContext& context, const op::ComputeLoss& call);
 void compute(CudaContext& context, const op::ArgMax& call);
 void compute(CudaContext& context, const op::Sum& call);
 void compute(CudaContext& context, const op::SumOfSquares& call);
-void compute(CudaContext& context, const op::Decide& call);
+void compute(CudaContext& context, const op::ComputeScaling& call);
 void compute(CudaContext& context, const op::Update& call);
 void compute(CudaContext& context, const op::UpdateStatistics& call);
 

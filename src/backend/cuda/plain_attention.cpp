@@ -29,17 +29,17 @@ class PlainAttention {
         padded_keys_(round_up(keys_, cache != nullptr ? kCachedKeysInAShape : kPack)),
         storage_(inputs.values.storage) {
     const op::QueryKeyValue<const float>& given = inputs.values;
-    query_ = split(like_queries(given.query_step), {given.query, storage_});
+    query_ = split(like_queries(given.query_stride), {given.query, storage_});
     key_ = split_keys(given.key, cache);
     value_ = split_keys(given.value, cache == nullptr ? nullptr : cache + kv_columns());
   }
 
-  void attend(Matrix output, float* log_sums) {
+  void attend(Matrix output, float* logsumexps) {
     const HeadMatrices mixed = take(length_, width_, storage_);
     for_each_block([&](ScoreBlock block, const HeadMatrices& scores) {
       const HeadMatrices weights = take(block.queries, block.keys, storage_);
       block.mask = context_.constant(inputs_.mask);
-      context_.launch(scores.all.rows, AttentionSoftmaxKernel{{}, block, in(scores.all), out(weights.all), log_sums});
+      context_.launch(scores.all.rows, AttentionSoftmaxKernel{{}, block, in(scores.all), out(weights.all), logsumexps});
       mix(block, weights, value_, mixed);
     });
     merge(like_queries(output.columns), mixed, out(output));
@@ -60,13 +60,13 @@ class PlainAttention {
       context_.launch(
           scores.all.rows,
           AttentionSoftmaxGradientKernel{
-              {}, block, in(scores.all), call.log_sums, in(of_weights.all), out(weights.all), out(of_scores.all)});
+              {}, block, in(scores.all), call.logsumexps, in(of_weights.all), out(weights.all), out(of_scores.all)});
       add_to_keys(block, weights, gradient, of_value);
       add_to_keys(block, of_scores, query_, of_key);
       mix(block, of_scores, key_, of_query);
     });
     const op::QueryKeyValue<float>& wanted = call.gradients;
-    merge(like_queries(wanted.query_step), of_query, {wanted.query, wanted.storage});
+    merge(like_queries(wanted.query_stride), of_query, {wanted.query, wanted.storage});
     merge(like_keys(wanted.key_step), of_key, {wanted.key, wanted.storage});
     merge(like_keys(wanted.key_step), of_value, {wanted.value, wanted.storage});
   }
@@ -161,7 +161,7 @@ class PlainAttention {
 }  // namespace
 
 void attend_plainly(CudaContext& context, const op::Attend& call) {
-  PlainAttention(context, call.inputs, call.output.rows, call.cache).attend(call.output, call.log_sums);
+  PlainAttention(context, call.inputs, call.output.rows, call.cache).attend(call.output, call.logsumexps);
 }
 
 void take_attention_gradients_plainly(CudaContext& context, const op::AttentionGradients& call) {

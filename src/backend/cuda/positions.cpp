@@ -8,7 +8,7 @@ void compute(CudaContext& context, const op::Embed& call) {
 }
 
 void compute(CudaContext& context, const op::EmbeddingGradient& call) {
-  constexpr std::size_t kRun = LinkTokensKernel::kMostTokens;
+  constexpr std::size_t kRun = LinkTokensKernel::kMaxTokens;
   const ConstMatrix gradient = call.output_gradient;
   if (call.write == Write::replace) context.clear(call.table_gradient);
   auto* const links = context.scratch<TokenLink>(std::min(gradient.rows, kRun));

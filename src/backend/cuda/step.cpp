@@ -1,4 +1,4 @@
-// What follows the layers in a step: the loss, the sums, the gate and the update.
+// What follows the layers in a step: the loss, the sums, the gradient scale and the update.
 
 #include "backend/cuda/operations.hpp"
 #include "core/error.hpp"
@@ -34,15 +34,15 @@ void compute(CudaContext& context, const op::SumOfSquares& call) {
   sum_all(context, {{}, {call.values.data()}, call.values.size(), true}, call.total);
 }
 
-void compute(CudaContext& context, const op::Decide& call) {
-  context.launch(1, GateKernel{{}, call.sums, context.constant(call.rule), call.gate});
+void compute(CudaContext& context, const op::ComputeScaling& call) {
+  context.launch(1, ScalingKernel{{}, call.sums, context.constant(call.rule), call.scaling});
 }
 
 void compute(CudaContext& context, const op::Update& call) {
   const auto& [weights, gradients, first_moment, second_moment] = call.view;
   context.launch(pack_count(weights.size()), UpdateKernel{{},
                                                           context.constant(call.rule),
-                                                          call.gate,
+                                                          call.scaling,
                                                           weights.size(),
                                                           {gradients},
                                                           {weights.data()},
@@ -54,7 +54,7 @@ void compute(CudaContext& context, const op::Update& call) {
 void compute(CudaContext& context, const op::UpdateStatistics& call) {
   context.launch(
       call.values.size(),
-      UpdateStatisticsKernel{{}, call.gate, call.sums, call.kept, call.share, call.offset, call.values.data()});
+      UpdateStatisticsKernel{{}, call.scaling, call.sums, call.kept, call.share, call.offset, call.values.data()});
 }
 
 }  // namespace lockstep

@@ -46,7 +46,7 @@ struct QueryKeyValue {
   T* query = nullptr;
   T* key = nullptr;
   T* value = nullptr;
-  std::size_t query_step = 0;
+  std::size_t query_stride = 0;
   std::size_t key_step = 0;         ///< Of the values too.
   Storage storage = Storage::fp32;  ///< Of the output and its gradient too.
 };
@@ -62,7 +62,7 @@ struct AttentionInputs {
 struct Attend {
   AttentionInputs inputs;
   Matrix output;
-  float* log_sums;  ///< For each row and head, in the back end's order, the logarithm of its softmax's divisor.
+  float* logsumexps;  ///< For each row and head, in the back end's order, the logarithm of its softmax's divisor.
 
   /// Null, or for each position its keys and then its values. Earlier ones are read from here, and these are added.
   float* cache = nullptr;
@@ -70,7 +70,7 @@ struct Attend {
 
 struct AttentionGradients {
   AttentionInputs inputs;
-  const float* log_sums;
+  const float* logsumexps;
   ConstMatrix output_gradient;
   QueryKeyValue<float> gradients;  ///< Each is null if it is not wanted.
   ConstMatrix output;

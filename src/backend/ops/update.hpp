@@ -3,7 +3,7 @@
 #include <span>
 
 #include "backend/tensor.hpp"
-#include "kernels/gate.hpp"
+#include "kernels/gradient_scaling.hpp"
 #include "kernels/update.hpp"
 
 namespace lockstep::op {
@@ -20,11 +20,11 @@ struct SumOfSquares {
   float* total;
 };
 
-/// Runs `decide_gate`.
-struct Decide {
+/// Runs `compute_scaling`.
+struct ComputeScaling {
   const StepSums* sums;
-  GateRule rule;
-  Gate* gate;
+  ScalingRule rule;
+  GradientScaling* scaling;
 };
 
 /// Equal runs of weights, their gradients and the optimizer's state. State that the rule does not use is null.
@@ -35,17 +35,17 @@ struct UpdateView {
   float* second_moment = nullptr;
 };
 
-/// Scales the gradients by the gate and applies them in one pass, or does nothing if the gate is poisoned.
+/// Scales the gradients and applies them in one pass, unless the scaling `skips_update`.
 /// A weight's result does not depend on its place in `view`.
 struct Update {
   UpdateRule rule;
-  const Gate* gate;
+  const GradientScaling* scaling;
   UpdateView view;
 };
 
-/// value = kept * value + share * sum + offset, unless the gate is poisoned.
+/// value = kept * value + share * sum + offset, unless the scaling `skips_update`.
 struct UpdateStatistics {
-  const Gate* gate;
+  const GradientScaling* scaling;
   std::span<float> values;
   const float* sums;
   float kept = 1;

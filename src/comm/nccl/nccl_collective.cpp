@@ -9,8 +9,8 @@ namespace lockstep {
 namespace {
 
 // A call costs tens of microseconds whatever its size, so a smaller model is better off with one all-reduce.
-constexpr std::size_t kLeastShardedFloats = std::size_t{1} << 20;
-constexpr std::size_t kMostShardedFloats = std::size_t{16} << 20;
+constexpr std::size_t kMinShardedFloats = std::size_t{1} << 20;
+constexpr std::size_t kMaxShardedFloats = std::size_t{16} << 20;
 
 // A fault goes straight to the watchdog. Unwinding would free device memory, which waits for the stuck kernel.
 template <class Call>
@@ -61,12 +61,12 @@ class NcclCollective final : public Collective, private Sharding {
 
  private:
   std::optional<Buffers> allocate_sharded(std::size_t bytes) override {
-    if (bytes < kLeastShardedFloats * sizeof(float)) return {};
+    if (bytes < kMinShardedFloats * sizeof(float)) return {};
     return Buffers{backend_.allocate(bytes), backend_.allocate(bytes)};
   }
 
-  std::size_t least_floats() const override { return kLeastShardedFloats; }
-  std::size_t most_floats() const override { return kMostShardedFloats; }
+  std::size_t min_floats() const override { return kMinShardedFloats; }
+  std::size_t max_floats() const override { return kMaxShardedFloats; }
 
   // NCCL's parts are all equal. The few floats that they leave over are the last rank's, and get a call of their own.
   std::size_t equal_part(std::size_t floats) const {

@@ -7,8 +7,8 @@ namespace lockstep {
 namespace {
 
 // Of all notes together. Past it, a second barrier costs less than every rank's reading them all.
-constexpr std::size_t kMostBytesOnOneHost = 4 << 10;
-constexpr std::size_t kLeastLimitBytes = 256;
+constexpr std::size_t kMaxBytesOnOneHost = 4 << 10;
+constexpr std::size_t kMinLimitBytes = 256;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ ShortReducer::ShortReducer(Runtime& runtime, Board& board)
     : runtime_(runtime),
       board_(board),
       one_host_(runtime.layout().hosts.size() == 1),
-      most_bytes_(one_host_ ? std::max(kLeastLimitBytes, kMostBytesOnOneHost / runtime.size()) : Board::kNoteBytes),
+      max_bytes_(one_host_ ? std::max(kMinLimitBytes, kMaxBytesOnOneHost / runtime.size()) : Board::kNoteBytes),
       reducer_(runtime.activity()) {
   runtime.checked("connecting the hosts' first ranks", 0, [&] {
     MPI_Comm first_ranks = MPI_COMM_NULL;

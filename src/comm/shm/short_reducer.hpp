@@ -11,7 +11,7 @@ class ShortReducer {
  public:
   ShortReducer(Runtime& runtime, Board& board);
 
-  std::size_t most_bytes() const { return most_bytes_; }
+  std::size_t max_bytes() const { return max_bytes_; }
 
   /// Blocks.
   void all_reduce(const Reduction& reduction, std::uint64_t history);
@@ -24,7 +24,7 @@ class ShortReducer {
   Runtime& runtime_;
   Board& board_;
   bool one_host_;
-  std::size_t most_bytes_;
+  std::size_t max_bytes_;
   Communicator first_ranks_;  ///< Of all hosts.
   MpiReducer reducer_;
 };

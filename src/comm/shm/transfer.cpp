@@ -7,7 +7,7 @@ namespace {
 
 // A block stays in the first cache while all ranks' addends are added to it, and while it is handed round.
 constexpr std::size_t kBlockBytes = 8 << 10;
-constexpr std::size_t kLeastBytesForThreads = 128 << 10;
+constexpr std::size_t kMinBytesForThreads = 128 << 10;
 
 // Under Open MPI's eager limit on TCP. A longer message waits for the receiver's consent, which queues behind that
 // rank's own data, and so the link would carry one direction at a time.
@@ -16,7 +16,7 @@ constexpr std::size_t kMessageBytes = 63 << 10;
 template <class Body>
 void for_each_block(Range bytes, int threads, const Body& body) {
   const auto run = [&](std::size_t begin) { body(Range{begin, std::min(begin + kBlockBytes, bytes.end)}); };
-  if (threads == 1 || bytes.size() < kLeastBytesForThreads) {
+  if (threads == 1 || bytes.size() < kMinBytesForThreads) {
     for (std::size_t begin = bytes.begin; begin < bytes.end; begin += kBlockBytes) run(begin);
     return;
   }
@@ -26,12 +26,12 @@ void for_each_block(Range bytes, int threads, const Body& body) {
 
 }  // namespace
 
-TransferMachine::TransferMachine(Runtime& runtime, const SharedMemory& memory, Board& board, std::size_t most_bytes)
+TransferMachine::TransferMachine(Runtime& runtime, const SharedMemory& memory, Board& board, std::size_t max_bytes)
     : memory_(memory),
       board_(board),
       routes_(runtime.layout(), runtime.rank()),
       ranks_(runtime.size()),
-      inbox_(allocate_host(routes_.agents().size() * routes_.bytes_of(0, most_bytes).size())) {
+      inbox_(allocate_host(routes_.agents().size() * routes_.bytes_of(0, max_bytes).size())) {
   runtime.checked("connecting the hosts", 0, [&] { world_ = duplicate(runtime.world()); });
 }
 

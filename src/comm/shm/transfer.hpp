@@ -23,7 +23,7 @@ struct Transfer {
 /// MPI's messages between hosts.
 class TransferMachine {
  public:
-  TransferMachine(Runtime& runtime, const SharedMemory& memory, Board& board, std::size_t most_bytes);
+  TransferMachine(Runtime& runtime, const SharedMemory& memory, Board& board, std::size_t max_bytes);
 
   const Routes& routes() const { return routes_; }
 

@@ -20,7 +20,7 @@ class TransferQueue final : public WorkQueue {
   TransferQueue& operator=(const TransferQueue&) = delete;
   ~TransferQueue() override;
 
-  /// Starts the background thread, so that transfers go on while this rank computes. Does nothing if it is running,
+  /// Starts the background thread, so that transfers continue while this rank computes. Does nothing if it is running,
   /// or if there are several hosts and MPI allows no calls from a second thread.
   void start_thread();
 

@@ -10,7 +10,7 @@ namespace lockstep {
 
 ImageMove Augmentation::draw(RandomKey key) const {
   const auto shift = [&](std::uint64_t index) {
-    return static_cast<std::int32_t>(key.bits(index) % (2 * most_shift + 1)) - static_cast<std::int32_t>(most_shift);
+    return static_cast<std::int32_t>(key.bits(index) % (2 * max_shift + 1)) - static_cast<std::int32_t>(max_shift);
   };
   return {shift(1), shift(2), flips && key.bits(0) % 2 == 1 ? 1U : 0U};
 }
@@ -33,7 +33,7 @@ void apply_move(ImageMove move, Shape shape, std::span<float> image) {
 }
 
 Augmentation parse_augmentation(std::span<const std::string> words) {
-  constexpr std::size_t kMostShift = 1024;
+  constexpr std::size_t kMaxShift = 1024;
   Augmentation augmentation;
   for (const std::string& word : words) {
     const std::string lower = lower_case(word);
@@ -41,8 +41,8 @@ Augmentation parse_augmentation(std::span<const std::string> words) {
     if (lower == "flip") {
       augmentation.flips = true;
     } else if (parts.size() == 2 && parts[0] == "crop") {
-      augmentation.most_shift = parse_count(parts[1], "crop in --augment");
-      if (augmentation.most_shift > kMostShift) refuse("--augment has {}; the limit is {} pixels", word, kMostShift);
+      augmentation.max_shift = parse_count(parts[1], "crop in --augment");
+      if (augmentation.max_shift > kMaxShift) refuse("--augment has {}; the limit is {} pixels", word, kMaxShift);
     } else {
       refuse("--augment has '{}'; it takes flip and crop:N, as in flip,crop:4", word);
     }

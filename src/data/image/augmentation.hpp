@@ -12,9 +12,9 @@ namespace lockstep {
 /// What `--augment` does to each training image.
 struct Augmentation {
   bool flips = false;
-  std::size_t most_shift = 0;  ///< In pixels, each way. What comes into view is 0.
+  std::size_t max_shift = 0;  ///< In pixels, each way. What comes into view is 0.
 
-  bool does_anything() const { return flips || most_shift > 0; }
+  bool does_anything() const { return flips || max_shift > 0; }
 
   /// `key` is that image's own.
   ImageMove draw(RandomKey key) const;

@@ -2,8 +2,8 @@
 
 namespace lockstep {
 
-DecoderPool::DecoderPool(std::function<Bytes(RowId)> decode, std::size_t most_kept)
-    : decode_(std::move(decode)), room_(most_kept) {
+DecoderPool::DecoderPool(std::function<Bytes(RowId)> decode, std::size_t max_kept)
+    : decode_(std::move(decode)), room_(max_kept) {
   while (threads_.size() < kDecoderThreads) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 

@@ -24,7 +24,7 @@ class DecoderPool {
  public:
   using Bytes = std::vector<std::uint8_t>;
 
-  DecoderPool(std::function<Bytes(RowId)> decode, std::size_t most_kept);
+  DecoderPool(std::function<Bytes(RowId)> decode, std::size_t max_kept);
 
   /// Starts on those that it does not have.
   void request(std::span<const RowId> ids);

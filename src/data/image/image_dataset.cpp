@@ -21,8 +21,8 @@ namespace {
 Shape shape_of_most(const DataSource& source, std::span<const ImageFile> files, Monitor& monitor,
                     std::vector<std::string>& notes) {
   constexpr std::size_t kFilesToLookAt = 256;
-  constexpr std::size_t kMostOwnSide = 512;
-  constexpr std::size_t kMostChosenSide = 224;
+  constexpr std::size_t kMaxOwnSide = 512;
+  constexpr std::size_t kMaxChosenSide = 224;
   std::vector<double> own_sizes;
   for_each_run(files.size(), std::max<std::size_t>(ceil_div(files.size(), kFilesToLookAt), 1), [&](Range run) {
     const ImageFile& file = files[run.begin];
@@ -39,10 +39,10 @@ Shape shape_of_most(const DataSource& source, std::span<const ImageFile> files, 
     }
   }
   if (shapes.empty()) refuse("all shards of {} are empty", source.data);
-  if (shapes.size() == 1 && std::max(shapes.begin()->height, shapes.begin()->width) <= kMostOwnSide)
+  if (shapes.size() == 1 && std::max(shapes.begin()->height, shapes.begin()->width) <= kMaxOwnSide)
     return *shapes.begin();
   std::ranges::sort(sides);
-  const std::size_t side = std::min(sides[sides.size() / 2], kMostChosenSide);
+  const std::size_t side = std::min(sides[sides.size() / 2], kMaxChosenSide);
   notes.push_back(
       fmt::format("the images are {0}, so they are scaled and cut to {1}x{1}; --image-size gives another size",
                   shapes.size() == 1 ? "large" : "of different sizes", side));
@@ -70,8 +70,8 @@ std::size_t significant_bits_for(const DataSource& source, std::size_t saved, st
       source.data, largest(found));
 }
 
-ImageEncoding settle_images(const DataSource& source, const ImageCheck& check, std::span<const ImageFile> files,
-                            Monitor& monitor, std::vector<std::string>& notes) {
+ImageEncoding resolve_images(const DataSource& source, const ImageCheck& check, std::span<const ImageFile> files,
+                             Monitor& monitor, std::vector<std::string>& notes) {
   if (check.is_resumed && source.resumed != nullptr && source.resumed->image.shape.is_image())
     return source.resumed->image;
   const ImageEncoding saved = source.encoding == nullptr ? ImageEncoding() : source.encoding->image;
@@ -150,19 +150,19 @@ class ImageDataset final : public Dataset {
     if (source.needs_labels) {
       if (!check_.is_resumed) refuse_lost_classes(source, sound, listing.unread);
       files_ = sound;
-      settle_classes(source);
+      resolve_classes(source);
     }
     schema_.encoding.is_legacy = source.is_legacy();
-    const ImageEncoding& image = schema_.encoding.image = settle_images(source, check_, sound, monitor, schema_.notes);
+    const ImageEncoding& image = schema_.encoding.image = resolve_images(source, check_, sound, monitor, schema_.notes);
     schema_.features = image.shape.size();
     schema_.storage = fmt::format("image files, as {}", image.shape.text());
     if (source.lists_by_legacy_rules) check_.selection.data_hash = hash_of_listing();
     if (!check_.is_resumed) check_.selection.data_hash = ImageDataset::content_hash(monitor);
     schema_.selection = std::make_shared<FileSelection>(check_.selection);
-    const std::size_t most_kept = std::min(
+    const std::size_t max_kept = std::min(
         files_.size(), static_cast<std::size_t>(memory.left_bytes() / 8 / static_cast<double>(schema_.features)));
-    memory.reserve(static_cast<double>(most_kept * schema_.features), "the decoded images");
-    decoders_ = std::make_unique<DecoderPool>([this](RowId id) { return decode(id); }, most_kept);
+    memory.reserve(static_cast<double>(max_kept * schema_.features), "the decoded images");
+    decoders_ = std::make_unique<DecoderPool>([this](RowId id) { return decode(id); }, max_kept);
   }
 
   const Schema& schema() const override { return schema_; }
@@ -233,7 +233,7 @@ class ImageDataset final : public Dataset {
     }
   }
 
-  void settle_classes(const DataSource& source) {
+  void resolve_classes(const DataSource& source) {
     const Encoding* const saved = source.has_new_labels ? nullptr : source.encoding;
     std::vector<std::string>& classes = schema_.encoding.class_names = classes_across_shards(source, files_);
     if (saved == nullptr && classes.size() == 1)

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-inline constexpr std::size_t kMostPixels = 100'000'000;
+inline constexpr std::size_t kMaxPixels = 100'000'000;
 
 /// Red, green and blue bytes, row by row.
 struct Picture {
@@ -40,7 +40,7 @@ class UndecodableImage : public Error {
 };
 
 /// Of a file in one of `kImageFormats`, whatever its name says, turned upright by its EXIF. Of an animation, the first
-/// frame. Throws `UndecodableImage`, also for a size past `kMostPixels`.
+/// frame. Throws `UndecodableImage`, also for a size past `kMaxPixels`.
 Picture decode_picture(std::string_view file, const std::string& name, Decode what, PixelRules rules = {});
 
 /// Scales the shorter side, antialiased, and takes the centre, as torchvision does with Pillow. One channel is grey.

@@ -31,7 +31,7 @@ Extent extent_across_shards(ReadingGroup& group, const LibsvmSummary& own) {
   return all;
 }
 
-std::size_t settle_first_index(const DataSource& source, const Extent& all) {
+std::size_t resolve_first_index(const DataSource& source, const Extent& all) {
   if (source.encoding != nullptr && source.encoding->sparse) return source.encoding->first_index;
   if (all.has_zero) return 0;
   if (source.encoding == nullptr || all.index_end > source.features) return 1;
@@ -41,7 +41,7 @@ std::size_t settle_first_index(const DataSource& source, const Extent& all) {
       source.data, source.features);
 }
 
-std::size_t settle_width(const DataSource& source, const Extent& all, std::size_t first_index) {
+std::size_t resolve_width(const DataSource& source, const Extent& all, std::size_t first_index) {
   if (source.features != 0) return source.features;
   if (source.read.features) return *source.read.features;
   if (all.index_end == 0) refuse("no row of {} has a feature; a row is written like 1 3:0.5 7:1", source.data);
@@ -77,8 +77,8 @@ std::vector<std::string> doubts_about(const DataSource& source, const Extent& al
 
 void check_source(const DataSource& source) {
   const ReadOptions& read = source.read;
-  if (read.features && (*read.features == 0 || *read.features > kMostLibsvmIndex + 1)) {
-    refuse("--features is {}; it must be from 1 to {}", *read.features, format_count(kMostLibsvmIndex + 1));
+  if (read.features && (*read.features == 0 || *read.features > kMaxLibsvmIndex + 1)) {
+    refuse("--features is {}; it must be from 1 to {}", *read.features, format_count(kMaxLibsvmIndex + 1));
   }
   if (read.features && source.features != 0 && *read.features != source.features) {
     refuse("--features is {}, but the model takes {}; leave it out", *read.features, source.features);
@@ -100,12 +100,12 @@ class LibsvmDataset final : public Dataset {
       : parsed_(std::move(parsed)), rows_(parsed_) {
     const Extent all = extent_across_shards(*source.group, rows_.summary);
     if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
-    const std::size_t first_index = settle_first_index(source, all);
+    const std::size_t first_index = resolve_first_index(source, all);
     schema_ = {
         .name = source.data,
         .labels_name = source.data,
         .storage = fmt::format("LIBSVM, indices from {}, {:.1f} set in a row", first_index, all.entries / all.rows),
-        .features = settle_width(source, all, first_index),
+        .features = resolve_width(source, all, first_index),
         .label_columns = source.needs_labels ? 1U : 0U,
         .encoding{.sparse = true, .first_index = first_index},
         .group = source.group};

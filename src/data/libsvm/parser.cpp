@@ -14,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostLineBytes = std::size_t{64} << 20;
+constexpr std::size_t kMaxLineBytes = std::size_t{64} << 20;
 constexpr std::size_t kReadBytes = std::size_t{256} << 10;
 
 bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
@@ -30,13 +30,13 @@ std::string_view take_word(std::string_view& text) {
 
 // Short, and safe to print.
 std::string excerpt(std::string_view word) {
-  constexpr std::size_t kMostShown = 40;
+  constexpr std::size_t kMaxShown = 40;
   std::string text;
-  for (const char letter : word.substr(0, kMostShown)) {
+  for (const char letter : word.substr(0, kMaxShown)) {
     const auto byte = static_cast<unsigned char>(letter);
     text += byte >= ' ' && byte <= '~' ? std::string(1, letter) : fmt::format("\\x{:02x}", byte);
   }
-  return fmt::format("'{}{}'", text, word.size() > kMostShown ? "..." : "");
+  return fmt::format("'{}{}'", text, word.size() > kMaxShown ? "..." : "");
 }
 
 std::optional<double> to_number(std::string_view text) {
@@ -102,9 +102,9 @@ class Parser {
   };
 
   void check_length(std::string_view line) const {
-    if (line.size() <= kMostLineBytes) return;
+    if (line.size() <= kMaxLineBytes) return;
     refuse("{}: the line is longer than the limit of {}", TextPlace{place_.file, place_.line + 1, 1}.text(files_),
-           format_bytes(kMostLineBytes));
+           format_bytes(kMaxLineBytes));
   }
 
   TextPlace place_at(std::size_t column) const { return {place_.file, place_.line, column}; }
@@ -151,9 +151,9 @@ class Parser {
     if (error == std::errc::invalid_argument || end == word.end() || *end != ':') {
       refuse("{}: {} is not a feature, which is written index:value, as in 7:0.5", where(word), excerpt(word));
     }
-    if (error != std::errc() || index > kMostLibsvmIndex) {
+    if (error != std::errc() || index > kMaxLibsvmIndex) {
       refuse("{}: the index {} is above the limit of {}; hash the features into a smaller range", where(word),
-             excerpt({word.begin(), end}), format_count(kMostLibsvmIndex));
+             excerpt({word.begin(), end}), format_count(kMaxLibsvmIndex));
     }
     const std::string_view text(end + 1, word.end());
     const std::optional<double> value = to_number(text);

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-inline constexpr std::uint64_t kMostLibsvmIndex = (std::uint64_t{1} << 31) - 1;
+inline constexpr std::uint64_t kMaxLibsvmIndex = (std::uint64_t{1} << 31) - 1;
 
 struct TextPlace {
   std::uint64_t file = 0;  ///< Among those that were parsed.
@@ -26,7 +26,7 @@ struct LibsvmSummary {
   std::uint64_t entries = 0;
   std::uint64_t greatest_index = 0;
   TextPlace greatest;  ///< Where that index first stands.
-  TextPlace zero;      ///< Likewise, index 0.
+  TextPlace zero;      ///< Where index 0 first stands.
 };
 
 /// A view of what `parse_libsvm` gave.

@@ -125,11 +125,11 @@ std::string plain_form(std::string_view text) {
 }
 
 std::string quoted_cell(std::string_view cell) {
-  constexpr std::size_t kMostBytes = 60;
-  std::string text(cell.substr(0, kMostBytes));
+  constexpr std::size_t kMaxBytes = 60;
+  std::string text(cell.substr(0, kMaxBytes));
   std::ranges::replace_if(
       text, [](unsigned char c) { return c < ' '; }, ' ');
-  return '\'' + text + (cell.size() > kMostBytes ? "...'" : "'");
+  return '\'' + text + (cell.size() > kMaxBytes ? "...'" : "'");
 }
 
 }  // namespace lockstep

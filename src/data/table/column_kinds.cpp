@@ -100,7 +100,7 @@ bool has_categories(const Encoding& encoding, const TableSurvey& all, std::size_
   return index < encoding.columns.size() && !encoding.columns[index].categories.empty();
 }
 
-ColumnKind settle_kind(const DataSource& source, const TableSurvey& all, std::size_t index) {
+ColumnKind resolve_kind(const DataSource& source, const TableSurvey& all, std::size_t index) {
   const ColumnSurvey& column = all.columns[index];
   const bool is_label = index >= all.features();
   if (column.is_declared) return ColumnKind::categories;
@@ -111,7 +111,7 @@ ColumnKind settle_kind(const DataSource& source, const TableSurvey& all, std::si
     if (has_words(column)) refuse_stray(column.first_word, column, "number", true);
     return ColumnKind::numbers;
   }
-  // Earlier versions took dates and None for categories, and their runs go on so.
+  // Earlier versions took dates and None for categories, and their runs resume that way.
   if (source.resumed != nullptr && has_categories(*source.resumed, all, index) && !column.words.empty())
     return ColumnKind::categories;
   if (is_label) return kind_of_new_label(column);
@@ -140,7 +140,7 @@ OrderEvidence order_evidence(const Words& words, Monitor& monitor) {
 
 ColumnKind kind_of(const DataSource& source, const TableSurvey& all, std::size_t index) {
   const ColumnSurvey& column = all.columns[index];
-  const ColumnKind kind = settle_kind(source, all, index);
+  const ColumnKind kind = resolve_kind(source, all, index);
   if (kind != ColumnKind::categories || column.has_all_spellings) return kind;
   if (has_words(column) && is_mostly_numbers(column, all.rows))
     refuse_stray(column.first_word, column, "number", false);
@@ -196,9 +196,9 @@ void refuse_unlikely_categories(const DataSource& source, const TableSurvey& all
     refuse("{}; leave it out with --ignore-columns, or keep it with --columns, --categorical or --embed", finding);
 }
 
-void refuse_many_texts(const std::string& place, const ColumnSurvey& column, std::size_t most) {
+void refuse_many_texts(const std::string& place, const ColumnSurvey& column, std::size_t maximum) {
   refuse("{}: '{}' is past the limit of {} different texts{}; leave it out with --ignore-columns", place, column.name,
-         format_count(most), column.vector_width > 0 ? "" : ", which holds for --categorical but not for --embed");
+         format_count(maximum), column.vector_width > 0 ? "" : ", which holds for --categorical but not for --embed");
 }
 
 }  // namespace lockstep

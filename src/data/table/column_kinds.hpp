@@ -18,6 +18,6 @@ DateOrder date_order_of(const DataSource& source, const TableSurvey& all, std::s
 /// free text, or a quantity with a slip in it.
 void refuse_unlikely_categories(const DataSource& source, const TableSurvey& all, std::size_t index, std::size_t texts);
 
-[[noreturn]] void refuse_many_texts(const std::string& place, const ColumnSurvey& column, std::size_t most);
+[[noreturn]] void refuse_many_texts(const std::string& place, const ColumnSurvey& column, std::size_t maximum);
 
 }  // namespace lockstep

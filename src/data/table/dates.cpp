@@ -21,8 +21,8 @@ class Scanner {
   bool is_done() const { return rest_.empty(); }
   std::size_t left() const { return rest_.size(); }
 
-  std::string_view run_of(std::string_view characters, std::size_t most = std::string_view::npos) {
-    const std::string_view run = rest_.substr(0, std::min(rest_.find_first_not_of(characters), most));
+  std::string_view run_of(std::string_view characters, std::size_t maximum = std::string_view::npos) {
+    const std::string_view run = rest_.substr(0, std::min(rest_.find_first_not_of(characters), maximum));
     rest_.remove_prefix(run.size());
     return run;
   }
@@ -33,9 +33,9 @@ class Scanner {
     return run.empty() ? '\0' : run.front();
   }
 
-  std::optional<int> number(std::size_t fewest_digits, std::size_t most_digits) {
+  std::optional<int> number(std::size_t fewest_digits, std::size_t max_digits) {
     Scanner ahead = *this;
-    const std::string_view digits = ahead.run_of("0123456789", most_digits);
+    const std::string_view digits = ahead.run_of("0123456789", max_digits);
     if (digits.size() < fewest_digits) return {};
     *this = ahead;
     int value = 0;

@@ -49,12 +49,12 @@ class Header {
   /// A list was cut at every comma, so its `items` may be the pieces of names. Unless each is a name by itself, the
   /// longest runs that are names count.
   std::vector<std::string> names_in(const std::vector<std::string>& items) const {
-    constexpr std::size_t kMostPieces = 32;
+    constexpr std::size_t kMaxPieces = 32;
     if (std::ranges::all_of(items, [&](const std::string& item) { return has(item); })) return items;
     std::vector<std::string> names;
     for (std::span<const std::string> rest = items; !rest.empty();) {
       const auto joined = [&](std::size_t count) { return fmt::to_string(fmt::join(rest.first(count), ",")); };
-      std::size_t count = std::min(rest.size(), kMostPieces);
+      std::size_t count = std::min(rest.size(), kMaxPieces);
       while (count > 1 && !has(joined(count))) --count;
       names.push_back(count > 1 ? name(find(joined(count))) : rest.front());
       rest = rest.subspan(count);

@@ -12,8 +12,8 @@
 
 namespace lockstep {
 
-inline constexpr std::size_t kMostCategories = 10'000;
-inline constexpr std::size_t kMostEmbeddedValues = 10'000'000;
+inline constexpr std::size_t kMaxCategories = 10'000;
+inline constexpr std::size_t kMaxEmbeddedValues = 10'000'000;
 
 /// A cell that a refusal may point to.
 struct Sighting {

@@ -66,7 +66,7 @@ class TableDataset final : public Dataset {
     } else {
       fit_features(source, all, values, monitor);
     }
-    if (all.labels > 0) settle_labels(source, all, values);
+    if (all.labels > 0) resolve_labels(source, all, values);
     use_encoding(monitor);
     refuse_unknown_labels();
     note_encoding(schema_.encoding, values, schema_.notes);
@@ -221,8 +221,8 @@ class TableDataset final : public Dataset {
       if (readers_[i].kind() != ColumnKind::categories) continue;
       column.words =
           merges_spellings_[i] ? distinct_values(column, schema_.name, monitor) : column.words.sorted_set(monitor);
-      const std::size_t most = column.vector_width > 0 ? kMostEmbeddedValues : kMostCategories;
-      if (column.words.size() > most) refuse_many_texts(schema_.name, column, most);
+      const std::size_t maximum = column.vector_width > 0 ? kMaxEmbeddedValues : kMaxCategories;
+      if (column.words.size() > maximum) refuse_many_texts(schema_.name, column, maximum);
     }
     return values;
   }
@@ -250,7 +250,7 @@ class TableDataset final : public Dataset {
                   monitor);
   }
 
-  void settle_labels(const DataSource& source, const TableSurvey& all, const TableSurvey& values) {
+  void resolve_labels(const DataSource& source, const TableSurvey& all, const TableSurvey& values) {
     Encoding& encoding = schema_.encoding;
     const ColumnSurvey& last = all.columns.back();
     encoding.label_column = all.labels == 1 ? last.name : "";
@@ -271,7 +271,7 @@ class TableDataset final : public Dataset {
   static std::vector<std::string> zero_padded_numbers(const ColumnSurvey& label) {
     std::set<std::string> padded;
     std::ranges::copy_if(label.spellings.strings(), std::inserter(padded, padded.end()), is_zero_padded);
-    if (!label.has_all_spellings || padded.size() > kMostCategories) return {};
+    if (!label.has_all_spellings || padded.size() > kMaxCategories) return {};
     return {padded.begin(), padded.end()};
   }
 

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 std::vector<EmbedRequest> parse_embed(std::span<const std::string> items) {
-  constexpr std::size_t kMostWidth = 4096;
+  constexpr std::size_t kMaxWidth = 4096;
   std::vector<EmbedRequest> requests;
   std::string text;
   for (const std::string& item : items) {
@@ -18,7 +18,7 @@ std::vector<EmbedRequest> parse_embed(std::span<const std::string> items) {
     const std::size_t colon = text.rfind(':');
     if (colon == text.npos || text.find_first_not_of("0123456789 ", colon + 1) != text.npos) continue;
     const std::size_t width = parse_count(trim(text.substr(colon + 1)), "a width in --embed");
-    if (width == 0 || width > kMostWidth) refuse("--embed has {}; a width is from 1 to {}", text, kMostWidth);
+    if (width == 0 || width > kMaxWidth) refuse("--embed has {}; a width is from 1 to {}", text, kMaxWidth);
     requests.push_back({std::string(trim(text.substr(0, colon))), width});
     text.clear();
   }

@@ -18,8 +18,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostWordBytes = 4096;
-constexpr std::size_t kMostDates = 1'000'000'000;
+constexpr std::size_t kMaxWordBytes = 4096;
+constexpr std::size_t kMaxDates = 1'000'000'000;
 
 /// A cell as its file has it.
 struct FileCell {
@@ -162,20 +162,20 @@ class TableWriter {
   Cell add_word(const FileCell& cell, std::size_t column) {
     ColumnSurvey& survey = survey_.columns[column];
     const bool is_undated = survey.is_declared || (!date_in(cell.text) && !is_none(cell.text));
-    const std::size_t most = survey.vector_width > 0 ? kMostEmbeddedValues : is_undated ? kMostCategories : kMostDates;
+    const std::size_t maximum = survey.vector_width > 0 ? kMaxEmbeddedValues : is_undated ? kMaxCategories : kMaxDates;
     if (survey.first_word.place.empty() && !is_none(cell.text))
       survey.first_word = {cell.place(), std::string(cell.text)};
     if (is_undated && survey.first_undated_word.place.empty()) {
       survey.first_undated_word = {cell.place(), std::string(cell.text)};
-    } else if (survey.words.size() >= most) {
+    } else if (survey.words.size() >= maximum) {
       survey.is_unread_id =
           indices_[column].may_be_id && survey.words.size() + survey.numbers + survey.missing == survey_.rows;
       if (survey.is_unread_id) return kMissingCell;
-      refuse_many_texts(cell.place(), survey, most);
+      refuse_many_texts(cell.place(), survey, maximum);
     }
-    if (cell.text.size() > kMostWordBytes) {
+    if (cell.text.size() > kMaxWordBytes) {
       refuse("{}: '{}' is past the limit of {} bytes in a text; leave it out with --ignore-columns", cell.place(),
-             survey.name, format_count(kMostWordBytes));
+             survey.name, format_count(kMaxWordBytes));
     }
     if (is_label(column) && !source_.has_new_labels) check_class(cell);
     return kFirstWord + remember(cell.text, survey.words);
@@ -184,13 +184,13 @@ class TableWriter {
   // Most columns are of numbers, and may have millions of spellings, so those without a word share an allowance.
   std::optional<Cell> add_spelling(std::string_view text, std::size_t column) {
     constexpr std::size_t kSharedSpellings = 200'000;
-    constexpr std::size_t kLeastSpellings = 8;
+    constexpr std::size_t kMinSpellings = 8;
     ColumnSurvey& survey = survey_.columns[column];
     if (const auto found = indices_[column].spellings.find(survey.spellings, text)) return kFirstSpelling + *found;
-    const std::size_t share = std::clamp(kSharedSpellings / survey_.columns.size(), kLeastSpellings, kMostCategories);
+    const std::size_t share = std::clamp(kSharedSpellings / survey_.columns.size(), kMinSpellings, kMaxCategories);
     const bool is_likely_text = !survey.words.empty() || is_label(column);
     survey.has_all_spellings =
-        survey.spellings.size() < (is_likely_text ? kMostCategories : share) && text.size() <= kMostWordBytes;
+        survey.spellings.size() < (is_likely_text ? kMaxCategories : share) && text.size() <= kMaxWordBytes;
     return survey.has_all_spellings ? std::optional(kFirstSpelling + remember(text, survey.spellings)) : std::nullopt;
   }
 

@@ -17,7 +17,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kPassageBytes = 128 << 10;
-constexpr std::size_t kMostUncutBytes = 256 << 20;
+constexpr std::size_t kMaxUncutBytes = 256 << 20;
 
 /// Text that can be tokenized alone.
 struct Passage {
@@ -33,9 +33,9 @@ using TakePassage = std::function<void(Passage)>;
 
 /// Appends to `pending`, and returns whether there was more.
 bool read_more(InputFile& file, std::string& pending, std::uint64_t line) {
-  if (pending.size() > kMostUncutBytes)
+  if (pending.size() > kMaxUncutBytes)
     refuse("{} has over {} from line {} on that cannot be cut; split it into several files or lines", file.name(),
-           format_bytes(kMostUncutBytes), format_count(line));
+           format_bytes(kMaxUncutBytes), format_count(line));
   const std::size_t size = pending.size();
   pending.resize(size + kPassageBytes);
   pending.resize(size + file.read(std::span(pending).subspan(size)));

@@ -43,7 +43,7 @@ void require_one_tokenizer(const TextSource& text, std::span<const StoredTokens>
 
 std::size_t read_token_files(const DataSource& source, TextDataset::Stream& stream, MemoryBudget& memory,
                              Monitor& monitor) {
-  constexpr std::size_t kMostVocabulary = 1 << 24;
+  constexpr std::size_t kMaxVocabulary = 1 << 24;
   const std::size_t known = source.text->vocabulary;
   std::size_t vocabulary = known;
   if (is_synthetic(source.data)) {
@@ -56,7 +56,7 @@ std::size_t read_token_files(const DataSource& source, TextDataset::Stream& stre
     require_one_tokenizer(*source.text, stream.parts);
   }
   for (const StoredTokens& part : stream.parts)
-    vocabulary = std::max(vocabulary, part.check(known > 0 ? known : kMostVocabulary, monitor));
+    vocabulary = std::max(vocabulary, part.check(known > 0 ? known : kMaxVocabulary, monitor));
   for (const std::vector<double>& theirs :
        source.group->numbers_across_shards(std::array{static_cast<double>(vocabulary)})) {
     vocabulary = std::max(vocabulary, static_cast<std::size_t>(theirs.front()));

@@ -77,13 +77,13 @@ void Encoder::split_words(std::string_view text, std::size_t level) {
 }
 
 void Encoder::add_word(std::string_view word) {
-  constexpr std::size_t kMostKnownWords = 100'000;
-  constexpr std::size_t kMostKnownBytes = 64;
+  constexpr std::size_t kMaxKnownWords = 100'000;
+  constexpr std::size_t kMaxKnownBytes = 64;
   const std::string key(word);
   auto known = known_words_.find(key);
   if (known == known_words_.end()) known = known_words_.emplace(key, encode_word(key)).first;
   ids_.insert(ids_.end(), known->second.begin(), known->second.end());
-  if (word.size() > kMostKnownBytes || known_words_.size() > kMostKnownWords) known_words_.erase(known);
+  if (word.size() > kMaxKnownBytes || known_words_.size() > kMaxKnownWords) known_words_.erase(known);
 }
 
 std::vector<TokenId> Encoder::encode_word(const std::string& word) const {

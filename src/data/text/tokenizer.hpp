@@ -39,7 +39,7 @@ struct Tokenizer {
   /// Of an added token, or of another with exactly these bytes.
   std::optional<TokenId> id_of(const std::string& text) const;
 
-  /// A place from `from` on where `text`, which may go on, can be cut, and its parts be tokenized apart.
+  /// A place from `from` on where `text`, which may continue, can be cut, and its parts be tokenized apart.
   std::optional<std::size_t> find_cut(std::string_view text, std::size_t from) const;
 
   std::vector<std::string> spellings;  ///< The bytes of each token.

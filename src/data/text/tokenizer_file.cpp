@@ -91,9 +91,9 @@ class TokenizerReader {
   }
 
   TokenId define(const SortedJson& id, std::string spelling) {
-    constexpr std::size_t kMostTokens = 1 << 24;
-    if (!id.is_number_unsigned() || id >= kMostTokens)
-      refuse("{} has the id {}; ids are from 0 to {}", origin_, id.dump(), format_count(kMostTokens - 1));
+    constexpr std::size_t kMaxTokens = 1 << 24;
+    if (!id.is_number_unsigned() || id >= kMaxTokens)
+      refuse("{} has the id {}; ids are from 0 to {}", origin_, id.dump(), format_count(kMaxTokens - 1));
     tokenizer_.spellings.resize(std::max(tokenizer_.spellings.size(), id.get<std::size_t>() + 1));
     tokenizer_.spellings[id] = std::move(spelling);
     return id;
@@ -199,10 +199,10 @@ class TokenizerReader {
 }  // namespace
 
 Tokenizer parse_tokenizer(std::string_view json, const std::string& origin) {
-  constexpr std::size_t kMostJsonTokens = 8'000'000;
+  constexpr std::size_t kMaxJsonTokens = 8'000'000;
   try {
     Tokenizer tokenizer;
-    TokenizerReader(tokenizer, origin).read_file(parse_json(json, origin, kMostJsonTokens));
+    TokenizerReader(tokenizer, origin).read_file(parse_json(json, origin, kMaxJsonTokens));
     return tokenizer;
   } catch (const SortedJson::exception& error) {
     refuse("{} is no tokenizer.json of Hugging Face's: {}", origin, error.what());

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMostRecordBytes = std::uint64_t{256} << 20;
+constexpr std::uint64_t kMaxRecordBytes = std::uint64_t{256} << 20;
 constexpr std::size_t kChecksumBytes = sizeof(std::uint32_t);
 
 // Takes the checksum off the end.
@@ -50,8 +50,8 @@ bool RecordFile::next(std::string& record) {
            records_ == 1 ? "damaged, or no TFRecord" : "damaged");
   }
   std::memcpy(&length, record.data(), sizeof length);
-  if (length > kMostRecordBytes) {
-    refuse("{}: it has {}, and the limit is {}", place(), format_count(length, "byte"), format_bytes(kMostRecordBytes));
+  if (length > kMaxRecordBytes) {
+    refuse("{}: it has {}, and the limit is {}", place(), format_count(length, "byte"), format_bytes(kMaxRecordBytes));
   }
   record.resize(length + kChecksumBytes);
   if (file_.read(record) < record.size()) refuse("{}: the file is cut short", place());

@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExampleLayout, rows, columns, label_column, l
 
 namespace {
 
-constexpr std::size_t kMostClassNames = 100'000;
+constexpr std::size_t kMaxClassNames = 100'000;
 constexpr std::string_view kRawSuffix = ":uint8";
 
 const char* image_format_of(std::string_view bytes) {
@@ -144,8 +144,8 @@ class RowWriter {
     if (names.size() != 1) refuse("'{}' has {}, and a label is one", entry.name(), format_count(names.size(), "name"));
     const auto [number, is_new] = label_numbers_.try_emplace(names[0], label_numbers_.size());
     if (is_new) layout_.label_names.push_back(names[0]);
-    if (label_numbers_.size() > kMostClassNames)
-      refuse("'{}' has more than the limit of {} names", entry.name(), format_count(kMostClassNames));
+    if (label_numbers_.size() > kMaxClassNames)
+      refuse("'{}' has more than the limit of {} names", entry.name(), format_count(kMaxClassNames));
     bytes_.append_value(static_cast<double>(number->second));
     return 1;
   }

@@ -52,7 +52,7 @@ class AttentionLayer final : public Layer {
 
  private:
   template <class T>
-  op::QueryKeyValue<T> split(const std::array<Tensor, kMostInputs>& three) const {
+  op::QueryKeyValue<T> split(const std::array<Tensor, kMaxInputs>& three) const {
     const auto& [query, key, value] = three;
     if (!settings_.is_packed)
       return {query.data, key.data, value.data, query.shape.channels, key.shape.channels, query.storage};

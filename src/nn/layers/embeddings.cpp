@@ -16,7 +16,7 @@ class TableLayer : public Layer {
   TableLayer(Range table, std::size_t width) : table_(table), width_(width) {}
 
   void initialize(RandomKey key, std::span<float> weights) const override {
-    draw_normal(LinearShape().deviation, key, slice(weights, table_));
+    draw_normal(LinearShape().stddev, key, slice(weights, table_));
   }
 
  protected:
@@ -139,8 +139,8 @@ Value Builder::position_embedding(std::string_view name, std::size_t positions, 
 
 Value Builder::next_token_head(std::string_view name, Value x, const Embedding& embedding, bool tied) {
   // Each chunk reads all the weights, so it should be long.
-  constexpr std::size_t kMostChunkTokens = 512;
-  constexpr std::size_t kMostLogits = std::size_t{16} << 20;
+  constexpr std::size_t kMaxChunkTokens = 512;
+  constexpr std::size_t kMaxLogits = std::size_t{16} << 20;
   Draft draft(*this, name, tied ? "tied head" : "head");
   const Range table =
       tied ? draft.share(embedding.table) : draft.parameter("weight", embedding.table.shape, Role::matrix);
@@ -149,7 +149,7 @@ Value Builder::next_token_head(std::string_view name, Value x, const Embedding& 
   const std::size_t tokens = x.shape.height;
   if (options_->generates)
     return draft.finish(std::make_unique<LogitsLayer>(table, x.shape.channels), {x}, {vocabulary, tokens});
-  const std::size_t chunk_tokens = std::clamp<std::size_t>(kMostLogits / vocabulary, 1, kMostChunkTokens);
+  const std::size_t chunk_tokens = std::clamp<std::size_t>(kMaxLogits / vocabulary, 1, kMaxChunkTokens);
   return draft.finish(std::make_unique<NextTokenLoss>(table, x.shape.channels, chunk_tokens), {x}, {1, tokens},
                       {.saved_floats = x.shape.size(),
                        .scratch_floats = chunk_tokens * vocabulary,

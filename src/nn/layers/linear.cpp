@@ -66,15 +66,15 @@ class DenseLayer : public Layer {
 class LinearLayer final : public DenseLayer {
  public:
   LinearLayer(WeightAndBias place, std::size_t rows, LinearShape shape)
-      : DenseLayer(place, rows, shape.is_transposed), weight_(place.weight), deviation_(shape.deviation) {}
+      : DenseLayer(place, rows, shape.is_transposed), weight_(place.weight), stddev_(shape.stddev) {}
 
   void initialize(RandomKey key, std::span<float> weights) const override {
-    draw_normal(deviation_, key, slice(weights, weight_));
+    draw_normal(stddev_, key, slice(weights, weight_));
   }
 
  private:
   Range weight_;
-  double deviation_;
+  double stddev_;
 };
 
 /// For `Pass::sparse_input`, on the host. It reads only the weights of the features that the rows have, and leaves

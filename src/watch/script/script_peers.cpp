@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kSecondsForANoticeToLast = 2;  // Unless it tells of an end.
 
-std::optional<ScriptRank> script_in(const std::optional<Testimony>& answer) {
+std::optional<ScriptRank> script_in(const std::optional<Reply>& answer) {
   try {
     return answer ? std::optional(parse_script_rank(answer->script)) : std::nullopt;
   } catch (const std::exception&) {
@@ -63,7 +63,7 @@ void ScriptPeers::hear(const Message& message) {
   Known& known = known_[message.sender];
   notices_of_an_end_ -= tells_of_an_end(known.notice) ? 1 : 0;
   if (message.subject == Subject::notice) {
-    known.notice = script_in(message.testimony);
+    known.notice = script_in(message.reply);
   } else if (now_ - known.heard_at.value_or(now_) > kSecondsForANoticeToLast) {
     known.notice.reset();
   }
@@ -72,7 +72,7 @@ void ScriptPeers::hear(const Message& message) {
 }
 
 void ScriptPeers::send_notice(int rank) {
-  mesh_->send(rank, {Subject::notice, rank_, 0, 0, Testimony{status(), "", "", to_text(own_)}});
+  mesh_->send(rank, {Subject::notice, rank_, 0, 0, Reply{status(), "", "", to_text(own_)}});
 }
 
 bool ScriptPeers::has_left(int rank) {

@@ -43,7 +43,7 @@ class ScriptPeers final : public Peers, private Watched {
   bool is_last_to_end() const;
 
   Status status() override { return observer_.status(); }
-  void add_details(Testimony& testimony, double /*timeout_seconds*/) override { testimony.script = to_text(own_); }
+  void add_details(Reply& reply, double /*timeout_seconds*/) override { reply.script = to_text(own_); }
   RankState look_up(int rank) override;
   bool has_left(int rank) override;
   std::span<const int> first_ranks() override { return first_ranks_; }

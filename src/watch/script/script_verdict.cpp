@@ -277,11 +277,11 @@ class ScriptJudge {
 }  // namespace
 
 double ScriptVerdict::seconds_left() const {
-  double least = kNot;
+  double minimum = kNot;
   for (const double after : {due_after, certain_after, limit_after}) {
-    if (after > seconds) least = std::min(least, after - seconds);
+    if (after > seconds) minimum = std::min(minimum, after - seconds);
   }
-  return least;
+  return minimum;
 }
 
 // A verdict that will be certain in time is not pre-empted by a vaguer one that is due a little sooner.

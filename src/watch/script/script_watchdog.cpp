@@ -92,10 +92,10 @@ void ScriptWatchdog::receive(Message message) {
       return;
     case Subject::survey:
       return peers_.send(message.sender,
-                         {Subject::survey_answer, options_.rank, message.number, 0, detector_.testimony(now_, 0)});
+                         {Subject::survey_answer, options_.rank, message.number, 0, detector_.reply(now_, 0)});
     case Subject::survey_answer:
-      if (survey_ && message.number == surveys_ && message.testimony)
-        survey_->record(message.sender, std::move(*message.testimony));
+      if (survey_ && message.number == surveys_ && message.reply)
+        survey_->record(message.sender, std::move(*message.reply));
       return;
     default:
       return detector_.receive(std::move(message), now_);

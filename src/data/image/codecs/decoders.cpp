@@ -26,9 +26,9 @@ int exif_orientation(std::string_view bytes) {
 
 Picture EncodedImage::picture_of_size(std::size_t height, std::size_t width) const {
   if (height * width == 0) fail("it has no pixels");
-  if (height * width <= kMostPixels) return {height, width};
+  if (height * width <= kMaxPixels) return {height, width};
   fail(fmt::format("it claims {} by {} pixels, and the limit is {} in all", format_count(width), format_count(height),
-                   format_count(kMostPixels)));
+                   format_count(kMaxPixels)));
 }
 
 void EncodedImage::remove_alpha(std::vector<std::uint8_t>& pixels) const {

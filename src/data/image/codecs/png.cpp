@@ -29,7 +29,7 @@ class PngDecoder {
   explicit PngDecoder(const EncodedImage& image) : image_(image), rest_(image.bytes) {
     if (info_ == nullptr) throw std::bad_alloc();
     png_set_read_fn(png_, this, read);
-    png_set_user_limits(png_, kMostPixels, kMostPixels);
+    png_set_user_limits(png_, kMaxPixels, kMaxPixels);
   }
   PngDecoder(const PngDecoder&) = delete;
   PngDecoder& operator=(const PngDecoder&) = delete;

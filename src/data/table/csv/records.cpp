@@ -36,7 +36,7 @@ std::string RecordReader::place(std::size_t index) const {
   return fmt::format("{}, line {}, column {}", name_, line_, index + 1);
 }
 
-// False if the record may go on in text that is still to be read.
+// False if the record may continue in text that is still to be read.
 bool RecordReader::take_record() {
   const char* at = split(syntax_);
   if (rest_ != nullptr && end() - at < 2) return false;
@@ -57,8 +57,8 @@ const char* RecordReader::split(const Syntax& syntax) {
   double_quoted_.clear();
   single_quoted_.clear();
   for (const char* at = text_.data() + start_;; ++at) {
-    if (cells_.size() == kMostTableColumns) {
-      refuse("{}: the limit is {} columns", place(cells_.size()), format_count(kMostTableColumns));
+    if (cells_.size() == kMaxTableColumns) {
+      refuse("{}: the limit is {} columns", place(cells_.size()), format_count(kMaxTableColumns));
     }
     while (syntax.joins_blanks ? is_blank(*at) : *at == ' ' && syntax.separator != ' ') ++at;
     if (syntax.joins_blanks && !cells_.empty() && ends_cell(at)) return at;
@@ -131,11 +131,11 @@ void RecordReader::read_more() {
   const std::size_t wanted = std::clamp(2 * text_.size(), kFirstReadBytes, kReadBytes);
   text_.erase(0, std::exchange(start_, 0));
   const std::size_t held = text_.size();
-  if (held >= kMostRecordBytes) {
+  if (held >= kMaxRecordBytes) {
     refuse("{}: the row is longer than the limit of {}; is a quote left open?", place(cells_.size() - 1),
-           format_bytes(kMostRecordBytes));
+           format_bytes(kMaxRecordBytes));
   }
-  text_.resize(std::min(held + std::max(held, wanted), kMostRecordBytes));
+  text_.resize(std::min(held + std::max(held, wanted), kMaxRecordBytes));
   const std::size_t arrived = rest_->read(std::span(text_).subspan(held));
   text_.resize(held + arrived);
   if (arrived == 0) rest_ = nullptr;

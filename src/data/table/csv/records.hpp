@@ -10,8 +10,8 @@
 
 namespace lockstep {
 
-inline constexpr std::size_t kMostRecordBytes = std::size_t{16} << 20;
-inline constexpr std::size_t kMostTableColumns = 100'000;
+inline constexpr std::size_t kMaxRecordBytes = std::size_t{16} << 20;
+inline constexpr std::size_t kMaxTableColumns = 100'000;
 
 struct Syntax {
   char separator = ',';

@@ -24,7 +24,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::int64_t kBatchRows = 4096;
-constexpr std::size_t kMostMetadataTokens = 2'000'000;
+constexpr std::size_t kMaxMetadataTokens = 2'000'000;
 
 bool holds_cells(const arrow::DataType& type) {
   const arrow::Type::type id = type.id();
@@ -89,7 +89,7 @@ std::vector<int> fields_with_index_first(const arrow::Schema& schema) {
   std::vector<int> fields(schema.num_fields());
   std::iota(fields.begin(), fields.end(), 0);
   const std::string text = schema.metadata() ? schema.metadata()->Get("pandas").ValueOr("") : "";
-  if (!find_json_fault(text, kMostMetadataTokens).empty()) return fields;
+  if (!find_json_fault(text, kMaxMetadataTokens).empty()) return fields;
   const SortedJson pandas = SortedJson::parse(text);
   if (!pandas.contains("index_columns")) return fields;
   const SortedJson& index = pandas["index_columns"];

@@ -14,14 +14,14 @@ namespace lockstep {
 
 /// Carries datagrams over TCP, where a firewall stops UDP. Each has a connection of its own, so that it may be lost
 /// like any datagram, and none waits behind another. Nothing blocks.
-class Courier {
+class TcpFallback {
  public:
   struct Delivery {
     std::string datagram;
     in_addr source{};
   };
 
-  explicit Courier(std::size_t most_bytes) : most_bytes_(most_bytes) {}
+  explicit TcpFallback(std::size_t max_bytes) : max_bytes_(max_bytes) {}
 
   std::uint16_t port() const { return listener_.port; }
 
@@ -41,7 +41,7 @@ class Courier {
 
   void add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery);
 
-  std::size_t most_bytes_;
+  std::size_t max_bytes_;
   Listener listener_{0};
   std::list<Connection> outgoing_;
   std::list<Connection> incoming_;

@@ -1,4 +1,4 @@
-#include "watch/courier.hpp"
+#include "watch/tcp_fallback.hpp"
 
 #include <sys/socket.h>
 
@@ -9,18 +9,18 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostConnections = 128;   // Each way. A process may have only 1,024 descriptors.
+constexpr std::size_t kMaxConnections = 128;    // Each way. A process may have only 1,024 descriptors.
 constexpr double kSecondsForAConnection = 0.9;  // Less than TCP waits before it tries again.
 constexpr int kStreamFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
 }  // namespace
 
-void Courier::add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery) {
-  if (connections.size() == kMostConnections) connections.pop_front();
+void TcpFallback::add(std::list<Connection>& connections, FileDescriptor socket, Delivery delivery) {
+  if (connections.size() == kMaxConnections) connections.pop_front();
   connections.push_back({std::move(socket), std::move(delivery), now_seconds() + kSecondsForAConnection});
 }
 
-void Courier::send(const sockaddr_in& address, std::string datagram) {
+void TcpFallback::send(const sockaddr_in& address, std::string datagram) {
   FileDescriptor stream(socket(AF_INET, SOCK_STREAM | kStreamFlags, 0));
   if (!stream) return;
   if (connect(stream.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 && errno != EINPROGRESS)
@@ -31,7 +31,7 @@ void Courier::send(const sockaddr_in& address, std::string datagram) {
   }
 }
 
-std::optional<Courier::Delivery> Courier::receive() {
+std::optional<TcpFallback::Delivery> TcpFallback::receive() {
   const double now = now_seconds();
   outgoing_.remove_if([&](const Connection& connection) {
     const std::string& datagram = connection.delivery.datagram;
@@ -48,7 +48,7 @@ std::optional<Courier::Delivery> Courier::receive() {
     std::string& datagram = connection->delivery.datagram;
     std::array<char, 4096> bytes;
     ssize_t count = 0;
-    while (datagram.size() <= most_bytes_ && (count = read(connection->socket.get(), bytes.data(), bytes.size())) > 0) {
+    while (datagram.size() <= max_bytes_ && (count = read(connection->socket.get(), bytes.data(), bytes.size())) > 0) {
       datagram.append(bytes.data(), count);
     }
     if (count < 0 && errno == EAGAIN && now < connection->deadline) {
@@ -62,7 +62,7 @@ std::optional<Courier::Delivery> Courier::receive() {
   return {};
 }
 
-void Courier::add_sources(std::vector<pollfd>& sources) const {
+void TcpFallback::add_sources(std::vector<pollfd>& sources) const {
   sources.push_back({listener_.socket.get(), POLLIN});
   for (const Connection& connection : outgoing_) sources.push_back({connection.socket.get(), POLLOUT});
   for (const Connection& connection : incoming_) sources.push_back({connection.socket.get(), POLLIN});
