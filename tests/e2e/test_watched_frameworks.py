@@ -9,7 +9,7 @@ import re
 import pytest
 
 from faults import scenarios
-from watched import ENDS, SCRIPTS, UNTIL_REPORTED, Script, line_of
+from watched import ENDS, SCRIPTS, Script, line_of, until_reported
 
 pytestmark = [pytest.mark.cluster, pytest.mark.mpi4py, pytest.mark.timeout(1800), pytest.mark.usefixtures("package")]
 
@@ -45,7 +45,7 @@ def print_delay(outcome, since):
 
 
 # Ranks import at different speeds, so an earlier report may also name one that was only slow.
-UNTIL_ONLY_2 = UNTIL_REPORTED.replace("(warning|error)", "warning: rank 2 .*did not reach")
+UNTIL_ONLY_2 = until_reported("warning: rank 2 .*did not reach")
 
 
 @scenarios(*under_each("never-starts 2", meanwhile=UNTIL_ONLY_2))
@@ -58,7 +58,7 @@ def test_a_rank_that_never_starts(outcome, scenario):
 
 
 def until(words):
-    return "await test -e fault; : >log; " + UNTIL_REPORTED.replace("(warning|error)", f".*({words})")
+    return "await test -e fault; : >log; " + until_reported(f".*({words})")
 
 
 @scenarios(*under_each("has-less-data 1", meanwhile=until("left early")))

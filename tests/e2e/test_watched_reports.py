@@ -5,7 +5,7 @@ import re
 import pytest
 
 from faults import scenarios
-from watched import PYTHON, SCRIPTS, UNTIL_REPORTED, Script, line_of
+from watched import AFTER_JOINING, PYTHON, SCRIPTS, Script, line_of, until_reported
 
 pytestmark = [pytest.mark.cluster, pytest.mark.pytorch, pytest.mark.timeout(900), pytest.mark.usefixtures("package")]
 
@@ -33,7 +33,7 @@ SHOWN = {
 
 
 def hanging(arguments, launcher="by-hand", ranks=2, **settings):
-    return Script(launcher, arguments, HANGING, ranks=ranks, **{"meanwhile": UNTIL_REPORTED} | settings)
+    return Script(launcher, arguments, HANGING, ranks=ranks, **{"meanwhile": until_reported()} | settings)
 
 
 @scenarios(*map(hanging, SHOWN))
@@ -67,7 +67,7 @@ def test_an_address_that_nobody_listens_on_is_named(outcome):
 @scenarios(hanging("be-busy", meanwhile=""))
 def test_a_busy_job_gets_no_report(outcome):
     outcome.succeeded()
-    assert not outcome.lines("warning: "), outcome.run
+    assert not outcome.lines(AFTER_JOINING), outcome.run
 
 
 OVER_NCCL = {

@@ -32,7 +32,9 @@ SHORT_START = {"startup_timeout": 12}
     Script("by-hand", "never-imports 2", limits=SHORT_START),
 )
 def test_a_rank_that_never_joins(outcome, scenario):
-    outcome.failed("absent", [culprit_of(scenario)], says=r"did not reach init_process_group in [12]\d")
+    # PyTorch's own timeout is followed by retries, after random pauses.
+    seconds = "1[2-4]" if scenario.limits else r"\d\d"
+    outcome.failed("absent", [culprit_of(scenario)], says=f"did not reach init_process_group in {seconds}")
     assert outcome.lines("warning: .* did not reach init_process_group"), outcome.run
 
 
@@ -96,7 +98,7 @@ def test_a_circle(outcome):
     *under_both("stalls 1", limits={"stall_timeout": 8}), Script("run", "stalls 0", env={"PYTORCHS_TIMEOUT": "20"})
 )
 def test_a_live_rank_that_keeps_the_others_waiting(outcome, scenario):
-    outcome.failed("stalled", [culprit_of(scenario)], says=r"waiting in 'all_reduce' for ([89]|19|20)")
+    outcome.failed("stalled", [culprit_of(scenario)], says=r"waiting in 'all_reduce' for ([89]|19|2\d)")
     warning = outcome.run.stderr.partition("waiting in 'all_reduce'")[2].partition("lockstep: ")[0]
     assert "in misbehave: time.sleep(1000)" in warning, outcome.run
 

@@ -21,7 +21,12 @@ ENDS = {"LOCKSTEP_ON_HANG": "end"}
 
 # For `Script.meanwhile`.
 AWAIT = 'await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "never: $*" >>log; }'
-UNTIL_REPORTED = "await grep -qE 'lockstep: (warning|error)' log; date +%s.%N >reported; sleep 0.3"
+# On a busy machine, ranks may rightly be warned of while one of them still imports its framework.
+AFTER_JOINING = "(?:warning|error): (?![^\\n]*(?:did not reach|nothing listens))"
+
+
+def until_reported(pattern=AFTER_JOINING):
+    return f"await grep -qP 'lockstep: {pattern}' log; date +%s.%N >reported; sleep 0.3"
 
 
 def install_the_package():
@@ -126,8 +131,8 @@ class Watched:
         return json.loads(line)
 
     def reported(self, *patterns):
-        """Checks that the first report has each of these."""
-        report = re.search(r"lockstep: (?:warning|error): .*?(?=lockstep: |\Z)", self.run.stderr, re.DOTALL)
+        """Checks that the first report after the start has each of these."""
+        report = re.search(rf"lockstep: {AFTER_JOINING}.*?(?=lockstep: |\Z)", self.run.stderr, re.DOTALL)
         assert report, self.run
         for pattern in patterns:
             assert re.search(pattern, report[0]), f"no {pattern!r} in {self.run}"
