@@ -263,7 +263,7 @@ def test_sampling_follows_the_probabilities(hugging_face):
 def test_a_byte_model_recites_its_text_beyond_its_context():
     Path("verse.txt").write_text(VERSE * 40)
     model = "--model gpt2:layers=1,heads=2,width=32 --context 24"
-    recipe = "--batch-size 16 --steps 300 --lr 0.01 --schedule cosine --out run"
+    recipe = "--batch-size 16 --steps 300 --lr 0.01 --schedule cosine --threads 1 --out run"
     shown = lockstep("train --data verse.txt", model, recipe).expect(0).stderr
     assert "tokens/s" in shown
     options = "--temperature 0 --prompt Zürich --tokens", len((VERSE * 2).encode()) - len("Zürich".encode())
