@@ -30,7 +30,8 @@ bool nearly_all_cells_differ(const ParsedTable& table, std::size_t place) {
   }
   std::ranges::sort(cells);
   constexpr std::size_t kCellsForEachRepeat = 20;
-  return std::ranges::unique(cells).size() <= cells.size() / kCellsForEachRepeat;
+  const auto repeats = static_cast<std::size_t>(cells.end() - std::unique(cells.begin(), cells.end()));
+  return repeats <= cells.size() / kCellsForEachRepeat;
 }
 
 bool counts_the_rows(const ColumnSurvey& column, std::uint64_t rows) {
