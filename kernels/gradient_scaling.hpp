@@ -21,30 +21,30 @@ struct Votes {
 struct StepSums {
   float loss = 0;
   float gradient_squares = 0;
+  // The host supplies the rest.
+  float loss_weight = 1;  ///< How many losses were summed: one for each sample, or for each token.
   Votes votes;
-};
-
-struct ScalingRule {
-  float samples = 1;
-  float clip_norm = 0;  ///< 0 for no clipping.
 };
 
 struct GradientScaling {
   float scale = 0;  ///< Turns summed gradients into the clipped mean.
   float loss_sum = 0;
+  float loss_weight = 0;
   float gradient_norm = 0;    ///< Of the mean gradient, before clipping.
   bool skips_update = false;  ///< Set by a non-finite or abandoned step, and kept for all later ones.
   Votes votes;
 };
 
-LOCKSTEP_HOST_DEVICE void compute_scaling(const StepSums& sums, const ScalingRule& rule, GradientScaling& scaling) {
+/// A `clip_norm` of 0 turns clipping off.
+LOCKSTEP_HOST_DEVICE void compute_scaling(const StepSums& sums, float clip_norm, GradientScaling& scaling) {
   scaling.loss_sum = sums.loss;
+  scaling.loss_weight = sums.loss_weight;
   scaling.votes = sums.votes;
-  scaling.gradient_norm = std::sqrt(sums.gradient_squares) / rule.samples;
+  scaling.gradient_norm = std::sqrt(sums.gradient_squares) / sums.loss_weight;
   scaling.skips_update = scaling.skips_update || sums.votes.abandon > 0 || !std::isfinite(sums.loss) ||
                          !std::isfinite(sums.gradient_squares);
-  const float clip = rule.clip_norm / (scaling.gradient_norm + 1e-6F);
-  scaling.scale = (rule.clip_norm > 0 && clip < 1 ? clip : 1) / rule.samples;
+  const float clip = clip_norm / (scaling.gradient_norm + 1e-6F);
+  scaling.scale = (clip_norm > 0 && clip < 1 ? clip : 1) / sums.loss_weight;
 }
 
 }  // namespace lockstep

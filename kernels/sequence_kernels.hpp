@@ -96,7 +96,7 @@ struct RotateKernel : ThreadPerItem {
 /// is a matrix for a batched matmul. Each `group` heads of that are one head of this.
 struct HeadLayout {
   std::size_t length;
-  std::size_t row_step;
+  std::size_t row_stride;
   std::size_t heads;
   std::size_t group;
   std::size_t width;
@@ -113,7 +113,7 @@ struct SplitHeadsKernel : ThreadPerItem {
     const RowPack at(item, layout.padded_width);
     const std::size_t position = at.row % layout.padded_length;
     const std::size_t matrix = at.row / layout.padded_length;
-    const std::size_t start = (matrix / layout.heads * layout.length + position) * layout.row_step +
+    const std::size_t start = (matrix / layout.heads * layout.length + position) * layout.row_stride +
                               matrix % layout.heads / layout.group * layout.width;
     heads.store(at.in_matrix, tokens.load(at.in_row.before(position < layout.length ? layout.width : 0) + start));
   }
@@ -134,20 +134,20 @@ struct MergeHeadsKernel : ThreadPerItem {
     for (std::size_t matrix = first; matrix < first + layout.group; ++matrix) {
       sum = sum + heads.load(at.in_row + (matrix * layout.padded_length + token % layout.length) * layout.padded_width);
     }
-    tokens.store(at.in_row + (token * layout.row_step + at.row % groups * layout.width), sum);
+    tokens.store(at.in_row + (token * layout.row_stride + at.row % groups * layout.width), sum);
   }
 };
 
 /// Copies the new tokens' keys, or their values, into the cache.
 struct CacheKernel : ThreadPerItem {
   In tokens;
-  std::size_t row_step;
+  std::size_t row_stride;
   std::size_t columns;
   Out cache;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const RowPack at(item, columns);
-    cache.store(at.in_row + 2 * at.row * columns, tokens.load(at.in_row + at.row * row_step));
+    cache.store(at.in_row + 2 * at.row * columns, tokens.load(at.in_row + at.row * row_stride));
   }
 };
 

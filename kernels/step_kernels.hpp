@@ -21,10 +21,10 @@ struct TickKernel : ThreadPerItem {
 
 struct ScalingKernel : ThreadPerItem {
   const StepSums* sums;
-  const ScalingRule* rule;
+  float clip_norm;
   GradientScaling* scaling;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { compute_scaling(*sums, *rule, *scaling); }
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t /*only*/) const { compute_scaling(*sums, clip_norm, *scaling); }
 };
 
 /// An item is a pack.

@@ -8,11 +8,11 @@
 
 namespace lockstep {
 
-/// How a tensor's values lie in memory. Arithmetic is in fp32 either way.
-enum class Storage : std::uint8_t { fp32, bf16 };
+/// How a tensor's values lie in memory. Arithmetic is always in fp32. Only a CPU's frozen weights can be f16.
+enum class Storage : std::uint8_t { fp32, bf16, f16 };
 
 LOCKSTEP_HOST_DEVICE std::size_t bytes_of(Storage storage, std::size_t count = 1) {
-  return count * (storage == Storage::bf16 ? 2 : 4);
+  return count * (storage == Storage::fp32 ? 4 : 2);
 }
 
 LOCKSTEP_HOST_DEVICE std::uint32_t bits_of_float(float value) {

@@ -9,92 +9,14 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/choices.hpp"
+#include "lockstep/compute_options.hpp"
 #include "lockstep/defaulted.hpp"
 #include "lockstep/extensions.hpp"
+#include "lockstep/optimizer_options.hpp"
+#include "lockstep/read_options.hpp"
 
 namespace lockstep {
-
-enum class DataFormat { automatic, csv, tsv, libsvm, tfrecord, text, jsonl, parquet };
-enum class ClassWeight { none, balanced };
-enum class Normalize { automatic, none, bytes, standard };
-enum class Loss { automatic, ce, bce, mse };
-enum class OptimizerKind { sgd, adam, adamw, ftrl };
-enum class ScheduleKind { constant, cosine, linear };
-enum class ProgressStyle { automatic, bar, plain };
-enum class Device { automatic, cpu, cuda };
-enum class Precision { fp32, bf16, tf32, bf16_mixed };
-enum class Transport { automatic, mpi, shm, nccl };
-enum class Decay { all, matrices };
-enum class HeaderRow { automatic, yes, no };
-enum class DateOrder { automatic, dmy, mdy };
-enum class ClassOrder { automatic, numeric, alphabetical };
-
-// The names on the command line and in files, in the order of each enumeration.
-inline constexpr auto kFormatNames =
-    std::to_array<std::string_view>({"auto", "csv", "tsv", "libsvm", "tfrecord", "text", "jsonl", "parquet"});
-inline constexpr auto kClassWeightNames = std::to_array<std::string_view>({"none", "balanced"});
-inline constexpr auto kNormalizeNames = std::to_array<std::string_view>({"auto", "none", "bytes", "standard"});
-inline constexpr auto kLossNames = std::to_array<std::string_view>({"auto", "ce", "bce", "mse"});
-inline constexpr auto kOptimizerNames = std::to_array<std::string_view>({"sgd", "adam", "adamw", "ftrl"});
-inline constexpr auto kScheduleNames = std::to_array<std::string_view>({"constant", "cosine", "linear"});
-inline constexpr auto kProgressNames = std::to_array<std::string_view>({"auto", "bar", "plain"});
-inline constexpr auto kDeviceNames = std::to_array<std::string_view>({"auto", "cpu", "cuda"});
-inline constexpr auto kPrecisionNames = std::to_array<std::string_view>({"fp32", "bf16", "tf32", "bf16-mixed"});
-inline constexpr auto kTransportNames = std::to_array<std::string_view>({"auto", "mpi", "shm", "nccl"});
-inline constexpr auto kDecayNames = std::to_array<std::string_view>({"all", "matrices"});
-inline constexpr auto kHeaderNames = std::to_array<std::string_view>({"auto", "yes", "no"});
-inline constexpr auto kDateOrderNames = std::to_array<std::string_view>({"auto", "dmy", "mdy"});
-inline constexpr auto kClassOrderNames = std::to_array<std::string_view>({"auto", "numeric", "alphabetical"});
-
-struct ComputeOptions {
-  Device device = Device::automatic;
-  Transport collective = Transport::automatic;
-  std::optional<std::uint64_t> threads;   ///< By default, this rank's share of its cores.
-  Precision precision = Precision::fp32;  ///< Of the matmuls' factors, and under bf16_mixed of the activations too.
-  bool reproducible = false;              ///< Train to the same bits on any number of ranks and threads.
-  std::uint64_t pieces = 8;               ///< Of each batch, if `reproducible`.
-};
-
-struct OptimizerOptions {
-  OptimizerKind kind = OptimizerKind::adamw;
-  Defaulted<double> learning_rate = Defaulted<double>::to(1e-3);
-  double momentum = 0;
-  std::optional<double> weight_decay;  ///< By default 0.01 for AdamW, and otherwise 0.
-  std::optional<double> clip_norm;     ///< 0 for no clipping.
-  ScheduleKind schedule = ScheduleKind::constant;
-  std::uint64_t warmup_steps = 0;
-  double l1 = 0;  ///< For FTRL, like `l2`.
-  double l2 = 0;
-  std::array<double, 2> betas{0.9, 0.999};  ///< For Adam and AdamW, like `epsilon`.
-  double epsilon = 1e-8;
-  bool nesterov = false;
-  double min_learning_rate = 0;  ///< Where a schedule ends.
-  Decay decay = Decay::all;      ///< The tensors that weight decay touches.
-};
-
-/// How files are read.
-struct ReadOptions {
-  DataFormat format = DataFormat::automatic;
-  std::string label_column;  ///< By default the last. A table may have several, as in "a,b".
-  std::vector<std::string> ignore_columns;
-  std::vector<std::string> columns;         ///< The only ones to use. In a TFRecord, "image:uint8" picks raw bytes.
-  std::optional<std::uint64_t> features;    ///< The width of sparse data.
-  std::string input_shape;                  ///< Such as "1x28x28", for images in flat rows.
-  std::optional<std::uint64_t> image_size;  ///< The side to which image files are scaled and cut.
-  std::string tokenizer;  ///< "bytes", a tokenizer.json, or a folder that has one. By default the model's.
-  std::optional<std::uint64_t> context;  ///< The tokens in a sample of text.
-
-  // For tables.
-  std::vector<std::string> categorical;
-  std::vector<std::string> embed;  ///< Such as "user:16".
-  bool skip_unlabelled = false;
-  HeaderRow header = HeaderRow::automatic;
-  std::string separator;  ///< Such as ";", "::", "tab" or "space". By default it is found.
-  DateOrder date_order = DateOrder::automatic;
-  std::string encoding;  ///< As iconv names it. By default UTF-8.
-
-  ClassOrder class_order = ClassOrder::automatic;  ///< Of folders named 0, 1, 2 and so on, for weights that do not say.
-};
 
 /// The samples, and the model to apply to them.
 struct ProblemOptions {
@@ -153,6 +75,7 @@ struct TrainOptions {
   bool balance = false;             ///< Slices follow each rank's measured speed.
   std::uint64_t staleness = 0;      ///< The further steps that are computed before a gradient is applied.
   std::uint64_t backup_ranks = 0;   ///< The ranks that a step does not wait for.
+  ActivationCheckpointing activation_checkpointing = ActivationCheckpointing::automatic;
 };
 
 struct EvalOptions {

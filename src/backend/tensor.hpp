@@ -23,7 +23,7 @@ struct MatrixView {
   T* data = nullptr;
   std::size_t rows = 0;
   std::size_t columns = 0;
-  Storage storage = Storage::fp32;  ///< bf16 only on a back end that prefers it. `values` and `row` are for fp32.
+  Storage storage = Storage::fp32;  ///< See `Preferences`. `values` and `row` are only for fp32.
 
   std::size_t size() const { return rows * columns; }
   std::span<T> values() const { return {data, size()}; }
@@ -35,7 +35,7 @@ struct MatrixView {
   operator MatrixView<const T>() const { return {data, rows, columns, storage}; }
 };
 
-/// The same for samples of any shape. As a matrix, each is flattened as it lies.
+/// A view of samples of any shape. Seen as a matrix, each sample is one row, in memory order.
 template <class T>
 struct TensorView : MatrixView<T> {
   TensorView() = default;
@@ -48,13 +48,13 @@ struct TensorView : MatrixView<T> {
   TensorView part(Range samples) const {
     return {MatrixView<T>::part(samples).data, samples.size(), shape, this->storage};
   }
-  // NOLINTNEXTLINE(google-explicit-constructor): likewise.
+  // NOLINTNEXTLINE(google-explicit-constructor): adding const is implicit, as with std::span.
   operator TensorView<const T>() const { return {this->data, this->rows, shape, this->storage}; }
 
   Shape shape;
 };
 
-/// What becomes of the old values where an operation puts its parameters' gradients. Micro-batches add theirs up.
+/// Whether a result replaces the values in its target or is added to them, as the gradients of micro-batches are.
 enum class Write { replace, add };
 
 /// Whether a ReLU is computed along with an operation.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "core/error.hpp"
 #include "core/hash.hpp"
@@ -10,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr const char* kRunKey = "lockstep.checkpoint";
 constexpr std::size_t kChecksumBytes = sizeof(std::uint64_t);
 
@@ -22,7 +23,15 @@ std::vector<StoredTensor> tensors_of(const CheckpointLayout& layout) {
   std::vector<StoredTensor> tensors;
   for (const std::string& buffer : layout.buffers) {
     for (const Parameter& parameter : layout.parameters) {
-      tensors.push_back({tensor_name(buffer, parameter), ElementType::float32, parameter.shape});
+      if (!parameter.is_frozen())
+        tensors.push_back({tensor_name(buffer, parameter), ElementType::float32, parameter.shape});
+    }
+  }
+  // The widest first, so that each tensor is aligned.
+  for (const Storage storage : {Storage::fp32, Storage::bf16, Storage::f16}) {
+    for (const Parameter& parameter : layout.parameters) {
+      if (parameter.is_frozen() && parameter.storage == storage)
+        tensors.push_back({parameter.name, element_type_of(storage), parameter.shape});
     }
   }
   tensors.push_back({kChecksumName, ElementType::uint8, {kChecksumBytes}});
@@ -30,7 +39,8 @@ std::vector<StoredTensor> tensors_of(const CheckpointLayout& layout) {
 }
 
 Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position) {
-  Json run({{"version", kVersion},
+  // A file carries the lowest version that can hold it. Version 1 has all tensors in fp32, each with optimizer state.
+  Json run({{"version", std::ranges::any_of(layout.parameters, &Parameter::is_frozen) ? 2 : 1},
             {"steps", position.steps},
             {"samples", position.samples},
             {"epoch", position.epoch},
@@ -68,8 +78,8 @@ std::uint64_t checkpoint_bytes(const CheckpointLayout& layout) {
   return bytes;
 }
 
-CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position)
-    : parameters_(layout.parameters.begin(), layout.parameters.end()) {
+CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position) {
+  std::ranges::copy_if(layout.parameters, std::back_inserter(parameters_), std::not_fn(&Parameter::is_frozen));
   const std::vector<StoredTensor> tensors = tensors_of(layout);
   const std::string header = safetensors_header(tensors, metadata_of(layout, position));
   std::size_t end = header.size();
@@ -79,6 +89,8 @@ CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPositi
   }
   bytes_ = allocate_host(end);
   header.copy(bytes_.as<char>().data(), header.size());
+  for (std::size_t i = layout.buffers.size() * parameters_.size(); i + 1 < tensors.size(); ++i)
+    frozen_[tensors[i].name] = slice(bytes_.as<std::byte>(), {tensor_starts_[i], tensor_starts_[i + 1]});
 }
 
 void CheckpointDraft::fill(std::size_t buffer, std::size_t first, std::span<const float> values) {
@@ -110,6 +122,7 @@ bool has_sound_checksum(std::span<const std::byte> file) {
 }
 
 Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::move(file)) {
+  for (const StoredTensor& tensor : file_.tensors()) tensors_[tensor.name] = &tensor;
   const auto entry = file_.metadata().find(kRunKey);
   try {
     const SortedJson run = SortedJson::parse(entry == file_.metadata().end() ? "{}" : entry->second);
@@ -138,17 +151,28 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
   model_ = std::move(*model);
 }
 
+const StoredTensor& Checkpoint::tensor_for(const std::string& buffer, const Parameter& parameter) const {
+  const std::string wanted = tensor_name(buffer, parameter);
+  const StoredTensor* const tensor = tensors_.contains(wanted) ? tensors_.at(wanted) : nullptr;
+  if (tensor == nullptr || tensor->type != element_type_of(storage_for(tensor->type)) ||
+      tensor->shape != parameter.shape)
+    refuse("{} lacks the tensor {}, or has it in another shape or type", name(), wanted);
+  return *tensor;
+}
+
+StoredTypes Checkpoint::stored_types() const { return stored_types_of(tensors_); }
+
+std::vector<float> Checkpoint::read_weight(const Parameter& parameter) const {
+  std::vector<float> values(parameter.size());
+  tensor_for("", parameter).read(0, values);
+  return values;
+}
+
 void Checkpoint::read_buffer(const std::string& buffer, std::span<const Parameter> parameters,
                              std::span<float> flat) const {
-  std::map<std::string_view, const StoredTensor*> by_name;
-  for (const StoredTensor& tensor : file_.tensors()) by_name[tensor.name] = &tensor;
   for (const Parameter& parameter : parameters) {
-    const std::string wanted = tensor_name(buffer, parameter);
-    const StoredTensor* const tensor = by_name.contains(wanted) ? by_name.at(wanted) : nullptr;
-    if (tensor == nullptr || tensor->type != ElementType::float32 || tensor->shape != parameter.shape) {
-      refuse("{} lacks the tensor {}, or has it in another shape or type", name(), wanted);
-    }
-    std::memcpy(&flat[parameter.range.begin], tensor->bytes.data(), tensor->bytes.size());
+    if (parameter.is_frozen()) continue;
+    tensor_for(buffer, parameter).read(0, slice(flat, parameter.range));
     parameter.from_file_order(slice(flat, parameter.range));
   }
 }

@@ -53,8 +53,8 @@ struct CheckpointLayout {
   const ModelDescription& model;
   std::span<const Parameter> parameters;
 
-  /// Each buffer is flat, with one value for each weight. The one with the empty name is the weights, and the rest
-  /// are such as the optimizer's state.
+  /// Each buffer is flat, with a value for each weight that is not frozen. The one with the empty name is the weights,
+  /// and the rest are such as the optimizer's state.
   std::vector<std::string> buffers;
 
   Settings settings;
@@ -78,11 +78,15 @@ class CheckpointDraft {
   /// Copies in a run of a buffer, which starts at `first` in the flat buffer.
   void fill(std::size_t buffer, std::size_t first, std::span<const float> values);
 
+  /// Where a frozen parameter's values go, in its own storage and in the order of a file.
+  std::span<std::byte> frozen_bytes(const Parameter& parameter) const { return frozen_.at(parameter.name); }
+
   /// Adds the checksum, and gives up the whole file.
   Buffer seal() &&;
 
  private:
-  std::vector<Parameter> parameters_;
+  std::vector<Parameter> parameters_;  ///< Those that are not frozen.
+  std::map<std::string, std::span<std::byte>> frozen_;
   std::vector<std::size_t> tensor_starts_;  ///< In the file, buffer by buffer.
   Buffer bytes_;
 };
@@ -111,11 +115,17 @@ class Checkpoint {
   /// 0 if the file does not say, since its run computed whole slices.
   std::uint64_t micro_batch_size() const { return micro_batch_size_; }
 
-  /// Fills each parameter's range of `flat`.
+  StoredTypes stored_types() const;
+  /// In the order of a file.
+  std::vector<float> read_weight(const Parameter& parameter) const;
+  /// Fills the range of each parameter that is not frozen.
   void read_buffer(const std::string& buffer, std::span<const Parameter> parameters, std::span<float> flat) const;
 
  private:
+  const StoredTensor& tensor_for(const std::string& buffer, const Parameter& parameter) const;
+
   SafetensorsFile file_;
+  TensorsByName tensors_;
   RunPosition position_;
   Settings settings_;
   Settings options_;

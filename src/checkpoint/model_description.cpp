@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "models/architecture.hpp"
 
 namespace lockstep {
 namespace {
@@ -21,7 +22,7 @@ std::uint64_t version_for(const ModelDescription& description) {
       !description.encoding.several_labels.empty())
     return 3;
   return description.encoding.exact_cells || description.normalization.in_doubles ||
-                 description.encoding.image.shape.is_image() || description.takes_text()
+                 description.encoding.image.shape.is_image() || description.is_language_model()
              ? 2
              : 1;
 }
@@ -171,9 +172,10 @@ bool columns_fit(const Encoding& encoding, std::size_t features) {
 bool text_fits(const ModelDescription& model) {
   const TextEncoding& text = model.encoding.text;
   const auto is_token = [&](std::size_t id) { return id < model.task.outputs; };
-  if (model.takes_text() != (model.layers.starts_with("gpt2") || model.layers.starts_with("llama"))) return false;
-  return !model.takes_text() || (text.context == model.features && std::ranges::all_of(text.end_of_text, is_token) &&
-                                 is_token(text.start_of_text.value_or(0)));
+  if (model.is_language_model() != (find_architecture(split(model.layers, ':').front()) != nullptr)) return false;
+  return !model.is_language_model() ||
+         (text.context == model.features && std::ranges::all_of(text.end_of_text, is_token) &&
+          is_token(text.start_of_text.value_or(0)));
 }
 
 ModelDescription from_fields(const SortedJson& json, const std::string& origin) {

@@ -15,6 +15,7 @@
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/console.hpp"
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -23,9 +24,6 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kDescriptionKey = "lockstep";
-constexpr const char* kStepsKey = "lockstep.steps";
-
-using TensorsByName = std::map<std::string_view, const StoredTensor*>;
 
 // DistributedDataParallel and torch.compile each put a word before every name, in either order.
 TensorsByName weights_by_name(const std::vector<StoredTensor>& tensors) {
@@ -86,7 +84,7 @@ bool matches_its_checksum(const SafetensorsFile& file, Monitor& monitor) {
 
 // A user may have edited the config.json that lockstep wrote, and transformers would go by that.
 void follow_config(std::optional<ModelDescription> config, ModelDescription& own) {
-  if (!config || !config->takes_text()) return;
+  if (!config || !config->is_language_model()) return;
   config->encoding.text.tokenizer = own.encoding.text.tokenizer;
   config->encoding.is_legacy = own.encoding.is_legacy;
   config->features = config->encoding.text.context = own.features;
@@ -114,29 +112,19 @@ std::string list_names(const std::vector<StoredTensor>& tensors) {
   return names.empty() ? "none" : format_list(names, 8);
 }
 
-void read_tensor(const std::string& file, const StoredTensor& tensor, const Parameter& parameter,
-                 std::span<float> weights) {
+void require_floats(const std::string& file, const StoredTensor& tensor) {
   constexpr std::array kFloats{ElementType::float32, ElementType::float64, ElementType::float16, ElementType::bfloat16};
-  if (!parameter.is_integer && std::ranges::find(kFloats, tensor.type) == kFloats.end()) {
-    refuse("{} holds {} as {}; weights must be float32, float64, float16 or bfloat16", file, tensor.name,
-           name_of(tensor.type));
-  }
-  if (!std::ranges::equal(tensor.shape, parameter.shape)) {
-    refuse(
-        "{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features, or for "
-        "other classes see --new-head",
-        file, tensor.name, fmt::join(tensor.shape, ", "), fmt::join(parameter.shape, ", "));
-  }
-  const ElementTable one_row{
-      .data = tensor.bytes.data(), .type = tensor.type, .columns = tensor.bytes.size() / size_of(tensor.type)};
-  const std::span<float> values = slice(weights, parameter.range).first(one_row.columns);
-  one_row.convert(std::array<std::uint64_t, 1>{0}, values);
-  const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-  if (bad != values.end()) {
-    refuse("{} holds a weight that is not finite: element {} of {} is {}", file, bad - values.begin(), tensor.name,
-           *bad);
-  }
-  parameter.from_file_order(values);
+  if (std::ranges::count(kFloats, tensor.type) > 0) return;
+  refuse("{} holds {} as {}; weights must be float32, float64, float16 or bfloat16", file, tensor.name,
+         name_of(tensor.type));
+}
+
+void require_shape(const std::string& file, const StoredTensor& tensor, const Parameter& parameter) {
+  if (std::ranges::equal(tensor.shape, parameter.shape)) return;
+  refuse(
+      "{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features, or for "
+      "other classes see --new-head",
+      file, tensor.name, fmt::join(tensor.shape, ", "), fmt::join(parameter.shape, ", "));
 }
 
 bool is_smaller_token_table(const StoredTensor& tensor, const Parameter& parameter, std::size_t vocabulary) {
@@ -148,47 +136,21 @@ bool is_smaller_token_table(const StoredTensor& tensor, const Parameter& paramet
 }
 
 // A new token starts as the mean of the others, which hardly changes what the model predicts.
-void read_and_grow(const std::string& file, const StoredTensor& tensor, const Parameter& parameter,
-                   std::span<float> weights) {
-  Parameter stored = parameter;
-  stored.shape[0] = tensor.shape[0];
-  read_tensor(file, tensor, stored, weights);
-  const std::span<float> table = slice(weights, parameter.range);
-  const std::size_t width = stored.shape[1];
-  const std::size_t old_size = stored.shape[0] * width;
+void fill_with_mean_row(const StoredTensor& table, std::size_t first, std::span<float> values) {
+  const std::size_t width = table.shape[1];
   std::vector<double> sums(width);
-  for (std::size_t at = 0; at < old_size; ++at) sums[at % width] += table[at];
-  for (std::size_t at = old_size; at < parameter.shape[0] * width; ++at)
-    table[at] = static_cast<float>(sums[at % width] / static_cast<double>(stored.shape[0]));
-  note(fmt::format("{} grows from {} to {}, and the new ones start as the mean of the rest", parameter.name,
-                   format_count(stored.shape[0]), format_count(parameter.shape[0], "token")));
+  std::vector<float> row(width);
+  for (std::size_t index = 0; index < table.shape[0]; ++index) {
+    table.read(index * width, row);
+    std::ranges::transform(sums, row, sums.begin(), std::plus());
+  }
+  for (float& value : values) value = static_cast<float>(sums[first++ % width] / static_cast<double>(table.shape[0]));
 }
 
 }  // namespace
 
 Metadata model_metadata(const ModelDescription& description) {
   return {{"format", "pt"}, {kDescriptionKey, to_json_text(description)}};
-}
-
-void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
-                std::vector<float> weights, std::uint64_t steps, Monitor& monitor) {
-  std::vector<StoredTensor> tensors;
-  std::deque<std::int64_t> counts;
-  for (const Parameter& parameter : parameters) {
-    if (parameter.is_integer) {
-      const std::int64_t& count = counts.emplace_back(std::llround(weights[parameter.range.begin]));
-      tensors.push_back({parameter.name, ElementType::int64, parameter.shape, std::as_bytes(std::span(&count, 1))});
-      continue;
-    }
-    const std::span<float> values = slice(std::span(weights), parameter.range);
-    parameter.to_file_order(values);
-    tensors.push_back({parameter.name, ElementType::float32, parameter.shape, std::as_bytes(values)});
-  }
-  Metadata metadata = model_metadata(description);
-  metadata.emplace(kStepsKey, std::to_string(steps));
-  monitor.phase("writing " + file.path().string());
-  metadata.emplace(kChecksumName, format_hash(checksum_of(safetensors_header(tensors, metadata), tensors, monitor)));
-  write_safetensors(std::move(file), tensors, metadata, monitor);
 }
 
 std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& folder, Monitor& monitor) {
@@ -227,26 +189,33 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
   // A Sequential's file may well lie beside a config.json that has nothing to do with it.
   if (!description_ && (is_folder || (path.filename() == "model.safetensors" && !input_width()))) {
     description_ = read_hub_config(is_folder ? path : path.parent_path(), monitor);
-  } else if (description_ && description_->takes_text() && is_folder) {
+  } else if (description_ && description_->is_language_model() && is_folder) {
     follow_config(read_hub_config(path, monitor), *description_);
   }
-  tidy_language_model(tensors_, description_ && description_->takes_text() ? &*description_ : nullptr);
+  tidy_language_model(tensors_, description_ && description_->is_language_model() ? &*description_ : nullptr);
+  weights_ = weights_by_name(tensors_);
 }
 
 std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(tensors_); }
 
 std::optional<std::size_t> ModelFile::outputs_of(const std::string& head) const {
-  const TensorsByName tensors = weights_by_name(tensors_);
-  const auto weight = tensors.find(head + ".weight");
-  return weight == tensors.end() || weight->second->bytes.empty() || weight->second->shape.empty()
+  const auto weight = weights_.find(head + ".weight");
+  return weight == weights_.end() || weight->second->bytes.empty() || weight->second->shape.empty()
              ? std::nullopt
              : std::optional(weight->second->shape.front());
 }
 
-void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<float> weights,
-                             const Changes& changes) const {
+StoredTypes stored_types_of(const TensorsByName& tensors) {
+  StoredTypes types;
+  for (const auto& [name, tensor] : tensors) {
+    if (storage_for(tensor->type) != Storage::fp32) types.emplace(name, storage_for(tensor->type));
+  }
+  return types;
+}
+
+void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes& changes) const {
   const std::string& skipped = changes.new_head;
-  TensorsByName unread = weights_by_name(tensors_);
+  TensorsByName unread = weights_;
   const auto is_skipped = [&](std::string_view name) { return !skipped.empty() && lies_under(name, skipped); };
   std::erase_if(unread, [&](const auto& entry) { return is_skipped(entry.first); });
   for (const Parameter& parameter : parameters) {
@@ -259,10 +228,13 @@ void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<fl
           "have its architecture's settings",
           name_, parameter.name, list_names(tensors_));
     }
-    if (is_smaller_token_table(*found->second, parameter, changes.vocabulary)) {
-      read_and_grow(name_, *found->second, parameter, weights);
+    const StoredTensor& tensor = *found->second;
+    if (!parameter.is_integer) require_floats(name_, tensor);
+    if (is_smaller_token_table(tensor, parameter, changes.vocabulary)) {
+      note(fmt::format("{} grows from {} to {}, and the new ones start as the mean of the rest", parameter.name,
+                       format_count(tensor.shape[0]), format_count(parameter.shape[0], "token")));
     } else {
-      read_tensor(name_, *found->second, parameter, weights);
+      require_shape(name_, tensor, parameter);
     }
     unread.erase(found);
   }
@@ -270,6 +242,21 @@ void ModelFile::read_weights(std::span<const Parameter> parameters, std::span<fl
     refuse("{} has the tensor {}, for which the model has no place; --model must list all the layers that were saved",
            name_, unread.begin()->second->name);
   }
+}
+
+void ModelFile::read(const Parameter& parameter, std::size_t first, std::span<float> values) const {
+  const auto found = weights_.find(parameter.name);
+  if (found == weights_.end()) return std::fill(values.begin(), values.end(), 0.0F);  // Batch norm's count.
+  const StoredTensor& tensor = *found->second;
+  const std::size_t stored =
+      overlap({first, first + values.size()}, {0, tensor.bytes.size() / size_of(tensor.type)}).size();
+  if (stored > 0) tensor.read(first, values.first(stored));
+  if (stored < values.size()) fill_with_mean_row(tensor, first + stored, values.subspan(stored));
+  for (const SafetensorsFile& file : files_) file.release_pages();
+  if (all_finite(values)) return;
+  const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+  refuse("{} holds a weight that is not finite: element {} of {} is {}", name_, first + (bad - values.begin()),
+         tensor.name, *bad);
 }
 
 }  // namespace lockstep

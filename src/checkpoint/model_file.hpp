@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,7 +25,7 @@ struct ModelDescription {
   Encoding encoding;
 
   Shape input() const { return encoding.image.shape.is_image() ? encoding.image.shape : Shape{features}; }
-  bool takes_text() const { return encoding.text.context > 0; }
+  bool is_language_model() const { return encoding.text.context > 0; }
 };
 
 /// After how many steps the model in a run's folder was saved, if that is known.
@@ -41,13 +42,28 @@ std::optional<ModelDescription> description_in(const SafetensorsFile& file);
 
 /// Starts the names of a checkpoint's tensors that are not weights, so that it can serve as a weights file.
 inline constexpr std::string_view kRunStatePrefix = "lockstep.";
+inline constexpr const char* kStepsKey = "lockstep.steps";
 inline constexpr const char* kChecksumName = "lockstep.checksum";
 
 Metadata model_metadata(const ModelDescription& description);
 
-/// Commits the file, which records that the run had taken that many `steps`. Throws a `storage` error.
-void save_model(AtomicFile&& file, const ModelDescription& description, std::span<const Parameter> parameters,
-                std::vector<float> weights, std::uint64_t steps, Monitor& monitor);
+using TensorsByName = std::map<std::string_view, const StoredTensor*>;
+StoredTypes stored_types_of(const TensorsByName& tensors);
+
+using VisitValues = std::function<void(std::span<const float>)>;
+/// Shows a parameter's values in the order of a file, a piece at a time.
+using ReadParameter = std::function<void(const Parameter&, const VisitValues&)>;
+
+struct ModelContents {
+  const ModelDescription& description;
+  std::span<const Parameter> parameters;
+  ReadParameter read;
+  std::optional<std::uint64_t> steps;  ///< That the run has taken.
+  Storage storage = Storage::fp32;
+};
+
+/// Commits the file, and never holds more than a piece of it. Throws a `storage` error.
+void save_model(AtomicFile&& file, const ModelContents& contents, Monitor& monitor);
 
 /// A weights file, ours or PyTorch's, or a folder that has one, or several and their index. Of a run's folder
 /// it is the newest weights, which may be a checkpoint's.
@@ -70,22 +86,25 @@ class ModelFile {
   /// Whether another program wrote it.
   bool is_foreign() const { return is_foreign_; }
 
+  StoredTypes stored_types() const { return stored_types_of(weights_); }
+
   /// How the model may differ from the one that was saved.
   struct Changes {
     std::string new_head;        ///< The tensors under this name, if it is given, are left as they are.
     std::size_t vocabulary = 0;  ///< Tables of tokens may grow to this many rows.
   };
 
-  /// Fills each parameter's range of `weights`. Refuses a tensor that is missing, extra, misshapen or not finite.
-  void read_weights(std::span<const Parameter> parameters, std::span<float> weights, const Changes& changes) const;
-  void read_weights(std::span<const Parameter> parameters, std::span<float> weights) const {
-    read_weights(parameters, weights, {});
-  }
+  /// Refuses a tensor that is missing, extra or misshapen.
+  void require_fit(std::span<const Parameter> parameters, const Changes& changes) const;
+
+  /// Gives the values of a parameter that fits, from `first` on. Refuses one that is not finite.
+  void read(const Parameter& parameter, std::size_t first, std::span<float> values) const;
 
  private:
   std::string name_;
   std::deque<SafetensorsFile> files_;
   std::vector<StoredTensor> tensors_;  ///< Of all the files.
+  TensorsByName weights_;              ///< By the names that a model gives them.
   std::optional<ModelDescription> description_;
   bool is_foreign_ = false;
 };

@@ -135,17 +135,10 @@ void require_readable_header(std::span<const StoredTensor> tensors, const Metada
 }
 
 std::uint64_t checksum_of(const std::string& header, std::span<const StoredTensor> tensors, Monitor& monitor) {
-  std::vector parts{std::as_bytes(std::span(header))};
-  for (const StoredTensor& tensor : tensors) parts.push_back(tensor.bytes);
-  return hash_joined(parts, monitor);
-}
-
-void write_safetensors(AtomicFile&& file, std::span<const StoredTensor> tensors, const Metadata& metadata,
-                       Monitor& monitor) {
-  monitor.phase("writing " + file.path().string());
-  file.write(safetensors_header(tensors, metadata));
-  for (const StoredTensor& tensor : tensors) file.write(tensor.bytes, monitor);
-  file.commit();
+  StreamingHash hash;
+  hash.add(std::as_bytes(std::span(header)), monitor);
+  for (const StoredTensor& tensor : tensors) hash.add(tensor.bytes, monitor);
+  return hash.value();
 }
 
 Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& monitor) {

@@ -2,6 +2,7 @@
 
 // The safetensors format: named tensors, and metadata that is text.
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -12,6 +13,7 @@
 #include "core/atomic_file.hpp"
 #include "core/input_file.hpp"
 #include "data/elements.hpp"
+#include "kernels/storage.hpp"
 
 namespace lockstep {
 
@@ -21,7 +23,24 @@ struct StoredTensor {
   ElementType type = ElementType::float32;
   std::vector<std::uint64_t> shape;
   std::span<const std::byte> bytes;
+
+  /// Converts the elements from `first` on.
+  void read(std::size_t first, std::span<float> values) const {
+    const ElementTable one_row{.data = bytes.data() + first * size_of(type), .type = type, .columns = values.size()};
+    one_row.convert(std::array<std::uint64_t, 1>{0}, values);
+  }
 };
+
+inline ElementType element_type_of(Storage storage) {
+  return storage == Storage::fp32   ? ElementType::float32
+         : storage == Storage::bf16 ? ElementType::bfloat16
+                                    : ElementType::float16;
+}
+
+/// The storage in which a frozen tensor of this type can stay.
+inline Storage storage_for(ElementType type) {
+  return type == ElementType::bfloat16 ? Storage::bf16 : type == ElementType::float16 ? Storage::f16 : Storage::fp32;
+}
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -33,10 +52,6 @@ void require_readable_header(std::span<const StoredTensor> tensors, const Metada
 
 /// The hash of `header` with the tensors' bytes behind it.
 std::uint64_t checksum_of(const std::string& header, std::span<const StoredTensor> tensors, Monitor& monitor);
-
-/// Commits the file. Throws a `storage` error.
-void write_safetensors(AtomicFile&& file, std::span<const StoredTensor> tensors, const Metadata& metadata,
-                       Monitor& monitor);
 
 /// Reads only the header.
 Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& monitor);
@@ -54,6 +69,9 @@ class SafetensorsFile {
 
   /// Whether the header is spelt as lockstep spells it. Another program that saves the file again spells it otherwise.
   bool has_our_header() const;
+
+  /// Takes what has been read of a mapped file out of the resident set.
+  void release_pages() const { data_.release({0, data_.view().size()}); }
 
  private:
   /// `take_data` gets the size that the header gives the data, and returns that data.

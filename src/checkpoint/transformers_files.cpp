@@ -14,25 +14,12 @@ SortedJson::json_pointer pointer_to(std::string_view path) {
   return SortedJson::json_pointer(fmt::format("/{}", path));
 }
 
-/// For each setting that lockstep has no key for, the values that it implements. Null stands for its absence.
-SortedJson implemented_values(Family family) {
-  SortedJson values = SortedJson::parse(family == Family::gpt2 ? R"({
-      "activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"], "layer_norm_epsilon": [1e-5],
-      "scale_attn_weights": [true], "scale_attn_by_inverse_layer_idx": [false], "add_cross_attention": [false]})"
-                                                               : R"({
-      "hidden_act": ["silu", "swish"], "attention_bias": [false], "mlp_bias": [false], "rope_interleaved": [false],
-      "partial_rotary_factor": [1], "rope_scaling/partial_rotary_factor": [1],
-      "rope_scaling/rope_type": ["default", "llama3"], "rope_scaling/type": ["default", "llama3"]})");
+/// For each key that lockstep has no setting for, the values that it implements. Null stands for its absence.
+SortedJson implemented_values(const Architecture& architecture) {
+  SortedJson values = SortedJson::parse(architecture.hub_constants);
   values.update(SortedJson::parse(R"({"sliding_window": [], "quantization_config": [], "auto_map": [],
                                       "pruned_heads": [{}], "is_causal": [true]})"));
   return values;
-}
-
-/// What transformers takes for a key that is absent, where that is not lockstep's own default.
-SortedJson default_config(Family family) {
-  if (family == Family::llama) return {{"max_position_embeddings", 2048}, {"vocab_size", 32'000}};
-  return {
-      {"embd_pdrop", 0.1}, {"attn_pdrop", 0.1}, {"resid_pdrop", 0.1}, {"vocab_size", 50'257}, {"eos_token_id", 50'256}};
 }
 
 // transformers 5 has rope_theta and the scaling together, under rope_parameters. The older key wins over that.
@@ -41,16 +28,6 @@ SortedJson in_older_form(SortedJson config) {
   if (config.contains(pointer_to("rope_scaling/rope_theta")))
     config["rope_theta"] = config["rope_scaling"]["rope_theta"];
   return config;
-}
-
-// GPT2Config also takes the names that other models use, and they win.
-void apply_gpt2_aliases(SortedJson& config) {
-  for (const TransformerKey& key : transformer_keys()) {
-    const bool has_alias =
-        key.name == "layers" || key.name == "heads" || key.name == "width" || key.name == "positions";
-    if (has_alias && config.contains(key.in_llama))
-      config[std::string(key.in_gpt2)] = config[std::string(key.in_llama)];
-  }
 }
 
 // As in transformers 5, the original length at the top wins, and the model's own stands in for a missing one.
@@ -69,8 +46,8 @@ void complete_rope_scaling(SortedJson& config, const std::string& file) {
   }
 }
 
-void refuse_unimplemented(const SortedJson& config, Family family, const std::string& file) {
-  const SortedJson implemented = implemented_values(family);
+void refuse_unimplemented(const SortedJson& config, const Architecture& architecture, const std::string& file) {
+  const SortedJson implemented = implemented_values(architecture);
   for (const auto& [path, values] : implemented.items()) {
     const SortedJson value = config.contains(pointer_to(path)) ? config[pointer_to(path)] : SortedJson();
     if (value.is_null() || std::find(values.begin(), values.end(), value) != values.end()) continue;
@@ -82,8 +59,8 @@ void refuse_unimplemented(const SortedJson& config, Family family, const std::st
 std::string config_text(const ModelDescription& model, std::optional<TokenId> padding) {
   const TransformerSpec spec = parse_transformer(model.layers).value();
   const TextEncoding& text = model.encoding.text;
-  SortedJson config{{"model_type", spec.family_name()},
-                    {"architectures", {spec.family() == Family::gpt2 ? "GPT2LMHeadModel" : "LlamaForCausalLM"}},
+  SortedJson config{{"model_type", spec.architecture().name},
+                    {"architectures", {spec.architecture().hub_class}},
                     {"torch_dtype", "float32"},
                     {"bos_token_id", or_null(text.start_of_text)},
                     {"eos_token_id", nullptr}};
@@ -92,12 +69,11 @@ std::string config_text(const ModelDescription& model, std::optional<TokenId> pa
     config["eos_token_id"] =
         text.end_of_text.size() == 1 ? SortedJson(text.end_of_text.front()) : SortedJson(text.end_of_text);
   if (spec.has("rope-factor")) config["rope_scaling"]["rope_type"] = "llama3";
-  for (const TransformerKey& key : transformer_keys()) {
-    const std::string_view path = key.in_config(spec.family());
-    if (path.empty() || (path.starts_with("rope_scaling") && !spec.has(key.name))) continue;
-    SortedJson& value = config[pointer_to(path)] = spec.real(key.name);
-    if (key.kind == TransformerKey::Kind::count) value = spec.count(key.name);
-    if (key.kind == TransformerKey::Kind::flag) value = spec.real(key.name) != 0;
+  for (const Setting& key : spec.architecture().settings) {
+    if (!key.has_default() && !spec.has(key.name)) continue;
+    SortedJson& value = config[pointer_to(key.hub_key)] = spec.real(key.name);
+    if (key.kind == Setting::Kind::count) value = spec.count(key.name);
+    if (key.kind == Setting::Kind::flag) value = spec.real(key.name) != 0;
   }
   return config.dump(2) + '\n';
 }
@@ -156,23 +132,27 @@ TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary)
 
 ModelDescription describe_language_model(const SortedJson& given, const std::string& file) {
   const std::string type = given.at("model_type");
-  if (type != "gpt2" && type != "llama")
-    refuse("{} has the model_type '{}'; lockstep has gpt2, llama, and timm's resnet18, resnet34 and resnet50", file,
-           type);
-  TransformerSpec spec(type == "gpt2" ? Family::gpt2 : Family::llama);
-  SortedJson config = default_config(spec.family());
+  const Architecture* const architecture = find_architecture(type);
+  if (architecture == nullptr) {
+    std::vector<std::string_view> names;
+    for (const Architecture* const known : architectures()) names.push_back(known->name);
+    refuse("{} has the model_type '{}'; lockstep has {}, and timm's resnet18, resnet34 and resnet50", file, type,
+           fmt::join(names, ", "));
+  }
+  TransformerSpec spec(*architecture);
+  SortedJson config = SortedJson::parse(architecture->hub_defaults);
   config.update(in_older_form(given));
-  if (spec.family() == Family::gpt2) apply_gpt2_aliases(config);
-  refuse_unimplemented(config, spec.family(), file);
+  refuse_unimplemented(config, *architecture, file);
   complete_rope_scaling(config, file);
-  for (const TransformerKey& key : transformer_keys()) {
-    const std::string_view path = key.in_config(spec.family());
-    if (path.empty() || !config.contains(pointer_to(path))) continue;
+  for (const Setting& key : architecture->settings) {
+    const std::string_view path =
+        !key.hub_alias.empty() && config.contains(key.hub_alias) ? key.hub_alias : key.hub_key;
+    if (!config.contains(pointer_to(path))) continue;
     const SortedJson& value = config[pointer_to(path)];
     if (value.is_null()) continue;
     if (!value.is_number() && !value.is_boolean())
       refuse("{} has the {} {}, which must be {}", file, path, printable(value.dump(), 200),
-             key.kind == TransformerKey::Kind::flag ? "true or false" : "a number");
+             key.kind == Setting::Kind::flag ? "true or false" : "a number");
     spec.set(key.name, value.is_boolean() ? (value == true ? 1 : 0) : value.get<double>(), file);
   }
   ModelDescription model{

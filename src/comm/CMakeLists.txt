@@ -1,5 +1,5 @@
 target_sources(lockstep PRIVATE finish_line.cpp job_collectives.cpp known_answer.cpp mpi_collective.cpp mpi_reducer.cpp
-               reduction.cpp shm_collective.cpp staged_collective.cpp shm/board.cpp shm/routes.cpp shm/shared_memory.cpp
+               reduction.cpp shm_collective.cpp staged_collective.cpp shm/board.cpp shm/host_copy.cpp shm/routes.cpp shm/shared_memory.cpp
                shm/short_reducer.cpp shm/transfer.cpp shm/transfer_queue.cpp)
 
 if(TARGET nccl-headers)

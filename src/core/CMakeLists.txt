@@ -1,5 +1,5 @@
 # The files that the watchdog needs are compiled with it, in watch/.
-target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp gzip_reader.cpp hash.cpp input_file.cpp json.cpp memory.cpp
+target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp conversion.cpp gzip_reader.cpp hash.cpp input_file.cpp json.cpp memory.cpp
                shape.cpp stored_bytes.cpp text_decoder.cpp tfrecord.cpp trace.cpp version.cpp)
 
 add_custom_target(lockstep-source-hash BYPRODUCTS source_hash.h VERBATIM

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "core/error.hpp"
+#include "core/range.hpp"
 
 namespace lockstep {
 
@@ -35,13 +36,12 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 
 void AtomicFile::write(std::span<const std::byte> bytes, Monitor& monitor) {
   constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
-  for (; bytes.size() > kPieceBytes; bytes = bytes.subspan(kPieceBytes)) {
-    write(bytes.first(kPieceBytes));
-    if (fdatasync(file_.get()) != 0) fail();
+  for_each_run(bytes.size(), kPieceBytes, [&](Range piece) {
+    if (unsynced_bytes_ >= kPieceBytes && fdatasync(file_.get()) != 0) fail();
+    unsynced_bytes_ = (unsynced_bytes_ >= kPieceBytes ? 0 : unsynced_bytes_) + piece.size();
+    write(slice(bytes, piece));
     monitor.progress();
-  }
-  write(bytes);
-  monitor.progress();
+  });
 }
 
 void AtomicFile::rewrite_start(std::string_view bytes) {

@@ -41,6 +41,7 @@ class AtomicFile {
   std::filesystem::path path_;
   std::filesystem::path aside_;
   FileDescriptor file_;
+  std::size_t unsynced_bytes_ = 0;
 };
 
 }  // namespace lockstep

@@ -22,16 +22,17 @@ std::uint64_t hash_in_pieces(std::span<const std::byte> bytes, std::uint64_t see
 }
 
 // XXH3's calls fail only on a null state.
-std::uint64_t hash_joined(std::span<const std::span<const std::byte>> parts, Monitor& monitor) {
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
-  if (XXH3_64bits_reset(state.get()) != XXH_OK) throw std::bad_alloc();
-  for (const std::span<const std::byte> part : parts) {
-    for_each_run(part.size(), kHashPieceBytes, [&](Range piece) {
-      XXH3_64bits_update(state.get(), &part[piece.begin], piece.size());
-      monitor.progress();
-    });
-  }
-  return XXH3_64bits_digest(state.get());
+StreamingHash::StreamingHash() : state_(XXH3_createState(), XXH3_freeState) {
+  if (XXH3_64bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
 }
+
+void StreamingHash::add(std::span<const std::byte> bytes, Monitor& monitor) {
+  for_each_run(bytes.size(), kHashPieceBytes, [&](Range piece) {
+    XXH3_64bits_update(state_.get(), &bytes[piece.begin], piece.size());
+    monitor.progress();
+  });
+}
+
+std::uint64_t StreamingHash::value() const { return XXH3_64bits_digest(state_.get()); }
 
 }  // namespace lockstep

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 
 #include "lockstep/monitor.hpp"
+
+struct XXH3_state_s;
 
 namespace lockstep {
 
@@ -16,8 +19,16 @@ std::uint64_t hash_bytes(std::span<const std::byte> bytes, std::uint64_t seed = 
 inline constexpr std::size_t kHashPieceBytes = std::size_t{4} << 20;
 std::uint64_t hash_in_pieces(std::span<const std::byte> bytes, std::uint64_t seed, Monitor& monitor);
 
-/// What `hash_bytes` would give for these parts laid end to end.
-std::uint64_t hash_joined(std::span<const std::span<const std::byte>> parts, Monitor& monitor);
+/// Gives what `hash_bytes` would for all that has been added, laid end to end.
+class StreamingHash {
+ public:
+  StreamingHash();
+  void add(std::span<const std::byte> bytes, Monitor& monitor);
+  std::uint64_t value() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
 
 inline std::uint64_t hash_text(std::string_view text, std::uint64_t seed = 0) {
   return hash_bytes(std::as_bytes(std::span(text)), seed);

@@ -81,10 +81,10 @@ BatchPlan::BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t 
   own_shard_ = own_shard;
 }
 
-Shards::Draw BatchPlan::part(const Batch& batch, Range run, std::size_t parts) const {
+Shards::Draw BatchPlan::part(const Batch& batch, Range run, std::size_t chunks) const {
   if (shards_) return shards_->draw(batch.places, own_shard_);
   const std::size_t rows = batch.places.size();
-  const auto start = [&](std::size_t part) { return part_of({0, groups_.count(rows)}, part, parts).begin; };
+  const auto start = [&](std::size_t part) { return part_of({0, groups_.count(rows)}, part, chunks).begin; };
   const Range own = groups_.samples_in({start(run.begin), start(run.end)}, rows);
   return {{batch.places.begin + own.begin, batch.places.begin + own.end}, own.begin};
 }
@@ -98,10 +98,10 @@ std::size_t BatchPlan::measured_samples(const Batch& batch) const {
   return samples;
 }
 
-std::size_t BatchPlan::max_rows_in(std::size_t count, std::size_t parts) const {
+std::size_t BatchPlan::max_rows_in(std::size_t count, std::size_t chunks) const {
   const std::size_t rows = batch(0).places.size();
   return shards_ ? shards_->max_drawn(rows, own_shard_)
-                 : groups_.max_samples_in(count * ceil_div(groups_.count(rows), parts), rows);
+                 : groups_.max_samples_in(count * ceil_div(groups_.count(rows), chunks), rows);
 }
 
 Batch BatchPlan::batch(std::uint64_t step) const {
@@ -115,7 +115,7 @@ std::uint64_t BatchPlan::samples_before(std::uint64_t step) const {
 }
 
 std::size_t BatchPlan::text_shift(std::uint64_t epoch, std::size_t context) const {
-  return shuffle_ ? random_key(seed_, RandomUse::text_shift).bits(epoch) % context : 0;
+  return shuffle_ && context > 0 ? random_key(seed_, RandomUse::text_shift).bits(epoch) % context : 0;
 }
 
 void BatchPlan::row_ids(std::uint64_t epoch, Range places, std::span<RowId> ids) const {

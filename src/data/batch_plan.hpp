@@ -33,10 +33,10 @@ class BatchPlan {
   /// How many samples the steps before `step` consumed.
   std::uint64_t samples_before(std::uint64_t step) const;
 
-  /// Cuts `batch` into `parts`, never inside a norm group, and gives the places of the parts in `run`.
-  Shards::Draw part(const Batch& batch, Range run, std::size_t parts) const;
-  /// The most rows that `count` consecutive parts can hold, when a batch is cut into `parts`.
-  std::size_t max_rows_in(std::size_t count, std::size_t parts) const;
+  /// Cuts `batch` into `chunks`, never inside a norm group, and gives the places of the chunks in `run`.
+  Shards::Draw part(const Batch& batch, Range run, std::size_t chunks) const;
+  /// The most rows that `count` consecutive chunks can hold, when a batch is cut into `chunks`.
+  std::size_t max_rows_in(std::size_t count, std::size_t chunks) const;
 
   /// How many of a batch's samples batch norm measures: all but those that are alone. With shards, groups form in each.
   std::size_t measured_samples(const Batch& batch) const;

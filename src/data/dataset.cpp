@@ -25,8 +25,9 @@ void Dataset::gather_sparse(std::span<const RowId> /*ids*/, SparseRows& /*rows*/
   throw std::logic_error(schema().name + " is not sparse");
 }
 
-void Dataset::gather_embedded(std::span<const RowId> /*ids*/, std::span<std::int32_t> /*rows*/) const {
-  throw std::logic_error(schema().name + " has no embedded column");
+void Dataset::gather_ids(const IdRequest& request, std::span<const RowId> /*ids*/,
+                         std::span<std::int32_t> /*values*/) const {
+  throw std::logic_error(schema().name + " has no " + std::string(request.input));
 }
 
 std::vector<std::uint64_t> rows_by_shard(const Dataset& data) {

@@ -7,11 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "core/input.hpp"
 #include "core/memory.hpp"
 #include "data/encoding.hpp"
 #include "data/reading_group.hpp"
+#include "lockstep/extensions.hpp"
 #include "lockstep/monitor.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/read_options.hpp"
 
 namespace lockstep {
 
@@ -43,6 +45,11 @@ struct Schema {
   ReadingGroup* group = &ReadingGroup::alone();
 };
 
+struct IdRequest {
+  std::string_view input;      ///< One of the names in core/input.hpp.
+  std::size_t text_shift = 0;  ///< Windows of text start this many tokens later, but the last no later than it can.
+};
+
 /// Samples as they are stored. Every rank sees all rows, unless its group is sharded.
 class Dataset {
  public:
@@ -54,17 +61,17 @@ class Dataset {
   /// Writes one row of `features` floats for each id. Allocates nothing.
   virtual void gather(std::span<const RowId> ids, std::span<float> features) const = 0;
 
-  /// The same, if the schema `holds_pixels`.
+  /// Like `gather`, if the schema `holds_pixels`.
   virtual void gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const;
 
-  /// The same, with all digits.
+  /// Like `gather`, with all digits.
   virtual void gather_doubles(std::span<const RowId> ids, std::span<double> features) const;
 
   /// Replaces `rows`. Only for data whose encoding is sparse.
   virtual void gather_sparse(std::span<const RowId> ids, SparseRows& rows) const;
 
-  /// For each id, writes its row in the table of each embedded column. Only for data that has those.
-  virtual void gather_embedded(std::span<const RowId> ids, std::span<std::int32_t> rows) const;
+  /// Writes each row's values of an input that holds ids, such as its tokens. Only for an input that the data has.
+  virtual void gather_ids(const IdRequest& request, std::span<const RowId> ids, std::span<std::int32_t> values) const;
 
   /// Writes one row of `label_columns` values for each id.
   virtual void gather_labels(std::span<const RowId> ids, std::span<double> labels) const = 0;
@@ -95,7 +102,7 @@ class Dataset {
   /// Replaces it with one that was worked out from these same files.
   virtual void adopt_encoding(const Encoding& /*encoding*/, Monitor& /*monitor*/) {}
 
-  /// Null unless its samples are windows of tokens, which only that interface gives.
+  /// Null unless its samples are windows of tokens, of which --eval-split holds out the last.
   virtual const TextDataset* text() const { return nullptr; }
 
   /// Equal on ranks that hold the same samples and labels.

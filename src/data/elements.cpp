@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "core/conversion.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -42,15 +44,6 @@ Number decode_number(Bits bits) {
 int decode_boolean(std::uint8_t bits) { return bits == 0 ? 0 : 1; }
 
 float decode_bfloat16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-// No step makes a denormal float, since training threads flush those to zero.
-float decode_float16(std::uint16_t bits) {
-  const std::int32_t magnitude = bits & 0x7fff;
-  const std::int32_t exponent_shift = magnitude >= 0x7c00 ? 255 - 31 : 127 - 15;
-  const auto normal = std::bit_cast<float>((magnitude << 13) + (exponent_shift << 23));
-  const float value = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F : normal;
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) | (bits & 0x8000U) << 16);
-}
 
 template <class Bits, auto Decode, bool Swap, class Value>
 void convert_rows(const ElementTable& table, std::span<const std::uint64_t> rows, Value* __restrict values) {
@@ -94,7 +87,7 @@ constexpr std::array<std::array<Converter<Value>, 2>, kTypes.size()> kConverters
     kForNumber<Value, std::uint32_t, std::int32_t>,
     kForNumber<Value, std::uint64_t, std::int64_t>,
     kByByteOrder<Value, std::uint16_t, decode_bfloat16>,
-    kByByteOrder<Value, std::uint16_t, decode_float16>,
+    kByByteOrder<Value, std::uint16_t, widen_f16>,
     kForNumber<Value, std::uint32_t, float>,
     kForNumber<Value, std::uint64_t, double>};
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/shape.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/choices.hpp"
 
 namespace lockstep {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "core/error.hpp"
 #include "core/hash.hpp"
@@ -40,8 +41,11 @@ class Subset final : public Dataset {
     whole_->gather_sparse(in_whole, rows);
   }
 
-  void gather_embedded(std::span<const RowId> ids, std::span<std::int32_t> rows) const override {
-    gather_in_blocks(&Dataset::gather_embedded, ids, rows, schema().encoding.embedded_columns());
+  void gather_ids(const IdRequest& request, std::span<const RowId> ids, std::span<std::int32_t> values) const override {
+    const auto gather_block = [&](const Dataset& whole, auto block, auto part) {
+      whole.gather_ids(request, block, part);
+    };
+    gather_in_blocks(gather_block, ids, values, schema().encoding.embedded_columns());
   }
 
   void gather_labels(std::span<const RowId> ids, std::span<double> labels) const override {
@@ -73,7 +77,7 @@ class Subset final : public Dataset {
     for (std::size_t first = 0; first < ids.size(); first += block.size()) {
       const std::size_t count = std::min(block.size(), ids.size() - first);
       for (std::size_t i = 0; i < count; ++i) block[i] = ids_[ids[first + i]];
-      (*whole_.*gather_from)(std::span(block).first(count), values.subspan(first * width, count * width));
+      std::invoke(gather_from, *whole_, std::span(block).first(count), values.subspan(first * width, count * width));
     }
   }
 

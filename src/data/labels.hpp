@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "data/dataset.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/choices.hpp"
 
 namespace lockstep {
 

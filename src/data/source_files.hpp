@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lockstep/monitor.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/read_options.hpp"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "comm/reduction.hpp"
+#include "lockstep/compute_options.hpp"
 #include "lockstep/job.hpp"
-#include "lockstep/options.hpp"
 
 namespace lockstep {
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backend/backend.hpp"
+#include "lockstep/compute_options.hpp"
 #include "lockstep/job.hpp"
 
 namespace lockstep {

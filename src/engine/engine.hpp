@@ -1,7 +1,5 @@
 #pragma once
 
-// The one place where options choose between implementations.
-
 #include <functional>
 #include <memory>
 #include <span>
@@ -12,8 +10,8 @@
 #include "cluster/layout.hpp"
 #include "comm/collective.hpp"
 #include "exchange/exchange.hpp"
+#include "lockstep/compute_options.hpp"
 #include "lockstep/job.hpp"
-#include "lockstep/options.hpp"
 
 namespace lockstep {
 

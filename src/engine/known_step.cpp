@@ -43,7 +43,8 @@ std::vector<Quantity> run_step(Backend& backend, std::string_view model, const s
   const Network network = build_network(parse_model(model), {{kFeatures}, kOutputs});
   const std::size_t size = network.flat_size();
   Floats start(size);
-  network.initialize(0, start);
+  for (const Parameter& parameter : network.parameters())
+    std::ranges::copy(network.starting_values(parameter.id, 0), &start[parameter.range.begin]);
   const Buffer weights = filled(backend, size, [&](std::size_t at) { return start[at]; });
   const Buffer inputs =
       filled(backend, kRows * kFeatures, [](std::size_t at) { return RandomKey{1}.uniform(at) - 0.5F; });
@@ -54,28 +55,30 @@ std::vector<Quantity> run_step(Backend& backend, std::string_view model, const s
   const Buffer means = backend.allocate(size * sizeof(float));
   // From zero, Adam would take only each gradient's sign, which rounding can flip.
   const Buffer squares = filled(backend, size, [](std::size_t) { return 1.0F; });
-  const Buffer sums_memory = backend.allocate(sizeof(StepSums));
+  const Buffer sums_memory = filled(backend, sizeof(StepSums) / sizeof(float), [](std::size_t at) {
+    return at == offsetof(StepSums, loss_weight) / sizeof(float) ? float{kRows} : 0.0F;
+  });
   const Buffer scaling_memory = backend.allocate(sizeof(GradientScaling));
   StepSums* const sums = sums_memory.as<StepSums>().data();
   GradientScaling* const scaling = scaling_memory.as<GradientScaling>().data();
 
   MemoryBudget unlimited(std::numeric_limits<double>::infinity());
-  Workspace workspace(network, backend, kRows, Use::training, unlimited);
-  Pass pass{backend, weights.floats().data(), gradients.floats().data()};
+  Workspace workspace(network, training_instructions(network), backend, kRows, unlimited);
+  const ParameterStore parameters(network.parameters(), weights.floats(), {});
+  Pass pass{backend, parameters, gradients.floats().data()};
+  const InputBatch batch{kRows, {{.floats = inputs.floats().data()}, {.ids = targets.as<std::int32_t>().data()}}};
   PassListener nobody;
   ConstMatrix outputs;
   // The first turn holds the trials, and the last is a CUDA graph that meets a new mask.
   for (pass.step = 0; pass.step < 4; ++pass.step) {
     wait(backend.fence());
-    outputs = workspace.forward(pass, {inputs.floats().data(), kRows, kFeatures}, nobody);
-    backend.run(op::ComputeLoss{
-        Loss::ce, outputs, {targets.as<std::int32_t>().data()}, losses.floats().data(), workspace.output_gradient()});
+    outputs = workspace.forward(pass, batch, losses.floats().data(), nobody);
     workspace.backward(pass, nobody);
   }
   wait(backend.fence());
   backend.run(op::Sum{losses.floats(), &sums->loss});
   backend.run(op::SumOfSquares{gradients.floats(), &sums->gradient_squares});
-  backend.run(op::ComputeScaling{sums, {.samples = kRows, .clip_norm = 0.1F}, scaling});
+  backend.run(op::ComputeScaling{sums, /*clip_norm=*/0.1F, scaling});
   backend.run(op::Update{{.kind = UpdateKind::adam, .step_size = 100},
                          scaling,
                          {weights.floats(), pass.gradients, means.floats().data(), squares.floats().data()}});

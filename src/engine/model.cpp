@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "cluster/agree.hpp"
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
-#include "models/models.hpp"
-#include "nn/custom_parts.hpp"
 
 namespace lockstep {
 namespace {
@@ -24,54 +24,127 @@ std::vector<EmbeddedColumn> embedded_in(const Encoding& encoding) {
   return columns;
 }
 
+Network network_for(Engine& engine, const ModelSpec& spec, const ModelDescription& model, const Extensions& extensions,
+                    BuildOptions options) {
+  options.loss.kind = model.task.loss;
+  options.loss.custom = extensions.loss ? &extensions.loss : nullptr;
+  options.loss.monitor = &engine.job();
+  if (!engine.backend().preferences().reads_f16)
+    std::erase_if(options.stored_types, [](const auto& entry) { return entry.second == Storage::f16; });
+  return build_network(spec,
+                       {model.input(), model.task.outputs, model.encoding.sparse, &extensions, &engine.job(),
+                        embedded_in(model.encoding)},
+                       options);
+}
+
 }  // namespace
 
-Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions, const BuildOptions& options,
+BuildOptions options_for_inference(StoredTypes stored_types) {
+  return {.is_frozen = [](std::string_view) { return true; }, .stored_types = std::move(stored_types)};
+}
+
+Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions, BuildOptions options,
              const ExchangeOptions& exchange)
     : engine_(engine),
       description_(std::move(description)),
-      extensions_(extensions),
-      network_(build_network(parse_model(description_.layers),
-                             {description_.input(), description_.task.outputs, description_.encoding.sparse,
-                              &extensions, &engine.job(), embedded_in(description_.encoding)},
-                             options)) {
+      spec_(parse_model(description_.layers)),
+      network_(network_for(engine, spec_, description_, extensions, std::move(options))) {
   engine.computing("building the model");
-  engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
-  exchange_ = engine.make_exchange(network_, exchange);
-}
-
-void Model::compute_loss(Backend& backend, const op::ComputeLoss& call) const {
-  if (const ConstMatrix losses = call.outputs; description_.takes_text()) {
-    return backend.run(
-        op::AveragePool{{losses.data, losses.rows, {1, losses.columns}}, {call.row_losses, losses.rows, 1}});
+  if (network_.flat_size() > 0) {
+    engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
+    exchange_ = engine.make_exchange(network_, exchange);
   }
-  extensions_.loss ? run_custom_loss(extensions_.loss, call, engine_.job()) : backend.run(call);
+  allocate_parameters();
 }
 
-void Model::set_weights(std::span<const float> weights) {
-  for (const Range range : exchange_->owned()) engine_.write(slice(exchange_->weights(), range), slice(weights, range));
-  exchange_->publish();
-  exchange_->await_weights();
+void Model::allocate_parameters() {
+  const std::size_t bytes = ParameterStore::frozen_bytes(network_.parameters());
+  const bool is_on_host = !engine_.backend().device_share();
+  const auto share = static_cast<double>(bytes) / (is_on_host ? engine_.ranks_on_host() : 1);
+  engine_.backend_memory().reserve(share, "the model's frozen weights");
+  if (is_on_host && bytes > 0) {
+    frozen_ = allocate_host_copy(engine_.job(), bytes);
+    if (frozen_.sharers == 1)
+      engine_.memory().reserve(static_cast<double>(bytes) - share, "a copy of the frozen weights");
+  }
+  std::byte* next = frozen_.memory.as<std::byte>().data();
+  parameters_.emplace(network_.parameters(), exchange_ ? exchange_->weights() : std::span<float>(),
+                      [&](std::size_t size) {
+                        return is_on_host ? Buffer(std::exchange(next, next + size), size, [](std::byte*) {})
+                                          : engine_.backend().allocate(size);
+                      });
+}
+
+void Model::await_weights() const {
+  if (exchange_) exchange_->await_weights();
+}
+
+void Model::write_owned(std::size_t first, std::span<const float> values) {
+  for (const Range owned : exchange_->owned()) {
+    const Range range = overlap(owned, {first, first + values.size()});
+    if (!range.empty())
+      engine_.write(slice(exchange_->weights(), range), values.subspan(range.begin - first, range.size()));
+  }
+}
+
+void Model::write(const Parameter& parameter, std::size_t first, std::span<const std::byte> values) {
+  if (!parameter.is_frozen()) {
+    write_owned(parameter.range.begin + first,
+                {reinterpret_cast<const float*>(values.data()), values.size() / sizeof(float)});
+  } else if (frozen_.is_written_here) {
+    engine_.backend().upload(
+        parameters_->bytes(parameter.id).subspan(bytes_of(parameter.storage, first), values.size()),
+        [&](std::span<std::byte> bytes) { std::ranges::copy(values, bytes.begin()); });
+  }
+}
+
+void Model::write(const Parameter& parameter, std::vector<float> values) {
+  parameter.from_file_order(values);
+  if (parameter.storage == Storage::fp32) return write(parameter, 0, std::as_bytes(std::span(values)));
+  std::vector<std::byte> narrowed(bytes_of(parameter.storage, values.size()));
+  narrow(values, parameter.storage, narrowed.data());
+  write(parameter, 0, narrowed);
+}
+
+void Model::write_flat(std::span<const float> weights) { write_owned(0, weights); }
+
+void Model::publish() {
+  if (exchange_) exchange_->publish();
+  await_weights();
+  engine_.job().barrier("setting the weights");  // The first rank of a host may still be writing the frozen ones.
+}
+
+void Model::read(const Parameter& parameter, const VisitValues& visit) const {
+  constexpr std::size_t kPieceFloats = 256 << 10;  // Checkpoints hold hashes of these pieces, so it never changes.
+  const ConstMatrix stored = parameters_->values(parameter.id);
+  if (parameter.is_transposed) {
+    std::vector<float> values = engine_.read(stored.values());
+    parameter.to_file_order(values);
+    return for_each_run(values.size(), kPieceFloats, [&](Range piece) { visit(slice(std::span(values), piece)); });
+  }
+  std::vector<float> values;
+  for_each_run(stored.size(), kPieceFloats, [&](Range piece) {
+    values.resize(piece.size());
+    const Range bytes{bytes_of(stored.storage, piece.begin), bytes_of(stored.storage, piece.end)};
+    std::span<float> rest = values;
+    engine_.read_bytes(slice(parameters_->bytes(parameter.id), bytes), [&](std::span<const std::byte> part) {
+      const std::size_t count = part.size() / bytes_of(stored.storage);
+      widen(stored.storage, part.data(), std::exchange(rest, rest.subspan(count)).first(count));
+    });
+    visit(values);
+  });
 }
 
 std::uint64_t Model::verify_weights() const {
   engine_.computing("checking the weights");
-  exchange_->await_weights();
+  await_weights();
   std::uint64_t hash = 0;
   const Parameter* overflowed = nullptr;
   for (const Parameter& parameter : network_.parameters()) {
-    const auto take_in = [&](std::span<const float> piece) {
+    read(parameter, [&](std::span<const float> piece) {
       hash = hash_bytes(std::as_bytes(piece), hash);
-      if (!std::ranges::all_of(piece, [](float weight) { return std::isfinite(weight); })) overflowed = &parameter;
-    };
-    std::span<const float> values = slice(exchange_->weights(), parameter.range);
-    std::vector<float> in_file_order;  // Only the host has transposed tensors.
-    if (parameter.is_transposed) {
-      in_file_order = engine_.read(values);
-      parameter.to_file_order(in_file_order);
-      values = in_file_order;
-    }
-    engine_.read(values, take_in);
+      if (!all_finite(piece)) overflowed = &parameter;
+    });
   }
   agree(engine_.job(), "weights", std::array{Fact{"their hash", format_hash(hash)}},
         "Suspect the memory or the CPU of the odd host, or libraries that differ between hosts.");
@@ -82,7 +155,7 @@ std::uint64_t Model::verify_weights() const {
 }
 
 void Model::save(AtomicFile&& file, std::uint64_t steps) const {
-  save_model(std::move(file), description_, network_.parameters(), engine_.read(exchange_->weights()), steps,
+  save_model(std::move(file), {description_, network_.parameters(), std::bind_front(&Model::read, this), steps},
              engine_.job());
 }
 

@@ -135,22 +135,21 @@ void check_options(const GenerateOptions& options) {
   if (valid_utf8_bytes(options.prompt) < options.prompt.size()) refuse("--prompt is not UTF-8");
 }
 
-void check_fits_kind(const ProblemOptions& options, bool takes_text) {
+void check_fits_kind(const ProblemOptions& options, bool is_language_model) {
   const ReadOptions& read = options.read;
-  if (!takes_text && (read.context || !read.tokenizer.empty()))
+  if (!is_language_model && (read.context || !read.tokenizer.empty()))
     refuse(
         "--context and --tokenizer are for a language model; give one, as in --model gpt2:layers=4,heads=4,width=128");
   for (const Refusal& option : std::to_array<Refusal>({
            {!options.labels.empty(), "--labels"},
            {options.loss != Loss::automatic && options.loss != Loss::ce, "another --loss than ce"},
-           {static_cast<bool>(options.extensions.loss), "a program's own loss"},
            {options.normalize != Normalize::automatic && options.normalize != Normalize::none, "--normalize"},
            {!options.positive_class.empty(), "--positive-class"},
            {!read.label_column.empty() || !read.columns.empty() || !read.ignore_columns.empty(), "a choice of columns"},
            {!option_for_tables(read).empty(), option_for_tables(read)},
            {!read.input_shape.empty() || read.image_size, "the size of an image"},
        })) {
-    if (takes_text && option.applies) refuse("a language model has no use for {}; leave it out", option.reason);
+    if (is_language_model && option.applies) refuse("a language model has no use for {}; leave it out", option.reason);
   }
 }
 
@@ -162,14 +161,11 @@ ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& mo
   for (const Refusal& refusal : std::to_array<Refusal>({
            {!sparse && problem.read.features, "--features is for LIBSVM data; add --format libsvm, or leave it out"},
            {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
-           {sparse && wanted.precision != Precision::fp32, "sparse data is for fp32; leave out --precision"},
            {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
-           {embeds && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
-            "embedded columns are for fp32 on CPUs; leave out --device cuda and --precision"},
+           {embeds && wanted.device == Device::cuda, "embedded columns are for CPUs; leave out --device cuda"},
            {embeds && wanted.reproducible, "--reproducible is for dense gradients, and those of --embed are sparse"},
            {embeds && !problem.read.input_shape.empty(), "--input-shape is for pixels, and cannot go with --embed"},
-           {custom && (wanted.device == Device::cuda || wanted.precision != Precision::fp32),
-            "a program's own layers and loss are for fp32 on CPUs"},
+           {custom && wanted.device == Device::cuda, "a program's own layers and loss are for CPUs"},
            {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
        })) {
     if (refusal.applies) refuse("{}", refusal.reason);

@@ -12,7 +12,7 @@ void check_options(const EvalOptions& options);
 void check_options(const GenerateOptions& options);
 
 /// Refuses options that are only for language models, or for all others.
-void check_fits_kind(const ProblemOptions& options, bool takes_text);
+void check_fits_kind(const ProblemOptions& options, bool is_language_model);
 
 /// What to compute with for this data and model. Refuses a choice that they rule out.
 ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& model, ComputeOptions wanted);

@@ -125,9 +125,9 @@ ModelOutline outline_of(Job& job, const ProblemOptions& options) {
 }
 
 ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline, const ModelPlace& weights) {
-  const bool takes_text = outline.spec && outline.spec->transformer;
-  check_fits_kind(options, takes_text);
-  if (takes_text) outline.text = set_up_text(job, options, outline, weights);
+  const bool is_language_model = outline.spec && outline.spec->transformer;
+  check_fits_kind(options, is_language_model);
+  if (is_language_model) outline.text = set_up_text(job, options, outline, weights);
   return outline;
 }
 

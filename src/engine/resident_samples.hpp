@@ -15,20 +15,21 @@ class Samples;
 class ResidentSamples {
  public:
   /// Null if the back end works in the host's memory, or has no room.
-  static std::unique_ptr<ResidentSamples> make(const Samples& samples, Range kept, Backend& backend,
-                                               std::size_t max_rows);
+  static std::unique_ptr<ResidentSamples> make(std::span<const Input> inputs, const Samples& samples, Range kept,
+                                               Backend& backend, std::size_t max_rows);
 
-  ResidentSamples(const Samples& samples, Range kept, Backend& backend, BatchAssembler& assembler,
-                  std::size_t max_rows);
+  ResidentSamples(std::span<const Input> inputs, const Samples& samples, Range kept, Backend& backend,
+                  BatchAssembler& assembler, std::size_t max_rows);
 
-  void gather(std::span<const RowId> rows, Matrix inputs, Matrix targets);
+  void choose(std::span<const RowId> rows);
+  /// Writes the chosen rows' values of an input. Ids travel as the bits of floats.
+  void gather(std::size_t input, Matrix values);
 
  private:
   Backend& backend_;
   BatchAssembler& assembler_;
   RowId first_;
-  Buffer inputs_;
-  Buffer targets_;
+  std::vector<Buffer> tables_;  ///< For each input.
   Buffer rows_;
 };
 

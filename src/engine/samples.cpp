@@ -9,22 +9,22 @@
 
 namespace lockstep {
 
-Samples::Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor,
-                 Labels labels)
+Samples::Samples(std::unique_ptr<Dataset> data, const Model& model, Labels labels)
     : data_(std::move(data)),
-      normalization_(model.normalization.for_data(data_->schema())),
-      target_columns_(model.takes_text() ? 0 : model.task.target_columns()),
-      has_classes_(model.task.loss == Loss::ce),
-      sparse_(model.encoding.sparse && data_->schema().encoding.sparse) {
+      normalization_(model.description().normalization.for_data(data_->schema())),
+      target_columns_(model.network().has_input(kLabelsInput) ? model.description().task.target_columns() : 0),
+      sparse_(model.network().is_sparse() && data_->schema().encoding.sparse) {
   const Schema& schema = data_->schema();
-  if (schema.features != model.features) {
+  const ModelDescription& description = model.description();
+  MemoryBudget& memory = model.engine().memory();
+  if (schema.features != description.features) {
     refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
-           format_count(model.features));
+           format_count(description.features));
   }
-  if (schema.encoding.embedded_columns() != model.encoding.embedded_columns())
+  if (schema.encoding.embedded_columns() != description.encoding.embedded_columns())
     refuse("the model embeds columns of a table, which {} does not have", schema.name);
-  if (labels == Labels::used && !model.takes_text()) {
-    targets_ = encode_targets(*data_, model.task, memory, monitor);
+  if (labels == Labels::used && target_columns_ > 0) {
+    targets_ = encode_targets(*data_, description.task, memory, model.engine().job());
   } else {
     memory.reserve(static_cast<double>(data_->rows()) * static_cast<double>(target_columns_ * sizeof(float)),
                    "the rows of " + schema.name);
@@ -42,38 +42,57 @@ Range Samples::own_rows(int rank, int ranks) const {
   return data_->schema().group->is_sharded() ? all : part_of(all, rank, ranks);
 }
 
-void Samples::gather_inputs(std::span<const RowId> rows, std::span<float> inputs,
-                            const BatchAugmentation& batch_augmentation) const {
-  if (!batch_augmentation.augmentation.does_anything()) return normalization_.gather(*data_, rows, inputs);
-  data_->gather(rows, inputs);
+void Samples::balance_classes(const Task& task) {
+  if (task.loss != Loss::ce && task.classes.empty()) {
+    refuse(
+        "--class-weight needs one class for each row, and the labels of {} are values or several to a row; leave it "
+        "out",
+        data_->schema().name);
+  }
+  class_weights_ = balanced_weights(class_counts(task));
+}
+
+// The windows of a text shift from epoch to epoch.
+bool Samples::never_vary(const BatchAugmentation& batch_augmentation) const {
+  return !data_->schema().is_streamed && !batch_augmentation.augmentation.does_anything() && data_->text() == nullptr;
+}
+
+void Samples::fill(const Input& input, std::span<const RowId> rows, std::span<std::byte> values,
+                   const BatchAugmentation& batch_augmentation) const {
+  const std::span floats(reinterpret_cast<float*>(values.data()), values.size() / sizeof(float));
+  const std::span ids(reinterpret_cast<std::int32_t*>(values.data()), floats.size());
+  if (input.name == kFeaturesInput) {
+    gather_features(rows, floats, batch_augmentation);
+  } else if (input.name == kLabelsInput && input.type == InputType::ids) {
+    std::ranges::transform(rows, ids.begin(), [&](RowId row) { return static_cast<std::int32_t>(targets_[row]); });
+  } else if (input.name == kLabelsInput) {
+    for (std::size_t column = 0; column < target_columns_; ++column) {
+      for (std::size_t i = 0; i < rows.size(); ++i) floats[i * target_columns_ + column] = targets_of(rows[i])[column];
+    }
+  } else if (input.name == kClassWeightInput) {
+    std::ranges::transform(rows, floats.begin(), [&](RowId row) {
+      return class_weights_.empty() ? 1 : class_weights_[class_of(targets_[row])];
+    });
+  } else {
+    data_->gather_ids({input.name, batch_augmentation.text_shift}, rows, ids);
+  }
+}
+
+void Samples::gather_features(std::span<const RowId> rows, std::span<float> features,
+                              const BatchAugmentation& batch_augmentation) const {
+  if (!batch_augmentation.augmentation.does_anything()) return normalization_.gather(*data_, rows, features);
+  data_->gather(rows, features);
   const Shape shape = data_->schema().encoding.image.shape;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    apply_move(batch_augmentation.move_of(i), shape, inputs.subspan(i * shape.size(), shape.size()));
+    apply_move(batch_augmentation.move_of(i), shape, features.subspan(i * shape.size(), shape.size()));
   }
-  normalization_.apply(inputs);
+  normalization_.apply(features);
 }
 
-void Samples::gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const {
-  data_->gather_sparse(rows, inputs);
+void Samples::gather_sparse_features(std::span<const RowId> rows, SparseRows& features) const {
+  data_->gather_sparse(rows, features);
   if (normalization_.kind == Normalize::none) return;
-  for (SparseEntry& entry : inputs.entries) normalization_.apply({&entry.value, 1});  // It can only be a scaling.
-}
-
-void Samples::gather_targets(std::span<const RowId> rows, std::span<std::byte> targets) const {
-  if (has_classes_) {
-    std::ranges::transform(rows, reinterpret_cast<std::int32_t*>(targets.data()),
-                           [&](RowId row) { return static_cast<std::int32_t>(targets_[row]); });
-    return;
-  }
-  for (std::size_t column = 0; column < target_columns_; ++column) {
-    for (std::size_t i = 0; i < rows.size(); ++i)
-      as_floats(targets)[i * target_columns_ + column] = targets_of(rows[i])[column];
-  }
-}
-
-op::Targets Samples::as_targets(const void* gathered) const {
-  if (has_classes_) return {.classes = static_cast<const std::int32_t*>(gathered)};
-  return {.values = static_cast<const float*>(gathered)};
+  for (SparseEntry& entry : features.entries) normalization_.apply({&entry.value, 1});  // It can only be a scaling.
 }
 
 }  // namespace lockstep

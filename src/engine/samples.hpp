@@ -4,17 +4,12 @@
 #include <span>
 #include <vector>
 
-#include "backend/backend.hpp"
-#include "checkpoint/model_file.hpp"
 #include "core/sparse_rows.hpp"
 #include "data/dataset.hpp"
 #include "data/image/augmentation.hpp"
+#include "engine/model.hpp"
 
 namespace lockstep {
-
-inline std::span<float> as_floats(std::span<std::byte> bytes) {
-  return {reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float)};
-}
 
 /// How a run of a batch's samples is varied.
 struct BatchAugmentation {
@@ -26,14 +21,13 @@ struct BatchAugmentation {
   ImageMove move_of(std::size_t sample) const { return augmentation.draw(key.fork(first_place + sample)); }
 };
 
-/// A data set as one model sees it: normalised features, and labels as targets.
+/// A data set as one model sees it: it has the values of each input of the network.
 class Samples {
  public:
   enum class Labels { used, unused };
 
   /// Refuses data that does not fit the model. Labels that are unused leave targets of 0.
-  Samples(std::unique_ptr<Dataset> data, const ModelDescription& model, MemoryBudget& memory, Monitor& monitor,
-          Labels labels = Labels::used);
+  Samples(std::unique_ptr<Dataset> data, const Model& model, Labels labels = Labels::used);
 
   const Dataset& data() const { return *data_; }
   const Normalization& normalization() const { return normalization_; }
@@ -45,7 +39,7 @@ class Samples {
   /// Whether the rows reach the model in sparse form.
   bool is_sparse() const { return sparse_; }
 
-  /// 0 for text, whose targets are its own next tokens.
+  /// 0 for a model that takes no labels.
   std::size_t target_columns() const { return target_columns_; }
   std::span<const float> targets_of(RowId row) const {
     return {targets_.data() + row * target_columns_, target_columns_};
@@ -54,20 +48,26 @@ class Samples {
   /// The rows of each of the task's classes, over all shards. All ranks call it together.
   std::vector<std::uint64_t> class_counts(const Task& task) const;
 
-  void gather_inputs(std::span<const RowId> rows, std::span<float> inputs,
-                     const BatchAugmentation& batch_augmentation = {}) const;
-  void gather_sparse_inputs(std::span<const RowId> rows, SparseRows& inputs) const;
-  /// Four bytes for each: a class as an integer under ce, and otherwise floats.
-  void gather_targets(std::span<const RowId> rows, std::span<std::byte> targets) const;
-  op::Targets as_targets(const void* gathered) const;
+  /// Weighs each class by its rarity. All ranks call it together.
+  void balance_classes(const Task& task);
+
+  /// Whether a row has the same values whenever it is loaded, so that a device can keep them.
+  bool never_vary(const BatchAugmentation& batch_augmentation) const;
+
+  /// Writes the values of an input for `rows`, as floats or ids.
+  void fill(const Input& input, std::span<const RowId> rows, std::span<std::byte> values,
+            const BatchAugmentation& batch_augmentation = {}) const;
+  void gather_features(std::span<const RowId> rows, std::span<float> features,
+                       const BatchAugmentation& batch_augmentation = {}) const;
+  void gather_sparse_features(std::span<const RowId> rows, SparseRows& features) const;
 
  private:
   std::unique_ptr<Dataset> data_;
   Normalization normalization_;
   std::size_t target_columns_;
-  bool has_classes_;
   bool sparse_;
   std::vector<float> targets_;
+  std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::uint64_t total_rows_ = lockstep::total_rows(*data_);
 };
 

@@ -3,6 +3,7 @@
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/vocabulary_file.hpp"
 #include "cluster/gather.hpp"
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
@@ -58,10 +59,10 @@ ModelOutline SavedModel::sketch(const ProblemOptions& options, bool new_head) co
   if (!outline.spec) {
     outline.spec = parse_model(description_->layers);
     if (new_head) outline.spec = outline.spec->with_new_head();
-  } else if (description_->takes_text()) {
+  } else if (const std::optional<TransformerSpec> saved = parse_transformer(description_->layers)) {
     if (!outline.spec->transformer)
       refuse("{} holds a language model, which --model {} is not", place_.path, options.model);
-    outline.spec->transformer = outline.spec->transformer->over(parse_transformer(description_->layers).value());
+    outline.spec->transformer = outline.spec->transformer->over(*saved);
   }
   if (!outline.spec->outputs() && !new_head) outline.outputs = description_->task.outputs;
   return outline;
@@ -72,7 +73,11 @@ ModelOutline SavedModel::complete(const ProblemOptions& options, ModelOutline ou
 }
 
 SavedWeights::SavedWeights(Job& job, const std::string& path)
-    : job_(job), file_(open_on_rank_0(job, path)), model_(job, share_description(job, file_, path), {path}) {}
+    : job_(job), file_(open_on_rank_0(job, path)), model_(job, share_description(job, file_, path), {path}) {
+  const std::string types =
+      file_ ? SortedJson(file_->stored_types()).dump(-1, ' ', false, SortedJson::error_handler_t::replace) : "";
+  SortedJson::parse(job.broadcast_text(types, 0, kSendingDescription)).get_to(stored_types_);
+}
 
 ModelOutline SavedWeights::sketch(const ProblemOptions& options, bool new_head) const {
   ModelOutline outline = model_.sketch(options, new_head);
@@ -94,17 +99,30 @@ ModelOutline SavedWeights::outline_to_train(const ProblemOptions& options, bool 
   return model_.complete(options, std::move(outline));
 }
 
-void SavedWeights::read(const Model& model, std::span<float> weights, const std::string& skipped) const {
-  const std::size_t vocabulary = model.description().takes_text() ? model.description().task.outputs : 0;
-  if (file_) file_->read_weights(model.network().parameters(), weights, {skipped, vocabulary});
-  job_.broadcast(std::as_writable_bytes(weights), 0, "sending the weights");
-}
-
-void SavedWeights::give_to(Model& model) const {
-  std::vector<float> weights(model.network().flat_size());
-  if (file_) file_->read_weights(model.network().parameters(), weights);
-  job_.broadcast(std::as_writable_bytes(std::span(weights)), 0, "sending the weights");
-  model.set_weights(weights);
+// A piece at a time, so that no rank holds more than its own weights.
+void SavedWeights::give_to(Model& model, const std::string& new_head) const {
+  constexpr std::size_t kPieceValues = std::size_t{1} << 20;
+  const std::span<const Parameter> parameters = model.network().parameters();
+  const bool may_grow = model.network().flat_size() > 0;  // New tokens are of use only to a model that learns.
+  if (file_) file_->require_fit(parameters, {new_head, may_grow ? model.description().task.outputs : 0});
+  std::vector<float> values;
+  std::vector<std::byte> bytes;
+  for (const Parameter& parameter : parameters) {
+    if (!new_head.empty() && lies_under(parameter.name, new_head)) continue;
+    for_each_run(parameter.size(), parameter.is_transposed ? parameter.size() : kPieceValues, [&](Range piece) {
+      bytes.resize(bytes_of(parameter.storage, piece.size()));
+      if (file_) {
+        model.engine().computing("reading the weights");
+        values.resize(piece.size());
+        file_->read(parameter, piece.begin, values);
+        parameter.from_file_order(values);
+        narrow(values, parameter.storage, bytes.data());
+      }
+      job_.broadcast(std::span(bytes), 0, "sending the weights");
+      model.write(parameter, piece.begin, bytes);
+    });
+  }
+  model.publish();
 }
 
 }  // namespace lockstep

@@ -7,7 +7,6 @@
 #include "checkpoint/model_file.hpp"
 #include "engine/model.hpp"
 #include "engine/problem.hpp"
-#include "nn/network.hpp"
 
 namespace lockstep {
 
@@ -44,11 +43,10 @@ class SavedWeights {
   ModelOutline outline(const ProblemOptions& options) const { return model_.complete(options, sketch(options, false)); }
   ModelOutline outline_to_train(const ProblemOptions& options, bool new_head) const;
 
-  /// Fills the flat buffer on all ranks, to train from. The tensors under the name `skipped`, if that is given, stay.
-  void read(const Model& model, std::span<float> weights, const std::string& skipped = "") const;
+  const StoredTypes& stored_types() const { return stored_types_; }
 
-  /// Sets all of its weights.
-  void give_to(Model& model) const;
+  /// Writes the model's weights, but those under the name `new_head` if that is given, and publishes them.
+  void give_to(Model& model, const std::string& new_head = "") const;
 
  private:
   ModelOutline sketch(const ProblemOptions& options, bool new_head) const;
@@ -56,6 +54,7 @@ class SavedWeights {
   Job& job_;
   std::optional<ModelFile> file_;
   SavedModel model_;
+  StoredTypes stored_types_;
 };
 
 }  // namespace lockstep

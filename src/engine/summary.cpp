@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "core/text.hpp"
 #include "data/classes.hpp"
 #include "optim/optimizer.hpp"
@@ -23,9 +25,9 @@ std::string describe_column(const InputColumn& column) {
   return format_count(column.width, column.holds_bytes ? "byte" : "number");
 }
 
-std::string describe_task(const ModelDescription& model) {
+std::string describe_task(const ModelDescription& model, const Network& network) {
   const Task& task = model.task;
-  if (model.takes_text()) return fmt::format("the next token, of {}", format_count(task.outputs));
+  if (network.has_input(kNextTokensInput)) return fmt::format("the next token, of {}", format_count(task.outputs));
   if (task.loss == Loss::ce && !model.encoding.class_names.empty()) {
     return fmt::format("{} classes: {}", task.outputs, format_list(class_names(task, model.encoding)));
   }
@@ -85,7 +87,8 @@ void summarize_model(const Model& model) {
   job.note(fmt::format("model: {}, with {}; normalisation: {}", description.layers,
                        format_count(model.network().parameter_count(), "parameter"),
                        name_in(kNormalizeNames, description.normalization.kind)));
-  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss), describe_task(description)));
+  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss),
+                       describe_task(description, model.network())));
 }
 
 void summarize_layers(const Model& model) {
@@ -93,22 +96,23 @@ void summarize_layers(const Model& model) {
   const Job& job = model.engine().job();
   const Network& network = model.network();
   std::size_t multiply_adds = 0;
-  for (const Node& node : network.nodes()) multiply_adds += node.traits.multiply_adds;
-  job.note(fmt::format("layers: from {}, with {} for each sample", network.input().text(),
+  for (const Node& node : network.layers()) multiply_adds += node.traits.multiply_adds;
+  job.note(fmt::format("layers: from {}, with {} for each sample", network.sample_shape().text(),
                        format_count(multiply_adds, "multiply-add")));
-  auto parameter = network.parameters().begin();
-  for (const Node& node : network.nodes().first(std::min(network.nodes().size(), kMaxLayersListed))) {
+  std::set<ParameterId> counted;  // A tied head has the embedding's.
+  for (const Node& node : network.layers().first(std::min(network.layers().size(), kMaxLayersListed))) {
     std::size_t count = 0;
-    for (; parameter != network.parameters().end() && parameter->range.begin < node.parameters.end; ++parameter) {
-      if (!parameter->is_buffer) count += parameter->range.size();
+    for (const ParameterId id : node.parameters) {
+      const Parameter& parameter = network.parameters()[id];
+      if (!parameter.is_buffer && counted.insert(id).second) count += parameter.size();
     }
     job.note(fmt::format("  {}{}: gives {}; {}{}; {}", node.name, node.wiring.after == Fused::relu ? " and relu" : "",
                          node.shape.text(), format_count(count, "parameter"),
                          count > 0 && !node.wiring.learns ? ", frozen" : "",
                          format_count(node.traits.multiply_adds, "multiply-add")));
   }
-  if (network.nodes().size() > kMaxLayersListed)
-    job.note(fmt::format("  and {} more", format_count(network.nodes().size() - kMaxLayersListed)));
+  if (network.layers().size() > kMaxLayersListed)
+    job.note(fmt::format("  and {} more", format_count(network.layers().size() - kMaxLayersListed)));
 }
 
 void summarize_encoding(const Model& model, const Samples& samples) {
@@ -116,7 +120,7 @@ void summarize_encoding(const Model& model, const Samples& samples) {
   const ModelDescription& description = model.description();
   const Encoding& encoding = description.encoding;
   const Schema& schema = samples.data().schema();
-  if (description.takes_text()) return;
+  if (samples.target_columns() == 0) return;
   const std::string columns = format_list(encoding.label_columns(), kMaxListed);
   job.note("label: " + (columns.empty() ? "from " + schema.labels_name : "column " + columns));
 

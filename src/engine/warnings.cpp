@@ -25,7 +25,7 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
   const Job& job = model.engine().job();
   const Task& task = model.description().task;
   const Encoding& encoding = model.description().encoding;
-  if (task.loss != Loss::ce || model.description().takes_text() || !encoding.class_names.empty()) return;
+  if (task.loss != Loss::ce || samples.target_columns() == 0 || !encoding.class_names.empty()) return;
   if (!task.classes.empty()) {
     if (options.loss != Loss::automatic || !encoding.padded_labels.empty() ||
         !look_like_quantities(task.classes, samples.total_rows()))
@@ -53,7 +53,7 @@ void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const Pr
   std::vector<RowId> rows(std::min(ceil_div(kValuesToLookAt, schema.features), samples.data().rows()));
   std::iota(rows.begin(), rows.end(), 0);
   std::vector<float> values(rows.size() * schema.features);
-  samples.gather_inputs(rows, values);
+  samples.gather_features(rows, values);
   if (values.empty() || std::ranges::max(values) < kMinBrightPixel) return;
   model.engine().job().note(fmt::format(
       "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));

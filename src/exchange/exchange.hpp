@@ -13,9 +13,9 @@
 
 namespace lockstep {
 
-/// A run of a batch's equal parts, and where its gradients and loss go.
+/// A run of a batch's equal chunks, and where its gradients and loss go.
 struct BatchShard {
-  Range parts;
+  Range chunks;
   std::size_t of = 1;
   float* gradients = nullptr;
   float* loss = nullptr;
@@ -47,12 +47,12 @@ class Exchange : public PassListener {
   /// The runs of the weights that this rank writes, ascending.
   virtual std::vector<Range> owned() const = 0;
 
-  /// The parts that a batch must be cut into, each to be computed by itself. 0 if any cut will do.
+  /// The chunks that a batch must be cut into, each to be computed by itself. 0 if any cut will do.
   virtual std::size_t pieces() const { return 0; }
 
   /// Replaces `batch_shards` with those that `rank` computes. All ranks give the same `partition` for a step.
   virtual void assign_shards(const Partition& partition, int rank, std::vector<BatchShard>& batch_shards) {
-    batch_shards.assign({{partition.of(rank), partition.parts(), gradients().data(), &sums()->loss}});
+    batch_shards.assign({{partition.of(rank), partition.chunks(), gradients().data(), &sums()->loss}});
   }
 
   virtual void send() {}

@@ -72,10 +72,11 @@ class OrderedExchange final : public Exchange {
       add_in_order(own_additions_, addends_, bucket.size(), threads_);
       if (runtime_.size() > 1) add_between_ranks(bucket);
     }
-    const std::size_t floats = sizeof(Votes) / sizeof(float) + times().size();
+    const std::size_t floats = 1 + sizeof(Votes) / sizeof(float) + times().size();
     runtime_.blocking("all-reduce of the votes", floats * sizeof(float), [&] {
-      check_mpi(MPI_Allreduce(MPI_IN_PLACE, &sums()->votes, static_cast<int>(floats), MPI_FLOAT, MPI_SUM, world_.get()),
-                "MPI_Allreduce");
+      check_mpi(
+          MPI_Allreduce(MPI_IN_PLACE, &sums()->loss_weight, static_cast<int>(floats), MPI_FLOAT, MPI_SUM, world_.get()),
+          "MPI_Allreduce");
     });
     sums()->loss = total().back();
     norm_.measure(gradients(), &sums()->gradient_squares);
@@ -178,7 +179,7 @@ std::unique_ptr<Exchange> make_ordered_exchange(Runtime& runtime, const Network&
                                                 std::size_t pieces, int threads, Backend& backend,
                                                 MemoryBudget& memory) {
   const auto copies = static_cast<double>(
-      1 + (times > 0 ? max_balanced_parts(pieces, runtime.size()) : ceil_div(pieces, runtime.size())));
+      1 + (times > 0 ? max_balanced_chunks(pieces, runtime.size()) : ceil_div(pieces, runtime.size())));
   memory.reserve(copies * static_cast<double>(network.flat_size() * sizeof(float)),
                  "the weights and each piece's gradients");
   return std::make_unique<OrderedExchange>(runtime, network, times, pieces, threads, backend);

@@ -30,8 +30,9 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   std::unique_ptr<Dataset> data = loader_.emplace(*engine_).load(source, "--data").data;
   summarize_data(job, "data", *data);
 
-  model_.emplace(*engine_, resolve_applied_model(options.problem, outline, *data, job), options.problem.extensions);
-  samples_.emplace(std::move(data), model_->description(), engine_->memory(), job, labels);
+  model_.emplace(*engine_, resolve_applied_model(options.problem, outline, *data, job), options.problem.extensions,
+                 options_for_inference(saved.stored_types()));
+  samples_.emplace(std::move(data), *model_, labels);
   saved.give_to(*model_);
   summarize_model(*model_);
   if (outline.saved == nullptr || samples_->data().schema().is_streamed)

@@ -14,8 +14,8 @@ Result evaluate(Job& job, const EvalOptions& options) {
 
   Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};
   result.eval = Evaluator(applied.model(), applied.samples()).run().value();
-  if (applied.model().description().takes_text())
-    result.tokens = result.eval->samples * applied.model().losses_a_sample();
+  if (const std::size_t tokens = applied.model().network().tokens_per_sample(); tokens > 0)
+    result.tokens = result.eval->samples * tokens;
   job.note("evaluation: " + describe(*result.eval));
   note_breakdown(job, *result.eval);
   return result;

@@ -12,10 +12,10 @@ std::optional<Evaluation> Evaluator::run(Interruption* interruption) {
   Job& job = model_.engine().job();
   const Dataset& data = samples_.data();
   model_.engine().computing(fmt::format("evaluating on {}", data.schema().name));
-  model_.exchange().await_weights();
-  const std::unique_ptr<Scores> scores = make_scores(model_.description());
+  model_.await_weights();
+  const std::unique_ptr<Scores> scores = make_scores(model_);
   double own_loss = 0;
-  const auto add = [&](RowId row, std::span<const float> outputs, float loss) {
+  const auto add = [&](RowId row, std::span<const float> outputs, double loss) {
     if (!std::isfinite(loss)) {
       throw_error(FailureKind::non_finite, "the loss on row {} of {} (counting from 0) is {}; check that row's values",
                   data.row_in_source(row), data.schema().name, loss);
@@ -33,7 +33,7 @@ std::optional<Evaluation> Evaluator::run(Interruption* interruption) {
 
   Evaluation evaluation{.samples = samples_.total_rows()};
   for (const double loss : all_gather_value(job, own_loss, "summing the evaluation")) evaluation.loss += loss;
-  evaluation.loss /= static_cast<double>(evaluation.samples);
+  evaluation.loss /= static_cast<double>(evaluation.samples * model_.network().losses_per_sample());
   scores->conclude(job, evaluation);
   return evaluation;
 }

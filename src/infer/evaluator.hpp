@@ -14,7 +14,7 @@ class Evaluator {
       : model_(model),
         samples_(samples),
         inference_(model, samples, samples.own_rows(model.engine().job().rank(), model.engine().job().size()),
-                   reading_for_scores(model.description())) {}
+                   reading_for_scores(model)) {}
 
   /// All ranks call it, and get the same result. That is nothing if an `interruption` has cut any of them short.
   std::optional<Evaluation> run(Interruption* interruption = nullptr);

@@ -24,7 +24,8 @@ class Continuation {
       : model_(model),
         engine_(model.engine()),
         positions_(positions),
-        workspace_(model.network(), engine_.backend(), kTokensAtOnce, Use::evaluation, engine_.backend_memory()),
+        workspace_(model.network(), evaluation_instructions(model.network()), engine_.backend(), kTokensAtOnce,
+                   engine_.backend_memory()),
         ids_(engine_.backend().allocate(kTokensAtOnce * sizeof(TokenId))) {
     engine_.memory().reserve(
         static_cast<double>(positions) * static_cast<double>(model.network().cache_floats() * sizeof(float)),
@@ -51,14 +52,11 @@ class Continuation {
         std::as_writable_bytes(ids_.as<TokenId>().first(tokens.size())),
         [&](std::span<std::byte> bytes) { std::ranges::copy(std::as_bytes(tokens), bytes.begin()); });
     const Pass pass{.backend = engine_.backend(),
-                    .weights = model_.exchange().weights().data(),
-                    .tokens{.ids = ids_.as<TokenId>().data(),
-                            .cache = cache_.floats().data(),
-                            .cache_positions = positions_,
-                            .first_position = seen_.size()}};
+                    .parameters = model_.parameters(),
+                    .cache{cache_.floats().data(), positions_, seen_.size()}};
     seen_.end += tokens.size();
     PassListener nobody;
-    return workspace_.forward(pass, {nullptr, tokens.size(), 1}, nobody);
+    return workspace_.forward(pass, {tokens.size(), {{.ids = ids_.as<TokenId>().data()}}}, nullptr, nobody);
   }
 
   const Model& model_;
@@ -169,8 +167,10 @@ Result generate(Job& job, const GenerateOptions& options) {
   const TextSource& source = outline.text->source;
   Engine engine(job, compute_for(problem, outline, options.compute));
   const ModelSpec spec = outline.spec->with_outputs(source.vocabulary);
+  BuildOptions build = options_for_inference(saved->stored_types());
+  build.generates = true;
   Model model(engine, {spec.text(), 1, {Loss::ce, source.vocabulary}, {}, {.text = source.encoding}},
-              problem.extensions, {.generates = true});
+              problem.extensions, build);
   saved->give_to(model);
   saved.reset();
 

@@ -54,7 +54,7 @@ class PredictionWriter {
     model_.engine().computing("predicting for " + data_.schema().name);
     std::string bytes;
     std::string fault;
-    inference_.run(own_rows, [&](RowId row, std::span<const float> outputs, float) {
+    inference_.run(own_rows, [&](RowId row, std::span<const float> outputs, double) {
       if (std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); })) {
         format_.append(row, outputs, bytes);
       } else if (fault.empty()) {

@@ -173,11 +173,12 @@ class ValueScores final : public Scores {
   }
 
  private:
-  std::vector<std::string> names_;  ///< As for answers.
+  std::vector<std::string> names_;  ///< Of a table's labels, which get metrics of their own.
   std::vector<Spread> spreads_;
 };
 
-class TextScores final : public Scores {
+/// For a model that gives only its losses.
+class Perplexity final : public Scores {
  public:
   void add(std::span<const float> /*outputs*/, std::span<const float> /*targets*/) override {}
   void conclude(Job& /*job*/, Evaluation& evaluation) override { evaluation.perplexity = std::exp(evaluation.loss); }
@@ -186,16 +187,17 @@ class TextScores final : public Scores {
 }  // namespace
 
 // With two classes, the AUC needs the logits.
-Reading reading_for_scores(const ModelDescription& model) {
-  if (model.takes_text()) return Reading::nothing;
-  return model.task.class_count() > 2 ? Reading::predicted_class : Reading::outputs;
+Reading reading_for_scores(const Model& model) {
+  if (!model.network().output()) return Reading::nothing;
+  return model.description().task.class_count() > 2 ? Reading::predicted_class : Reading::outputs;
 }
 
-std::unique_ptr<Scores> make_scores(const ModelDescription& model) {
-  if (model.takes_text()) return std::make_unique<TextScores>();
-  if (model.task.class_count() > 0) return std::make_unique<ClassScores>(model);
-  if (model.task.loss == Loss::bce) return std::make_unique<AnswerScores>(model);
-  return std::make_unique<ValueScores>(model);
+std::unique_ptr<Scores> make_scores(const Model& model) {
+  const ModelDescription& description = model.description();
+  if (!model.network().output()) return std::make_unique<Perplexity>();
+  if (description.task.class_count() > 0) return std::make_unique<ClassScores>(description);
+  if (description.task.loss == Loss::bce) return std::make_unique<AnswerScores>(description);
+  return std::make_unique<ValueScores>(description);
 }
 
 }  // namespace lockstep

@@ -21,8 +21,8 @@ class Scores {
 };
 
 /// What its scores need of each row.
-Reading reading_for_scores(const ModelDescription& model);
+Reading reading_for_scores(const Model& model);
 
-std::unique_ptr<Scores> make_scores(const ModelDescription& model);
+std::unique_ptr<Scores> make_scores(const Model& model);
 
 }  // namespace lockstep

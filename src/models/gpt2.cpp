@@ -1,49 +1,99 @@
+// transformers' GPT2LMHeadModel.
+
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 
-#include "models/models.hpp"
+#include "models/transformer_spec.hpp"
+#include "nn/builder.hpp"
 
 namespace lockstep {
 namespace {
+
+struct Gpt2Config {
+  explicit Gpt2Config(const TransformerSpec& given) : spec(given) {
+    spec.require(width % heads == 0, "its width must be a multiple of its heads");
+  }
+
+  const TransformerSpec& spec;
+  std::size_t layers = spec.count("layers");
+  std::size_t heads = spec.count("heads");
+  std::size_t width = spec.count("width");
+  std::size_t hidden = spec.count("hidden");
+  std::size_t positions = spec.count("positions");
+  std::size_t vocabulary = spec.count("vocabulary");
+  bool is_tied = spec.real("tied") != 0;
+  double embedding_dropout = spec.real("embedding-dropout");
+  double attention_dropout = spec.real("attention-dropout");
+  double residual_dropout = spec.real("residual-dropout");
+};
 
 // What transformers calls Conv1D.
 LinearShape conv1d(std::size_t outputs) { return {outputs, /*has_bias=*/true, /*is_transposed=*/true}; }
 
 // Each layer adds to the residual stream twice, so these start smaller.
-Value project(Builder net, Value x, const TransformerSpec& spec) {
-  LinearShape shape = conv1d(spec.count("width"));
-  shape.stddev /= std::sqrt(2 * spec.real("layers"));
-  return net.dropout("dropout", net.linear("c_proj", x, shape), spec.real("residual-dropout"));
+Value project(Builder net, Value x, const Gpt2Config& config) {
+  LinearShape shape = conv1d(config.width);
+  shape.stddev /= std::sqrt(2 * static_cast<double>(config.layers));
+  return net.dropout("dropout", net.linear("c_proj", x, shape), config.residual_dropout);
 }
 
-Value gpt2_attention(Builder net, Value x, const TransformerSpec& spec) {
-  const op::Heads heads{spec.count("heads"), spec.count("heads"), spec.count("head-width")};
-  x = net.linear("c_attn", x, conv1d(3 * spec.count("width")));
-  return project(net, net.attention("heads", {x}, heads, spec.real("attention-dropout")), spec);
+Value gpt2_attention(Builder net, Value x, const Gpt2Config& config) {
+  const op::Heads heads{config.heads, config.heads, config.width / config.heads};
+  x = net.linear("c_attn", x, conv1d(3 * config.width));
+  return project(net, net.attention("heads", {x}, heads, config.attention_dropout), config);
 }
 
-Value gpt2_mlp(Builder net, Value x, const TransformerSpec& spec) {
-  x = net.linear("c_fc", x, conv1d(spec.count("hidden")));
-  return project(net, net.activation("act", x, Activation::gelu_tanh), spec);
+Value gpt2_mlp(Builder net, Value x, const Gpt2Config& config) {
+  x = net.linear("c_fc", x, conv1d(config.hidden));
+  return project(net, net.activation("act", x, Activation::gelu_tanh), config);
 }
 
-Value gpt2_block(Builder net, Value x, const TransformerSpec& spec) {
-  x = net.add("add_1", x, gpt2_attention(net.scope("attn"), net.layer_norm("ln_1", x), spec));
-  return net.add("add_2", x, gpt2_mlp(net.scope("mlp"), net.layer_norm("ln_2", x), spec));
+Value gpt2_block(Builder net, Value x, const Gpt2Config& config) {
+  x = net.add("add_1", x, gpt2_attention(net.scope("attn"), net.layer_norm("ln_1", x), config));
+  return net.add("add_2", x, gpt2_mlp(net.scope("mlp"), net.layer_norm("ln_2", x), config));
+}
+
+void build_gpt2(Builder net, Value tokens, const TransformerSpec& spec) {
+  const Gpt2Config config(spec);
+  Builder body = net.scope("transformer");
+  const Embedding embedding = body.token_embedding("wte", tokens, config.vocabulary, config.width);
+  Value x = body.add("add", embedding.vectors, body.position_embedding("wpe", tokens, config.positions, config.width));
+  x = body.dropout("drop", x, config.embedding_dropout);
+  for (std::size_t layer = 0; layer < config.layers; ++layer)
+    x = gpt2_block(body.block().scope(fmt::format("h.{}", layer)), x, config);
+  net.next_token_head("lm_head", body.layer_norm("ln_f", x), embedding, config.is_tied);
 }
 
 }  // namespace
 
-Value gpt2(Builder net, const TransformerSpec& spec) {
-  Builder body = net.scope("transformer");
-  const Embedding tokens = body.token_embedding("wte", spec.count("vocabulary"), spec.count("width"));
-  Value x =
-      body.add("add", tokens.vectors, body.position_embedding("wpe", spec.count("positions"), spec.count("width")));
-  x = body.dropout("drop", x, spec.real("embedding-dropout"));
-  for (std::size_t layer = 0; layer < spec.count("layers"); ++layer)
-    x = gpt2_block(body.scope(fmt::format("h.{}", layer)), x, spec);
-  return net.next_token_head("lm_head", body.layer_norm("ln_f", x), tokens, spec.real("tied") != 0);
+const Architecture& gpt2_architecture() {
+  using enum Setting::Kind;
+  static const auto settings = std::to_array<Setting>({
+      {"layers", count, "n_layer", 12, nullptr, "num_hidden_layers"},
+      {"heads", count, "n_head", 12, nullptr, "num_attention_heads"},
+      {"width", count, "n_embd", 768, nullptr, "hidden_size"},
+      {"hidden", count, "n_inner", {}, [](const TransformerSpec& spec) { return 4 * spec.real("width"); }},
+      {"positions", count, "n_positions", 1024, nullptr, "max_position_embeddings"},
+      {"vocabulary", count, "vocab_size"},
+      {"tied", flag, "tie_word_embeddings", 1},
+      {"embedding-dropout", rate, "embd_pdrop", 0},
+      {"attention-dropout", rate, "attn_pdrop", 0},
+      {"residual-dropout", rate, "resid_pdrop", 0},
+  });
+  static const Architecture architecture{
+      .name = "gpt2",
+      .hub_class = "GPT2LMHeadModel",
+      .embedding = "transformer.wte",
+      .settings = settings,
+      .hub_defaults = R"({"embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1, "vocab_size": 50257,
+                          "eos_token_id": 50256})",
+      .hub_constants = R"({"activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
+                           "layer_norm_epsilon": [1e-5], "scale_attn_weights": [true],
+                           "scale_attn_by_inverse_layer_idx": [false], "add_cross_attention": [false]})",
+      .build = build_gpt2};
+  return architecture;
 }
 
 }  // namespace lockstep

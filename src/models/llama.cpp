@@ -1,10 +1,14 @@
+// transformers' LlamaForCausalLM.
+
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
-#include "models/models.hpp"
+#include "models/transformer_spec.hpp"
+#include "nn/builder.hpp"
 
 namespace lockstep {
 namespace {
@@ -27,38 +31,106 @@ std::vector<float> rotary_frequencies(const TransformerSpec& spec) {
   return frequencies;
 }
 
-Value llama_attention(Builder net, Value x, const TransformerSpec& spec) {
-  const op::Heads heads{spec.count("heads"), spec.count("kv-heads"), spec.count("head-width")};
-  const Value query =
-      net.rotary("q_rotary", net.linear("q_proj", x, {heads.count * heads.width}), rotary_frequencies(spec));
-  const Value key =
-      net.rotary("k_rotary", net.linear("k_proj", x, {heads.kv_count * heads.width}), rotary_frequencies(spec));
+const TransformerSpec& checked(const TransformerSpec& spec) {
+  spec.require(spec.has("layers") && spec.has("heads") && spec.has("width"),
+               "give layers, heads and width, as in llama:layers=4,heads=4,width=128");
+  spec.require(spec.has("head-width") || spec.count("width") % spec.count("heads") == 0,
+               "its width must be a multiple of its heads");
+  spec.require(spec.count("heads") % spec.count("kv-heads") == 0, "its heads must be a multiple of its kv-heads");
+  spec.require(spec.count("head-width") % 2 == 0, "rotary positions need an even width for each head");
+  const int scalings = int{spec.has("rope-factor")} + int{spec.has("rope-low")} + int{spec.has("rope-high")} +
+                       int{spec.has("rope-positions")};
+  spec.require(scalings == 0 || (scalings == 4 && spec.real("rope-low") < spec.real("rope-high")),
+               "Llama 3's scaling needs rope-factor, rope-positions, and a rope-low below rope-high");
+  return spec;
+}
+
+struct LlamaConfig {
+  explicit LlamaConfig(const TransformerSpec& given) : spec(checked(given)) {}
+
+  const TransformerSpec& spec;
+  std::size_t layers = spec.count("layers");
+  op::Heads heads{spec.count("heads"), spec.count("kv-heads"), spec.count("head-width")};
+  std::size_t width = spec.count("width");
+  std::size_t hidden = spec.count("hidden");
+  std::size_t vocabulary = spec.count("vocabulary");
+  bool is_tied = spec.real("tied") != 0;
+  double attention_dropout = spec.real("attention-dropout");
+  float epsilon = static_cast<float>(spec.real("eps"));
+  std::vector<float> frequencies = rotary_frequencies(spec);
+};
+
+Value llama_attention(Builder net, Value x, const LlamaConfig& config) {
+  const op::Heads heads = config.heads;
+  const Value query = net.rotary("q_rotary", net.linear("q_proj", x, {heads.count * heads.width}), config.frequencies);
+  const Value key = net.rotary("k_rotary", net.linear("k_proj", x, {heads.kv_count * heads.width}), config.frequencies);
   const Value value = net.linear("v_proj", x, {heads.kv_count * heads.width});
-  return net.linear("o_proj", net.attention("heads", {query, key, value}, heads, spec.real("attention-dropout")),
-                    {spec.count("width")});
+  return net.linear("o_proj", net.attention("heads", {query, key, value}, heads, config.attention_dropout),
+                    {config.width});
 }
 
-Value swiglu(Builder net, Value x, const TransformerSpec& spec) {
-  const Value gate = net.activation("act_fn", net.linear("gate_proj", x, {spec.count("hidden")}), Activation::silu);
-  const Value up = net.linear("up_proj", x, {spec.count("hidden")});
-  return net.linear("down_proj", net.multiply("gated", gate, up), {spec.count("width")});
+Value swiglu(Builder net, Value x, const LlamaConfig& config) {
+  const Value gate = net.activation("act_fn", net.linear("gate_proj", x, {config.hidden}), Activation::silu);
+  const Value up = net.linear("up_proj", x, {config.hidden});
+  return net.linear("down_proj", net.multiply("gated", gate, up), {config.width});
 }
 
-Value llama_block(Builder net, Value x, const TransformerSpec& spec, float epsilon) {
-  x = net.add("add_1", x, llama_attention(net.scope("self_attn"), net.rms_norm("input_layernorm", x, epsilon), spec));
-  return net.add("add_2", x, swiglu(net.scope("mlp"), net.rms_norm("post_attention_layernorm", x, epsilon), spec));
+Value llama_block(Builder net, Value x, const LlamaConfig& config) {
+  const float epsilon = config.epsilon;
+  x = net.add("add_1", x, llama_attention(net.scope("self_attn"), net.rms_norm("input_layernorm", x, epsilon), config));
+  return net.add("add_2", x, swiglu(net.scope("mlp"), net.rms_norm("post_attention_layernorm", x, epsilon), config));
+}
+
+void build_llama(Builder net, Value tokens, const TransformerSpec& spec) {
+  const LlamaConfig config(spec);
+  Builder body = net.scope("model");
+  const Embedding embedding = body.token_embedding("embed_tokens", tokens, config.vocabulary, config.width);
+  Value x = embedding.vectors;
+  for (std::size_t layer = 0; layer < config.layers; ++layer)
+    x = llama_block(body.block().scope(fmt::format("layers.{}", layer)), x, config);
+  net.next_token_head("lm_head", body.rms_norm("norm", x, config.epsilon), embedding, config.is_tied);
+}
+
+double default_head_width(const TransformerSpec& spec) { return std::floor(spec.real("width") / spec.real("heads")); }
+
+double default_hidden(const TransformerSpec& spec) {
+  return static_cast<double>(round_up(8 * spec.count("width") / 3, 64));
 }
 
 }  // namespace
 
-Value llama(Builder net, const TransformerSpec& spec) {
-  const auto epsilon = static_cast<float>(spec.real("eps"));
-  Builder body = net.scope("model");
-  const Embedding tokens = body.token_embedding("embed_tokens", spec.count("vocabulary"), spec.count("width"));
-  Value x = tokens.vectors;
-  for (std::size_t layer = 0; layer < spec.count("layers"); ++layer)
-    x = llama_block(body.scope(fmt::format("layers.{}", layer)), x, spec, epsilon);
-  return net.next_token_head("lm_head", body.rms_norm("norm", x, epsilon), tokens, spec.real("tied") != 0);
+const Architecture& llama_architecture() {
+  using enum Setting::Kind;
+  static const auto settings = std::to_array<Setting>({
+      {"layers", count, "num_hidden_layers"},
+      {"heads", count, "num_attention_heads"},
+      {"width", count, "hidden_size"},
+      {"kv-heads", count, "num_key_value_heads", {}, [](const TransformerSpec& spec) { return spec.real("heads"); }},
+      {"head-width", count, "head_dim", {}, default_head_width},
+      {"hidden", count, "intermediate_size", {}, default_hidden},
+      {"positions", count, "max_position_embeddings", 1024},
+      {"vocabulary", count, "vocab_size"},
+      {"tied", flag, "tie_word_embeddings", 0},
+      {"attention-dropout", rate, "attention_dropout", 0},
+      {"eps", real, "rms_norm_eps", 1e-6},
+      {"rope-theta", real, "rope_theta", 10'000},
+      {"rope-factor", real, "rope_scaling/factor"},
+      {"rope-low", real, "rope_scaling/low_freq_factor"},
+      {"rope-high", real, "rope_scaling/high_freq_factor"},
+      {"rope-positions", count, "rope_scaling/original_max_position_embeddings"},
+  });
+  static const Architecture architecture{
+      .name = "llama",
+      .hub_class = "LlamaForCausalLM",
+      .embedding = "model.embed_tokens",
+      .settings = settings,
+      .hub_defaults = R"({"max_position_embeddings": 2048, "vocab_size": 32000})",
+      .hub_constants = R"({"hidden_act": ["silu", "swish"], "attention_bias": [false], "mlp_bias": [false],
+                           "rope_interleaved": [false], "partial_rotary_factor": [1],
+                           "rope_scaling/partial_rotary_factor": [1], "rope_scaling/type": ["default", "llama3"],
+                           "rope_scaling/rope_type": ["default", "llama3"]})",
+      .build = build_llama};
+  return architecture;
 }
 
 }  // namespace lockstep

@@ -42,7 +42,8 @@ double parse_rate(std::string_view text) {
     refuse("--model has {}; resnet18, resnet34 and resnet50 are known, and each stands alone", text);
   std::vector<std::string_view> names(std::begin(kActivationNames), std::end(kActivationNames));
   names.insert(names.end(), kLayerNames.begin(), kLayerNames.end());
-  names.insert(names.end(), {"auto", "gpt2", "llama"});
+  names.emplace_back("auto");
+  for (const Architecture* const architecture : architectures()) names.push_back(architecture->name);
   const std::string_view closest = closest_name(name, names);
   refuse("--model has an unknown layer '{}'{}; a layer is a width such as 128, or one of {}", text,
          closest.empty() ? "" : fmt::format(" (did you mean {}?)", closest), fmt::join(names, ", "));

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/activation_kind.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/choices.hpp"
 #include "models/transformer_spec.hpp"
 
 namespace lockstep {
@@ -44,8 +44,8 @@ struct LayerSpec {
 /// What `--model` names: a Sequential's layers, or an architecture.
 struct ModelSpec {
   std::vector<LayerSpec> layers;
-  std::size_t resnet_depth = 0;  ///< In place of the layers, like the next.
-  std::optional<TransformerSpec> transformer;
+  std::size_t resnet_depth = 0;                ///< In place of the layers.
+  std::optional<TransformerSpec> transformer;  ///< In place of the layers.
 
   std::string text() const;
 

@@ -9,20 +9,22 @@ Network build_network(const ModelSpec& model, const ModelContext& context, const
     refuse("the model starts with {}, but sparse data needs a dense layer first; start --model with a width",
            model.layers.empty() ? model.text() : model.layers.front().text());
   }
-  Graph graph{.input = context.input, .is_sparse = context.is_sparse};
-  const Builder net(graph, options);
+  Graph graph;
+  Builder net(graph, options);
   if (const std::optional<TransformerSpec>& spec = model.transformer) {
-    spec->check();
-    (spec->family() == Family::gpt2 ? gpt2 : llama)(net, *spec);
+    spec->architecture().build(net, net.input({kTokensInput, InputType::ids, context.input}), *spec);
     return Network(std::move(graph));
   }
+  const Value features =
+      net.input({kFeaturesInput, context.is_sparse ? InputType::sparse_rows : InputType::floats, context.input});
   const Value output = model.resnet_depth > 0
-                           ? resnet(net, net.input(), model.resnet_depth, context.outputs)
-                           : sequential(net, net.input(), model.with_outputs(context.outputs).layers, context);
+                           ? resnet(net, features, model.resnet_depth, context.outputs)
+                           : sequential(net, features, model.with_outputs(context.outputs).layers, context);
   if (output.shape.size() != context.outputs) {
     refuse("the model gives {} for each sample; end it in a dense layer, such as auto, or in avgpool",
            output.shape.text());
   }
+  net.loss(output);
   return Network(std::move(graph));
 }
 

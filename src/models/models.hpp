@@ -4,6 +4,7 @@
 
 #include "models/model_spec.hpp"
 #include "nn/builder.hpp"
+#include "nn/network.hpp"
 
 namespace lockstep {
 
@@ -20,6 +21,7 @@ struct ModelContext {
   std::vector<EmbeddedColumn> embedded;  ///< A table's, which the input leaves out.
 };
 
+/// The model, and behind it its loss.
 Network build_network(const ModelSpec& model, const ModelContext& context, const BuildOptions& options = {});
 
 /// A torch.nn.Sequential, behind any embedded columns.
@@ -27,9 +29,5 @@ Value sequential(Builder net, Value x, std::span<const LayerSpec> layers, const 
 
 /// torchvision's, of 18, 34 or 50 layers.
 Value resnet(Builder net, Value x, std::size_t depth, std::size_t outputs);
-
-/// transformers' GPT2LMHeadModel and LlamaForCausalLM.
-Value gpt2(Builder net, const TransformerSpec& spec);
-Value llama(Builder net, const TransformerSpec& spec);
 
 }  // namespace lockstep

@@ -42,7 +42,7 @@ Value resnet(Builder net, Value x, std::size_t depth, std::size_t outputs) {
   for (std::size_t stage = 0; stage < blocks.size(); ++stage) {
     for (int index = 0; index < blocks[stage]; ++index) {
       const std::size_t stride = stage > 0 && index == 0 ? 2 : 1;
-      x = block(net.scope(fmt::format("layer{}.{}", stage + 1, index)), x, std::size_t{64} << stage, stride);
+      x = block(net.block().scope(fmt::format("layer{}.{}", stage + 1, index)), x, std::size_t{64} << stage, stride);
     }
   }
   return net.dense("fc", net.average_pool("avgpool", x), outputs);

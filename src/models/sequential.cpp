@@ -44,9 +44,11 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
       case LayerKind::flatten:
         x = net.flatten(name, x);
         break;
-      case LayerKind::residual:
-        x = net.add(name, x, chain(net.scope(name), x, layer.body, mix_bits(outer_key + index + 1), context));
+      case LayerKind::residual: {
+        Builder block = net.block();
+        x = block.add(name, x, chain(block.scope(name), x, layer.body, mix_bits(outer_key + index + 1), context));
         break;
+      }
       case LayerKind::interact:
         x = net.interact(name, x, context.embedded);
         break;
@@ -61,7 +63,7 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
 }  // namespace
 
 Value sequential(Builder net, Value x, std::span<const LayerSpec> layers, const ModelContext& context) {
-  if (!context.embedded.empty()) x = net.embed_columns("embed", context.embedded);
+  if (!context.embedded.empty()) x = net.embed_columns("embed", x, context.embedded);
   return chain(std::move(net), x, layers, 0, context);
 }
 

@@ -1,7 +1,6 @@
 #include "nn/builder.hpp"
 
 #include "core/error.hpp"
-#include "core/memory.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,6 +15,17 @@ double count_floats(std::span<const std::size_t> shape) {
 
 }  // namespace
 
+Value Builder::input(const Input& input) {
+  graph_->inputs.push_back(input);
+  return {graph_->inputs.size() - 1, input.shape, /*is_input=*/true};
+}
+
+Builder Builder::block() const {
+  Builder inner = *this;
+  if (block_ == 0) inner.block_ = ++graph_->blocks;
+  return inner;
+}
+
 Builder Builder::scope(std::string_view name) const {
   Builder inner = *this;
   inner.prefix_ += fmt::format("{}.", name);
@@ -26,26 +36,33 @@ Builder::Draft::Draft(const Builder& builder, std::string_view name, std::string
     : graph_(*builder.graph_),
       options_(*builder.options_),
       prefix_(builder.scope(name).prefix_),
-      node_{.name = fmt::format("layer {}{} ({})", builder.prefix_, name, kind),
-            .parameters{graph_.flat_size, graph_.flat_size}} {}
+      node_{.name = fmt::format("layer {}{} ({})", builder.prefix_, name, kind), .block = builder.block_} {}
 
-Range Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role) {
+Parameter& Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role,
+                                     Initializer initialize) {
   const double size = count_floats(shape);
   if (size > kMaxFloats) refuse("not enough memory for the model: {} has {:.3g} weights", name(), size);
-  const Range range{graph_.flat_size, graph_.flat_size + static_cast<std::size_t>(size)};
-  Parameter parameter{prefix_ + std::string(tensor), std::move(shape), range, role, !is_learnt(role),
+  Parameter parameter{prefix_ + std::string(tensor), std::move(shape), {}, role, !is_learnt(role),
                       role == Role::counter};
   // Batch norm's running statistics are frozen if none of their layer's weights, which are added first, learns.
   if (parameter.is_buffer ? !learns() : options_.is_frozen(parameter.name)) parameter.role = Role::frozen;
-  node_.wiring.learns = learns() || is_learnt(parameter.role);
-  node_.parameters.end = graph_.flat_size = round_up(range.end, kCacheLineFloats);
-  graph_.parameters.push_back(std::move(parameter));
-  return range;
+  return graph_.add_parameter(node_, std::move(parameter), std::move(initialize));
 }
 
-Range Builder::Draft::share(const Parameter& parameter) {
-  node_.wiring.learns = learns() || is_learnt(parameter.role);
-  return parameter.range;
+ParameterId Builder::Draft::weight_matrix(std::vector<std::size_t> shape, Initializer initialize) {
+  Parameter& weight = parameter("weight", std::move(shape), Role::matrix, std::move(initialize));
+  if (weight.is_frozen() && options_.stored_types.contains(weight.name))
+    weight.storage = options_.stored_types.at(weight.name);
+  return weight.id;
+}
+
+void Builder::Draft::make_sparse(const Parameter& parameter, std::size_t width) {
+  if (!parameter.is_frozen()) graph_.sparse_tensors.push_back({parameter.range, width});
+}
+
+void Builder::Draft::borrow(ParameterId id) {
+  node_.parameters.push_back(id);
+  node_.wiring.learns = learns() || is_learnt(graph_.parameters[id].role);
 }
 
 Value Builder::Draft::finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits) {
@@ -56,14 +73,14 @@ Value Builder::Draft::finish(std::unique_ptr<Layer> layer, std::vector<Value> in
   node_.shape = output;
   node_.traits = traits;
   graph_.nodes.push_back(std::move(node_));
-  return {graph_.nodes.size(), output};
+  return {graph_.nodes.size() - 1, output};
 }
 
 void Builder::Draft::require_image(Shape input) const {
   if (input.is_image()) return;
   refuse("{} needs an image, and gets a row of {}; {}", name(), format_count(input.size(), "feature"),
-         graph_.input.is_image() ? "put it before flatten and the dense layers"
-                                 : "give their shape with --input-shape, as in 1x28x28");
+         graph_.inputs.front().shape.is_image() ? "put it before flatten and the dense layers"
+                                                : "give their shape with --input-shape, as in 1x28x28");
 }
 
 Shape Builder::Draft::windowed(Shape input, Window window) const {

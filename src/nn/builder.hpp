@@ -4,16 +4,27 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/choices.hpp"
 #include "lockstep/extensions.hpp"
 #include "lockstep/monitor.hpp"
-#include "nn/network.hpp"
+#include "nn/graph.hpp"
 
 namespace lockstep {
+
+struct LossOptions {
+  Loss kind = Loss::ce;
+  float smoothing = 0;  ///< In training.
+  bool has_class_weights = false;
+  const CustomLoss* custom = nullptr;  ///< Replaces the built-in maths, on the host, and needs the `monitor`.
+  Monitor* monitor = nullptr;
+};
 
 /// What a run chooses for whatever model it builds.
 struct BuildOptions {
   std::size_t norm_group = 32;
   std::function<bool(std::string_view tensor)> is_frozen = [](std::string_view) { return false; };
+  StoredTypes stored_types;  ///< Frozen matrices of dense layers and embeddings keep these.
+  LossOptions loss;
   bool generates = false;  ///< A language model then gives logits, and not losses.
 };
 
@@ -28,7 +39,7 @@ struct LinearShape {
 /// The vectors of some tokens, and the table that they came from.
 struct Embedding {
   Value vectors;
-  Parameter table;
+  ParameterId table = 0;
 };
 
 /// A column of a table, with a vector to learn for each of its values.
@@ -55,8 +66,11 @@ class Builder {
  public:
   Builder(Graph& graph, const BuildOptions& options) : graph_(&graph), options_(&options) {}
 
-  Value input() const { return {0, graph_->input}; }
+  /// Declares something that the data must supply.
+  Value input(const Input& input);
   Builder scope(std::string_view name) const;
+  /// The layers that the result records form one block, such as a transformer's. A block within another is part of it.
+  Builder block() const;
 
   /// It flattens an image by itself.
   Value dense(std::string_view name, Value x, std::size_t outputs);
@@ -77,17 +91,17 @@ class Builder {
   Value add(std::string_view name, Value x, Value y);
   Value multiply(std::string_view name, Value x, Value y);
 
-  // For tables, on the host. The columns' rows are in `Pass::embedded`.
+  // For tables, on the host.
 
-  /// Appends each column's vector to the input. It is a network's first layer.
-  Value embed_columns(std::string_view name, std::span<const EmbeddedColumn> columns);
+  /// Appends each column's vector to `features`. It is a network's first layer.
+  Value embed_columns(std::string_view name, Value features, std::span<const EmbeddedColumn> columns);
   /// Appends the dot product of each pair of equal width, to what `embed_columns` gave.
   Value interact(std::string_view name, Value x, std::span<const EmbeddedColumn> columns);
 
-  // For language models, whose input is `Pass::tokens`.
+  // For language models.
 
-  Embedding token_embedding(std::string_view name, std::size_t vocabulary, std::size_t width);
-  Value position_embedding(std::string_view name, std::size_t positions, std::size_t width);
+  Embedding token_embedding(std::string_view name, Value tokens, std::size_t vocabulary, std::size_t width);
+  Value position_embedding(std::string_view name, Value tokens, std::size_t positions, std::size_t width);
   Value linear(std::string_view name, Value x, LinearShape shape);
   Value rms_norm(std::string_view name, Value x, float epsilon);
   Value rotary(std::string_view name, Value x, std::vector<float> frequencies);
@@ -95,6 +109,9 @@ class Builder {
   Value attention(std::string_view name, std::vector<Value> inputs, op::Heads heads, double dropout);
   /// Gives each token's loss in predicting the next. The weights are those of `embedding`, if they are `tied`.
   Value next_token_head(std::string_view name, Value x, const Embedding& embedding, bool tied);
+
+  /// Compares the model's `outputs` with the labels, and ends the graph.
+  Value loss(Value outputs);
 
   /// `layer` and `monitor` must outlive the graph.
   Value custom(std::string_view name, Value x, const CustomLayer& layer, const std::string& kind, Monitor& monitor);
@@ -106,9 +123,15 @@ class Builder {
     /// `kind` is for messages, as in "dense, 128 wide".
     Draft(const Builder& builder, std::string_view name, std::string_view kind);
 
-    Range parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role);
+    /// The result holds until the next is added. Without an initializer it starts at 0.
+    Parameter& parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role,
+                         Initializer initialize = {});
+    /// A matrix named "weight" that only matmuls and lookups read, so that it can stay in 16 bits if it is frozen.
+    ParameterId weight_matrix(std::vector<std::size_t> shape, Initializer initialize);
+    /// Keeps the gradient of a parameter apart, as rows of `width`, of which a batch touches few.
+    void make_sparse(const Parameter& parameter, std::size_t width);
     /// One that an earlier layer owns. Its gradient is whole only after that layer's backward.
-    Range share(const Parameter& parameter);
+    void borrow(ParameterId id);
     Value finish(std::unique_ptr<Layer> layer, std::vector<Value> inputs, Shape output, Traits traits = {});
 
     const std::string& name() const { return node_.name; }
@@ -125,9 +148,12 @@ class Builder {
     Node node_;
   };
 
+  void tie(const Embedding& embedding, Draft& head);
+
   Graph* graph_;
   const BuildOptions* options_;
   std::string prefix_;  ///< Empty, or with a dot at its end.
+  std::size_t block_ = 0;
 };
 
 }  // namespace lockstep

@@ -7,13 +7,15 @@ namespace {
 
 /// For each node but the last, whether the next is the only one to read its output.
 std::vector<bool> feeds_only_the_next(const std::vector<Node>& nodes) {
-  std::vector<std::size_t> readers(nodes.size() + 1);
+  std::vector<std::size_t> readers(nodes.size());
   for (const Node& node : nodes) {
-    for (const Value& input : node.inputs) ++readers[input.id];
+    for (const Value& input : node.inputs) {
+      if (!input.is_input) ++readers[input.index];
+    }
   }
   std::vector<bool> chained(nodes.size());
   for (std::size_t i = 0; i + 1 < nodes.size(); ++i)
-    chained[i] = readers[i + 1] == 1 && nodes[i + 1].inputs.front().id == i + 1;
+    chained[i] = readers[i] == 1 && nodes[i + 1].inputs.front().is_output_of(i);
   return chained;
 }
 
@@ -23,6 +25,7 @@ void move_relus_behind_pools(std::vector<Node>& nodes) {
     if (!chained[i] || !nodes[i].traits.is_relu || !nodes[i + 1].traits.commutes_with_relu) continue;
     std::swap(nodes[i], nodes[i + 1]);
     std::swap(nodes[i].inputs, nodes[i + 1].inputs);
+    std::swap(nodes[i].block, nodes[i + 1].block);
     nodes[i + 1].shape = nodes[i + 1].inputs.front().shape = nodes[i].shape;
   }
 }
@@ -30,15 +33,17 @@ void move_relus_behind_pools(std::vector<Node>& nodes) {
 void absorb_relus(std::vector<Node>& nodes) {
   const std::vector<bool> chained = feeds_only_the_next(nodes);
   std::vector<Node> kept;
-  std::vector<std::size_t> new_ids{0};
+  std::vector<std::size_t> new_indices;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     if (nodes[i].traits.is_relu && i > 0 && chained[i - 1] && kept.back().traits.can_apply_relu) {
       kept.back().wiring.after = Fused::relu;
     } else {
-      for (Value& input : nodes[i].inputs) input.id = new_ids[input.id];
+      for (Value& input : nodes[i].inputs) {
+        if (!input.is_input) input.index = new_indices[input.index];
+      }
       kept.push_back(std::move(nodes[i]));
     }
-    new_ids.push_back(kept.size());
+    new_indices.push_back(kept.size() - 1);
   }
   nodes = std::move(kept);
 }

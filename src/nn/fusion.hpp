@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "nn/network.hpp"
+#include "nn/graph.hpp"
 
 namespace lockstep {
 

@@ -11,47 +11,39 @@
 
 namespace lockstep {
 
+class ParameterStore;
 struct SparseRows;
 
-/// A language model's input.
-struct Tokens {
-  const std::int32_t* ids = nullptr;
-  const std::int32_t* next = nullptr;  ///< The target of each.
-  float smoothing = 0;
-
-  // In generation, the samples are single tokens that continue one text.
-  float* cache = nullptr;  ///< `Graph::cache_floats` for each of its positions.
-  std::size_t cache_positions = 0;
-  std::size_t first_position = 0;
-
-  op::Sequences sequences(ConstTensor of) const {
-    return {cache == nullptr ? of.shape.pixels() : of.rows, first_position};
-  }
+/// In generation, the samples are single tokens that continue one text, whose keys and values are kept here.
+struct KvCache {
+  float* values = nullptr;  ///< `Graph::cache_floats` for each of its positions.
+  std::size_t positions = 0;
+  std::size_t first_position = 0;  ///< Of the pass's first token.
 };
 
-/// What one forward and backward pass over some samples has in common. Its pointers are the flat buffers' starts.
+/// What all layers have in common in one forward and backward pass over some samples.
 struct Pass {
   Backend& backend;
-  const float* weights = nullptr;
-  float* gradients = nullptr;  ///< Null in evaluation.
+  const ParameterStore& parameters;
+  float* gradients = nullptr;  ///< The flat buffer's start. Null in evaluation.
   std::uint64_t seed = 0;
   std::uint64_t step = 0;
   std::uint64_t first_row = 0;                 ///< Where the samples start in the global batch.
-  Write write = Write::replace;                ///< Of `gradients`.
+  Write write = Write::replace;                ///< Of the parameters' gradients.
   std::span<SparseGradient> sparse_gradients;  ///< Of the network's sparse tensors.
-  const SparseRows* sparse_input = nullptr;    ///< The first layer's input is then only a shape.
-  Tokens tokens;                               ///< With these too, that input is only a shape.
-  const std::int32_t* embedded = nullptr;      ///< For each sample, its row in the table of each embedded column.
+  KvCache cache;
   const Cancellation* cancellation = nullptr;  ///< Checked before each layer.
 
   bool training() const { return gradients != nullptr; }
 
-  /// With room for as many `additions`.
-  SparseGradient& sparse_gradient(std::size_t index, std::size_t additions) const {
-    SparseGradient& gradient = sparse_gradients[index];
+  op::Sequences sequences(ConstTensor of) const {
+    return {cache.values == nullptr ? of.shape.pixels() : of.rows, cache.first_position};
+  }
+
+  /// Prepares a gradient for that many calls of `add`.
+  void make_room(SparseGradient& gradient, std::size_t additions) const {
     if (write == Write::replace) gradient.clear();
     gradient.make_room(additions);
-    return gradient;
   }
 
   /// `key` is the layer's.
@@ -67,14 +59,28 @@ struct Wiring {
   Fused after = Fused::nothing;
 };
 
+/// A layer's input. If that is an input of the network which holds no floats, the tensor gives only its shape.
+struct Operand : Tensor {
+  const std::int32_t* ids = nullptr;
+  const SparseRows* sparse_rows = nullptr;  ///< On the host.
+};
+
+struct ParameterView {
+  ConstMatrix weight;
+  Matrix gradient;                            ///< Its data is null unless the layer is to write it.
+  SparseGradient* sparse_gradient = nullptr;  ///< In place of `gradient`, for a sparse tensor.
+};
+
 inline constexpr std::size_t kMaxInputs = 3;
 
-/// One layer's tensors in a pass.
+/// One layer's tensors in a pass. In backward, only those that its `Traits` ask for have data.
 struct Tensors : Wiring {
-  std::array<Tensor, kMaxInputs> inputs;
+  std::array<Operand, kMaxInputs> inputs;
+  std::span<const ParameterView> parameters;  ///< In the order in which the layer declared them.
   Tensor output;
   float* saved = nullptr;    ///< What forward leaves for backward.
   float* scratch = nullptr;  ///< Lasts for one call.
+  float* chunk = nullptr;    ///< Lasts for one call.
 
   Tensor output_gradient;                          ///< Taken through a fused ReLU already.
   std::array<Tensor, kMaxInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
@@ -83,17 +89,23 @@ struct Tensors : Wiring {
   Tensor input_gradient() const { return input_gradients[0]; }
 };
 
-/// What the graph must know of a layer, to plan its memory and to fuse it.
+/// What the graph must know of a layer, to plan its memory and to rewrite it.
 struct Traits {
   bool backward_reads_input = false;
   bool backward_reads_output = false;
   std::size_t saved_floats = 0;    ///< For each sample.
-  std::size_t scratch_floats = 0;  ///< In all, and times `Preferences::chunk_factor`.
+  std::size_t scratch_floats = 0;  ///< For each sample.
+  std::size_t chunk_floats = 0;    ///< Scratch for any number of samples, times `Preferences::chunk_factor`.
 
   bool is_relu = false;
   bool can_apply_relu = false;      ///< As `Wiring::after`.
   bool can_undo_relu = false;       ///< As `Wiring::before`.
   bool commutes_with_relu = false;  ///< And has the smaller output, on which a ReLU costs less.
+
+  /// It is the last layer. Its output has the sample's losses, and its forward pass already writes its gradients.
+  bool is_loss = false;
+  /// Otherwise a layer that learns writes the gradients of all its parameters, and those of frozen ones are discarded.
+  bool skips_frozen_gradients = false;
 
   std::size_t multiply_adds = 0;  ///< In one sample's forward pass.
 };
@@ -102,9 +114,6 @@ struct Traits {
 class Layer {
  public:
   virtual ~Layer() = default;
-
-  /// Writes this layer's starting weights into the flat buffer, on the host.
-  virtual void initialize(RandomKey /*key*/, std::span<float> /*weights*/) const {}
 
   virtual void forward(const Pass& pass, const Tensors& tensors) const = 0;
 

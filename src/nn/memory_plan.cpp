@@ -11,7 +11,7 @@ class SlotPool {
  public:
   explicit SlotPool(std::vector<std::size_t>& floats) : floats_(floats) {}
 
-  // Takes the smallest free slot that fits, unless it is over kMostWaste times too large and so is better kept for a
+  // Takes the smallest free slot that fits, unless it is over kMaxWaste times too large and so is better kept for a
   // larger tensor. Otherwise it grows the largest free slot that is too small, or else makes a new one.
   std::size_t take(std::size_t floats) {
     constexpr std::size_t kMaxWaste = 4;
@@ -26,73 +26,114 @@ class SlotPool {
     return index;
   }
 
-  void give_back(std::size_t slot) {
-    if (slot != MemoryPlan::kNoSlot) free_.emplace(floats_[slot], slot);
-  }
+  void give_back(std::size_t slot) { free_.emplace(floats_[slot], slot); }
 
  private:
   std::vector<std::size_t>& floats_;
   std::multimap<std::size_t, std::size_t> free_;
 };
 
-/// By value. One needs a gradient if its layer, or any before that, learns.
-std::vector<bool> needs_gradients(std::span<const Node> nodes, Use use) {
-  std::vector<bool> needs{false};
-  for (const Node& node : nodes) {
-    const bool after_learning = std::ranges::any_of(node.inputs, [&](const Value& input) { return needs[input.id]; });
-    needs.push_back(use == Use::training && (node.wiring.learns || after_learning));
-  }
-  return needs;
-}
+constexpr std::size_t kNone = MemoryPlan::kNoSlot;
 
-// Of n nodes, node i runs forward at time i, and backward at 2n - 1 - i.
-std::size_t backward_time(std::span<const Node> nodes, std::size_t i) { return 2 * nodes.size() - 1 - i; }
+struct Lifetime {
+  std::size_t floats = 0;
+  std::size_t first = 0;  ///< The instruction that writes the tensor.
+  std::size_t last = 0;   ///< The last that reads it.
+};
 
-/// For each time, the nodes whose output is then read for the last time. The network's own output stays.
-std::vector<std::vector<std::size_t>> last_reads(std::span<const Node> nodes, const std::vector<bool>& needs_gradient) {
-  std::vector<std::size_t> last(nodes.size() + 1);
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const Node& node = nodes[i];
-    const auto time_if = [&](bool backward_reads) {
-      return backward_reads && needs_gradient[i + 1] ? backward_time(nodes, i) : i;
-    };
-    for (const Value& input : node.inputs)
-      last[input.id] = std::max(last[input.id], time_if(node.traits.backward_reads_input));
-    last[i + 1] = time_if(node.traits.backward_reads_output || node.wiring.after == Fused::relu);
+/// Follows the instructions, and numbers the tensors that they write.
+class Liveness {
+ public:
+  Liveness(std::span<const Node> nodes, const Instructions& list) : nodes_(nodes), latest_(nodes.size()) {
+    for (const Instruction& instruction : list)
+      latest_[instruction.node].runs_backward = instruction.kind == Instruction::Kind::backward;
   }
-  std::vector<std::vector<std::size_t>> by_time(2 * nodes.size());
-  for (std::size_t i = 0; i + 1 < nodes.size(); ++i) by_time[last[i + 1]].push_back(i);
-  return by_time;
+
+  /// Gives tensors' numbers in place of slots.
+  MemoryPlan::Slots follow(const Instruction& instruction) {
+    const Node& node = nodes_[instruction.node];
+    Latest& own = latest_[instruction.node];
+    const bool is_backward = instruction.kind == Instruction::Kind::backward;
+    MemoryPlan::Slots tensors;
+    if (is_backward) {
+      if (node.backward_reads_output()) tensors.output = read(own.output);
+      tensors.saved = read(own.saved);
+      tensors.output_gradient = read(own.gradient);
+    } else {
+      if (!node.traits.is_loss) tensors.output = own.output = write(node.shape.size());
+      tensors.saved = own.saved = write(node.traits.saved_floats);
+    }
+    tensors.scratch = write(node.traits.scratch_floats);
+    for (std::size_t which = 0; which < node.inputs.size(); ++which) {
+      const Value& input = node.inputs[which];
+      if (input.is_input) continue;
+      Latest& source = latest_[input.index];
+      if (!is_backward || node.backward_reads_input()) tensors.inputs[which] = read(source.output);
+      if (!source.runs_backward || is_backward == node.traits.is_loss) continue;
+      tensors.input_gradients[which] = write(input.shape.size());
+      tensors.gradient_sums[which] = read(source.gradient);
+      if (source.gradient == kNone) source.gradient = tensors.input_gradients[which];
+    }
+    ++time_;
+    return tensors;
+  }
+
+  std::size_t keep_output_of(std::size_t node) { return read(latest_[node].output); }
+  std::span<const Lifetime> lifetimes() const { return lifetimes_; }
+
+ private:
+  struct Latest {
+    std::size_t output = kNone;
+    std::size_t saved = kNone;
+    std::size_t gradient = kNone;
+    bool runs_backward = false;
+  };
+
+  std::size_t write(std::size_t floats) {
+    if (floats == 0) return kNone;
+    lifetimes_.push_back({floats, time_, time_});
+    return lifetimes_.size() - 1;
+  }
+
+  std::size_t read(std::size_t tensor) {
+    if (tensor != kNone) lifetimes_[tensor].last = time_;
+    return tensor;
+  }
+
+  std::span<const Node> nodes_;
+  std::vector<Latest> latest_;  ///< For each node.
+  std::vector<Lifetime> lifetimes_;
+  std::size_t time_ = 0;
+};
+
+/// Each tensor's slot. The lifetimes are in the order of their starts.
+std::vector<std::size_t> assign_slots(std::span<const Lifetime> lifetimes, std::vector<std::size_t>& slot_floats) {
+  SlotPool pool(slot_floats);
+  std::multimap<std::size_t, std::size_t> taken_until;
+  std::vector<std::size_t> slots;
+  for (const Lifetime& lifetime : lifetimes) {
+    while (!taken_until.empty() && taken_until.begin()->first < lifetime.first)
+      pool.give_back(taken_until.extract(taken_until.begin()).mapped());
+    taken_until.emplace(lifetime.last, slots.emplace_back(pool.take(lifetime.floats)));
+  }
+  return slots;
 }
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Network& network, Use use) : nodes(network.nodes().size()) {
-  const std::span<const Node> graph = network.nodes();
-  const std::vector<bool> needs_gradient = needs_gradients(graph, use);
-  const std::vector<std::vector<std::size_t>> dying = last_reads(graph, needs_gradient);
-  SlotPool pool(slot_floats);
-  for (std::size_t i = 0; i < graph.size(); ++i) {
-    scratch_floats = std::max(scratch_floats, graph[i].traits.scratch_floats);
-    nodes[i].output = pool.take(graph[i].shape.size());
-    if (graph[i].traits.saved_floats > 0) nodes[i].saved = pool.take(graph[i].traits.saved_floats);
-    if (!needs_gradient[i + 1]) pool.give_back(nodes[i].saved);
-    for (const std::size_t node : dying[i]) pool.give_back(nodes[node].output);
-  }
-  if (needs_gradient.back()) nodes.back().output_gradient = pool.take(network.outputs());
-  for (std::size_t i = graph.size(); i-- > 0;) {
-    if (!needs_gradient[i + 1]) continue;
-    std::vector<std::size_t> spent{nodes[i].output_gradient, nodes[i].saved};
-    for (std::size_t which = 0; which < graph[i].inputs.size(); ++which) {
-      const Value& input = graph[i].inputs[which];
-      if (!needs_gradient[input.id]) continue;
-      const std::size_t slot = nodes[i].input_gradients[which] = pool.take(input.shape.size());
-      std::size_t& total = nodes[input.id - 1].output_gradient;
-      if (total != kNoSlot) spent.push_back(slot);
-      if (total == kNoSlot) total = slot;
-    }
-    for (const std::size_t node : dying[backward_time(graph, i)]) spent.push_back(nodes[node].output);
-    for (const std::size_t slot : spent) pool.give_back(slot);
+MemoryPlan::MemoryPlan(const Network& network, const Instructions& list) {
+  Liveness liveness(network.nodes(), list);
+  for (const Instruction& instruction : list) instructions.push_back(liveness.follow(instruction));
+  if (const std::optional<Value> value = network.output()) output = liveness.keep_output_of(value->index);
+  for (const Node& node : network.nodes()) chunk_floats = std::max(chunk_floats, node.traits.chunk_floats);
+
+  const std::vector<std::size_t> slot_of = assign_slots(liveness.lifetimes(), slot_floats);
+  const auto place = [&](auto&... tensors) { ((tensors = tensors == kNone ? kNoSlot : slot_of[tensors]), ...); };
+  place(output);
+  for (Slots& slots : instructions) {
+    place(slots.output, slots.saved, slots.scratch, slots.output_gradient);
+    for (std::size_t which = 0; which < kMaxInputs; ++which)
+      place(slots.inputs[which], slots.input_gradients[which], slots.gradient_sums[which]);
   }
 }
 

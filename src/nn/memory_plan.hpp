@@ -1,36 +1,38 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <limits>
 #include <vector>
 
-#include "nn/network.hpp"
+#include "nn/instructions.hpp"
 
 namespace lockstep {
 
-enum class Use { evaluation, training };
-
-/// Gives each tensor of a pass a slot of memory. Tensors that are never alive together share one.
+/// Gives each tensor of a list of instructions a slot of memory. Tensors that are never alive together share one.
 struct MemoryPlan {
   static constexpr std::size_t kNoSlot = std::numeric_limits<std::size_t>::max();
+  using InputSlots = std::array<std::size_t, kMaxInputs>;
 
+  /// Of one instruction. The network's inputs and its losses lie in the caller's memory, and so have none.
   struct Slots {
+    InputSlots inputs{kNoSlot, kNoSlot, kNoSlot};
     std::size_t output = kNoSlot;
     std::size_t saved = kNoSlot;
-    std::size_t output_gradient = kNoSlot;  ///< None if backward does not come to this node.
-
-    /// That of the input's own node; or, if a later reader of that input has filled it, one to be added to it.
-    std::array<std::size_t, kMaxInputs> input_gradients{kNoSlot, kNoSlot, kNoSlot};
+    std::size_t scratch = kNoSlot;
+    std::size_t output_gradient = kNoSlot;
+    InputSlots input_gradients{kNoSlot, kNoSlot, kNoSlot};
+    /// Where each of those is then added, if another reader of that input has already given it a gradient.
+    InputSlots gradient_sums{kNoSlot, kNoSlot, kNoSlot};
   };
 
-  MemoryPlan(const Network& network, Use use);
+  MemoryPlan(const Network& network, const Instructions& list);
 
   std::size_t floats_a_sample() const;
 
-  std::vector<Slots> nodes;
+  std::vector<Slots> instructions;
   std::vector<std::size_t> slot_floats;  ///< For each sample.
-  std::size_t scratch_floats = 0;
+  std::size_t output = kNoSlot;          ///< Has the network's output, to the end.
+  std::size_t chunk_floats = 0;
 };
 
 }  // namespace lockstep

@@ -5,87 +5,138 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "nn/memory_plan.hpp"
 
 namespace lockstep {
 
-Workspace::Workspace(const Network& network, Backend& backend, std::size_t max_rows, Use use, MemoryBudget& memory)
-    : nodes_(network.nodes()) {
-  const MemoryPlan plan(network, use);
+Workspace::Workspace(const Network& network, const Instructions& list, Backend& backend, std::size_t max_rows,
+                     MemoryBudget& memory)
+    : network_(network) {
+  const MemoryPlan plan(network, list);
   memory.reserve(static_cast<double>(max_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
                  fmt::format("the activations of {} at a time", format_count(max_rows, "row")));
   const Preferences preferences = backend.preferences();
-  const std::size_t scratch_bytes = bytes_of(preferences.activations, plan.scratch_floats * preferences.chunk_factor);
-  memory.reserve(static_cast<double>(scratch_bytes), "a chunk of logits");
-  scratch_ = backend.allocate(scratch_bytes);
+  const std::size_t chunk_bytes = bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor);
+  memory.reserve(static_cast<double>(chunk_bytes), "a chunk of logits");
+  chunk_ = backend.allocate(chunk_bytes);
   // A null pointer means that a tensor is not wanted, so even a rank without rows takes some memory.
   for (const std::size_t floats : plan.slot_floats)
     slots_.push_back(backend.allocate(std::max<std::size_t>(max_rows * floats, 1) * sizeof(float)));
+  if (list.back().kind == Instruction::Kind::backward) allocate_discarded_gradients(backend, memory);
+
   const auto memory_of = [&](std::size_t slot) {
     return slot == MemoryPlan::kNoSlot ? nullptr : slots_[slot].floats().data();
   };
-  for (std::size_t i = 0; i < nodes_.size(); ++i) {
-    const Node& node = nodes_[i];
-    const MemoryPlan::Slots& slots = plan.nodes[i];
-    const Storage storage = i + 1 < nodes_.size() ? preferences.activations : Storage::fp32;
-    Tensors tensors{node.wiring};
-    tensors.output = {memory_of(slots.output), 0, node.shape, storage};
-    tensors.saved = memory_of(slots.saved);
-    tensors.scratch = scratch_.floats().data();
-    tensors.output_gradient = {memory_of(slots.output_gradient), 0, node.shape, storage};
-    for (std::size_t which = 0; const Value& input : node.inputs) {
-      const Tensor made = input.id == 0 ? Tensor() : tensors_[input.id - 1].output;
-      tensors.inputs[which] = {made.data, 0, input.shape, made.storage};
-      tensors.input_gradients[which] = {memory_of(slots.input_gradients[which]), 0, input.shape, made.storage};
-      ++which;
-    }
-    tensors_.push_back(tensors);
-  }
-}
-
-void Workspace::set_rows(std::size_t rows) {
-  if (tensors_.back().output.rows == rows) return;
-  for (Tensors& tensors : tensors_) {
-    tensors.output.rows = tensors.output_gradient.rows = rows;
-    for (std::size_t which = 0; which < tensors.inputs.size(); ++which)
-      tensors.inputs[which].rows = tensors.input_gradients[which].rows = rows;
-  }
-}
-
-ConstMatrix Workspace::forward(const Pass& pass, ConstMatrix input, PassListener& listener, LayerObserver* observer) {
-  set_rows(input.rows);
-  for (std::size_t i = 0; i < nodes_.size(); ++i) {
-    const Node& node = nodes_[i];
+  const auto tensor_of = [&](const Value& value, std::size_t slot) {
+    const bool is_inner = !value.is_input && value.index + 1 < network.layers().size();
+    return Tensor(memory_of(slot), 0, value.shape, is_inner ? preferences.activations : Storage::fp32);
+  };
+  for (auto slots = plan.instructions.begin(); const Instruction& instruction : list) {
+    const Node& node = network.nodes()[instruction.node];
+    Call& call = calls_.emplace_back(Call{instruction.kind, &node, {node.wiring}});
+    Tensors& tensors = call.tensors;
+    tensors.output = tensor_of({instruction.node, node.shape}, slots->output);
+    tensors.output_gradient = tensor_of({instruction.node, node.shape}, slots->output_gradient);
+    tensors.saved = memory_of(slots->saved);
+    tensors.scratch = memory_of(slots->scratch);
+    tensors.chunk = chunk_.floats().data();
     for (std::size_t which = 0; which < node.inputs.size(); ++which) {
-      if (node.inputs[which].id == 0)
-        tensors_[i].inputs[which].data = const_cast<float*>(input.data);  // No layer writes it.
+      tensors.inputs[which] = {tensor_of(node.inputs[which], slots->inputs[which])};
+      tensors.input_gradients[which] = tensor_of(node.inputs[which], slots->input_gradients[which]);
+      call.gradient_sums[which] = memory_of(slots->gradient_sums[which]);
     }
-    if (pass.cancellation != nullptr) pass.cancellation->check();
-    if (!node.parameters.empty()) listener.need_weights(node.parameters.end);
-    node.layer->forward(pass, tensors_[i]);
-    if (observer != nullptr) observer->after_forward(node, tensors_[i]);
+    views_.resize(std::max(views_.size(), node.parameters.size()));
+    ++slots;
   }
-  return tensors_.back().output;
+  output_ = {memory_of(plan.output), 0, network.outputs()};
+}
+
+void Workspace::allocate_discarded_gradients(Backend& backend, MemoryBudget& memory) {
+  for (const Node& node : network_.nodes()) {
+    if (!node.wiring.learns || node.traits.skips_frozen_gradients) continue;
+    for (const ParameterId id : node.parameters) {
+      const Parameter& parameter = network_.parameters()[id];
+      if (!parameter.is_frozen()) continue;
+      memory.reserve(static_cast<double>(parameter.size() * sizeof(float)), "a layer that is frozen only in part");
+      discarded_gradients_[id] = backend.allocate(parameter.size() * sizeof(float));
+    }
+  }
+}
+
+void Workspace::bind_batch(const InputBatch& batch) {
+  output_.rows = batch.rows;
+  for (Call& call : calls_) {
+    Tensors& tensors = call.tensors;
+    tensors.output.rows = tensors.output_gradient.rows = batch.rows;
+    for (std::size_t which = 0; const Value& input : call.node->inputs) {
+      Operand& operand = tensors.inputs[which];
+      operand.rows = tensors.input_gradients[which++].rows = batch.rows;
+      if (!input.is_input) continue;
+      const InputBatch::Values& values = batch.inputs[input.index];
+      operand.data = const_cast<float*>(values.floats);  // No layer writes it.
+      operand.ids = values.ids;
+      operand.sparse_rows = values.sparse_rows;
+    }
+  }
+}
+
+void Workspace::bind_parameters(const Pass& pass, Call& call) {
+  call.tensors.parameters = std::span(views_).first(call.node->parameters.size());
+  for (auto next = views_.begin(); const ParameterId id : call.node->parameters) {
+    const Parameter& parameter = network_.parameters()[id];
+    const ConstMatrix weight = pass.parameters.values(id);
+    ParameterView& view = *next++ = {weight, {nullptr, weight.rows, weight.columns}};
+    if (!pass.training() || !call.tensors.learns) continue;
+    if (parameter.is_frozen()) {
+      if (!call.node->traits.skips_frozen_gradients) view.gradient.data = discarded_gradients_.at(id).floats().data();
+    } else if (parameter.range.begin < network_.sparse_floats()) {
+      view.sparse_gradient = &*std::ranges::lower_bound(pass.sparse_gradients, parameter.range.begin, {},
+                                                        [](const auto& sparse) { return sparse.tensor().range.begin; });
+    } else {
+      view.gradient.data = pass.gradients + parameter.range.begin;
+    }
+  }
+}
+
+ConstMatrix Workspace::forward(const Pass& pass, const InputBatch& batch, float* losses, PassListener& listener,
+                               LayerObserver* observer) {
+  bind_batch(batch);
+  for (Call& call : std::span(calls_).first(network_.nodes().size())) {
+    const Node& node = *call.node;
+    if (pass.cancellation != nullptr) pass.cancellation->check();
+    if (!node.flat_range.empty()) listener.need_weights(node.flat_range.end);
+    if (node.traits.is_loss) call.tensors.output.data = losses;
+    bind_parameters(pass, call);
+    node.layer->forward(pass, call.tensors);
+    if (observer != nullptr) observer->after_forward(node, call.tensors);
+  }
+  return output_;
 }
 
 void Workspace::backward(const Pass& pass, PassListener& listener, LayerObserver* observer) {
-  for (std::size_t i = nodes_.size(); i-- > 0;) {
-    const Node& node = nodes_[i];
-    const Tensors& tensors = tensors_[i];
-    const Tensor gradient = tensors.output_gradient;
-    if (gradient.data == nullptr) continue;
+  for (Call& call : std::span(calls_).subspan(network_.nodes().size())) {
     if (pass.cancellation != nullptr) pass.cancellation->check();
-    if (tensors.after == Fused::relu && !node.reader_undoes_relu) {
-      pass.backend.run(op::ActivationGradient{Activation::relu, tensors.output, tensors.output, gradient, gradient});
+    bind_parameters(pass, call);
+    if (call.kind == Instruction::Kind::recompute) {
+      call.node->layer->forward(pass, call.tensors);
+      continue;
     }
-    node.layer->backward(pass, tensors);
-    if (observer != nullptr) observer->after_backward(node, tensors);
-    for (std::size_t which = 0; which < node.inputs.size(); ++which) {
-      const Tensor addend = tensors.input_gradients[which];
-      if (addend.data == nullptr) continue;
-      const Tensor total = tensors_[node.inputs[which].id - 1].output_gradient;
-      if (addend.data != total.data) pass.backend.run(op::Add{total, addend, Fused::nothing, total});
-    }
-    if (!node.parameters.empty()) listener.have_gradients(node.parameters.begin);
+    run_backward(pass, call, observer);
+    if (!call.node->flat_range.empty()) listener.have_gradients(call.node->flat_range.begin);
+  }
+}
+
+void Workspace::run_backward(const Pass& pass, const Call& call, LayerObserver* observer) {
+  const Tensors& tensors = call.tensors;
+  if (const Tensor gradient = tensors.output_gradient; call.node->backward_undoes_relu())
+    pass.backend.run(op::ActivationGradient{Activation::relu, tensors.output, tensors.output, gradient, gradient});
+  call.node->layer->backward(pass, tensors);
+  if (observer != nullptr) observer->after_backward(*call.node, tensors);
+  for (std::size_t which = 0; which < call.node->inputs.size(); ++which) {
+    if (call.gradient_sums[which] == nullptr) continue;
+    const Tensor addend = tensors.input_gradients[which];
+    const Matrix sum{call.gradient_sums[which], addend.rows, addend.columns, addend.storage};
+    pass.backend.run(op::Add{sum, addend, Fused::nothing, sum});
   }
 }
 

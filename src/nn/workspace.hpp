@@ -1,10 +1,11 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "backend/backend.hpp"
-#include "nn/memory_plan.hpp"
-#include "nn/network.hpp"
+#include "nn/instructions.hpp"
+#include "nn/parameter_store.hpp"
 
 namespace lockstep {
 
@@ -29,27 +30,54 @@ class LayerObserver {
   virtual void after_backward(const Node& node, const Tensors& tensors) = 0;
 };
 
-/// Runs a network's passes, on up to `max_rows` samples at a time, in memory that is planned once.
+/// The values of a network's inputs for some samples.
+struct InputBatch {
+  /// By the input's type, one of these. Floats and ids are in the back end's memory.
+  struct Values {
+    const float* floats = nullptr;
+    const std::int32_t* ids = nullptr;
+    const SparseRows* sparse_rows = nullptr;
+  };
+
+  std::size_t rows = 0;
+  std::vector<Values> inputs;  ///< In the network's order.
+};
+
+/// Runs a list of instructions on up to `max_rows` samples at a time, in memory that is planned once.
 class Workspace {
  public:
-  Workspace(const Network& network, Backend& backend, std::size_t max_rows, Use use, MemoryBudget& memory);
+  Workspace(const Network& network, const Instructions& list, Backend& backend, std::size_t max_rows,
+            MemoryBudget& memory);
 
-  /// Returns the outputs, which last until the next call.
-  ConstMatrix forward(const Pass& pass, ConstMatrix input, PassListener& listener, LayerObserver* observer = nullptr);
+  /// Runs the instructions up to the loss, which writes `losses_per_sample` floats for each row to `losses`. Returns
+  /// the network's output, if it has one, which lasts until the next call.
+  ConstMatrix forward(const Pass& pass, const InputBatch& batch, float* losses, PassListener& listener,
+                      LayerObserver* observer = nullptr);
 
-  /// Where the loss puts its gradient, between the two passes. Its data is null in evaluation.
-  Matrix output_gradient() const { return tensors_.back().output_gradient; }
-
-  /// Continues the last `forward`, and writes the gradients of all that learns.
+  /// Runs the rest, and so writes the gradients of all that learns.
   void backward(const Pass& pass, PassListener& listener, LayerObserver* observer = nullptr);
 
  private:
-  void set_rows(std::size_t rows);
+  /// An instruction with its memory.
+  struct Call {
+    Instruction::Kind kind;
+    const Node* node;
+    Tensors tensors;
+    std::array<float*, kMaxInputs> gradient_sums{};
+  };
 
-  std::span<const Node> nodes_;
+  void allocate_discarded_gradients(Backend& backend, MemoryBudget& memory);
+  void bind_batch(const InputBatch& batch);
+  void bind_parameters(const Pass& pass, Call& call);
+  static void run_backward(const Pass& pass, const Call& call, LayerObserver* observer);
+
+  const Network& network_;
   std::vector<Buffer> slots_;
-  Buffer scratch_;
-  std::vector<Tensors> tensors_;  ///< For each node.
+  Buffer chunk_;
+  std::map<ParameterId, Buffer> discarded_gradients_;
+  std::vector<Call> calls_;
+  std::vector<ParameterView> views_;  ///< Of the current call.
+  Matrix output_;
 };
 
 }  // namespace lockstep

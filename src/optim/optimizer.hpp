@@ -9,7 +9,7 @@
 #include "core/named_state.hpp"
 #include "core/parameter.hpp"
 #include "core/sparse_gradient.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/optimizer_options.hpp"
 
 namespace lockstep {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lockstep/options.hpp"
+#include "lockstep/optimizer_options.hpp"
 
 namespace lockstep {
 

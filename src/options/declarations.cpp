@@ -166,6 +166,11 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
            options.micro_batch_size)
       .must_match(ranks)
       .keep_on_resume();
+  table
+      .add("activation-checkpointing",
+           "Recompute each block in backward; auto does if one sample would not fit otherwise",
+           options.activation_checkpointing, kActivationCheckpointingNames)
+      .keep_on_resume();
   table.add("norm-group", "Samples that batch norm treats together", options.norm_group).must_match(checkpoints);
   table.add("augment", "flip mirrors images at random, and crop:N shifts them by up to N pixels", options.augment)
       .must_match(checkpoints);

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "lockstep/choices.hpp"
 #include "lockstep/job.hpp"
-#include "lockstep/options.hpp"
 #include "report/step_record.hpp"
 
 namespace lockstep {

@@ -25,29 +25,29 @@ std::vector<Balancer::Cost> Balancer::costs() const {
   for (std::size_t rank = 0; rank < sums_.size(); ++rank) {
     const double mean = sums_[rank] / steps;
     const double variance = std::max(squares_[rank] / steps - mean * mean, 0.0);
-    const auto parts = static_cast<double>(partition_.of(rank).size());
-    all.push_back({mean / parts, std::sqrt(variance / (steps - 1)) / parts});
+    const auto chunks = static_cast<double>(partition_.of(rank).size());
+    all.push_back({mean / chunks, std::sqrt(variance / (steps - 1)) / chunks});
   }
   return all;
 }
 
 // Each grain goes to the rank that would finish it first.
 Partition Balancer::fastest_partition(std::span<const Cost> costs) const {
-  const std::size_t parts = partition_.parts();
-  const std::size_t grain = std::max<std::size_t>(parts / (kGrainsInEvenSlice * costs.size()), 1);
-  const std::size_t max_grains = max_balanced_parts(parts, costs.size()) / grain;
+  const std::size_t chunks = partition_.chunks();
+  const std::size_t grain = std::max<std::size_t>(chunks / (kGrainsInEvenSlice * costs.size()), 1);
+  const std::size_t max_grains = max_balanced_chunks(chunks, costs.size()) / grain;
   using Offer = std::pair<double, std::size_t>;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
   for (std::size_t rank = 0; rank < costs.size(); ++rank) offers.emplace(2 * costs[rank].mean, rank);
   std::vector<std::size_t> grains(costs.size(), 1);
-  for (std::size_t given = costs.size(); given < ceil_div(parts, grain); ++given) {
+  for (std::size_t given = costs.size(); given < ceil_div(chunks, grain); ++given) {
     const std::size_t rank = offers.top().second;
     offers.pop();
     if (++grains[rank] < max_grains) offers.emplace(static_cast<double>(grains[rank] + 1) * costs[rank].mean, rank);
   }
   Partition partition{{0}};
   for (const std::size_t count : grains)
-    partition.starts.push_back(std::min(partition.starts.back() + count * grain, parts));
+    partition.starts.push_back(std::min(partition.starts.back() + count * grain, chunks));
   return partition;
 }
 

@@ -15,7 +15,7 @@ namespace lockstep {
 /// of steps, and moves only when two stretches in a row show a gain that their noise does not explain.
 class Balancer {
  public:
-  /// There are more parts than ranks. Each rank keeps one at least, so that it is still measured.
+  /// There are more chunks than ranks. Each rank keeps one at least, so that it is still measured.
   explicit Balancer(const Partition& even);
 
   const Partition& partition() const { return partition_; }

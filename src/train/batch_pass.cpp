@@ -4,21 +4,9 @@
 
 #include "backend/streams.hpp"
 #include "core/error.hpp"
-#include "data/classes.hpp"
 
 namespace lockstep {
 namespace {
-
-std::vector<float> balanced_class_weights(const Model& model, const Samples& samples) {
-  const Task& task = model.description().task;
-  if (task.loss != Loss::ce && task.classes.empty()) {
-    refuse(
-        "--class-weight needs one class for each row, and the labels of {} are values or several to a row; leave it "
-        "out",
-        samples.data().schema().name);
-  }
-  return balanced_weights(samples.class_counts(task));
-}
 
 /// Passes on `need_weights` but not `have_gradients`, so that the exchange sends no gradients that a later micro-batch
 /// may still add to.
@@ -33,31 +21,33 @@ class WeightsListener final : public PassListener {
 
 }  // namespace
 
-BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                     std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer, Interruption& interruption)
+BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const PassOptions& options,
+                     Slicer& slicer, StepTimer& timer, Interruption& interruption)
     : model_(model),
       samples_(samples),
       plan_(plan),
       seed_(options.seed),
-      smoothing_(static_cast<float>(options.label_smoothing)),
-      augmentation_(parse_augmentation(options.augment)),
-      groups_at_once_(micro_batch_size >= options.batch_size
-                          ? options.batch_size.value()
-                          : std::max<std::size_t>(micro_batch_size / model.network().groups().size, 1)),
+      augmentation_(options.augmentation),
+      groups_at_once_(options.memory.micro_batch_size >= options.batch_size
+                          ? options.batch_size
+                          : std::max<std::size_t>(options.memory.micro_batch_size / model.network().groups().size, 1)),
+      weight_count_(model.network().parameter_count()),
       slicer_(slicer),
       timer_(timer),
       interruption_(interruption),
       team_(static_cast<int>(model.engine().workers().size())) {
-  if (options.class_weight == ClassWeight::balanced) class_weights_ = balanced_class_weights(model, samples);
-  const std::size_t in_share =
-      plan.max_rows_in(model.exchange().pieces() > 0 ? 1 : slicer.max_parts(), slicer.partition(0).parts());
-  const std::size_t at_once = model.network().groups().max_samples_in(groups_at_once_, in_share);
+  const Network& network = model.network();
+  const std::size_t in_shard =
+      plan.max_rows_in(model.exchange().pieces() > 0 ? 1 : slicer.max_chunks(), slicer.partition(0).chunks());
+  const std::size_t at_once = network.groups().max_samples_in(groups_at_once_, in_shard);
+  Instructions instructions = training_instructions(network);
+  if (options.memory.checkpoints_activations) instructions = with_activation_checkpointing(network, instructions);
   MemoryBudget& memory = model.engine().backend_memory();
   for (Backend* const backend : model.engine().workers()) {
-    workers_.emplace_back(new Worker{*backend, Feeder(samples, {0, samples.data().rows()}, *backend, at_once, memory),
-                                     Workspace(model.network(), *backend, at_once, Use::training, memory),
-                                     std::vector<RowId>(in_share), backend->allocate(in_share * sizeof(float)),
-                                     backend->allocate(at_once * sizeof(float))});
+    workers_.emplace_back(
+        new Worker{*backend, Feeder(network, samples, {0, samples.data().rows()}, *backend, at_once, memory),
+                   Workspace(network, instructions, *backend, at_once, memory), std::vector<RowId>(in_shard),
+                   backend->allocate(in_shard * network.losses_per_sample() * sizeof(float))});
   }
 }
 
@@ -75,14 +65,17 @@ BatchPass::Outcome BatchPass::run(std::uint64_t step) {
   // Under --staleness the ranks would learn of it too late to keep the state that an unbroken run has.
   if (model_.exchange().delay() == 0) hooks.cancellation = &interruption_.cancellation();
   samples_.data().forget_old_prefetches();
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->loss_weight = 0;
   const bool is_whole = interruption_.attempt([&] {
-    team_.run_members({batch_shards_.size(), model_.network().flat_size()}, [&](Range part, std::size_t member) {
+    team_.run_members({batch_shards_.size(), weight_count_}, [&](Range part, std::size_t member) {
       for (const BatchShard& shard : slice(std::span(batch_shards_), part))
         run_shard(step, shard, *workers_[member], hooks);
     });
   });
   if (!is_whole) model_.exchange().await_weights();
-  return {slicer_.end_pass(left_out_[step % 2]), !is_whole};
+  Outcome outcome{.dropped = slicer_.end_pass(left_out_[step % 2]), .is_abandoned = !is_whole};
+  for (const std::unique_ptr<Worker>& worker : workers_) outcome.loss_weight += worker->loss_weight;
+  return outcome;
 }
 
 // The first pass runs the back end's trials, the second goes kernel by kernel, and the last two are CUDA graphs. The
@@ -121,7 +114,7 @@ void BatchPass::enter(StepPhase phase, const Worker& worker) {
 
 Shards::Draw BatchPass::draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const {
   const Batch batch = plan_.batch(step);
-  const Shards::Draw own = plan_.part(batch, shard.parts, shard.of);
+  const Shards::Draw own = plan_.part(batch, shard.chunks, shard.of);
   rows.resize(own.places.size());
   plan_.row_ids(batch.epoch, own.places, rows);
   return own;
@@ -140,7 +133,7 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
   const NormGroups groups = model_.network().groups();
   const std::size_t count = groups.count(worker.rows.size());
   WeightsListener before_the_last(hooks.listener);
-  // A share without rows still has a micro-batch, which writes its zeros.
+  // A shard without rows still has a micro-batch, which writes its zeros.
   for (std::size_t first = 0; first < std::max<std::size_t>(count, 1); first += groups_at_once_) {
     const Range rows = groups.samples_in({first, first + groups_at_once_}, worker.rows.size());
     if (first > 0 && hooks.slicer != nullptr && !hooks.slicer->should_continue()) {
@@ -149,7 +142,7 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
       break;
     }
     Pass pass{worker.backend,
-              model_.exchange().weights().data(),
+              model_.parameters(),
               shard.gradients,
               seed_,
               step,
@@ -161,41 +154,24 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
     run_micro_batch(pass, rows, worker,
                     {rows.end == worker.rows.size() ? hooks.listener : before_the_last, hooks.observer});
   }
-  worker.backend.run(op::Sum{worker.row_losses.floats().first(worker.rows.size()), shard.loss});
+  const std::span<const float> losses =
+      worker.losses.floats().first(worker.rows.size() * model_.network().losses_per_sample());
+  worker.backend.run(op::Sum{losses, shard.loss});
+  worker.loss_weight += losses.size();
 }
 
-void BatchPass::run_micro_batch(Pass pass, Range rows, Worker& worker, PassHooks hooks) {
+void BatchPass::run_micro_batch(const Pass& pass, Range rows, Worker& worker, PassHooks hooks) {
+  const Network& network = model_.network();
   const std::span<const RowId> ids = slice(std::span(worker.rows), rows);
-  const std::size_t shift =
-      model_.description().takes_text() ? plan_.text_shift(plan_.batch(pass.step).epoch, model_.losses_a_sample()) : 0;
-  const LoadedRows loaded = worker.feeder.load(
+  const std::size_t shift = plan_.text_shift(plan_.batch(pass.step).epoch, network.tokens_per_sample());
+  const InputBatch& batch = worker.feeder.load(
       ids, {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row, shift});
-  pass.sparse_input = loaded.sparse_inputs;
-  pass.embedded = loaded.embedded;
-  pass.tokens = {loaded.tokens, loaded.targets.classes, smoothing_};
-
   enter(StepPhase::forward, worker);
   if (hooks.observer != nullptr) hooks.observer->before_forward(ids);
-  const ConstMatrix outputs = worker.workspace.forward(pass, loaded.inputs, hooks.listener, hooks.observer);
-  const std::span<float> losses = slice(worker.row_losses.floats(), rows);
-  model_.compute_loss(worker.backend, {model_.description().task.loss, outputs, loaded.targets, losses.data(),
-                                       worker.workspace.output_gradient(), smoothing_});
-  if (!class_weights_.empty()) weigh_by_class(rows, worker);
-  if (hooks.observer != nullptr) hooks.observer->after_loss(losses);
-
+  float* const losses = worker.losses.floats().data() + rows.begin * network.losses_per_sample();
+  worker.workspace.forward(pass, batch, losses, hooks.listener, hooks.observer);
   enter(StepPhase::backward, worker);
   worker.workspace.backward(pass, hooks.listener, hooks.observer);
-}
-
-void BatchPass::weigh_by_class(Range rows, Worker& worker) const {
-  const std::span<float> weights = worker.row_weights.floats().first(rows.size());
-  const std::span<const RowId> ids = slice(std::span(worker.rows), rows);
-  worker.backend.upload(std::as_writable_bytes(weights), [&](std::span<std::byte> bytes) {
-    std::ranges::transform(ids, reinterpret_cast<float*>(bytes.data()),
-                           [&](RowId row) { return class_weights_[class_of(samples_.targets_of(row).front())]; });
-  });
-  worker.backend.run(op::ScaleRows{weights.data(), {slice(worker.row_losses.floats(), rows).data(), rows.size(), 1}});
-  worker.backend.run(op::ScaleRows{weights.data(), worker.workspace.output_gradient()});
 }
 
 }  // namespace lockstep

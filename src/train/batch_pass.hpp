@@ -11,6 +11,7 @@
 #include "engine/interruption.hpp"
 #include "engine/model.hpp"
 #include "nn/workspace.hpp"
+#include "train/memory_choices.hpp"
 #include "train/slicer.hpp"
 #include "train/step_timer.hpp"
 
@@ -20,20 +21,27 @@ namespace lockstep {
 class PassObserver : public LayerObserver {
  public:
   virtual void before_forward(std::span<const RowId> rows) = 0;
-  virtual void after_loss(std::span<const float> row_losses) = 0;
 };
 
-/// Forward and backward over this rank's shares of a step's batch. It is a pure function of the step, the slicer's cut
+struct PassOptions {
+  std::uint64_t seed = 0;
+  Augmentation augmentation;
+  std::size_t batch_size = 1;
+  MemoryChoices memory;
+};
+
+/// Forward and backward over this rank's shards of a step's batch. It is a pure function of the step, the partition
 /// and the weights, except that --backup-ranks may stop it early.
-/// A share runs as micro-batches of whole norm groups, whose gradients add up.
+/// A shard runs as micro-batches of whole norm groups, whose gradients add up.
 class BatchPass {
  public:
-  BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-            std::size_t micro_batch_size, Slicer& slicer, StepTimer& timer, Interruption& interruption);
+  BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const PassOptions& options,
+            Slicer& slicer, StepTimer& timer, Interruption& interruption);
 
   struct Outcome {
-    std::size_t dropped = 0;    ///< The samples of the batch that all ranks left out.
-    bool is_abandoned = false;  ///< By this rank, whose gradients are then worthless.
+    std::size_t dropped = 0;      ///< The samples of the batch that all ranks left out.
+    std::size_t loss_weight = 0;  ///< How many losses this rank has summed.
+    bool is_abandoned = false;    ///< By this rank, whose gradients are then worthless.
   };
 
   /// Leaves the gradients and losses with the model's exchange, which listens.
@@ -53,9 +61,9 @@ class BatchPass {
     Backend& backend;
     Feeder feeder;
     Workspace workspace;
-    std::vector<RowId> rows;  ///< Of the whole shard, like `row_losses`.
-    Buffer row_losses;
-    Buffer row_weights;  ///< Of one micro-batch, for --class-weight.
+    std::vector<RowId> rows;      ///< Of the whole shard.
+    Buffer losses;                ///< Of those rows.
+    std::size_t loss_weight = 0;  ///< Of the worker's shards in this step.
   };
 
   /// Who is called during a shard's passes.
@@ -70,21 +78,19 @@ class BatchPass {
   void assign_shards(std::uint64_t step);
   void run_alone(std::uint64_t step, PassObserver* observer);
   void run_shard(std::uint64_t step, const BatchShard& shard, Worker& worker, PassHooks hooks);
-  void run_micro_batch(Pass pass, Range rows, Worker& worker, PassHooks hooks);
-  void weigh_by_class(Range rows, Worker& worker) const;
+  void run_micro_batch(const Pass& pass, Range rows, Worker& worker, PassHooks hooks);
   void enter(StepPhase phase, const Worker& worker);
 
   const Model& model_;
   const Samples& samples_;
   const BatchPlan& plan_;
   std::uint64_t seed_;
-  float smoothing_;
   Augmentation augmentation_;
   std::size_t groups_at_once_;
+  std::size_t weight_count_;  ///< Shows whether a shard is worth a thread.
   Slicer& slicer_;
   StepTimer& timer_;
   Interruption& interruption_;
-  std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::vector<BatchShard> batch_shards_;
   std::array<std::size_t, 2> left_out_{};  ///< By this rank in the last two steps, either of which may be replayed.
   std::vector<std::unique_ptr<Worker>> workers_;

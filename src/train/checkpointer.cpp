@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
@@ -19,25 +20,26 @@ constexpr std::string_view kFreshStart =
 
 }  // namespace
 
-Checkpointer::Checkpointer(Model& model, RunState state, RunArchive& archive)
+Checkpointer::Checkpointer(Model& model, RunState run, CheckpointManager& checkpoints)
     : model_(model),
-      parts_(std::move(state.parts)),
-      archive_(archive),
+      states_(std::move(run.states)),
+      checkpoints_(checkpoints),
       layout_{model.description(),
               model.network().parameters(),
               {""},
-              std::move(state.settings),
-              std::move(state.options),
-              std::move(state.files),
+              std::move(run.settings),
+              std::move(run.options),
+              std::move(run.files),
               name_in(kPrecisionNames, model.engine().backend().precision()),
-              state.micro_batch_size} {
-  for (const NamedState& part : parts_(0)) layout_.buffers.push_back(part.name);
+              run.micro_batch_size} {
+  for (const NamedState& state : states_(0)) layout_.buffers.push_back(state.name);
   model.engine().computing("planning the checkpoints");
-  if (archive.checkpoint() == nullptr) require_readable(layout_);
-  archive.open();
-  const auto bytes = static_cast<double>(layout_.buffers.size() * model.network().flat_size() * sizeof(float));
+  if (checkpoints.checkpoint() == nullptr) require_readable(layout_);
+  checkpoints.open();
+  const auto bytes = static_cast<double>(layout_.buffers.size() * model.network().flat_size() * sizeof(float) +
+                                         ParameterStore::frozen_bytes(layout_.parameters));
   // A resumed run's copy takes the place of the checkpoint that it has read, which the budget has already left out.
-  if (archive.folder().writes_here() && archive.checkpoint() == nullptr)
+  if (checkpoints.folder().writes_here() && checkpoints.checkpoint() == nullptr)
     model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
 }
 
@@ -59,7 +61,7 @@ void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
 }
 
 std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
-  const std::optional<Checkpoint> checkpoint = archive_.take_checkpoint();
+  const std::optional<Checkpoint> checkpoint = checkpoints_.take_checkpoint();
   if (!checkpoint) return {};
   require_same_settings(*checkpoint);
   if (checkpoint->position().steps > total_steps) {
@@ -68,13 +70,17 @@ std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
   }
   model_.engine().computing("restoring a checkpoint");
   std::vector<float> flat(model_.network().flat_size());
-  checkpoint->read_buffer(layout_.buffers[0], model_.network().parameters(), flat);
-  model_.set_weights(flat);
-  for (const NamedState& part : parts_(checkpoint->position().steps)) {
-    checkpoint->read_buffer(part.name, model_.network().parameters(), flat);
-    for (const auto [range, values, stride] : part.held) {
-      if (!part.is_on_host) model_.engine().write({values, range.size()}, slice(std::span(flat), range));
-      for (std::size_t i = 0; part.is_on_host && i < range.size(); ++i) values[i * stride] = flat[range.begin + i];
+  checkpoint->read_buffer(layout_.buffers[0], layout_.parameters, flat);
+  model_.write_flat(flat);
+  for (const Parameter& parameter : layout_.parameters) {
+    if (parameter.is_frozen()) model_.write(parameter, checkpoint->read_weight(parameter));
+  }
+  model_.publish();
+  for (const NamedState& state : states_(checkpoint->position().steps)) {
+    checkpoint->read_buffer(state.name, layout_.parameters, flat);
+    for (const auto [range, values, stride] : state.held) {
+      if (!state.is_on_host) model_.engine().write({values, range.size()}, slice(std::span(flat), range));
+      for (std::size_t i = 0; state.is_on_host && i < range.size(); ++i) values[i * stride] = flat[range.begin + i];
     }
   }
   model_.engine().job().note(fmt::format("resuming from {}", checkpoint->name()));
@@ -89,12 +95,29 @@ std::optional<CheckpointDraft> Checkpointer::copy(const RunPosition& position) {
   model_.engine().computing("copying a checkpoint");
   model_.exchange().await_weights();
   std::optional<CheckpointDraft> draft;
-  if (archive_.folder().writes_here()) draft.emplace(layout_, position);
+  if (checkpoints_.folder().writes_here()) draft.emplace(layout_, position);
   const std::span<float> weights = model_.exchange().weights();
   copy_buffer({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
-  for (std::size_t buffer = 1; const NamedState& part : parts_(position.steps))
-    copy_buffer(part, buffer++, draft ? &*draft : nullptr);
+  for (std::size_t buffer = 1; const NamedState& state : states_(position.steps))
+    copy_buffer(state, buffer++, draft ? &*draft : nullptr);
+  if (draft) copy_frozen(*draft);
   return draft;
+}
+
+void Checkpointer::copy_frozen(const CheckpointDraft& draft) const {
+  for (const Parameter& parameter : layout_.parameters) {
+    if (!parameter.is_frozen()) continue;
+    std::byte* next = draft.frozen_bytes(parameter).data();
+    model_.read(parameter, [&](std::span<const float> values) {
+      narrow(values, parameter.storage, std::exchange(next, next + bytes_of(parameter.storage, values.size())));
+    });
+  }
+}
+
+std::uint64_t Checkpointer::model_bytes() const {
+  std::vector<Parameter> in_fp32(layout_.parameters.begin(), layout_.parameters.end());
+  for (Parameter& parameter : in_fp32) parameter.storage = Storage::fp32;
+  return checkpoint_bytes({layout_.model, in_fp32, {""}});
 }
 
 // Sharded state is gathered by an all-reduce of integers: a value's owner gives its bits and all other ranks give 0,

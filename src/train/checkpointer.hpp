@@ -5,15 +5,15 @@
 
 #include "core/named_state.hpp"
 #include "engine/model.hpp"
-#include "train/run_archive.hpp"
+#include "train/checkpoint_manager.hpp"
 
 namespace lockstep {
 
 /// What a run puts into its checkpoints, beside its model and its position.
 struct RunState {
-  using Parts = std::function<std::vector<NamedState>(std::uint64_t steps)>;
+  using States = std::function<std::vector<NamedState>(std::uint64_t steps)>;
 
-  Parts parts;  ///< Gives the same names for any `steps`, but perhaps other memory, as under --staleness.
+  States states;  ///< Gives the same names for any `steps`, but perhaps other memory, as under --staleness.
   Settings settings;
   Settings options;
   std::optional<FileSelections> files;
@@ -23,9 +23,10 @@ struct RunState {
 /// Moves a run's state between the ranks and its checkpoints. All ranks call it together.
 class Checkpointer {
  public:
-  Checkpointer(Model& model, RunState state, RunArchive& archive);
+  Checkpointer(Model& model, RunState run, CheckpointManager& checkpoints);
 
-  /// Restores the archive's checkpoint, if it has one. Refuses one that other settings made, or that is past the end.
+  /// Restores the checkpoints's checkpoint, if it has one. Refuses one that other settings made, or that is past the
+  /// end.
   std::optional<RunPosition> resume(std::uint64_t total_steps);
 
   /// Copies the state into the memory of the ranks that write.
@@ -33,15 +34,16 @@ class Checkpointer {
 
   // About the sizes of a checkpoint's file and of the model's.
   std::uint64_t file_bytes() const { return checkpoint_bytes(layout_); }
-  std::uint64_t model_bytes() const { return checkpoint_bytes({layout_.model, layout_.parameters, {""}}); }
+  std::uint64_t model_bytes() const;
 
  private:
   void require_same_settings(const Checkpoint& checkpoint) const;
+  void copy_frozen(const CheckpointDraft& draft) const;
   void copy_buffer(const NamedState& state, std::size_t buffer, CheckpointDraft* draft) const;
 
   Model& model_;
-  RunState::Parts parts_;  ///< Those of the buffers after the weights'.
-  RunArchive& archive_;
+  RunState::States states_;  ///< Those of the buffers after the weights'.
+  CheckpointManager& checkpoints_;
   CheckpointLayout layout_;
 };
 

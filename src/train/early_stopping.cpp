@@ -34,7 +34,8 @@ bool EarlyStopping::restore_best(double loss, const RunPosition& position) {
   const bool are_the_best = position.best && position.best->steps == position.steps && position.best->loss == loss;
   if (!position.best || are_the_best || beats(loss, position.best)) return false;
   model_.engine().job().barrier("going back to the best weights");  // Another rank may still be reading a shared copy.
-  model_.set_weights(best_weights_);
+  model_.write_flat(best_weights_);
+  model_.publish();
   return true;
 }
 

@@ -37,7 +37,7 @@ EvalSet find_eval_set(DataLoader& loader, const Model& model, const ModelOutline
                       std::unique_ptr<Dataset> held_out, const TrainOptions& options) {
   Job& job = model.engine().job();
   const auto samples_of = [&](std::unique_ptr<Dataset> data) {
-    return std::make_unique<Samples>(std::move(data), model.description(), model.engine().memory(), job);
+    return std::make_unique<Samples>(std::move(data), model);
   };
   if (held_out) {
     job.note(fmt::format("holding out {} for evaluation, and training on {}",

@@ -24,7 +24,7 @@ std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
 }  // namespace
 
 Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options,
-           std::size_t micro_batch_size)
+           MemoryChoices memory)
     : model_(model),
       job_(model.engine().job()),
       options_(options),
@@ -34,7 +34,12 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
       steps_between_evaluations_(eval_samples == nullptr ? 0
                                                          : options.eval_every_steps.value_or(plan_.steps_per_epoch())),
       interruption_(job_.runtime(), /*defers_errors=*/!options.out.empty()),
-      stepper_(model, samples, plan_, options, total_steps_, micro_batch_size, interruption_),
+      stepper_(model, samples, plan_,
+               {options.optimizer,
+                total_steps_,
+                {options.seed, parse_augmentation(options.augment), options.batch_size, memory},
+                {options.balance, options.backup_ranks}},
+               interruption_),
       early_stopping_(model, options.patience) {
   if (options.patience && eval_samples == nullptr)
     refuse("--patience needs data to evaluate on; add --eval-split 0.1 or --eval-data");
@@ -42,14 +47,14 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
 }
 
 std::vector<NamedState> Loop::state(std::uint64_t steps) {
-  std::vector<NamedState> parts = stepper_.state(steps);
+  std::vector<NamedState> states = stepper_.state(steps);
   if (const std::span<float> best = early_stopping_.best_weights(); !best.empty())
-    parts.push_back({"best", {{{0, best.size()}, best.data()}}, true});
-  return parts;
+    states.push_back({"best", {{{0, best.size()}, best.data()}}, true});
+  return states;
 }
 
-Result Loop::run(RunRecord& record) {
-  record_ = &record;
+Result Loop::run(RunWriter& writer) {
+  writer_ = &writer;
   resume();
   job_.barrier("the start of training");
   progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()),
@@ -58,21 +63,21 @@ Result Loop::run(RunRecord& record) {
   const bool has_all_steps = position_.steps == total_steps_ || position_.stopped_early;
   if (!has_all_steps) stop();
   result_.stopped = !has_all_steps || !finish();
-  interruption_.defer_errors([&] { record.finish_writing(position_); });
+  interruption_.defer_errors([&] { writer.finish_writing(position_); });
   const bool has_failed = !ranks_where(job_, interruption_.has_error(), "saving the run").empty();
   if (has_failed) {
-    record.say_what_is_saved();
+    writer.say_what_is_saved();
     job_.barrier("saving the run");
     interruption_.rethrow();
     job_.barrier("the report of another rank's error");  // The watchdog ends it.
   }
   fill_in_result();
-  record.close(result_);
+  writer.close(result_);
   return result_;
 }
 
 void Loop::resume() {
-  if (const std::optional<RunPosition> resumed = record_->resume()) {
+  if (const std::optional<RunPosition> resumed = writer_->resume()) {
     position_ = *resumed;
     result_.resumed_from_step = resumed->steps;
     stepper_.start_after(resumed->steps, resumed->updates);
@@ -100,7 +105,7 @@ void Loop::take_steps() {
     const std::uint64_t done = step + 1;
     const bool evaluates = steps_between_evaluations_ != 0 && done % steps_between_evaluations_ == 0;
     const bool pauses =
-        evaluates || save_is_agreed_ || record_->is_step_to_save(done) || stop_is_agreed_ || done == total_steps_;
+        evaluates || save_is_agreed_ || writer_->is_step_to_save(done) || stop_is_agreed_ || done == total_steps_;
     if (pauses) finish_steps_before(done, now);
     if (met_unsound_step_) return leave_unsound_step();
     step_ms_.add(1000 * (now - std::exchange(step_start, now)));
@@ -108,9 +113,9 @@ void Loop::take_steps() {
 
     position_.evaluation_is_due = evaluates;
     if (stop_is_agreed_ || done == total_steps_ || (evaluates && !evaluate()) || position_.stopped_early) return;
-    if (std::exchange(save_is_agreed_, false) || record_->is_step_to_save(done)) {
-      record_->copy_checkpoint(position_);
-      interruption_.defer_errors([&] { record_->write_checkpoint(); });
+    if (std::exchange(save_is_agreed_, false) || writer_->is_step_to_save(done)) {
+      writer_->copy_checkpoint(position_);
+      interruption_.defer_errors([&] { writer_->write_checkpoint(); });
     }
     step_start = now_seconds();
   }
@@ -121,7 +126,7 @@ Votes Loop::vote() const {
   const double now = now_seconds();
   const bool out_of_time =
       options_.time_limit_seconds > 0 && now - runtime.launch_seconds() >= options_.time_limit_seconds;
-  return {out_of_time || runtime.stop_is_requested() ? 1.0F : 0.0F, record_->is_time_to_save(now) ? 1.0F : 0.0F};
+  return {out_of_time || runtime.stop_is_requested() ? 1.0F : 0.0F, writer_->is_time_to_save(now) ? 1.0F : 0.0F};
 }
 
 void Loop::finish_steps_before(std::uint64_t step, double now) {
@@ -142,7 +147,7 @@ void Loop::finish_steps_before(std::uint64_t step, double now) {
     save_is_agreed_ = save_is_agreed_ || record->votes.save > 0;
     progress_->record(*record, now);
     interruption_.defer_errors([&] {
-      record_->add(*record, now);
+      writer_->add(*record, now);
       if (!options_.on_step || interruption_.has_error()) return;
       job_.phase("the program's on_step");
       options_.on_step({record->steps_done, record->epoch + 1, record->samples,
@@ -158,7 +163,7 @@ void Loop::leave_unsound_step() {
     stepper_.apply_the_rest();
     position_.updates = position_.steps;
   }
-  if (position_.steps > 0) record_->copy_checkpoint(position_);
+  if (position_.steps > 0) writer_->copy_checkpoint(position_);
   const std::optional<NonFinite> fault = stepper_.diagnose(position_.steps);
   if (fault && !fault->is_in_the_data) throw fault->error;
   if (fault) interruption_.defer_errors([&] { throw fault->error; });
@@ -174,7 +179,7 @@ bool Loop::evaluate() {
   evaluated_at_steps_ = position_.steps;
   result_.eval = evaluation;
   job_.note(fmt::format("evaluation at step {}: {}", position_.steps, describe(*evaluation)));
-  record_->add(position_.steps, *evaluation);
+  writer_->add(position_.steps, *evaluation);
   eval_losses_.add(position_.steps, evaluation->loss);
   if (std::exchange(position_.evaluation_is_due, false)) early_stopping_.judge(evaluation->loss, position_);
   return true;
@@ -182,25 +187,25 @@ bool Loop::evaluate() {
 
 void Loop::stop() {
   result_.weights_hash = model_.verify_weights();
-  if (position_.steps > 0) record_->copy_checkpoint(position_);
+  if (position_.steps > 0) writer_->copy_checkpoint(position_);
 }
 
 // The checkpoint is copied before the delayed updates, so that a longer run resumes from it as an unbroken one would.
 // It is written after the model, which matters more if the disk is short. False if an evaluation was interrupted.
 bool Loop::finish() {
   model_.verify_weights();
-  record_->copy_checkpoint(position_);
+  writer_->copy_checkpoint(position_);
   if (stepper_.has_updates_left()) {
     if (options_.patience && position_.evaluation_is_due) {  // These weights may be the best.
-      interruption_.defer_errors([&] { record_->write_checkpoint(); });
+      interruption_.defer_errors([&] { writer_->write_checkpoint(); });
       if (!evaluate()) return false;
     }
     stepper_.apply_the_rest();
     model_.verify_weights();
     evaluated_at_steps_.reset();
   }
-  interruption_.defer_errors([&] { record_->save_model(position_.steps); });
-  interruption_.defer_errors([&] { record_->write_checkpoint(); });
+  interruption_.defer_errors([&] { writer_->save_model(position_.steps); });
+  interruption_.defer_errors([&] { writer_->write_checkpoint(); });
   if (!evaluate() || !finish_with_best()) return false;
   if (result_.eval) note_breakdown(job_, *result_.eval);
   if (!position_.stopped_early && eval_losses_.is_falling_fast()) {
@@ -216,7 +221,7 @@ bool Loop::finish_with_best() {
   if (position_.best && early_stopping_.restore_best(result_.eval->loss, position_)) {
     best_steps = position_.best->steps;
     result_.weights_hash = model_.verify_weights();
-    interruption_.defer_errors([&] { record_->save_model(position_.steps); });
+    interruption_.defer_errors([&] { writer_->save_model(position_.steps); });
     result_.eval = evaluator_->run(&interruption_);
     if (!result_.eval) return false;
   }
@@ -235,7 +240,8 @@ void Loop::fill_in_result() {
   result_.ranks = job_.size();
   result_.steps = position_.steps;
   result_.samples = position_.samples;
-  if (model_.description().takes_text()) result_.tokens = position_.samples * model_.losses_a_sample();
+  if (const std::size_t tokens = model_.network().tokens_per_sample(); tokens > 0)
+    result_.tokens = position_.samples * tokens;
   if (position_.steps > 0) result_.train_loss = position_.epoch_loss_sum / static_cast<double>(position_.epoch_samples);
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();

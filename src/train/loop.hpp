@@ -9,7 +9,7 @@
 #include "report/median.hpp"
 #include "report/progress.hpp"
 #include "train/early_stopping.hpp"
-#include "train/run_record.hpp"
+#include "train/run_writer.hpp"
 #include "train/stepper.hpp"
 
 namespace lockstep {
@@ -19,7 +19,7 @@ class Loop {
  public:
   /// `eval_samples` may be null.
   Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options,
-       std::size_t micro_batch_size);
+       MemoryChoices memory);
 
   const BatchPlan& plan() const { return plan_; }
   std::uint64_t total_steps() const { return total_steps_; }
@@ -27,9 +27,9 @@ class Loop {
   /// After that many `steps`: the optimizer's, any gradients in flight, and the best weights.
   std::vector<NamedState> state(std::uint64_t steps);
 
-  /// Resumes where `record` left off, and runs to the end or until the ranks agree to stop. An error that leaves the
+  /// Resumes where `writer` left off, and runs to the end or until the ranks agree to stop. An error that leaves the
   /// weights sound is thrown once they are saved.
-  Result run(RunRecord& record);
+  Result run(RunWriter& writer);
 
  private:
   void resume();
@@ -55,7 +55,7 @@ class Loop {
   EarlyStopping early_stopping_;
   std::optional<std::uint64_t> evaluated_at_steps_;
   LossHistory eval_losses_;
-  RunRecord* record_ = nullptr;
+  RunWriter* writer_ = nullptr;
   std::optional<Progress> progress_;
   RunningMedian step_ms_;
 

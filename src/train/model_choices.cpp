@@ -15,11 +15,15 @@ bool is_frozen_by(std::string_view word, std::string_view tensor, std::string_vi
 
 }  // namespace
 
-BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options) {
-  return {
-      options.norm_group, [&words = options.freeze, head = parse_model(model.layers).head()](std::string_view tensor) {
-        return std::ranges::any_of(words, [&](const std::string& word) { return is_frozen_by(word, tensor, head); });
-      }};
+BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options, StoredTypes stored_types) {
+  const auto is_frozen = [&words = options.freeze, head = parse_model(model.layers).head()](std::string_view tensor) {
+    return std::ranges::any_of(words, [&](const std::string& word) { return is_frozen_by(word, tensor, head); });
+  };
+  return {options.norm_group,
+          is_frozen,
+          std::move(stored_types),
+          {.smoothing = static_cast<float>(options.label_smoothing),
+           .has_class_weights = options.class_weight == ClassWeight::balanced}};
 }
 
 void check_model_choices(const Model& model, const TrainOptions& options) {
@@ -35,10 +39,10 @@ void check_model_choices(const Model& model, const TrainOptions& options) {
   if (std::ranges::none_of(parameters, is_learnt, &Parameter::role)) refuse("--freeze leaves nothing to train");
   if (options.label_smoothing != 0 && (model.description().task.loss != Loss::ce || options.problem.extensions.loss))
     refuse("--label-smoothing is for the built-in loss ce; add --loss ce, or leave it out");
-  if (model.description().takes_text() &&
+  if (!model.network().has_input(kLabelsInput) &&
       (options.new_head || options.class_weight != ClassWeight::none || !options.eval_labels.empty()))
     refuse("a language model has no use for --new-head, --class-weight or --eval-labels; leave it out");
-  if (!options.augment.empty() && !model.network().input().is_image())
+  if (!options.augment.empty() && !model.network().sample_shape().is_image())
     refuse("--augment needs images; give the shape of the rows with --input-shape, as in 1x28x28");
 }
 

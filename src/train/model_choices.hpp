@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options);
+BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options, StoredTypes stored_types);
 
 /// Refuses those that do not fit the model.
 void check_model_choices(const Model& model, const TrainOptions& options);

@@ -45,15 +45,13 @@ class Inspector final : public PassObserver {
   }
 
   void after_forward(const Node& node, const Tensors& tensors) override {
-    inspect(slice(model_.exchange().weights(), node.parameters), "the weights of " + node.name);
-    inspect_tensor(tensors.output, "the output of " + node.name);
+    inspect(slice(model_.exchange().weights(), node.flat_range), "the weights of " + node.name);
+    inspect_tensor(tensors.output, node.traits.is_loss ? "the loss" : "the output of " + node.name);
   }
-
-  void after_loss(std::span<const float> row_losses) override { inspect(row_losses, "the loss"); }
 
   void after_backward(const Node& node, const Tensors& tensors) override {
     const std::string place = "the gradient of " + node.name;
-    inspect(slice(model_.exchange().gradients(), node.parameters), place);
+    inspect(slice(model_.exchange().gradients(), node.flat_range), place);
     for (const SparseGradient& sparse : model_.exchange().sparse_gradients()) {
       if (&node == model_.network().nodes().data()) inspect(sparse.values(), place);
     }
@@ -64,11 +62,11 @@ class Inspector final : public PassObserver {
 
  private:
   void inspect_inputs(std::span<const RowId> rows) {
-    if (samples_.is_sparse() || model_.description().takes_text())
-      return;  // Their reader has refused what is not finite.
+    // Ids are always finite, and the reader of sparse rows has refused what is not.
+    if (model_.network().inputs().front().type != InputType::floats) return;
     const Schema& schema = samples_.data().schema();
     std::vector<float> inputs(rows.size() * schema.features);
-    samples_.gather_inputs(rows, inputs);
+    samples_.gather_features(rows, inputs);
     if (const std::optional<std::size_t> at = first_non_finite(inputs)) {
       finding_ = {
           0,
@@ -118,7 +116,8 @@ NonFinite trace_non_finite(const Model& model, BatchPass& pass, std::uint64_t st
     if (orders[rank] == earliest) culprits.push_back(rank);
   }
   const std::string place = own.place.empty() ? "the sum of the ranks' gradients or losses" : own.place;
-  const std::string_view advice = model.description().takes_text() ? "Lower --lr, or set --clip-norm." : own.advice;
+  const std::string_view advice =
+      model.network().has_input(kFeaturesInput) ? own.advice : "Lower --lr, or set --clip-norm.";
   const std::string message =
       fmt::format("NaN or infinity began in step {} on {}, in {}. That step changed no weight. {}", step + 1,
                   format_ranks(culprits), place, advice);

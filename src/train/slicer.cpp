@@ -24,7 +24,7 @@ class BalancingSlicer final : public Slicer {
   const Partition& partition(std::uint64_t step) const override {
     return step < changed_at_step_ ? earlier_ : balancer_.partition();
   }
-  std::size_t max_parts() const override { return max_balanced_parts(earlier_.parts(), earlier_.ranks()); }
+  std::size_t max_chunks() const override { return max_balanced_chunks(earlier_.chunks(), earlier_.ranks()); }
 
   // A GPU must be waited for to be timed, so only some of its steps are. A short batch says little, and the first of a
   // new shape takes longer.
@@ -57,11 +57,11 @@ class BalancingSlicer final : public Slicer {
     if (!balancer_.observe(seconds)) return;
     changed_at_step_ = next_step_;
     if (++changes_ <= kChangesSaid)
-      engine_.job().note(fmt::format("balance: from step {}, {}", next_step_ + 1, describe_cut()));
+      engine_.job().note(fmt::format("balance: from step {}, {}", next_step_ + 1, describe_slices()));
   }
 
   void report(Result& result) const override {
-    engine_.job().note(fmt::format("balance: after {}, {}", format_count(changes_, "change"), describe_cut()));
+    engine_.job().note(fmt::format("balance: after {}, {}", format_count(changes_, "change"), describe_slices()));
     result.extra_fields.push_back({"slices", fmt::format("[{}]", fmt::join(slices(), ","))});
   }
 
@@ -70,11 +70,11 @@ class BalancingSlicer final : public Slicer {
     const Partition& partition = balancer_.partition();
     std::vector<std::string> rows;
     for (std::size_t rank = 0; rank < partition.ranks(); ++rank)
-      rows.push_back(std::to_string(plan_.part(plan_.batch(0), partition.of(rank), partition.parts()).places.size()));
+      rows.push_back(std::to_string(plan_.part(plan_.batch(0), partition.of(rank), partition.chunks()).places.size()));
     return rows;
   }
 
-  std::string describe_cut() const { return "the ranks' slices are " + format_list(slices(), 16); }
+  std::string describe_slices() const { return "the ranks' slices are " + format_list(slices(), 16); }
 
   const Model& model_;
   const Engine& engine_;
@@ -142,7 +142,7 @@ class BackupSlicer final : public Slicer {
 
 }  // namespace
 
-std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, const TrainOptions& options) {
+std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, const SlicerOptions& options) {
   Job& job = model.engine().job();
   const std::size_t ranks = job.size();
   const std::size_t pieces = model.exchange().pieces();
@@ -156,11 +156,11 @@ std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, c
   }
   if (!options.balance || ranks == 1) return std::make_unique<Slicer>(even);
   const std::size_t groups = model.network().groups().count(plan.batch(0).places.size());
-  const std::size_t parts = pieces > 0 ? pieces : groups;
-  if (parts > ranks && groups >= parts)
-    return std::make_unique<BalancingSlicer>(model, plan, Partition::even(parts, ranks));
+  const std::size_t chunks = pieces > 0 ? pieces : groups;
+  if (chunks > ranks && groups >= chunks)
+    return std::make_unique<BalancingSlicer>(model, plan, Partition::even(chunks, ranks));
   job.note(fmt::format("warning: --balance has nothing to move, with a batch in {} on {}; see --batch-size, {}",
-                       format_count(std::min(parts, groups), "part"), format_count(ranks, "rank"),
+                       format_count(std::min(chunks, groups), "part"), format_count(ranks, "rank"),
                        pieces > 0 ? "and --pieces" : "and --norm-group"));
   return std::make_unique<Slicer>(even);
 }

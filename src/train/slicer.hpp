@@ -18,12 +18,13 @@ class Slicer {
   explicit Slicer(Partition partition) : partition_(std::move(partition)) {}
   virtual ~Slicer() = default;
 
-  /// Which parts each rank computes in `step`: the coming step, or one that has been launched, with its outcome unread.
+  /// Which chunks each rank computes in `step`: the coming step, or one that has been launched, with its outcome
+  /// unread.
   virtual const Partition& partition(std::uint64_t /*step*/) const { return partition_; }
 
-  /// The most parts that one rank ever gets, for sizing buffers. Unused if the exchange has `pieces`, since each piece
-  /// is then a share of its own.
-  virtual std::size_t max_parts() const { return 1; }
+  /// The most chunks that one rank ever gets, for sizing buffers. Unused if the exchange has `pieces`, since each piece
+  /// is then a shard of its own.
+  virtual std::size_t max_chunks() const { return 1; }
 
   virtual void begin_pass(std::uint64_t /*step*/) {}
 
@@ -47,6 +48,11 @@ class Slicer {
   Partition partition_;
 };
 
-std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, const TrainOptions& options);
+struct SlicerOptions {
+  bool balance = false;
+  std::size_t backup_ranks = 0;
+};
+
+std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, const SlicerOptions& options);
 
 }  // namespace lockstep

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "data/normalization.hpp"
-#include "models/model_spec.hpp"
 
 namespace lockstep {
 namespace {
 
 bool predicts_values_from_standard_features(const Model& model, const TrainOptions& options) {
   const ModelDescription& description = model.description();
-  const std::vector<LayerSpec> layers = parse_model(description.layers).layers;
+  const std::vector<LayerSpec>& layers = model.spec().layers;
   return description.task.loss == Loss::mse && description.normalization.kind == Normalize::standard &&
          (layers.empty() || layers.back().kind == LayerKind::dense) && !options.problem.extensions.loss;
 }
@@ -18,31 +17,38 @@ bool predicts_values_from_standard_features(const Model& model, const TrainOptio
 // Adam moves a weight by about the learning rate in a step, so it would never climb to labels such as prices. With the
 // last layer at their scale, the layers before it learn as if the labels were standardised, and outputs keep their
 // units. SGD's steps would grow with that scale, so it gets only the mean.
-void match_labels(const Model& model, const Samples& samples, OptimizerKind optimizer, std::span<float> weights) {
-  const Normalization labels = measure_labels(samples.data(), model.engine().job());
-  const std::span<const Parameter> parameters = model.network().parameters();
-  const bool scales = parameters.size() > 2 && (optimizer == OptimizerKind::adam || optimizer == OptimizerKind::adamw);
-  const Range matrix = parameters[parameters.size() - 2].range;
-  const std::span<float> bias = slice(weights, parameters.back().range);
-  for (std::size_t output = 0; output < bias.size(); ++output) {
+void match_labels(const Normalization& labels, bool scales, bool is_bias, std::span<float> values) {
+  const std::size_t outputs = labels.mean.size();
+  for (std::size_t output = 0; output < outputs; ++output) {
     const float scale = scales ? std::max(labels.stddev[output], 1.0F) : 1;
-    for (float& weight : slice(weights, part_of(matrix, output, bias.size()))) weight *= scale;
-    bias[output] = bias[output] * scale + static_cast<float>(labels.mean[output]);
+    if (is_bias) {
+      values[output] = values[output] * scale + static_cast<float>(labels.mean[output]);
+    } else {
+      for (float& weight : slice(values, part_of({0, values.size()}, output, outputs))) weight *= scale;
+    }
   }
 }
 
 }  // namespace
 
-std::vector<float> starting_weights(const Model& model, const Samples& samples, const TrainOptions& options) {
-  model.engine().computing("drawing the starting weights");
-  std::vector<float> weights(model.network().flat_size());
+void draw_starting_weights(Model& model, const Samples& samples, const TrainOptions& options, std::string_view prefix) {
+  const Network& network = model.network();
+  const std::size_t count = network.parameters().size();
+  const OptimizerKind optimizer = options.optimizer.kind;
   // So that a feature which no row has keeps no weight.
-  if (options.optimizer.kind == OptimizerKind::ftrl && model.network().nodes().size() == 1) return weights;
-
-  model.network().initialize(options.seed, weights);
-  if (predicts_values_from_standard_features(model, options))
-    match_labels(model, samples, options.optimizer.kind, weights);
-  return weights;
+  const bool starts_at_zero = optimizer == OptimizerKind::ftrl && network.layers().size() == 1;
+  const bool scales = count > 2 && (optimizer == OptimizerKind::adam || optimizer == OptimizerKind::adamw);
+  std::optional<Normalization> labels;
+  if (!starts_at_zero && predicts_values_from_standard_features(model, options))
+    labels = measure_labels(samples.data(), model.engine().job());
+  model.engine().computing("drawing the starting weights");
+  for (const Parameter& parameter : network.parameters()) {
+    if (!prefix.empty() && !lies_under(parameter.name, prefix)) continue;
+    std::vector<float> values =
+        starts_at_zero ? std::vector<float>(parameter.size()) : network.starting_values(parameter.id, options.seed);
+    if (labels && parameter.id + 2 >= count) match_labels(*labels, scales, parameter.id + 1 == count, values);
+    model.write(parameter, std::move(values));
+  }
 }
 
 }  // namespace lockstep

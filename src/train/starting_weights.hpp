@@ -8,7 +8,9 @@
 
 namespace lockstep {
 
-/// The flat buffer of a run without `--init`. All ranks call it together, and get the same.
-std::vector<float> starting_weights(const Model& model, const Samples& samples, const TrainOptions& options);
+/// Writes the starting values of the parameters under the name `prefix`, or of all if that is empty. All ranks call it
+/// together, and must then publish them.
+void draw_starting_weights(Model& model, const Samples& samples, const TrainOptions& options,
+                           std::string_view prefix = "");
 
 }  // namespace lockstep

@@ -1,21 +1,20 @@
 #include "train/stepper.hpp"
 
-#include <cstring>
 #include <utility>
 
 #include "optim/schedule.hpp"
 
 namespace lockstep {
 
-Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-                 std::uint64_t total_steps, std::size_t micro_batch_size, Interruption& interruption)
+Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const StepOptions& options,
+                 Interruption& interruption)
     : model_(model),
       plan_(plan),
       options_(options.optimizer),
-      total_steps_(total_steps),
+      total_steps_(options.total_steps),
       timer_(model.engine().activity()),
-      slicer_(make_slicer(model, plan, options)),
-      pass_(model, samples, plan, options, micro_batch_size, *slicer_, timer_, interruption),
+      slicer_(make_slicer(model, plan, options.slicer)),
+      pass_(model, samples, plan, options.pass, *slicer_, timer_, interruption),
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
                  model.exchange().owned(), model.engine().backend(), model.engine().backend_memory(),
                  model.network().sparse_floats()),
@@ -31,6 +30,11 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
 void Stepper::start_after(std::uint64_t steps, std::optional<std::uint64_t> updates) {
   launched_ = steps;
   applied_ = std::max(steps - std::min(steps, model_.exchange().delay()), std::min(updates.value_or(0), steps));
+  // A checkpoint has the summed gradients of the steps in flight, but not their weights in the mean.
+  for (std::uint64_t step = applied_; step < launched_; ++step) {
+    model_.exchange().turn_to(step);
+    offer(plan_.batch(step).places.size() * model_.network().losses_per_sample(), {});
+  }
 }
 
 std::uint64_t Stepper::steps_due() const {
@@ -38,9 +42,9 @@ std::uint64_t Stepper::steps_due() const {
 }
 
 std::vector<NamedState> Stepper::state(std::uint64_t steps) const {
-  std::vector<NamedState> parts = optimizer_.state();
-  std::ranges::move(model_.exchange().state(steps), std::back_inserter(parts));
-  return parts;
+  std::vector<NamedState> states = optimizer_.state();
+  std::ranges::move(model_.exchange().state(steps), std::back_inserter(states));
+  return states;
 }
 
 void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
@@ -55,7 +59,7 @@ void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   timer_.enter(StepPhase::reduce);
   Votes votes = vote();
   votes.abandon = pass.is_abandoned ? 1 : 0;
-  offer(votes);
+  offer(pass.loss_weight, votes);
   exchange.send();
   launched_ = step + 1;
   while (applied_ + exchange.delay() < launched_) apply(applied_++);
@@ -66,34 +70,33 @@ void Stepper::apply_the_rest() {
   while (has_updates_left()) apply(applied_++);
 }
 
-// Writes this rank's votes and time into the step's sums. Each rank leaves zeros in the others' places among the times,
-// so summing them gives every rank all the times.
-void Stepper::offer(Votes votes) {
+// Writes the host's part of the step's sums. Each rank leaves zeros in the others' places among the times, so summing
+// them gives every rank all the times.
+void Stepper::offer(std::size_t loss_weight, Votes votes) {
   const Exchange& exchange = model_.exchange();
-  const std::span target(reinterpret_cast<std::byte*>(&exchange.sums()->votes),
-                         sizeof votes + exchange.times().size_bytes());
-  model_.engine().backend().upload(target, [&](std::span<std::byte> bytes) {
-    std::memcpy(bytes.data(), &votes, sizeof votes);
-    if (bytes.size() == sizeof votes) return;
-    const float seconds = slicer_->seconds();
-    std::ranges::fill(bytes.subspan(sizeof votes), std::byte{});
-    std::memcpy(&bytes[sizeof votes + model_.engine().job().rank() * sizeof seconds], &seconds, sizeof seconds);
-  });
+  const std::array own{static_cast<float>(loss_weight), votes.stop, votes.save, votes.abandon};
+  static_assert(offsetof(StepSums, loss_weight) + sizeof own == sizeof(StepSums));
+  const auto write = [&](std::span<std::byte> bytes) {
+    const std::span values(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
+    std::fill(std::ranges::copy(own, values.begin()).out, values.end(), 0.0F);
+    if (values.size() > own.size()) values[own.size() + model_.engine().job().rank()] = slicer_->seconds();
+  };
+  model_.engine().backend().upload(
+      {reinterpret_cast<std::byte*>(&exchange.sums()->loss_weight), sizeof own + exchange.times().size_bytes()},
+      std::cref(write));
 }
 
-void Stepper::decide(std::uint64_t step, const Buffer& scaling) {
+void Stepper::reduce_and_scale(std::uint64_t step, const Buffer& scaling) {
   Exchange& exchange = model_.exchange();
   exchange.turn_to(step);
   exchange.reduce();
-  const std::size_t samples = plan_.batch(step).places.size() - outcome_of(step).dropped;
-  const ScalingRule rule{static_cast<float>(samples * model_.losses_a_sample()),
-                         static_cast<float>(options_.clip_norm.value_or(0))};
-  model_.engine().backend().run(op::ComputeScaling{exchange.sums(), rule, scaling.as<GradientScaling>().data()});
+  const auto clip_norm = static_cast<float>(options_.clip_norm.value_or(0));
+  model_.engine().backend().run(op::ComputeScaling{exchange.sums(), clip_norm, scaling.as<GradientScaling>().data()});
 }
 
 void Stepper::apply(std::uint64_t step) {
   Exchange& exchange = model_.exchange();
-  decide(step, scaling_);
+  reduce_and_scale(step, scaling_);
   timer_.enter(StepPhase::update);
   const GradientScaling* const scaling = scaling_.as<GradientScaling>().data();
   optimizer_.update(step, learning_rate_at(options_, step, total_steps_), scaling, exchange.weights(),
@@ -116,7 +119,7 @@ void Stepper::read_back(std::uint64_t step, const Buffer& scaling) {
 
 std::optional<StepRecord> Stepper::wait_for(std::uint64_t step) {
   if (step >= applied_) {
-    decide(step, early_scaling_);
+    reduce_and_scale(step, early_scaling_);
     read_back(step, early_scaling_);
   }
   const Outcome& outcome = outcome_of(step);
@@ -129,11 +132,12 @@ std::optional<StepRecord> Stepper::wait_for(std::uint64_t step) {
   }
   slicer_->take_times(step, outcome.times.floats());
   const Batch batch = plan_.batch(step);
+  const std::size_t samples = batch.places.size() - outcome.dropped;
   return StepRecord{step + 1,
                     batch.epoch,
                     batch.places.end == plan_.rows(),
-                    batch.places.size() - outcome.dropped,
-                    scaling.loss_sum,
+                    samples,
+                    scaling.loss_sum * (static_cast<double>(samples) / scaling.loss_weight),
                     scaling.gradient_norm,
                     learning_rate_at(options_, step, total_steps_),
                     scaling.votes};

@@ -11,15 +11,22 @@
 
 namespace lockstep {
 
-/// Runs steps: forward, backward, reduce, agree, update, publish. The last four come as many steps late as the
+struct StepOptions {
+  OptimizerOptions optimizer;
+  std::uint64_t total_steps = 0;
+  PassOptions pass;
+  SlicerOptions slicer;
+};
+
+/// Runs steps: forward, backward, reduce, scale, update, publish. The last four come as many steps late as the
 /// exchange's `delay`.
 ///
 /// On a device, a step's outcome is read after the next update has been launched, so that it never waits for the host.
 /// That is safe because all updates are skipped from the first non-finite value on.
 class Stepper {
  public:
-  Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const TrainOptions& options,
-          std::uint64_t total_steps, std::size_t micro_batch_size, Interruption& interruption);
+  Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const StepOptions& options,
+          Interruption& interruption);
 
   /// For a resumed run. `updates` is as in `RunPosition`.
   void start_after(std::uint64_t steps, std::optional<std::uint64_t> updates);
@@ -60,8 +67,8 @@ class Stepper {
   };
 
   Outcome& outcome_of(std::uint64_t step) { return outcomes_[step % outcomes_.size()]; }
-  void offer(Votes votes);
-  void decide(std::uint64_t step, const Buffer& scaling);
+  void offer(std::size_t loss_weight, Votes votes);
+  void reduce_and_scale(std::uint64_t step, const Buffer& scaling);
   void apply(std::uint64_t step);
   void read_back(std::uint64_t step, const Buffer& scaling);
 

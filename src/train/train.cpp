@@ -22,7 +22,7 @@
 #include "train/defaults.hpp"
 #include "train/eval_set.hpp"
 #include "train/loop.hpp"
-#include "train/micro_batches.hpp"
+#include "train/memory_choices.hpp"
 #include "train/model_choices.hpp"
 #include "train/settings.hpp"
 #include "train/starting_weights.hpp"
@@ -37,14 +37,15 @@ std::string setting_in(const Checkpoint* checkpoint, const char* name) {
   return checkpoint != nullptr && checkpoint->settings().contains(name) ? checkpoint->settings().at(name) : "";
 }
 
-// Null unless the archive has a checkpoint of this data. Any other is refused later, with all that differs.
-const ModelDescription* model_to_resume(RunArchive& archive, const TrainOptions& options, std::uint64_t data_hash) {
-  const Checkpoint* const checkpoint = archive.checkpoint();
+// Null unless there is a checkpoint of this data. Any other is refused later, with all that differs.
+const ModelDescription* model_to_resume(CheckpointManager& checkpoints, const TrainOptions& options,
+                                        std::uint64_t data_hash) {
+  const Checkpoint* const checkpoint = checkpoints.checkpoint();
   if (checkpoint == nullptr) return nullptr;
   if (setting_in(checkpoint, kDataSetting) == format_hash(data_hash)) return &checkpoint->model();
-  if (options.problem.data != kDefaultData || !archive.folder().holds(kConfigName)) return nullptr;
+  if (options.problem.data != kDefaultData || !checkpoints.folder().holds(kConfigName)) return nullptr;
   refuse("{} holds a run on other data than synthetic; to resume that run, give --config {}", options.out,
-         (archive.folder().path() / kConfigName).string());
+         (checkpoints.folder().path() / kConfigName).string());
 }
 
 // A resumed run only checks that --init is the one that it began with. A restart is sure to have the same.
@@ -57,11 +58,12 @@ bool reads_init(Job& job, const TrainOptions& options, const Checkpoint* checkpo
 }
 
 // A checkpoint stands in for --init, and its folder for --tokenizer. Other models are worked out from the data again.
-std::optional<SavedModel> model_of_checkpoint(Job& job, RunArchive& archive) {
-  const Checkpoint* const checkpoint = archive.checkpoint();
-  if (checkpoint == nullptr || (setting_in(checkpoint, kInitSetting).empty() && !checkpoint->model().takes_text()))
+std::optional<SavedModel> model_of_checkpoint(Job& job, CheckpointManager& checkpoints) {
+  const Checkpoint* const checkpoint = checkpoints.checkpoint();
+  if (checkpoint == nullptr ||
+      (setting_in(checkpoint, kInitSetting).empty() && !checkpoint->model().is_language_model()))
     return {};
-  return SavedModel(job, checkpoint->model(), {checkpoint->name(), archive.store().sender()});
+  return SavedModel(job, checkpoint->model(), {checkpoint->name(), checkpoints.store().sender()});
 }
 
 DataSource training_source(const TrainOptions& options, const ModelOutline& outline, const Checkpoint* checkpoint) {
@@ -72,19 +74,18 @@ DataSource training_source(const TrainOptions& options, const ModelOutline& outl
   return source;
 }
 
-std::vector<float> first_weights(const Model& model, const Samples& samples, const TrainOptions& options,
-                                 const std::optional<SavedWeights>& init) {
-  std::vector<float> weights = init && !options.new_head ? std::vector<float>(model.network().flat_size())
-                                                         : starting_weights(model, samples, options);
-  if (init) init->read(model, weights, options.new_head ? parse_model(model.description().layers).head() : "");
-  return weights;
+void set_first_weights(Model& model, const Samples& samples, const TrainOptions& options,
+                       const std::optional<SavedWeights>& init) {
+  const std::string new_head = init && options.new_head ? model.spec().head() : "";
+  if (!init || options.new_head) draw_starting_weights(model, samples, options, new_head);
+  init ? init->give_to(model, new_head) : model.publish();
 }
 
 TextFiles files_beside_weights(const Model& model, const ModelOutline& outline) {
   const ModelDescription& description = model.description();
   if (const std::optional<TextSetup>& text = outline.text)
     return transformers_files(description, text->tokenizer_files, text->source.tokenizer.get());
-  if (parse_model(description.layers).resnet_depth > 0) return {{kHubConfigName, timm_config_text(description)}};
+  if (model.spec().resnet_depth > 0) return {{kHubConfigName, timm_config_text(description)}};
   if (description.encoding.embedded_columns() == 0) return {};
   return {{kVocabularyName, vocabulary_text(description.encoding, model.engine().job())}};
 }
@@ -108,7 +109,7 @@ void check_working_folders(Job& job, const TrainOptions& options) {
       ranks);
 }
 
-void introduce_run(const Model& model, const Samples& samples, const Loop& loop, std::size_t micro_batch_size,
+void introduce_run(const Model& model, const Samples& samples, const Loop& loop, MemoryChoices memory,
                    const TrainOptions& options) {
   summarize_model(model);
   warn_of_labels(model, samples, options.problem);
@@ -119,7 +120,9 @@ void introduce_run(const Model& model, const Samples& samples, const Loop& loop,
     summarize_encoding(model, samples);
     summarize_layers(model);
   }
-  summarize_training(model, loop.plan(), loop.total_steps(), micro_batch_size, options);
+  summarize_training(model, loop.plan(), loop.total_steps(), memory.micro_batch_size, options);
+  if (memory.checkpoints_activations)
+    model.engine().job().note("memory: activation checkpointing recomputes each block in backward");
 }
 
 }  // namespace
@@ -131,8 +134,8 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   if (!given.out.empty()) saves_first.emplace(job);
   agree_on(job, given);
   check_working_folders(job, given);
-  RunArchive archive(job, given);
-  const Checkpoint* const checkpoint = archive.checkpoint();
+  CheckpointManager checkpoints(job, given);
+  const Checkpoint* const checkpoint = checkpoints.checkpoint();
   TrainOptions options = given;
   if (checkpoint != nullptr) take_checkpoint_options(options, *checkpoint, call.given);
   if (given.problem.data.empty() && !options.problem.data.empty() && !is_synthetic(options.problem.data)) {
@@ -150,7 +153,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   if (options.optimizer.clip_norm == 0) options.optimizer.clip_norm.reset();
   check_options(options);
 
-  const std::optional<SavedModel> resumed = model_of_checkpoint(job, archive);
+  const std::optional<SavedModel> resumed = model_of_checkpoint(job, checkpoints);
   const ModelOutline outline = resumed ? resumed->outline(options.problem)
                                : init  ? init->outline_to_train(options.problem, options.new_head)
                                        : outline_of(job, options.problem);
@@ -161,18 +164,22 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   DataLoader loader(engine, checkpoint != nullptr ? checkpoint->files() : FileSelections());
   auto [data, data_hash] = loader.load(training_source(options, outline, checkpoint), "--data");
   summarize_data(job, "data", *data);
-  TrainingProblem problem = resolve_training(options, outline, model_to_resume(archive, options, data_hash),
+  TrainingProblem problem = resolve_training(options, outline, model_to_resume(checkpoints, options, data_hash),
                                              std::move(data), engine.memory(), job);
-  Model model(engine, problem.model, options.problem.extensions, build_options_for(problem.model, options),
-              {options.balance, options.staleness});
+  StoredTypes stored_types = checkpoint != nullptr ? checkpoint->stored_types()
+                             : init                ? init->stored_types()
+                                                   : StoredTypes();
+  Model model(engine, problem.model, options.problem.extensions,
+              build_options_for(problem.model, options, std::move(stored_types)), {options.balance, options.staleness});
   check_model_choices(model, options);
-  const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
+  Samples samples(std::move(problem.data.training), model);
+  if (options.class_weight == ClassWeight::balanced) samples.balance_classes(model.description().task);
   const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
 
-  const std::size_t micro_batch_size =
-      choose_micro_batch_size(model, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
-  Loop loop(model, samples, eval.samples.get(), options, micro_batch_size);
-  if (init || checkpoint == nullptr) model.set_weights(first_weights(model, samples, options, init));
+  const MemoryChoices memory =
+      choose_memory(model, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
+  Loop loop(model, samples, eval.samples.get(), options, memory);
+  if (init || checkpoint == nullptr) set_first_weights(model, samples, options, init);
   const ResolvedRun resolved{model.description(),
                              data_hash,
                              init ? format_hash(model.verify_weights()) : setting_in(checkpoint, kInitSetting),
@@ -181,16 +188,16 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
                              eval.hash};
   init.reset();
 
-  introduce_run(model, samples, loop, micro_batch_size, options);
+  introduce_run(model, samples, loop, memory, options);
   RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, resolved), options_to_keep(options),
-                 loader.selections(), micro_batch_size};
+                 loader.selections(), memory.micro_batch_size};
   if (options.dry_run) {
-    if (checkpoint != nullptr) Checkpointer(model, std::move(state), archive).resume(loop.total_steps());
+    if (checkpoint != nullptr) Checkpointer(model, std::move(state), checkpoints).resume(loop.total_steps());
     return {.ranks = job.size()};
   }
-  return loop.run(*open_run_record(
+  return loop.run(*open_run_writer(
       model, {std::move(state), files_beside_weights(model, outline), loop.total_steps(), call.resume_command}, options,
-      archive));
+      checkpoints));
 }
 
 }  // namespace lockstep

@@ -57,7 +57,8 @@ inline int fuzz_reader(std::string_view bytes, const ReadOptions& options) {
     if (again->rows() != data->rows() || again->schema().features != source.features) std::abort();
     scan_labels(*data, file, [](RowId, std::span<const double>) {});
     if (source.features < 100'000) scan_features(*data, file, [](RowId, std::span<const float>) {});
-    scan_rows(*again, &Dataset::gather_embedded, source.encoding->embedded_columns(), file, [](RowId, auto) {});
+    std::vector<std::int32_t> ids(source.encoding->embedded_columns());
+    for (RowId row = 0; !ids.empty() && row < again->rows(); ++row) again->gather_ids({kColumnsInput}, {&row, 1}, ids);
   });
 }
 

@@ -16,8 +16,7 @@ TextSource source_with(std::string_view tokenizer_json) {
 void read_windows(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   const std::unique_ptr<Dataset> data = open_text(source, memory, monitor);
   std::array<TokenId, 3> window{};
-  for (RowId row = 0; row < data->rows(); ++row)
-    data->text()->gather_tokens({&row, 1}, 2, TextDataset::Part::targets, window);
+  for (RowId row = 0; row < data->rows(); ++row) data->gather_ids({kNextTokensInput, 2}, {&row, 1}, window);
 }
 
 }  // namespace

@@ -43,11 +43,16 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   TrainingProblem problem =
       resolve_training(options, outline_of(job, options.problem), nullptr, std::move(data), engine.memory(), job);
   Model model(engine, problem.model, options.problem.extensions);
-  const Samples samples(std::move(problem.data.training), model.description(), engine.memory(), job);
-  model.set_weights(starting_weights(model, samples, options));
+  const Samples samples(std::move(problem.data.training), model);
+  draw_starting_weights(model, samples, options);
+  model.publish();
   const BatchPlan plan(samples.data().rows(), options.batch_size, options.seed, options.shuffle);
   Interruption interruption(job.runtime(), /*defers_errors=*/true);
-  Stepper stepper(model, samples, plan, options, kStretches * kStepsInAStretch, options.batch_size, interruption);
+  Stepper stepper(model, samples, plan,
+                  {options.optimizer,
+                   kStretches * kStepsInAStretch,
+                   {.batch_size = options.batch_size, .memory{options.batch_size}}},
+                  interruption);
 
   const std::uint64_t hash_before = model.verify_weights();
   const std::size_t in_steps = fewest_allocations_in_a_stretch([&](std::uint64_t step) {

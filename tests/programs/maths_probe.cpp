@@ -42,7 +42,7 @@ OptimizerOptions optimizer_options(const Json& request) {
 /// The weights after each of the given gradients.
 Json weights_by_step(const Json& request) {
   const OptimizerOptions options = optimizer_options(request);
-  const ScalingRule rule{.clip_norm = request.value("clip_norm", 0.0F)};
+  const float clip_norm = request.value("clip_norm", 0.0F);
   auto weights = request.at("weights").get<std::vector<float>>();
   const auto gradients = request.at("gradients").get<std::vector<std::vector<float>>>();
 
@@ -55,7 +55,7 @@ Json weights_by_step(const Json& request) {
   for (std::size_t step = 0; step < gradients.size(); ++step) {
     StepSums sums;
     backend->run(op::SumOfSquares{gradients[step], &sums.gradient_squares});
-    backend->run(op::ComputeScaling{&sums, rule, &scaling});
+    backend->run(op::ComputeScaling{&sums, clip_norm, &scaling});
     optimizer.update(step, learning_rate_at(options, step, gradients.size()), &scaling, weights, gradients[step]);
     history.push_back(weights);
   }

@@ -88,10 +88,10 @@ struct HostWarp {
 struct Layout {
   lockstep::Storage storage;
   size_t rows, columns, leading;
-  size_t batches = 1, batch_step = 0;
+  size_t batches = 1, batch_stride = 0;
 
   size_t at(size_t batch, bool transposed, size_t row, size_t column) const {
-    return batch * batch_step + (transposed ? row * leading + column : column * leading + row);
+    return batch * batch_stride + (transposed ? row * leading + column : column * leading + row);
   }
 };
 using Operation = std::array<std::uintptr_t, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD + 1>;
@@ -216,7 +216,7 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { retu
 cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle, cublasLtMatrixLayoutAttribute_t name,
                                                 const void* value, size_t bytes) {
   Layout& layout = *reinterpret_cast<Layout*>(handle);
-  std::memcpy(name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT ? &layout.batches : &layout.batch_step, value, bytes);
+  std::memcpy(name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT ? &layout.batches : &layout.batch_stride, value, bytes);
   return kOk;
 }
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasComputeType_t, cudaDataType_t) {

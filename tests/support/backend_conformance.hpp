@@ -116,4 +116,7 @@ class ImageConformance : public BackendConformance {};
 /// The part for those that run language models.
 class SequenceConformance : public BackendConformance {};
 
+/// The part for those that run any model, which a CPU's with only one of its matmul engines does not.
+class ModelConformance : public BackendConformance {};
+
 }  // namespace lockstep

@@ -1,3 +1,4 @@
+#include "core/conversion.hpp"
 #include "support/backend_conformance.hpp"
 
 namespace lockstep {
@@ -101,6 +102,49 @@ void check_all(BackendRig& rig, const DenseCase& c) {
 
 TEST_P(BackendConformance, DenseAndItsGradientsMatchTheReference) {
   for (const DenseShape shape : kDenseShapes) check_all(rig_, {shape});
+}
+
+TEST_P(BackendConformance, DenseAndItsInputGradientCanAddToTheirTargets) {
+  const DenseCase c{{67, 131, 83}};
+  const Matrix output = rig_.put(c.output_gradient, c.rows, c.outputs);
+  const Matrix gradient = rig_.put(c.input, c.rows, c.inputs);
+  const op::DenseView<const float> layer{rig_.put(c.weight, c.outputs, c.inputs)};
+  rig_->run(op::Dense{rig_.put(c.input, c.rows, c.inputs), layer, Fused::nothing, output, Write::add});
+  rig_->run(op::DenseInputGradient{
+      {}, Fused::nothing, layer, rig_.put(c.output_gradient, c.rows, c.outputs), gradient, Write::add});
+  rig_->run(op::Scale{-0.5F, gradient});
+  Doubles expected = multiply(c.rows, c.outputs, c.inputs, plain(c.input, c.inputs), transposed(c.weight, c.inputs));
+  std::ranges::transform(expected, c.output_gradient, expected.begin(), std::plus());
+  EXPECT_TRUE(are_close(rig_.get(output), expected, tolerance(c.inputs)));
+  expected = multiply(c.rows, c.inputs, c.outputs, plain(c.output_gradient, c.outputs), plain(c.weight, c.inputs));
+  std::ranges::transform(expected, c.input, expected.begin(), std::plus());
+  EXPECT_TRUE(are_close(rig_.get(gradient), times(expected, -0.5), tolerance(c.outputs)));
+}
+
+void check_narrow_weights(BackendRig& rig, DenseCase c, Storage storage) {
+  std::vector<std::uint16_t> halves(c.weight.size());
+  narrow(c.weight, storage, halves.data());
+  widen(storage, halves.data(), c.weight);
+  const ConstMatrix weight{reinterpret_cast<const float*>(rig.put(halves).data()), c.outputs, c.inputs, storage};
+  const Matrix output = rig.result(c.rows, c.outputs);
+  const Matrix gradient = rig.result(c.rows, c.inputs);
+  rig->run(op::Dense{rig.put(c.input, c.rows, c.inputs), {weight, rig.put(c.bias).data()}, Fused::nothing, output});
+  rig->run(
+      op::DenseInputGradient{{}, Fused::nothing, {weight}, rig.put(c.output_gradient, c.rows, c.outputs), gradient});
+  Doubles expected = multiply(c.rows, c.outputs, c.inputs, plain(c.input, c.inputs), transposed(c.weight, c.inputs));
+  for (std::size_t at = 0; at < expected.size(); ++at) expected[at] += c.bias[at % c.outputs];
+  EXPECT_TRUE(are_close(rig.get(output), expected, tolerance(c.inputs))) << name_of(c);
+  expected = multiply(c.rows, c.inputs, c.outputs, plain(c.output_gradient, c.outputs), plain(c.weight, c.inputs));
+  EXPECT_TRUE(are_close(rig.get(gradient), expected, tolerance(c.outputs))) << name_of(c);
+}
+
+TEST_P(ModelConformance, WeightsIn16BitsAreWidenedAndSummedInFp32) {
+  for (const Storage storage : {Storage::bf16, Storage::f16}) {
+    if (storage == Storage::f16 && !rig_->preferences().reads_f16) continue;
+    for (const DenseShape shape :
+         {DenseShape{0, 5, 3}, {1, 2100, 7}, {2, 7, 2100}, {5, 1, 9}, {13, 531, 301}, {67, 131, 83}})
+      check_narrow_weights(rig_, {shape}, storage);
+  }
 }
 
 TEST_P(BackendConformance, NanPassesThroughDenseAndAFusedRelu) {

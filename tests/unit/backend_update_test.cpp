@@ -102,25 +102,25 @@ TEST_P(BackendConformance, AWeightsUpdateDoesNotDependOnItsPlace) {
   }
 }
 
-GradientScaling decided(BackendRig& rig, StepSums sums, ScalingRule rule, GradientScaling before = {}) {
+GradientScaling scaling_for(BackendRig& rig, StepSums sums, float clip_norm, GradientScaling before = {}) {
   const std::span<GradientScaling> scaling = rig.put(std::vector{before});
-  rig->run(op::ComputeScaling{rig.put(std::vector{sums}).data(), rule, scaling.data()});
+  rig->run(op::ComputeScaling{rig.put(std::vector{sums}).data(), clip_norm, scaling.data()});
   return rig.get(scaling)[0];
 }
 
-TEST_P(BackendConformance, TheGateTakesTheMeanAndClipsIt) {
-  const StepSums sums{.loss = 7, .gradient_squares = 400};
-  const GradientScaling scaling = decided(rig_, sums, {.samples = 4});
+TEST_P(BackendConformance, TheScalingTakesTheMeanAndClipsIt) {
+  const StepSums sums{.loss = 7, .gradient_squares = 400, .loss_weight = 4};
+  const GradientScaling scaling = scaling_for(rig_, sums, 0);
   EXPECT_FALSE(scaling.skips_update);
   EXPECT_TRUE(are_close({scaling.loss_sum, scaling.gradient_norm, scaling.scale}, {7, 5, 0.25}));
-  EXPECT_FLOAT_EQ(decided(rig_, sums, {.samples = 4, .clip_norm = 6}).scale, 0.25F);
-  EXPECT_NEAR(decided(rig_, sums, {.samples = 4, .clip_norm = 1}).scale, 0.05, 1e-7);
+  EXPECT_FLOAT_EQ(scaling_for(rig_, sums, 6).scale, 0.25F);
+  EXPECT_NEAR(scaling_for(rig_, sums, 1).scale, 0.05, 1e-7);
 }
 
 TEST_P(BackendConformance, ANonFiniteStepBlocksAllLaterUpdates) {
   const UpdateState before = random_state(37);
   for (const StepSums sums : {StepSums{kNan, 1}, StepSums{1, kNan}, StepSums{kInfinity, 1}, StepSums{1, kInfinity}}) {
-    const GradientScaling scaling = decided(rig_, {1, 1}, {}, decided(rig_, sums, {}));
+    const GradientScaling scaling = scaling_for(rig_, {1, 1}, 0, scaling_for(rig_, sums, 0));
     EXPECT_TRUE(scaling.skips_update);
     for (const UpdateRule& rule : kRules)
       EXPECT_TRUE(updated(rig_, rule, scaling, before, Floats(37, 1), 37) == before);

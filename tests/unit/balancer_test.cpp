@@ -10,13 +10,14 @@ namespace {
 
 /// Ranks whose steps take about 10 ms at the even cut and a speed of 1.
 struct SimulatedRanks {
-  SimulatedRanks(std::size_t parts, std::vector<double> initial, unsigned seed)
-      : speeds(std::move(initial)), balancer(Partition::even(parts, speeds.size())), random(seed) {}
+  SimulatedRanks(std::size_t chunks, std::vector<double> initial, unsigned seed)
+      : speeds(std::move(initial)), balancer(Partition::even(chunks, speeds.size())), random(seed) {}
 
   double seconds_of(std::size_t rank) const {
     const Partition& partition = balancer.partition();
     const std::size_t computed = round_up(partition.of(rank).size(), at_once);
-    return 0.01 * static_cast<double>(computed * speeds.size()) / static_cast<double>(partition.parts()) / speeds[rank];
+    return 0.01 * static_cast<double>(computed * speeds.size()) / static_cast<double>(partition.chunks()) /
+           speeds[rank];
   }
 
   /// Returns how often the partition changed. One step in 50 of a rank takes five times as long.
@@ -40,7 +41,7 @@ struct SimulatedRanks {
   }
 
   std::vector<double> speeds;
-  std::size_t at_once = 1;  ///< Fewer parts take as long.
+  std::size_t at_once = 1;  ///< Fewer chunks take as long.
   Balancer balancer;
   std::mt19937 random;
   std::normal_distribution<double> normal;
@@ -73,14 +74,14 @@ TEST(Balancer, SeesThroughNoiseAndLeavesEqualRanksAlone) {
 }
 
 TEST(Balancer, EveryRankKeepsAPartAndNoneGetsMoreThanItsMemoryHolds) {
-  for (const std::size_t parts : {9U, 17U, 1031U, 100'003U}) {
-    SimulatedRanks ranks(parts, {1000, 1, 1, 1, 1, 1, 1, 0.001}, 0);
+  for (const std::size_t chunks : {9U, 17U, 1031U, 100'003U}) {
+    SimulatedRanks ranks(chunks, {1000, 1, 1, 1, 1, 1, 1, 0.001}, 0);
     ranks.run(100, 0);
     const Partition& partition = ranks.balancer.partition();
-    EXPECT_EQ(partition.parts(), parts);
+    EXPECT_EQ(partition.chunks(), chunks);
     for (std::size_t rank = 0; rank < 8; ++rank) {
       EXPECT_GE(partition.of(rank).size(), 1);
-      EXPECT_LE(partition.of(rank).size(), max_balanced_parts(parts, 8));
+      EXPECT_LE(partition.of(rank).size(), max_balanced_chunks(chunks, 8));
     }
   }
 }

@@ -71,8 +71,8 @@ TEST(Checkpoint, ALaterVersionIsRefusedByName) {
   Buffer file = sealed(32);
   const std::string_view text(file.as<char>().data(), file.as<char>().size());
   constexpr std::string_view kVersion = R"({\"version\":1,\"steps)";
-  file.as<char>()[text.find(kVersion) + kVersion.find('1')] = '2';
-  expect_refusal([&] { Checkpoint("file", std::move(file)); }, "version 2");
+  file.as<char>()[text.find(kVersion) + kVersion.find('1')] = '3';
+  expect_refusal([&] { Checkpoint("file", std::move(file)); }, "version 3");
 }
 
 TEST(TfRecord, MasksTheStandardCrc32c) {

@@ -43,6 +43,11 @@ INSTANTIATE_TEST_SUITE_P(Cpu, ImageConformance,
                                          convolving("Fastest", make_fastest_convolver, 3)),
                          maker_name);
 
+INSTANTIATE_TEST_SUITE_P(Cpu, ModelConformance,
+                         testing::Values(convolving("Fastest", make_fastest_convolver, 1),
+                                         convolving("Fastest", make_fastest_convolver, 3)),
+                         maker_name);
+
 /// Every call of a back end, on square matrices.
 class Exercise {
  public:
@@ -68,7 +73,7 @@ class Exercise {
     rig_->run(op::DenseParameterGradients{input_, hidden_, {gradient_, vectors_.row(1)}});
     rig_->run(op::Sum{output_.values(), &sums_.loss});
     rig_->run(op::SumOfSquares{gradient_.values(), &sums_.gradient_squares});
-    rig_->run(op::ComputeScaling{&sums_, {}, &scaling_});
+    rig_->run(op::ComputeScaling{&sums_, 0, &scaling_});
     rig_->run(op::Update{{.step_size = 0.1F}, &scaling_, {input_.values(), gradient_.data}});
   }
 

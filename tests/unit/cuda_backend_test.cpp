@@ -12,6 +12,7 @@ auto gpu_makers() {
 INSTANTIATE_TEST_SUITE_P(Cuda, BackendConformance, gpu_makers(), maker_name);
 INSTANTIATE_TEST_SUITE_P(Cuda, ImageConformance, gpu_makers(), maker_name);
 INSTANTIATE_TEST_SUITE_P(Cuda, SequenceConformance, gpu_makers(), maker_name);
+INSTANTIATE_TEST_SUITE_P(Cuda, ModelConformance, gpu_makers(), maker_name);
 
 }  // namespace
 }  // namespace lockstep

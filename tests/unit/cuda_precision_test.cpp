@@ -5,9 +5,8 @@
 #include "backend/cpu/cpu_backend.hpp"
 #include "core/text.hpp"
 #include "models/models.hpp"
-#include "nn/workspace.hpp"
-#include "support/backend_conformance.hpp"
 #include "support/gpu.hpp"
+#include "support/network_rig.hpp"
 
 namespace lockstep {
 namespace {
@@ -48,6 +47,7 @@ class ResultRecorder final : public LayerObserver {
 
   void after_forward(const Node& node, const Tensors& tensors) override {
     record("the output of " + node.name, tensors.output);
+    after_backward(node, tensors);  // A loss has written its gradients already.
   }
 
   void after_backward(const Node& node, const Tensors& tensors) override {
@@ -77,32 +77,18 @@ NamedResults run_passes(BackendRig& rig, const PrecisionCase& c) {
     model.transformer->set("positions", static_cast<double>(c.input.channels));
   }
   const Network network = build_network(model, {c.input, c.outputs}, {.norm_group = 4});
-  Floats weights(network.flat_size());
-  network.initialize(1, weights);
-  std::vector<std::int32_t> classes(c.rows * c.input.size() + 1);
-  for (std::size_t at = 0; at < classes.size(); ++at) classes[at] = static_cast<std::int32_t>(mix_bits(at) % c.outputs);
-  const std::int32_t* const ids = rig.put(classes).data();
-  const Matrix input = rig.put(random_floats(c.rows * c.input.size(), 2), c.rows, c.input.size());
-  const Matrix gradients = rig.put(Floats(weights.size()), 1, weights.size());
-  const Matrix losses = rig.result(c.rows, 1);
-  Backend& backend = *rig.operator->();
-  MemoryBudget unlimited(kInfinity);
-  Workspace workspace(network, backend, c.rows, Use::training, unlimited);
-  Pass pass{
-      .backend = backend, .weights = rig.put(weights).data(), .gradients = gradients.data, .tokens = {ids, ids + 1}};
+  const NetworkRig model_rig(rig, network, c.rows, c.outputs);
+  Workspace workspace = model_rig.workspace(training_instructions(network));
   ResultRecorder recorder(rig);
-  PassListener nobody;
-  for (; pass.step < 5; ++pass.step, pass.write = Write::add) {
-    LayerObserver* const observer = pass.step == 0 ? &recorder : nullptr;
-    const ConstMatrix outputs = workspace.forward(pass, input, nobody, observer);
-    if (!model.transformer)
-      backend.run(op::ComputeLoss{Loss::ce, outputs, {ids}, losses.data, workspace.output_gradient()});
-    workspace.backward(pass, nobody, observer);
-    spin_until_finished(backend.fence());
+  for (std::uint64_t step = 0; step < 5; ++step) {
+    model_rig.run(workspace, {0, c.rows}, step, step == 0 ? Write::replace : Write::add,
+                  step == 0 ? &recorder : nullptr);
+    spin_until_finished(rig->fence());
   }
+  const Matrix gradients{model_rig.gradients.data(), 1, network.flat_size()};
   for (const Parameter& parameter : network.parameters()) {
     // A bias before batch norm, or that of the keys, has a gradient of nothing but rounding.
-    if (parameter.shape.size() < 2) continue;
+    if (parameter.shape.size() < 2 || parameter.is_frozen()) continue;
     recorder.record("the gradient of " + parameter.name,
                     {gradients.data + parameter.range.begin, 1, parameter.range.size()});
   }

@@ -29,14 +29,19 @@ class ModelFileTest : public testing::Test {
  protected:
   std::vector<float> read(const std::string& contents, const std::vector<Parameter>& layout) {
     std::vector<float> values(layout.back().range.end);
-    ModelFile(folder.write("weights", contents), memory, monitor).read_weights(layout, values);
+    const ModelFile file(folder.write("weights", contents), memory, monitor);
+    file.require_fit(layout, {});
+    for (const Parameter& parameter : layout) file.read(parameter, 0, slice(std::span(values), parameter.range));
     return values;
   }
 
   std::vector<float> read_pair(const std::string& contents) { return read(contents, {{"0.bias", {2}, {0, 2}}}); }
 
   std::string saved() {
-    save_model(AtomicFile(folder / "model"), description, parameters, weights, 0, monitor);
+    const auto values_of = [&](const Parameter& parameter, const VisitValues& visit) {
+      visit(slice(std::span(weights), parameter.range));
+    };
+    save_model(AtomicFile(folder / "model"), {description, parameters, values_of, 0}, monitor);
     return contents_of(folder / "model");
   }
 
@@ -83,7 +88,7 @@ TEST_F(ModelFileTest, DescriptionKeepsEveryBitOfItsNumbers) {
 TEST_F(ModelFileTest, WritesTextThatIsNotUtf8) {
   description.layers = "a\xff\"";
   EXPECT_EQ(parse_model_description(to_json_text(description), "file").layers, "a\uFFFD\"");
-  write_safetensors(AtomicFile(folder / "odd"), {}, {{"key", "\xff"}}, monitor);
+  folder.write("odd", safetensors_header({}, {{"key", "\xff"}}));
   EXPECT_EQ(SafetensorsFile(folder / "odd", memory, monitor).metadata().at("key"), "\uFFFD");
 }
 

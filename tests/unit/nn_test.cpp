@@ -6,8 +6,9 @@
 
 #include "backend/cpu/cpu_backend.hpp"
 #include "models/models.hpp"
-#include "nn/workspace.hpp"
+#include "nn/memory_plan.hpp"
 #include "support/helpers.hpp"
+#include "support/network_rig.hpp"
 
 namespace lockstep {
 namespace {
@@ -102,34 +103,34 @@ TEST(Network, RefusesLayersThatDoNotFit) {
 }
 
 TEST(Network, FusesAReluWithTheLayerThatAloneFeedsIt) {
-  EXPECT_EQ(network_of("4,relu,4,relu,2", {3}).nodes().size(), 3);
-  EXPECT_EQ(network_of("relu,4,tanh,relu,dropout,2,relu", {3}).nodes().size(), 6);
-  EXPECT_EQ(network_of("conv:4,relu,maxpool,conv:2,batchnorm,relu,2", {1, 8, 8}).nodes().size(), 6);
-  EXPECT_EQ(network_of("4,residual(relu,4),2", {3}).nodes().size(), 5);
+  EXPECT_EQ(network_of("4,relu,4,relu,2", {3}).layers().size(), 3);
+  EXPECT_EQ(network_of("relu,4,tanh,relu,dropout,2,relu", {3}).layers().size(), 6);
+  EXPECT_EQ(network_of("conv:4,relu,maxpool,conv:2,batchnorm,relu,2", {1, 8, 8}).layers().size(), 6);
+  EXPECT_EQ(network_of("4,residual(relu,4),2", {3}).layers().size(), 5);
 }
 
 TEST(MemoryPlan, EvaluationAndFrozenLayersReuseTheirActivations) {
   const char* const model = "100,tanh,100,tanh,100,tanh,100,tanh,2";
   const Network learning = network_of(model, {10});
-  EXPECT_LE(MemoryPlan(learning, Use::evaluation).floats_a_sample(), 202);
-  EXPECT_GE(MemoryPlan(learning, Use::training).floats_a_sample(), 400);
+  EXPECT_LE(MemoryPlan(learning, evaluation_instructions(learning)).floats_a_sample(), 202);
+  EXPECT_GE(MemoryPlan(learning, training_instructions(learning)).floats_a_sample(), 400);
   const Network frozen = network_of(model, {10}, {.is_frozen = [](std::string_view name) { return name < "8"; }});
-  EXPECT_LE(MemoryPlan(frozen, Use::training).floats_a_sample(), 204);
+  EXPECT_LE(MemoryPlan(frozen, training_instructions(frozen)).floats_a_sample(), 204);
 }
 
 std::vector<float> starting_weights(const Network& network, std::uint64_t seed) {
   std::vector<float> weights(network.flat_size());
-  network.initialize(seed, weights);
+  for (const Parameter& parameter : network.parameters())
+    std::ranges::copy(network.starting_values(parameter.id, seed), &weights[parameter.range.begin]);
   return weights;
 }
 
 TEST(Network, StartingWeightsFillPyTorchsRangeAndIgnoreDropout) {
   const Network network = network_of("64,relu,3", {100});
   const std::vector<float> weights = starting_weights(network, 1);
-  const auto [minimum, maximum] = std::ranges::minmax(slice(std::span(weights), network.nodes()[0].parameters));
+  const auto [minimum, maximum] = std::ranges::minmax(slice(std::span(weights), network.nodes()[0].flat_range));
   EXPECT_NEAR(minimum, -0.1, 1e-3);
   EXPECT_NEAR(maximum, 0.1, 1e-3);
-  EXPECT_EQ(weights.back(), 0) << "padding";
   EXPECT_NE(weights, starting_weights(network, 2));
   EXPECT_EQ(weights, starting_weights(network_of("64,relu,dropout,3", {100}), 1));
 }
@@ -138,6 +139,7 @@ struct GradientCase {
   const char* model;
   Loss loss;
   Shape input{4};
+  std::vector<std::string> frozen;
 };
 
 void PrintTo(const GradientCase& given, std::ostream* out) { *out << given.model; }
@@ -148,28 +150,16 @@ class Gradients : public testing::TestWithParam<GradientCase> {
   static constexpr std::size_t kGroup = 3;
   static constexpr float kUnwritten = 1e9F;
 
-  Gradients() {
-    const RandomKey key{3};
-    for (std::size_t i = 0; i < kRows * features_; ++i) inputs_.push_back(4 * key.uniform(i) - 2);
-    for (std::size_t i = 0; i < kRows * network_.outputs(); ++i) values_.push_back(i % 3 == 0 ? 1 : 0);
-    classes_.assign(values_.begin(), values_.end());
-  }
-
   /// The summed loss of `rows`, whose gradients it leaves in `gradients_`.
   double run(Range rows, Write write = Write::replace) {
-    if (write == Write::replace) gradients_.assign(weights_.size(), kUnwritten);
-    const Pass pass{*backend_, weights_.data(), gradients_.data(), 7, 2, rows.begin, write};
-    PassListener nobody;
-    const ConstMatrix outputs =
-        workspace_.forward(pass, {inputs_.data() + rows.begin * features_, rows.size(), features_}, nobody);
-    std::vector<float> losses(rows.size());
-    backend_->run(op::ComputeLoss{GetParam().loss,
-                                  outputs,
-                                  {classes_.data() + rows.begin, values_.data() + rows.begin * outputs.columns},
-                                  losses.data(),
-                                  workspace_.output_gradient()});
-    workspace_.backward(pass, nobody);
+    if (write == Write::replace) std::ranges::fill(gradients_, kUnwritten);
+    model_.run(workspace_, rows, 2, write);
+    const std::span<const float> losses = model_.losses.first(rows.size() * network_.losses_per_sample());
     return std::accumulate(losses.begin(), losses.end(), 0.0);
+  }
+
+  static bool is_frozen(std::string_view name) {
+    return std::ranges::any_of(GetParam().frozen, [&](const std::string& prefix) { return lies_under(name, prefix); });
   }
 
   template <class Visit>
@@ -180,20 +170,19 @@ class Gradients : public testing::TestWithParam<GradientCase> {
     }
   }
 
-  std::unique_ptr<Backend> backend_ = make_cpu_backend(1);
-  MemoryBudget memory_{1e9};
-  std::size_t features_ = GetParam().input.size();
-  Network network_ = network_of(GetParam().model, GetParam().input, {.norm_group = kGroup});
-  Workspace workspace_{network_, *backend_, kRows, Use::training, memory_};
-  std::vector<float> weights_ = starting_weights(network_, 5);
-  std::vector<float> inputs_, values_, gradients_;
-  std::vector<std::int32_t> classes_;
+  BackendRig rig_{make_cpu_backend(1)};
+  Network network_ = network_of(GetParam().model, GetParam().input,
+                                {.norm_group = kGroup, .is_frozen = is_frozen, .loss{GetParam().loss}});
+  NetworkRig model_{rig_, network_, kRows, 2};
+  Workspace workspace_ = model_.workspace(training_instructions(network_));
+  std::span<float> weights_ = model_.weights;
+  std::span<float> gradients_ = model_.gradients;
 };
 
 TEST_P(Gradients, MatchFiniteDifferences) {
   constexpr float kNudge = 1e-3F;
   run({0, kRows});
-  const std::vector<float> gradients = gradients_;
+  const std::vector<float> gradients(gradients_.begin(), gradients_.end());
   float largest = 0;
   for_each_weight([&](std::size_t i) {
     const float weight = weights_[i];
@@ -212,7 +201,7 @@ TEST_P(Gradients, MatchFiniteDifferences) {
 TEST_P(Gradients, OfTwoMicroBatchesAddUpToTheBatch) {
   const double loss = run({0, kGroup});
   const double total = loss + run({kGroup, kRows}, Write::add);
-  const std::vector<float> added = gradients_;
+  const std::vector<float> added(gradients_.begin(), gradients_.end());
   EXPECT_NEAR(run({0, kRows}), total, 1e-5);
   for_each_weight([&](std::size_t i) { EXPECT_NEAR(gradients_[i], added[i], 1e-5); });
 }
@@ -231,7 +220,31 @@ INSTANTIATE_TEST_SUITE_P(
                     GradientCase{"relu,layernorm,9,layernorm,sigmoid,3", Loss::ce},
                     GradientCase{"residual(5,tanh,residual(5,batchnorm),4),gelu,2", Loss::bce},
                     GradientCase{"conv:3,tanh,conv:4:2:2,gelu,3", Loss::ce, {2, 5, 4}},
-                    GradientCase{"conv:2:1,batchnorm,residual(tanh,conv:2),maxpool,avgpool,2", Loss::mse, {1, 2, 3}}));
+                    GradientCase{"conv:2:1,batchnorm,residual(tanh,conv:2),maxpool,avgpool,2", Loss::mse, {1, 2, 3}},
+                    GradientCase{"conv:2,batchnorm,tanh,5,layernorm,4,tanh,2",
+                                 Loss::mse,
+                                 {1, 2, 3},
+                                 {"0.weight", "1.weight", "3.bias", "4.weight", "5"}}));
+
+TEST(Network, KeepsFrozenTensorsOutOfTheFlatBuffersAndInTheirStoredType) {
+  const Network network =
+      network_of("32,layernorm,16", {64},
+                 {.is_frozen = [](std::string_view name) { return name < "2"; },
+                  .stored_types{{"0.weight", Storage::bf16}, {"0.bias", Storage::bf16}, {"2.weight", Storage::bf16}}});
+  EXPECT_EQ(network.flat_size(), 32 * 16 + 16);
+  EXPECT_EQ(ParameterStore::frozen_bytes(network.parameters()), 2 * 64 * 32 + 4 * 3 * 32);
+}
+
+TEST(ActivationCheckpointing, KeepsOneValueForEachBlock) {
+  const auto floats = [](std::size_t layers, bool recomputes) {
+    const Network network = network_of(fmt::format("llama:layers={},heads=2,width=32,vocabulary=9", layers), {10});
+    const Instructions list = training_instructions(network);
+    return MemoryPlan(network, recomputes ? with_activation_checkpointing(network, list) : list).floats_a_sample();
+  };
+  constexpr std::size_t kBlockOutput = 10 * 32;
+  EXPECT_GT(floats(40, false) - floats(20, false), 20 * kBlockOutput * 15);
+  EXPECT_EQ(floats(40, true) - floats(20, true), 20 * kBlockOutput);
+}
 
 }  // namespace
 }  // namespace lockstep

@@ -135,7 +135,7 @@ TEST_F(Tables, DatesAndEmbeddedValuesGoPastTheLimitOfCategories) {
   refuses(text, "--embed");
   read(text + "1970-01-01,,1\n", {.read{.embed{"user:2"}}});
   std::vector<std::int32_t> rows(3);
-  data->gather_embedded(std::vector<RowId>{0, 11'999, 12'000}, rows);
+  data->gather_ids({kColumnsInput}, std::vector<RowId>{0, 11'999, 12'000}, rows);
   EXPECT_THAT(rows, ElementsAre(12'000, 1, 0));
 }
 

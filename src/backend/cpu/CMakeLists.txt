@@ -1,7 +1,7 @@
 set(element_sources attention.cpp batch_norm.cpp elementwise.cpp layer_norm.cpp losses.cpp positions.cpp sums.cpp update.cpp)
 target_sources(lockstep PRIVATE convolution.cpp cores.cpp cpu_backend.cpp dense.cpp eigen_matmul.cpp
                                 plain_convolver.cpp pooling.cpp matmul.cpp team.cpp
-                                thin_matmul.cpp tile_kernel.cpp winograd_convolver.cpp ${element_sources})
+                                thin_matmul.cpp tile_kernel.cpp widening_matmul.cpp winograd_convolver.cpp ${element_sources})
 target_link_libraries(lockstep PRIVATE PkgConfig::HWLOC PkgConfig::HIGHWAY)
 
 # A compiler may fuse a multiply and an add in a loop's body and not in its tail, which would tie bits to position.

@@ -26,39 +26,40 @@ struct QueryBlock {
   std::size_t keys_for(std::size_t i) const { return inputs.sequences.first_position + queries.begin + i + 1; }
 
   /// Of the scores. Whole lanes, so that no row has a tail.
-  std::size_t step() const { return round_up(keys(), kLanes); }
+  std::size_t stride() const { return round_up(keys(), kLanes); }
 
   std::size_t first_row() const { return sample * inputs.sequences.length + queries.begin; }
   std::size_t place_of_sum(std::size_t i) const { return (first_row() + i) * inputs.heads.count + head; }
 
   /// Where the block starts in a matrix like the queries, and in one like the keys.
-  std::size_t query_start(std::size_t row_step) const { return first_row() * row_step + head * width(); }
-  std::size_t key_start(std::size_t row_step) const {
-    return sample * inputs.sequences.length * row_step + head / (inputs.heads.count / inputs.heads.kv_count) * width();
+  std::size_t query_start(std::size_t row_stride) const { return first_row() * row_stride + head * width(); }
+  std::size_t key_start(std::size_t row_stride) const {
+    return sample * inputs.sequences.length * row_stride +
+           head / (inputs.heads.count / inputs.heads.kv_count) * width();
   }
 
   Factor query() const {
     return {inputs.values.query + query_start(inputs.values.query_stride), inputs.values.query_stride};
   }
   Factor like_keys(const float* all, bool transposed = false) const {
-    return {all + key_start(inputs.values.key_step), inputs.values.key_step, transposed};
+    return {all + key_start(inputs.values.key_stride), inputs.values.key_stride, transposed};
   }
 
   /// scores [queries x keys] = left [queries x width] * like_keys^T
   Matmul scores(Factor left, const float* all, float* result) const {
-    return {queries.size(), keys(), width(), left, like_keys(all, true), result, step()};
+    return {queries.size(), keys(), width(), left, like_keys(all, true), result, stride()};
   }
 
   /// result [queries x width] = scores * like_keys
-  Matmul mix(const float* scores, const float* all, float* result, std::size_t row_step) const {
-    return {queries.size(), width(), keys(), {scores, step()}, like_keys(all), result + query_start(row_step),
-            row_step};
+  Matmul mix(const float* scores, const float* all, float* result, std::size_t row_stride) const {
+    return {queries.size(), width(), keys(), {scores, stride()}, like_keys(all), result + query_start(row_stride),
+            row_stride};
   }
 
   /// result [keys x width] += scores^T * right [queries x width]
-  Matmul add_to_keys(const float* scores, Factor right, float* result, std::size_t row_step) const {
-    return {keys(),   width(), queries.size(), {scores, step(), true}, right, result + key_start(row_step),
-            row_step, true};
+  Matmul add_to_keys(const float* scores, Factor right, float* result, std::size_t row_stride) const {
+    return {keys(),     width(), queries.size(), {scores, stride(), true}, right, result + key_start(row_stride),
+            row_stride, true};
   }
 
   /// Makes query `i`'s scores exp(scale * score - offset), and 0 for later keys.
@@ -67,7 +68,7 @@ struct QueryBlock {
       return (factor * score - offset).exp();
     };
     map_lanes({0, round_up(keys_for(i), kLanes)}, row, term, row);
-    std::fill(row + keys_for(i), row + step(), 0.0F);
+    std::fill(row + keys_for(i), row + stride(), 0.0F);
   }
 
   void drop(std::size_t i, float* row) const {
@@ -102,8 +103,8 @@ op::AttentionInputs through_cache(op::AttentionInputs inputs, float* cache) {
   const op::QueryKeyValue<const float> fresh = inputs.values;
   for (std::size_t row = 0; row < inputs.sequences.length; ++row) {
     float* const kept = cache + inputs.sequences.position(row) * 2 * floats;
-    std::copy_n(fresh.value + row * fresh.key_step, floats,
-                std::copy_n(fresh.key + row * fresh.key_step, floats, kept));
+    std::copy_n(fresh.value + row * fresh.key_stride, floats,
+                std::copy_n(fresh.key + row * fresh.key_stride, floats, kept));
   }
   inputs.values = {fresh.query, cache, cache + floats, fresh.query_stride, 2 * floats};
   return inputs;
@@ -111,7 +112,7 @@ op::AttentionInputs through_cache(op::AttentionInputs inputs, float* cache) {
 
 /// From the probabilities and their gradients, leaves the probabilities that were kept and the scores' gradients.
 void softmax_backward(const QueryBlock& block, std::size_t i, float* probabilities, float* gradients) {
-  const Range all{0, block.step()};
+  const Range all{0, block.stride()};
   std::fill(gradients + block.keys_for(i), gradients + all.end, 0.0F);
   block.drop(i, gradients);
   const auto times = [](const Lanes& left, const Lanes& right) -> Lanes { return left * right; };
@@ -128,16 +129,16 @@ void softmax_backward(const QueryBlock& block, std::size_t i, float* probabiliti
 void CpuBackend::compute(const op::Attend& call) {
   const op::AttentionInputs inputs = call.cache == nullptr ? call.inputs : through_cache(call.inputs, call.cache);
   for_each_query_block(team_, inputs, call.output.rows, [&](const QueryBlock& block, std::size_t member) {
-    grow(scratch_[member], kBlockQueries * block.step() * sizeof(float));
+    grow(scratch_[member], kBlockQueries * block.stride() * sizeof(float));
     float* const scores = scratch_[member].floats().data();
     engines_[member]->multiply(block.scores(block.query(), inputs.values.key, scores));
     for (std::size_t i = 0; i < block.queries.size(); ++i) {
-      float* const row = scores + i * block.step();
+      float* const row = scores + i * block.stride();
       const float largest = block.scale() * largest_of({row, block.keys_for(i)});
       block.exponentiate(i, largest, row);
-      const float sum = sum_lanes({0, block.step()}, kUnchanged, row);
+      const float sum = sum_lanes({0, block.stride()}, kUnchanged, row);
       map_lanes(
-          {0, block.step()}, row, [share = 1 / sum](const Lanes& term) -> Lanes { return term * share; }, row);
+          {0, block.stride()}, row, [share = 1 / sum](const Lanes& term) -> Lanes { return term * share; }, row);
       call.logsumexps[block.place_of_sum(i)] = largest + std::log(sum);
       block.drop(i, row);
     }
@@ -151,26 +152,26 @@ void CpuBackend::compute(const op::AttentionGradients& call) {
   const ConstMatrix output_gradient = call.output_gradient;
   for (float* const sums : {wanted.key, wanted.value}) {
     for (std::size_t row = 0; sums != nullptr && row < output_gradient.rows; ++row)
-      std::fill_n(sums + row * wanted.key_step, call.inputs.heads.kv_count * call.inputs.heads.width, 0.0F);
+      std::fill_n(sums + row * wanted.key_stride, call.inputs.heads.kv_count * call.inputs.heads.width, 0.0F);
   }
   for_each_query_block(team_, call.inputs, output_gradient.rows, [&](const QueryBlock& block, std::size_t member) {
     MatmulEngine& engine = *engines_[member];
-    grow(scratch_[member], 2 * kBlockQueries * block.step() * sizeof(float));
+    grow(scratch_[member], 2 * kBlockQueries * block.stride() * sizeof(float));
     float* const probabilities = scratch_[member].floats().data();
-    float* const gradients = probabilities + kBlockQueries * block.step();
+    float* const gradients = probabilities + kBlockQueries * block.stride();
     const Factor from_output{output_gradient.data + block.query_start(output_gradient.columns),
                              output_gradient.columns};
     engine.multiply(block.scores(block.query(), values.key, probabilities));
     engine.multiply(block.scores(from_output, values.value, gradients));
     for (std::size_t i = 0; i < block.queries.size(); ++i) {
-      block.exponentiate(i, call.logsumexps[block.place_of_sum(i)], probabilities + i * block.step());
-      softmax_backward(block, i, probabilities + i * block.step(), gradients + i * block.step());
+      block.exponentiate(i, call.logsumexps[block.place_of_sum(i)], probabilities + i * block.stride());
+      softmax_backward(block, i, probabilities + i * block.stride(), gradients + i * block.stride());
     }
     if (wanted.query != nullptr) engine.multiply(block.mix(gradients, values.key, wanted.query, wanted.query_stride));
     if (wanted.key != nullptr)
-      engine.multiply(block.add_to_keys(gradients, block.query(), wanted.key, wanted.key_step));
+      engine.multiply(block.add_to_keys(gradients, block.query(), wanted.key, wanted.key_stride));
     if (wanted.value != nullptr)
-      engine.multiply(block.add_to_keys(probabilities, from_output, wanted.value, wanted.key_step));
+      engine.multiply(block.add_to_keys(probabilities, from_output, wanted.value, wanted.key_stride));
   });
 }
 

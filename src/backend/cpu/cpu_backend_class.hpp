@@ -18,6 +18,7 @@ class CpuBackend final : public Backend {
 
   std::string description() const override;
   Precision precision() const override { return precision_; }
+  Preferences preferences() const override { return {.reads_f16 = true}; }
   Buffer allocate(std::size_t bytes) override;
   Buffer allocate_readback(std::size_t bytes) override;
   void upload(std::span<std::byte> target, const Writer& write) override;
@@ -34,6 +35,7 @@ class CpuBackend final : public Backend {
   void compute(const op::ActivationGradient& call);
   void compute(const op::Dropout& call);
   void compute(const op::Add& call);
+  void compute(const op::Scale& call);
   void compute(const op::ScaleRows& call);
   void compute(const op::Transpose& call);
   void compute(const op::LayerNorm& call);
@@ -70,8 +72,8 @@ class CpuBackend final : public Backend {
 
   // Scratch, which only grows.
   std::vector<RowNorm> row_norms_;
-  std::vector<std::vector<float>> filter_gradients_;  ///< Each member's, like the next.
-  std::vector<Buffer> scratch_;
+  std::vector<std::vector<float>> filter_gradients_;  ///< For each member of the team.
+  std::vector<Buffer> scratch_;                       ///< For each member of the team.
 };
 
 }  // namespace lockstep

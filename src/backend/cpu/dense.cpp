@@ -18,7 +18,7 @@ struct Tile {
 
 Matmul restrict_to(Matmul matmul, Tile tile) {
   matmul.left.data = matmul.left.at(tile.rows.begin, 0);
-  matmul.right.data = matmul.right.at(0, tile.columns.begin);
+  matmul.right.data = matmul.right_at(0, tile.columns.begin);
   matmul.result = matmul.result_row(tile.rows.begin) + tile.columns.begin;
   matmul.rows = tile.rows.size();
   matmul.columns = tile.columns.size();
@@ -87,9 +87,10 @@ Range sum_columns(ConstMatrix matrix, Range columns, Write write, float* sums) {
 void CpuBackend::compute(const op::Dense& call) {
   Matmul matmul = matmul_into(call.output, plain(call.input),
                               (call.layer.is_transposed ? plain : transposed)(call.layer.weight), call.input.columns);
-  matmul.accumulate = call.layer.bias != nullptr;
+  matmul.accumulate = call.layer.bias != nullptr || call.write == Write::add;
+  matmul.right_storage = call.layer.weight.storage;
   for_each_tile(team_, matmul, [&](Tile tile, std::size_t member) {
-    if (matmul.accumulate) start_from_bias(call.layer.bias, tile, call.output);
+    if (call.layer.bias != nullptr) start_from_bias(call.layer.bias, tile, call.output);
     engines_[member]->multiply(restrict_to(matmul, tile));
     if (call.after == Fused::relu) keep_where_active(call.output, tile, call.output);
   });
@@ -116,9 +117,11 @@ void CpuBackend::compute(const op::DenseParameterGradients& call) {
 }
 
 void CpuBackend::compute(const op::DenseInputGradient& call) {
-  const Matmul matmul =
+  Matmul matmul =
       matmul_into(call.input_gradient, plain(call.output_gradient),
                   (call.layer.is_transposed ? transposed : plain)(call.layer.weight), call.output_gradient.columns);
+  matmul.accumulate = call.write == Write::add;
+  matmul.right_storage = call.layer.weight.storage;
   for_each_tile(team_, matmul, [&](Tile tile, std::size_t member) {
     engines_[member]->multiply(restrict_to(matmul, tile));
     if (call.before == Fused::relu) keep_where_active(call.input, tile, call.input_gradient);

@@ -65,6 +65,12 @@ void CpuBackend::compute(const op::Multiply& call) {
             [&](Range part) { map_lanes(part, call.output.data, times, call.left.data, call.right.data); });
 }
 
+void CpuBackend::compute(const op::Scale& call) {
+  const auto scaled = [factor = call.factor](const Lanes& values) -> Lanes { return values * factor; };
+  team_.run({call.values.size(), 1, kLanes},
+            [&](Range part) { map_lanes(part, call.values.data, scaled, call.values.data); });
+}
+
 void CpuBackend::compute(const op::ScaleRows& call) {
   for (std::size_t row = 0; row < call.values.rows; ++row) {
     const float factor = call.factors[row];

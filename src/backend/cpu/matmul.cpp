@@ -12,10 +12,13 @@ using Rule = bool (*)(const Matmul&);
 std::size_t multiply_adds(const Matmul& matmul) { return matmul.rows * matmul.columns * matmul.depth; }
 std::size_t batch_of(const Matmul& matmul) { return matmul.left.transposed ? matmul.depth : matmul.rows; }
 
-bool bf16_wins(const Matmul& matmul) { return batch_of(matmul) > 32 && multiply_adds(matmul) >= (1U << 19); }
+bool bf16_wins(const Matmul& matmul) {
+  return matmul.right_storage != Storage::f16 && batch_of(matmul) > 32 && multiply_adds(matmul) >= (1U << 19);
+}
 
 // The libraries pack the weights in the forward pass. Backward, they lose only once those no longer fit the cache.
 bool thin_wins(const Matmul& matmul) {
+  if (matmul.right_storage != Storage::fp32) return true;
   const std::size_t batch = batch_of(matmul);
   const std::size_t weights = multiply_adds(matmul) / batch;
   if (matmul.right.transposed) return batch >= 16 && batch <= 256 && weights >= (1U << 17);

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "backend/tensor.hpp"
+
 namespace lockstep {
 
 /// A factor of a matmul. If `transposed`, memory holds its transpose. Either way, memory is row-major.
@@ -26,8 +28,14 @@ struct Matmul {
   Factor right;
   float* result = nullptr;
   std::size_t result_stride = 0;
-  bool accumulate = false;  ///< Adds to the result instead of overwriting it.
+  bool accumulate = false;                ///< Adds to the result instead of overwriting it.
+  Storage right_storage = Storage::fp32;  ///< Only the thin engine and the one in bf16 take 16 bits.
 
+  /// Like `right.at`, in any storage.
+  const float* right_at(std::size_t row, std::size_t column) const {
+    return advanced(right.data, right.transposed ? column * right.stride + row : row * right.stride + column,
+                    right_storage);
+  }
   float* result_row(std::size_t row) const { return result + row * result_stride; }
 };
 
@@ -46,7 +54,7 @@ using MatmulEngineFactory = std::unique_ptr<MatmulEngine> (*)();
 
 std::unique_ptr<MatmulEngine> make_eigen_matmul();
 
-/// Our own, for matmuls with one small side.
+/// Our own, for matmuls with one small side, or with weights in 16 bits.
 std::unique_ptr<MatmulEngine> make_thin_matmul();
 
 /// Null in a build without oneDNN.
@@ -58,7 +66,7 @@ std::unique_ptr<MatmulEngine> make_onednn_bf16_matmul();
 /// Picks among the fp32 engines by a fixed rule, never by timing, so that results repeat bit for bit.
 std::unique_ptr<MatmulEngine> make_fastest_matmul();
 
-/// The same, but in bf16 wherever that is faster.
+/// Like `make_fastest_matmul`, but in bf16 wherever that is faster.
 std::unique_ptr<MatmulEngine> make_fastest_bf16_matmul();
 
 }  // namespace lockstep

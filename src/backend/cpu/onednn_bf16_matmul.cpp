@@ -36,9 +36,16 @@ class Bf16Matmul final : public MatmulEngine {
 
   void multiply(const Matmul& matmul) override {
     const OneThread one_thread;
-    const Shape shape{matmul.rows,         matmul.columns,       matmul.depth,           matmul.left.stride,
-                      matmul.right.stride, matmul.result_stride, matmul.left.transposed, matmul.right.transposed,
-                      matmul.accumulate};
+    const Shape shape{matmul.rows,
+                      matmul.columns,
+                      matmul.depth,
+                      matmul.left.stride,
+                      matmul.right.stride,
+                      matmul.result_stride,
+                      matmul.left.transposed,
+                      matmul.right.transposed,
+                      matmul.accumulate,
+                      bytes_of(matmul.right_storage)};
     auto entry = plans_.find(shape);
     if (entry == plans_.end()) entry = plans_.emplace(shape, make_plan(matmul)).first;
     Plan& plan = entry->second;
@@ -53,7 +60,7 @@ class Bf16Matmul final : public MatmulEngine {
   }
 
  private:
-  using Shape = std::array<std::size_t, 9>;
+  using Shape = std::array<std::size_t, 10>;
 
   struct Rounding {
     Rounding(const memory::desc& from, const memory::desc& to, const dnnl::engine& engine)
@@ -83,14 +90,15 @@ class Bf16Matmul final : public MatmulEngine {
     std::unordered_map<int, memory> arguments;
   };
 
-  Rounding make_rounding(Factor factor, std::size_t rows, std::size_t columns) const {
-    return {describe(rows, columns, Type::f32, factor.stride, factor.transposed),
-            describe(rows, columns, Type::bf16, factor.transposed ? rows : columns, factor.transposed), engine_};
+  Rounding make_rounding(Factor factor, Storage storage, std::size_t rows, std::size_t columns) const {
+    return {
+        describe(rows, columns, storage == Storage::bf16 ? Type::bf16 : Type::f32, factor.stride, factor.transposed),
+        describe(rows, columns, Type::bf16, factor.transposed ? rows : columns, factor.transposed), engine_};
   }
 
   Plan make_plan(const Matmul& matmul) {
-    const Rounding left = make_rounding(matmul.left, matmul.rows, matmul.depth);
-    const Rounding right = make_rounding(matmul.right, matmul.depth, matmul.columns);
+    const Rounding left = make_rounding(matmul.left, Storage::fp32, matmul.rows, matmul.depth);
+    const Rounding right = make_rounding(matmul.right, matmul.right_storage, matmul.depth, matmul.columns);
     const memory::desc result = describe(matmul.rows, matmul.columns, Type::f32, matmul.result_stride, false);
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // The next call may come from another thread.

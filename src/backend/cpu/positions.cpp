@@ -4,13 +4,16 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_backend_class.hpp"
+#include "core/conversion.hpp"
 
 namespace lockstep {
 
 void CpuBackend::compute(const op::Embed& call) {
   team_.run({call.output.rows, call.output.columns}, [&](Range rows) {
-    for (std::size_t row = rows.begin; row < rows.end; ++row)
-      std::copy_n(call.table.row(call.lookup.entry(row)), call.table.columns, call.output.row(row));
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      const std::size_t entry = call.lookup.entry(row);
+      widen(call.table.storage, call.table.part({entry, entry + 1}).data, {call.output.row(row), call.table.columns});
+    }
   });
 }
 

@@ -7,6 +7,7 @@
 #include "backend/cpu/matmul.hpp"
 #include "backend/cpu/tile_kernel.hpp"
 #include "backend/cpu/transpose.hpp"
+#include "backend/cpu/widening_matmul.hpp"
 #include "core/memory.hpp"
 #include "core/range.hpp"
 
@@ -33,7 +34,9 @@ class ThinMatmul final : public MatmulEngine {
   std::string name() const override { return "Highway"; }
 
   void multiply(const Matmul& matmul) override {
-    if (matmul.right.transposed) {
+    if (matmul.right_storage != Storage::fp32) {
+      multiply_widening(matmul, kernel_, packed_.floats());
+    } else if (matmul.right.transposed) {
       stream_left_factor(matmul);
     } else if (matmul.left.transposed || matmul.columns % kernel_.vector_floats != 0) {
       stream_result(matmul);
@@ -67,12 +70,12 @@ class ThinMatmul final : public MatmulEngine {
       for_each_even_run(matmul.depth, max_depth, [&](Range depth) {
         TileMatmul tile{.columns = columns.size(),
                         .depth = depth.size(),
-                        .left_row_step = large.stride,
+                        .left_row_stride = large.stride,
                         .right = packed_.floats().data(),
-                        .right_depth_step = pack(transposed(matmul.left), depth, columns, packed_.floats().data()),
-                        .result_row_step = kMaxTileColumns,
+                        .right_depth_stride = pack(transposed(matmul.left), depth, columns, packed_.floats().data()),
+                        .result_row_stride = kMaxTileColumns,
                         .accumulate = matmul.accumulate || depth.begin > 0,
-                        .upcoming_step = depth.size() == large.stride ? kTileRows : 0};
+                        .upcoming_stride = depth.size() == large.stride ? kTileRows : 0};
         for_each_run(matmul.columns, kTurnedRows, [&](Range block) {
           float* const result = matmul.result_row(columns.begin) + block.begin;
           if (tile.accumulate)
@@ -94,10 +97,10 @@ class ThinMatmul final : public MatmulEngine {
   void stream_right_factor(const Matmul& matmul) const {
     const std::size_t max_depth = std::clamp(kPackedFloats / matmul.columns, kMinDepthInPlace, kMaxDepthInPlace);
     const std::size_t tiles = ceil_div(matmul.rows, kTileRows) * ceil_div(matmul.columns, kernel_.max_columns);
-    TileMatmul tile{.left_row_step = matmul.left.stride,
-                    .right_depth_step = matmul.right.stride,
-                    .result_row_step = matmul.result_stride,
-                    .upcoming_step = ceil_div(matmul.right.stride, tiles)};
+    TileMatmul tile{.left_row_stride = matmul.left.stride,
+                    .right_depth_stride = matmul.right.stride,
+                    .result_row_stride = matmul.result_stride,
+                    .upcoming_stride = ceil_div(matmul.right.stride, tiles)};
     for_each_even_run(matmul.depth, max_depth, [&](Range depth) {
       tile.depth = depth.size();
       tile.accumulate = matmul.accumulate || depth.begin > 0;
@@ -110,7 +113,7 @@ class ThinMatmul final : public MatmulEngine {
           tile.right = matmul.right.at(depth.begin, columns.begin);
           tile.result = matmul.result_row(rows.begin) + columns.begin;
           tile.upcoming = matmul.right.data + std::min(fetched, (matmul.depth - 1) * matmul.right.stride);
-          fetched += tile.upcoming_step * tile.depth;
+          fetched += tile.upcoming_stride * tile.depth;
           kernel_.multiply(tile);
         });
       });
@@ -135,9 +138,9 @@ class ThinMatmul final : public MatmulEngine {
     std::array<float, kMaxPackedDepth * kTileRows> left;
     TileMatmul tile{.depth = depth.size(),
                     .left = left.data(),
-                    .left_row_step = 1,
-                    .left_depth_step = kTileRows,
-                    .result_row_step = matmul.result_stride,
+                    .left_row_stride = 1,
+                    .left_depth_stride = kTileRows,
+                    .result_row_stride = matmul.result_stride,
                     .accumulate = matmul.accumulate || depth.begin > 0,
                     .bypass_cache = bypass_cache,
                     .upcoming = left.data()};
@@ -155,7 +158,7 @@ class ThinMatmul final : public MatmulEngine {
       for_each_run(block.size(), kernel_.max_columns, [&](Range columns) {
         tile.columns = columns.size();
         tile.right = panel(columns);
-        tile.right_depth_step = round_up(columns.size(), kernel_.vector_floats);
+        tile.right_depth_stride = round_up(columns.size(), kernel_.vector_floats);
         tile.result = matmul.result_row(rows.begin) + block.begin + columns.begin;
         kernel_.multiply(tile);
       });

@@ -27,7 +27,7 @@ constexpr std::size_t kMaxVectors = kLanes == 16 ? 4 : 2;  // The sums fill thre
 
 void store_elements(const TileMatmul& tile, const float* sums) {
   for (std::size_t row = 0; row < tile.rows; ++row) {
-    float* const result = tile.result + row * tile.result_row_step;
+    float* const result = tile.result + row * tile.result_row_stride;
     for (std::size_t column = 0; column < tile.columns; ++column)
       result[column] = sums[row * kMaxTileColumns + column] + (tile.accumulate ? result[column] : 0);
   }
@@ -35,27 +35,27 @@ void store_elements(const TileMatmul& tile, const float* sums) {
 
 template <std::size_t Rows, std::size_t Vectors>
 HWY_INLINE void store(const TileMatmul& tile, const Vector (&sums)[Rows][Vectors]) {
-  const auto for_each_sum = [&](float* target, std::size_t row_step, auto put) HWY_ATTR {
+  const auto for_each_sum = [&](float* target, std::size_t row_stride, auto put) HWY_ATTR {
 #pragma GCC unroll 24
     for (std::size_t i = 0; i < Rows * Vectors; ++i) {
-      put(sums[i / Vectors][i % Vectors], target + i / Vectors * row_step + i % Vectors * kLanes);
+      put(sums[i / Vectors][i % Vectors], target + i / Vectors * row_stride + i % Vectors * kLanes);
     }
   };
   const auto overwrite = [](Vector sum, float* at) HWY_ATTR { hn::StoreU(sum, Floats(), at); };
-  const std::uintptr_t offsets = reinterpret_cast<std::uintptr_t>(tile.result) | tile.result_row_step * sizeof(float);
+  const std::uintptr_t offsets = reinterpret_cast<std::uintptr_t>(tile.result) | tile.result_row_stride * sizeof(float);
   if (tile.rows != Rows || tile.columns != Vectors * kLanes) {
     HWY_ALIGN float spilled[Rows * kMaxTileColumns];
     for_each_sum(spilled, kMaxTileColumns, overwrite);
     store_elements(tile, spilled);
   } else if (tile.accumulate) {
-    for_each_sum(tile.result, tile.result_row_step, [](Vector sum, float* at) HWY_ATTR {
+    for_each_sum(tile.result, tile.result_row_stride, [](Vector sum, float* at) HWY_ATTR {
       hn::StoreU(hn::Add(sum, hn::LoadU(Floats(), at)), Floats(), at);
     });
   } else if (tile.bypass_cache && offsets % sizeof(Vector) == 0) {
-    for_each_sum(tile.result, tile.result_row_step,
+    for_each_sum(tile.result, tile.result_row_stride,
                  [](Vector sum, float* at) HWY_ATTR { hn::Stream(sum, Floats(), at); });
   } else {
-    for_each_sum(tile.result, tile.result_row_step, overwrite);
+    for_each_sum(tile.result, tile.result_row_stride, overwrite);
   }
 }
 
@@ -65,7 +65,7 @@ HWY_NOINLINE void multiply_in_registers(const TileMatmul& tile) {
   std::size_t row_starts[Rows];
 #pragma GCC unroll 24
   for (std::size_t i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = hn::Zero(Floats());
-  for (std::size_t row = 0; row < Rows; ++row) row_starts[row] = std::min(row, tile.rows - 1) * tile.left_row_step;
+  for (std::size_t row = 0; row < Rows; ++row) row_starts[row] = std::min(row, tile.rows - 1) * tile.left_row_stride;
 
   const float* left = tile.left;
   const float* right = tile.right;
@@ -81,9 +81,9 @@ HWY_NOINLINE void multiply_in_registers(const TileMatmul& tile) {
 #pragma GCC unroll 4
       for (std::size_t i = 0; i < Vectors; ++i) sums[row][i] = hn::MulAdd(scale, factors[i], sums[row][i]);
     }
-    left += tile.left_depth_step;
-    right += tile.right_depth_step;
-    upcoming += tile.upcoming_step * sizeof(float);
+    left += tile.left_depth_stride;
+    right += tile.right_depth_stride;
+    upcoming += tile.upcoming_stride * sizeof(float);
   }
   store(tile, sums);
 }

@@ -59,7 +59,7 @@ void fetch_ahead(const op::UpdateView& view, std::size_t begin, std::size_t end)
 
 }  // namespace
 
-void CpuBackend::compute(const op::ComputeScaling& call) { compute_scaling(*call.sums, call.rule, *call.scaling); }
+void CpuBackend::compute(const op::ComputeScaling& call) { compute_scaling(*call.sums, call.clip_norm, *call.scaling); }
 
 void CpuBackend::compute(const op::Update& call) {
   if (call.scaling->skips_update) return;

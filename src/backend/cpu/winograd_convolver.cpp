@@ -182,22 +182,22 @@ class WinogradConvolver final : public Convolver {
   void multiply(Planes left, Left how, Planes right, Planes result, bool accumulate) const {
     const bool transposed = how == Left::transposed;
     TileMatmul tile{.depth = right.rows,
-                    .left_row_step = transposed ? 1 : left.columns,
-                    .left_depth_step = transposed ? left.columns : 1,
-                    .right_depth_step = right.columns,
-                    .result_row_step = result.columns,
+                    .left_row_stride = transposed ? 1 : left.columns,
+                    .left_depth_stride = transposed ? left.columns : 1,
+                    .right_depth_stride = right.columns,
+                    .result_row_stride = result.columns,
                     .accumulate = accumulate,
-                    .upcoming_step = ceil_div(right.columns, ceil_div(result.rows, kTileRows))};
+                    .upcoming_stride = ceil_div(right.columns, ceil_div(result.rows, kTileRows))};
     for (std::size_t point = 0; point < kPoints; ++point) {
       for_each_run(result.columns, kernel_.max_columns, [&](Range columns) {
         tile.columns = columns.size();
         tile.right = right.plane(point) + columns.begin;
         for_each_run(result.rows, kTileRows, [&](Range rows) {
           tile.rows = rows.size();
-          tile.left = left.plane(point) + rows.begin * tile.left_row_step;
+          tile.left = left.plane(point) + rows.begin * tile.left_row_stride;
           tile.result = result.plane(point) + rows.begin * result.columns + columns.begin;
           tile.upcoming = right.plane((point + 1) % kPoints) +
-                          std::min(rows.begin / kTileRows * tile.upcoming_step, right.columns) * tile.depth;
+                          std::min(rows.begin / kTileRows * tile.upcoming_stride, right.columns) * tile.depth;
           kernel_.multiply(tile);
         });
       });

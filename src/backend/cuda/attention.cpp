@@ -35,13 +35,13 @@ const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& i
   Cudnn* const cudnn = context.cudnn();
   if (cudnn == nullptr) return nullptr;
   return &cudnn->plan(CudnnAttention{gradients, rows / sequences.length, sequences.length, heads, values.query_stride,
-                                     values.key_step});
+                                     values.key_stride});
 }
 
 /// Queries, keys and values with the real ones' steps, each in memory of its own.
 struct TrialTriple {
   TrialTriple(Trial& trial, const op::QueryKeyValue<const float>& like, std::size_t rows) {
-    const std::array steps{like.query_stride, like.key_step, like.key_step};
+    const std::array steps{like.query_stride, like.key_stride, like.key_stride};
     for (std::size_t i = 0; i < steps.size(); ++i) matrices[i] = trial.random({nullptr, rows, steps[i], like.storage});
   }
 

@@ -58,7 +58,8 @@ ConstMatrix CudaContext::resized(ConstMatrix matrix, std::size_t rows, std::size
 }
 
 ConstMatrix CudaContext::weights_as(ConstMatrix weights, Storage storage) {
-  DeviceMemory::Block* const block = storage == Storage::bf16 ? memory_->find(weights.data) : nullptr;
+  DeviceMemory::Block* const block =
+      storage == Storage::bf16 && weights.storage == Storage::fp32 ? memory_->find(weights.data) : nullptr;
   if (block == nullptr) return weights;
   if (block->rounded.as<std::byte>().empty()) {
     block->rounded = allocate_device(bytes_of(storage, block->memory.floats().size()));

@@ -117,12 +117,12 @@ class OperandGraph {
 
   void describe(const CudnnAttention& problem) {
     const op::Heads heads = problem.heads;
-    const auto layout = [&](std::size_t count, std::size_t width, std::size_t row_step) {
+    const auto layout = [&](std::size_t count, std::size_t width, std::size_t row_stride) {
       return TensorLayout{sizes(problem.samples, count, problem.length, width),
-                          sizes(problem.length * row_step, width, row_step, 1)};
+                          sizes(problem.length * row_stride, width, row_stride, 1)};
     };
     const TensorLayout queries = layout(heads.count, heads.width, problem.query_stride);
-    const TensorLayout keys = layout(heads.kv_count, heads.width, problem.key_step);
+    const TensorLayout keys = layout(heads.kv_count, heads.width, problem.key_stride);
     const TensorLayout outputs = layout(heads.count, heads.width, heads.count * heads.width);
     const TensorLayout sums{sizes(problem.samples, heads.count, problem.length, 1),
                             sizes(heads.count * problem.length, problem.length, 1, 1)};

@@ -31,7 +31,7 @@ struct CudnnAttention {
   std::size_t length;
   op::Heads heads;
   std::size_t query_stride;
-  std::size_t key_step;
+  std::size_t key_stride;
 
   auto operator<=>(const CudnnAttention&) const = default;
 };

@@ -6,7 +6,7 @@ namespace {
 
 GpuMatmul forward_matmul(const op::Dense& call) {
   const MatmulFactor weight{call.layer.weight, !call.layer.is_transposed, true};
-  return {{call.input}, weight, call.output, Write::replace, call.layer.bias, call.after};
+  return {{call.input}, weight, call.output, call.write, call.layer.bias, call.after};
 }
 
 }  // namespace
@@ -34,7 +34,9 @@ void compute(CudaContext& context, const op::DenseParameterGradients& call) {
 }
 
 void compute(CudaContext& context, const op::DenseInputGradient& call) {
-  multiply(context, {{call.output_gradient}, {call.layer.weight, call.layer.is_transposed, true}, call.input_gradient});
+  multiply(
+      context,
+      {{call.output_gradient}, {call.layer.weight, call.layer.is_transposed, true}, call.input_gradient, call.write});
   if (call.before != Fused::relu) return;
   compute(context,
           op::ActivationGradient{Activation::relu, call.input, call.input, call.input_gradient, call.input_gradient});

@@ -38,6 +38,11 @@ void compute(CudaContext& context, const op::Multiply& call) {
   context.launch(pack_count(size), MultiplyKernel{{}, in(call.left), in(call.right), size, out(call.output)});
 }
 
+void compute(CudaContext& context, const op::Scale& call) {
+  const Matrix one_row{call.values.data, 1, call.values.size(), call.values.storage};
+  if (one_row.columns > 0) compute(context, op::ScaleRows{context.constant(call.factor), one_row});
+}
+
 void compute(CudaContext& context, const op::ScaleRows& call) {
   context.launch(row_packs(call.values), ScaleRowsKernel{{}, call.factors, call.values.columns, out(call.values)});
 }

@@ -7,7 +7,7 @@ namespace lockstep {
 struct MatmulFactor {
   ConstMatrix matrix;
   bool transposed = false;
-  bool is_weights = false;  ///< Part of the flat buffer, of which there may be a copy in bf16.
+  bool is_weights = false;  ///< The context may keep a copy of weights in bf16.
 };
 
 /// result = left * right + bias, and then the activation. Where sizes do not match, the smaller is padded with zeros.

@@ -24,7 +24,7 @@ std::uint32_t alignment_of(const void* data) {
 
 // Each row and each matrix of a batch must be aligned too.
 std::uint32_t alignment_of(const void* data, const LtLayout& layout) {
-  const std::size_t steps = bytes_of(layout.storage, layout.step | layout.batch_step);
+  const std::size_t steps = bytes_of(layout.storage, layout.step | layout.batch_stride);
   return std::min(alignment_of(data), 1U << std::countr_zero(steps | 256U));
 }
 
@@ -53,7 +53,7 @@ Descriptor<cublasLtMatrixLayout_t> describe(const LtLayout& layout, std::size_t 
   Descriptor<cublasLtMatrixLayout_t> owner(made);
   if (batches > 1) {
     set(made, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
-    set(made, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, static_cast<std::int64_t>(layout.batch_step));
+    set(made, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, static_cast<std::int64_t>(layout.batch_stride));
   }
   return owner;
 }

@@ -13,7 +13,7 @@ namespace lockstep {
 struct LtLayout {
   Storage storage = Storage::fp32;
   std::size_t step = 0;  ///< From row to row.
-  std::size_t batch_step = 0;
+  std::size_t batch_stride = 0;
   bool transposed = false;  ///< It is stored as the transpose of what the matmul takes.
 
   auto operator<=>(const LtLayout&) const = default;

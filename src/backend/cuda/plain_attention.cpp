@@ -11,10 +11,10 @@ constexpr std::size_t kCachedKeysInAShape = 64;  // So that generation does not 
 /// A matrix for each head of each sample, or the same rows of each.
 struct HeadMatrices {
   Matrix all;
-  std::size_t batch_step;
+  std::size_t batch_stride;
 
-  HeadMatrices from_row(std::size_t row) const { return {all.part({row, all.rows}), batch_step}; }
-  LtLayout layout(bool transposed = false) const { return {all.storage, all.columns, batch_step, transposed}; }
+  HeadMatrices from_row(std::size_t row) const { return {all.part({row, all.rows}), batch_stride}; }
+  LtLayout layout(bool transposed = false) const { return {all.storage, all.columns, batch_stride, transposed}; }
 };
 
 class PlainAttention {
@@ -67,20 +67,20 @@ class PlainAttention {
     });
     const op::QueryKeyValue<float>& wanted = call.gradients;
     merge(like_queries(wanted.query_stride), of_query, {wanted.query, wanted.storage});
-    merge(like_keys(wanted.key_step), of_key, {wanted.key, wanted.storage});
-    merge(like_keys(wanted.key_step), of_value, {wanted.value, wanted.storage});
+    merge(like_keys(wanted.key_stride), of_key, {wanted.key, wanted.storage});
+    merge(like_keys(wanted.key_stride), of_value, {wanted.value, wanted.storage});
   }
 
  private:
   std::size_t kv_columns() const { return inputs_.heads.kv_count * inputs_.heads.width; }
 
-  HeadLayout like_queries(std::size_t row_step) const {
-    return {length_, row_step, inputs_.heads.count, 1, inputs_.heads.width, length_, width_};
+  HeadLayout like_queries(std::size_t row_stride) const {
+    return {length_, row_stride, inputs_.heads.count, 1, inputs_.heads.width, length_, width_};
   }
 
-  HeadLayout like_keys(std::size_t row_step) const {
+  HeadLayout like_keys(std::size_t row_stride) const {
     const op::Heads heads = inputs_.heads;
-    return {keys_, row_step, heads.count, heads.count / heads.kv_count, heads.width, padded_keys_, width_};
+    return {keys_, row_stride, heads.count, heads.count / heads.kv_count, heads.width, padded_keys_, width_};
   }
 
   HeadMatrices take(std::size_t rows, std::size_t columns, Storage storage) {
@@ -94,7 +94,7 @@ class PlainAttention {
   }
 
   HeadMatrices split_keys(const float* fresh, float* cache) {
-    const std::size_t step = inputs_.values.key_step;
+    const std::size_t step = inputs_.values.key_stride;
     if (cache == nullptr) return split(like_keys(step), {fresh, storage_});
     float* const end = cache + inputs_.sequences.first_position * 2 * kv_columns();
     context_.launch(length_ * pack_count(kv_columns()), CacheKernel{{}, {fresh, storage_}, step, kv_columns(), {end}});

@@ -35,7 +35,7 @@ void compute(CudaContext& context, const op::SumOfSquares& call) {
 }
 
 void compute(CudaContext& context, const op::ComputeScaling& call) {
-  context.launch(1, ScalingKernel{{}, call.sums, context.constant(call.rule), call.scaling});
+  context.launch(1, ScalingKernel{{}, call.sums, call.clip_norm, call.scaling});
 }
 
 void compute(CudaContext& context, const op::Update& call) {

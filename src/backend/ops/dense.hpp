@@ -5,7 +5,7 @@
 namespace lockstep::op {
 
 /// The weights [outputs x inputs] and the bias, or their gradients. The bias may be null. Without one, the
-/// outputs may be padded with zeros to `Preferences::logit_multiple`.
+/// outputs may be padded with zeros to `Preferences::logit_multiple`. Weights in 16 bits are widened as they are read.
 template <class T>
 struct DenseView {
   MatrixView<T> weight;
@@ -19,6 +19,7 @@ struct Dense {
   DenseView<const float> layer;
   Fused after;
   Matrix output;
+  Write write = Write::replace;  ///< `add` needs a layer without a bias or an activation.
 };
 
 /// Sums over the rows.
@@ -36,6 +37,7 @@ struct DenseInputGradient {
   DenseView<const float> layer;
   ConstMatrix output_gradient;
   Matrix input_gradient;
+  Write write = Write::replace;
 };
 
 }  // namespace lockstep::op

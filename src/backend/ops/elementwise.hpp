@@ -43,6 +43,11 @@ struct Multiply {
   Matrix output;
 };
 
+struct Scale {
+  float factor;
+  Matrix values;
+};
+
 /// Multiplies each row of `values` by its factor.
 struct ScaleRows {
   const float* factors;

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "backend/tensor.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/choices.hpp"
 
 namespace lockstep::op {
 

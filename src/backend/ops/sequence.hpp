@@ -12,7 +12,7 @@ namespace lockstep::op {
 
 struct Embed {
   Lookup lookup;
-  ConstMatrix table;
+  ConstMatrix table;  ///< It may be in 16 bits.
   Matrix output;
 };
 
@@ -40,14 +40,14 @@ struct Heads {
   auto operator<=>(const Heads&) const = default;
 };
 
-/// The three may be columns of one matrix. The steps are from row to row.
+/// The three may be columns of one matrix. The strides are from row to row.
 template <class T>
 struct QueryKeyValue {
   T* query = nullptr;
   T* key = nullptr;
   T* value = nullptr;
   std::size_t query_stride = 0;
-  std::size_t key_step = 0;         ///< Of the values too.
+  std::size_t key_stride = 0;       ///< Of the values too.
   Storage storage = Storage::fp32;  ///< Of the output and its gradient too.
 };
 

@@ -23,7 +23,7 @@ struct SumOfSquares {
 /// Runs `compute_scaling`.
 struct ComputeScaling {
   const StepSums* sums;
-  ScalingRule rule;
+  float clip_norm;
   GradientScaling* scaling;
 };
 

@@ -82,7 +82,8 @@ class TableDataset final : public Dataset {
   }
 
   // A column at a time, so that the cache misses of many rows overlap.
-  void gather_embedded(std::span<const RowId> ids, std::span<std::int32_t> rows) const override {
+  void gather_ids(const IdRequest& /*request*/, std::span<const RowId> ids,
+                  std::span<std::int32_t> rows) const override {
     for (std::size_t column = 0; column < embedded_.size(); ++column) {
       for (std::size_t i = 0; i < ids.size(); ++i) {
         const double place = readers_[embedded_[column]].value_in(row(ids[i]));

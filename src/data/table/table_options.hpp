@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/options.hpp"
+#include "lockstep/read_options.hpp"
 
 namespace lockstep {
 

@@ -74,22 +74,17 @@ TextDataset::TextDataset(Schema schema, std::shared_ptr<const Stream> stream, Ra
          format_count(schema_.features + 1));
 }
 
-void TextDataset::gather(std::span<const RowId> /*ids*/, std::span<float> /*features*/) const {
-  throw std::logic_error(schema_.name + " holds tokens");
-}
-
 std::uint64_t TextDataset::content_hash(Monitor& monitor) const {
   std::uint64_t hash = schema_.features;
   for (const StoredTokens& part : stream_->parts) hash = part.bytes.hash(hash + size_of(part.type), monitor);
   return hash;
 }
 
-void TextDataset::gather_tokens(std::span<const RowId> ids, std::size_t shift, Part part,
-                                std::span<TokenId> tokens) const {
+void TextDataset::gather_ids(const IdRequest& request, std::span<const RowId> ids, std::span<TokenId> tokens) const {
   const std::size_t context = schema_.features;
   for (const RowId id : ids) {
-    std::uint64_t place =
-        std::min(tokens_.begin + id * context + shift, tokens_.end - 1 - context) + (part == Part::targets ? 1 : 0);
+    std::uint64_t place = std::min(tokens_.begin + id * context + request.text_shift, tokens_.end - 1 - context) +
+                          (request.input == kNextTokensInput ? 1 : 0);
     for (const std::uint64_t end = place + context; place < end;) {
       const std::size_t file = std::ranges::upper_bound(stream_->ends, place) - stream_->ends.begin();
       const std::size_t count = std::min(end, stream_->ends[file]) - place;

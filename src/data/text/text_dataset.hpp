@@ -20,14 +20,11 @@ class TextDataset final : public Dataset {
   const Schema& schema() const override { return schema_; }
   std::uint64_t rows() const override { return tokens_.empty() ? 0 : (tokens_.size() - 1) / schema_.features; }
   const TextDataset* text() const override { return this; }
-  void gather(std::span<const RowId> ids, std::span<float> features) const override;
+  void gather_ids(const IdRequest& request, std::span<const RowId> ids, std::span<TokenId> tokens) const override;
+  // A text has neither float features nor labels.
+  void gather(std::span<const RowId> /*ids*/, std::span<float> /*features*/) const override {}
   void gather_labels(std::span<const RowId> /*ids*/, std::span<double> /*labels*/) const override {}
   std::uint64_t content_hash(Monitor& monitor) const override;
-
-  enum class Part { inputs, targets };
-
-  /// Windows start `shift` tokens later, but the last no later than it can.
-  void gather_tokens(std::span<const RowId> ids, std::size_t shift, Part part, std::span<TokenId> tokens) const;
 
   SplitData hold_out_end(double share) const;
 

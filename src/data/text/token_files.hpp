@@ -6,7 +6,7 @@
 #include "data/elements.hpp"
 #include "data/text/merges.hpp"
 #include "data/text/tokenizer.hpp"
-#include "lockstep/options.hpp"
+#include "lockstep/choices.hpp"
 
 namespace lockstep {
 

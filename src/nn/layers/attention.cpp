@@ -14,12 +14,12 @@ class RotaryLayer final : public Layer {
   }
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Rotate{tensors.input().tokens(), pass.tokens.sequences(tensors.output), frequencies_,
-                                tensors.output.tokens()});
+    pass.backend.run(
+        op::Rotate{tensors.input().tokens(), pass.sequences(tensors.output), frequencies_, tensors.output.tokens()});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Rotate{tensors.output_gradient.tokens(), pass.tokens.sequences(tensors.output), negated_,
+    pass.backend.run(op::Rotate{tensors.output_gradient.tokens(), pass.sequences(tensors.output), negated_,
                                 tensors.input_gradient().tokens()});
   }
 
@@ -41,7 +41,7 @@ class AttentionLayer final : public Layer {
   explicit AttentionLayer(Settings settings) : settings_(settings) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    float* const cache = pass.tokens.cache + settings_.cache_floats_before * pass.tokens.cache_positions;
+    float* const cache = pass.cache.values + settings_.cache_floats_before * pass.cache.positions;
     pass.backend.run(op::Attend{inputs(pass, tensors), tensors.output.tokens(), tensors.saved, cache});
   }
 
@@ -51,8 +51,8 @@ class AttentionLayer final : public Layer {
   }
 
  private:
-  template <class T>
-  op::QueryKeyValue<T> split(const std::array<Tensor, kMaxInputs>& three) const {
+  template <class T, class View>
+  op::QueryKeyValue<T> split(const std::array<View, kMaxInputs>& three) const {
     const auto& [query, key, value] = three;
     if (!settings_.is_packed)
       return {query.data, key.data, value.data, query.shape.channels, key.shape.channels, query.storage};
@@ -67,7 +67,7 @@ class AttentionLayer final : public Layer {
   }
 
   op::AttentionInputs inputs(const Pass& pass, const Tensors& tensors) const {
-    return {settings_.heads, pass.tokens.sequences(tensors.output), split<const float>(tensors.inputs),
+    return {settings_.heads, pass.sequences(tensors.output), split<const float>(tensors.inputs),
             pass.dropout(settings_.dropout, settings_.key)};
   }
 

@@ -6,54 +6,47 @@
 
 #include "core/error.hpp"
 #include "nn/builder.hpp"
-#include "nn/layers/normal.hpp"
+#include "nn/initializers.hpp"
 
 namespace lockstep {
 namespace {
 
+/// Its inputs are the features, and each sample's row in each table.
 class ColumnEmbeddings final : public Layer {
  public:
-  struct Table : SparseTensor {
-    bool learns = true;
-  };
-
-  explicit ColumnEmbeddings(std::vector<Table> tables) : tables_(std::move(tables)) {}
-
-  // Far smaller than PyTorch's deviation of 1, which a rare value would never unlearn. Row 0 may never be trained, and
-  // starts at the others' mean.
-  void initialize(RandomKey key, std::span<float> weights) const override {
-    constexpr double kDeviation = 0.01;
-    for (std::size_t column = 0; const Table& table : tables_)
-      draw_normal(kDeviation, key.fork(column++), slice(weights, table.range).subspan(table.width));
-  }
-
-  void forward(const Pass& pass, const Tensors& tensors) const override {
-    const ConstMatrix input = tensors.input();
-    const std::int32_t* next = pass.embedded;
-    for (std::size_t row = 0; row < input.rows; ++row) {
-      for (const Table& table : tables_) __builtin_prefetch(pass.weights + table.start_of(*next++));
+  void forward(const Pass& /*pass*/, const Tensors& tensors) const override {
+    const ConstMatrix features = tensors.input();
+    const std::int32_t* next = tensors.inputs[1].ids;
+    for (std::size_t row = 0; row < features.rows; ++row) {
+      for (const ParameterView& table : tensors.parameters) __builtin_prefetch(table.weight.row(*next++));
     }
-    next = pass.embedded;
-    for (std::size_t row = 0; row < input.rows; ++row) {
-      float* output = std::copy_n(input.row(row), input.columns, tensors.output.row(row));
-      for (const Table& table : tables_)
-        output = std::copy_n(pass.weights + table.start_of(*next++), table.width, output);
+    next = tensors.inputs[1].ids;
+    for (std::size_t row = 0; row < features.rows; ++row) {
+      float* output = std::copy_n(features.row(row), features.columns, tensors.output.row(row));
+      for (const ParameterView& table : tensors.parameters)
+        output = std::copy_n(table.weight.row(*next++), table.weight.columns, output);
     }
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     const ConstMatrix gradient = tensors.output_gradient;
+    const std::span<const ParameterView> tables = tensors.parameters;
     std::size_t start = tensors.input().columns;
-    for (std::size_t column = 0; column < tables_.size(); start += tables_[column++].width) {
-      SparseGradient& sums = pass.sparse_gradient(column, gradient.rows);
-      for (std::size_t row = 0; tables_[column].learns && row < gradient.rows; ++row)
-        sums.add(pass.embedded[row * tables_.size() + column], 1, gradient.row(row) + start);
+    for (std::size_t column = 0; column < tables.size(); start += tables[column++].weight.columns) {
+      SparseGradient* const sums = tables[column].sparse_gradient;
+      if (sums == nullptr) continue;
+      pass.make_room(*sums, gradient.rows);
+      for (std::size_t row = 0; row < gradient.rows; ++row)
+        sums->add(tensors.inputs[1].ids[row * tables.size() + column], 1, gradient.row(row) + start);
     }
   }
-
- private:
-  std::vector<Table> tables_;
 };
+
+// Far smaller than PyTorch's deviation of 1, which a rare value would never unlearn. Row 0 may never be trained, and
+// starts at the others' mean.
+Initializer column_values(std::size_t column, std::size_t width) {
+  return [=](RandomKey key, std::span<float> values) { normal_values(0.01)(key.fork(column), values.subspan(width)); };
+}
 
 /// Where two vectors of one width start in a row.
 struct VectorPair {
@@ -101,22 +94,22 @@ class Interactions final : public Layer {
 
 }  // namespace
 
-Value Builder::embed_columns(std::string_view name, std::span<const EmbeddedColumn> columns) {
+Value Builder::embed_columns(std::string_view name, Value features, std::span<const EmbeddedColumn> columns) {
   Draft draft(*this, name, format_count(columns.size(), "embedded column"));
-  std::vector<ColumnEmbeddings::Table> tables;
-  std::size_t features = graph_->input.size();
-  for (const EmbeddedColumn& column : columns) {
-    const SparseTensor table{draft.parameter(column.name + ".weight", {column.rows, column.width}, Role::matrix),
-                             column.width};
-    graph_->sparse_tensors.push_back(table);
-    tables.push_back({table, is_learnt(graph_->parameters.back().role)});
-    features += column.width;
+  std::size_t width = features.shape.size();
+  for (std::size_t index = 0; const EmbeddedColumn& column : columns) {
+    draft.make_sparse(draft.parameter(column.name + ".weight", {column.rows, column.width}, Role::matrix,
+                                      column_values(index++, column.width)),
+                      column.width);
+    width += column.width;
   }
-  return draft.finish(std::make_unique<ColumnEmbeddings>(std::move(tables)), {input()}, {features});
+  return draft.finish(std::make_unique<ColumnEmbeddings>(),
+                      {features, input({kColumnsInput, InputType::ids, {columns.size()}})}, {width},
+                      {.skips_frozen_gradients = true});
 }
 
 Value Builder::interact(std::string_view name, Value x, std::span<const EmbeddedColumn> columns) {
-  std::vector<std::size_t> starts{graph_->input.size()};
+  std::vector<std::size_t> starts{graph_->inputs.front().shape.size()};
   for (const EmbeddedColumn& column : columns) starts.push_back(starts.back() + column.width);
   std::vector<VectorPair> pairs;
   std::size_t multiply_adds = 0;

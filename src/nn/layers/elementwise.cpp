@@ -94,7 +94,7 @@ Value Builder::dropout(std::string_view name, Value x, double rate, std::uint64_
 
 Value Builder::flatten(std::string_view name, Value x) {
   if (x.shape.channels == 1 || x.shape.pixels() == 1)
-    return {x.id, {x.shape.size()}};  // It lies in that order already.
+    return {x.index, {x.shape.size()}, x.is_input};  // It lies in that order already.
   return Draft(*this, name, "flatten").finish(std::make_unique<FlattenLayer>(), {x}, {x.shape.size()});
 }
 

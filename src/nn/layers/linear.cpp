@@ -7,152 +7,110 @@
 
 #include "core/sparse_rows.hpp"
 #include "nn/builder.hpp"
-#include "nn/layers/normal.hpp"
+#include "nn/initializers.hpp"
 
 namespace lockstep {
 namespace {
 
-/// Where a layer's two tensors lie in the flat buffers.
-struct WeightAndBias {
-  Range weight;
-  Range bias;
-};
-
-void draw_uniform(WeightAndBias place, std::size_t inputs, RandomKey key, std::span<float> weights) {
-  const float bound = 1 / std::sqrt(static_cast<float>(inputs));
-  std::uint64_t drawn = 0;
-  for (const Range range : {place.weight, place.bias}) {
-    for (float& weight : slice(weights, range)) weight = (2 * key.uniform(drawn++) - 1) * bound;
-  }
+/// The layer's second parameter, or a view of nothing.
+ParameterView bias_of(const Tensors& tensors) {
+  return tensors.parameters.size() > 1 ? tensors.parameters[1] : ParameterView();
 }
 
-class DenseLayer : public Layer {
+class DenseLayer final : public Layer {
  public:
-  DenseLayer(WeightAndBias place, std::size_t rows, bool is_transposed = false)
-      : place_(place), rows_(rows), is_transposed_(is_transposed) {}
-
-  void initialize(RandomKey key, std::span<float> weights) const override {
-    draw_uniform(place_, place_.weight.size() / rows_, key, weights);
-  }
+  explicit DenseLayer(bool is_transposed = false) : is_transposed_(is_transposed) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Dense{tensors.input().tokens(), view(pass.weights), tensors.after, tensors.output.tokens()});
+    pass.backend.run(op::Dense{tensors.input().tokens(), weights(tensors), tensors.after, tensors.output.tokens()});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     const ConstMatrix input = tensors.input().tokens();
     const ConstMatrix gradient = tensors.output_gradient.tokens();
-    if (tensors.learns)
-      pass.backend.run(op::DenseParameterGradients{input, gradient, view(pass.gradients), pass.write});
+    if (tensors.learns) {
+      pass.backend.run(
+          op::DenseParameterGradients{input,
+                                      gradient,
+                                      {tensors.parameters[0].gradient, bias_of(tensors).gradient.data, is_transposed_},
+                                      pass.write});
+    }
     if (tensors.input_gradient().data == nullptr) return;
     pass.backend.run(
-        op::DenseInputGradient{input, tensors.before, view(pass.weights), gradient, tensors.input_gradient().tokens()});
-  }
-
- protected:
-  template <class T>
-  op::DenseView<T> view(T* flat) const {
-    return {{flat + place_.weight.begin, rows_, place_.weight.size() / rows_},
-            place_.bias.empty() ? nullptr : flat + place_.bias.begin,
-            is_transposed_};
+        op::DenseInputGradient{input, tensors.before, weights(tensors), gradient, tensors.input_gradient().tokens()});
   }
 
  private:
-  WeightAndBias place_;
-  std::size_t rows_;  ///< Of the weights.
+  op::DenseView<const float> weights(const Tensors& tensors) const {
+    return {tensors.parameters[0].weight, bias_of(tensors).weight.data, is_transposed_};
+  }
+
   bool is_transposed_;
 };
 
-class LinearLayer final : public DenseLayer {
+/// A dense layer on sparse rows, on the host. It reads only the weights of the features that the rows have, and its
+/// gradient is sparse. A feature's weights lie side by side. It can evaluate dense rows too.
+class SparseLayer final : public Layer {
  public:
-  LinearLayer(WeightAndBias place, std::size_t rows, LinearShape shape)
-      : DenseLayer(place, rows, shape.is_transposed), weight_(place.weight), stddev_(shape.stddev) {}
-
-  void initialize(RandomKey key, std::span<float> weights) const override {
-    draw_normal(stddev_, key, slice(weights, weight_));
-  }
-
- private:
-  Range weight_;
-  double stddev_;
-};
-
-/// For `Pass::sparse_input`, on the host. It reads only the weights of the features that the rows have, and leaves
-/// their gradients in `Pass::sparse_gradients`. A feature's weights lie side by side. It can evaluate dense rows too.
-class SparseLayer final : public DenseLayer {
- public:
-  SparseLayer(WeightAndBias place, const Parameter& weight)
-      : DenseLayer(place, weight.shape[1], true), place_(place), weight_(weight) {}
-
-  void initialize(RandomKey key, std::span<float> weights) const override {
-    draw_uniform(place_, weight_.shape[1], key, weights);
-    weight_.from_file_order(slice(weights, weight_.range));
-  }
-
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    if (pass.sparse_input == nullptr) return DenseLayer::forward(pass, tensors);
-    const op::DenseView<const float> layer = view(pass.weights);
     const Matrix output = tensors.output;
-    for (const SparseEntry entry : pass.sparse_input->entries)
-      __builtin_prefetch(layer.weight.row(entry.feature), 0, 2);
+    const op::DenseView<const float> layer{{tensors.parameters[0].weight.data, tensors.input().columns, output.columns},
+                                           bias_of(tensors).weight.data,
+                                           /*is_transposed=*/true};
+    const SparseRows* const input = tensors.inputs[0].sparse_rows;
+    if (input == nullptr) return pass.backend.run(op::Dense{tensors.input(), layer, tensors.after, output});
+    for (const SparseEntry entry : input->entries) __builtin_prefetch(layer.weight.row(entry.feature), 0, 2);
     for (std::size_t row = 0; row < output.rows; ++row) {
       for (std::size_t unit = 0; unit < output.columns; ++unit) {
         float sum = layer.bias[unit];
-        for (const auto [feature, value] : pass.sparse_input->row(row)) sum += value * layer.weight.row(feature)[unit];
+        for (const auto [feature, value] : input->row(row)) sum += value * layer.weight.row(feature)[unit];
         output.row(row)[unit] = tensors.after == Fused::relu && sum < 0 ? 0 : sum;
       }
     }
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    const std::span<float> bias(view(pass.gradients).bias, tensors.output.columns);
-    if (pass.write == Write::replace) std::ranges::fill(bias, 0.0F);
-    SparseGradient& weights = pass.sparse_gradient(0, pass.sparse_input->entries.size());
-    for (std::size_t row = 0; row < tensors.output.rows; ++row) {
-      const float* const gradient = tensors.output_gradient.row(row);
-      for (std::size_t unit = 0; unit < bias.size(); ++unit) bias[unit] += gradient[unit];
-      if (!is_learnt(weight_.role)) continue;
-      for (const auto [feature, value] : pass.sparse_input->row(row)) weights.add(feature, value, gradient);
+    const ConstMatrix gradient = tensors.output_gradient;
+    if (const Matrix bias = bias_of(tensors).gradient; bias.data != nullptr) {
+      if (pass.write == Write::replace) std::ranges::fill(bias.values(), 0.0F);
+      for (std::size_t row = 0; row < gradient.rows; ++row) {
+        for (std::size_t unit = 0; unit < gradient.columns; ++unit) bias.data[unit] += gradient.row(row)[unit];
+      }
+    }
+    SparseGradient* const weights = tensors.parameters[0].sparse_gradient;
+    if (weights == nullptr) return;
+    const SparseRows& input = *tensors.inputs[0].sparse_rows;
+    pass.make_room(*weights, input.entries.size());
+    for (std::size_t row = 0; row < gradient.rows; ++row) {
+      for (const auto [feature, value] : input.row(row)) weights->add(feature, value, gradient.row(row));
     }
   }
-
- private:
-  WeightAndBias place_;
-  Parameter weight_;
 };
 
 class ConvLayer final : public Layer {
  public:
-  ConvLayer(WeightAndBias place, std::size_t channels, Window window)
-      : place_(place), channels_(channels), window_(window) {}
-
-  void initialize(RandomKey key, std::span<float> weights) const override {
-    if (!place_.bias.empty()) return draw_uniform(place_, place_.weight.size() / channels_, key, weights);
-    draw_normal(std::sqrt(2 / static_cast<double>(channels_ * window_.size * window_.size)), key,
-                slice(weights, place_.weight));
-  }
+  explicit ConvLayer(Window window) : window_(window) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Convolve{tensors.input(), window_, view(pass.weights), tensors.after, tensors.output});
+    const op::FilterView<const float> filters{tensors.parameters[0].weight.data, bias_of(tensors).weight.data};
+    pass.backend.run(op::Convolve{tensors.input(), window_, filters, tensors.after, tensors.output});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    if (tensors.learns)
-      pass.backend.run(op::ConvolutionParameterGradients{tensors.input(), window_, tensors.output_gradient,
-                                                         view(pass.gradients), pass.write});
+    const ParameterView& filters = tensors.parameters[0];
+    if (tensors.learns) {
+      pass.backend.run(op::ConvolutionParameterGradients{tensors.input(),
+                                                         window_,
+                                                         tensors.output_gradient,
+                                                         {filters.gradient.data, bias_of(tensors).gradient.data},
+                                                         pass.write});
+    }
     if (tensors.input_gradient().data == nullptr) return;
-    pass.backend.run(op::ConvolutionInputGradient{window_, view(pass.weights).weight, tensors.output_gradient,
-                                                  tensors.input_gradient()});
+    pass.backend.run(
+        op::ConvolutionInputGradient{window_, filters.weight.data, tensors.output_gradient, tensors.input_gradient()});
   }
 
  private:
-  template <class T>
-  op::FilterView<T> view(T* flat) const {
-    return {flat + place_.weight.begin, place_.bias.empty() ? nullptr : flat + place_.bias.begin};
-  }
-
-  WeightAndBias place_;
-  std::size_t channels_;
   Window window_;
 };
 
@@ -161,26 +119,35 @@ class ConvLayer final : public Layer {
 Value Builder::dense(std::string_view name, Value x, std::size_t outputs) {
   x = flatten(name, x);
   Draft draft(*this, name, fmt::format("dense, {} wide", outputs));
-  const Range weight = draft.parameter("weight", {outputs, x.shape.size()}, Role::matrix);
-  const bool is_sparse = graph_->is_sparse && x.id == 0;
-  graph_->parameters.back().is_transposed = is_sparse && outputs > 1;
-  if (is_sparse) graph_->sparse_tensors.push_back({weight, outputs});
-  const WeightAndBias place{weight, draft.parameter("bias", {outputs}, Role::vector)};
-  return draft.finish(
-      is_sparse ? std::make_unique<SparseLayer>(place, graph_->parameters.front())
-                : std::make_unique<DenseLayer>(place, outputs),
-      {x}, {outputs},
-      {.backward_reads_input = true, .can_apply_relu = true, .can_undo_relu = true, .multiply_adds = weight.size()});
+  const std::size_t inputs = x.shape.size();
+  const bool is_sparse = x.is_input && graph_->inputs[x.index].type == InputType::sparse_rows;
+  std::unique_ptr<Layer> layer;
+  if (is_sparse) {
+    Parameter& weight = draft.parameter("weight", {outputs, inputs}, Role::matrix, uniform_values(inputs));
+    weight.is_transposed = outputs > 1;
+    draft.make_sparse(weight, outputs);
+    layer = std::make_unique<SparseLayer>();
+  } else {
+    draft.weight_matrix({outputs, inputs}, uniform_values(inputs));
+    layer = std::make_unique<DenseLayer>();
+  }
+  draft.parameter("bias", {outputs}, Role::vector, uniform_values(inputs, outputs * inputs));
+  return draft.finish(std::move(layer), {x}, {outputs},
+                      {.backward_reads_input = draft.learns(),
+                       .can_apply_relu = true,
+                       .can_undo_relu = true,
+                       .skips_frozen_gradients = is_sparse,
+                       .multiply_adds = outputs * inputs});
 }
 
 Value Builder::linear(std::string_view name, Value x, LinearShape shape) {
   Draft draft(*this, name, fmt::format("dense, {} wide", shape.outputs));
   std::vector sizes{shape.outputs, x.shape.channels};
   if (shape.is_transposed) std::ranges::reverse(sizes);
-  WeightAndBias place{draft.parameter("weight", sizes, Role::matrix)};
-  if (shape.has_bias) place.bias = draft.parameter("bias", {shape.outputs}, Role::vector);
-  return draft.finish(std::make_unique<LinearLayer>(place, sizes.front(), shape), {x}, {shape.outputs, x.shape.height},
-                      {.backward_reads_input = true, .multiply_adds = place.weight.size() * x.shape.height});
+  draft.weight_matrix(sizes, normal_values(shape.stddev));
+  if (shape.has_bias) draft.parameter("bias", {shape.outputs}, Role::vector);
+  return draft.finish(std::make_unique<DenseLayer>(shape.is_transposed), {x}, {shape.outputs, x.shape.height},
+                      {.backward_reads_input = draft.learns(), .multiply_adds = shape.outputs * x.shape.size()});
 }
 
 Value Builder::conv(std::string_view name, Value x, ConvShape shape) {
@@ -188,12 +155,16 @@ Value Builder::conv(std::string_view name, Value x, ConvShape shape) {
   const Window window{shape.size, shape.stride, shape.size / 2};
   Shape output = draft.windowed(x.shape, window);
   output.channels = shape.channels;
-  WeightAndBias place{
-      draft.parameter("weight", {shape.channels, x.shape.channels, shape.size, shape.size}, Role::matrix)};
-  if (!shape.feeds_norm) place.bias = draft.parameter("bias", {shape.channels}, Role::vector);
+  const std::size_t area = shape.size * shape.size;
+  const std::size_t inputs = x.shape.channels * area;
+  const std::size_t weights = shape.channels * inputs;
+  draft.parameter("weight", {shape.channels, x.shape.channels, shape.size, shape.size}, Role::matrix,
+                  shape.feeds_norm ? normal_values(std::sqrt(2 / static_cast<double>(shape.channels * area)))
+                                   : uniform_values(inputs));
+  if (!shape.feeds_norm) draft.parameter("bias", {shape.channels}, Role::vector, uniform_values(inputs, weights));
   return draft.finish(
-      std::make_unique<ConvLayer>(place, shape.channels, window), {x}, output,
-      {.backward_reads_input = true, .can_apply_relu = true, .multiply_adds = place.weight.size() * output.pixels()});
+      std::make_unique<ConvLayer>(window), {x}, output,
+      {.backward_reads_input = draft.learns(), .can_apply_relu = true, .multiply_adds = weights * output.pixels()});
 }
 
 }  // namespace lockstep

@@ -9,11 +9,11 @@
 namespace lockstep {
 
 /// A run's folder, and what an earlier launch left in it. All ranks make the same calls.
-class RunArchive {
+class CheckpointManager {
  public:
   /// Takes `options.out` now if it exists, since its checkpoint has options and says how to read the data. A new folder
   /// waits for `open`, so that bad input leaves none behind.
-  RunArchive(Job& job, const TrainOptions& options);
+  CheckpointManager(Job& job, const TrainOptions& options);
 
   void open();
 

@@ -1,4 +1,4 @@
-#include "train/run_record.hpp"
+#include "train/run_writer.hpp"
 
 #include <fmt/format.h>
 
@@ -13,18 +13,18 @@
 namespace lockstep {
 namespace {
 
-class FolderRecord final : public RunRecord {
+class FolderWriter final : public RunWriter {
  public:
-  FolderRecord(Model& model, RunOutputs outputs, const TrainOptions& options, RunArchive& archive)
+  FolderWriter(Model& model, RunOutputs outputs, const TrainOptions& options, CheckpointManager& checkpoints)
       : job_(model.engine().job()),
         model_(model),
         options_(options),
         files_(std::move(outputs.files)),
         total_steps_(outputs.total_steps),
         resume_command_(std::move(outputs.resume_command)),
-        checkpointer_(model, std::move(outputs.state), archive),
-        folder_(archive.folder()),
-        store_(archive.store()) {
+        checkpointer_(model, std::move(outputs.state), checkpoints),
+        folder_(checkpoints.folder()),
+        store_(checkpoints.store()) {
     if (!options.config.empty()) files_.emplace(kConfigName, options.config);
   }
 
@@ -219,11 +219,11 @@ class FolderRecord final : public RunRecord {
 
 }  // namespace
 
-std::unique_ptr<RunRecord> open_run_record(Model& model, RunOutputs outputs, const TrainOptions& options,
-                                           RunArchive& archive) {
-  if (!options.out.empty()) return std::make_unique<FolderRecord>(model, std::move(outputs), options, archive);
+std::unique_ptr<RunWriter> open_run_writer(Model& model, RunOutputs outputs, const TrainOptions& options,
+                                           CheckpointManager& checkpoints) {
+  if (!options.out.empty()) return std::make_unique<FolderWriter>(model, std::move(outputs), options, checkpoints);
   model.engine().job().note("nothing will be kept; give --out to save the run");
-  return std::make_unique<RunRecord>();
+  return std::make_unique<RunWriter>();
 }
 
 }  // namespace lockstep

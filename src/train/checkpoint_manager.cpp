@@ -1,4 +1,4 @@
-#include "train/run_archive.hpp"
+#include "train/checkpoint_manager.hpp"
 
 #include <filesystem>
 
@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-RunArchive::RunArchive(Job& job, const TrainOptions& options) : job_(job), options_(options) {
+CheckpointManager::CheckpointManager(Job& job, const TrainOptions& options) : job_(job), options_(options) {
   if (options.out.empty()) return;
   job.phase("looking for " + options.out);
   std::error_code shows_when_opened;
@@ -15,7 +15,7 @@ RunArchive::RunArchive(Job& job, const TrainOptions& options) : job_(job), optio
   if (!ranks_where(job, is_here, "looking for the run's folder").empty()) open();
 }
 
-void RunArchive::open() {
+void CheckpointManager::open() {
   if (folder_) return;
   folder_.emplace(job_, options_.out);
   store_.emplace(job_, *folder_);

@@ -8,15 +8,15 @@
 #include "engine/model.hpp"
 #include "lockstep/options.hpp"
 #include "report/step_record.hpp"
+#include "train/checkpoint_manager.hpp"
 #include "train/checkpointer.hpp"
-#include "train/run_archive.hpp"
 
 namespace lockstep {
 
 /// What lasts of a run. This one keeps nothing. All ranks make the same calls.
-class RunRecord {
+class RunWriter {
  public:
-  virtual ~RunRecord() = default;
+  virtual ~RunWriter() = default;
 
   /// Restores what an earlier launch left, and says how far that got.
   virtual std::optional<RunPosition> resume() { return {}; }
@@ -56,7 +56,7 @@ struct RunOutputs {
 };
 
 /// Keeps checkpoints, metrics, the model and the result in `options.out`, or says that nothing will be kept.
-std::unique_ptr<RunRecord> open_run_record(Model& model, RunOutputs outputs, const TrainOptions& options,
-                                           RunArchive& archive);
+std::unique_ptr<RunWriter> open_run_writer(Model& model, RunOutputs outputs, const TrainOptions& options,
+                                           CheckpointManager& checkpoints);
 
 }  // namespace lockstep

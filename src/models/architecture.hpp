@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace lockstep {
+
+class Builder;
+class TransformerSpec;
+struct Value;
+
+/// A setting of a language model.
+struct Setting {
+  enum class Kind { count, rate, flag, real };
+
+  std::string_view name;  ///< In `--model`.
+  Kind kind;
+  std::string_view hub_key;  ///< In a config.json, with a slash between its levels.
+  // Saved models leave out what was not given, so no default may ever change.
+  std::optional<double> default_value;
+  double (*derive_default)(const TransformerSpec&) = nullptr;  ///< From other settings.
+  std::string_view hub_alias;                                  ///< Another key for it, which wins.
+
+  bool has_default() const { return default_value || derive_default != nullptr; }
+};
+
+/// All that is particular to a family of language models. Each is defined in one file.
+struct Architecture {
+  std::string_view name;  ///< In `--model`, and as the model_type of a config.json.
+  std::string_view hub_class;
+  std::string_view embedding;         ///< The layer with the table of tokens, which a tied head shares.
+  std::span<const Setting> settings;  ///< In the order in which saved models list them.
+  /// JSON: what transformers takes for a key that is absent, where that is not lockstep's own default.
+  std::string_view hub_defaults;
+  /// JSON: for each key that has no setting, the values that are implemented.
+  std::string_view hub_constants;
+  /// Refuses settings that are missing, or that do not fit together.
+  void (*build)(Builder net, Value tokens, const TransformerSpec& spec);
+};
+
+const Architecture& gpt2_architecture();
+const Architecture& llama_architecture();
+
+/// The registry.
+std::span<const Architecture* const> architectures();
+
+/// Null if there is none of that name.
+const Architecture* find_architecture(std::string_view name);
+
+}  // namespace lockstep

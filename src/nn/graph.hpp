@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/input.hpp"
+#include "core/norm_groups.hpp"
+#include "core/parameter.hpp"
+#include "nn/layer.hpp"
+
+namespace lockstep {
+
+/// A tensor in a graph: the output of a node, or one of the graph's inputs.
+struct Value {
+  std::size_t index = 0;  ///< Among the nodes, or among the inputs.
+  Shape shape;
+  bool is_input = false;
+
+  bool is_output_of(std::size_t node) const { return !is_input && index == node; }
+};
+
+/// A layer in its place in a graph.
+struct Node {
+  std::unique_ptr<Layer> layer;
+  std::string name;  ///< For messages: "layer 2 (dense, 128 wide)".
+  std::vector<Value> inputs;
+  Shape shape;
+  Traits traits;
+  std::vector<ParameterId> parameters;  ///< Its own, or those of an earlier node, as for a tied head.
+  Range flat_range;                     ///< Of its own that are not frozen.
+  Wiring wiring;
+  bool reader_undoes_relu = false;  ///< If one is fused, the layer that reads the output takes the gradient through it.
+  std::size_t block = 0;            ///< The model's block that it belongs to, from 1; or 0.
+
+  bool backward_reads_input() const { return traits.backward_reads_input || wiring.before == Fused::relu; }
+  bool backward_undoes_relu() const { return wiring.after == Fused::relu && !reader_undoes_relu; }
+  bool backward_reads_output() const { return traits.backward_reads_output || backward_undoes_relu(); }
+};
+
+/// Writes a parameter's starting values over zeros, in the order of a file. The key is that of its layer.
+using Initializer = std::function<void(RandomKey key, std::span<float> values)>;
+
+/// What a `Builder` records, and what rewrites change. Nodes are in the order in which they run.
+struct Graph {
+  struct Start {
+    Initializer initialize;  ///< Empty for zeros.
+    /// Counts only layers with parameters, so that adding dropout to a model leaves its starting weights as they were.
+    std::uint64_t layer = 0;
+  };
+
+  std::vector<Input> inputs;  ///< The first has the samples themselves.
+  std::vector<Node> nodes;
+  std::vector<Parameter> parameters;
+  std::vector<Start> starts;                 ///< For each parameter.
+  std::vector<SparseTensor> sparse_tensors;  ///< The first in the flat buffers. Their gradients are kept apart.
+  NormGroups groups;                         ///< Where a batch may be cut.
+  std::size_t blocks = 0;
+  std::size_t flat_size = 0;     ///< The floats in a flat buffer, padding included.
+  std::size_t cache_floats = 0;  ///< The keys and values of one position, over all layers.
+
+  /// Gives `parameter` to `node`, and unless it is frozen, a place at the end of the flat buffers.
+  Parameter& add_parameter(Node& node, Parameter parameter, Initializer initialize);
+};
+
+}  // namespace lockstep

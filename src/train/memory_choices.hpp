@@ -1,0 +1,18 @@
+#pragma once
+
+#include "engine/model.hpp"
+#include "lockstep/options.hpp"
+
+namespace lockstep {
+
+/// How a rank fits its slice of a batch into memory.
+struct MemoryChoices {
+  std::size_t micro_batch_size = 1;  ///< The most samples to compute at once.
+  bool checkpoints_activations = false;
+};
+
+/// `stored_size` is a checkpoint's micro-batch size, or 0. The size never depends on activation checkpointing, since it
+/// shapes the result's last bits.
+MemoryChoices choose_memory(const Model& model, const TrainOptions& options, std::size_t stored_size);
+
+}  // namespace lockstep
