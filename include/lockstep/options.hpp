@@ -36,6 +36,14 @@ struct CheckpointInterval {
   double seconds = 600;
 };
 
+/// Low-rank adapters, as in PEFT. What is not given comes from the adapter that `init` names, if it names one.
+struct LoraOptions {
+  std::optional<std::uint64_t> rank;
+  std::optional<double> alpha;       ///< By default twice the rank.
+  std::vector<std::string> targets;  ///< Names of layers, or their ends, such as "q_proj". By default "all-linear".
+  std::optional<double> dropout;
+};
+
 struct TrainOptions {
   ProblemOptions problem;
   std::string eval_data;
@@ -76,12 +84,15 @@ struct TrainOptions {
   std::uint64_t staleness = 0;      ///< The further steps that are computed before a gradient is applied.
   std::uint64_t backup_ranks = 0;   ///< The ranks that a step does not wait for.
   ActivationCheckpointing activation_checkpointing = ActivationCheckpointing::automatic;
+  LoraOptions lora;
+  std::string base;  ///< An adapter's base model, if that is no longer where the adapter says.
 };
 
 struct EvalOptions {
   std::string weights;
   ProblemOptions problem;  ///< Its model, loss and normalisation override those saved with the weights.
   ComputeOptions compute;
+  std::string base;  ///< As in `TrainOptions`.
 };
 
 struct PredictOptions {
@@ -112,6 +123,14 @@ struct GenerateOptions {
 
   /// Called on rank 0 with the prompt, and then with whole characters as they come. Returns whether to continue.
   std::function<bool(std::string_view text)> on_text;
+  std::string base;  ///< As in `TrainOptions`.
+};
+
+struct ExportOptions {
+  std::string weights;
+  std::string base;    ///< As in `TrainOptions`.
+  std::string output;  ///< A folder that is new or empty.
+  WeightType dtype = WeightType::fp32;
 };
 
 }  // namespace lockstep

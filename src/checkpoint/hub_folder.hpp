@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// A folder's model.safetensors, or the parts that its index names. Any other path is returned as it is.
+/// A folder's model or adapter, or the parts that its index names. Any other path is returned as it is.
 std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& path, Monitor& monitor);
 
 /// What the folder's config.json says, if it has one. A model that lockstep does not have is refused by name.

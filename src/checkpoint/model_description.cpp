@@ -12,10 +12,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kFormatVersion = 4;
+constexpr std::uint64_t kFormatVersion = 5;
 
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
+  if (description.adapter) return 5;
   if (description.encoding != Encoding() && !description.encoding.is_legacy) return 4;
   const auto needs_version_3 = [](const InputColumn& column) { return column.is_declared || column.dates; };
   if (std::ranges::any_of(description.encoding.columns, needs_version_3) || description.encoding.label_is_declared ||
@@ -126,6 +127,23 @@ SortedJson describe(const Encoding& encoding) {
   return json;
 }
 
+AdapterDescription parse_adapter(const SortedJson& json) {
+  return {{json.at("rank"), json.at("alpha"), json.at("dropout"), json.at("rslora"), json.at("targets")},
+          json.at("base"),
+          json.at("base_hash")};
+}
+
+SortedJson describe(const AdapterDescription& adapter) {
+  const LoraConfig& lora = adapter.lora;
+  return {{"rank", lora.rank},
+          {"alpha", lora.alpha},
+          {"dropout", lora.dropout},
+          {"rslora", lora.is_rank_stabilized},
+          {"targets", lora.targets},
+          {"base", adapter.base_path},
+          {"base_hash", adapter.base_hash}};
+}
+
 // The names in columns are looked up by bisection. Version 1 stored bytes that are not UTF-8 as U+FFFD, which may upset
 // the order.
 bool ascends(const std::vector<std::string>& names) {
@@ -198,7 +216,12 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   description.task.positive_class = json.value("positive_class", std::size_t{1});
   if (json.contains("encoding")) {
     description.encoding = parse_encoding(json["encoding"]);
-    description.encoding.is_legacy = version < 4;
+    description.encoding.is_legacy = version < 4 || json.value("legacy", false);
+  }
+  if (json.contains("adapter")) {
+    description.adapter = parse_adapter(json["adapter"]);
+    if (!description.adapter->lora.is_valid() || !description.is_language_model())
+      refuse_description(origin, "its adapter is impossible");
   }
   const bool has_only_vectors = description.encoding.embedded_columns() > 0 && json.at("features") == 0;
   description.features = has_only_vectors ? 0 : count_at(json, "features", origin);
@@ -235,6 +258,8 @@ std::string to_json_text(const ModelDescription& description) {
   if (description.normalization.is_of_unit_pixels) json["unit_pixels"] = true;
   if (description.task.positive_class != 1) json["positive_class"] = description.task.positive_class;
   if (description.encoding != Encoding()) json["encoding"] = describe(description.encoding);
+  if (description.adapter) json["adapter"] = describe(*description.adapter);
+  if (description.adapter && description.encoding.is_legacy) json["legacy"] = true;
   return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
 }
 

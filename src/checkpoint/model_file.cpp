@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "checkpoint/hub_folder.hpp"
+#include "checkpoint/peft_files.hpp"
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/console.hpp"
@@ -93,7 +94,7 @@ void follow_config(std::optional<ModelDescription> config, ModelDescription& own
 
 bool model_is_current(const std::filesystem::path& folder, std::uint64_t checkpoint_steps, Monitor& monitor) {
   std::error_code missing;
-  if (!exists(folder / kModelName, missing)) return false;
+  if (!exists(folder / weights_name_in(folder), missing)) return false;
   if (const std::optional<std::uint64_t> steps = steps_of_model_in(folder, monitor)) return *steps >= checkpoint_steps;
   return !exists(folder / kResultName, missing) && !exists(folder / kManifestName, missing);
 }
@@ -121,6 +122,12 @@ void require_floats(const std::string& file, const StoredTensor& tensor) {
 
 void require_shape(const std::string& file, const StoredTensor& tensor, const Parameter& parameter) {
   if (std::ranges::equal(tensor.shape, parameter.shape)) return;
+  if (parameter.name.starts_with(kAdapterPrefix)) {
+    refuse(
+        "{} holds {} with the shape [{}], but its rank and its base need [{}]; is that the base that it was trained "
+        "on?",
+        file, tensor.name, fmt::join(tensor.shape, ", "), fmt::join(parameter.shape, ", "));
+  }
   refuse(
       "{} holds {} with the shape [{}], but the model needs [{}]; check --model and the data's features, or for "
       "other classes see --new-head",
@@ -154,7 +161,7 @@ Metadata model_metadata(const ModelDescription& description) {
 }
 
 std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& folder, Monitor& monitor) {
-  const Metadata metadata = read_safetensors_metadata(folder / kModelName, monitor);
+  const Metadata metadata = read_safetensors_metadata(folder / weights_name_in(folder), monitor);
   // An earlier release counted the steps only in the result, and so does a model that another program has saved again.
   return metadata.contains(kStepsKey) ? parse_count(metadata.at(kStepsKey), kStepsKey) : steps_of_finished_run(folder);
 }
@@ -186,6 +193,13 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
   name_ = files_.size() == 1 ? files_.front().name() : path.string();
   is_foreign_ = !description_;
   const bool is_folder = files_.front().name() != path;
+  if (description_) adapter_ = description_->adapter;
+  if (const std::filesystem::path file = files_.front().name(); file.filename() == kAdapterName)
+    adapter_ = read_peft_config(file.parent_path(), tensors_, adapter_, monitor);
+  if (adapter_) {
+    weights_ = weights_by_name(tensors_);
+    return;
+  }
   // A Sequential's file may well lie beside a config.json that has nothing to do with it.
   if (!description_ && (is_folder || (path.filename() == "model.safetensors" && !input_width()))) {
     description_ = read_hub_config(is_folder ? path : path.parent_path(), monitor);
@@ -222,6 +236,7 @@ void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes
     const auto found = unread.find(parameter.name);
     // Files from before PyTorch counted batches lack the count.
     if (is_skipped(parameter.name) || (parameter.is_integer && found == unread.end())) continue;
+    if (found == unread.end() && adapter_) refuse("the adapter {} has no tensor {}", name_, parameter.name);
     if (found == unread.end()) {
       refuse(
           "{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved, or "
@@ -238,6 +253,8 @@ void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes
     }
     unread.erase(found);
   }
+  if (!unread.empty() && adapter_)
+    refuse("the adapter {} has the tensor {}, whose layer is not among the targets", name_, unread.begin()->first);
   if (!unread.empty()) {
     refuse("{} has the tensor {}, for which the model has no place; --model must list all the layers that were saved",
            name_, unread.begin()->second->name);

@@ -14,8 +14,15 @@
 #include "core/parameter.hpp"
 #include "data/labels.hpp"
 #include "data/normalization.hpp"
+#include "nn/lora.hpp"
 
 namespace lockstep {
+
+struct AdapterDescription {
+  LoraConfig lora;
+  std::string base_path;
+  std::string base_hash;  ///< Of the base's weights. Empty until they are read, unless lockstep trained the adapter.
+};
 
 struct ModelDescription {
   std::string layers;  ///< As in `--model`.
@@ -23,6 +30,7 @@ struct ModelDescription {
   Task task;
   Normalization normalization;
   Encoding encoding;
+  std::optional<AdapterDescription> adapter;  ///< The file then has only its tensors.
 
   Shape input() const { return encoding.image.shape.is_image() ? encoding.image.shape : Shape{features}; }
   bool is_language_model() const { return encoding.text.context > 0; }
@@ -83,6 +91,9 @@ class ModelFile {
   /// The outputs of the layer named `head`, if the file has that.
   std::optional<std::size_t> outputs_of(const std::string& head) const;
 
+  /// Nothing unless its tensors are an adapter's.
+  const std::optional<AdapterDescription>& adapter() const { return adapter_; }
+
   /// Whether another program wrote it.
   bool is_foreign() const { return is_foreign_; }
 
@@ -106,6 +117,7 @@ class ModelFile {
   std::vector<StoredTensor> tensors_;  ///< Of all the files.
   TensorsByName weights_;              ///< By the names that a model gives them.
   std::optional<ModelDescription> description_;
+  std::optional<AdapterDescription> adapter_;
   bool is_foreign_ = false;
 };
 

@@ -21,6 +21,11 @@ std::optional<std::uint64_t> step_in(const std::string& name) {
 
 }  // namespace
 
+const char* weights_name_in(const std::filesystem::path& folder) {
+  std::error_code missing;
+  return exists(folder / kAdapterName, missing) && !exists(folder / kModelName, missing) ? kAdapterName : kModelName;
+}
+
 std::string checkpoint_name(std::uint64_t step) { return fmt::format("{}{}.safetensors", kCheckpointPrefix, step); }
 
 std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder) {

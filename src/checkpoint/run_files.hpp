@@ -11,12 +11,17 @@
 namespace lockstep {
 
 inline constexpr const char* kModelName = "model.safetensors";
+inline constexpr const char* kAdapterName = "adapter_model.safetensors";
+inline constexpr const char* kAdapterConfigName = "adapter_config.json";
 inline constexpr const char* kConfigName = "config.toml";
 inline constexpr const char* kHubConfigName = "config.json";
 inline constexpr const char* kResultName = "result.json";
 
 /// Lists the files that the run may replace.
 inline constexpr const char* kManifestName = ".files";
+
+/// `kAdapterName` if the folder has that file and no `kModelName`; otherwise `kModelName`.
+const char* weights_name_in(const std::filesystem::path& folder);
 
 std::string checkpoint_name(std::uint64_t step);
 

@@ -80,11 +80,11 @@ void RunFolder::require_own(const std::set<std::string>& names, bool resumes) co
   const Manifest earlier = read_manifest(path_);
   // Earlier releases kept no manifest, so a checkpoint on this disk is all that shows the folder to be the run's.
   if (resumes && earlier.job.empty() && !checkpoint_steps_in(path_).empty()) return;
-  if (holds(kModelName) && !resumes && earlier.job != job_name_) {
+  if (holds(weights_name_in(path_)) && !resumes && earlier.job != job_name_) {
     refuse(
         "--out {0} holds a {1}, and no checkpoint to resume from. Choose another --out, with --init {0} to start from "
         "those weights",
-        path_.string(), kModelName);
+        path_.string(), weights_name_in(path_));
   }
   for (const std::string& name : names) {
     if (!holds(name) || earlier.names.contains(name)) continue;

@@ -56,12 +56,12 @@ void refuse_unimplemented(const SortedJson& config, const Architecture& architec
   }
 }
 
-std::string config_text(const ModelDescription& model, std::optional<TokenId> padding) {
+std::string config_text(const ModelDescription& model, std::optional<TokenId> padding, Storage storage) {
   const TransformerSpec spec = parse_transformer(model.layers).value();
   const TextEncoding& text = model.encoding.text;
   SortedJson config{{"model_type", spec.architecture().name},
                     {"architectures", {spec.architecture().hub_class}},
-                    {"torch_dtype", "float32"},
+                    {"torch_dtype", name_of(element_type_of(storage))},
                     {"bos_token_id", or_null(text.start_of_text)},
                     {"eos_token_id", nullptr}};
   if (padding) config["pad_token_id"] = *padding;
@@ -187,7 +187,8 @@ void tidy_language_model(std::vector<StoredTensor>& tensors, ModelDescription* m
   }
 }
 
-TextFiles transformers_files(const ModelDescription& model, TextFiles files, const Tokenizer* tokenizer) {
+TextFiles transformers_files(const ModelDescription& model, TextFiles files, const Tokenizer* tokenizer,
+                             Storage storage) {
   std::optional<TokenId> padding;
   if (tokenizer != nullptr) {
     padding = named_token(files, "pad_token", *tokenizer);
@@ -197,7 +198,7 @@ TextFiles transformers_files(const ModelDescription& model, TextFiles files, con
   const SortedJson own = object_in(files, kHubConfigName)["pad_token_id"];
   if (own.is_number_unsigned() && own < model.task.outputs) padding = own.get<TokenId>();
   if (padding && std::cmp_greater_equal(*padding, model.task.outputs)) padding.reset();
-  files[kHubConfigName] = config_text(model, padding);
+  files[kHubConfigName] = config_text(model, padding, storage);
   // Where there is such a file, generate() stops at its tokens alone.
   if (files.contains(kGenerationConfigName) && !model.encoding.text.end_of_text.empty()) {
     SortedJson generation = object_in(files, kGenerationConfigName);

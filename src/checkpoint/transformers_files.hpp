@@ -37,6 +37,7 @@ std::optional<TokenId> named_token(const TextFiles& files, const char* key, cons
 
 /// What goes beside the weights: config.json, and `tokenizer_files`, with the settings that they lack.
 /// A config.json among those supplies the padding token.
-TextFiles transformers_files(const ModelDescription& model, TextFiles tokenizer_files, const Tokenizer* tokenizer);
+TextFiles transformers_files(const ModelDescription& model, TextFiles tokenizer_files, const Tokenizer* tokenizer,
+                             Storage storage = Storage::fp32);
 
 }  // namespace lockstep

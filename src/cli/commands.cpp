@@ -92,6 +92,22 @@ class GenerateCommand final : public JobCommand {
   GenerateOptions options_;
 };
 
+class ExportCommand final : public JobCommand {
+ public:
+  ExportCommand()
+      : JobCommand({"lockstep export --weights FILE --output DIR [options]",
+                    "Writes a Hugging Face folder that stands alone. An adapter is merged into its base.",
+                    "lockstep export --weights runs/tuned --output tuned --dtype bf16"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override { return export_model(job, options_); }
+
+  ExportOptions options_;
+};
+
 class DoctorCommand final : public JobCommand {
  public:
   DoctorCommand()
@@ -125,6 +141,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"predict", "Write a saved model's predictions", make_command<PredictCommand>},
     {"tokenize", "Write a text's tokens", make_command<TokenizeCommand>},
     {"generate", "Have a language model write", make_command<GenerateCommand>},
+    {"export", "Write a model as a Hugging Face folder, with its adapter merged", make_command<ExportCommand>},
     {"doctor", "Find out why a job would hang on these hosts", make_command<DoctorCommand>},
     {"run", "Start a command on several ranks, and see it to its end", nullptr},
 });

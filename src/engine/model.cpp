@@ -26,6 +26,7 @@ std::vector<EmbeddedColumn> embedded_in(const Encoding& encoding) {
 
 Network network_for(Engine& engine, const ModelSpec& spec, const ModelDescription& model, const Extensions& extensions,
                     BuildOptions options) {
+  if (model.adapter) options.lora = model.adapter->lora;
   options.loss.kind = model.task.loss;
   options.loss.custom = extensions.loss ? &extensions.loss : nullptr;
   options.loss.monitor = &engine.job();
@@ -135,12 +136,28 @@ void Model::read(const Parameter& parameter, const VisitValues& visit) const {
   });
 }
 
+void Model::verify_base() {
+  AdapterDescription& adapter = description_.adapter.value();
+  const std::string hash = format_hash(verify(network_.base_parameters(), 0));
+  if (!adapter.base_hash.empty() && adapter.base_hash != hash) {
+    refuse(
+        "{} is not the base that the adapter was trained on: its weights have the hash {}, and not {}; give that one "
+        "as --base",
+        adapter.base_path, hash, adapter.base_hash);
+  }
+  adapter.base_hash = hash;
+}
+
+// A base never changes, so its hash stands for it.
 std::uint64_t Model::verify_weights() const {
+  return verify(network_.saved_parameters(), description_.adapter ? hash_text(description_.adapter->base_hash) : 0);
+}
+
+std::uint64_t Model::verify(std::span<const Parameter> parameters, std::uint64_t hash) const {
   engine_.computing("checking the weights");
   await_weights();
-  std::uint64_t hash = 0;
   const Parameter* overflowed = nullptr;
-  for (const Parameter& parameter : network_.parameters()) {
+  for (const Parameter& parameter : parameters) {
     read(parameter, [&](std::span<const float> piece) {
       hash = hash_bytes(std::as_bytes(piece), hash);
       if (!all_finite(piece)) overflowed = &parameter;
@@ -155,7 +172,7 @@ std::uint64_t Model::verify_weights() const {
 }
 
 void Model::save(AtomicFile&& file, std::uint64_t steps) const {
-  save_model(std::move(file), {description_, network_.parameters(), std::bind_front(&Model::read, this), steps},
+  save_model(std::move(file), {description_, network_.saved_parameters(), std::bind_front(&Model::read, this), steps},
              engine_.job());
 }
 

@@ -18,7 +18,7 @@ BuildOptions options_for_inference(StoredTypes stored_types);
 /// A network with its weights, as all ranks hold it. They call its members together.
 class Model {
  public:
-  /// `extensions` must outlive it. The kind of loss comes from the description.
+  /// `extensions` must outlive it. The kind of loss and any adapter come from the description.
   Model(Engine& engine, ModelDescription description, const Extensions& extensions, BuildOptions options = {},
         const ExchangeOptions& exchange = {});
 
@@ -42,6 +42,10 @@ class Model {
   void write_flat(std::span<const float> weights);
   void publish();
 
+  /// For a model with an adapter, once its base is published: records the base's hash, or refuses a base that does not
+  /// have the recorded one.
+  void verify_base();
+
   /// The hash of the weights. Fails unless they are finite, and the same on all ranks.
   std::uint64_t verify_weights() const;
 
@@ -53,6 +57,7 @@ class Model {
 
  private:
   void allocate_parameters();
+  std::uint64_t verify(std::span<const Parameter> parameters, std::uint64_t hash) const;
   void write_owned(std::size_t first, std::span<const float> values);
 
   Engine& engine_;

@@ -36,6 +36,14 @@ void check_problem(const ProblemOptions& options) {
     refuse("--image-size is {}; it must be from 1 to {}", size, kMaxImageSize);
 }
 
+void check_lora(const LoraOptions& lora) {
+  if (const std::uint64_t rank = lora.rank.value_or(1); rank == 0 || rank > kMaxLoraRank)
+    refuse("--lora is {}; the rank must be from 1 to {}", rank, kMaxLoraRank);
+  check_range(lora.alpha.value_or(1), "--lora-alpha", std::numeric_limits<float>::min(), "above 0");
+  if (const double rate = lora.dropout.value_or(0); !(rate >= 0 && static_cast<float>(rate) < 1))
+    refuse("--lora-dropout is {}; it must be at least 0 and below 1", rate);
+}
+
 struct Refusal {
   bool applies;
   std::string_view reason;
@@ -97,6 +105,7 @@ auto refusals(const TrainOptions& options) {
 
 void check_options(const TrainOptions& options) {
   check_problem(options.problem);
+  check_lora(options.lora);
   if (options.batch_size == 0) refuse("--batch-size is 0; a batch needs at least 1 sample");
   if (options.keep == 0) refuse("--keep is 0; at least 1 checkpoint must stay");
   if (options.compute.pieces == 0 || options.compute.pieces > kMaxPieces) {

@@ -66,7 +66,7 @@ ModelDescription resolve_language_model(const ModelOutline& outline, const Schem
   ModelSpec model = outline.spec->with_outputs(schema.declared_classes);
   TransformerSpec& spec = model.transformer.value();
   if (!spec.has("positions") && outline.saved == nullptr) spec.set("positions", static_cast<double>(schema.features));
-  return {model.text(), schema.features, {Loss::ce, schema.declared_classes}, {}, schema.encoding};
+  return {model.text(), schema.features, {Loss::ce, schema.declared_classes}, {}, schema.encoding, outline.adapter()};
 }
 
 // All but the normalisation.

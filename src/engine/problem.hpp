@@ -25,6 +25,8 @@ struct ModelOutline {
   bool is_foreign = false;        ///< The weights are another program's.
   bool may_grow = false;          ///< A language model may get rows for tokens that its weights lack.
   std::optional<TextSetup> text;  ///< For a language model.
+
+  std::optional<AdapterDescription> adapter() const { return saved == nullptr ? std::nullopt : saved->adapter; }
 };
 
 /// Without weights.

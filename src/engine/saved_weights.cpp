@@ -1,6 +1,5 @@
 #include "engine/saved_weights.hpp"
 
-#include "checkpoint/run_files.hpp"
 #include "checkpoint/vocabulary_file.hpp"
 #include "cluster/gather.hpp"
 #include "core/conversion.hpp"
@@ -11,20 +10,11 @@ namespace {
 
 constexpr std::string_view kSendingDescription = "sending the model's description";
 
-std::optional<ModelFile> open_on_rank_0(Job& job, const std::string& path) {
-  if (job.rank() != 0) return {};
-  MemoryBudget memory = MemoryBudget::share_of_host(1);
-  std::optional<ModelFile> file(std::in_place, path, memory, job);
-  if (file->name() != path && !file->name().ends_with(kModelName))
-    job.note(fmt::format("the newest weights of {} are those of {}", path, file->name()));
-  return file;
-}
-
-std::optional<ModelDescription> share_description(Job& job, const std::optional<ModelFile>& file,
-                                                  const std::string& path) {
-  const std::string own = file && file->description() ? to_json_text(*file->description()) : "";
-  const std::string text = job.broadcast_text(own, 0, kSendingDescription);
-  return text.empty() ? std::nullopt : std::optional(parse_model_description(text, path));
+SavedModel share_model(Job& job, const std::optional<WeightsFiles>& files, const std::string& path) {
+  const std::string text =
+      job.broadcast_text(files && files->description ? to_json_text(*files->description) : "", 0, kSendingDescription);
+  const std::string place = job.broadcast_text(files ? files->tokenizer_place : "", 0, kSendingDescription);
+  return {job, text.empty() ? std::nullopt : std::optional(parse_model_description(text, path)), {place}};
 }
 
 }  // namespace
@@ -72,49 +62,61 @@ ModelOutline SavedModel::complete(const ProblemOptions& options, ModelOutline ou
   return with_text_setup(*job_, options, std::move(outline), place_);
 }
 
-SavedWeights::SavedWeights(Job& job, const std::string& path)
-    : job_(job), file_(open_on_rank_0(job, path)), model_(job, share_description(job, file_, path), {path}) {
-  const std::string types =
-      file_ ? SortedJson(file_->stored_types()).dump(-1, ' ', false, SortedJson::error_handler_t::replace) : "";
+SavedWeights::SavedWeights(Job& job, const std::string& path, const std::string& base)
+    : job_(job),
+      files_(job.rank() == 0 ? std::make_optional<WeightsFiles>(job, path, base) : std::nullopt),
+      model_(share_model(job, files_, path)),
+      model_path_(job.broadcast_text(files_ ? files_->model_path : "", 0, kSendingDescription)) {
+  const std::string types = files_ ? json_line(model_file()->stored_types()) : "";
   SortedJson::parse(job.broadcast_text(types, 0, kSendingDescription)).get_to(stored_types_);
 }
 
 ModelOutline SavedWeights::sketch(const ProblemOptions& options, bool new_head) const {
   ModelOutline outline = model_.sketch(options, new_head);
-  outline.is_foreign = broadcast_value(job_, file_ && file_->is_foreign(), 0, kSendingDescription);
+  const ModelFile* const file = model_file();
+  outline.is_foreign = broadcast_value(job_, file != nullptr && file->is_foreign(), 0, kSendingDescription);
   if (outline.saved != nullptr) return outline;
   if (!outline.spec || !outline.spec->takes_images())
-    outline.features = broadcast_value(job_, file_ ? file_->input_width().value_or(0) : 0, 0, kSendingDescription);
+    outline.features =
+        broadcast_value(job_, file != nullptr ? file->input_width().value_or(0) : 0, 0, kSendingDescription);
   if (outline.spec && !outline.spec->outputs() && !new_head) {
-    outline.outputs =
-        broadcast_value(job_, file_ ? file_->outputs_of(outline.spec->head()) : std::nullopt, 0, kSendingDescription);
+    outline.outputs = broadcast_value(job_, file != nullptr ? file->outputs_of(outline.spec->head()) : std::nullopt, 0,
+                                      kSendingDescription);
   }
   return outline;
 }
 
-ModelOutline SavedWeights::outline_to_train(const ProblemOptions& options, bool new_head) const {
+ModelOutline SavedWeights::outline_to_train(const ProblemOptions& options, bool new_head, bool may_grow) const {
   ModelOutline outline = sketch(options, new_head);
   const std::optional<TransformerSpec> typed = parse_transformer(options.model);
-  outline.may_grow = !typed || !typed->has("vocabulary");
+  outline.may_grow = may_grow && (!typed || !typed->has("vocabulary"));
   return model_.complete(options, std::move(outline));
 }
 
-// A piece at a time, so that no rank holds more than its own weights.
 void SavedWeights::give_to(Model& model, const std::string& new_head) const {
+  const Network& network = model.network();
+  const bool may_grow = network.flat_size() > 0 && network.adapters().empty();  // New tokens must be able to learn.
+  if (model_.has_adapter()) send(files_ ? &files_->adapter.value() : nullptr, network.adapter_parameters(), {}, model);
+  send(model_file(), network.base_parameters(), {new_head, may_grow ? model.description().task.outputs : 0}, model);
+  model.publish();
+  if (!network.adapters().empty()) model.verify_base();
+}
+
+// A piece at a time, so that no rank holds more than its own weights.
+void SavedWeights::send(const ModelFile* file, std::span<const Parameter> parameters, const ModelFile::Changes& changes,
+                        Model& model) const {
   constexpr std::size_t kPieceValues = std::size_t{1} << 20;
-  const std::span<const Parameter> parameters = model.network().parameters();
-  const bool may_grow = model.network().flat_size() > 0;  // New tokens are of use only to a model that learns.
-  if (file_) file_->require_fit(parameters, {new_head, may_grow ? model.description().task.outputs : 0});
+  if (file != nullptr) file->require_fit(parameters, changes);
   std::vector<float> values;
   std::vector<std::byte> bytes;
   for (const Parameter& parameter : parameters) {
-    if (!new_head.empty() && lies_under(parameter.name, new_head)) continue;
+    if (!changes.new_head.empty() && lies_under(parameter.name, changes.new_head)) continue;
     for_each_run(parameter.size(), parameter.is_transposed ? parameter.size() : kPieceValues, [&](Range piece) {
+      model.engine().computing("loading the weights");
       bytes.resize(bytes_of(parameter.storage, piece.size()));
-      if (file_) {
-        model.engine().computing("reading the weights");
+      if (file != nullptr) {
         values.resize(piece.size());
-        file_->read(parameter, piece.begin, values);
+        file->read(parameter, piece.begin, values);
         parameter.from_file_order(values);
         narrow(values, parameter.storage, bytes.data());
       }
@@ -122,7 +124,6 @@ void SavedWeights::give_to(Model& model, const std::string& new_head) const {
       model.write(parameter, piece.begin, bytes);
     });
   }
-  model.publish();
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include "checkpoint/model_file.hpp"
 #include "engine/model.hpp"
 #include "engine/problem.hpp"
+#include "engine/weights_files.hpp"
 
 namespace lockstep {
 
@@ -16,6 +17,8 @@ class SavedModel {
   /// Reads the vocabulary beside the weights, if the model has one.
   SavedModel(Job& job, std::optional<ModelDescription> description, ModelPlace place);
 
+  const std::optional<ModelDescription>& description() const { return description_; }
+  bool has_adapter() const { return description_ && description_->adapter; }
   bool is_language_model(const ProblemOptions& options) const;
 
   /// What the description and the options say of the model. It points into this object.
@@ -32,28 +35,37 @@ class SavedModel {
   ModelPlace place_;
 };
 
-/// A weights file that rank 0 reads for all ranks, so that it need exist on one host only.
+/// Weights that rank 0 reads for all ranks, so that they need exist on one host only.
 class SavedWeights {
  public:
-  SavedWeights(Job& job, const std::string& path);
+  /// `base` is as in `WeightsFiles`.
+  SavedWeights(Job& job, const std::string& path, const std::string& base);
 
   const SavedModel& model() const { return model_; }
-
-  /// As for a `SavedModel`, with what the tensors show. For training, the model may be larger than they are.
-  ModelOutline outline(const ProblemOptions& options) const { return model_.complete(options, sketch(options, false)); }
-  ModelOutline outline_to_train(const ProblemOptions& options, bool new_head) const;
-
+  /// Where the model, or the adapter's base, lies on rank 0's host.
+  const std::string& model_path() const { return model_path_; }
+  /// Of that model's tensors.
   const StoredTypes& stored_types() const { return stored_types_; }
 
-  /// Writes the model's weights, but those under the name `new_head` if that is given, and publishes them.
+  /// As for a `SavedModel`, with what the tensors show.
+  ModelOutline outline(const ProblemOptions& options) const { return model_.complete(options, sketch(options, false)); }
+  /// If it `may_grow`, a language model gets rows for the tokens that its weights lack.
+  ModelOutline outline_to_train(const ProblemOptions& options, bool new_head, bool may_grow) const;
+
+  /// Writes the weights that the files have, but those under the name `new_head` if that is given, and publishes them.
   void give_to(Model& model, const std::string& new_head = "") const;
 
  private:
   ModelOutline sketch(const ProblemOptions& options, bool new_head) const;
+  /// `file` is null on all ranks but 0.
+  void send(const ModelFile* file, std::span<const Parameter> parameters, const ModelFile::Changes& changes,
+            Model& model) const;
+  const ModelFile* model_file() const { return files_ ? &*files_->model : nullptr; }
 
   Job& job_;
-  std::optional<ModelFile> file_;
+  std::optional<WeightsFiles> files_;
   SavedModel model_;
+  std::string model_path_;
   StoredTypes stored_types_;
 };
 

@@ -59,6 +59,22 @@ std::string describe_batch(const BatchPlan& plan, std::size_t ranks) {
   return fmt::format("{} in all, {} per rank", format_count(rows), per_rank);
 }
 
+void summarize_frozen(const Model& model) {
+  const Network& network = model.network();
+  const Job& job = model.engine().job();
+  std::size_t learnt = 0;
+  for (const Parameter& parameter : network.parameters()) learnt += is_learnt(parameter.role) ? parameter.size() : 0;
+  if (const std::optional<AdapterDescription>& adapter = model.description().adapter) {
+    job.note(fmt::format("adapter: LoRA of rank {} and alpha {} on {}; its base is {}", adapter->lora.rank,
+                         adapter->lora.alpha, format_list(lora_targets_of(network), 8), adapter->base_path));
+  }
+  const std::size_t frozen_bytes = ParameterStore::frozen_bytes(network.parameters());
+  if (learnt == 0 || frozen_bytes == 0) return;
+  job.note(fmt::format("trainable: {}; the frozen rest takes {} on each {}", format_count(learnt, "parameter"),
+                       format_bytes(static_cast<double>(frozen_bytes)),
+                       model.engine().backend().device_share() ? "rank's GPU" : "host"));
+}
+
 }  // namespace
 
 void summarize_ranks(const Engine& engine) {
@@ -87,6 +103,7 @@ void summarize_model(const Model& model) {
   job.note(fmt::format("model: {}, with {}; normalisation: {}", description.layers,
                        format_count(model.network().parameter_count(), "parameter"),
                        name_in(kNormalizeNames, description.normalization.kind)));
+  summarize_frozen(model);
   job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss),
                        describe_task(description, model.network())));
 }

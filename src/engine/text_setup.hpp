@@ -3,6 +3,7 @@
 #include "checkpoint/transformers_files.hpp"
 #include "data/text/documents.hpp"
 #include "lockstep/job.hpp"
+#include "lockstep/options.hpp"
 
 namespace lockstep {
 

@@ -10,7 +10,7 @@ namespace lockstep {
 
 AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels labels,
                            std::vector<std::string> kept_columns) {
-  const SavedWeights saved(job, options.weights);
+  const SavedWeights saved(job, options.weights, options.base);
   const ModelOutline outline = saved.outline(options.problem);
   if (!outline.spec)
     refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);

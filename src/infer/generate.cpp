@@ -160,7 +160,7 @@ Result generate(Job& job, const GenerateOptions& options) {
   check_options(options);
   agree_on(job, options);
   const ProblemOptions problem{.data = "", .model = options.model, .read{.tokenizer = options.tokenizer}};
-  std::optional<SavedWeights> saved(std::in_place, job, options.weights);
+  std::optional<SavedWeights> saved(std::in_place, job, options.weights, options.base);
   const ModelOutline outline = saved->outline(problem);
   if (!outline.text)
     refuse("{} holds no language model, or does not say which; give the model's folder, or --model", options.weights);
@@ -169,7 +169,7 @@ Result generate(Job& job, const GenerateOptions& options) {
   const ModelSpec spec = outline.spec->with_outputs(source.vocabulary);
   BuildOptions build = options_for_inference(saved->stored_types());
   build.generates = true;
-  Model model(engine, {spec.text(), 1, {Loss::ce, source.vocabulary}, {}, {.text = source.encoding}},
+  Model model(engine, {spec.text(), 1, {Loss::ce, source.vocabulary}, {}, {.text = source.encoding}, outline.adapter()},
               problem.extensions, build);
   saved->give_to(model);
   saved.reset();

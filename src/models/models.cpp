@@ -13,6 +13,7 @@ Network build_network(const ModelSpec& model, const ModelContext& context, const
   Builder net(graph, options);
   if (const std::optional<TransformerSpec>& spec = model.transformer) {
     spec->architecture().build(net, net.input({kTokensInput, InputType::ids, context.input}), *spec);
+    if (options.lora) add_lora(graph, *options.lora, !options.is_frozen(kAdapterPrefix));
     return Network(std::move(graph));
   }
   const Value features =

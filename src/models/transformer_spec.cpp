@@ -62,6 +62,16 @@ TransformerSpec TransformerSpec::over(const TransformerSpec& base) const {
   return merged;
 }
 
+std::string TransformerSpec::difference_from(const TransformerSpec& other) const {
+  if (other.architecture_ != architecture_) return std::string(architecture_->name);
+  for (const Setting& setting : architecture_->settings) {
+    if (setting.kind == Kind::rate || setting.name == "positions" || real(setting.name) == other.real(setting.name))
+      continue;
+    return fmt::format("{}={}", setting.name, real(setting.name));
+  }
+  return "";
+}
+
 void TransformerSpec::require(bool holds, std::string_view rule) const {
   if (!holds) refuse("the model {} cannot be built: {}", text(), rule);
 }

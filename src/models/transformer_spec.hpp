@@ -28,6 +28,9 @@ class TransformerSpec {
   /// With the settings of `base` where this has none.
   TransformerSpec over(const TransformerSpec& base) const;
 
+  /// The first setting in which `other` would compute something else from the same weights, as "width=64"; or nothing.
+  std::string difference_from(const TransformerSpec& other) const;
+
   /// Refuses to build the model unless `rule` holds.
   void require(bool holds, std::string_view rule) const;
 

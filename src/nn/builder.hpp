@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,7 @@
 #include "lockstep/extensions.hpp"
 #include "lockstep/monitor.hpp"
 #include "nn/graph.hpp"
+#include "nn/lora.hpp"
 
 namespace lockstep {
 
@@ -25,6 +27,7 @@ struct BuildOptions {
   std::function<bool(std::string_view tensor)> is_frozen = [](std::string_view) { return false; };
   StoredTypes stored_types;  ///< Frozen matrices of dense layers and embeddings keep these.
   LossOptions loss;
+  std::optional<LoraConfig> lora;
   bool generates = false;  ///< A language model then gives logits, and not losses.
 };
 

@@ -39,6 +39,14 @@ struct Node {
   bool backward_reads_output() const { return traits.backward_reads_output || backward_undoes_relu(); }
 };
 
+/// The parameters of one layer's LoRA.
+struct Adapter {
+  ParameterId weight = 0;  ///< Of the layer itself.
+  ParameterId a = 0;
+  ParameterId b = 0;
+  bool is_transposed = false;  ///< The weight is [inputs x outputs].
+};
+
 /// Writes a parameter's starting values over zeros, in the order of a file. The key is that of its layer.
 using Initializer = std::function<void(RandomKey key, std::span<float> values)>;
 
@@ -55,6 +63,7 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<Start> starts;                 ///< For each parameter.
   std::vector<SparseTensor> sparse_tensors;  ///< The first in the flat buffers. Their gradients are kept apart.
+  std::vector<Adapter> adapters;             ///< Their parameters come after all others.
   NormGroups groups;                         ///< Where a batch may be cut.
   std::size_t blocks = 0;
   std::size_t flat_size = 0;     ///< The floats in a flat buffer, padding included.

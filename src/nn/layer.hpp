@@ -102,6 +102,9 @@ struct Traits {
   bool can_undo_relu = false;       ///< As `Wiring::before`.
   bool commutes_with_relu = false;  ///< And has the smaller output, on which a ReLU costs less.
 
+  bool is_linear = false;              ///< A dense layer on each token, which LoRA can adapt.
+  bool has_transposed_weight = false;  ///< As in `op::DenseView`.
+
   /// It is the last layer. Its output has the sample's losses, and its forward pass already writes its gradients.
   bool is_loss = false;
   /// Otherwise a layer that learns writes the gradients of all its parameters, and those of frozen ones are discarded.

@@ -11,13 +11,12 @@ class SlotPool {
  public:
   explicit SlotPool(std::vector<std::size_t>& floats) : floats_(floats) {}
 
-  // Takes the smallest free slot that fits, unless it is over kMaxWaste times too large and so is better kept for a
+  // Takes the smallest free slot that fits, unless it is over `max_waste` times too large and so is better kept for a
   // larger tensor. Otherwise it grows the largest free slot that is too small, or else makes a new one.
-  std::size_t take(std::size_t floats) {
-    constexpr std::size_t kMaxWaste = 4;
+  std::size_t take(std::size_t floats, std::size_t max_waste) {
     auto slot = free_.lower_bound(floats);
-    if ((slot == free_.end() || slot->first > kMaxWaste * floats) && slot != free_.begin()) --slot;
-    if (slot == free_.end() || slot->first > kMaxWaste * floats) {
+    if ((slot == free_.end() || slot->first > max_waste * floats) && slot != free_.begin()) --slot;
+    if (slot == free_.end() || slot->first > max_waste * floats) {
       floats_.push_back(floats);
       return floats_.size() - 1;
     }
@@ -108,13 +107,17 @@ class Liveness {
 
 /// Each tensor's slot. The lifetimes are in the order of their starts.
 std::vector<std::size_t> assign_slots(std::span<const Lifetime> lifetimes, std::vector<std::size_t>& slot_floats) {
+  constexpr std::size_t kLongLifeInstructions = 32;
+  constexpr std::size_t kMaxWaste = 4;
   SlotPool pool(slot_floats);
   std::multimap<std::size_t, std::size_t> taken_until;
   std::vector<std::size_t> slots;
   for (const Lifetime& lifetime : lifetimes) {
     while (!taken_until.empty() && taken_until.begin()->first < lifetime.first)
       pool.give_back(taken_until.extract(taken_until.begin()).mapped());
-    taken_until.emplace(lifetime.last, slots.emplace_back(pool.take(lifetime.floats)));
+    // What stays for long, such as a block's checkpoint, would keep a large slot from all the blocks that follow.
+    const std::size_t max_waste = lifetime.last - lifetime.first > kLongLifeInstructions ? 1 : kMaxWaste;
+    taken_until.emplace(lifetime.last, slots.emplace_back(pool.take(lifetime.floats, max_waste)));
   }
   return slots;
 }

@@ -34,6 +34,15 @@ class Network {
   std::size_t cache_floats() const { return graph_.cache_floats; }
 
   std::span<const Parameter> parameters() const { return graph_.parameters; }
+  std::span<const Adapter> adapters() const { return graph_.adapters; }
+  std::span<const Parameter> adapter_parameters() const { return parameters().last(2 * adapters().size()); }
+  std::span<const Parameter> base_parameters() const {
+    return parameters().first(parameters().size() - 2 * adapters().size());
+  }
+  /// Those that a run stores: the adapter's, if there is one, and otherwise all.
+  std::span<const Parameter> saved_parameters() const {
+    return adapters().empty() ? parameters() : adapter_parameters();
+  }
   /// As PyTorch counts them, without batch norm's statistics.
   std::size_t parameter_count() const;
   /// By PyTorch's distributions, in the order of a file.

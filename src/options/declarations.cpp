@@ -116,8 +116,30 @@ void declare_saved_model(OptionTable& table, ProblemOptions& problem, std::strin
   declare_data(table, problem);
   declare_model(table, problem);
   table.add("weights", "FILE",
-            "The model: a run's folder, safetensors from lockstep or PyTorch, or a folder from the Hugging Face hub",
+            "The model: a run's folder, safetensors from lockstep or PyTorch, an adapter, or a folder from the Hugging "
+            "Face hub",
             weights);
+}
+
+void declare_base(OptionTable& table, std::string& base) {
+  table.add("base", "DIR", "An adapter's base model, if it is no longer where the adapter says", base)
+      .must_match(ranks, whether_given(base));
+}
+
+void declare_lora(OptionTable& table, TrainOptions& options) {
+  LoraOptions& lora = options.lora;
+  table.group("LoRA");
+  table.add("lora", "Freeze --init, and train adapters of this rank", lora.rank).must_match(ranks).keep_on_resume();
+  table.add("lora-alpha", "Adapters are scaled by this over their rank (default: twice the rank)", lora.alpha)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("lora-targets", "The layers to adapt, such as q_proj,v_proj (default: all-linear)", lora.targets)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("lora-dropout", "Dropout on the adapters' input (default: 0)", lora.dropout)
+      .must_match(ranks)
+      .keep_on_resume();
+  declare_base(table, options.base);
 }
 
 void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
@@ -128,7 +150,9 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
   };
   table.group("Optimizer");
   table.add("optimizer", "The optimizer", options.kind, kOptimizerNames).must_match(checkpoints_always);
-  table.add("lr", "The learning rate (default: 0.001; to fine-tune a language model, 2e-5)", options.learning_rate)
+  table
+      .add("lr", "The learning rate (default: 0.001; to fine-tune a language model, 2e-5, or 2e-4 with LoRA)",
+           options.learning_rate)
       .must_match(checkpoints_always);
   table.add("momentum", "SGD's momentum", options.momentum).must_match(checkpoints_always);
   table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay)
@@ -256,8 +280,8 @@ void declare(OptionTable& table, TrainOptions& options) {
   declare_model(table, options.problem);
   table
       .add("init", "FILE",
-           "Starting weights: a run's folder, safetensors from lockstep or PyTorch, or a folder from the Hugging Face "
-           "hub",
+           "Starting weights: a run's folder, safetensors from lockstep or PyTorch, an adapter, or a folder from the "
+           "Hugging Face hub",
            options.init)
       .must_match(ranks, whether_given(options.init));
   table.add_flag("new-head", "Start the last layer of --init afresh, sized for the labels", options.new_head)
@@ -268,6 +292,7 @@ void declare(OptionTable& table, TrainOptions& options) {
       .must_match(checkpoints);
   table.add("class-weight", "balanced weighs each class by its rarity", options.class_weight, kClassWeightNames)
       .must_match(checkpoints);
+  declare_lora(table, options);
   declare_optimizer(table, options.optimizer);
   declare_batch(table, options);
   declare_slow_ranks(table, options);
@@ -278,6 +303,7 @@ void declare(OptionTable& table, TrainOptions& options) {
 
 void declare(OptionTable& table, EvalOptions& options) {
   declare_saved_model(table, options.problem, options.weights);
+  declare_base(table, options.base);
   declare(table, options.compute);
 }
 
@@ -303,7 +329,9 @@ void declare(OptionTable& table, TokenizeOptions& options) {
 
 void declare(OptionTable& table, GenerateOptions& options) {
   table.group("Model");
-  table.add("weights", "FILE", "A run's folder or checkpoint, or a folder from the Hugging Face hub", options.weights);
+  table.add("weights", "FILE", "A run's folder or checkpoint, an adapter, or a folder from the Hugging Face hub",
+            options.weights);
+  declare_base(table, options.base);
   table.add("model", "NAME", "Settings that replace those saved with the weights", options.model).must_match(ranks);
   declare_tokenizer(table, options.tokenizer);
   table.group("Generation");
@@ -313,6 +341,16 @@ void declare(OptionTable& table, GenerateOptions& options) {
   table.add("top-k", "Choose among only this many of the likeliest", options.top_k);
   table.add("seed", "Decides the choices", options.seed);
   declare(table, options.compute);
+}
+
+void declare(OptionTable& table, ExportOptions& options) {
+  table.group("Model");
+  table.add("weights", "FILE", "A run's folder or checkpoint, an adapter, or a folder from the Hugging Face hub",
+            options.weights);
+  declare_base(table, options.base);
+  table.group("Output");
+  table.add("output", "DIR", "A new or empty folder, which rank 0 writes", options.output);
+  table.add("dtype", "The type of the weights", options.dtype, kWeightTypeNames).must_match(ranks);
 }
 
 void declare(OptionTable& table, ComputeOptions& options) {

@@ -25,7 +25,7 @@ Checkpointer::Checkpointer(Model& model, RunState run, CheckpointManager& checkp
       states_(std::move(run.states)),
       checkpoints_(checkpoints),
       layout_{model.description(),
-              model.network().parameters(),
+              model.network().saved_parameters(),
               {""},
               std::move(run.settings),
               std::move(run.options),

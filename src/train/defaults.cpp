@@ -49,10 +49,10 @@ void take_checkpoint_options(TrainOptions& options, const Checkpoint& checkpoint
     options.problem.read.context = context;
 }
 
-void take_fine_tuning_defaults(TrainOptions& options) {
+void take_fine_tuning_defaults(TrainOptions& options, bool has_adapter) {
   if (options.problem.data.empty())
     refuse("--data is missing; give the text on which to fine-tune {}, or --data synthetic", options.init);
-  if (!options.optimizer.learning_rate.is_set()) options.optimizer.learning_rate = 2e-5;
+  if (!options.optimizer.learning_rate.is_set()) options.optimizer.learning_rate = has_adapter ? 2e-4 : 2e-5;
   if (!options.epochs.is_set()) options.epochs = 3;
   if (!options.batch_size.is_set()) options.batch_size = 8;
   if (!options.optimizer.clip_norm) options.optimizer.clip_norm = 1;

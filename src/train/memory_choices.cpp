@@ -50,7 +50,10 @@ std::size_t default_micro_batch_size(const Model& model, const MemoryPlan& plan,
   }
   const double bytes =
       options.compute.reproducible ? kReproducibleBytes : total_memory_share(model.engine().ranks_on_host()) / 3;
-  return samples_in(bytes, network, plan);
+  if (network.adapters().empty()) return samples_in(bytes, network, plan);
+  // Activations are most of what an adapter costs, and a CPU gains no speed from more tokens than this.
+  constexpr std::size_t kEnoughTokens = 1024;
+  return std::min(samples_in(bytes, network, plan), kEnoughTokens / network.tokens_per_sample());
 }
 
 std::size_t choose_micro_batch_size(const Model& model, const MemoryPlan& plan, const TrainOptions& options,

@@ -16,7 +16,9 @@ bool is_frozen_by(std::string_view word, std::string_view tensor, std::string_vi
 }  // namespace
 
 BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options, StoredTypes stored_types) {
-  const auto is_frozen = [&words = options.freeze, head = parse_model(model.layers).head()](std::string_view tensor) {
+  const auto is_frozen = [&words = options.freeze, head = parse_model(model.layers).head(),
+                          has_adapter = model.adapter.has_value()](std::string_view tensor) {
+    if (has_adapter) return !tensor.starts_with(kAdapterPrefix);
     return std::ranges::any_of(words, [&](const std::string& word) { return is_frozen_by(word, tensor, head); });
   };
   return {options.norm_group,

@@ -34,7 +34,7 @@ class FolderWriter final : public RunWriter {
     if (was_finished_) job_.note("this run has already finished");
     // An earlier launch may have been killed after its last checkpoint, and a host may have joined since.
     writes_ = folder_.writes_here() &&
-              !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && folder_.holds(kModelName));
+              !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && folder_.holds(model_name_));
     if (writes_) prepare_folder();
     if (!was_finished_) job_.note(fmt::format("saving in {}", folder_.path().string()));
     saved_at_seconds_ = now_seconds();
@@ -82,7 +82,7 @@ class FolderWriter final : public RunWriter {
     store_.wait_for_write();
     store_.make_room(steps, model_bytes_);
     const LibraryScope saving(model_.engine().activity());
-    folder_.write(kModelName, [&](AtomicFile&& file) { model_.save(std::move(file), steps); });
+    folder_.write(model_name_, [&](AtomicFile&& file) { model_.save(std::move(file), steps); });
     has_saved_model_ = true;
     store_.keep(options_.keep, 0);
     restore_files();
@@ -113,7 +113,7 @@ class FolderWriter final : public RunWriter {
                       saved_ ? "saved " + store_.path_of(saved_->steps).string() : "there was nothing to save yet",
                       resume_command_.empty() ? "the same command" : resume_command_));
     } else if (!was_finished_) {
-      job_.note(fmt::format("saved {}", (folder_.path() / kModelName).string()));
+      job_.note(fmt::format("saved {}", (folder_.path() / model_name_).string()));
     }
   }
 
@@ -121,7 +121,7 @@ class FolderWriter final : public RunWriter {
   std::string where() const { return fmt::format("{} on {}", folder_.path().string(), job_.runtime().host().name); }
 
   std::string newest_file() const {
-    return has_saved_model_ || !saved_ ? folder_.path() / kModelName : store_.path_of(saved_->steps);
+    return has_saved_model_ || !saved_ ? folder_.path() / model_name_ : store_.path_of(saved_->steps);
   }
 
   // The best weights replace the last, and for a moment both are on the disk.
@@ -129,7 +129,7 @@ class FolderWriter final : public RunWriter {
 
   void prepare_folder() {
     job_.phase(fmt::format("preparing {}", folder_.path().string()));
-    std::set<std::string> names{kModelName, kResultName, kMetricsName};
+    std::set<std::string> names{model_name_, kResultName, kMetricsName};
     for (const auto& file : files_) names.insert(file.first);
     folder_.require_own(names, saved_.has_value());
     refuse_to_replace_newer_model();
@@ -146,7 +146,7 @@ class FolderWriter final : public RunWriter {
   void refuse_to_replace_newer_model() const {
     std::optional<std::uint64_t> steps;
     try {
-      if (folder_.holds(kModelName)) steps = steps_of_model_in(folder_.path(), job_);
+      if (folder_.holds(model_name_)) steps = steps_of_model_in(folder_.path(), job_);
     } catch (const Error&) {
       return;  // A damaged model is no loss.
     }
@@ -199,6 +199,7 @@ class FolderWriter final : public RunWriter {
 
   Job& job_;
   const Model& model_;
+  const char* model_name_ = model_.description().adapter ? kAdapterName : kModelName;
   const TrainOptions& options_;
   TextFiles files_;  ///< Written at the start, so that they serve the checkpoints too.
   std::uint64_t total_steps_;

@@ -21,12 +21,22 @@ Settings stored_options(const TrainOptions& options) {
 
 }  // namespace
 
+std::string setting_in(const Checkpoint& checkpoint, const char* name) {
+  return checkpoint.settings().contains(name) ? checkpoint.settings().at(name) : "";
+}
+
 Settings settings_of(const TrainOptions& options, const ResolvedRun& resolved) {
+  const ModelDescription& model = resolved.model.description();
   Settings settings = stored_options(options);
-  settings["--model"] = resolved.model.layers;
-  settings["--loss"] = name_in(kLossNames, resolved.model.task.loss);
-  settings["--normalize"] = name_in(kNormalizeNames, resolved.model.normalization.kind);
+  settings["--model"] = model.layers;
+  settings["--loss"] = name_in(kLossNames, model.task.loss);
+  settings["--normalize"] = name_in(kNormalizeNames, model.normalization.kind);
   settings[kDataSetting] = format_hash(resolved.data_hash);
+  if (model.adapter) {
+    settings["--lora"] = fmt::to_string(model.adapter->lora.rank);
+    settings["--lora-dropout"] = fmt::to_string(model.adapter->lora.dropout);
+    settings["--lora-targets"] = fmt::to_string(fmt::join(lora_targets_of(resolved.model.network()), ","));
+  }
   if (resolved.shards > 1) settings["the number of shards, and so of ranks,"] = fmt::to_string(resolved.shards);
   if (options.patience && options.eval_every_steps)
     settings["--eval-every"] = fmt::to_string(*options.eval_every_steps);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "checkpoint/checkpoint_file.hpp"
+#include "engine/model.hpp"
 #include "lockstep/options.hpp"
 
 namespace lockstep {
@@ -13,13 +14,16 @@ inline constexpr const char* kInitSetting = "the hash of --init";
 
 /// What the options came to, once the data was read.
 struct ResolvedRun {
-  const ModelDescription& model;
+  const Model& model;
   std::uint64_t data_hash = 0;
   std::string init_hash;  ///< Empty without --init.
   std::uint64_t total_steps = 0;
   int shards = 1;
   std::optional<std::uint64_t> eval_data_hash;
 };
+
+/// Empty if the checkpoint has no such setting.
+std::string setting_in(const Checkpoint& checkpoint, const char* name);
 
 /// What shapes a run's result: the options that their table marks, and what they came to. Checkpoints hold these names
 /// and values, so neither may ever be reworded.

@@ -2,8 +2,6 @@
 
 #include <functional>
 
-#include "checkpoint/timm_files.hpp"
-#include "checkpoint/vocabulary_file.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/joint_error.hpp"
 #include "cluster/runtime.hpp"
@@ -12,10 +10,10 @@
 #include "data/synthetic.hpp"
 #include "engine/agreement.hpp"
 #include "engine/data_loader.hpp"
+#include "engine/model_folder.hpp"
 #include "engine/option_checks.hpp"
 #include "engine/problem.hpp"
 #include "engine/reduction_check.hpp"
-#include "engine/saved_weights.hpp"
 #include "engine/summary.hpp"
 #include "engine/warnings.hpp"
 #include "train/checkpointer.hpp"
@@ -25,7 +23,7 @@
 #include "train/memory_choices.hpp"
 #include "train/model_choices.hpp"
 #include "train/settings.hpp"
-#include "train/starting_weights.hpp"
+#include "train/starting_point.hpp"
 #include "train/train_call.hpp"
 
 namespace lockstep {
@@ -33,37 +31,15 @@ namespace {
 
 constexpr std::string_view kDefaultData = "synthetic";
 
-std::string setting_in(const Checkpoint* checkpoint, const char* name) {
-  return checkpoint != nullptr && checkpoint->settings().contains(name) ? checkpoint->settings().at(name) : "";
-}
-
 // Null unless there is a checkpoint of this data. Any other is refused later, with all that differs.
 const ModelDescription* model_to_resume(CheckpointManager& checkpoints, const TrainOptions& options,
                                         std::uint64_t data_hash) {
   const Checkpoint* const checkpoint = checkpoints.checkpoint();
   if (checkpoint == nullptr) return nullptr;
-  if (setting_in(checkpoint, kDataSetting) == format_hash(data_hash)) return &checkpoint->model();
+  if (setting_in(*checkpoint, kDataSetting) == format_hash(data_hash)) return &checkpoint->model();
   if (options.problem.data != kDefaultData || !checkpoints.folder().holds(kConfigName)) return nullptr;
   refuse("{} holds a run on other data than synthetic; to resume that run, give --config {}", options.out,
          (checkpoints.folder().path() / kConfigName).string());
-}
-
-// A resumed run only checks that --init is the one that it began with. A restart is sure to have the same.
-bool reads_init(Job& job, const TrainOptions& options, const Checkpoint* checkpoint) {
-  if (options.init.empty() || checkpoint == nullptr) return !options.init.empty();
-  job.phase("looking for " + options.init);
-  std::error_code missing;
-  return broadcast_value(job, Attempt::of_this_process().number == 0 && std::filesystem::exists(options.init, missing),
-                         0, "looking for --init");
-}
-
-// A checkpoint stands in for --init, and its folder for --tokenizer. Other models are worked out from the data again.
-std::optional<SavedModel> model_of_checkpoint(Job& job, CheckpointManager& checkpoints) {
-  const Checkpoint* const checkpoint = checkpoints.checkpoint();
-  if (checkpoint == nullptr ||
-      (setting_in(checkpoint, kInitSetting).empty() && !checkpoint->model().is_language_model()))
-    return {};
-  return SavedModel(job, checkpoint->model(), {checkpoint->name(), checkpoints.store().sender()});
 }
 
 DataSource training_source(const TrainOptions& options, const ModelOutline& outline, const Checkpoint* checkpoint) {
@@ -72,22 +48,6 @@ DataSource training_source(const TrainOptions& options, const ModelOutline& outl
   source.lists_all_faults = options.dry_run;
   if (checkpoint != nullptr) source.resumed = &checkpoint->model().encoding;
   return source;
-}
-
-void set_first_weights(Model& model, const Samples& samples, const TrainOptions& options,
-                       const std::optional<SavedWeights>& init) {
-  const std::string new_head = init && options.new_head ? model.spec().head() : "";
-  if (!init || options.new_head) draw_starting_weights(model, samples, options, new_head);
-  init ? init->give_to(model, new_head) : model.publish();
-}
-
-TextFiles files_beside_weights(const Model& model, const ModelOutline& outline) {
-  const ModelDescription& description = model.description();
-  if (const std::optional<TextSetup>& text = outline.text)
-    return transformers_files(description, text->tokenizer_files, text->source.tokenizer.get());
-  if (model.spec().resnet_depth > 0) return {{kHubConfigName, timm_config_text(description)}};
-  if (description.encoding.embedded_columns() == 0) return {};
-  return {{kVocabularyName, vocabulary_text(description.encoding, model.engine().job())}};
 }
 
 // mpirun starts a rank in its home folder, without a word, if its host lacks the working folder.
@@ -136,27 +96,20 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   check_working_folders(job, given);
   CheckpointManager checkpoints(job, given);
   const Checkpoint* const checkpoint = checkpoints.checkpoint();
+
   TrainOptions options = given;
   if (checkpoint != nullptr) take_checkpoint_options(options, *checkpoint, call.given);
   if (given.problem.data.empty() && !options.problem.data.empty() && !is_synthetic(options.problem.data)) {
     job.note(
         fmt::format("the data of {} is {}; if that is elsewhere now, give --data", options.out, options.problem.data));
   }
-  if (options.new_head && options.init.empty() && checkpoint == nullptr)
-    refuse("--new-head needs --init, whose last layer it replaces");
-
-  std::optional<SavedWeights> init;
-  if (reads_init(job, options, checkpoint)) init.emplace(job, options.init);
-  if (init && checkpoint == nullptr && init->model().is_language_model(options.problem))
-    take_fine_tuning_defaults(options);
+  StartingPoint start(job, options, checkpoints);
+  if (start.begins_fine_tuning()) take_fine_tuning_defaults(options, start.has_adapter());
   if (options.problem.data.empty()) options.problem.data = kDefaultData;
   if (options.optimizer.clip_norm == 0) options.optimizer.clip_norm.reset();
   check_options(options);
 
-  const std::optional<SavedModel> resumed = model_of_checkpoint(job, checkpoints);
-  const ModelOutline outline = resumed ? resumed->outline(options.problem)
-                               : init  ? init->outline_to_train(options.problem, options.new_head)
-                                       : outline_of(job, options.problem);
+  const ModelOutline outline = start.outline();
   Engine engine(job, compute_for(options.problem, outline, options.compute), std::move(call.backend));
   summarize_ranks(engine);
   check_transport(engine);
@@ -166,11 +119,9 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   summarize_data(job, "data", *data);
   TrainingProblem problem = resolve_training(options, outline, model_to_resume(checkpoints, options, data_hash),
                                              std::move(data), engine.memory(), job);
-  StoredTypes stored_types = checkpoint != nullptr ? checkpoint->stored_types()
-                             : init                ? init->stored_types()
-                                                   : StoredTypes();
+  problem.model.adapter = start.adapter_for(problem.model);
   Model model(engine, problem.model, options.problem.extensions,
-              build_options_for(problem.model, options, std::move(stored_types)), {options.balance, options.staleness});
+              build_options_for(problem.model, options, start.stored_types()), {options.balance, options.staleness});
   check_model_choices(model, options);
   Samples samples(std::move(problem.data.training), model);
   if (options.class_weight == ClassWeight::balanced) samples.balance_classes(model.description().task);
@@ -179,15 +130,9 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   const MemoryChoices memory =
       choose_memory(model, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
   Loop loop(model, samples, eval.samples.get(), options, memory);
-  if (init || checkpoint == nullptr) set_first_weights(model, samples, options, init);
-  const ResolvedRun resolved{model.description(),
-                             data_hash,
-                             init ? format_hash(model.verify_weights()) : setting_in(checkpoint, kInitSetting),
-                             loop.total_steps(),
-                             loop.plan().is_sharded() ? job.size() : 1,
-                             eval.hash};
-  init.reset();
-
+  const ResolvedRun resolved{
+      model,    data_hash, start.give_to(model, samples), loop.total_steps(), loop.plan().is_sharded() ? job.size() : 1,
+      eval.hash};
   introduce_run(model, samples, loop, memory, options);
   RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, resolved), options_to_keep(options),
                  loader.selections(), memory.micro_batch_size};
@@ -195,9 +140,10 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
     if (checkpoint != nullptr) Checkpointer(model, std::move(state), checkpoints).resume(loop.total_steps());
     return {.ranks = job.size()};
   }
-  return loop.run(*open_run_writer(
-      model, {std::move(state), files_beside_weights(model, outline), loop.total_steps(), call.resume_command}, options,
-      checkpoints));
+  return loop.run(*open_run_writer(model,
+                                   {std::move(state), files_beside_weights(model, model.description(), outline),
+                                    loop.total_steps(), call.resume_command},
+                                   options, checkpoints));
 }
 
 }  // namespace lockstep

@@ -45,6 +45,7 @@ NEEDS = {
         lambda: find_spec("pyarrow") and find_spec("pandas") and "libparquet" in run("ldd", LOCKSTEP).stdout,
         "pyarrow or pandas is missing, or the build found no Arrow",
     ),
+    "peft": (lambda: find_spec("peft"), f"PEFT is missing; {PEERS}"),
     "stand_in_gpu": ((BIN / "lockstep-on-stand-in-gpu").exists, "this build has no CUDA back end"),
     "tensorboard": (lambda: find_spec("tensorboard"), "TensorBoard is missing"),
     "sklearn": (lambda: find_spec("sklearn") and find_spec("pandas"), "scikit-learn or pandas is missing"),

@@ -93,6 +93,16 @@ def join_safetensors(path, header, data):
     Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
+def save_in_bf16(path, target):
+    """Cuts each float32 of a safetensors file short, and drops its metadata."""
+    header, data = {}, b""
+    for name, values in load_tensors(path).items():
+        halves = (values.view("<u4") >> 16).astype("<u2").tobytes()
+        header[name] = {"dtype": "BF16", "shape": values.shape, "data_offsets": [len(data), len(data) + len(halves)]}
+        data += halves
+    join_safetensors(target, header, data)
+
+
 def save_tensors(path, tensors):
     header, data = {}, b""
     for name, values in tensors.items():

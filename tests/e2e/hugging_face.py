@@ -104,3 +104,27 @@ def greedy_ids(model, ids, count):
         .generate(given, attention_mask=torch.ones_like(given), max_new_tokens=count, do_sample=False)[0]
         .tolist()
     )
+
+
+def make_adapter(base, folder="adapter", **settings):
+    """Saves a random one for the model in `base`, and returns the adapted model."""
+    import peft
+
+    torch.manual_seed(1)
+    settings = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | settings
+    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    model = peft.get_peft_model(model, peft.LoraConfig(**settings, fan_in_fan_out=model.config.model_type == "gpt2"))
+    for parameter in model.parameters():
+        parameter.data += 0.1 * parameter.requires_grad * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    return model.double()
+
+
+def load_adapter(folder):
+    import peft
+
+    return peft.AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32).double()
+
+
+def adapter_weights(model):
+    return {name.replace(".default", ""): values for name, values in weights(model).items() if ".lora_" in name}

@@ -18,6 +18,7 @@ struct PrecisionCase {
   std::size_t outputs;  ///< Or the vocabulary.
   std::size_t rows;
   bool has_kinks = false;  ///< Rounding may flip a ReLU or a maximum, and so change a gradient by more than itself.
+  bool has_lora = false;   ///< On a base in bf16.
 };
 
 // Between them they have every operation. "Padded" is large enough to be padded for the tensor cores, "Tall" sums its
@@ -37,6 +38,8 @@ const auto kPrecisionCases = std::to_array<PrecisionCase>({
     {"GptWithDropout", "gpt2:layers=1,heads=3,width=15,dropout=0.2", {9}, 11, 2},
     {"Long", "gpt2:layers=1,heads=1,width=8", {260}, 11, 1},
     {"Llama", "llama:layers=2,heads=4,kv-heads=2,width=64", {16}, 29, 2},
+    {"GptWithLora", "gpt2:layers=2,heads=2,width=32", {16}, 67, 3, false, true},
+    {"LlamaWithLora", "llama:layers=1,heads=4,kv-heads=2,width=200", {150}, 29, 2, false, true},
 });
 
 using NamedResults = std::vector<std::pair<std::string, Floats>>;
@@ -76,7 +79,14 @@ NamedResults run_passes(BackendRig& rig, const PrecisionCase& c) {
     model.transformer->set("vocabulary", static_cast<double>(c.outputs));
     model.transformer->set("positions", static_cast<double>(c.input.channels));
   }
-  const Network network = build_network(model, {c.input, c.outputs}, {.norm_group = 4});
+  BuildOptions options{.norm_group = 4};
+  if (c.has_lora) {
+    const Network base = build_network(model, {c.input, c.outputs});
+    for (const Parameter& parameter : base.parameters()) options.stored_types[parameter.name] = Storage::bf16;
+    options.is_frozen = [](std::string_view name) { return !name.starts_with(kAdapterPrefix); };
+    options.lora = {.rank = 5, .alpha = 2, .dropout = 0.1};
+  }
+  const Network network = build_network(model, {c.input, c.outputs}, options);
   const NetworkRig model_rig(rig, network, c.rows, c.outputs);
   Workspace workspace = model_rig.workspace(training_instructions(network));
   ResultRecorder recorder(rig);

@@ -147,7 +147,10 @@ Value Builder::linear(std::string_view name, Value x, LinearShape shape) {
   draft.weight_matrix(sizes, normal_values(shape.stddev));
   if (shape.has_bias) draft.parameter("bias", {shape.outputs}, Role::vector);
   return draft.finish(std::make_unique<DenseLayer>(shape.is_transposed), {x}, {shape.outputs, x.shape.height},
-                      {.backward_reads_input = draft.learns(), .multiply_adds = shape.outputs * x.shape.size()});
+                      {.backward_reads_input = draft.learns(),
+                       .is_linear = true,
+                       .has_transposed_weight = shape.is_transposed,
+                       .multiply_adds = shape.outputs * x.shape.size()});
 }
 
 Value Builder::conv(std::string_view name, Value x, ConvShape shape) {

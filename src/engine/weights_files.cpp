@@ -1,0 +1,69 @@
+#include "engine/weights_files.hpp"
+
+#include "checkpoint/run_files.hpp"
+#include "checkpoint/transformers_files.hpp"
+#include "core/error.hpp"
+#include "models/transformer_spec.hpp"
+
+namespace lockstep {
+namespace {
+
+ModelFile open_weights(Job& job, const std::string& path) {
+  MemoryBudget memory = MemoryBudget::share_of_host(1);
+  ModelFile file(path, memory, job);
+  const std::filesystem::path name = file.name();
+  if (name != path && name.filename() != kModelName && name.filename() != kAdapterName)
+    job.note(fmt::format("the newest weights of {} are those of {}", path, file.name()));
+  if (std::error_code missing; !file.adapter() && exists(std::filesystem::path(path) / kAdapterName, missing)) {
+    job.note(fmt::format("warning: {0} holds a whole model, which is used, and an adapter; for that one, name {0}/{1}",
+                         path, kAdapterName));
+  }
+  return file;
+}
+
+}  // namespace
+
+void require_base_at(const std::string& path, const std::string& owner) {
+  if (std::error_code missing; std::filesystem::exists(path, missing)) return;
+  refuse(
+      "the base of the adapter in {} is '{}', which is no folder here; give the folder of that model as --base. "
+      "lockstep downloads nothing",
+      owner, path);
+}
+
+void require_same_settings(const std::string& adapted, const std::string& base, const std::string& base_path) {
+  const std::optional<TransformerSpec> spec = parse_transformer(base);
+  if (!spec) refuse("{} holds no language model, so it is no base for an adapter", base_path);
+  const TransformerSpec wanted = parse_transformer(adapted).value();
+  if (const std::string difference = spec->difference_from(wanted); !difference.empty())
+    refuse("{} is not the adapter's base: it has {}, and the adapted model has {}", base_path, difference,
+           wanted.difference_from(*spec));
+}
+
+WeightsFiles::WeightsFiles(Job& job, const std::string& path, const std::string& base)
+    : model(open_weights(job, path)), model_path(path), tokenizer_place(path), description(model->description()) {
+  if (const std::optional<AdapterDescription> own = model->adapter()) {
+    adapter = std::exchange(model, std::nullopt);
+    if (base.empty()) require_base_at(own->base_path, path);
+    model_path = base.empty() ? own->base_path : base;
+    model = open_weights(job, model_path);
+    if (model->adapter())
+      refuse("{} is an adapter itself; to use it as a base, merge it with lockstep export", model_path);
+    if (const std::optional<ModelDescription>& of_base = model->description()) {
+      require_same_settings(description.value_or(*of_base).layers, of_base->layers, model_path);
+      if (!description) description = of_base;
+    }
+    if (!description)
+      refuse("{} does not say which model it holds; give its folder, with config.json, as --base", model_path);
+    description->adapter = own;
+    std::error_code missing;
+    if (!exists(std::filesystem::path(adapter->name()).replace_filename(kTokenizerName), missing))
+      tokenizer_place = model_path;
+  } else if (!base.empty()) {
+    refuse("--base is for an adapter, and {} holds a whole model; leave it out", path);
+  }
+  model_path = std::filesystem::absolute(model_path);
+  if (adapter && description->adapter) description->adapter->base_path = model_path;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/model_file.hpp"
+#include "lockstep/job.hpp"
+
+namespace lockstep {
+
+/// What --init or --weights names, on the rank that reads it: a model, or an adapter and its base.
+struct WeightsFiles {
+  /// `base` replaces the path that an adapter has for its base, unless it is empty.
+  WeightsFiles(Job& job, const std::string& path, const std::string& base);
+
+  std::optional<ModelFile> adapter;
+  std::optional<ModelFile> model;  ///< Always there.
+  std::string model_path;          ///< Absolute.
+  std::string tokenizer_place;     ///< The path of whichever of the two has the tokenizer beside it.
+  std::optional<ModelDescription> description;
+};
+
+/// Refuses, with advice, unless the base that `owner` records is at `path`.
+void require_base_at(const std::string& path, const std::string& owner);
+
+/// Refuses a `base` with other settings than those of the `adapted` model, as they are written in `--model`.
+void require_same_settings(const std::string& adapted, const std::string& base, const std::string& base_path);
+
+}  // namespace lockstep

@@ -1,0 +1,122 @@
+#include "train/starting_point.hpp"
+
+#include "cluster/gather.hpp"
+#include "core/error.hpp"
+#include "train/settings.hpp"
+#include "train/starting_weights.hpp"
+
+namespace lockstep {
+namespace {
+
+LoraConfig with_options(LoraConfig config, const LoraOptions& given) {
+  config.rank = given.rank.value_or(config.rank);
+  config.alpha = given.alpha.value_or(config.alpha);
+  config.dropout = given.dropout.value_or(config.dropout);
+  if (!given.targets.empty()) config.targets = given.targets;
+  if (config.targets.size() == 1 && lower_case(config.targets.front()) == "all-linear") config.targets.clear();
+  return config;
+}
+
+}  // namespace
+
+// A resumed run only checks that --init is the one that it began with. A restart is sure to have the same.
+StartingPoint::StartingPoint(Job& job, const TrainOptions& options, CheckpointManager& checkpoints)
+    : job_(job), options_(options), checkpoints_(checkpoints), checkpoint_(checkpoints.checkpoint()) {
+  if (checkpoint_ != nullptr && checkpoint_->model().adapter) {
+    open_base(*checkpoint_->model().adapter);
+  } else if (options.init.empty()) {
+    if (options.lora.rank) refuse("--lora needs --init, the language model that it adapts");
+    if (!options.base.empty())
+      refuse("--base is for an adapter, as --init or in the checkpoint of --out; leave it out");
+    if (options.new_head && checkpoint_ == nullptr) refuse("--new-head needs --init, whose last layer it replaces");
+  } else if (checkpoint_ == nullptr || exists_on_rank_0(Attempt::of_this_process().number == 0 ? options.init : "")) {
+    weights_.emplace(job, options.init, options.base);
+  }
+}
+
+bool StartingPoint::exists_on_rank_0(const std::string& path) const {
+  job_.phase("looking for " + options_.init);
+  std::error_code missing;
+  return broadcast_value(job_, job_.rank() == 0 && std::filesystem::exists(path, missing), 0, "looking for --init");
+}
+
+// An adapter's checkpoint lacks the base, which is --base, or else comes with --init, or else is where it was.
+void StartingPoint::open_base(const AdapterDescription& adapter) {
+  std::string path = options_.base;
+  if (path.empty() && !options_.init.empty() && exists_on_rank_0(options_.init)) path = options_.init;
+  if (path.empty() && job_.rank() == 0) require_base_at(adapter.base_path, options_.out);
+  weights_.emplace(job_, path.empty() ? adapter.base_path : path, "");
+}
+
+bool StartingPoint::begins_fine_tuning() const {
+  return weights_ && checkpoint_ == nullptr && weights_->model().is_language_model(options_.problem);
+}
+
+bool StartingPoint::has_adapter() const {
+  return options_.lora.rank || (weights_ && weights_->model().has_adapter()) ||
+         (checkpoint_ != nullptr && checkpoint_->model().adapter);
+}
+
+// A checkpoint stands in for --init, and its folder for --tokenizer. Other models are worked out from the data again.
+ModelOutline StartingPoint::outline() {
+  if (checkpoint_ != nullptr &&
+      (checkpoint_->settings().contains(kInitSetting) || checkpoint_->model().is_language_model())) {
+    return resumed_.emplace(job_, checkpoint_->model(), ModelPlace{checkpoint_->name(), checkpoints_.store().sender()})
+        .outline(options_.problem);
+  }
+  return weights_ ? weights_->outline_to_train(options_.problem, options_.new_head, /*may_grow=*/!has_adapter())
+                  : outline_of(job_, options_.problem);
+}
+
+std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescription& model) const {
+  const LoraOptions& given = options_.lora;
+  if (!has_adapter()) {
+    if (given.alpha || given.dropout || !given.targets.empty())
+      refuse("--lora-alpha, --lora-dropout and --lora-targets need --lora, as in --lora 16");
+    return {};
+  }
+  if (!weights_) refuse("--lora needs --init, and {} is not there", options_.init);
+  if (!model.is_language_model()) refuse("--lora is for language models; to train part of another, see --freeze");
+  if (!options_.freeze.empty())
+    refuse("an adapter's base is all frozen, so leave out --freeze; --lora-targets chooses what learns");
+  if (const std::optional<ModelDescription>& base = weights_->model().description())
+    require_same_settings(model.layers, base->layers, weights_->model_path());
+  if (!model.adapter) {
+    const LoraConfig defaults{.alpha = 2 * static_cast<double>(given.rank.value_or(1))};
+    return AdapterDescription{with_options(defaults, given), weights_->model_path()};
+  }
+  const LoraConfig& own = model.adapter->lora;
+  const LoraConfig config = with_options(own, given);
+  if (config.rank != own.rank || config.alpha != own.alpha) {
+    refuse(
+        "the adapter in {} has the rank {} and the alpha {}, which cannot change; leave out --lora and --lora-alpha. "
+        "For a new adapter on top of it, merge it first with lockstep export",
+        checkpoint_ != nullptr ? options_.out : options_.init, own.rank, own.alpha);
+  }
+  return AdapterDescription{config, weights_->model_path(), model.adapter->base_hash};
+}
+
+StoredTypes StartingPoint::stored_types() const {
+  if (checkpoint_ != nullptr && !has_adapter()) return checkpoint_->stored_types();
+  return weights_ ? weights_->stored_types() : StoredTypes();
+}
+
+std::string StartingPoint::give_to(Model& model, const Samples& samples) {
+  const std::string recorded = checkpoint_ == nullptr ? "" : setting_in(*checkpoint_, kInitSetting);
+  if (!weights_) {
+    if (checkpoint_ != nullptr) return recorded;
+    draw_starting_weights(model, samples, options_);
+    model.publish();
+    return "";
+  }
+  const bool has_only_the_base = has_adapter() && !weights_->model().has_adapter();
+  const std::string new_head = options_.new_head ? model.spec().head() : "";
+  if (has_only_the_base) draw_starting_weights(model, samples, options_, kAdapterPrefix);
+  if (options_.new_head) draw_starting_weights(model, samples, options_, new_head);
+  weights_->give_to(model, new_head);
+  weights_.reset();
+  // A resumed adapter's base has been checked by its own hash.
+  return has_only_the_base && checkpoint_ != nullptr ? recorded : format_hash(model.verify_weights());
+}
+
+}  // namespace lockstep

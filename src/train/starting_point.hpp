@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "engine/samples.hpp"
+#include "engine/saved_weights.hpp"
+#include "lockstep/options.hpp"
+#include "train/checkpoint_manager.hpp"
+
+namespace lockstep {
+
+/// What a run starts from: its checkpoint, the weights of --init, an adapter's base, or nothing. All ranks make the
+/// same calls.
+class StartingPoint {
+ public:
+  /// `options` are read again at each call, so that defaults may be filled in meanwhile.
+  StartingPoint(Job& job, const TrainOptions& options, CheckpointManager& checkpoints);
+
+  /// Whether it is a new run from a language model's weights.
+  bool begins_fine_tuning() const;
+  bool has_adapter() const;
+
+  /// It points into this object.
+  ModelOutline outline();
+  /// For a `model` of that outline. Refuses LoRA's options where they do not fit.
+  std::optional<AdapterDescription> adapter_for(const ModelDescription& model) const;
+  StoredTypes stored_types() const;
+
+  /// Sets the weights that a checkpoint will not, and closes the files. Returns the hash of --init, or nothing.
+  std::string give_to(Model& model, const Samples& samples);
+
+ private:
+  bool exists_on_rank_0(const std::string& path) const;
+  void open_base(const AdapterDescription& adapter);
+
+  Job& job_;
+  const TrainOptions& options_;
+  CheckpointManager& checkpoints_;
+  const Checkpoint* checkpoint_;
+  std::optional<SavedWeights> weights_;
+  std::optional<SavedModel> resumed_;
+};
+
+}  // namespace lockstep
