@@ -31,7 +31,7 @@ class Workload:
     rows: int = ROWS
     image: tuple[int, ...] = ()  # With `layers`, in place of all widths but the last.
     layers: str = ""
-    context: int = 0  # Likewise, for a language model, whose last width is its vocabulary.
+    context: int = 0  # Of a language model, whose last width is its vocabulary.
 
     @property
     def model(self) -> str:

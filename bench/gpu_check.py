@@ -73,7 +73,7 @@ def attempt(name: str, rig: Rig) -> Outcome:
 def describe_setup(rig: Rig) -> str:
     found = [rig.run(program("lockstep"), "--version").output("out").partition("\n")[0]]
     if rig.on_stand_ins:
-        found.append("**a rehearsal on stand-ins, which says nothing about a GPU**")
+        found.append("**a dry run on stand-ins, which says nothing about a GPU**")
     elif shutil.which("nvidia-smi"):
         gpus = rig.run("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").output("out")
         found += dict.fromkeys(gpus.splitlines())
@@ -96,7 +96,7 @@ def format_report(setup: str, outcomes: list[Outcome], names: list[str]) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--cpu", action="store_true", help="rehearse on the tests' stand-ins, without a GPU")
+    parser.add_argument("--cpu", action="store_true", help="run on the tests' stand-ins, without a GPU")
     parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS), metavar="CHECK", help="%(choices)s")
     parser.add_argument("--report", type=Path, default="gpu-report.md", help="(default: %(default)s)")
     parser.add_argument("--sanitizer", help="compute-sanitizer, if it is not on PATH or in the toolkit's folder")

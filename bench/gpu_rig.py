@@ -78,7 +78,7 @@ class Command:
 
 @dataclass
 class Rig:
-    """What one check works with. A rehearsal has the stand-ins in place of the GPU and NCCL."""
+    """What one check works with. A dry run has the stand-ins in place of the GPU and NCCL."""
 
     on_stand_ins: bool
     sanitizer: str | None

@@ -22,7 +22,7 @@ TARGETS = {
 
 
 def workloads(on_stand_ins: bool) -> dict[str, Workload]:
-    """A rehearsal's are shrunk to almost nothing."""
+    """A dry run's are shrunk to almost nothing."""
     if on_stand_ins:
         dense = Workload((16, 16, 10), 8, "adamw", steps=5, peer_steps=5, rows=32)
         return dict.fromkeys(TARGETS, dense) | {
@@ -86,7 +86,7 @@ def compare_speeds(rig: Rig, ways: tuple[str, ...]) -> str:
     table = format_table(["Workload", "PyTorch", "Its ms", "lockstep's ms", "Times as fast", "Target"], rows)
     rig.tables.append(f"{table}\n\nA step's median time. PyTorch {theirs['version']}.")
     if rig.on_stand_ins:
-        return "both sides ran; a rehearsal has no targets"
+        return "both sides ran; a dry run has no targets"
     require(not misses, "; ".join(misses))
     return "all targets met"
 

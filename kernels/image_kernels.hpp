@@ -85,7 +85,7 @@ struct UnfoldKernel : ThreadPerItem {
   }
 };
 
-/// Its gradient.
+/// The gradient of unfolding: it adds each window's values back into the image.
 struct FoldKernel : ThreadPerItem {
   WindowGrid grid;
   In windows;

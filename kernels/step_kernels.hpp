@@ -34,7 +34,7 @@ struct UpdateKernel : ThreadPerItem {
   std::size_t size;
   In gradients;
   Out weights;
-  Out first_moment;  ///< May be null, like the next two.
+  Out first_moment;  ///< Each moment is null if the rule has none, as is the copy in bf16.
   Out second_moment;
   Out rounded_weights;
 

@@ -34,7 +34,7 @@ struct WarpRow {
     });
   }
 
-  /// Of the packs that `make` gives.
+  /// The sum over the row of the packs that `make` gives.
   template <class Make>
   LOCKSTEP_HOST_DEVICE float sum(const Make& make) const {
     return warp_sum(warp, pack_count(columns), [&](std::size_t index) {
@@ -58,7 +58,7 @@ struct WarpRow {
     return sum(terms...) / static_cast<float>(columns);
   }
 
-  /// It passes over NaN.
+  /// The row's largest value that is not NaN.
   LOCKSTEP_HOST_DEVICE float largest(In tensor) const {
     const auto larger = [](float left, float right) { return fmaxf(left, right); };
     return warp.fold(pack_count(columns), -INFINITY, larger, [&](std::size_t index) {

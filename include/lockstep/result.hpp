@@ -19,7 +19,7 @@ struct ClassScore {
 /// One of a table's several labels.
 struct LabelScore {
   std::string name;
-  std::optional<double> accuracy;  ///< For a flag, like the next two.
+  std::optional<double> accuracy;  ///< This, its baseline and the AUC are for a yes-or-no label.
   std::optional<double> baseline_accuracy;
   std::optional<double> auc;
   std::optional<double> rmse;  ///< For a value, like `r2`.

@@ -68,7 +68,7 @@ class Backend {
 
   virtual Preferences preferences() const { return {}; }
 
-  /// Nothing if its memory is the host's.
+  /// This rank's part of the device's memory. Nothing if the back end works in the host's.
   virtual std::optional<DeviceShare> device_share() const { return {}; }
 
   /// Zeroed, and aligned to a cache line at least.

@@ -31,13 +31,13 @@ class Streams {
   /// The one on which the back end's calls run.
   virtual Stream& compute() = 0;
 
-  /// Another, for work that overlaps it.
+  /// A second stream, for work that overlaps the compute stream's.
   virtual Stream& side() = 0;
 
   /// Equal on ranks of a host that share a device, or have MIG instances of one.
   virtual std::string bus_id() const = 0;
 
-  /// Of the compute stream. It may be null.
+  /// Shows the compute stream's progress. It may be null.
   virtual std::shared_ptr<const DeviceGauge> gauge() { return nullptr; }
 
   /// Work that repeats is no longer replayed as a graph, and a line says why.

@@ -122,7 +122,7 @@ std::string safetensors_header(std::span<const StoredTensor> tensors, const Meta
 }
 
 void require_readable_header(std::span<const StoredTensor> tensors, const Metadata& metadata) {
-  constexpr std::size_t kRoom = 1000;  // For figures that grow as a run goes on.
+  constexpr std::size_t kRoom = 1000;  // For figures that grow during a run.
   const std::string text = own_header_text(tensors, metadata);
   if (text.size() + kRoom > kMaxHeaderBytes) {
     refuse(

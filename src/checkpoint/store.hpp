@@ -18,7 +18,7 @@ class CheckpointStore {
   /// It names those that are damaged, and refuses if all are. All ranks call it together.
   std::optional<Checkpoint> load_newest();
 
-  /// The rank on whose disk that one was.
+  /// The rank on whose disk `load_newest` found its checkpoint.
   int sender() const { return sender_; }
 
   // The rest is for a rank that writes.

@@ -14,7 +14,7 @@ struct Command {
   std::unique_ptr<JobCommand> (*make)();  ///< Null for `run`, which is no job but starts one.
 };
 
-/// Those of the program `lockstep`.
+/// The commands of the program `lockstep`.
 std::span<const Command> commands();
 std::vector<std::string_view> command_names();
 

@@ -25,7 +25,7 @@ class JobCommand {
   OptionTable& table() { return table_; }
   void declare_job() { declare(table_, job_); }
   bool prints_json() const { return job_.json; }
-  /// With any `--config` expanded.
+  /// The command's arguments, with any `--config` expanded.
   Arguments arguments() const { return arguments_; }
   const ParsedArguments& parsed() const { return parsed_; }
 

@@ -18,7 +18,7 @@ struct Fact {
 /// `topic` is a plural noun, such as "options", and `advice` says what to do.
 void agree(Job& job, std::string_view topic, std::span<const Fact> facts, std::string_view advice);
 
-/// The same, for facts that the command line decides.
+/// Like `agree`, for facts that the command line decides.
 inline void agree_on_options(Job& job, std::span<const Fact> facts) {
   agree(job, "options", facts, "Give every rank the same command line.");
 }

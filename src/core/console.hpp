@@ -38,7 +38,7 @@ void say_last_note();
 bool print_text(std::string_view text);
 bool print_line(std::string_view line);
 
-/// The same on standard error, in place of the status line.
+/// Like `print_line`, on standard error and in place of the status line.
 bool print_error_line(std::string_view line);
 
 }  // namespace lockstep

@@ -60,7 +60,7 @@ std::string format_seconds(double seconds);
 std::string format_hash(std::uint64_t hash);
 /// "rank 3", "ranks 0-2, 5". `ranks` ascends; a long list is cut short, and counted.
 std::string format_ranks(std::span<const int> ranks);
-/// "a, b, c", cut short likewise, as is a long item.
+/// "a, b, c", with at most `maximum` items and a count of the rest. A long item is cut short.
 std::string format_list(std::span<const std::string> items, std::size_t maximum = 4);
 
 /// As one would type them in a shell, with quotes where needed.

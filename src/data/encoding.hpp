@@ -97,7 +97,7 @@ struct Encoding {
   /// dropped, 16 bits keep their upper 8, the end token only parts documents, and tokenizer_config.json is not applied.
   bool is_legacy = false;
 
-  /// Of a table.
+  /// The names of a table's label columns.
   std::vector<std::string> label_columns() const {
     return several_labels.empty() ? std::vector{label_column} : several_labels;
   }

@@ -41,7 +41,7 @@ void scan_finite_labels(const Dataset& data, Monitor& monitor, Visit visit) {
 }
 
 struct LabelSurvey {
-  std::set<double> values;  ///< Stops growing once past kMostInferredClasses.
+  std::set<double> values;  ///< Stops growing once past kMaxInferredClasses.
   bool whole = true;
   bool one_hot = true;
 

@@ -109,10 +109,10 @@ Normalization pooled_by_channel(const Normalization& of_features, Shape shape) {
 // Whether some feature's mean is so many deviations from 0 that a float would keep under 14 bits of its variation.
 // A constant feature is exempt only if it was measured in doubles, since floats may have rounded its variation away.
 bool lies_far_from_zero(const Normalization& fitted) {
-  constexpr double kMaxDeviations = 1024;
+  constexpr double kMaxStddevs = 1024;
   for (std::size_t column = 0; column < fitted.mean.size(); ++column) {
     if (fitted.in_doubles && fitted.stddev[column] == 0) continue;
-    if (std::abs(fitted.mean[column]) > kMaxDeviations * fitted.stddev[column]) return true;
+    if (std::abs(fitted.mean[column]) > kMaxStddevs * fitted.stddev[column]) return true;
   }
   return false;
 }

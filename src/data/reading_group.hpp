@@ -30,7 +30,7 @@ class ReadingGroup {
   /// What each shard says of its rows, in the order of the ranks. Without shards, only `own`.
   virtual std::vector<std::string> across_shards(std::string_view own) { return {std::string(own)}; }
 
-  /// The same, for numbers.
+  /// Like `across_shards`, for numbers.
   std::vector<std::vector<double>> numbers_across_shards(std::span<const double> own) {
     std::vector<std::vector<double>> all;
     for (const std::string& bytes : across_shards({reinterpret_cast<const char*>(own.data()), own.size_bytes()})) {

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 /// Interleaves shards of any sizes into one epoch, so that every run of it draws on each in proportion, and the whole
-/// takes each row once. Places are split between the two halves of the shards, and likewise within each half.
+/// takes each row once. Places are split between the two halves of the shards, and so on within each half.
 class Shards {
  public:
   struct Draw {

@@ -33,11 +33,11 @@ class Words {
     return count;
   }
 
-  /// Each once, in byte order.
+  /// The distinct words, in byte order.
   Words sorted_set(Monitor& monitor) const;
   std::vector<std::string> strings() const;
 
-  /// Models hold it.
+  /// Saved models hold this hash, so its definition never changes.
   std::uint64_t hash() const;
 
  private:

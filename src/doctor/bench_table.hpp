@@ -35,7 +35,7 @@ std::string table_header();
 std::string table_row(const BenchRow& row);
 std::string table_footer(std::span<const BenchRow> rows);
 
-/// The same figures, as a JSON array.
+/// The table's figures, as a JSON array.
 std::string rows_as_json(std::span<const BenchRow> rows);
 
 }  // namespace lockstep

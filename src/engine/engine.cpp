@@ -27,7 +27,7 @@ constexpr std::uint64_t kMaxThreads = 1024;
 // Below this, sharding's two more barriers in a step cost more than the work that they share out.
 constexpr std::size_t kMinFloatsToShard = 4096;
 
-/// For each rank of this host.
+/// The allowed cores of each rank of this host.
 std::vector<std::vector<int>> gather_cores(Job& job, const Host& host) {
   const std::vector<int> own_cores = allowed_cores();
   const std::vector<std::string> all_cores = job.all_gather_text(as_text<int>(own_cores), "sharing out the cores");

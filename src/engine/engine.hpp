@@ -37,14 +37,14 @@ class Engine {
   // Shortcuts to the job's `Runtime`, for the folders that build on the engine.
   const Layout& layout() const;
   int ranks_on_host() const;
-  /// Those that any of its ranks may use.
+  /// The cores that any rank of this host may use.
   const std::vector<int>& cores_of_host() const { return cores_of_host_; }
   Activity& activity() const;
   void wait(Request request) const;
 
   std::unique_ptr<Exchange> make_exchange(const Network& network, const ExchangeOptions& options);
 
-  /// Back ends that compute side by side, each on parts of a batch of its own. Usually that is only the one.
+  /// Back ends that compute side by side, each on its own shards of a batch. Only --reproducible has several.
   std::vector<Backend*> workers() const;
 
   /// Names a phase of the library's own arithmetic, which may take any time as long as it uses the CPU.

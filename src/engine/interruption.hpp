@@ -37,7 +37,7 @@ class Interruption {
     return false;
   }
 
-  /// The same for a step or an evaluation, which a rank with an error does not begin.
+  /// Like `defer_errors`, for a step or an evaluation, which a rank with an error does not begin.
   template <class Work>
   bool attempt(const Work& work) {
     return !has_error() && defer_errors(work);

@@ -29,7 +29,7 @@ struct ModelOutline {
   std::optional<AdapterDescription> adapter() const { return saved == nullptr ? std::nullopt : saved->adapter; }
 };
 
-/// Without weights.
+/// The outline of a model that has no saved weights.
 ModelOutline outline_of(Job& job, const ProblemOptions& options);
 
 /// Adds what a language model needs, and refuses options that are for the other kind. All ranks call it together.

@@ -31,7 +31,7 @@ class Samples {
 
   const Dataset& data() const { return *data_; }
   const Normalization& normalization() const { return normalization_; }
-  /// Over all shards.
+  /// The rows of all shards together.
   std::uint64_t total_rows() const { return total_rows_; }
   /// This rank's part when each row is visited once: its whole shard, or else an equal run of the rows.
   Range own_rows(int rank, int ranks) const;

@@ -59,7 +59,7 @@ void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const Pr
       "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));
 }
 
-// Over the run's last tenth. A loss near 0 goes on falling by large shares, so the fall must also show beside the
+// Over the run's last tenth. A loss near 0 keeps falling by large shares, so the fall must also show beside the
 // first.
 bool LossHistory::is_falling_fast() const {
   constexpr double kMinShareOfItself = 0.03;

@@ -71,7 +71,7 @@ class Exchange : public PassListener {
   /// The gradients and the sums are from now on those of `step`.
   virtual void turn_to(std::uint64_t /*step*/) {}
 
-  /// The same, and the weights go back to what that step saw. Training cannot continue after it.
+  /// Like `turn_to`, and the weights go back to what that step saw. Training cannot continue after it.
   virtual void rewind_to(std::uint64_t /*step*/) { await_weights(); }
 
   /// The gradients that are still to be applied after that many `steps`, once they have been reduced.

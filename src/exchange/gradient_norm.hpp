@@ -11,13 +11,13 @@ namespace lockstep {
 /// Sums the squares of the gradients of what learns. Batch norm's statistics travel among those, and stay out of it.
 class GradientNorm {
  public:
-  /// Over `parts` of the flat buffer.
+  /// Measures only those `parts` of the flat buffer.
   GradientNorm(const Network& network, std::span<const Range> parts, Backend& backend);
 
-  /// Takes in those from `begin` on, which are whole, while they are still in the cache. Calls go backwards.
+  /// Measures the gradients from `begin` on, which are complete, while they are still in the cache. Calls go backwards.
   void measure_from(std::span<const float> gradients, std::size_t begin);
 
-  /// Takes in the rest, and ends the step.
+  /// Measures the rest, writes the sum of all squares, and starts afresh for the next step.
   void measure(std::span<const float> gradients, float* squares);
 
  private:

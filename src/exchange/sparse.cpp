@@ -65,7 +65,7 @@ class SparseExchange final : public Exchange {
     return gradients_.floats().last(all_count_digits()).subspan(kCountDigits * (rank * sparse_.size() + tensor));
   }
 
-  // Each rank's counts ride with the dense gradients, added to the others' zeros, which saves a message.
+  // Each rank's counts are appended to the all-reduce of the dense gradients, which saves a message.
   void offer_row_counts() {
     std::ranges::fill(count_digits(0, 0), 0.0F);
     for (std::size_t tensor = 0; tensor < sparse_.size(); ++tensor) {

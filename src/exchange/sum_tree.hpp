@@ -1,7 +1,7 @@
 #pragma once
 
 // The one order in which a batch's pieces are added, whoever adds them: the sum of the first half of the pieces plus
-// the sum of the second, and likewise within each half. A node of that tree is a run of pieces.
+// the sum of the second, and so on within each half. A node of that tree is a run of pieces.
 
 #include <span>
 #include <vector>

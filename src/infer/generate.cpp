@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-/// Gives the logits that follow a text, and keeps the keys and values of what it has seen.
+/// Gives the logits that follow a text, and keeps what it has seen in a KV cache.
 class Continuation {
  public:
   /// The model's samples are single tokens. It sees at most `positions` of them.
@@ -29,7 +29,7 @@ class Continuation {
         ids_(engine_.backend().allocate(kTokensAtOnce * sizeof(TokenId))) {
     engine_.memory().reserve(
         static_cast<double>(positions) * static_cast<double>(model.network().cache_floats() * sizeof(float)),
-        "the keys and values");
+        "the KV cache");
     cache_ = engine_.backend().allocate(positions * model.network().cache_floats() * sizeof(float));
   }
 
@@ -127,7 +127,7 @@ struct Generated {
   std::uint64_t tokens = 0;
 };
 
-Generated write_on(const Model& model, const TextSource& source, std::size_t positions,
+Generated continue_prompt(const Model& model, const TextSource& source, std::size_t positions,
                    const GenerateOptions& options) {
   const std::vector<std::string>& spellings = source.tokenizer->spellings;
   std::vector<TokenId> ids = encode_prompt(options.prompt, source);
@@ -175,7 +175,7 @@ Result generate(Job& job, const GenerateOptions& options) {
   saved.reset();
 
   const Generated own =
-      job.rank() == 0 ? write_on(model, source, spec.transformer.value().count("positions"), options) : Generated();
+      job.rank() == 0 ? continue_prompt(model, source, spec.transformer.value().count("positions"), options) : Generated();
   const std::string text = job.broadcast_text(own.text, 0, "generating");
   return {.ranks = job.size(),
           .extra_fields{{"text", json_line(text)}},

@@ -27,7 +27,7 @@ std::optional<double> ratio(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? std::nullopt : std::optional(static_cast<double>(part) / static_cast<double>(whole));
 }
 
-/// On rank 0.
+/// All ranks' logits on rank 0, and none on the others.
 std::vector<float> gather_logits(Job& job, const std::vector<float>& own) {
   std::string all;
   for (const std::string& text : job.gather_text(as_text<float>(own), "gathering the scores")) all += text;
@@ -42,7 +42,7 @@ struct Counts {
   void merge(const Counts& other) { *this = {actual + other.actual, predicted + other.predicted, right + other.right}; }
 };
 
-/// One class for each row.
+/// For a task in which each row has one class.
 class ClassScores final : public Scores {
  public:
   explicit ClassScores(const ModelDescription& model)

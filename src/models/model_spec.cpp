@@ -89,7 +89,7 @@ LayerSpec parse_named(std::string_view text) {
          max_values == 0 ? "no value" : "at most " + format_count(max_values, "value"));
 }
 
-/// At the commas outside brackets.
+/// Splits at the commas outside brackets.
 std::vector<std::string_view> split_layers(std::string_view text) {
   std::vector<std::string_view> pieces;
   std::size_t start = 0;
@@ -144,7 +144,7 @@ bool needs_images(const LayerSpec& layer) {
   return layer.kind == LayerKind::conv || layer.kind == LayerKind::maxpool || layer.kind == LayerKind::avgpool;
 }
 
-/// Past the end if there is none.
+/// The place of the last layer with a matrix, or the count of layers if there is none.
 std::size_t head_index(std::span<const LayerSpec> layers) {
   const auto last = std::ranges::find_if(layers.rbegin(), layers.rend(), has_matrix);
   return last == layers.rend() ? layers.size() : layers.rend() - last - 1;

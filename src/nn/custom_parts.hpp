@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// In place of `Backend::run`.
+/// Does the work of `call` with a program's own loss, in place of `Backend::run`.
 void run_custom_loss(const CustomLoss& loss, const op::ComputeLoss& call, Monitor& monitor);
 
 }  // namespace lockstep

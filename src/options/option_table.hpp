@@ -20,7 +20,7 @@ enum class Match {
   nobody,
   ranks,
   checkpoints,         ///< And ranks. Stored unless it has its default, so that older checkpoints match a new option.
-  checkpoints_always,  ///< The same, but stored whatever its value.
+  checkpoints_always,  ///< Like `checkpoints`, but stored whatever its value.
 };
 
 /// The text of an option that has no value.

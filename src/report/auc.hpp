@@ -9,7 +9,8 @@ namespace lockstep {
 /// Nothing if either class is absent.
 std::optional<double> roc_auc(std::vector<float> negative_scores, std::vector<float> positive_scores);
 
-/// The area under the precision-recall curve, as the mean precision at each positive's score. Nothing likewise.
+/// The area under the precision-recall curve, as the mean precision at each positive's score.
+/// Nothing if either class is absent.
 std::optional<double> average_precision(std::vector<float> negative_scores, std::vector<float> positive_scores);
 
 }  // namespace lockstep

@@ -22,7 +22,7 @@ class MetricsLog {
   using WriteFile = std::function<void(std::string_view name, std::string_view text)>;
 
   /// Keeps what the folder has of the first `steps_done` steps, and drops the rest, so that a restart leaves one
-  /// clean curve. It writes to new files, and a leftover rank goes on writing to the old ones.
+  /// clean curve. It writes to new files, and a leftover rank keeps writing to the old ones.
   MetricsLog(std::filesystem::path folder, WriteFile write_file, std::uint64_t steps_done, std::uint64_t total_steps);
 
   /// `now` is from `now_seconds`.

@@ -20,7 +20,7 @@ class Balancer {
 
   const Partition& partition() const { return partition_; }
 
-  /// Takes each rank's time for one step at the present cut. Returns whether that has changed.
+  /// Takes each rank's time for one step at the present partition. Returns whether that has changed.
   bool observe(std::span<const float> seconds);
 
  private:

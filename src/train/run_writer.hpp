@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-/// What lasts of a run. This one keeps nothing. All ranks make the same calls.
+/// Writes a run's checkpoints, metrics and model. This base class keeps nothing. All ranks make the same calls.
 class RunWriter {
  public:
   virtual ~RunWriter() = default;
@@ -27,7 +27,7 @@ class RunWriter {
 
   /// By this rank's clock. Clocks differ, so the answer is only a vote.
   virtual bool is_time_to_save(double /*now*/) const { return false; }
-  /// The same on all ranks, so it needs no vote.
+  /// The answer is the same on all ranks, so it needs no vote.
   virtual bool is_step_to_save(std::uint64_t /*steps_done*/) const { return false; }
 
   /// Gathers a checkpoint in memory, unless this position has been saved.
@@ -44,7 +44,7 @@ class RunWriter {
   /// For a run that is about to fail.
   virtual void say_what_is_saved() const {}
 
-  /// For one that has finished or stopped.
+  /// Writes the result of a run that has finished or stopped.
   virtual void close(const Result& /*result*/) {}
 };
 

@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-/// --balance
+/// For --balance: sizes each rank's slice by its measured speed.
 class BalancingSlicer final : public Slicer {
  public:
   BalancingSlicer(const Model& model, const BatchPlan& plan, const Partition& even)
@@ -89,7 +89,7 @@ class BalancingSlicer final : public Slicer {
   float seconds_ = 0;
 };
 
-/// --backup-ranks
+/// For --backup-ranks: ends a step without the rest of the slowest ranks' samples.
 class BackupSlicer final : public Slicer {
  public:
   BackupSlicer(const Engine& engine, const BatchPlan& plan, const Partition& even, std::size_t backups)

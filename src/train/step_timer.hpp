@@ -21,7 +21,7 @@ class StepTimer {
   void enter(StepPhase phase);
   void end_step();
 
-  /// Nothing before the first step.
+  /// The mean time of each phase, or nothing before the first step.
   std::optional<PhaseTimes> mean_times() const;
 
  private:

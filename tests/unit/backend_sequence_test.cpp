@@ -84,7 +84,7 @@ TEST_P(SequenceConformance, AttentionAndItsGradientsMatchTheReference) {
   }
 }
 
-TEST_P(SequenceConformance, AttentionGoesOnFromItsCache) {
+TEST_P(SequenceConformance, AttentionContinuesFromItsKvCache) {
   const AttentionCase c{1, 80, {4, 2, 6}};
   const Floats input = random_floats(c.rows() * c.columns(), 1, 2);
   const Matrix packed = rig_.put(input, c.rows(), c.columns());

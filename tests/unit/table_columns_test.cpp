@@ -123,7 +123,7 @@ TEST_F(Tables, TheOrderOfDayAndMonthIsFoundOrGivenAndThenKept) {
   refuses("t,y\n01/13/1970,0\n13/01/1970,0\n", "in one order");
 }
 
-TEST_F(Tables, ARunThatTookDatesAndNoneForCategoriesGoesOnSo) {
+TEST_F(Tables, ARunThatTookDatesAndNoneForCategoriesResumesSo) {
   const Encoding resumed{{{"t", 2, {"01/02/2024", "02/02/2024"}}, {"n", 2, {"1", "None"}}}, "y"};
   read("t,n,y\n01/02/2024,None,0\n02/02/2024,1,1\n", {.resumed = &resumed});
   EXPECT_EQ(data->schema().encoding, resumed);

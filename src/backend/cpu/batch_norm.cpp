@@ -59,7 +59,7 @@ struct Block {
   }
 };
 
-/// normalised = (value - mean) * inverse_deviation
+/// normalised = (value - mean) * inverse_stddev
 struct ChannelNorms {
   ChannelNorms(const Block& block, const op::NormSource& source)
       : mean(block.load(source.groups ? block.saved_in(source).mean : source.running.mean)),

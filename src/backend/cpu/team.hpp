@@ -29,7 +29,7 @@ class Team {
     });
   }
 
-  /// The same, for `body(part)`.
+  /// Like `run_members`, for a `body(part)` that needs no scratch of its own.
   template <class Body>
   void run(ParallelLoop loop, const Body& body) const {
     run_members(loop, [&](Range part, std::size_t) { body(part); });

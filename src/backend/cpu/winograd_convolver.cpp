@@ -18,18 +18,18 @@ constexpr std::size_t kTaps = 9;
 constexpr std::size_t kBlockChannels = 64;
 
 /// A matrix for each point of the transform.
-struct Planes {
+struct PointMatrices {
   float* data = nullptr;
   std::size_t rows = 0;
   std::size_t columns = 0;
 
-  // The gap keeps the planes out of each other's cache sets.
-  static std::size_t step_for(std::size_t rows, std::size_t columns) { return rows * columns + kCacheLineFloats; }
-  static std::size_t max_floats(std::size_t rows) { return kPoints * step_for(rows, kBlockChannels); }
+  // The gap keeps the matrices out of each other's cache sets.
+  static std::size_t stride_for(std::size_t rows, std::size_t columns) { return rows * columns + kCacheLineFloats; }
+  static std::size_t max_floats(std::size_t rows) { return kPoints * stride_for(rows, kBlockChannels); }
 
-  float* plane(std::size_t point) const { return data + point * step_for(rows, columns); }
+  float* matrix(std::size_t point) const { return data + point * stride_for(rows, columns); }
   auto row(std::size_t index) const {
-    return [start = data + index * columns, step = step_for(rows, columns)](std::size_t point) {
+    return [start = data + index * columns, step = stride_for(rows, columns)](std::size_t point) {
       return start + point * step;
     };
   }
@@ -86,7 +86,7 @@ class WinogradConvolver final : public Convolver {
  public:
   void compute(const op::Convolve& call) override {
     const std::size_t filter_floats = call.input.shape.channels * kTaps;
-    convolve(call.input, call.filters.bias, call.output, [&](Range in, Range out, Planes filters) {
+    convolve(call.input, call.filters.bias, call.output, [&](Range in, Range out, PointMatrices filters) {
       transpose(call.filters.weight + out.begin * filter_floats + in.begin * kTaps, filter_floats, out.size(),
                 in.size() * kTaps, taps(), out.size());
       for (std::size_t i = 0; i < in.size(); ++i) {
@@ -99,7 +99,7 @@ class WinogradConvolver final : public Convolver {
   // A convolution too, with the filters turned round and their two kinds of channel swapped.
   void compute(const op::ConvolutionInputGradient& call) override {
     const std::size_t filter_floats = call.input_gradient.shape.channels * kTaps;
-    convolve(call.output_gradient, nullptr, call.input_gradient, [&](Range in, Range out, Planes filters) {
+    convolve(call.output_gradient, nullptr, call.input_gradient, [&](Range in, Range out, PointMatrices filters) {
       for (std::size_t i = 0; i < in.size(); ++i) {
         transpose(call.weight + (in.begin + i) * filter_floats + out.begin * kTaps, kTaps, out.size(), kTaps, taps(),
                   out.size());
@@ -112,14 +112,14 @@ class WinogradConvolver final : public Convolver {
   void compute(const op::ConvolutionParameterGradients& call) override {
     const Blocks blocks(call.input, call.output_gradient.shape);
     if (call.gradients.bias != nullptr) std::fill_n(call.gradients.bias, blocks.outputs, 0.0F);
-    for_each_block(blocks, call.input, [&](Range tiles, Range out, Planes gradients) {
+    for_each_block(blocks, call.input, [&](Range tiles, Range out, PointMatrices gradients) {
       for_each_tile<2>(call.output_gradient, tiles, out, kZeros.data(), [&](std::size_t tile, const auto& pixels) {
         winograd::transform<winograd::of_output_gradient, 2>(out.size(), pixels, gradients.row(tile));
         if (call.gradients.bias != nullptr)
           add(gradients.row(tile)(kPointOfAll), out.size(), call.gradients.bias + out.begin);
       });
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
-        const Planes sums = filter_planes(blocks, in, out);
+        const PointMatrices sums = filter_planes(blocks, in, out);
         multiply(input_planes(blocks, tiles, in), Left::transposed, gradients, sums, tiles.begin > 0);
         if (tiles.end == blocks.tiles)
           write_filters(sums, call.gradients.weight + (out.begin * blocks.inputs + in.begin) * kTaps,
@@ -140,13 +140,13 @@ class WinogradConvolver final : public Convolver {
     for (std::size_t at = 0; at < count; ++at) sums[at] += values[at];
   }
 
-  /// `transform_filters(in, out, planes)` fills in a block.
+  /// `transform_filters(in, out, matrices)` fills in a block.
   template <class TransformFilters>
   void convolve(ConstTensor input, const float* bias, Tensor output, const TransformFilters& transform_filters) {
     const Blocks blocks(input, output.shape);
-    for_each_block(blocks, input, [&](Range tiles, Range out, Planes sums) {
+    for_each_block(blocks, input, [&](Range tiles, Range out, PointMatrices sums) {
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
-        const Planes filters = filter_planes(blocks, in, out);
+        const PointMatrices filters = filter_planes(blocks, in, out);
         if (tiles.begin == 0) transform_filters(in, out, filters);
         multiply(input_planes(blocks, tiles, in), Left::plain, filters, sums, in.begin > 0);
       });
@@ -158,28 +158,28 @@ class WinogradConvolver final : public Convolver {
     });
   }
 
-  /// Transforms a run of the input's tiles, and then calls `body(tiles, a block of outputs, room for their planes)`.
+  /// Transforms a run of the input's tiles, and then calls `body(tiles, a block of outputs, room for their sums)`.
   template <class Body>
   void for_each_block(const Blocks& blocks, ConstTensor input, const Body& body) {
-    const std::size_t floats = Planes::max_floats(blocks.tiles_at_once);
+    const std::size_t floats = PointMatrices::max_floats(blocks.tiles_at_once);
     grow(inputs_, ceil_div(blocks.inputs, kBlockChannels) * floats * sizeof(float));
     grow(outputs_, floats * sizeof(float));
     const std::size_t filter_slots = blocks.filter_slot({blocks.inputs - 1}, {blocks.outputs - 1}) + 1;
-    grow(filters_, filter_slots * Planes::max_floats(kBlockChannels) * sizeof(float));
+    grow(filters_, filter_slots * PointMatrices::max_floats(kBlockChannels) * sizeof(float));
     for_each_run(blocks.tiles, blocks.tiles_at_once, [&](Range tiles) {
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
-        const Planes planes = input_planes(blocks, tiles, in);
+        const PointMatrices matrices = input_planes(blocks, tiles, in);
         for_each_tile<4>(input, tiles, in, kZeros.data(), [&](std::size_t tile, const auto& pixels) {
-          winograd::transform<winograd::of_input, 4>(in.size(), pixels, planes.row(tile));
+          winograd::transform<winograd::of_input, 4>(in.size(), pixels, matrices.row(tile));
         });
       });
       for_each_run(blocks.outputs, kBlockChannels, [&](Range out) {
-        body(tiles, out, Planes{outputs_.floats().data(), tiles.size(), out.size()});
+        body(tiles, out, PointMatrices{outputs_.floats().data(), tiles.size(), out.size()});
       });
     });
   }
 
-  void multiply(Planes left, Left how, Planes right, Planes result, bool accumulate) const {
+  void multiply(PointMatrices left, Left how, PointMatrices right, PointMatrices result, bool accumulate) const {
     const bool transposed = how == Left::transposed;
     TileMatmul tile{.depth = right.rows,
                     .left_row_stride = transposed ? 1 : left.columns,
@@ -191,12 +191,12 @@ class WinogradConvolver final : public Convolver {
     for (std::size_t point = 0; point < kPoints; ++point) {
       for_each_run(result.columns, kernel_.max_columns, [&](Range columns) {
         tile.columns = columns.size();
-        tile.right = right.plane(point) + columns.begin;
+        tile.right = right.matrix(point) + columns.begin;
         for_each_run(result.rows, kTileRows, [&](Range rows) {
           tile.rows = rows.size();
-          tile.left = left.plane(point) + rows.begin * tile.left_row_stride;
-          tile.result = result.plane(point) + rows.begin * result.columns + columns.begin;
-          tile.upcoming = right.plane((point + 1) % kPoints) +
+          tile.left = left.matrix(point) + rows.begin * tile.left_row_stride;
+          tile.result = result.matrix(point) + rows.begin * result.columns + columns.begin;
+          tile.upcoming = right.matrix((point + 1) % kPoints) +
                           std::min(rows.begin / kTileRows * tile.upcoming_stride, right.columns) * tile.depth;
           kernel_.multiply(tile);
         });
@@ -204,7 +204,7 @@ class WinogradConvolver final : public Convolver {
     }
   }
 
-  void write_filters(Planes sums, float* target, std::size_t filter_floats) {
+  void write_filters(PointMatrices sums, float* target, std::size_t filter_floats) {
     for (std::size_t i = 0; i < sums.rows; ++i) {
       const auto to = [&](std::size_t tap) { return taps() + (i * kTaps + tap) * sums.columns; };
       winograd::transform<winograd::to_filter_gradient, 4>(sums.columns, sums.row(i), to);
@@ -215,13 +215,13 @@ class WinogradConvolver final : public Convolver {
     });
   }
 
-  Planes input_planes(const Blocks& blocks, Range tiles, Range in) const {
-    return {&inputs_.floats()[in.begin / kBlockChannels * Planes::max_floats(blocks.tiles_at_once)], tiles.size(),
+  PointMatrices input_planes(const Blocks& blocks, Range tiles, Range in) const {
+    return {&inputs_.floats()[in.begin / kBlockChannels * PointMatrices::max_floats(blocks.tiles_at_once)], tiles.size(),
             in.size()};
   }
 
-  Planes filter_planes(const Blocks& blocks, Range in, Range out) const {
-    return {&filters_.floats()[blocks.filter_slot(in, out) * Planes::max_floats(kBlockChannels)], in.size(),
+  PointMatrices filter_planes(const Blocks& blocks, Range in, Range out) const {
+    return {&filters_.floats()[blocks.filter_slot(in, out) * PointMatrices::max_floats(kBlockChannels)], in.size(),
             out.size()};
   }
 

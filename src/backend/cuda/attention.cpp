@@ -38,7 +38,7 @@ const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& i
                                      values.key_stride});
 }
 
-/// Queries, keys and values with the real ones' steps, each in memory of its own.
+/// Queries, keys and values with the real ones' strides, each in memory of its own.
 struct TrialTriple {
   TrialTriple(Trial& trial, const op::QueryKeyValue<const float>& like, std::size_t rows) {
     const std::array steps{like.query_stride, like.key_stride, like.key_stride};

@@ -27,7 +27,7 @@ class CommandQueue {
 
   void add(const Command& command) { commands_.push_back(command); }
   void launch(std::size_t items, const AnyKernel& kernel);
-  /// A null source clears.
+  /// With a null `source`, it fills the target with zeros.
   void copy(const void* source, std::size_t bytes, void* target);
 
   /// Device memory that holds what `write` writes, until the next submission. So take it just before its command.
@@ -69,7 +69,7 @@ class CommandQueue {
   bool is_parked_ = false;  ///< By the last tick that was issued.
 
   std::vector<Command> commands_;
-  std::vector<Command> submission_;  ///< The same, with ticks.
+  std::vector<Command> submission_;  ///< Those commands, with the gauge's ticks between them.
   std::vector<std::byte> constants_;
   Buffer constants_on_device_;
   std::deque<Staging> constant_staging_;  ///< Oldest first.

@@ -44,7 +44,7 @@ class CudaContext {
     return constants(std::span(&value, 1));
   }
 
-  /// Neither is zeroed.
+  /// Unlike the back end's, these two do not zero the memory.
   Buffer allocate(std::size_t bytes);
   Buffer allocate_readback(std::size_t bytes);
 
@@ -80,7 +80,7 @@ class CudaContext {
   Out rounded_copy(const float* weights);
   void round_again(std::span<const float> weights);
 
-  /// Says it once.
+  /// Prints a line, unless it has printed that one before.
   void note(const std::string& line);
 
   std::map<const LibraryPlan*, bool>& verdicts() { return verdicts_; }

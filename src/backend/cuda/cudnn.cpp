@@ -168,7 +168,7 @@ class CudnnPlan final : public LibraryPlan {
       check(graph.build_operation_graph(handle));
       check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
       graph.deselect_numeric_notes(unwanted);
-      // Attention has no leaner engine to go on to. If its workspace does not fit, its trial drops it.
+      // Attention has no leaner engine to fall back on. If its workspace does not fit, its trial drops it.
       if (std::holds_alternative<CudnnConvolution>(problem))
         graph.deselect_workspace_greater_than(kMaxConvolutionWorkspaceBytes);
       check(graph.check_support(handle));

@@ -105,7 +105,7 @@ void convolve(CudaContext& context, const ConvolutionTensors& all) {
   convolve_plainly(context, all);
 }
 
-/// It is a dense layer over the pixels.
+/// Whether the convolution is only a dense layer over the pixels.
 bool is_pointwise(Window window) { return window == Window{}; }
 
 Matrix scratch_filters(CudaContext& context, Window window, Shape input, Shape output) {

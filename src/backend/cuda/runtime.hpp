@@ -19,7 +19,7 @@ void check_cuda(cudaError_t status, std::string_view call);
 /// Releasing memory waits for the whole GPU, which may be what is stuck. A failing job leaves that to its exit.
 bool may_wait_for_gpu();
 
-/// The free ones, and all.
+/// The device's free bytes, and its total.
 std::pair<std::size_t, std::size_t> device_memory_bytes();
 
 /// Neither is zeroed, and neither is null, even with no bytes. Memory that runs out is an `input` error.

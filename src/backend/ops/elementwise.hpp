@@ -22,7 +22,7 @@ struct ActivationGradient {
   Matrix input_gradient;
 };
 
-/// It is its own gradient.
+/// The same call on the output's gradient gives the input's.
 struct Dropout {
   DropoutMask mask;
   ConstMatrix input;

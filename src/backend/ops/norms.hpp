@@ -75,7 +75,7 @@ struct BatchNormGradients {
   const float* weight;
   NormSource source;
   ConstTensor output_gradient;
-  NormView<float> gradients;  ///< Null if they are not wanted, like the next two.
+  NormView<float> gradients;  ///< These, the statistics and the input's gradient are each null if not wanted.
   Moments<float> statistics;  ///< The groups' means and unbiased variances, each times its samples, added up.
   Tensor input_gradient;
   Write write = Write::replace;

@@ -32,7 +32,7 @@ class NcclCommunicator {
 
   void destroy();
 
-  /// For another thread, as the process ends. It may hang. Every later call blocks for ever, so that nobody goes on
+  /// For another thread, as the process ends. It may hang. Every later call blocks for ever, so that nobody continues
   /// with what the aborted kernels left in their buffers.
   void abort();
 

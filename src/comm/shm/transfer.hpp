@@ -37,7 +37,7 @@ class TransferMachine {
  private:
   enum class Stage { idle, opening, scattering, gathering, closing };
 
-  /// A rank's note at the opening.
+  /// Where a rank's buffers lie. It posts this on the board as a transfer begins.
   struct Buffers {
     Place source;
     Place target;

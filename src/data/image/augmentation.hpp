@@ -20,7 +20,7 @@ struct Augmentation {
   ImageMove draw(RandomKey key) const;
 };
 
-/// In place.
+/// Mirrors and shifts an image in place.
 void apply_move(ImageMove move, Shape shape, std::span<float> image);
 
 Augmentation parse_augmentation(std::span<const std::string> words);

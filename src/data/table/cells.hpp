@@ -12,7 +12,7 @@ std::optional<double> number_in(std::string_view cell);
 /// Whether a number is spelt as its double would be written, so that its value alone gives the text back.
 bool is_plainly_spelt(std::string_view number);
 
-/// Such as 007.
+/// Whether a number has leading zeros, as 007 has.
 bool is_zero_padded(std::string_view number);
 
 /// Empty, or a spelling of "not available".
@@ -38,10 +38,10 @@ std::optional<std::string> composed(std::string_view text);
 
 [[noreturn]] void refuse_other_encoding(const std::string& place);
 
-/// The same for names that differ only in letter case, in any alphabet, or in how accents are spelt.
+/// Gives one key for names that differ only in letter case, in any alphabet, or in how accents are spelt.
 std::string caseless(std::string_view name);
 
-/// The same for texts that differ only in letter case or width, or in stops and spaces at the end.
+/// Gives one key for texts that differ only in letter case or width, or in stops and spaces at the end.
 std::string plain_form(std::string_view text);
 
 /// In quotes and cut short, for a message.

@@ -118,7 +118,7 @@ ColumnKind resolve_kind(const DataSource& source, const TableSurvey& all, std::s
   return source.is_for_training ? kind_of_new_feature(source, column, all.rows) : kind_for_bare_weights(source, column);
 }
 
-/// A date of each sort, or nothing.
+/// A date that shows each order of day and month, where the column has one.
 struct OrderEvidence {
   std::string_view only_day_first;
   std::string_view only_month_first;

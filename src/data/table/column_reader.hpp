@@ -16,7 +16,7 @@ class CategoryFinder {
  public:
   /// `is_legacy` is as in `Encoding`.
   CategoryFinder(const InputColumn& column, bool is_legacy);
-  /// For the classes.
+  /// Finds the classes of the label.
   explicit CategoryFinder(const Encoding& encoding)
       : CategoryFinder({.categories = encoding.class_names, .is_declared = encoding.label_is_declared},
                        encoding.is_legacy) {}

@@ -68,7 +68,7 @@ class Header {
     return places;
   }
 
-  /// Those of --label-column.
+  /// The names that --label-column lists.
   std::vector<std::string> label_names(const std::string& option) const {
     if (has(option)) return {option};
     const std::vector<std::string_view> items = split(option, ',');
@@ -86,7 +86,7 @@ class Header {
   }
 
  private:
-  // The same whatever the letter case, the spaces round commas, and quotes round it all.
+  // A name's key ignores the letter case, the spaces round commas, and quotes round it all.
   static std::string key_of(std::string_view name) {
     if (name.size() > 2 && name.front() == '"' && name.back() == '"') name = name.substr(1, name.size() - 2);
     return caseless(fmt::to_string(fmt::join(split(name, ','), ",")));

@@ -12,7 +12,7 @@ namespace lockstep {
 /// The labels, the columns of text and of dates, the gaps, and values that look alike.
 void note_encoding(const Encoding& encoding, const TableSurvey& values, std::vector<std::string>& notes);
 
-/// The `texts` that are none of the column's categories, if it has those. `which` goes on from "values", as in "that
+/// The `texts` that are none of the column's categories, if it has those. `which` follows "values", as in "that
 /// the model never saw".
 void note_unseen(const InputColumn& column, bool is_legacy, const Words& texts, std::string_view which,
                  std::vector<std::string>& notes, Monitor& monitor);

@@ -71,7 +71,7 @@ void read_plain(const std::string& path, const Tokenizer& tokenizer, Monitor& mo
   take(std::move(passage));
 }
 
-/// Nothing if it is null.
+/// The row's text, or nothing if that is null.
 std::optional<std::string> text_field(std::string_view json, const std::string& path, std::uint64_t line) {
   if (const std::size_t valid = valid_utf8_bytes(json); valid < json.size()) refuse_encoding(path, line, json[valid]);
   const std::string place = fmt::format("line {} of {}", format_count(line), path);

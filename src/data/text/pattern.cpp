@@ -24,7 +24,7 @@ std::string pcre2_message(int status) {
 struct MatchState {
   MatchState() {
     if (!data || !context) throw std::bad_alloc();
-    // The usual limit is against backtracking, and a long run of spaces reaches it.
+    // The default limit is against backtracking, and a long run of spaces reaches it.
     pcre2_set_match_limit(context.get(), std::numeric_limits<std::uint32_t>::max());
   }
 

@@ -14,7 +14,7 @@ class ExampleParser {
   /// Refuses a record that is no such message, or has no features.
   void parse(std::string_view record);
 
-  /// By name, and each name once.
+  /// The features, sorted by name, with each name once.
   std::span<const tf::NamedFeature* const> features() const { return features_; }
 
   /// Refuses a name that the example lacks.

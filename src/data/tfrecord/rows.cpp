@@ -87,7 +87,7 @@ class RowWriter {
     bytes_.clear();
   }
 
-  /// Returns how many there were.
+  /// Appends a feature's values, and returns their number.
   std::size_t add_values(const tf::NamedFeature& entry, bool as_bytes) {
     if (!entry.feature().has_texts()) {
       if (as_bytes) refuse("'{}' holds numbers, not raw bytes; name it without {}", entry.name(), kRawSuffix);

@@ -78,7 +78,7 @@ class NextTokenLoss final : public LossLayer {
   std::size_t chunk_tokens_;
 };
 
-/// The same head, for generation.
+/// A language model's head without the loss, for generation.
 class LogitsLayer final : public Layer {
  public:
   void forward(const Pass& pass, const Tensors& tensors) const override {

@@ -13,7 +13,7 @@ class Termination {
   enum class Reason {
     hang,
     request,    ///< The job may be healthy, so any wait may yet end.
-    signalled,  ///< The same, and the script has had its SIGTERM from elsewhere.
+    signalled,  ///< Like `request`, but the script has had its SIGTERM from elsewhere.
   };
 
   Termination(Reason reason, double grace_seconds, int rank, double now)
