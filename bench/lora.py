@@ -29,7 +29,8 @@ Row = list[str]
 
 
 def recipe(hub: Path, work: Path, context: int, batch: int, steps: int) -> list[str]:
-    return f"--init={hub} --lora={RANK} --data={work}/ids.npy --context={context} --batch-size={batch} --steps={steps}".split()
+    sizes = f"--context={context}", f"--batch-size={batch}", f"--steps={steps}"
+    return [f"--init={hub}", f"--lora={RANK}", f"--data={work}/ids.npy", *sizes]
 
 
 def compare_answers(hub: Path, work: Path) -> Iterator[Row]:
@@ -83,7 +84,11 @@ def measure_traffic(hub: Path, work: Path) -> Iterator[Row]:
         return np.array([int(line.split()[8]) for line in re.findall(r"eth0:(.*)", output)])
 
     a_step = (bytes_sent(4) - bytes_sent(2)) / 2
-    yield ["Sent by a host in a step, in adapters", f"{a_step.max() / (work / 'hosts2' / ADAPTER).stat().st_size:.3f}", ""]
+    yield [
+        "Sent by a host in a step, in adapters",
+        f"{a_step.max() / (work / 'hosts2' / ADAPTER).stat().st_size:.3f}",
+        "",
+    ]
 
 
 def proportional_bytes(pid: int) -> int:

@@ -131,6 +131,7 @@ struct ExportOptions {
   std::string base;    ///< As in `TrainOptions`.
   std::string output;  ///< A folder that is new or empty.
   WeightType dtype = WeightType::fp32;
+  std::string tokenizer;  ///< By default the model's.
 };
 
 }  // namespace lockstep

@@ -109,6 +109,11 @@ void CheckpointDraft::fill(std::size_t buffer, std::size_t first, std::span<cons
   }
 }
 
+std::span<const float> CheckpointDraft::weights(const Parameter& parameter) const {
+  const auto place = std::ranges::lower_bound(parameters_, parameter.id, {}, &Parameter::id) - parameters_.begin();
+  return bytes_.floats().subspan(tensor_starts_[place] / sizeof(float), parameter.size());
+}
+
 Buffer CheckpointDraft::seal() && {
   const std::uint64_t checksum = hash_bytes(bytes_.as<std::byte>().first(tensor_starts_.back()));
   std::memcpy(&bytes_.as<std::byte>()[tensor_starts_.back()], &checksum, kChecksumBytes);

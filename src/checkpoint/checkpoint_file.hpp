@@ -78,6 +78,9 @@ class CheckpointDraft {
   /// Copies in a run of a buffer, which starts at `first` in the flat buffer.
   void fill(std::size_t buffer, std::size_t first, std::span<const float> values);
 
+  /// The weights of a parameter that is not frozen, once they are filled in.
+  std::span<const float> weights(const Parameter& parameter) const;
+
   /// Where a frozen parameter's values go, in its own storage and in the order of a file.
   std::span<std::byte> frozen_bytes(const Parameter& parameter) const { return frozen_.at(parameter.name); }
 

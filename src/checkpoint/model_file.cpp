@@ -236,7 +236,8 @@ void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes
     const auto found = unread.find(parameter.name);
     // Files from before PyTorch counted batches lack the count.
     if (is_skipped(parameter.name) || (parameter.is_integer && found == unread.end())) continue;
-    if (found == unread.end() && adapter_) refuse("the adapter {} has no tensor {}", name_, parameter.name);
+    if (found == unread.end() && adapter_)
+      refuse("the adapter {} has no tensor {} (it has {})", name_, parameter.name, list_names(tensors_));
     if (found == unread.end()) {
       refuse(
           "{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved, or "

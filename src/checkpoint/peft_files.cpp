@@ -74,7 +74,7 @@ bool peft_selects(SortedJson& config, const std::string& layer, const std::strin
   return (targets.is_null() || peft_matches(targets, layer, file)) && (blocks.empty() || is_in_blocks(blocks, layer));
 }
 
-// PEFT saves the tensors of just the layers that it adapted, so those are the targets.
+// PEFT saves the tensors of just the layers that it adapted.
 std::vector<std::string> adapted_layers(std::span<const StoredTensor> tensors, SortedJson& config,
                                         const std::string& file) {
   std::set<std::string> layers;
@@ -83,9 +83,9 @@ std::vector<std::string> adapted_layers(std::span<const StoredTensor> tensors, S
     if (!name.starts_with(kAdapterPrefix) || !(name.ends_with(kLoraASuffix) || name.ends_with(kLoraBSuffix)) ||
         name.size() <= kAdapterPrefix.size() + kLoraASuffix.size()) {
       refuse(
-          "the adapter of {} has the tensor {}; lockstep implements only lora_A and lora_B, on linear layers but the "
-          "head",
-          file, tensor.name);
+          "the adapter of {} has the tensor {}; lockstep reads only {}LAYER{} and its lora_B, for linear layers but "
+          "the head",
+          file, tensor.name, kAdapterPrefix, kLoraASuffix);
     }
     name.remove_prefix(kAdapterPrefix.size());
     name.remove_suffix(kLoraASuffix.size());
@@ -97,6 +97,18 @@ std::vector<std::string> adapted_layers(std::span<const StoredTensor> tensors, S
   }
   if (layers.empty()) refuse("the adapter of {} has no tensors", file);
   return {layers.begin(), layers.end()};
+}
+
+// A plain list stays, so that the tensors of a layer which it names are missed. PEFT passes over a name that fits none.
+std::vector<std::string> targets_for(const std::vector<std::string>& layers, SortedJson& config) {
+  if (!config["target_modules"].is_array() || !config["exclude_modules"].empty() ||
+      !config["layers_to_transform"].empty())
+    return layers;
+  std::vector<std::string> targets = config["target_modules"];
+  std::erase_if(targets, [&](const std::string& target) {
+    return std::ranges::none_of(layers, [&](const std::string& layer) { return names_layer(target, layer); });
+  });
+  return targets;
 }
 
 }  // namespace
@@ -122,7 +134,7 @@ AdapterDescription read_peft_config(const std::filesystem::path& folder, std::sp
     const SortedJson base = config["base_model_name_or_path"];
     const AdapterDescription adapter{
         {static_cast<std::size_t>(rank), number("lora_alpha", defaults.alpha), number("lora_dropout", 0),
-         config.value("use_rslora", false), adapted_layers(tensors, config, file)},
+         config.value("use_rslora", false), targets_for(adapted_layers(tensors, config, file), config)},
         base.is_null() ? "" : base.get<std::string>(),
         stored ? stored->base_hash : ""};
     if (!adapter.lora.is_valid()) refuse("{} has a lora_alpha or a lora_dropout that is out of range", file);

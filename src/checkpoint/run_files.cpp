@@ -28,6 +28,8 @@ const char* weights_name_in(const std::filesystem::path& folder) {
 
 std::string checkpoint_name(std::uint64_t step) { return fmt::format("{}{}.safetensors", kCheckpointPrefix, step); }
 
+bool is_checkpoint_name(const std::string& name) { return step_in(name).has_value(); }
+
 std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder) {
   std::vector<std::uint64_t> steps;
   std::error_code error;

@@ -24,6 +24,7 @@ inline constexpr const char* kManifestName = ".files";
 const char* weights_name_in(const std::filesystem::path& folder);
 
 std::string checkpoint_name(std::uint64_t step);
+bool is_checkpoint_name(const std::string& name);
 
 /// Newest first. None if there is no such folder.
 std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder);

@@ -82,7 +82,7 @@ void RunFolder::require_own(const std::set<std::string>& names, bool resumes) co
   if (resumes && earlier.job.empty() && !checkpoint_steps_in(path_).empty()) return;
   if (holds(weights_name_in(path_)) && !resumes && earlier.job != job_name_) {
     refuse(
-        "--out {0} holds a {1}, and no checkpoint to resume from. Choose another --out, with --init {0} to start from "
+        "--out {0} holds {1}, and no checkpoint to resume from. Choose another --out, with --init {0} to start from "
         "those weights",
         path_.string(), weights_name_in(path_));
   }

@@ -6,6 +6,7 @@
 
 #include "checkpoint/run_files.hpp"
 #include "cli/config_file.hpp"
+#include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
@@ -56,13 +57,26 @@ class TrainCommand final : public JobCommand {
     job.phase("looking for " + options_.out);
     const std::string text = job.rank() == 0 ? SortedJson(config_to_resume()).dump() : "";
     OptionValues all = given;
+    // --init and --base may now name an adapter's base that has moved, and would make the file describe another run.
+    const bool resumes_adapter = job.rank() == 0 && holds_adapters_checkpoint();
+    const bool keeps_start = broadcast_value(job, resumes_adapter, 0, "sending the run's options");
+    const auto is_kept = [&](const std::string& name) { return keeps_start && (name == "init" || name == "base"); };
+    std::erase_if(all, [&](const auto& entry) { return is_kept(entry.first); });
     for (const auto& [name, value] :
          SortedJson::parse(job.broadcast_text(text, 0, "sending the run's options")).get<OptionValues>()) {
+      if (is_kept(name)) all[name] = value;
       if (!options().has(name) || options().find("--" + name).is_overridden_by(parsed().given)) continue;
       all[name] = value;
       if (name == "epochs" || name == "steps") options().find("--" + name).set(given[name] = value, kConfigName);
     }
     return all;
+  }
+
+  bool holds_adapters_checkpoint() const {
+    const std::filesystem::path folder = options_.out;
+    std::error_code missing;
+    return exists(folder / kAdapterConfigName, missing) && exists(folder / kConfigName, missing) &&
+           !checkpoint_steps_in(folder).empty();
   }
 
   OptionValues config_to_resume() const {

@@ -71,6 +71,14 @@ SavedWeights::SavedWeights(Job& job, const std::string& path, const std::string&
   SortedJson::parse(job.broadcast_text(types, 0, kSendingDescription)).get_to(stored_types_);
 }
 
+void SavedWeights::require_lasting_base() const {
+  if (!files_ || !files_->model_is_checkpoint) return;
+  refuse(
+      "an adapter needs a base that stays, and {0} is a checkpoint; first run lockstep export --weights {0} --output "
+      "DIR, and give that as --init",
+      model_file()->name());
+}
+
 ModelOutline SavedWeights::sketch(const ProblemOptions& options, bool new_head) const {
   ModelOutline outline = model_.sketch(options, new_head);
   const ModelFile* const file = model_file();

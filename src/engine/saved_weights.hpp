@@ -44,7 +44,9 @@ class SavedWeights {
   const SavedModel& model() const { return model_; }
   /// Where the model, or the adapter's base, lies on rank 0's host.
   const std::string& model_path() const { return model_path_; }
-  /// Of that model's tensors.
+  /// Refuses a checkpoint as a new adapter's base: its run will delete it, and PEFT would not find it.
+  void require_lasting_base() const;
+  /// Of the tensors of the model, or of the adapter's base.
   const StoredTypes& stored_types() const { return stored_types_; }
 
   /// As for a `SavedModel`, with what the tensors show.

@@ -21,12 +21,21 @@ ModelFile open_weights(Job& job, const std::string& path) {
   return file;
 }
 
+// PEFT finds a base only by its folder.
+std::filesystem::path as_folder(const std::filesystem::path& path) {
+  const std::filesystem::path folder = path.parent_path();
+  std::error_code missing;
+  if (path.filename() != kModelName || !exists(folder / kHubConfigName, missing)) return path;
+  const bool is_under_way = exists(folder / kManifestName, missing) && !steps_of_finished_run(folder);
+  return is_under_way ? path : folder;
+}
+
 }  // namespace
 
 void require_base_at(const std::string& path, const std::string& owner) {
   if (std::error_code missing; std::filesystem::exists(path, missing)) return;
   refuse(
-      "the base of the adapter in {} is '{}', which is no folder here; give the folder of that model as --base. "
+      "the base of the adapter in {} is '{}', which is not here; give the folder of that model as --base. "
       "lockstep downloads nothing",
       owner, path);
 }
@@ -62,7 +71,8 @@ WeightsFiles::WeightsFiles(Job& job, const std::string& path, const std::string&
   } else if (!base.empty()) {
     refuse("--base is for an adapter, and {} holds a whole model; leave it out", path);
   }
-  model_path = std::filesystem::absolute(model_path);
+  model_is_checkpoint = is_checkpoint_name(std::filesystem::path(model->name()).filename());
+  model_path = as_folder(std::filesystem::absolute(model_path));
   if (adapter && description->adapter) description->adapter->base_path = model_path;
 }
 

@@ -15,8 +15,9 @@ struct WeightsFiles {
 
   std::optional<ModelFile> adapter;
   std::optional<ModelFile> model;  ///< Always there.
-  std::string model_path;          ///< Absolute.
-  std::string tokenizer_place;     ///< The path of whichever of the two has the tokenizer beside it.
+  std::string model_path;          ///< Absolute, and the folder where that gives the same weights.
+  bool model_is_checkpoint = false;
+  std::string tokenizer_place;  ///< The path of whichever of the two has the tokenizer beside it.
   std::optional<ModelDescription> description;
 };
 

@@ -68,12 +68,19 @@ Result export_model(Job& job, const ExportOptions& options) {
   const SavedWeights saved(job, options.weights, options.base);
   if (!saved.model().description())
     refuse("{} does not say which model it holds; give its folder, with config.json", options.weights);
-  const ProblemOptions problem{.data = "synthetic"};  // Which needs no tokenizer, so that a model may lack one.
+  // Synthetic data needs no tokenizer, so the model may lack one.
+  const ProblemOptions problem{.data = "synthetic", .read{.tokenizer = options.tokenizer}};
   const ModelOutline outline = saved.outline(problem);
   ModelDescription description = *outline.saved;
   if (outline.text) {
     description.encoding.text = outline.text->source.encoding;
     description.encoding.text.context = description.features;
+    if (const auto& tokenizer = outline.text->source.tokenizer;
+        tokenizer && tokenizer->spellings.size() > description.task.outputs) {
+      job.note(
+          fmt::format("warning: the tokenizer has {}, and the model only {}, so transformers will fail on the others",
+                      format_count(tokenizer->spellings.size(), "token"), format_count(description.task.outputs)));
+    }
   }
   Engine engine(job, {.device = Device::cpu});
   Model model(engine, description, problem.extensions, options_for_inference(saved.stored_types()));

@@ -148,9 +148,10 @@ void add_lora(Graph& graph, const LoraConfig& config, bool learns) {
   for (const std::string& target : config.targets) {
     if (std::ranges::any_of(layers, [&](const std::string& layer) { return names_layer(target, layer); })) continue;
     refuse(
-        "LoRA's target '{}' names none of the model's linear layers, which are {}; the embedding and the head cannot "
+        "LoRA's target '{}' names none of the model's linear layers, which are {}, as in {}; the embedding and the "
+        "head cannot "
         "be adapted",
-        target, format_list(last_words_of(layers), 16));
+        target, format_list(last_words_of(layers), 16), layers.front());
   }
   for (auto layer = layers.begin(); Node & node : graph.nodes) {
     if (!node.traits.is_linear) continue;

@@ -348,6 +348,7 @@ void declare(OptionTable& table, ExportOptions& options) {
   table.add("weights", "FILE", "A run's folder or checkpoint, an adapter, or a folder from the Hugging Face hub",
             options.weights);
   declare_base(table, options.base);
+  declare_tokenizer(table, options.tokenizer);
   table.group("Output");
   table.add("output", "DIR", "A new or empty folder, which rank 0 writes", options.output);
   table.add("dtype", "The type of the weights", options.dtype, kWeightTypeNames).must_match(ranks);

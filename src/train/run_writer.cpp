@@ -73,6 +73,7 @@ class FolderWriter final : public RunWriter {
     if (has_saved_model_ && !store_.make_room(saved_->steps, checkpoint_bytes_)) {
       return say(fmt::format("warning: {} has the model, but no room for its last checkpoint", where()));
     }
+    if (model_.description().adapter && !has_saved_model_) save_adapter(*draft, saved_->steps);
     store_.write(saved_->steps, std::move(*draft));
     restore_files();
   }
@@ -119,6 +120,15 @@ class FolderWriter final : public RunWriter {
 
  private:
   std::string where() const { return fmt::format("{} on {}", folder_.path().string(), job_.runtime().host().name); }
+
+  // PEFT reads no checkpoint, so its file keeps up with them. It is small enough for that.
+  void save_adapter(const CheckpointDraft& draft, std::uint64_t steps) {
+    const auto read = [&](const Parameter& parameter, const VisitValues& visit) { visit(draft.weights(parameter)); };
+    folder_.write(kAdapterName, [&](AtomicFile&& file) {
+      lockstep::save_model(std::move(file), {model_.description(), model_.network().saved_parameters(), read, steps},
+                           job_);
+    });
+  }
 
   std::string newest_file() const {
     return has_saved_model_ || !saved_ ? folder_.path() / model_name_ : store_.path_of(saved_->steps);

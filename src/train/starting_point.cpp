@@ -24,6 +24,8 @@ StartingPoint::StartingPoint(Job& job, const TrainOptions& options, CheckpointMa
     : job_(job), options_(options), checkpoints_(checkpoints), checkpoint_(checkpoints.checkpoint()) {
   if (checkpoint_ != nullptr && checkpoint_->model().adapter) {
     open_base(*checkpoint_->model().adapter);
+  } else if (checkpoint_ != nullptr && options.lora.rank) {
+    refuse("the run in {} has no adapter, so --lora needs another --out", options.out);
   } else if (options.init.empty()) {
     if (options.lora.rank) refuse("--lora needs --init, the language model that it adapts");
     if (!options.base.empty())
@@ -68,22 +70,23 @@ ModelOutline StartingPoint::outline() {
                   : outline_of(job_, options_.problem);
 }
 
-std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescription& model) const {
+std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescription& model,
+                                                             const ModelOutline& outline) const {
   const LoraOptions& given = options_.lora;
   if (!has_adapter()) {
     if (given.alpha || given.dropout || !given.targets.empty())
       refuse("--lora-alpha, --lora-dropout and --lora-targets need --lora, as in --lora 16");
     return {};
   }
-  if (!weights_) refuse("--lora needs --init, and {} is not there", options_.init);
+  const SavedWeights& weights = weights_.value();
   if (!model.is_language_model()) refuse("--lora is for language models; to train part of another, see --freeze");
   if (!options_.freeze.empty())
     refuse("an adapter's base is all frozen, so leave out --freeze; --lora-targets chooses what learns");
-  if (const std::optional<ModelDescription>& base = weights_->model().description())
-    require_same_settings(model.layers, base->layers, weights_->model_path());
+  require_unchanged_base(model, outline, weights);
   if (!model.adapter) {
+    weights.require_lasting_base();
     const LoraConfig defaults{.alpha = 2 * static_cast<double>(given.rank.value_or(1))};
-    return AdapterDescription{with_options(defaults, given), weights_->model_path()};
+    return AdapterDescription{with_options(defaults, given), weights.model_path()};
   }
   const LoraConfig& own = model.adapter->lora;
   const LoraConfig config = with_options(own, given);
@@ -93,7 +96,27 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
         "For a new adapter on top of it, merge it first with lockstep export",
         checkpoint_ != nullptr ? options_.out : options_.init, own.rank, own.alpha);
   }
-  return AdapterDescription{config, weights_->model_path(), model.adapter->base_hash};
+  return AdapterDescription{config, weights.model_path(), model.adapter->base_hash};
+}
+
+// PEFT's folder has only the adapter, so any change to the base would be lost there.
+void StartingPoint::require_unchanged_base(const ModelDescription& model, const ModelOutline& outline,
+                                           const SavedWeights& weights) const {
+  const Tokenizer* const tokenizer = outline.text ? outline.text->source.tokenizer.get() : nullptr;
+  if (const std::string& given = options_.problem.read.tokenizer;
+      !given.empty() && tokenizer != nullptr && tokenizer->spellings.size() > model.task.outputs) {
+    refuse("--tokenizer {} has {}, and the model only {}; an adapter cannot learn new ones, so leave that option out",
+           given, format_count(tokenizer->spellings.size(), "token"), format_count(model.task.outputs));
+  }
+  const std::optional<ModelDescription>& base = weights.model().description();
+  if (!base) return;
+  if (!options_.problem.model.empty() && checkpoint_ == nullptr && base->is_language_model()) {
+    const std::string changed =
+        parse_transformer(model.layers).value().difference_from(parse_transformer(base->layers).value());
+    if (!changed.empty())
+      refuse("--model gives {}, and an adapter cannot change that setting of its base; leave it out", changed);
+  }
+  require_same_settings(model.layers, base->layers, weights.model_path());
 }
 
 StoredTypes StartingPoint::stored_types() const {

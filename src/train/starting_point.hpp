@@ -21,10 +21,10 @@ class StartingPoint {
   bool begins_fine_tuning() const;
   bool has_adapter() const;
 
-  /// It points into this object.
+  /// What is known of the model before its data is read. It points into this object.
   ModelOutline outline();
-  /// For a `model` of that outline. Refuses LoRA's options where they do not fit.
-  std::optional<AdapterDescription> adapter_for(const ModelDescription& model) const;
+  /// The adapter of the `model` that came of `outline`, if any. Refuses LoRA's options where they do not fit.
+  std::optional<AdapterDescription> adapter_for(const ModelDescription& model, const ModelOutline& outline) const;
   StoredTypes stored_types() const;
 
   /// Sets the weights that a checkpoint will not, and closes the files. Returns the hash of --init, or nothing.
@@ -32,6 +32,8 @@ class StartingPoint {
 
  private:
   bool exists_on_rank_0(const std::string& path) const;
+  void require_unchanged_base(const ModelDescription& model, const ModelOutline& outline,
+                              const SavedWeights& weights) const;
   void open_base(const AdapterDescription& adapter);
 
   Job& job_;

@@ -119,7 +119,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   summarize_data(job, "data", *data);
   TrainingProblem problem = resolve_training(options, outline, model_to_resume(checkpoints, options, data_hash),
                                              std::move(data), engine.memory(), job);
-  problem.model.adapter = start.adapter_for(problem.model);
+  problem.model.adapter = start.adapter_for(problem.model, outline);
   Model model(engine, problem.model, options.problem.extensions,
               build_options_for(problem.model, options, start.stored_types()), {options.balance, options.staleness});
   check_model_choices(model, options);

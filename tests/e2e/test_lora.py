@@ -50,7 +50,8 @@ def test_activation_checkpointing_changes_no_bit(job):
 
 
 def test_activations_are_checkpointed_only_where_one_sample_would_not_fit():
-    job = LOCKSTEP, "train --dry-run --threads 1 --batch-size 1 --data synthetic:tokens=40000 --model llama:layers=120,heads=1,width=64"
+    model = "--model llama:layers=120,heads=1,width=64"
+    job = LOCKSTEP, "train --dry-run --threads 1 --batch-size 1 --data synthetic:tokens=40000", model
     limited = "sh -c", Word('ulimit -v 3000000; exec "$@"'), "sh"
     assert "checkpointing" not in run(job, "--context 64").expect(0).stderr
     assert "activation checkpointing" in run(limited, job, "--context 8192").expect(0).stderr
@@ -73,6 +74,16 @@ def test_the_defaults_and_the_size_of_a_checkpoint():
     assert Path("run/checkpoint-1.safetensors").stat().st_size < 3.1 * Path("run", ADAPTER).stat().st_size
 
 
+def test_a_stopped_run_leaves_its_newest_adapter_for_peft():
+    make_base()
+    train(LORA, "--init base/model.safetensors --steps 2 --out run")
+    steps = lockstep("train --json --out run --steps 1000000 --time-limit 0.01").expect(75).result["steps"]
+    adapter, checkpoint = load_tensors(f"run/{ADAPTER}"), load_tensors(f"run/checkpoint-{steps}.safetensors")
+    assert steps > 2
+    assert_tensors_close(adapter, {name: checkpoint[name] for name in adapter})
+    assert json.loads(Path("run/adapter_config.json").read_text())["base_model_name_or_path"].endswith("/base")
+
+
 def test_a_base_may_move_but_not_change():
     make_base()
     make_base(folder="other", seed=1)
@@ -88,6 +99,8 @@ def test_a_base_may_move_but_not_change():
     assert train("--out run --steps 3 --init moved")["resumed_from_step"] == 2
     assert train("--out run --steps 4")["resumed_from_step"] == 3
 
+    assert 'init = "base"' in Path("run/config.toml").read_text().replace("'", '"')
+
     continued = train(DATA, "--init run --steps 1 --lr 0 --out again")
     assert continued["weights_hash"] == train("--out run --steps 4")["weights_hash"]
 
@@ -97,17 +110,23 @@ def test_refusals_name_their_cause_and_lose_nothing():
     train(LORA, "--steps 2 --out run")
     train("--steps 1 --out dense")
     shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("checkpoint-*", ".*"))
+    train(DATA, "--init base --steps 2 --out tuned")
+    lockstep("train --out tuned --steps 1000000 --time-limit 0.01").expect(75)
     before = {path: path.read_bytes() for path in Path().rglob("*.safetensors")}
     for command, words in (
         ("train --lora 4", "--lora needs --init"),
+        ("train --out tuned --lora 4", "has no adapter"),
+        (f"train {LORA} --init tuned", "is a checkpoint"),
+        (f"train {LORA} --model gpt2:heads=4", "cannot change that setting"),
+        (f"train {LORA} --tokenizer bytes", "cannot learn new ones"),
         ("train --init dense --lora 4", "for language models"),
         (f"train {LORA} --lora 0", "from 1 to 4096"),
         (f"train {LORA} --lora-dropout 1", "below 1"),
         (f"train {LORA} --lora-targets c_atn", "which are c_attn, c_fc, c_proj"),
         (f"train {LORA} --lora-targets lm_head", "the head cannot be adapted"),
         (f"train {LORA} --freeze body", "leave out --freeze"),
-        (f"train {LORA} --out base", "holds a model.safetensors"),
-        (f"train {LORA} --out bare", f"holds a {ADAPTER}"),
+        (f"train {LORA} --out base", "holds model.safetensors"),
+        (f"train {LORA} --out bare", f"holds {ADAPTER}"),
         (f"train {DATA} --init base --lora-alpha 4", "need --lora"),
         (f"train {DATA} --init run --lora 8", "has the rank 4 and the alpha 8"),
         ("train --out run --steps 3 --lora-targets c_fc", "--lora-targets was c_attn,c_fc,c_proj and is now c_fc"),
@@ -141,7 +160,10 @@ def test_a_base_in_bf16_takes_its_own_size_in_memory():
     make_base("llama:layers=3,heads=8,width=1024")
     megabytes = Path("base/model.safetensors").stat().st_size / 2**20
     bare = peak_megabytes("train --steps 1 --threads 1")
-    for command in (f"train {DATA} --init base --lora 1 --steps 1 --batch-size 1", "generate --weights base --prompt ! --tokens 1"):
+    for command in (
+        f"train {DATA} --init base --lora 1 --steps 1 --batch-size 1",
+        "generate --weights base --prompt ! --tokens 1",
+    ):
         assert megabytes < peak_megabytes(command, "--threads 1") - bare + 5 < 1.6 * megabytes
 
 
@@ -154,8 +176,12 @@ def test_a_base_on_one_host_alone_reaches_all_and_needs_no_room_in_dev_shm():
     private.mkdir()
     command = LOCKSTEP, "train", LORA, "--init", private / "base", "--steps 3 --optimizer sgd --out run"
     ended = run(
-        "sh -c", Word('cp -r base "$0" && exec "$@"'), private, mpirun(*[command] * 4, on=["host1", "host1", "host2", "host2"]),
-        hosts=2, env={"PRIVATE_DIRS": str(private), "SHM_SIZE": str(base_bytes // 2)},
+        "sh -c",
+        Word('cp -r base "$0" && exec "$@"'),
+        private,
+        mpirun(*[command] * 4, on=["host1", "host1", "host2", "host2"]),
+        hosts=2,
+        env={"PRIVATE_DIRS": str(private), "SHM_SIZE": str(base_bytes // 2)},
     ).expect(0)
     assert "its own copy" not in ended.stderr
     assert_tensors_close(load_tensors(f"run/{ADAPTER}"), load_tensors(f"one/{ADAPTER}"), atol=1e-6)

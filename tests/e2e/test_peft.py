@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from files import assert_tensors_close, load_tensors, load_weights, split_safetensors
+from files import assert_tensors_close, load_tensors, load_weights, save_tensors, split_safetensors
 from harness import as_options, evaluate, lockstep, refusal, train
 
 pytestmark = pytest.mark.peft
@@ -109,9 +109,14 @@ def test_settings_that_are_not_implemented_are_refused_by_name(hugging_face, win
         edit_config("edited/adapter_config.json", **{key: value})
         assert key in refusal("eval --weights edited", DATA)
 
+    shutil.copytree("adapter", "edited", dirs_exist_ok=True)
+    tensors = load_tensors("adapter/adapter_model.safetensors")
+    save_tensors("edited/adapter_model.safetensors", {name: x for name, x in tensors.items() if ".1." not in name})
+    assert "has no tensor base_model.model.model.layers.1" in refusal("eval --weights edited", DATA)
+
     with pytest.warns(UserWarning, match="embedding layers"):
         hugging_face.make_adapter("hub", "head", target_modules=["q_proj", "lm_head"])
     assert "lm_head" in refusal("eval --weights head", DATA)
     edit_config("adapter/adapter_config.json", base_model_name_or_path="someone/some-model")
-    assert "'someone/some-model', which is no folder here" in refusal("eval --weights adapter", DATA)
+    assert "'someone/some-model', which is not here" in refusal("eval --weights adapter", DATA)
     assert evaluate("--weights adapter --base hub", DATA)["samples"] == len(windows)

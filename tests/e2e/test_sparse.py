@@ -125,7 +125,6 @@ def test_a_gradient_that_overflows_is_traced_to_its_rank_and_layer():
     ("options", "message"),
     [
         ("--device cuda", "sparse data is for CPUs"),
-        ("--precision bf16", "sparse data is for fp32"),
         ("--reproducible", "--reproducible is for dense data"),
         ("--model dropout,1", "needs a dense layer first"),
         ("--normalize standard", "would fill in the zeros"),
@@ -144,3 +143,11 @@ def test_a_bad_row_in_one_shard_is_reported_once():
     Path("part-1.svm").write_text("1 1:1\n0 2:1 2:3\n")
     ended = lockstep("train --data part-{rank}.svm", ranks=2).expect(2)
     assert ended.stderr.count("part-1.svm, line 2, column 7: index 2 is in this row twice") == 1
+
+
+def test_any_precision_is_taken():
+    Path("train.svm").write_text("1 1:1\n0 4:1\n")
+    plain, rounded = (
+        lockstep("train --json --data train.svm", more).expect(0).result for more in ("", "--precision bf16")
+    )
+    assert rounded["train_loss"] == pytest.approx(plain["train_loss"], rel=0.02)

@@ -208,7 +208,7 @@ class TokenizingQueue {
       line += std::ranges::count(spellings[*id], '\n');
     refuse(
         "line {} of {} has '{}', which is token {}, and the model has only {}; check --tokenizer, or train with "
-        "--init, which adds rows for new tokens",
+        "--init and without an adapter, which adds rows for new tokens",
         format_count(line), *passage.file, spellings[*beyond], *beyond, format_count(text_.vocabulary));
   }
 

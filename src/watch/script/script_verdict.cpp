@@ -113,7 +113,7 @@ class ScriptJudge {
       return delay;
     }
     std::vector<int> gone = where([](const ScriptRank& rank) {
-      return !rank.has_echoed() && (rank.is(Presence::gone) || rank.script.has_ended || rank.script.has_left_group);
+      return !rank.has_echoed() && (rank.has_finished() || rank.script.has_left_group);
     });
     if (!gone.empty()) {
       // The others may have caught their own echoes, and then ended.
@@ -204,7 +204,7 @@ class ScriptJudge {
 
   // A rank that has finished may not be needed. One that has died is.
   void blame_those_that_ended(ScriptVerdict& verdict) const {
-    const auto has_ended = [&](int rank) { return ranks_[rank].is(Presence::gone) || ranks_[rank].script.has_ended; };
+    const auto has_ended = [&](int rank) { return ranks_[rank].has_finished(); };
     std::vector<int> ended = verdict.culprits;
     std::erase_if(ended, std::not_fn(has_ended));
     if (ended.empty()) return;
@@ -259,8 +259,7 @@ class ScriptJudge {
     verdict.witness = running_.front();
     verdict.culprits = where(is_dead);
     blame_those_that_ended(verdict);
-    const auto has_finished = [](const ScriptRank& rank) { return rank.is(Presence::gone) || rank.script.has_ended; };
-    if (verdict.culprits.empty() && std::ranges::any_of(ranks_, has_finished)) verdict.culprits = running_;
+    if (verdict.culprits.empty() && std::ranges::any_of(ranks_, &ScriptRank::has_finished)) verdict.culprits = running_;
     return verdict;
   }
 
