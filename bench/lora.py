@@ -80,7 +80,7 @@ def measure_traffic(hub: Path, work: Path) -> Iterator[Row]:
     def bytes_sent(steps: int) -> Any:
         script = '"$@" >&2; for host in host1 host2; do $ON_HOST $host cat /proc/net/dev; done'
         job = train_command(*recipe(hub, work, 16, 2, steps), "--threads=1", f"--out={work}/hosts{steps}")
-        output = output_of(CLUSTER, "2", "sh", "-ec", script, "sh", "mpirun", "--host=host1,host2", *job)
+        output = output_of(CLUSTER, "2", "sh", "-ec", script, "sh", "mpirun", "--host", "host1,host2", *job)
         return np.array([int(line.split()[8]) for line in re.findall(r"eth0:(.*)", output)])
 
     a_step = (bytes_sent(4) - bytes_sent(2)) / 2

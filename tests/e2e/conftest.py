@@ -17,6 +17,7 @@ from harness import BIN, FASHION_MNIST, LOCKSTEP, TRANSFORMERS_4, run  # noqa: E
 
 JOBS_AT_A_TIME = int(os.environ.get("LOCKSTEP_JOBS", 5))
 PEERS = ".ci/run installs the peers"
+os.environ["HF_HUB_OFFLINE"] = "1"  # PEFT would look a local folder up on the hub.
 
 
 @functools.cache
