@@ -101,15 +101,20 @@ def proportional_bytes(pid: int) -> int:
     return 1024 * sum(map(int, own)) + sum(proportional_bytes(int(child)) for child in children.split())
 
 
-def measure_memory(hub: Path, work: Path) -> Iterator[Row]:
-    options = *recipe(hub, work, 1024, 2, 1), "--activation-checkpointing=on"
-    command = [*mpirun(), "--allow-run-as-root", *train_command(*options, f"--out={work}/large", "--json")]
+def train_with_peak(*options: str) -> tuple[Any, int]:
+    """The result of a run on two ranks, and the most bytes that it held."""
+    command = [*mpirun(), "--allow-run-as-root", *train_command(*options, "--json", "--quiet")]
     peak = 0
     with subprocess.Popen(command, stdout=subprocess.PIPE) as job:
         while job.poll() is None:
             peak = max(peak, proportional_bytes(job.pid))
-            time.sleep(0.2)
-        result = json.loads(job.communicate()[0])
+            time.sleep(0.5)
+        return json.loads(job.communicate()[0]), peak
+
+
+def measure_memory(hub: Path, work: Path) -> Iterator[Row]:
+    options = *recipe(hub, work, 1024, 2, 1), "--activation-checkpointing=on", f"--out={work}/large"
+    result, peak = train_with_peak(*options)
     yield ["Peak of the host at context 1,024 with checkpointing, GB", f"{peak / 1e9:.2f}", ""]
     yield ["A step of two such samples, s", f"{result['step_ms'] / 1000:.1f}", ""]
 

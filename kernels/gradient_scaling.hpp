@@ -23,6 +23,7 @@ struct StepSums {
   float gradient_squares = 0;
   // The host supplies the rest.
   float loss_weight = 1;  ///< How many losses were summed: one for each sample, or for each token.
+  float tokens = 0;       ///< That a language model has read.
   Votes votes;
 };
 
@@ -30,6 +31,7 @@ struct GradientScaling {
   float scale = 0;  ///< Turns summed gradients into the clipped mean.
   float loss_sum = 0;
   float loss_weight = 0;
+  float tokens = 0;
   float gradient_norm = 0;    ///< Of the mean gradient, before clipping.
   bool skips_update = false;  ///< Set by a non-finite or abandoned step, and kept for all later ones.
   Votes votes;
@@ -39,6 +41,7 @@ struct GradientScaling {
 LOCKSTEP_HOST_DEVICE void compute_scaling(const StepSums& sums, float clip_norm, GradientScaling& scaling) {
   scaling.loss_sum = sums.loss;
   scaling.loss_weight = sums.loss_weight;
+  scaling.tokens = sums.tokens;
   scaling.votes = sums.votes;
   scaling.gradient_norm = std::sqrt(sums.gradient_squares) / sums.loss_weight;
   scaling.skips_update = scaling.skips_update || sums.votes.abandon > 0 || !std::isfinite(sums.loss) ||

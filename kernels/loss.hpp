@@ -45,6 +45,9 @@ LOCKSTEP_HOST_DEVICE T softmax_term(const T& logit, float largest_logit) {
   return exp(logit - largest_logit);
 }
 
+/// A row with this class has no loss and no gradient. The value is PyTorch's ignore_index.
+inline constexpr std::int32_t kIgnoredClass = -100;
+
 LOCKSTEP_HOST_DEVICE bool is_class(std::int32_t target, std::size_t classes) {
   return target >= 0 && static_cast<std::size_t>(target) < classes;
 }

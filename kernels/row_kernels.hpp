@@ -96,6 +96,12 @@ struct CrossEntropyKernel : WarpPerItem, LossOperands {
   template <class Warp>
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
     const WarpRow<Warp> row{warp, index * columns, classes};
+    if (targets[index] == kIgnoredClass) {
+      store_once(warp, row_losses + index, 0.0F);
+      if (gradient.data != nullptr)
+        WarpRow<Warp>{warp, row.start, columns}.store(gradient, [](PackPlace) { return Pack{}; });
+      return;
+    }
     const bool valid = is_class(targets[index], classes);
     const std::size_t label = valid ? static_cast<std::size_t>(targets[index]) : 0;
     // One lane reads it for all, before another overwrites it.
@@ -143,12 +149,13 @@ struct MeanLossKernel : WarpPerItem, LossOperands {
 
 struct ArgMaxKernel : WarpPerItem {
   In values;
+  std::size_t row_stride;
   std::size_t columns;
   float* places;
 
   template <class Warp>
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
-    const WarpRow<Warp> row{warp, index * columns, columns};
+    const WarpRow<Warp> row{warp, index * row_stride, columns};
     const float largest = row.largest(values);
     const auto last = static_cast<float>(columns - 1);
     const auto smaller = [](float left, float right) { return fminf(left, right); };

@@ -16,7 +16,8 @@ struct EmbedKernel : ThreadPerItem {
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const RowPack at(item, columns);
-    output.store(at.in_matrix, table.load(at.in_row + lookup.entry(at.row) * columns));
+    const std::size_t entry = lookup.entry(at.row);
+    if (entry != op::Lookup::kNoEntry) output.store(at.in_matrix, table.load(at.in_row + entry * columns));
   }
 };
 
@@ -60,13 +61,29 @@ struct EmbeddingGradientKernel : ThreadPerItem {
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const RowPack at(item, columns);
-    if (!links[at.row].is_first) return;
+    if (!links[at.row].is_first || lookup.entry(first + at.row) == op::Lookup::kNoEntry) return;
     const PackPlace entry = at.in_row + lookup.entry(first + at.row) * columns;
     Pack sum = table_gradient.load(entry);
     for (std::size_t token = at.row; token < count; token = links[token].next) {
       sum = sum + output_gradient.load(at.in_row + (first + token) * columns);
     }
     table_gradient.store(entry, sum);
+  }
+};
+
+/// An item is one value of `other`.
+struct SwapColumnsKernel : ThreadPerItem {
+  Out matrix;
+  std::size_t columns;
+  const std::int32_t* chosen;
+  std::size_t chosen_count;
+  Out other;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const std::size_t place = item / chosen_count * columns + static_cast<std::size_t>(chosen[item % chosen_count]);
+    const float value = In{matrix.data, matrix.storage}[place];
+    matrix.set(place, In{other.data, other.storage}[item]);
+    other.set(item, value);
   }
 };
 
@@ -159,6 +176,7 @@ struct ScoreBlock {
   std::size_t queries;
   std::size_t keys;
   float scale;
+  std::size_t window;
   const DropoutMask* mask;
 
   /// Among all of [samples x heads x length].
@@ -170,11 +188,18 @@ struct ScoreBlock {
     return sequences.first_position + first_query + item % queries + 1;
   }
 
-  /// Zero for the keys that come later.
+  LOCKSTEP_HOST_DEVICE std::size_t first_key_seen(std::size_t item) const {
+    return op::first_in_window(keys_seen(item) - 1, window);
+  }
+
+  /// Zero for the keys that come later, or before the window.
   LOCKSTEP_HOST_DEVICE Pack probabilities(std::size_t item, PackPlace at, In scores, float logsumexp) const {
     const PackPlace seen = at.before(keys_seen(item));
     const Pack values = scores.load(seen + item * keys);
-    return make_pack([&](unsigned i) { return i < seen.count ? std::exp(scale * values[i] - logsumexp) : 0.0F; });
+    const std::size_t first = first_key_seen(item);
+    return make_pack([&](unsigned i) {
+      return i < seen.count && at.first + i >= first ? std::exp(scale * values[i] - logsumexp) : 0.0F;
+    });
   }
 
   LOCKSTEP_HOST_DEVICE Pack drop(std::size_t item, PackPlace at, const Pack& values) const {
@@ -195,7 +220,7 @@ struct AttentionSoftmaxKernel : WarpPerItem {
   template <class Warp>
   LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t item) const {
     const WarpRow<Warp> seen{warp, item * block.keys, block.keys_seen(item)};
-    const float largest = block.scale * seen.largest(scores);
+    const float largest = block.scale * seen.largest(scores, block.first_key_seen(item));
     const float logsumexp =
         largest + std::log(seen.sum([&](PackPlace at) { return block.probabilities(item, at, scores, largest); }));
     store_once(warp, logsumexps + block.query(item), logsumexp);

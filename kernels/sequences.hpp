@@ -15,13 +15,29 @@ struct Sequences {
   LOCKSTEP_HOST_DEVICE std::size_t position(std::size_t row) const { return first_position + row % length; }
 };
 
+/// The first position that a query attends to, in a sliding `window` that includes its own. A window of 0 has no limit.
+LOCKSTEP_HOST_DEVICE std::size_t first_in_window(std::size_t position, std::size_t window) {
+  return window == 0 || position < window ? 0 : position + 1 - window;
+}
+
 /// Which row of a table each token takes: that of its id, or with null `ids`, that of its position. It must have one.
 struct Lookup {
+  static constexpr std::size_t kNoEntry = ~std::size_t{0};
+
   const std::int32_t* ids = nullptr;
   Sequences sequences;
+  /// Unless this is null, the table has rows only for these ids, which ascend. Other tokens then have `kNoEntry`.
+  const std::int32_t* listed = nullptr;
+  std::size_t listed_count = 0;
 
   LOCKSTEP_HOST_DEVICE std::size_t entry(std::size_t row) const {
-    return ids == nullptr ? sequences.position(row) : static_cast<std::size_t>(ids[row]);
+    if (ids == nullptr) return sequences.position(row);
+    if (listed == nullptr) return static_cast<std::size_t>(ids[row]);
+    std::size_t first = 0;
+    for (std::size_t count = listed_count; count > 1; count -= count / 2) {
+      if (listed[first + count / 2] <= ids[row]) first += count / 2;
+    }
+    return listed[first] == ids[row] ? first : kNoEntry;
   }
 };
 

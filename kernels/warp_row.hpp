@@ -58,14 +58,15 @@ struct WarpRow {
     return sum(terms...) / static_cast<float>(columns);
   }
 
-  /// The row's largest value that is not NaN.
-  LOCKSTEP_HOST_DEVICE float largest(In tensor) const {
+  /// The row's largest value that is not NaN, from the place `first` on.
+  LOCKSTEP_HOST_DEVICE float largest(In tensor, std::size_t first = 0) const {
     const auto larger = [](float left, float right) { return fmaxf(left, right); };
     return warp.fold(pack_count(columns), -INFINITY, larger, [&](std::size_t index) {
       const PackPlace at = pack_place(index, columns);
       const Pack values = load(tensor, at);
-      float maximum = values[0];
-      for (unsigned i = 1; i < kPack; ++i) maximum = i < at.count ? fmaxf(maximum, values[i]) : maximum;
+      float maximum = -INFINITY;
+      for (unsigned i = 0; i < kPack; ++i)
+        maximum = i < at.count && at.first + i >= first ? fmaxf(maximum, values[i]) : maximum;
       return maximum;
     });
   }

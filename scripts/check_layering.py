@@ -10,7 +10,7 @@ LAYERS = (
     ("lockstep",),
     ("kernels",),
     ("core",),
-    ("watch", "backend"),
+    ("watch", "backend", "jinja"),
     ("cluster",),
     ("comm", "data", "nn", "optim"),
     ("exchange", "models"),

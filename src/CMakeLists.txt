@@ -19,7 +19,7 @@ if(LOCKSTEP_SANITIZE)
   target_sources(lockstep INTERFACE ${PROJECT_SOURCE_DIR}/cmake/keep_plugins.c)
 endif()
 
-foreach(folder core watch cluster backend comm data nn optim exchange models options checkpoint report engine infer
+foreach(folder core watch jinja cluster backend comm data nn optim exchange models options checkpoint report engine infer
                train doctor launch cli)
   add_subdirectory(${folder})
 endforeach()

@@ -23,6 +23,7 @@ enum class DateOrder { automatic, dmy, mdy };
 enum class ClassOrder { automatic, numeric, alphabetical };
 enum class ActivationCheckpointing { automatic, on, off };
 enum class WeightType { fp32, bf16, f16 };
+enum class LossOn { answers, all };
 
 // The names on the command line and in files, in the order of each enumeration.
 inline constexpr auto kFormatNames =
@@ -42,5 +43,6 @@ inline constexpr auto kDateOrderNames = std::to_array<std::string_view>({"auto",
 inline constexpr auto kClassOrderNames = std::to_array<std::string_view>({"auto", "numeric", "alphabetical"});
 inline constexpr auto kActivationCheckpointingNames = std::to_array<std::string_view>({"auto", "on", "off"});
 inline constexpr auto kWeightTypeNames = std::to_array<std::string_view>({"fp32", "bf16", "f16"});
+inline constexpr auto kLossOnNames = std::to_array<std::string_view>({"answers", "all"});
 
 }  // namespace lockstep

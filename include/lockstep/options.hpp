@@ -95,19 +95,33 @@ struct EvalOptions {
   std::string base;  ///< As in `TrainOptions`.
 };
 
+/// How an answer's tokens are chosen, as in `GenerateOptions`.
+struct SamplingOptions {
+  std::uint64_t tokens = 1024;  ///< The most in one answer.
+  double temperature = 1;
+  std::optional<std::uint64_t> top_k;
+  double top_p = 1;
+  std::uint64_t seed = 0;
+
+  bool operator==(const SamplingOptions&) const = default;
+};
+
 struct PredictOptions {
   std::string weights;
   ProblemOptions problem;
-  std::string output;                     ///< A .csv or .npy file.
+  std::string output;                     ///< A .csv or .npy file; for a language model, .jsonl.
   std::vector<std::string> keep_columns;  ///< Copied from the data to the output.
   ComputeOptions compute;
+  std::string base;                            ///< As in `TrainOptions`.
+  SamplingOptions sampling{.temperature = 0};  ///< For a language model.
 };
 
 struct TokenizeOptions {
   std::string data;
   DataFormat format = DataFormat::automatic;
   std::string tokenizer = "bytes";
-  std::string output;  ///< A .npy file.
+  std::string output;  ///< A .npy file; for conversations, .jsonl.
+  ReadOptions rows;    ///< Its context, and what it says of rows of text. The format and the tokenizer are those above.
 };
 
 struct GenerateOptions {
@@ -124,6 +138,25 @@ struct GenerateOptions {
   /// Called on rank 0 with the prompt, and then with whole characters as they come. Returns whether to continue.
   std::function<bool(std::string_view text)> on_text;
   std::string base;  ///< As in `TrainOptions`.
+  double top_p = 1;  ///< Only the likeliest tokens whose probabilities add up to this are chosen among.
+};
+
+struct ChatOptions {
+  std::string weights;
+  std::string base;   ///< As in `TrainOptions`.
+  std::string model;  ///< Overrides what is saved with the weights, like `tokenizer` and `chat_template`.
+  std::string tokenizer;
+  std::string chat_template;
+  std::string system;  ///< The system message, if any.
+  SamplingOptions sampling;
+  ComputeOptions compute;
+
+  // Rank 0 calls these.
+
+  /// The user's next message, or nothing to end the chat. While it waits, it must call `Job::progress` now and then.
+  std::function<std::optional<std::string>()> next_message;
+  /// Gets whole characters as they come, and a newline after each answer. Returns whether to continue.
+  std::function<bool(std::string_view text)> on_text;
 };
 
 struct ExportOptions {

@@ -19,7 +19,7 @@ struct ReadOptions {
   std::string input_shape;                  ///< Such as "1x28x28", for images in flat rows.
   std::optional<std::uint64_t> image_size;  ///< The side to which image files are scaled and cut.
   std::string tokenizer;  ///< "bytes", a tokenizer.json, or a folder that has one. By default the model's.
-  std::optional<std::uint64_t> context;  ///< The tokens in a sample of text.
+  std::optional<std::uint64_t> context;  ///< The tokens in a window of text, or the most in a conversation.
 
   // For tables.
   std::vector<std::string> categorical;
@@ -31,6 +31,14 @@ struct ReadOptions {
   std::string encoding;  ///< As iconv names it. By default UTF-8.
 
   ClassOrder class_order = ClassOrder::automatic;  ///< Of folders named 0, 1, 2 and so on, for weights that do not say.
+
+  // For rows of text. By default their fields are found by name.
+  std::string text_field;
+  std::string prompt_field;
+  std::string completion_field;
+  LossOn loss_on = LossOn::answers;
+  std::string chat_template;                ///< A file of Jinja. By default the model's.
+  std::vector<std::string> special_tokens;  ///< To add to the tokenizer.
 };
 
 }  // namespace lockstep

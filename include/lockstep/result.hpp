@@ -29,7 +29,7 @@ struct LabelScore {
 struct Evaluation {
   std::uint64_t samples = 0;
   double loss = 0;
-  std::optional<double> accuracy;           ///< For classes.
+  std::optional<double> accuracy;           ///< For classes, and for the trained tokens of conversations.
   std::optional<double> auc;                ///< The area under the ROC curve, for two classes that both occur.
   std::optional<double> baseline_accuracy;  ///< Of always answering with the commonest class.
   std::optional<double> pr_auc;             ///< The average precision of `positive_class`, wherever there is an `auc`.

@@ -18,6 +18,8 @@ Result tokenize(Job& job, const TokenizeOptions& options);
 
 /// Rank 0 computes. The result has the prompt and what follows it as the extra field `text`.
 Result generate(Job& job, const GenerateOptions& options);
+/// Rank 0 computes. The result has the extra field `answers`.
+Result chat(Job& job, const ChatOptions& options);
 /// Rank 0 writes a folder that stands alone. An adapter is merged into its base.
 Result export_model(Job& job, const ExportOptions& options);
 

@@ -24,14 +24,13 @@ namespace lockstep {
 class Streams;
 
 /// All the maths that there is. Each operation's header has its contract.
-using Operation =
-    std::variant<op::Dense, op::DenseParameterGradients, op::DenseInputGradient, op::Activate, op::ActivationGradient,
-                 op::Dropout, op::Add, op::Scale, op::ScaleRows, op::Transpose, op::LayerNorm, op::LayerNormGradients,
-                 op::BatchNorm, op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients,
-                 op::ConvolutionInputGradient, op::MaxPool, op::MaxPoolGradient, op::AveragePool,
-                 op::AveragePoolGradient, op::Multiply, op::RmsNorm, op::RmsNormGradients, op::Embed,
-                 op::EmbeddingGradient, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss, op::ArgMax,
-                 op::Sum, op::SumOfSquares, op::ComputeScaling, op::Update, op::UpdateStatistics>;
+using Operation = std::variant<
+    op::Dense, op::DenseParameterGradients, op::DenseInputGradient, op::Activate, op::ActivationGradient, op::Dropout,
+    op::Add, op::Scale, op::ScaleRows, op::Transpose, op::LayerNorm, op::LayerNormGradients, op::BatchNorm,
+    op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients, op::ConvolutionInputGradient, op::MaxPool,
+    op::MaxPoolGradient, op::AveragePool, op::AveragePoolGradient, op::Multiply, op::RmsNorm, op::RmsNormGradients,
+    op::Embed, op::EmbeddingGradient, op::SwapColumns, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss,
+    op::ArgMax, op::Sum, op::SumOfSquares, op::ComputeScaling, op::Update, op::UpdateStatistics>;
 
 /// How a back end would like a network's tensors.
 struct Preferences {
@@ -39,6 +38,7 @@ struct Preferences {
   std::size_t logit_multiple = 1;       ///< A language model's logits are padded to this.
   std::size_t chunk_factor = 1;         ///< Multiplies the number of tokens whose logits are computed at once.
   bool reads_f16 = false;               ///< Frozen matrices may stay in f16. Every back end reads those in bf16.
+  std::size_t length_multiple = 1;      ///< Sequences are padded to this at least, so that few shapes occur.
 };
 
 /// One rank's share of a device's memory, in bytes.

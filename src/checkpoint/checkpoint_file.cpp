@@ -55,6 +55,7 @@ Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position
     run["stopped_early"] = position.stopped_early;
   }
   if (position.evaluation_is_due) run["evaluation_is_due"] = true;
+  if (position.tokens > 0) run["tokens"] = position.tokens;
   if (position.updates) run["updates"] = *position.updates;
   if (layout.files) run["files"] = SortedJson(*layout.files);
   Metadata metadata = model_metadata(layout.model);
@@ -143,6 +144,7 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
     }
     position_.evaluation_is_due = run.value("evaluation_is_due", false);
     if (run.contains("updates")) position_.updates = run["updates"].get<std::uint64_t>();
+    position_.tokens = run.value("tokens", std::uint64_t{0});
     settings_ = run.at("settings").get<Settings>();
     options_ = run.value("options", Settings());
     if (run.contains("files")) files_ = run["files"].get<FileSelections>();
@@ -154,6 +156,8 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
   std::optional<ModelDescription> model = description_in(file_);
   if (!model) refuse("{} does not describe a model", name);
   model_ = std::move(*model);
+  // Earlier checkpoints lack the count, and all their samples are windows.
+  if (position_.tokens == 0) position_.tokens = position_.samples * model_.encoding.text.context;
 }
 
 const StoredTensor& Checkpoint::tensor_for(const std::string& buffer, const Parameter& parameter) const {

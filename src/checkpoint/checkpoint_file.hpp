@@ -42,6 +42,8 @@ struct RunPosition {
   /// The steps whose gradients have been applied, if an error has left fewer in flight than --staleness allows.
   std::optional<std::uint64_t> updates;
 
+  std::uint64_t tokens = 0;  ///< That a language model has read.
+
   bool operator==(const RunPosition&) const = default;
 };
 

@@ -12,11 +12,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kFormatVersion = 5;
+constexpr std::uint64_t kFormatVersion = 6;
 
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
-  if (description.adapter) return 5;
+  if (description.adapter) return description.adapter->lora.trainable_tokens.empty() ? 5 : 6;
   if (description.encoding != Encoding() && !description.encoding.is_legacy) return 4;
   const auto needs_version_3 = [](const InputColumn& column) { return column.is_declared || column.dates; };
   if (std::ranges::any_of(description.encoding.columns, needs_version_3) || description.encoding.label_is_declared ||
@@ -96,6 +96,7 @@ Encoding parse_encoding(const SortedJson& json) {
   if (const auto text = json.find("text"); text != json.end()) {
     encoding.text = {text->at("context"), text->at("tokenizer"), text->at("end_of_text")};
     if (!text->at("start_of_text").is_null()) encoding.text.start_of_text = text->at("start_of_text");
+    encoding.text.template_time = text->value("template_time", std::int64_t{0});
   }
   for (const SortedJson& column : json.at("columns")) encoding.columns.push_back(parse_column(column));
   encoding.several_labels = json.value("several_labels", std::vector<std::string>());
@@ -119,6 +120,7 @@ SortedJson describe(const Encoding& encoding) {
                     {"tokenizer", text.tokenizer},
                     {"end_of_text", text.end_of_text},
                     {"start_of_text", or_null(text.start_of_text)}};
+  if (encoding.text.template_time != 0) json["text"]["template_time"] = encoding.text.template_time;
   if (encoding.exact_cells) json["exact_cells"] = true;
   if (encoding.unnamed_columns > 0) json["unnamed_columns"] = encoding.unnamed_columns;
   if (!encoding.padded_labels.empty()) json["padded_labels"] = encoding.padded_labels;
@@ -128,20 +130,24 @@ SortedJson describe(const Encoding& encoding) {
 }
 
 AdapterDescription parse_adapter(const SortedJson& json) {
-  return {{json.at("rank"), json.at("alpha"), json.at("dropout"), json.at("rslora"), json.at("targets")},
+  return {{json.at("rank"), json.at("alpha"), json.at("dropout"), json.at("rslora"), json.at("targets"),
+           json.value("trainable_tokens", std::vector<std::int32_t>()), json.value("tokens_of_head", true)},
           json.at("base"),
           json.at("base_hash")};
 }
 
 SortedJson describe(const AdapterDescription& adapter) {
   const LoraConfig& lora = adapter.lora;
-  return {{"rank", lora.rank},
-          {"alpha", lora.alpha},
-          {"dropout", lora.dropout},
-          {"rslora", lora.is_rank_stabilized},
-          {"targets", lora.targets},
-          {"base", adapter.base_path},
-          {"base_hash", adapter.base_hash}};
+  SortedJson json{{"rank", lora.rank},
+                  {"alpha", lora.alpha},
+                  {"dropout", lora.dropout},
+                  {"rslora", lora.is_rank_stabilized},
+                  {"targets", lora.targets},
+                  {"base", adapter.base_path},
+                  {"base_hash", adapter.base_hash}};
+  if (!lora.trainable_tokens.empty())
+    json.update({{"trainable_tokens", lora.trainable_tokens}, {"tokens_of_head", lora.trains_tokens_of_head}});
+  return json;
 }
 
 // The names in columns are looked up by bisection. Version 1 stored bytes that are not UTF-8 as U+FFFD, which may upset
@@ -191,6 +197,7 @@ bool text_fits(const ModelDescription& model) {
   const TextEncoding& text = model.encoding.text;
   const auto is_token = [&](std::size_t id) { return id < model.task.outputs; };
   if (model.is_language_model() != (find_architecture(split(model.layers, ':').front()) != nullptr)) return false;
+  if (model.adapter && !std::ranges::all_of(model.adapter->lora.trainable_tokens, is_token)) return false;
   return !model.is_language_model() ||
          (text.context == model.features && std::ranges::all_of(text.end_of_text, is_token) &&
           is_token(text.start_of_text.value_or(0)));

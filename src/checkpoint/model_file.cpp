@@ -152,6 +152,10 @@ void fill_with_mean_row(const StoredTensor& table, std::size_t first, std::span<
     std::ranges::transform(sums, row, sums.begin(), std::plus());
   }
   for (float& value : values) value = static_cast<float>(sums[first++ % width] / static_cast<double>(table.shape[0]));
+  // Rounded as the file's own rows are, so that a base has one hash whichever type a device keeps it in.
+  std::vector<float> rounded(values.size());
+  narrow(values, storage_for(table.type), rounded.data());
+  widen(storage_for(table.type), rounded.data(), values);
 }
 
 }  // namespace
@@ -247,8 +251,9 @@ void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes
     const StoredTensor& tensor = *found->second;
     if (!parameter.is_integer) require_floats(name_, tensor);
     if (is_smaller_token_table(tensor, parameter, changes.vocabulary)) {
-      note(fmt::format("{} grows from {} to {}, and the new ones start as the mean of the rest", parameter.name,
-                       format_count(tensor.shape[0]), format_count(parameter.shape[0], "token")));
+      if (!parameter.is_frozen())
+        note(fmt::format("{} grows from {} to {}, and the new ones start as the mean of the rest", parameter.name,
+                         format_count(tensor.shape[0]), format_count(parameter.shape[0], "token")));
     } else {
       require_shape(name_, tensor, parameter);
     }

@@ -14,10 +14,26 @@ namespace lockstep {
 namespace {
 
 // The keys that are read, and those that cannot change the result. PEFT corrects fan_in_fan_out by the layer.
-constexpr auto kKnownPeftKeys = std::to_array<std::string_view>(
-    {"r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "exclude_modules", "layers_to_transform",
-     "base_model_name_or_path", "layers_pattern", "auto_mapping", "ensure_weight_tying", "eva_config", "fan_in_fan_out",
-     "inference_mode", "megatron_core", "peft_version", "qalora_group_size", "revision", "runtime_config"});
+constexpr auto kKnownPeftKeys = std::to_array<std::string_view>({"r",
+                                                                 "lora_alpha",
+                                                                 "lora_dropout",
+                                                                 "use_rslora",
+                                                                 "target_modules",
+                                                                 "exclude_modules",
+                                                                 "layers_to_transform",
+                                                                 "base_model_name_or_path",
+                                                                 "trainable_token_indices",
+                                                                 "layers_pattern",
+                                                                 "auto_mapping",
+                                                                 "ensure_weight_tying",
+                                                                 "eva_config",
+                                                                 "fan_in_fan_out",
+                                                                 "inference_mode",
+                                                                 "megatron_core",
+                                                                 "peft_version",
+                                                                 "qalora_group_size",
+                                                                 "revision",
+                                                                 "runtime_config"});
 
 // The starts that are left out, such as PiSSA, alter the base.
 constexpr std::string_view kImplementedPeftValues = R"({
@@ -80,6 +96,7 @@ std::vector<std::string> adapted_layers(std::span<const StoredTensor> tensors, S
   std::set<std::string> layers;
   for (const StoredTensor& tensor : tensors) {
     std::string_view name = tensor.name;
+    if (name.ends_with(kTokenRowsSuffix)) continue;
     if (!name.starts_with(kAdapterPrefix) || !(name.ends_with(kLoraASuffix) || name.ends_with(kLoraBSuffix)) ||
         name.size() <= kAdapterPrefix.size() + kLoraASuffix.size()) {
       refuse(
@@ -111,6 +128,22 @@ std::vector<std::string> targets_for(const std::vector<std::string>& layers, Sor
   return targets;
 }
 
+// It is a list for the embedding, or has one for each layer that it names.
+void read_trainable_tokens(const SortedJson& indices, LoraConfig& lora, const std::string& file) {
+  if (indices.empty()) return;
+  const SortedJson& list = indices.is_object() ? indices.front() : indices;
+  list.get_to(lora.trainable_tokens);
+  lora.trains_tokens_of_head = indices.contains("lm_head");
+  const bool has_one_list =
+      !indices.is_object() || (indices.size() == (lora.trains_tokens_of_head ? 2 : 1) && indices.back() == list);
+  if (!has_one_list || !LoraConfig{.trainable_tokens = lora.trainable_tokens}.is_valid()) {
+    refuse(
+        "{} has the trainable_token_indices {}; lockstep reads one ascending list of up to {}, for the embedding and "
+        "perhaps the head",
+        file, printable(indices.dump(), 200), format_count(kMaxTrainableTokens));
+  }
+}
+
 }  // namespace
 
 AdapterDescription read_peft_config(const std::filesystem::path& folder, std::span<const StoredTensor> tensors,
@@ -132,12 +165,13 @@ AdapterDescription read_peft_config(const std::filesystem::path& folder, std::sp
     refuse("{} has the r {}; it must be a whole number from 1 to {}", file, rank, kMaxLoraRank);
   try {
     const SortedJson base = config["base_model_name_or_path"];
-    const AdapterDescription adapter{
+    AdapterDescription adapter{
         {static_cast<std::size_t>(rank), number("lora_alpha", defaults.alpha), number("lora_dropout", 0),
          config.value("use_rslora", false), targets_for(adapted_layers(tensors, config, file), config)},
         base.is_null() ? "" : base.get<std::string>(),
         stored ? stored->base_hash : ""};
     if (!adapter.lora.is_valid()) refuse("{} has a lora_alpha or a lora_dropout that is out of range", file);
+    read_trainable_tokens(config["trainable_token_indices"], adapter.lora, file);
     return adapter;
   } catch (const SortedJson::exception& error) {
     refuse("{} does not describe an adapter as PEFT does: {}", file, error.what());
@@ -157,6 +191,11 @@ std::string peft_config_text(const AdapterDescription& adapter, const Network& n
                     {"fan_in_fan_out", network.adapters().front().is_transposed},
                     {"bias", "none"},
                     {"inference_mode", true}};
+  for (const TokenAdapter& tokens : network.token_adapters()) {
+    const std::vector<std::string_view> words = split(network.parameters()[tokens.table].name, '.');
+    SortedJson& indices = config["trainable_token_indices"];
+    (network.token_adapters().size() == 1 ? indices : indices[std::string(words.end()[-2])]) = lora.trainable_tokens;
+  }
   // PEFT declares it an integer, and some of its readers insist.
   if (lora.alpha == std::floor(lora.alpha) && std::abs(lora.alpha) < 1e9)
     config["lora_alpha"] = static_cast<int>(lora.alpha);

@@ -15,8 +15,8 @@ constexpr std::size_t kMaxTokenizerFileBytes = std::size_t{64} << 20;
 
 std::vector<std::string> names_beside_tokenizer(const fs::path& folder) {
   const fs::path templates = "additional_chat_templates";
-  std::vector<std::string> names{kTokenizerConfigName,  kSpecialTokensName,    "added_tokens.json",
-                                 "chat_template.jinja", kGenerationConfigName, kHubConfigName};
+  std::vector<std::string> names{kTokenizerConfigName, kSpecialTokensName,    "added_tokens.json",
+                                 kChatTemplateName,    kGenerationConfigName, kHubConfigName};
   std::error_code missing;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / templates, missing)) {
     if (entry.path().extension() == ".jinja") names.push_back(templates / entry.path().filename());

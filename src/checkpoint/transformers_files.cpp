@@ -17,7 +17,7 @@ SortedJson::json_pointer pointer_to(std::string_view path) {
 /// For each key that lockstep has no setting for, the values that it implements. Null stands for its absence.
 SortedJson implemented_values(const Architecture& architecture) {
   SortedJson values = SortedJson::parse(architecture.hub_constants);
-  values.update(SortedJson::parse(R"({"sliding_window": [], "quantization_config": [], "auto_map": [],
+  values.update(SortedJson::parse(R"({"quantization_config": [], "auto_map": [],
                                       "pruned_heads": [{}], "is_causal": [true]})"));
   return values;
 }
@@ -50,7 +50,12 @@ void refuse_unimplemented(const SortedJson& config, const Architecture& architec
   const SortedJson implemented = implemented_values(architecture);
   for (const auto& [path, values] : implemented.items()) {
     const SortedJson value = config.contains(pointer_to(path)) ? config[pointer_to(path)] : SortedJson();
-    if (value.is_null() || std::find(values.begin(), values.end(), value) != values.end()) continue;
+    const auto is_implemented = [&values = values](const SortedJson& one) {
+      return std::find(values.begin(), values.end(), one) != values.end();
+    };
+    if (value.is_null() || is_implemented(value) ||
+        (value.is_array() && std::all_of(value.begin(), value.end(), is_implemented)))
+      continue;
     refuse("{} has the {} {}, which lockstep does not implement", file, path.substr(path.find('/') + 1),
            printable(value.dump(), 200));
   }
@@ -68,9 +73,14 @@ std::string config_text(const ModelDescription& model, std::optional<TokenId> pa
   if (!text.end_of_text.empty())
     config["eos_token_id"] =
         text.end_of_text.size() == 1 ? SortedJson(text.end_of_text.front()) : SortedJson(text.end_of_text);
+  const SortedJson hub_defaults = SortedJson::parse(spec.architecture().hub_defaults);
   if (spec.has("rope-factor")) config["rope_scaling"]["rope_type"] = "llama3";
   for (const Setting& key : spec.architecture().settings) {
-    if (!key.has_default() && !spec.has(key.name)) continue;
+    if (!key.has_default() && !spec.has(key.name)) {
+      // transformers would take its own default for a key that is missing.
+      if (hub_defaults.contains(key.hub_key)) config[pointer_to(key.hub_key)] = nullptr;
+      continue;
+    }
     SortedJson& value = config[pointer_to(key.hub_key)] = spec.real(key.name);
     if (key.kind == Setting::Kind::count) value = spec.count(key.name);
     if (key.kind == Setting::Kind::flag) value = spec.real(key.name) != 0;
@@ -108,13 +118,40 @@ std::string tokenizer_config_text(const SortedJson& own, const TextEncoding& tex
 
 }  // namespace
 
-std::optional<TokenId> named_token(const TextFiles& files, const char* key, const Tokenizer& tokenizer) {
+std::string token_named(const TextFiles& files, const char* key) {
   for (const char* const name : {kTokenizerConfigName, kSpecialTokensName}) {
     SortedJson token = object_in(files, name)[key];
     if (token.is_object()) token = SortedJson(token["content"]);
-    if (token.is_string()) return tokenizer.id_of(token);
+    if (token.is_string()) return token;
   }
-  return {};
+  return "";
+}
+
+std::optional<TokenId> named_token(const TextFiles& files, const char* key, const Tokenizer& tokenizer) {
+  return tokenizer.id_of(token_named(files, key));
+}
+
+ChatTemplateFiles chat_template_in(const TextFiles& files, const std::filesystem::path& folder) {
+  const auto text_of = [&](const char* name) { return files.contains(name) ? files.at(name) : ""; };
+  if (files.contains(kChatTemplateName))
+    return {folder / kChatTemplateName, text_of(kChatTemplateName),
+            text_of("additional_chat_templates/tool_use.jinja")};
+  ChatTemplateFiles found{"the chat_template in " + (folder / kTokenizerConfigName).string()};
+  SortedJson listed = object_in(files, kTokenizerConfigName)["chat_template"];
+  if (listed.is_string()) found.text = listed;
+  for (SortedJson& one : listed) {
+    if (!one.is_object() || !one["template"].is_string()) continue;
+    if (one["name"] == "default") found.text = one["template"];
+    if (one["name"] == "tool_use") found.tool_use = one["template"];
+  }
+  return found;
+}
+
+void replace_chat_template(TextFiles& files, std::string text) {
+  std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
+  files[kChatTemplateName] = std::move(text);
+  if (SortedJson config = object_in(files, kTokenizerConfigName); config.erase("chat_template") > 0)
+    files[kTokenizerConfigName] = config.dump(2) + '\n';
 }
 
 TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary) {
@@ -135,7 +172,7 @@ ModelDescription describe_language_model(const SortedJson& given, const std::str
   const Architecture* const architecture = find_architecture(type);
   if (architecture == nullptr) {
     std::vector<std::string_view> names;
-    for (const Architecture* const known : architectures()) names.push_back(known->name);
+    for (const Architecture& known : architectures()) names.push_back(known.name);
     refuse("{} has the model_type '{}'; lockstep has {}, and timm's resnet18, resnet34 and resnet50", file, type,
            fmt::join(names, ", "));
   }

@@ -2,11 +2,13 @@
 
 // A language model's files, as Hugging Face's transformers reads and writes them.
 
+#include <filesystem>
 #include <map>
 #include <string>
 
 #include "checkpoint/model_file.hpp"
 #include "core/json.hpp"
+#include "data/text/text_source.hpp"
 #include "data/text/tokenizer.hpp"
 
 namespace lockstep {
@@ -17,6 +19,7 @@ using TextFiles = std::map<std::string, std::string>;
 inline constexpr const char* kTokenizerName = "tokenizer.json";
 inline constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
 inline constexpr const char* kSpecialTokensName = "special_tokens_map.json";
+inline constexpr const char* kChatTemplateName = "chat_template.jinja";
 
 /// By default a sample is as long as the model allows, up to this.
 inline constexpr std::size_t kMaxDefaultContext = 1024;
@@ -31,9 +34,15 @@ TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary)
 /// if the file has one of its own.
 void tidy_language_model(std::vector<StoredTensor>& tensors, ModelDescription* model);
 
-/// The id of the token that tokenizer_config.json, or else special_tokens_map.json, names under a key such as
-/// eos_token.
+/// The token that tokenizer_config.json, or else special_tokens_map.json, names under a key such as eos_token: its
+/// text, which is empty if there is none, and its id.
+std::string token_named(const TextFiles& files, const char* key);
 std::optional<TokenId> named_token(const TextFiles& files, const char* key, const Tokenizer& tokenizer);
+
+/// Without its named tokens. `folder` is for messages.
+ChatTemplateFiles chat_template_in(const TextFiles& files, const std::filesystem::path& folder);
+/// Leaves `text` as the only one.
+void replace_chat_template(TextFiles& files, std::string text);
 
 /// What goes beside the weights: config.json, and `tokenizer_files`, with the settings that they lack.
 /// A config.json among those supplies the padding token.

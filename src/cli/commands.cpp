@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/text_streams.hpp"
 #include "cli/train_command.hpp"
 #include "cluster/runtime.hpp"
 #include "core/console.hpp"
@@ -34,7 +35,7 @@ class PredictCommand final : public JobCommand {
   PredictCommand()
       : JobCommand(
             {"[mpirun -n N] lockstep predict --weights FILE --data SOURCE --output FILE [options]",
-             "Writes a saved model's probabilities and classes, or values, in the order of the data.",
+             "Writes a saved model's probabilities and classes, values or answers, in the order of the data.",
              "lockstep predict --weights runs/a/model.safetensors --data new.csv --keep-columns id --output out.csv"}) {
     declare(table(), options_);
     declare_job();
@@ -75,21 +76,39 @@ class GenerateCommand final : public JobCommand {
  private:
   Result work(Job& job) override {
     if (prints_json()) return generate(job, options_);
-    int write_error = 0;
-    options_.on_text = [&](std::string_view text) {
-      job.phase("writing the text");
-      if (!print_text(text)) write_error = errno;
-      return write_error == 0;
-    };
+    TextOutput output(job);
+    options_.on_text = std::ref(output);
     Result result = generate(job, options_);
-    if (job.rank() == 0) options_.on_text("\n");
-    // A reader such as head may well have had enough.
-    if (write_error != 0 && write_error != EPIPE)
-      throw_error(FailureKind::storage, "cannot write the text: {}", std::generic_category().message(write_error));
+    if (job.rank() == 0) output("\n");
+    output.check();
     return result;
   }
 
   GenerateOptions options_;
+};
+
+class ChatCommand final : public JobCommand {
+ public:
+  ChatCommand()
+      : JobCommand({"lockstep chat --weights FILE [options]",
+                    "Answers each line of standard input, and remembers the conversation.",
+                    "lockstep chat --weights runs/support --system 'Be brief.'"}) {
+    declare(table(), options_);
+    declare_job();
+  }
+
+ private:
+  Result work(Job& job) override {
+    TextOutput output(job);
+    LineInput input(job);
+    options_.next_message = std::ref(input);
+    if (!prints_json()) options_.on_text = std::ref(output);
+    Result result = chat(job, options_);
+    output.check();
+    return result;
+  }
+
+  ChatOptions options_;
 };
 
 class ExportCommand final : public JobCommand {
@@ -141,6 +160,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"predict", "Write a saved model's predictions", make_command<PredictCommand>},
     {"tokenize", "Write a text's tokens", make_command<TokenizeCommand>},
     {"generate", "Have a language model write", make_command<GenerateCommand>},
+    {"chat", "Talk with a language model", make_command<ChatCommand>},
     {"export", "Write a model as a Hugging Face folder, with its adapter merged", make_command<ExportCommand>},
     {"doctor", "Find out why a job would hang on these hosts", make_command<DoctorCommand>},
     {"run", "Start a command on several ranks, and see it to its end", nullptr},

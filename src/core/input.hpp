@@ -20,6 +20,8 @@ inline constexpr std::string_view kFeaturesInput = "features";
 inline constexpr std::string_view kColumnsInput = "columns";
 inline constexpr std::string_view kTokensInput = "tokens";
 inline constexpr std::string_view kNextTokensInput = "next tokens";
+/// In a packed batch, the rows that the head works on. `kNextTokensInput` then has a token for each of those.
+inline constexpr std::string_view kScoredRowsInput = "scored rows";
 /// A class as an id, or a value for each output.
 inline constexpr std::string_view kLabelsInput = "labels";
 /// What the sample's loss is multiplied by.

@@ -74,6 +74,12 @@ std::size_t valid_utf8_bytes(std::string_view text) {
   return at;
 }
 
+std::string_view take_character(std::string_view& text) {
+  const std::string_view character(text.begin(), std::find_if(text.begin() + 1, text.end(), begins_character));
+  text.remove_prefix(character.size());
+  return character;
+}
+
 std::size_t character_start(std::string_view text, std::size_t place) {
   while (place > 0 && (text[place] & 0xc0) == 0x80) --place;
   return place;

@@ -45,6 +45,12 @@ std::string printable(std::string_view text, std::size_t max_bytes = 4000);
 /// How many of the first bytes are whole characters of UTF-8.
 std::size_t valid_utf8_bytes(std::string_view text);
 
+/// False for a byte that continues a character of UTF-8, and for one that UTF-8 never has.
+inline bool begins_character(char byte) { return (byte & 0xc0) != 0x80 && static_cast<unsigned char>(byte) < 0xf8; }
+
+/// Removes the first character of `text`, which is not empty, and returns it.
+std::string_view take_character(std::string_view& text);
+
 /// The nearest start of a UTF-8 character at or before `place`.
 std::size_t character_start(std::string_view text, std::size_t place);
 

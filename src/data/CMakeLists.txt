@@ -10,8 +10,10 @@ target_sources(lockstep PRIVATE table/cells.cpp table/column_choice.cpp table/co
                table/csv/records.cpp)
 target_sources(lockstep PRIVATE image/augmentation.cpp image/decoder_pool.cpp image/image_check.cpp
                image/image_dataset.cpp image/image_files.cpp image/resampling.cpp image/shaped_dataset.cpp)
-target_sources(lockstep PRIVATE text/documents.cpp text/json_lines.cpp text/merges.cpp text/pattern.cpp
-               text/text_dataset.cpp text/token_files.cpp text/tokenizer.cpp text/tokenizer_file.cpp)
+target_sources(lockstep PRIVATE text/documents.cpp text/encoder.cpp text/encoder_pool.cpp text/json_lines.cpp
+               text/merges.cpp text/pattern.cpp text/text_dataset.cpp text/text_reader.cpp
+               text/token_files.cpp text/tokenizer.cpp text/tokenizer_file.cpp)
+target_sources(lockstep PRIVATE chat/chat_format.cpp chat/conversation_dataset.cpp chat/layouts.cpp)
 
 if(LOCKSTEP_HAS_IMAGES)
   target_sources(lockstep PRIVATE image/codecs/bmp.cpp image/codecs/decoders.cpp image/codecs/gif.cpp

@@ -30,6 +30,10 @@ void Dataset::gather_ids(const IdRequest& request, std::span<const RowId> /*ids*
   throw std::logic_error(schema().name + " has no " + std::string(request.input));
 }
 
+ConversationTokens Dataset::conversation(RowId /*id*/) const {
+  throw std::logic_error(schema().name + " has no conversations");
+}
+
 std::vector<std::uint64_t> rows_by_shard(const Dataset& data) {
   std::vector<std::uint64_t> rows;
   for (const std::string& text : data.schema().group->across_shards(std::to_string(data.rows()))) {

@@ -9,6 +9,7 @@
 
 #include "core/input.hpp"
 #include "core/memory.hpp"
+#include "data/conversation_tokens.hpp"
 #include "data/encoding.hpp"
 #include "data/reading_group.hpp"
 #include "lockstep/extensions.hpp"
@@ -35,6 +36,7 @@ struct Schema {
   bool mixes_types = false;          ///< Its files differ in the two fields above, which describe the first file.
   bool holds_doubles = false;        ///< Some features may have more digits than a float holds.
   bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
+  bool holds_conversations = false;  ///< Rows of tokens, of which `features` is the most that a sequence may have.
   Shape stored_shape;                ///< Empty unless the source says that its rows are images.
   bool has_channels_last = false;    ///< In those rows.
   bool is_streamed = false;          ///< Rows are decoded as they are needed, and each has a path.
@@ -72,6 +74,9 @@ class Dataset {
 
   /// Writes each row's values of an input that holds ids, such as its tokens. Only for an input that the data has.
   virtual void gather_ids(const IdRequest& request, std::span<const RowId> ids, std::span<std::int32_t> values) const;
+
+  /// Only if the schema `holds_conversations`.
+  virtual ConversationTokens conversation(RowId id) const;
 
   /// Writes one row of `label_columns` values for each id.
   virtual void gather_labels(std::span<const RowId> ids, std::span<double> labels) const = 0;

@@ -67,6 +67,9 @@ struct TextEncoding {
   std::string tokenizer;                      ///< "bytes", the hash of a tokenizer.json, or nothing if none is known.
   std::vector<std::int32_t> end_of_text;      ///< The first parts documents, and any ends generation.
   std::optional<std::int32_t> start_of_text;  ///< Only passed on to config.json.
+  /// What a chat template takes for the time, as `jinja::Template::render` counts it. A resumed run keeps it, so that
+  /// its text stays the same. 0 unless the template asks for the time.
+  std::int64_t template_time = 0;
 
   bool operator==(const TextEncoding&) const = default;
 };

@@ -59,6 +59,7 @@ class Subset final : public Dataset {
     whole_->prefetch(in_whole);
   }
 
+  ConversationTokens conversation(RowId id) const override { return whole_->conversation(ids_[id]); }
   void forget_old_prefetches() const override { whole_->forget_old_prefetches(); }
   std::string path_of(RowId id) const override { return whole_->path_of(ids_[id]); }
   std::string kept_text(RowId id, std::size_t column) const override { return whole_->kept_text(ids_[id], column); }
@@ -123,7 +124,8 @@ SplitData hold_out(std::unique_ptr<Dataset> data, const Task& task, const SplitR
                    Monitor& monitor) {
   memory.reserve(static_cast<double>(data->rows()) * sizeof(RowId), "the split of " + data->schema().name);
   MemoryBudget passing = memory;  // The targets are gone on return.
-  std::vector<float> classes = encode_targets(*data, task, passing, monitor);
+  std::vector<float> classes;
+  if (data->schema().label_columns > 0) classes = encode_targets(*data, task, passing, monitor);
   if (task.class_count() == 0) classes.assign(data->rows(), 0);
   std::vector<Stratum> strata = apportion(
       class_counts_by_shard(classes, std::max<std::size_t>(task.class_count(), 1), *data->schema().group), rule);

@@ -1,38 +1,50 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <span>
 
-#include "engine/byte_images.hpp"
-#include "engine/resident_samples.hpp"
 #include "engine/samples.hpp"
 #include "nn/workspace.hpp"
 
 namespace lockstep {
 
-/// Brings the values of a network's inputs to the back end, for up to `max_rows` rows at a time.
+/// What a workspace computes at once, out of the samples that a `Feeder` has cut up.
+struct MicroBatch {
+  Range samples;                  ///< That it holds, whole or in part.
+  Range losses;                   ///< Among those of all the samples, in order.
+  std::size_t tokens = 0;         ///< For a language model.
+  Range sequences;                ///< For conversations, among those of all the samples.
+  bool continues_sample = false;  ///< An earlier one has some of its first sample's sequences.
+};
+
+struct FeederLimits {
+  std::size_t samples = 1;         ///< That are cut up together.
+  NormGroups groups;               ///< Where they may be cut.
+  std::size_t groups_at_once = 1;  ///< In a micro-batch.
+  std::size_t tokens_at_once = 0;  ///< In a micro-batch of conversations, unless one sequence has more.
+  /// Rows that will be loaded again and again, so a device may keep them in its memory. Unless this range is empty, no
+  /// other rows may be loaded.
+  Range reused;
+};
+
+/// Cuts samples into micro-batches, and brings the values of a network's inputs to the back end.
 class Feeder {
  public:
-  /// `reused` are rows that will be loaded again and again, so a device may keep them in its memory. Unless that range
-  /// is empty, no other rows may be loaded.
-  Feeder(const Network& network, const Samples& samples, Range reused, Backend& backend, std::size_t max_rows,
-         MemoryBudget& memory);
+  virtual ~Feeder() = default;
+
+  /// Of an `InputBatch`.
+  virtual std::size_t max_rows() const = 0;
+  /// The floats that the losses of the samples in one `cut` need, with the zeros that padding writes behind them.
+  virtual std::size_t max_losses() const = 0;
+
+  /// `rows` and the result must last through the calls of `load`. There is always one micro-batch, which may be empty.
+  virtual std::span<const MicroBatch> cut(std::span<const RowId> rows) = 0;
 
   /// The result holds until the next call.
-  const InputBatch& load(std::span<const RowId> rows, const BatchAugmentation& batch_augmentation = {});
-
- private:
-  std::span<const Input> inputs_;
-  const Samples& samples_;
-  Range reused_;
-  std::size_t max_rows_;
-  Backend& backend_;
-  std::vector<Buffer> buffers_;  ///< For each input.
-  SparseRows sparse_features_;
-  InputBatch batch_;
-  bool first_load_ = true;
-  std::unique_ptr<ResidentSamples> resident_;  ///< Null if the rows come from the host.
-  std::unique_ptr<ByteImages> byte_images_;    ///< Null if the features come as floats.
+  virtual const InputBatch& load(const MicroBatch& micro_batch, const BatchAugmentation& batch_augmentation) = 0;
 };
+
+std::unique_ptr<Feeder> make_feeder(const Network& network, const Samples& samples, const FeederLimits& limits,
+                                    Backend& backend, MemoryBudget& memory);
 
 }  // namespace lockstep

@@ -137,15 +137,22 @@ void check_options(const EvalOptions& options) {
   check_problem(options.problem);
 }
 
-void check_options(const GenerateOptions& options) {
-  check_options(EvalOptions{options.weights, {.data = "synthetic", .model = options.model}});
+void check_options(const SamplingOptions& options) {
   check_range(options.temperature, "--temperature", 0, "0 or more");
   if (options.top_k == 0U) refuse("--top-k is 0; it must leave at least 1 token");
-  if (valid_utf8_bytes(options.prompt) < options.prompt.size()) refuse("--prompt is not UTF-8");
+  if (!(options.top_p > 0 && options.top_p <= 1))
+    refuse("--top-p is {}; it must be above 0, and at most 1", options.top_p);
 }
 
 void check_fits_kind(const ProblemOptions& options, bool is_language_model) {
-  const ReadOptions& read = options.read;
+  ReadOptions read = options.read;
+  const bool names_pair = !read.prompt_field.empty() || !read.completion_field.empty();
+  if (names_pair && !read.text_field.empty())
+    refuse("--text-field is for documents, and --prompt-field and --completion-field for conversations; give one kind");
+  if (!is_language_model && (names_pair || !read.text_field.empty() || !read.chat_template.empty() ||
+                             !read.special_tokens.empty() || read.loss_on != LossOn::answers))
+    refuse("the options for text and conversations are for a language model; give one with --init or --model");
+  read.separator = read.encoding = "";  // A language model reads CSV too.
   if (!is_language_model && (read.context || !read.tokenizer.empty()))
     refuse(
         "--context and --tokenizer are for a language model; give one, as in --model gpt2:layers=4,heads=4,width=128");
@@ -154,7 +161,7 @@ void check_fits_kind(const ProblemOptions& options, bool is_language_model) {
            {options.loss != Loss::automatic && options.loss != Loss::ce, "another --loss than ce"},
            {options.normalize != Normalize::automatic && options.normalize != Normalize::none, "--normalize"},
            {!options.positive_class.empty(), "--positive-class"},
-           {!read.label_column.empty() || !read.columns.empty() || !read.ignore_columns.empty(), "a choice of columns"},
+           {!read.label_column.empty() || !read.columns.empty(), "a choice of columns"},
            {!option_for_tables(read).empty(), option_for_tables(read)},
            {!read.input_shape.empty() || read.image_size, "the size of an image"},
        })) {

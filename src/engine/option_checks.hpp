@@ -9,7 +9,7 @@ namespace lockstep {
 
 void check_options(const TrainOptions& options);
 void check_options(const EvalOptions& options);
-void check_options(const GenerateOptions& options);
+void check_options(const SamplingOptions& options);
 
 /// Refuses options that are only for language models, or for all others.
 void check_fits_kind(const ProblemOptions& options, bool is_language_model);

@@ -171,17 +171,20 @@ TrainingProblem resolve_training(const TrainOptions& options, const ModelOutline
     return {std::move(model),
             options.eval_split != 0 ? text->hold_out_end(options.eval_split) : SplitData{std::move(data)}};
   }
+  SplitRule rule{options.eval_split, options.seed,
+                 data->schema().group->is_sharded() ? static_cast<std::size_t>(job.rank()) : 0};
+  if (data->schema().holds_conversations) {
+    ModelDescription model = resolve_language_model(outline, data->schema());
+    return {std::move(model),
+            rule.share != 0 ? hold_out(std::move(data), {}, rule, memory, job) : SplitData{std::move(data)}};
+  }
   // A checkpoint holds no vocabulary, so that is worked out again, to the same result.
   const bool adopts = resumed != nullptr && data->schema().encoding.embedded_columns() == 0;
   if (adopts) data->adopt_encoding(resumed->encoding, job);
   ModelDescription model = resolve_model(options.problem, outline, resumed, *data, job);
   SplitData parts{std::move(data)};
   if (options.eval_split != 0) {
-    const SplitRule rule{
-        .share = options.eval_split,
-        .seed = options.seed,
-        .shard = parts.training->schema().group->is_sharded() ? static_cast<std::size_t>(job.rank()) : 0,
-        .fits_encoding = !adopts && (outline.saved == nullptr || outline.saved->encoding.columns.empty())};
+    rule.fits_encoding = !adopts && (outline.saved == nullptr || outline.saved->encoding.columns.empty());
     parts = hold_out(std::move(parts.training), model.task, rule, memory, job);
     for (const std::string& note : parts.notes) job.note(note);
     model.encoding = parts.training->schema().encoding;

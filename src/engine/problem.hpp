@@ -24,6 +24,7 @@ struct ModelOutline {
   bool has_new_head = false;
   bool is_foreign = false;        ///< The weights are another program's.
   bool may_grow = false;          ///< A language model may get rows for tokens that its weights lack.
+  bool is_resumed = false;        ///< `saved` is the checkpoint of this very run.
   std::optional<TextSetup> text;  ///< For a language model.
 
   std::optional<AdapterDescription> adapter() const { return saved == nullptr ? std::nullopt : saved->adapter; }

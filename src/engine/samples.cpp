@@ -13,10 +13,16 @@ Samples::Samples(std::unique_ptr<Dataset> data, const Model& model, Labels label
     : data_(std::move(data)),
       normalization_(model.description().normalization.for_data(data_->schema())),
       target_columns_(model.network().has_input(kLabelsInput) ? model.description().task.target_columns() : 0),
-      sparse_(model.network().is_sparse() && data_->schema().encoding.sparse) {
+      sparse_(model.network().is_sparse() && data_->schema().encoding.sparse),
+      max_losses_(model.network().losses_per_sample()) {
   const Schema& schema = data_->schema();
   const ModelDescription& description = model.description();
   MemoryBudget& memory = model.engine().memory();
+  if (are_conversations() != model.network().is_packed()) {
+    refuse("{} holds {}, unlike the training data; score it afterwards, with lockstep eval", schema.name,
+           are_conversations() ? "conversations" : "documents");
+  }
+  if (are_conversations()) measure_conversations(model.engine().job());
   if (schema.features != description.features) {
     refuse("{} has {} in a row, but the model takes {}", schema.name, format_count(schema.features, "feature"),
            format_count(description.features));
@@ -32,14 +38,48 @@ Samples::Samples(std::unique_ptr<Dataset> data, const Model& model, Labels label
   }
 }
 
+void Samples::measure_conversations(Monitor& monitor) {
+  for (RowId row = 0; row < data_->rows(); ++row, monitor.progress()) {
+    const ConversationTokens conversation = data_->conversation(row);
+    for (std::size_t index = 0; index < conversation.sequences(); ++index) {
+      const std::size_t length = conversation.sequence(index).size();
+      lengths_.longest_sequence = std::max(lengths_.longest_sequence, length);
+      lengths_.tokens += length;
+      lengths_.squares += static_cast<double>(length * length);
+    }
+    const std::size_t losses = losses_of(row);
+    lengths_.trained_tokens += losses;
+    max_losses_ = std::max(max_losses_, losses);
+  }
+}
+
 std::vector<std::uint64_t> Samples::class_counts(const Task& task) const {
   if (task.class_count() == 0 || target_columns_ == 0) return {};
   return lockstep::class_counts(targets_, task.class_count(), *data_->schema().group);
 }
 
+std::uint64_t Samples::total_tokens() const {
+  if (!are_conversations()) return total_rows_ * max_losses_;
+  std::uint64_t tokens = 0;
+  for (const std::string& own : data_->schema().group->across_shards(std::to_string(lengths_.tokens)))
+    tokens += std::stoull(own);
+  return tokens;
+}
+
 Range Samples::own_rows(int rank, int ranks) const {
   const Range all{0, data_->rows()};
-  return data_->schema().group->is_sharded() ? all : part_of(all, rank, ranks);
+  if (data_->schema().group->is_sharded()) return all;
+  if (!are_conversations()) return part_of(all, rank, ranks);
+  // A conversation goes to the rank whose share of the tokens holds its middle.
+  const Range share = part_of({0, lengths_.tokens}, rank, ranks);
+  Range own;
+  for (std::uint64_t row = 0, before = 0; row < all.end; ++row) {
+    const std::size_t tokens = data_->conversation(row).tokens().size();
+    own.begin += before + tokens / 2 < share.begin ? 1 : 0;
+    own.end += before + tokens / 2 < share.end ? 1 : 0;
+    before += tokens;
+  }
+  return own;
 }
 
 void Samples::balance_classes(const Task& task) {

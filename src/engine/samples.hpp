@@ -17,6 +17,7 @@ struct BatchAugmentation {
   RandomKey key;                ///< Of the step.
   std::size_t first_place = 0;  ///< In the batch.
   std::size_t text_shift = 0;   ///< Of the epoch.
+  std::size_t shard = 0;        ///< Of the data, that the rows are from.
 
   ImageMove move_of(std::size_t sample) const { return augmentation.draw(key.fork(first_place + sample)); }
 };
@@ -33,8 +34,26 @@ class Samples {
   const Normalization& normalization() const { return normalization_; }
   /// The rows of all shards together.
   std::uint64_t total_rows() const { return total_rows_; }
-  /// This rank's part when each row is visited once: its whole shard, or else an equal run of the rows.
+  /// For a language model, over all shards. All ranks call it together.
+  std::uint64_t total_tokens() const;
+  /// This rank's part when each row is visited once: its whole shard, or else a run with an equal share of the work.
   Range own_rows(int rank, int ranks) const;
+
+  bool are_conversations() const { return data_->schema().holds_conversations; }
+  /// A row's weight in the mean loss: 1, or the number of its trained tokens.
+  std::size_t losses_of(RowId row) const {
+    return are_conversations() ? count_trained(data_->conversation(row).tokens()) : max_losses_;
+  }
+  std::size_t max_losses() const { return max_losses_; }
+
+  /// Of this rank's conversations.
+  struct Lengths {
+    std::size_t longest_sequence = 0;
+    std::uint64_t tokens = 0;
+    std::uint64_t trained_tokens = 0;
+    double squares = 0;  ///< Of the sequences' lengths, summed, which is how attention's work grows.
+  };
+  const Lengths& lengths() const { return lengths_; }
 
   /// Whether the rows reach the model in sparse form.
   bool is_sparse() const { return sparse_; }
@@ -62,10 +81,14 @@ class Samples {
   void gather_sparse_features(std::span<const RowId> rows, SparseRows& features) const;
 
  private:
+  void measure_conversations(Monitor& monitor);
+
   std::unique_ptr<Dataset> data_;
   Normalization normalization_;
   std::size_t target_columns_;
   bool sparse_;
+  std::size_t max_losses_;
+  Lengths lengths_;
   std::vector<float> targets_;
   std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::uint64_t total_rows_ = lockstep::total_rows(*data_);

@@ -58,6 +58,12 @@ ModelOutline SavedModel::sketch(const ProblemOptions& options, bool new_head) co
   return outline;
 }
 
+ModelOutline SavedModel::outline_to_resume(const ProblemOptions& options) const {
+  ModelOutline outline = sketch(options, false);
+  outline.is_resumed = true;
+  return complete(options, std::move(outline));
+}
+
 ModelOutline SavedModel::complete(const ProblemOptions& options, ModelOutline outline) const {
   return with_text_setup(*job_, options, std::move(outline), place_);
 }
@@ -103,7 +109,8 @@ ModelOutline SavedWeights::outline_to_train(const ProblemOptions& options, bool 
 
 void SavedWeights::give_to(Model& model, const std::string& new_head) const {
   const Network& network = model.network();
-  const bool may_grow = network.flat_size() > 0 && network.adapters().empty();  // New tokens must be able to learn.
+  // New tokens must be able to learn, or have an adapter's rows.
+  const bool may_grow = network.adapters().empty() ? network.flat_size() > 0 : !network.token_adapters().empty();
   if (model_.has_adapter()) send(files_ ? &files_->adapter.value() : nullptr, network.adapter_parameters(), {}, model);
   send(model_file(), network.base_parameters(), {new_head, may_grow ? model.description().task.outputs : 0}, model);
   model.publish();

@@ -23,6 +23,7 @@ class SavedModel {
 
   /// What the description and the options say of the model. It points into this object.
   ModelOutline outline(const ProblemOptions& options) const { return complete(options, sketch(options, false)); }
+  ModelOutline outline_to_resume(const ProblemOptions& options) const;
 
  private:
   friend class SavedWeights;

@@ -51,9 +51,10 @@ std::string describe_optimizer(const OptimizerOptions& options) {
   return text;
 }
 
-std::string describe_batch(const BatchPlan& plan, std::size_t ranks) {
+std::string describe_batch(const BatchPlan& plan, std::size_t ranks, bool is_packed) {
   const std::size_t rows = plan.batch(0).places.size();
   if (plan.is_sharded()) return format_count(rows) + " in all, drawn from the shards in proportion";
+  if (is_packed) return format_count(rows) + " in all, shared out by their tokens";
   const std::string per_rank = rows % ranks == 0 ? format_count(rows / ranks)
                                                  : format_count(rows / ranks) + " or " + format_count(rows / ranks + 1);
   return fmt::format("{} in all, {} per rank", format_count(rows), per_rank);
@@ -65,8 +66,11 @@ void summarize_frozen(const Model& model) {
   std::size_t learnt = 0;
   for (const Parameter& parameter : network.parameters()) learnt += is_learnt(parameter.role) ? parameter.size() : 0;
   if (const std::optional<AdapterDescription>& adapter = model.description().adapter) {
-    job.note(fmt::format("adapter: LoRA of rank {} and alpha {} on {}; its base is {}", adapter->lora.rank,
-                         adapter->lora.alpha, format_list(lora_targets_of(network), 8), adapter->base_path));
+    const std::size_t tokens = adapter->lora.trainable_tokens.size();
+    job.note(fmt::format("adapter: LoRA of rank {} and alpha {} on {}{}; its base is {}", adapter->lora.rank,
+                         adapter->lora.alpha, format_list(lora_targets_of(network), 8),
+                         tokens > 0 ? ", and the rows of " + format_count(tokens, "new token") : "",
+                         adapter->base_path));
   }
   const std::size_t frozen_bytes = ParameterStore::frozen_bytes(network.parameters());
   if (learnt == 0 || frozen_bytes == 0) return;
@@ -86,14 +90,18 @@ void summarize_ranks(const Engine& engine) {
                        engine.collective().description()));
 }
 
+std::string_view noun_for_row(const Dataset& data) {
+  return data.schema().holds_conversations ? "conversation" : data.text() != nullptr ? "window" : "row";
+}
+
 void summarize_data(const Job& job, std::string_view role, const Dataset& data) {
   const Schema& schema = data.schema();
   const std::string name = schema.group->is_sharded()
                                ? fmt::format("{} like {}", format_count(job.size(), "shard"), schema.name)
                                : schema.name;
-  job.note(fmt::format("{}: {}, {} of {} ({})", role, name,
-                       format_count(total_rows(data), data.text() != nullptr ? "window" : "row"),
-                       format_count(schema.features, data.text() != nullptr ? "token" : "feature"), schema.storage));
+  const std::string width = " of " + format_count(schema.features, data.text() != nullptr ? "token" : "feature");
+  job.note(fmt::format("{}: {}, {}{} ({})", role, name, format_count(total_rows(data), noun_for_row(data)),
+                       schema.holds_conversations ? "" : width, schema.storage));
   for (const std::string& note : schema.notes) job.note(note);
 }
 
@@ -114,6 +122,11 @@ void summarize_layers(const Model& model) {
   const Network& network = model.network();
   std::size_t multiply_adds = 0;
   for (const Node& node : network.layers()) multiply_adds += node.traits.multiply_adds;
+  if (model.spec().transformer) {  // Its blocks are all alike, and the model's line has their sizes.
+    return job.note(fmt::format("layers: {} in {}, with {} for each token", format_count(network.layers().size()),
+                                format_count(network.blocks(), "block"),
+                                format_count(multiply_adds / network.tokens_per_sample(), "multiply-add")));
+  }
   job.note(fmt::format("layers: from {}, with {} for each sample", network.sample_shape().text(),
                        format_count(multiply_adds, "multiply-add")));
   std::set<ParameterId> counted;  // A tied head has the embedding's.
@@ -159,20 +172,35 @@ void summarize_encoding(const Model& model, const Samples& samples) {
     job.note(fmt::format("  and {} more", format_count(encoding.columns.size() - kMaxListed)));
 }
 
+void show_conversation(const Job& job, const Dataset& data, const Tokenizer& tokenizer) {
+  constexpr std::size_t kMaxRuns = 6;
+  constexpr std::size_t kMaxBytesOfARun = 420;
+  if (data.rows() == 0) return;
+  std::vector<std::pair<bool, std::string>> runs;
+  for (const FlaggedToken token : data.conversation(0).sequence(0)) {
+    if (runs.empty() || runs.back().first != (token.is_trained != 0)) runs.emplace_back(token.is_trained != 0, "");
+    const std::string spelling = token.id < tokenizer.spellings.size() ? tokenizer.spellings[token.id] : "";
+    for (const char byte : spelling) runs.back().second += byte == '\n' ? "\\n" : std::string(1, byte);
+  }
+  job.note("the first conversation, as the model sees it:");
+  for (const auto& [is_trained, text] : std::span(runs).first(std::min(runs.size(), kMaxRuns)))
+    job.note(fmt::format("  {} | {}", is_trained ? "TRAINED" : "context", printable(text, kMaxBytesOfARun)));
+  if (runs.size() > kMaxRuns)
+    job.note(fmt::format("  and {} more", format_count((runs.size() - kMaxRuns) / 2, "answer")));
+}
+
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
-                        std::size_t micro_batch_size, const TrainOptions& options) {
+                        const std::string& micro_batch, const TrainOptions& options) {
   const Job& job = model.engine().job();
   job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), model.exchange().description()));
-  job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(plan, job.size()),
+  job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(plan, job.size(), model.network().is_packed()),
                        format_count(total_steps, "step"), format_count(plan.steps_per_epoch())));
   if (model.engine().backend().device_share()) {
     job.note(fmt::format("memory: about {} on this rank's GPU",
                          format_bytes(model.engine().backend_memory().reserved_bytes())));
   }
   job.note(fmt::format("memory: about {} on this rank{}", format_bytes(model.engine().memory().reserved_bytes()),
-                       options.dry_run || micro_batch_size < options.batch_size
-                           ? fmt::format(", for micro-batches of up to {}", format_count(micro_batch_size, "sample"))
-                           : ""));
+                       micro_batch.empty() ? "" : ", for micro-batches of up to " + micro_batch));
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "data/batch_plan.hpp"
+#include "data/text/tokenizer.hpp"
 #include "engine/model.hpp"
 #include "engine/samples.hpp"
 #include "lockstep/options.hpp"
@@ -12,6 +13,8 @@
 namespace lockstep {
 
 void summarize_ranks(const Engine& engine);
+
+std::string_view noun_for_row(const Dataset& data);
 
 /// `role` is "data" or "evaluation data".
 void summarize_data(const Job& job, std::string_view role, const Dataset& data);
@@ -22,7 +25,12 @@ void summarize_layers(const Model& model);
 
 /// For a dry run: the label, its classes' counts, and what each column became. All ranks call it together.
 void summarize_encoding(const Model& model, const Samples& samples);
+
+/// For a dry run: the first one's text, in runs that are trained or not.
+void show_conversation(const Job& job, const Dataset& data, const Tokenizer& tokenizer);
+
+/// `micro_batch` is the size of one, such as "4 samples", or is empty if that is not worth a mention.
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
-                        std::size_t micro_batch_size, const TrainOptions& options);
+                        const std::string& micro_batch, const TrainOptions& options);
 
 }  // namespace lockstep

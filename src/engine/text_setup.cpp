@@ -1,14 +1,18 @@
 #include "engine/text_setup.hpp"
 
 #include <filesystem>
+#include <set>
 
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/tokenizer_folder.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"
 #include "core/hash.hpp"
+#include "core/input_file.hpp"
 #include "data/text/token_files.hpp"
+#include "engine/chat_setup.hpp"
 #include "engine/problem.hpp"
+#include "jinja/limits.hpp"
 
 namespace lockstep {
 namespace {
@@ -50,9 +54,8 @@ ChosenTokenizer tokenizer_of_weights(Job& job, const TextEncoding& saved, const 
 }
 
 // Added tokens may be renamed, and new ones may follow.
-void refuse_contradiction(const Tokenizer& given, const ChosenTokenizer& own, const std::string& option,
-                          const std::string& weights) {
-  const Tokenizer trained = parse_tokenizer(own.files.at(kTokenizerName), own.origin);
+void refuse_contradiction(const Tokenizer& given, const Tokenizer& trained, const ChosenTokenizer& own,
+                          const std::string& option, const std::string& weights) {
   for (std::size_t id = 0; id < std::min(given.spellings.size(), trained.spellings.size()); ++id) {
     const std::string& spelling = trained.spellings[id];
     if (given.spellings[id] == spelling || spelling.empty() || trained.added_id(spelling)) continue;
@@ -104,6 +107,51 @@ void warn_of_bytes_by_default(Job& job, std::size_t vocabulary, const std::strin
       fmt::format("warning: there is no tokenizer.json with {}, so each byte is a token; see --tokenizer", weights));
 }
 
+Tokenizer parse_chosen(Job& job, const ChosenTokenizer& chosen, bool is_legacy) {
+  job.phase("reading " + chosen.origin);
+  Tokenizer tokenizer = parse_tokenizer(chosen.files.at(kTokenizerName), chosen.origin);
+  if (chosen.files.contains(kTokenizerConfigName) && !is_legacy) {
+    apply_tokenizer_config(tokenizer, chosen.files.at(kTokenizerConfigName),
+                           std::filesystem::path(chosen.origin).replace_filename(kTokenizerConfigName));
+  }
+  return tokenizer;
+}
+
+// The result is saved with the model, so even the tokenizer of bytes is from now on known by its file.
+void add_template_and_tokens(Job& job, ChosenTokenizer& chosen, const ReadOptions& options, bool is_legacy) {
+  if (options.chat_template.empty() && options.special_tokens.empty()) return;
+  if (chosen.origin == kBytes) chosen.origin = "the tokenizer of bytes";
+  if (!options.chat_template.empty()) {
+    const std::string own = job.rank() == 0 ? read_text_file(options.chat_template, jinja::kMaxSourceBytes, job) : "";
+    const std::string text = job.broadcast_text(own, 0, "sending the chat template");
+    if (trim(text).empty()) refuse("--chat-template {} is empty", options.chat_template);
+    replace_chat_template(chosen.files, text);
+  }
+  if (options.special_tokens.empty()) return;
+  for (const std::string& token : options.special_tokens) {
+    if (token.empty() || valid_utf8_bytes(token) < token.size())
+      refuse("--special-tokens has a token that is empty, or is not UTF-8");
+  }
+  std::string& file = chosen.files.at(kTokenizerName);
+  file = with_special_tokens(file, parse_chosen(job, chosen, is_legacy), options.special_tokens);
+}
+
+std::vector<TokenId> find_new_tokens(const Tokenizer& tokenizer, const Tokenizer* trained, const ModelOutline& outline,
+                                     std::span<const std::string> named, std::string_view new_template) {
+  const std::size_t rows = outline.saved == nullptr ? tokenizer.spellings.size() : outline.saved->task.outputs;
+  std::set<TokenId> ids;
+  for (std::size_t id = 0; id < tokenizer.spellings.size(); ++id) {
+    const bool is_other =
+        trained != nullptr && (id >= trained->spellings.size() || trained->spellings[id] != tokenizer.spellings[id]);
+    if (id >= rows || is_other) ids.insert(static_cast<TokenId>(id));
+  }
+  // A base model often has the tokens of its family's template, and has never seen them.
+  for (const auto& [text, id] : tokenizer.added_ids) {
+    if (std::ranges::count(named, text) > 0 || new_template.find(text) != new_template.npos) ids.insert(id);
+  }
+  return {ids.begin(), ids.end()};
+}
+
 }  // namespace
 
 TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutline& outline, const ModelPlace& weights) {
@@ -112,6 +160,7 @@ TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutlin
   const bool is_ours = !saved.text.tokenizer.empty();
   TextSource source{saved.text, outline.spec->outputs().value_or(outline.outputs.value_or(0))};
   source.encoding.context = resolve_context(options, outline, saved.text);
+  source.conversation_context = options.read.context.value_or(outline.spec->transformer.value().count("positions"));
 
   const std::string& given = options.read.tokenizer;
   ChosenTokenizer own = tokenizer_of_weights(job, saved.text, weights);
@@ -129,23 +178,30 @@ TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutlin
     if (!weights.path.empty()) warn_of_bytes_by_default(job, source.vocabulary, weights.path);
     chosen = byte_tokenizer();
   }
+  add_template_and_tokens(job, chosen, options.read, saved.is_legacy);
   source.encoding.tokenizer = chosen.identity();
 
-  job.phase("reading " + chosen.origin);
-  Tokenizer tokenizer = parse_tokenizer(chosen.files[kTokenizerName], chosen.origin);
-  if (chosen.files.contains(kTokenizerConfigName) && !saved.is_legacy) {
-    apply_tokenizer_config(tokenizer, chosen.files[kTokenizerConfigName],
-                           std::filesystem::path(chosen.origin).replace_filename(kTokenizerConfigName));
+  Tokenizer tokenizer = parse_chosen(job, chosen, saved.is_legacy);
+  std::optional<Tokenizer> trained;
+  if (!own.files.empty() && own.identity() != chosen.identity()) {
+    trained = parse_chosen(job, own, saved.is_legacy);
+    refuse_contradiction(tokenizer, *trained, own, given, weights.path);
   }
-  if (!own.files.empty() && own.identity() != chosen.identity())
-    refuse_contradiction(tokenizer, own, given, weights.path);
   if (own.files.empty() && is_ours && saved.text.tokenizer != chosen.identity())
     job.note(fmt::format("warning: {} was trained with another tokenizer", weights.path));
   if (source.vocabulary == 0 || outline.may_grow)
     source.vocabulary = std::max(source.vocabulary, tokenizer.spellings.size());
   source.tokenizer = std::make_shared<Tokenizer>(std::move(tokenizer));
   resolve_special_tokens(source, chosen.files, is_ours || saved.is_legacy);
-  return {source, std::move(chosen.files)};
+
+  const bool had_template = !chat_template_in(own.files, "").text.empty();
+  set_up_chat(job, source, {chosen.files, chosen.origin, options.read.chat_template, outline.is_resumed});
+  std::vector<TokenId> new_tokens;
+  if (!given.empty() || !options.read.chat_template.empty() || !options.read.special_tokens.empty()) {
+    new_tokens = find_new_tokens(*source.tokenizer, trained ? &*trained : nullptr, outline, options.read.special_tokens,
+                                 had_template ? "" : source.chat_template.text);
+  }
+  return {source, std::move(chosen.files), std::move(new_tokens)};
 }
 
 }  // namespace lockstep

@@ -15,10 +15,12 @@ struct ModelPlace {
   int rank = 0;      ///< That has them, and reads the files beside them for all.
 };
 
-/// A language model's tokenizer, context and vocabulary.
+/// A language model's tokenizer, chat template, context and vocabulary.
 struct TextSetup {
   TextSource source;
   TextFiles tokenizer_files;
+  /// Those that the options bring in, and for which the weights have no trained row. They ascend.
+  std::vector<TokenId> new_tokens;
 };
 
 /// Resolves the tokenizer and the context by the options, then by the `weights` that `outline` comes from, if any, and

@@ -32,6 +32,13 @@ std::filesystem::path as_folder(const std::filesystem::path& path) {
 
 }  // namespace
 
+std::string with_rows_for_tokens(const std::string& model, const LoraConfig& lora) {
+  std::optional<TransformerSpec> spec = parse_transformer(model);
+  if (!spec || lora.trainable_tokens.empty()) return model;
+  spec->set("vocabulary", std::max(spec->real("vocabulary"), lora.trainable_tokens.back() + 1.0), "the adapter");
+  return spec->text();
+}
+
 void require_base_at(const std::string& path, const std::string& owner) {
   if (std::error_code missing; std::filesystem::exists(path, missing)) return;
   refuse(
@@ -40,8 +47,9 @@ void require_base_at(const std::string& path, const std::string& owner) {
       owner, path);
 }
 
-void require_same_settings(const std::string& adapted, const std::string& base, const std::string& base_path) {
-  const std::optional<TransformerSpec> spec = parse_transformer(base);
+void require_same_settings(const std::string& adapted, const LoraConfig& lora, const std::string& base,
+                           const std::string& base_path) {
+  const std::optional<TransformerSpec> spec = parse_transformer(with_rows_for_tokens(base, lora));
   if (!spec) refuse("{} holds no language model, so it is no base for an adapter", base_path);
   const TransformerSpec wanted = parse_transformer(adapted).value();
   if (const std::string difference = spec->difference_from(wanted); !difference.empty())
@@ -59,8 +67,12 @@ WeightsFiles::WeightsFiles(Job& job, const std::string& path, const std::string&
     if (model->adapter())
       refuse("{} is an adapter itself; to use it as a base, merge it with lockstep export", model_path);
     if (const std::optional<ModelDescription>& of_base = model->description()) {
-      require_same_settings(description.value_or(*of_base).layers, of_base->layers, model_path);
-      if (!description) description = of_base;
+      if (!description) {
+        description = of_base;
+        description->layers = with_rows_for_tokens(of_base->layers, own->lora);
+        description->task.outputs = parse_model(description->layers).outputs().value_or(of_base->task.outputs);
+      }
+      require_same_settings(description->layers, own->lora, of_base->layers, model_path);
     }
     if (!description)
       refuse("{} does not say which model it holds; give its folder, with config.json, as --base", model_path);

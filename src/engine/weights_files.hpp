@@ -24,7 +24,13 @@ struct WeightsFiles {
 /// Refuses, with advice, unless the base that `owner` records is at `path`.
 void require_base_at(const std::string& path, const std::string& owner);
 
-/// Refuses a `base` with other settings than those of the `adapted` model, as they are written in `--model`.
-void require_same_settings(const std::string& adapted, const std::string& base, const std::string& base_path);
+// Models are written here as in `--model`.
+
+/// The `model`, with a vocabulary that holds the adapter's trainable tokens.
+std::string with_rows_for_tokens(const std::string& model, const LoraConfig& lora);
+
+/// Refuses a `base` with other settings than those of the `adapted` model.
+void require_same_settings(const std::string& adapted, const LoraConfig& lora, const std::string& base,
+                           const std::string& base_path);
 
 }  // namespace lockstep

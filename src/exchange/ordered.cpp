@@ -72,7 +72,7 @@ class OrderedExchange final : public Exchange {
       add_in_order(own_additions_, addends_, bucket.size(), threads_);
       if (runtime_.size() > 1) add_between_ranks(bucket);
     }
-    const std::size_t floats = 1 + sizeof(Votes) / sizeof(float) + times().size();
+    const std::size_t floats = (sums_bytes() - offsetof(StepSums, loss_weight)) / sizeof(float);
     runtime_.blocking("all-reduce of the votes", floats * sizeof(float), [&] {
       check_mpi(
           MPI_Allreduce(MPI_IN_PLACE, &sums()->loss_weight, static_cast<int>(floats), MPI_FLOAT, MPI_SUM, world_.get()),

@@ -24,7 +24,7 @@ class ShardedExchange final : public Exchange {
         norm_(network, ShardedExchange::owned(), backend),
         sums_(backend.allocate(sums_bytes())) {}
 
-  std::string description() const override { return "each rank updates its own part of the weights"; }
+  std::string description() const override { return "its state is sharded over the ranks (ZeRO-1)"; }
 
   std::span<float> weights() const override { return buffers_.gathered.floats(); }
   std::span<float> gradients() const override { return buffers_.addends.floats(); }

@@ -15,7 +15,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   if (!outline.spec)
     refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);
   if (outline.text && labels == Samples::Labels::unused)
-    refuse("{} holds a language model; use lockstep generate or eval", options.weights);
+    refuse("{} holds a language model; for its answers, give an --output that ends in .jsonl", options.weights);
   engine_.emplace(job, compute_for(options.problem, outline, options.compute));
   summarize_ranks(*engine_);
 
@@ -30,8 +30,10 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   std::unique_ptr<Dataset> data = loader_.emplace(*engine_).load(source, "--data").data;
   summarize_data(job, "data", *data);
 
+  BuildOptions build = options_for_inference(saved.stored_types());
+  build.is_packed = data->schema().holds_conversations;
   model_.emplace(*engine_, resolve_applied_model(options.problem, outline, *data, job), options.problem.extensions,
-                 options_for_inference(saved.stored_types()));
+                 std::move(build));
   samples_.emplace(std::move(data), *model_, labels);
   saved.give_to(*model_);
   summarize_model(*model_);

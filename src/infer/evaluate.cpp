@@ -14,8 +14,7 @@ Result evaluate(Job& job, const EvalOptions& options) {
 
   Result result{.ranks = job.size(), .weights_hash = applied.model().verify_weights()};
   result.eval = Evaluator(applied.model(), applied.samples()).run().value();
-  if (const std::size_t tokens = applied.model().network().tokens_per_sample(); tokens > 0)
-    result.tokens = result.eval->samples * tokens;
+  if (applied.model().description().is_language_model()) result.tokens = applied.samples().total_tokens();
   job.note("evaluation: " + describe(*result.eval));
   note_breakdown(job, *result.eval);
   return result;

@@ -13,15 +13,19 @@ std::optional<Evaluation> Evaluator::run(Interruption* interruption) {
   const Dataset& data = samples_.data();
   model_.engine().computing(fmt::format("evaluating on {}", data.schema().name));
   model_.await_weights();
-  const std::unique_ptr<Scores> scores = make_scores(model_);
-  double own_loss = 0;
+  const std::unique_ptr<Scores> scores = make_scores(model_, samples_);
+  struct {
+    double loss = 0;
+    double weight = 0;
+  } own;
   const auto add = [&](RowId row, std::span<const float> outputs, double loss) {
     if (!std::isfinite(loss)) {
       throw_error(FailureKind::non_finite, "the loss on row {} of {} (counting from 0) is {}; check that row's values",
                   data.row_in_source(row), data.schema().name, loss);
     }
-    own_loss += loss;
-    scores->add(outputs, samples_.targets_of(row));
+    own.loss += loss;
+    own.weight += static_cast<double>(samples_.losses_of(row));
+    scores->add(row, outputs);
   };
   const Range rows = samples_.own_rows(job.rank(), job.size());
   if (interruption == nullptr) {
@@ -32,8 +36,12 @@ std::optional<Evaluation> Evaluator::run(Interruption* interruption) {
   }
 
   Evaluation evaluation{.samples = samples_.total_rows()};
-  for (const double loss : all_gather_value(job, own_loss, "summing the evaluation")) evaluation.loss += loss;
-  evaluation.loss /= static_cast<double>(evaluation.samples * model_.network().losses_per_sample());
+  double weight = 0;
+  for (const auto& theirs : all_gather_value(job, own, "summing the evaluation")) {
+    evaluation.loss += theirs.loss;
+    weight += theirs.weight;
+  }
+  evaluation.loss /= weight;
   scores->conclude(job, evaluation);
   return evaluation;
 }

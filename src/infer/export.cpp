@@ -25,7 +25,19 @@ std::vector<float> read_whole(const Model& model, ParameterId id) {
   return values;
 }
 
+void read_with_token_rows(const Model& model, const TokenAdapter& adapter, const VisitValues& visit) {
+  std::vector<float> table = read_whole(model, adapter.table);
+  const std::vector<float> rows = read_whole(model, adapter.rows);
+  const std::size_t width = model.network().parameters()[adapter.rows].shape.back();
+  for (std::size_t row = 0; const std::size_t id : model.description().adapter.value().lora.trainable_tokens)
+    std::copy_n(&rows[row++ * width], width, &table[id * width]);
+  visit(table);
+}
+
 void read_merged(const Model& model, const Parameter& parameter, const VisitValues& visit) {
+  for (const TokenAdapter& tokens : model.network().token_adapters()) {
+    if (tokens.table == parameter.id) return read_with_token_rows(model, tokens, visit);
+  }
   const std::span<const Adapter> adapters = model.network().adapters();
   const auto adapter = std::ranges::find(adapters, parameter.id, &Adapter::weight);
   if (adapter == adapters.end()) return model.read(parameter, visit);
@@ -75,6 +87,7 @@ Result export_model(Job& job, const ExportOptions& options) {
   if (outline.text) {
     description.encoding.text = outline.text->source.encoding;
     description.encoding.text.context = description.features;
+    description.encoding.text.template_time = 0;
     if (const auto& tokenizer = outline.text->source.tokenizer;
         tokenizer && tokenizer->spellings.size() > description.task.outputs) {
       job.note(

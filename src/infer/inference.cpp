@@ -17,53 +17,65 @@ std::size_t rows_at_a_time(const Network& network, std::size_t factor) {
   return std::clamp<std::size_t>(factor * kMaxFloats / floats_a_row, 1, factor * kMaxRows);
 }
 
+FeederLimits limits_for(const Model& model, Range reused) {
+  constexpr std::size_t kConversationsAtATime = 32;
+  constexpr std::size_t kTokensAtATime = 1024;
+  const std::size_t factor = model.engine().backend().preferences().chunk_factor;
+  const std::size_t rows =
+      model.network().is_packed() ? factor * kConversationsAtATime : rows_at_a_time(model.network(), factor);
+  return {.samples = rows, .groups_at_once = rows, .tokens_at_once = factor * kTokensAtATime, .reused = reused};
+}
+
+std::span<const RowId> listed(Range rows, std::vector<RowId>& ids) {
+  ids.resize(rows.size());
+  std::iota(ids.begin(), ids.end(), rows.begin);
+  return ids;
+}
+
 }  // namespace
 
 Inference::Inference(const Model& model, const Samples& samples, Range reused, Reading reading)
     : model_(model),
-      data_(samples.data()),
+      samples_(samples),
       reading_(reading),
-      width_(reading == Reading::outputs           ? model.network().outputs()
-             : reading == Reading::predicted_class ? 1
-                                                   : 0),
-      losses_per_row_(model.network().losses_per_sample()),
-      rows_at_a_time_(rows_at_a_time(model.network(), model.engine().backend().preferences().chunk_factor)),
-      feeder_(model.network(), samples, reused, model.engine().backend(), rows_at_a_time_,
-              model.engine().backend_memory()),
-      workspace_(model.network(), evaluation_instructions(model.network()), model.engine().backend(), rows_at_a_time_,
-                 model.engine().backend_memory()),
-      row_losses_(model.engine().backend().allocate(rows_at_a_time_ * losses_per_row_ * sizeof(float))),
-      row_classes_(model.engine().backend().allocate(rows_at_a_time_ * sizeof(float))),
-      readings_(model.engine().backend().allocate_readback(rows_at_a_time_ * width_ * sizeof(float))),
-      losses_(model.engine().backend().allocate_readback(rows_at_a_time_ * losses_per_row_ * sizeof(float))) {}
+      width_(reading == Reading::outputs   ? model.network().outputs()
+             : reading == Reading::nothing ? 0
+                                           : 1),
+      limits_(limits_for(model, reused)),
+      feeder_(
+          make_feeder(model.network(), samples, limits_, model.engine().backend(), model.engine().backend_memory())),
+      workspace_(model.network(), evaluation_instructions(model.network()), model.engine().backend(),
+                 feeder_->max_rows(), model.engine().backend_memory()),
+      row_losses_(model.engine().backend().allocate(feeder_->max_losses() * sizeof(float))),
+      row_classes_(model.engine().backend().allocate(feeder_->max_losses() * sizeof(float))),
+      readings_(model.engine().backend().allocate_readback(feeder_->max_losses() * width_ * sizeof(float))),
+      losses_(model.engine().backend().allocate_readback(feeder_->max_losses() * sizeof(float))) {}
 
-std::span<const RowId> Inference::ids_of(Range rows) {
-  ids_.resize(rows.size());
-  std::iota(ids_.begin(), ids_.end(), rows.begin);
-  return ids_;
-}
-
-double Inference::loss_of(std::size_t row) const {
-  const std::span<const float> losses = losses_.floats().subspan(row * losses_per_row_, losses_per_row_);
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
-}
-
+// Only conversations take several micro-batches, and they have no outputs that a later one would replace.
 void Inference::forward(Range rows, Range next, const Cancellation* cancellation) {
   const Engine& engine = model_.engine();
-  const InputBatch& batch = feeder_.load(ids_of(rows));
-  data_.forget_old_prefetches();
-  data_.prefetch(ids_of(next));
-  PassListener nobody;
   Backend& backend = engine.backend();
-  const Pass pass{.backend = backend, .parameters = model_.parameters(), .cancellation = cancellation};
-  const ConstMatrix outputs = workspace_.forward(pass, batch, row_losses_.floats().data(), nobody);
+  float* const classes = row_classes_.floats().data();
+  ConstMatrix outputs;
+  std::size_t losses = 0;
+  for (const MicroBatch& micro_batch : feeder_->cut(listed(rows, ids_))) {
+    const InputBatch& batch = feeder_->load(micro_batch, {});
+    samples_.data().forget_old_prefetches();
+    samples_.data().prefetch(listed(next, next_ids_));
+    PassListener nobody;
+    const Pass pass{.backend = backend,
+                    .parameters = model_.parameters(),
+                    .cancellation = cancellation,
+                    .predicted_tokens = reading_ == Reading::predicted_tokens ? classes + losses : nullptr};
+    outputs = workspace_.forward(pass, batch, row_losses_.floats().data() + losses, nobody);
+    losses = micro_batch.losses.end;
+  }
   const auto download = [&](const Buffer& target, const float* source, std::size_t count) {
     backend.download(std::as_writable_bytes(target.floats().first(count)), std::as_bytes(std::span(source, count)));
   };
-  const bool picks = reading_ == Reading::predicted_class;
-  if (picks) backend.run(op::ArgMax{outputs, row_classes_.floats().data()});
-  download(readings_, picks ? row_classes_.floats().data() : outputs.data, rows.size() * width_);
-  download(losses_, row_losses_.floats().data(), rows.size() * losses_per_row_);
+  if (reading_ == Reading::predicted_class) backend.run(op::ArgMax{outputs, classes});
+  download(readings_, reading_ == Reading::outputs ? outputs.data : classes, losses * width_);
+  download(losses_, row_losses_.floats().data(), losses);
   engine.wait(backend.fence());
   engine.job().progress();
 }

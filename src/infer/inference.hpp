@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -10,42 +11,45 @@
 namespace lockstep {
 
 /// What comes back to the host for each row, beside its loss.
-enum class Reading { outputs, predicted_class, nothing };
+enum class Reading { outputs, predicted_class, predicted_tokens, nothing };
 
 /// Applies a model to rows, on this rank alone.
 class Inference {
  public:
-  /// `reused` is as for a `Feeder`.
+  /// `reused` is as in `FeederLimits`.
   Inference(const Model& model, const Samples& samples, Range reused = {}, Reading reading = Reading::outputs);
 
   /// Calls `visit(row, reading, loss)` for each row in order, with the sum of the row's losses. The weights must have
   /// arrived.
   template <class Visit>
   void run(Range rows, Visit visit, const Cancellation* cancellation = nullptr) {
-    for (std::size_t first = rows.begin; first < rows.end; first += rows_at_a_time_) {
-      forward(overlap({first, first + rows_at_a_time_}, rows),
-              overlap({first + rows_at_a_time_, first + 2 * rows_at_a_time_}, rows), cancellation);
-      for (std::size_t i = 0; i < std::min(rows_at_a_time_, rows.end - first); ++i)
-        visit(first + i, readings_.floats().subspan(i * width_, width_), loss_of(i));
+    for (std::size_t first = rows.begin; first < rows.end; first += limits_.samples) {
+      const Range run = overlap({first, first + limits_.samples}, rows);
+      forward(run, overlap({run.end, run.end + limits_.samples}, rows), cancellation);
+      Range own;  // Among the losses.
+      for (RowId row = run.begin; row < run.end; ++row) {
+        own = {own.end, own.end + samples_.losses_of(row)};
+        const std::span<const float> losses = slice(losses_.floats(), own);
+        visit(row, slice(readings_.floats(), {own.begin * width_, own.end * width_}),
+              std::accumulate(losses.begin(), losses.end(), 0.0));
+      }
     }
   }
 
  private:
-  std::span<const RowId> ids_of(Range rows);
-  double loss_of(std::size_t row) const;
   void forward(Range rows, Range next, const Cancellation* cancellation);
 
   const Model& model_;
-  const Dataset& data_;
+  const Samples& samples_;
   Reading reading_;
-  std::size_t width_;  ///< Of a reading.
-  std::size_t losses_per_row_;
-  std::size_t rows_at_a_time_;
-  Feeder feeder_;
+  std::size_t width_;  ///< Of the reading that goes with each loss.
+  FeederLimits limits_;
+  std::unique_ptr<Feeder> feeder_;
   Workspace workspace_;
   Buffer row_losses_;
   Buffer row_classes_;
   std::vector<RowId> ids_;
+  std::vector<RowId> next_ids_;
   Buffer readings_;  ///< On the host.
   Buffer losses_;    ///< On the host.
 };

@@ -10,6 +10,7 @@
 #include "infer/applied_model.hpp"
 #include "infer/inference.hpp"
 #include "infer/output_file.hpp"
+#include "infer/predict_answers.hpp"
 #include "infer/prediction_format.hpp"
 #include "lockstep/train.hpp"
 
@@ -83,11 +84,15 @@ class PredictionWriter {
 }  // namespace
 
 Result predict(Job& job, const PredictOptions& options) {
-  const EvalOptions shared{options.weights, options.problem, options.compute};
+  const EvalOptions shared{options.weights, options.problem, options.compute, options.base};
   check_options(shared);
-  PredictionFormat::check(options);
+  const bool wants_answers = lower_case(options.output).ends_with(".jsonl");
+  if (!wants_answers) PredictionFormat::check(options);
+  if (!wants_answers && options.sampling != PredictOptions().sampling)
+    refuse("the options for generation are for a language model, whose --output ends in .jsonl");
   agree_on(job, options);
   prepare_output(job, options.output, {options.weights, options.problem.data, options.problem.labels});
+  if (wants_answers) return predict_answers(job, options);
   const AppliedModel applied(job, shared, Samples::Labels::unused, options.keep_columns);
   Result result{
       .ranks = job.size(), .samples = applied.samples().total_rows(), .weights_hash = applied.model().verify_weights()};

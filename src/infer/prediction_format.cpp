@@ -28,10 +28,10 @@ double sigmoid_of(double logit) { return 1 / (1 + std::exp(-logit)); }
 }  // namespace
 
 void PredictionFormat::check(const PredictOptions& options) {
-  if (options.output.empty()) refuse("--output is missing; name a .csv or .npy file");
+  if (options.output.empty()) refuse("--output is missing; name a .csv or .npy file, or for a language model .jsonl");
   const std::string extension = extension_of(options.output);
   if (extension != ".csv" && extension != ".npy")
-    refuse("--output is {}; its name must end in .csv or .npy", options.output);
+    refuse("--output is {}; its name must end in .csv or .npy, or for a language model .jsonl", options.output);
   if (extension == ".npy" && !options.keep_columns.empty()) refuse("--keep-columns needs a .csv file as --output");
 }
 

@@ -45,10 +45,14 @@ struct Counts {
 /// For a task in which each row has one class.
 class ClassScores final : public Scores {
  public:
-  explicit ClassScores(const ModelDescription& model)
-      : names_(class_names(model.task, model.encoding)), positive_(model.task.positive_class), counts_(names_.size()) {}
+  ClassScores(const ModelDescription& model, const Samples& samples)
+      : Scores(samples),
+        names_(class_names(model.task, model.encoding)),
+        positive_(model.task.positive_class),
+        counts_(names_.size()) {}
 
-  void add(std::span<const float> outputs, std::span<const float> targets) override {
+  void add(RowId row, std::span<const float> outputs) override {
+    const std::span<const float> targets = samples_.targets_of(row);
     const std::size_t actual = class_of(targets[0]);
     const std::size_t predicted = names_.size() > 2 ? static_cast<std::size_t>(outputs[0]) : predicted_class(outputs);
     ++counts_[actual].actual;
@@ -88,10 +92,11 @@ class ClassScores final : public Scores {
 /// Each output is a yes or a no of its own.
 class AnswerScores final : public Scores {
  public:
-  explicit AnswerScores(const ModelDescription& model)
-      : names_(model.encoding.several_labels), counts_(model.task.outputs), logits_(names_.size()) {}
+  AnswerScores(const ModelDescription& model, const Samples& samples)
+      : Scores(samples), names_(model.encoding.several_labels), counts_(model.task.outputs), logits_(names_.size()) {}
 
-  void add(std::span<const float> outputs, std::span<const float> targets) override {
+  void add(RowId row, std::span<const float> outputs) override {
+    const std::span<const float> targets = samples_.targets_of(row);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       counts_[i].actual += class_of(targets[i]);
       if (predicted_class(outputs.subspan(i, 1)) == class_of(targets[i])) ++counts_[i].right;
@@ -144,10 +149,11 @@ struct Spread {
 /// Each output is a value, and the metrics are means over the outputs.
 class ValueScores final : public Scores {
  public:
-  explicit ValueScores(const ModelDescription& model)
-      : names_(model.encoding.several_labels), spreads_(model.task.outputs) {}
+  ValueScores(const ModelDescription& model, const Samples& samples)
+      : Scores(samples), names_(model.encoding.several_labels), spreads_(model.task.outputs) {}
 
-  void add(std::span<const float> outputs, std::span<const float> targets) override {
+  void add(RowId row, std::span<const float> outputs) override {
+    const std::span<const float> targets = samples_.targets_of(row);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const double error = static_cast<double>(outputs[i]) - targets[i];
       spreads_[i].merge({1, targets[i], 0, error * error});
@@ -177,27 +183,43 @@ class ValueScores final : public Scores {
   std::vector<Spread> spreads_;
 };
 
-/// For a model that gives only its losses.
-class Perplexity final : public Scores {
+/// For a language model. Only conversations have their predicted tokens read.
+class TokenScores final : public Scores {
  public:
-  void add(std::span<const float> /*outputs*/, std::span<const float> /*targets*/) override {}
-  void conclude(Job& /*job*/, Evaluation& evaluation) override { evaluation.perplexity = std::exp(evaluation.loss); }
+  using Scores::Scores;
+
+  void add(RowId row, std::span<const float> predicted) override {
+    if (predicted.empty()) return;
+    for (auto next = predicted.begin(); const FlaggedToken token : samples_.data().conversation(row).tokens()) {
+      if (token.is_trained && *next++ == static_cast<float>(token.id)) ++counts_.right;
+    }
+    counts_.actual += predicted.size();
+  }
+
+  void conclude(Job& job, Evaluation& evaluation) override {
+    const Counts total = merge_ranks(job, std::vector{counts_}).front();
+    evaluation.accuracy = ratio(total.right, total.actual);
+    evaluation.perplexity = std::exp(evaluation.loss);
+  }
+
+ private:
+  Counts counts_;
 };
 
 }  // namespace
 
 // With two classes, the AUC needs the logits.
 Reading reading_for_scores(const Model& model) {
-  if (!model.network().output()) return Reading::nothing;
+  if (!model.network().output()) return model.network().is_packed() ? Reading::predicted_tokens : Reading::nothing;
   return model.description().task.class_count() > 2 ? Reading::predicted_class : Reading::outputs;
 }
 
-std::unique_ptr<Scores> make_scores(const Model& model) {
+std::unique_ptr<Scores> make_scores(const Model& model, const Samples& samples) {
   const ModelDescription& description = model.description();
-  if (!model.network().output()) return std::make_unique<Perplexity>();
-  if (description.task.class_count() > 0) return std::make_unique<ClassScores>(description);
-  if (description.task.loss == Loss::bce) return std::make_unique<AnswerScores>(description);
-  return std::make_unique<ValueScores>(description);
+  if (!model.network().output()) return std::make_unique<TokenScores>(samples);
+  if (description.task.class_count() > 0) return std::make_unique<ClassScores>(description, samples);
+  if (description.task.loss == Loss::bce) return std::make_unique<AnswerScores>(description, samples);
+  return std::make_unique<ValueScores>(description, samples);
 }
 
 }  // namespace lockstep

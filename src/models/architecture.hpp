@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
@@ -29,21 +31,21 @@ struct Setting {
 struct Architecture {
   std::string_view name;  ///< In `--model`, and as the model_type of a config.json.
   std::string_view hub_class;
-  std::string_view embedding;         ///< The layer with the table of tokens, which a tied head shares.
-  std::span<const Setting> settings;  ///< In the order in which saved models list them.
+  std::string_view embedding;     ///< The layer with the table of tokens, which a tied head shares.
+  std::vector<Setting> settings;  ///< In the order in which saved models list them.
   /// JSON: what transformers takes for a key that is absent, where that is not lockstep's own default.
   std::string_view hub_defaults;
-  /// JSON: for each key that has no setting, the values that are implemented.
-  std::string_view hub_constants;
+  /// JSON: for each key that has no setting, the values that are implemented, or that its list may hold.
+  std::string hub_constants;
   /// Refuses settings that are missing, or that do not fit together.
   void (*build)(Builder net, Value tokens, const TransformerSpec& spec);
 };
 
-const Architecture& gpt2_architecture();
-const Architecture& llama_architecture();
+Architecture gpt2_architecture();
+std::vector<Architecture> llama_architectures();
 
 /// The registry.
-std::span<const Architecture* const> architectures();
+std::span<const Architecture> architectures();
 
 /// Null if there is none of that name.
 const Architecture* find_architecture(std::string_view name);

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <cmath>
 
 #include "models/transformer_spec.hpp"
@@ -42,7 +41,7 @@ Value project(Builder net, Value x, const Gpt2Config& config) {
 Value gpt2_attention(Builder net, Value x, const Gpt2Config& config) {
   const op::Heads heads{config.heads, config.heads, config.width / config.heads};
   x = net.linear("c_attn", x, conv1d(3 * config.width));
-  return project(net, net.attention("heads", {x}, heads, config.attention_dropout), config);
+  return project(net, net.attention("heads", {x}, {heads, config.attention_dropout}), config);
 }
 
 Value gpt2_mlp(Builder net, Value x, const Gpt2Config& config) {
@@ -68,9 +67,9 @@ void build_gpt2(Builder net, Value tokens, const TransformerSpec& spec) {
 
 }  // namespace
 
-const Architecture& gpt2_architecture() {
+Architecture gpt2_architecture() {
   using enum Setting::Kind;
-  static const auto settings = std::to_array<Setting>({
+  const std::vector<Setting> settings{
       {"layers", count, "n_layer", 12, nullptr, "num_hidden_layers"},
       {"heads", count, "n_head", 12, nullptr, "num_attention_heads"},
       {"width", count, "n_embd", 768, nullptr, "hidden_size"},
@@ -81,19 +80,18 @@ const Architecture& gpt2_architecture() {
       {"embedding-dropout", rate, "embd_pdrop", 0},
       {"attention-dropout", rate, "attn_pdrop", 0},
       {"residual-dropout", rate, "resid_pdrop", 0},
-  });
-  static const Architecture architecture{
-      .name = "gpt2",
-      .hub_class = "GPT2LMHeadModel",
-      .embedding = "transformer.wte",
-      .settings = settings,
-      .hub_defaults = R"({"embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1, "vocab_size": 50257,
+  };
+  return {.name = "gpt2",
+          .hub_class = "GPT2LMHeadModel",
+          .embedding = "transformer.wte",
+          .settings = settings,
+          .hub_defaults = R"({"embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1, "vocab_size": 50257,
                           "eos_token_id": 50256})",
-      .hub_constants = R"({"activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
+          .hub_constants = R"({"activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
                            "layer_norm_epsilon": [1e-5], "scale_attn_weights": [true],
-                           "scale_attn_by_inverse_layer_idx": [false], "add_cross_attention": [false]})",
-      .build = build_gpt2};
-  return architecture;
+                           "scale_attn_by_inverse_layer_idx": [false], "add_cross_attention": [false],
+                           "sliding_window": []})",
+          .build = build_gpt2};
 }
 
 }  // namespace lockstep

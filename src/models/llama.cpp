@@ -1,9 +1,8 @@
-// transformers' LlamaForCausalLM.
+// transformers' LlamaForCausalLM, and its relatives: Qwen2, Qwen3 and Mistral.
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -32,8 +31,9 @@ std::vector<float> rotary_frequencies(const TransformerSpec& spec) {
 }
 
 const TransformerSpec& checked(const TransformerSpec& spec) {
-  spec.require(spec.has("layers") && spec.has("heads") && spec.has("width"),
-               "give layers, heads and width, as in llama:layers=4,heads=4,width=128");
+  spec.require(
+      spec.has("layers") && spec.has("heads") && spec.has("width"),
+      fmt::format("give layers, heads and width, as in {}:layers=4,heads=4,width=128", spec.architecture().name));
   spec.require(spec.has("head-width") || spec.count("width") % spec.count("heads") == 0,
                "its width must be a multiple of its heads");
   spec.require(spec.count("heads") % spec.count("kv-heads") == 0, "its heads must be a multiple of its kv-heads");
@@ -58,14 +58,25 @@ struct LlamaConfig {
   double attention_dropout = spec.real("attention-dropout");
   float epsilon = static_cast<float>(spec.real("eps"));
   std::vector<float> frequencies = rotary_frequencies(spec);
+  std::size_t window = spec.count("window");
+  bool has_attention_biases = spec.architecture().name == "qwen2";
+  bool has_head_norms = spec.architecture().name == "qwen3";
 };
+
+/// The queries or the keys, whose layers' names start with `letter`.
+Value rotated(Builder net, Value x, char letter, std::size_t heads, const LlamaConfig& config) {
+  x = net.linear(fmt::format("{}_proj", letter), x, {heads * config.heads.width, config.has_attention_biases});
+  if (config.has_head_norms) x = net.rms_norm(fmt::format("{}_norm", letter), x, config.epsilon, config.heads.width);
+  return net.rotary(fmt::format("{}_rotary", letter), x, config.frequencies);
+}
 
 Value llama_attention(Builder net, Value x, const LlamaConfig& config) {
   const op::Heads heads = config.heads;
-  const Value query = net.rotary("q_rotary", net.linear("q_proj", x, {heads.count * heads.width}), config.frequencies);
-  const Value key = net.rotary("k_rotary", net.linear("k_proj", x, {heads.kv_count * heads.width}), config.frequencies);
-  const Value value = net.linear("v_proj", x, {heads.kv_count * heads.width});
-  return net.linear("o_proj", net.attention("heads", {query, key, value}, heads, config.attention_dropout),
+  const Value query = rotated(net, x, 'q', heads.count, config);
+  const Value key = rotated(net, x, 'k', heads.kv_count, config);
+  const Value value = net.linear("v_proj", x, {heads.kv_count * heads.width, config.has_attention_biases});
+  return net.linear("o_proj",
+                    net.attention("heads", {query, key, value}, {heads, config.attention_dropout, config.window}),
                     {config.width});
 }
 
@@ -97,11 +108,11 @@ double default_hidden(const TransformerSpec& spec) {
   return static_cast<double>(round_up(8 * spec.count("width") / 3, 64));
 }
 
-}  // namespace
-
-const Architecture& llama_architecture() {
+/// `hub_constants` are those beyond the ones that all four share.
+Architecture relative_of_llama(std::string_view name, std::string_view hub_class, std::string_view hub_defaults,
+                               std::string_view hub_constants, std::optional<Setting> own_setting = {}) {
   using enum Setting::Kind;
-  static const auto settings = std::to_array<Setting>({
+  std::vector<Setting> settings{
       {"layers", count, "num_hidden_layers"},
       {"heads", count, "num_attention_heads"},
       {"width", count, "hidden_size"},
@@ -118,19 +129,40 @@ const Architecture& llama_architecture() {
       {"rope-low", real, "rope_scaling/low_freq_factor"},
       {"rope-high", real, "rope_scaling/high_freq_factor"},
       {"rope-positions", count, "rope_scaling/original_max_position_embeddings"},
-  });
-  static const Architecture architecture{
-      .name = "llama",
-      .hub_class = "LlamaForCausalLM",
-      .embedding = "model.embed_tokens",
-      .settings = settings,
-      .hub_defaults = R"({"max_position_embeddings": 2048, "vocab_size": 32000})",
-      .hub_constants = R"({"hidden_act": ["silu", "swish"], "attention_bias": [false], "mlp_bias": [false],
-                           "rope_interleaved": [false], "partial_rotary_factor": [1],
-                           "rope_scaling/partial_rotary_factor": [1], "rope_scaling/type": ["default", "llama3"],
-                           "rope_scaling/rope_type": ["default", "llama3"]})",
-      .build = build_llama};
-  return architecture;
+  };
+  if (own_setting) settings.push_back(*own_setting);
+  constexpr std::string_view kSharedConstants = R"(
+      "hidden_act": ["silu", "swish"], "attention_bias": [false], "mlp_bias": [false], "rope_interleaved": [false],
+      "partial_rotary_factor": [1], "rope_scaling/partial_rotary_factor": [1], "layer_types": ["full_attention"],
+      "rope_scaling/type": ["default", "llama3"], "rope_scaling/rope_type": ["default", "llama3"])";
+  return {.name = name,
+          .hub_class = hub_class,
+          .embedding = "model.embed_tokens",
+          .settings = std::move(settings),
+          .hub_defaults = hub_defaults,
+          .hub_constants = fmt::format("{{{}{}{}}}", kSharedConstants, hub_constants.empty() ? "" : ",", hub_constants),
+          .build = build_llama};
+}
+
+}  // namespace
+
+// Qwen's sliding_window counts only with use_sliding_window.
+std::vector<Architecture> llama_architectures() {
+  return {
+      relative_of_llama("llama", "LlamaForCausalLM", R"({"max_position_embeddings": 2048, "vocab_size": 32000})",
+                        R"("sliding_window": [])"),
+      relative_of_llama("qwen2", "Qwen2ForCausalLM",
+                        R"({"max_position_embeddings": 32768, "vocab_size": 151936, "num_key_value_heads": 32})",
+                        R"("use_sliding_window": [false])"),
+      relative_of_llama("qwen3", "Qwen3ForCausalLM",
+                        R"({"max_position_embeddings": 32768, "vocab_size": 151936, "num_key_value_heads": 32,
+                            "head_dim": 128})",
+                        R"("use_sliding_window": [false])"),
+      relative_of_llama("mistral", "MistralForCausalLM",
+                        R"({"max_position_embeddings": 131072, "vocab_size": 32000, "num_key_value_heads": 8,
+                            "sliding_window": 4096, "bos_token_id": 1, "eos_token_id": 2})",
+                        "", Setting{"window", Setting::Kind::count, "sliding_window"}),
+  };
 }
 
 }  // namespace lockstep

@@ -43,7 +43,7 @@ double parse_rate(std::string_view text) {
   std::vector<std::string_view> names(std::begin(kActivationNames), std::end(kActivationNames));
   names.insert(names.end(), kLayerNames.begin(), kLayerNames.end());
   names.emplace_back("auto");
-  for (const Architecture* const architecture : architectures()) names.push_back(architecture->name);
+  for (const Architecture& architecture : architectures()) names.push_back(architecture.name);
   const std::string_view closest = closest_name(name, names);
   refuse("--model has an unknown layer '{}'{}; a layer is a width such as 128, or one of {}", text,
          closest.empty() ? "" : fmt::format(" (did you mean {}?)", closest), fmt::join(names, ", "));

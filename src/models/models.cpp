@@ -12,7 +12,8 @@ Network build_network(const ModelSpec& model, const ModelContext& context, const
   Graph graph;
   Builder net(graph, options);
   if (const std::optional<TransformerSpec>& spec = model.transformer) {
-    spec->architecture().build(net, net.input({kTokensInput, InputType::ids, context.input}), *spec);
+    spec->architecture().build(
+        net, net.input({kTokensInput, InputType::ids, options.is_packed ? Shape{1} : context.input}), *spec);
     if (options.lora) add_lora(graph, *options.lora, !options.is_frozen(kAdapterPrefix));
     return Network(std::move(graph));
   }

@@ -28,7 +28,12 @@ struct BuildOptions {
   StoredTypes stored_types;  ///< Frozen matrices of dense layers and embeddings keep these.
   LossOptions loss;
   std::optional<LoraConfig> lora;
-  bool generates = false;  ///< A language model then gives logits, and not losses.
+  bool is_packed = false;  ///< As in `Network`, for a language model.
+  bool generates = false;  ///< A packed one then gives logits, and not losses.
+
+  std::vector<std::int32_t> trainable_tokens() const {
+    return lora ? lora->trainable_tokens : std::vector<std::int32_t>();
+  }
 };
 
 /// A dense layer on each token. Its weights start normal, and its bias at 0.
@@ -37,6 +42,12 @@ struct LinearShape {
   bool has_bias = false;
   bool is_transposed = false;  ///< As in `op::DenseView`.
   double stddev = 0.02;
+};
+
+struct AttentionShape {
+  op::Heads heads;
+  double dropout = 0;
+  std::size_t window = 0;  ///< The most positions that a token attends to, its own included. 0 for all.
 };
 
 /// The vectors of some tokens, and the table that they came from.
@@ -106,10 +117,11 @@ class Builder {
   Embedding token_embedding(std::string_view name, Value tokens, std::size_t vocabulary, std::size_t width);
   Value position_embedding(std::string_view name, Value tokens, std::size_t positions, std::size_t width);
   Value linear(std::string_view name, Value x, LinearShape shape);
-  Value rms_norm(std::string_view name, Value x, float epsilon);
+  /// With a `width`, it treats each run of that many channels alike and apart, such as each head's.
+  Value rms_norm(std::string_view name, Value x, float epsilon, std::size_t width = 0);
   Value rotary(std::string_view name, Value x, std::vector<float> frequencies);
   /// `inputs` are the queries, keys and values, or one with all three side by side.
-  Value attention(std::string_view name, std::vector<Value> inputs, op::Heads heads, double dropout);
+  Value attention(std::string_view name, std::vector<Value> inputs, AttentionShape shape);
   /// Gives each token's loss in predicting the next. The weights are those of `embedding`, if they are `tied`.
   Value next_token_head(std::string_view name, Value x, const Embedding& embedding, bool tied);
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,12 @@ struct Adapter {
   bool is_transposed = false;  ///< The weight is [inputs x outputs].
 };
 
+/// The rows that an adapter trains in place of some of a frozen table of tokens.
+struct TokenAdapter {
+  ParameterId table = 0;
+  ParameterId rows = 0;
+};
+
 /// Writes a parameter's starting values over zeros, in the order of a file. The key is that of its layer.
 using Initializer = std::function<void(RandomKey key, std::span<float> values)>;
 
@@ -63,11 +70,14 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<Start> starts;                 ///< For each parameter.
   std::vector<SparseTensor> sparse_tensors;  ///< The first in the flat buffers. Their gradients are kept apart.
-  std::vector<Adapter> adapters;             ///< Their parameters come after all others.
-  NormGroups groups;                         ///< Where a batch may be cut.
+  std::vector<Adapter> adapters;             ///< Their parameters, and those of the next, come after all others.
+  std::vector<TokenAdapter> token_adapters;
+  NormGroups groups;  ///< Where a batch may be cut.
   std::size_t blocks = 0;
-  std::size_t flat_size = 0;     ///< The floats in a flat buffer, padding included.
-  std::size_t cache_floats = 0;  ///< The keys and values of one position, over all layers.
+  std::size_t flat_size = 0;              ///< The floats in a flat buffer, padding included.
+  std::vector<std::size_t> cache_widths;  ///< For each attention layer, the keys and values of one position.
+
+  std::size_t cache_floats() const { return std::reduce(cache_widths.begin(), cache_widths.end()); }
 
   /// Gives `parameter` to `node`, and unless it is frozen, a place at the end of the flat buffers.
   Parameter& add_parameter(Node& node, Parameter parameter, Initializer initialize);

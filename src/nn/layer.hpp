@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "backend/backend.hpp"
@@ -14,11 +15,19 @@ namespace lockstep {
 class ParameterStore;
 struct SparseRows;
 
-/// In generation, the samples are single tokens that continue one text, whose keys and values are kept here.
+/// In generation, the keys and values of a text's earlier tokens. Each layer's lie together.
 struct KvCache {
-  float* values = nullptr;  ///< `Graph::cache_floats` for each of its positions.
+  float* values = nullptr;  ///< `Network::cache_floats` for each of its positions.
   std::size_t positions = 0;
-  std::size_t first_position = 0;  ///< Of the pass's first token.
+};
+
+/// In a packed batch, each sample is one token, and sequences of any length lie end to end. This is one of them.
+struct Segment {
+  Range tokens;
+  op::Sequences sequences;
+  /// Decides its dropout masks, wherever it lies. Without one, a sample's place in the batch does.
+  std::optional<std::uint64_t> identity;
+  KvCache cache;
 };
 
 /// What all layers have in common in one forward and backward pass over some samples.
@@ -31,14 +40,10 @@ struct Pass {
   std::uint64_t first_row = 0;                 ///< Where the samples start in the global batch.
   Write write = Write::replace;                ///< Of the parameters' gradients.
   std::span<SparseGradient> sparse_gradients;  ///< Of the network's sparse tensors.
-  KvCache cache;
   const Cancellation* cancellation = nullptr;  ///< Checked before each layer.
+  float* predicted_tokens = nullptr;  ///< If given, a language model writes its likeliest token beside each loss.
 
   bool training() const { return gradients != nullptr; }
-
-  op::Sequences sequences(ConstTensor of) const {
-    return {cache.values == nullptr ? of.shape.pixels() : of.rows, cache.first_position};
-  }
 
   /// Prepares a gradient for that many calls of `add`.
   void make_room(SparseGradient& gradient, std::size_t additions) const {
@@ -47,8 +52,16 @@ struct Pass {
   }
 
   /// `key` is the layer's.
-  DropoutMask dropout(float rate, std::uint64_t key) const {
-    return {dropout_key(seed, step, key), training() ? rate : 0, first_row};
+  DropoutMask dropout(float rate, std::uint64_t key, const Segment& segment) const {
+    const DropoutMask mask{dropout_key(seed, step, key), training() ? rate : 0, first_row};
+    return segment.identity ? DropoutMask{mask.key.fork(*segment.identity), mask.rate} : mask;
+  }
+
+  /// Applies dropout. `segments` is empty unless the batch is packed.
+  void drop(float rate, std::uint64_t key, std::span<const Segment> segments, ConstMatrix input, Matrix output) const {
+    if (segments.empty()) backend.run(op::Dropout{dropout(rate, key, {}), input, output});
+    for (const Segment& segment : segments)
+      backend.run(op::Dropout{dropout(rate, key, segment), input.part(segment.tokens), output.part(segment.tokens)});
   }
 };
 
@@ -78,15 +91,23 @@ struct Tensors : Wiring {
   std::array<Operand, kMaxInputs> inputs;
   std::span<const ParameterView> parameters;  ///< In the order in which the layer declared them.
   Tensor output;
-  float* saved = nullptr;    ///< What forward leaves for backward.
-  float* scratch = nullptr;  ///< Lasts for one call.
-  float* chunk = nullptr;    ///< Lasts for one call.
+  float* saved = nullptr;             ///< What forward leaves for backward.
+  float* scratch = nullptr;           ///< Lasts for one call.
+  float* chunk = nullptr;             ///< Lasts for one call.
+  std::span<const Segment> segments;  ///< Empty unless the batch is packed.
 
   Tensor output_gradient;                          ///< Taken through a fused ReLU already.
   std::array<Tensor, kMaxInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
 
   ConstTensor input() const { return inputs[0]; }
   Tensor input_gradient() const { return input_gradients[0]; }
+
+  /// Unless the batch is packed, each sample is a sequence, and one segment stands for them all.
+  template <class Visit>
+  void for_each_segment(const Visit& visit) const {
+    if (segments.empty()) visit(Segment{{0, output.tokens().rows}, {output.shape.pixels()}});
+    for (const Segment& segment : segments) visit(segment);
+  }
 };
 
 /// What the graph must know of a layer, to plan its memory and to rewrite it.
@@ -103,6 +124,7 @@ struct Traits {
   bool commutes_with_relu = false;  ///< And has the smaller output, on which a ReLU costs less.
 
   bool is_linear = false;              ///< A dense layer on each token, which LoRA can adapt.
+  bool has_token_rows = false;         ///< Its weight has a row for each token, of which an adapter may train some.
   bool has_transposed_weight = false;  ///< As in `op::DenseView`.
 
   /// It is the last layer. Its output has the sample's losses, and its forward pass already writes its gradients.

@@ -52,7 +52,7 @@ class LoraLayer final : public Layer {
                                        target.tokens(),
                                        dropout_ > 0 ? Write::replace : Write::add});
     if (dropout_ == 0) return;
-    backend.run(op::Dropout{pass.dropout(dropout_, dropout_key_), target, target});
+    pass.drop(dropout_, dropout_key_, tensors.segments, target, target);
     backend.run(op::Add{gradient, target, Fused::nothing, gradient});
   }
 
@@ -76,9 +76,8 @@ class LoraLayer final : public Layer {
 
   // Backward draws the mask again, which is cheaper than keeping a copy of the input.
   ConstMatrix dropped_input(const Pass& pass, const Tensors& tensors) const {
-    const DropoutMask mask = pass.dropout(dropout_, dropout_key_);
-    if (mask.rate == 0) return tensors.input().tokens();
-    pass.backend.run(op::Dropout{mask, tensors.input(), like_input(tensors)});
+    if (dropout_ == 0 || !pass.training()) return tensors.input().tokens();
+    pass.drop(dropout_, dropout_key_, tensors.segments, tensors.input(), like_input(tensors));
     return like_input(tensors).tokens();
   }
 
@@ -129,6 +128,21 @@ void adapt(Graph& graph, Node& node, const LoraConfig& config, Role role) {
   node.traits.multiply_adds += config.rank * (input.size() + node.shape.size());
 }
 
+// The layer itself knows how to use the rows. A tied head shares the embedding's.
+void add_token_rows(Graph& graph, Node& node, std::size_t tokens, Role role) {
+  const ParameterId table = node.parameters.front();
+  node.traits.skips_frozen_gradients = true;
+  if (!graph.token_adapters.empty() && graph.token_adapters.front().table == table) {
+    node.parameters.push_back(graph.token_adapters.front().rows);
+    node.wiring.learns = is_learnt(role);
+    return;
+  }
+  const std::string name = fmt::format("{}{}{}", kAdapterPrefix, layer_of(graph.parameters[table]), kTokenRowsSuffix);
+  const ParameterId rows =
+      graph.add_parameter(node, {name, {tokens, graph.parameters[table].shape.back()}, {}, role}, {}).id;
+  graph.token_adapters.push_back({table, rows});
+}
+
 }  // namespace
 
 float LoraConfig::scale() const {
@@ -136,7 +150,11 @@ float LoraConfig::scale() const {
 }
 
 bool LoraConfig::is_valid() const {
-  return rank >= 1 && rank <= kMaxLoraRank && std::isfinite(scale()) && dropout >= 0 && static_cast<float>(dropout) < 1;
+  const bool tokens_ascend =
+      std::ranges::adjacent_find(trainable_tokens, std::greater_equal()) == trainable_tokens.end() &&
+      (trainable_tokens.empty() || trainable_tokens.front() >= 0);
+  return tokens_ascend && trainable_tokens.size() <= kMaxTrainableTokens && rank >= 1 && rank <= kMaxLoraRank &&
+         std::isfinite(scale()) && dropout >= 0 && static_cast<float>(dropout) < 1;
 }
 
 bool names_layer(std::string_view target, std::string_view layer) {
@@ -149,14 +167,15 @@ void add_lora(Graph& graph, const LoraConfig& config, bool learns) {
     if (std::ranges::any_of(layers, [&](const std::string& layer) { return names_layer(target, layer); })) continue;
     refuse(
         "LoRA's target '{}' names none of the model's linear layers, which are {}, as in {}; the embedding and the "
-        "head cannot "
-        "be adapted",
+        "head cannot be adapted",
         target, format_list(last_words_of(layers), 16), layers.front());
   }
+  const Role role = learns ? Role::matrix : Role::frozen;
   for (auto layer = layers.begin(); Node & node : graph.nodes) {
+    if (node.traits.has_token_rows && !config.trainable_tokens.empty())
+      add_token_rows(graph, node, config.trainable_tokens.size(), role);
     if (!node.traits.is_linear) continue;
-    if (config.targets.empty() || any_names(config.targets, *layer))
-      adapt(graph, node, config, learns ? Role::matrix : Role::frozen);
+    if (config.targets.empty() || any_names(config.targets, *layer)) adapt(graph, node, config, role);
     ++layer;
   }
 }

@@ -3,6 +3,7 @@
 // Low-rank adaptation, as PEFT has it: y = base(x) + scale * B * A * dropout(x).
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,10 +15,12 @@ struct Adapter;
 struct Graph;
 class Network;
 
-// An adapter's tensors have PEFT's names: this prefix, their layer's name, and one of the two suffixes.
+// An adapter's tensors have PEFT's names: this prefix, their layer's name, and one of the suffixes.
 inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
 inline constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 inline constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
+inline constexpr std::string_view kTokenRowsSuffix = ".token_adapter.trainable_tokens_delta";
+inline constexpr std::size_t kMaxTrainableTokens = 4096;
 inline constexpr std::size_t kMaxLoraRank = 4096;
 
 struct LoraConfig {
@@ -26,6 +29,9 @@ struct LoraConfig {
   double dropout = 0;
   bool is_rank_stabilized = false;   ///< rsLoRA, which divides alpha by the rank's square root.
   std::vector<std::string> targets;  ///< Empty for all linear layers.
+  /// The tokens whose rows in the embedding learn whole, such as new ones. They ascend.
+  std::vector<std::int32_t> trainable_tokens;
+  bool trains_tokens_of_head = true;  ///< Their rows in a head that is not tied learn too.
 
   float scale() const;
   /// Whether the numbers are in their ranges.

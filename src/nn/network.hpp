@@ -18,6 +18,8 @@ class Network {
   bool has_input(std::string_view name) const;
   Shape sample_shape() const { return inputs().front().shape; }
   bool is_sparse() const { return inputs().front().type == InputType::sparse_rows; }
+  /// Whether it takes sequences of any length, end to end. Its samples are then their single tokens.
+  bool is_packed() const { return has_input(kScoredRowsInput); }
   /// 0 for a model that takes no text.
   std::size_t tokens_per_sample() const { return has_input(kTokensInput) ? sample_shape().size() : 0; }
 
@@ -31,13 +33,17 @@ class Network {
   std::size_t losses_per_sample() const { return nodes().back().shape.size(); }
   NormGroups groups() const { return graph_.groups; }
   std::size_t blocks() const { return graph_.blocks; }
-  std::size_t cache_floats() const { return graph_.cache_floats; }
+  std::size_t cache_floats() const { return graph_.cache_floats(); }
+  std::span<const std::size_t> cache_widths() const { return graph_.cache_widths; }
 
   std::span<const Parameter> parameters() const { return graph_.parameters; }
   std::span<const Adapter> adapters() const { return graph_.adapters; }
-  std::span<const Parameter> adapter_parameters() const { return parameters().last(2 * adapters().size()); }
+  std::span<const TokenAdapter> token_adapters() const { return graph_.token_adapters; }
+  std::span<const Parameter> adapter_parameters() const {
+    return parameters().last(2 * adapters().size() + token_adapters().size());
+  }
   std::span<const Parameter> base_parameters() const {
-    return parameters().first(parameters().size() - 2 * adapters().size());
+    return parameters().first(parameters().size() - adapter_parameters().size());
   }
   /// Those that a run stores: the adapter's, if there is one, and otherwise all.
   std::span<const Parameter> saved_parameters() const {

@@ -11,10 +11,10 @@ namespace lockstep {
 
 Workspace::Workspace(const Network& network, const Instructions& list, Backend& backend, std::size_t max_rows,
                      MemoryBudget& memory)
-    : network_(network) {
+    : network_(network), is_packed_(network.is_packed()) {
   const MemoryPlan plan(network, list);
   memory.reserve(static_cast<double>(max_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
-                 fmt::format("the activations of {} at a time", format_count(max_rows, "row")));
+                 fmt::format("the activations of {} at a time", format_count(max_rows, is_packed_ ? "token" : "row")));
   const Preferences preferences = backend.preferences();
   const std::size_t chunk_bytes = bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor);
   memory.reserve(static_cast<double>(chunk_bytes), "a chunk of logits");
@@ -64,10 +64,10 @@ void Workspace::allocate_discarded_gradients(Backend& backend, MemoryBudget& mem
 }
 
 void Workspace::bind_batch(const InputBatch& batch) {
-  output_.rows = batch.rows;
   for (Call& call : calls_) {
     Tensors& tensors = call.tensors;
     tensors.output.rows = tensors.output_gradient.rows = batch.rows;
+    tensors.segments = batch.segments;
     for (std::size_t which = 0; const Value& input : call.node->inputs) {
       Operand& operand = tensors.inputs[which];
       operand.rows = tensors.input_gradients[which++].rows = batch.rows;
@@ -78,6 +78,7 @@ void Workspace::bind_batch(const InputBatch& batch) {
       operand.sparse_rows = values.sparse_rows;
     }
   }
+  output_.rows = calls_[network_.nodes().size() - 1].tensors.output.rows = is_packed_ ? batch.scored_rows : batch.rows;
 }
 
 void Workspace::bind_parameters(const Pass& pass, Call& call) {

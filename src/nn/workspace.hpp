@@ -41,6 +41,10 @@ struct InputBatch {
 
   std::size_t rows = 0;
   std::vector<Values> inputs;  ///< In the network's order.
+
+  // For a packed network.
+  std::span<const Segment> segments;
+  std::size_t scored_rows = 0;  ///< Those that have a loss, or logits.
 };
 
 /// Runs a list of instructions on up to `max_rows` samples at a time, in memory that is planned once.
@@ -49,8 +53,8 @@ class Workspace {
   Workspace(const Network& network, const Instructions& list, Backend& backend, std::size_t max_rows,
             MemoryBudget& memory);
 
-  /// Runs the instructions up to the loss, which writes `losses_per_sample` floats for each row to `losses`. Returns
-  /// the network's output, if it has one, which lasts until the next call.
+  /// Runs the instructions up to the loss, which writes `losses_per_sample` floats for each row, or each scored row, to
+  /// `losses`. Returns the network's output, if it has one, which lasts until the next call.
   ConstMatrix forward(const Pass& pass, const InputBatch& batch, float* losses, PassListener& listener,
                       LayerObserver* observer = nullptr);
 
@@ -72,6 +76,7 @@ class Workspace {
   static void run_backward(const Pass& pass, const Call& call, LayerObserver* observer);
 
   const Network& network_;
+  bool is_packed_;
   std::vector<Buffer> slots_;
   Buffer chunk_;
   std::map<ParameterId, Buffer> discarded_gradients_;

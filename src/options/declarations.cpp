@@ -28,6 +28,56 @@ void declare_tokenizer(OptionTable& table, std::string& tokenizer) {
       .must_match(ranks, [&] { return lower_case(tokenizer) == "bytes" ? "bytes" : whether_given(tokenizer)(); });
 }
 
+void declare_chat_template(OptionTable& table, std::string& file) {
+  table.add("chat-template", "FILE", "Jinja that turns a conversation into text (default: the model's)", file)
+      .must_match(ranks, whether_given(file));
+}
+
+void declare_text(OptionTable& table, ReadOptions& read, std::string& tokenizer) {
+  table.group("Text and conversations");
+  declare_tokenizer(table, tokenizer);
+  table
+      .add("context",
+           "Tokens in a window of text (default: the model's, at most 1024), or the most in a conversation (default: "
+           "the model's limit)",
+           read.context)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("text-field", "NAME", "The field that has a document (default: text)", read.text_field)
+      .must_match(ranks)
+      .keep_on_resume()
+      .replaced_by("prompt-field");
+  table.add("prompt-field", "NAME", "The field that has a user's turn (default: prompt)", read.prompt_field)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("completion-field", "NAME", "The field that has its answer (default: completion)", read.completion_field)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("loss-on", "The tokens of a conversation that are trained", read.loss_on, kLossOnNames)
+      .must_match(checkpoints);
+  declare_chat_template(table, read.chat_template);
+}
+
+void declare_special_tokens(OptionTable& table, ReadOptions& read) {
+  table
+      .add("special-tokens", "Tokens to add to the tokenizer and the embedding, such as a template's",
+           read.special_tokens)
+      .must_match(ranks);
+}
+
+/// `Options` is `SamplingOptions`, or has the same fields.
+template <class Options>
+void declare_sampling(OptionTable& table, Options& options) {
+  table.group("Generation");
+  table.add("tokens", "The most tokens to add", options.tokens).must_match(ranks);
+  table.add("temperature", "What the logits are divided by; 0 takes the likeliest token", options.temperature)
+      .must_match(ranks);
+  table.add("top-k", "Choose among only this many of the likeliest", options.top_k).must_match(ranks);
+  table.add("top-p", "Choose among only the likeliest that have this much probability together", options.top_p)
+      .must_match(ranks);
+  table.add("seed", "Decides the choices", options.seed).must_match(ranks);
+}
+
 void declare_tables(OptionTable& table, ReadOptions& read) {
   table.group("Tables");
   table.add("categorical", "Columns that are categories, whatever they hold", read.categorical).must_match(checkpoints);
@@ -82,10 +132,6 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
       .add("class-order", "Of folders named 0, 1, 2 and so on, for weights that name no classes", read.class_order,
            kClassOrderNames)
       .must_match(checkpoints);
-  declare_tokenizer(table, read.tokenizer);
-  table.add("context", "Tokens in a sample of text (default: the model's, at most 1024)", read.context)
-      .must_match(ranks)
-      .keep_on_resume();
   table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
       .must_match(ranks)
       .keep_on_resume();
@@ -93,13 +139,15 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
       .must_match(ranks)
       .keep_on_resume();
   declare_tables(table, read);
+  declare_text(table, read, read.tokenizer);
 }
 
 void declare_model(OptionTable& table, ProblemOptions& options) {
   table.group("Model");
   table
       .add("model", "LAYERS",
-           fmt::format("gpt2[:layers=N,heads=N,width=N], llama:layers=N,heads=N,width=N, resnet18, resnet34, resnet50, "
+           fmt::format("gpt2[:layers=N,heads=N,width=N], llama:layers=N,heads=N,width=N, qwen2, qwen3 or mistral "
+                       "likewise, resnet18, resnet34, resnet50, "
                        "or layers: a dense one's width or auto, conv:C[:K[:S]], "
                        "maxpool[:K], avgpool, "
                        "flatten, {}, dropout:RATE, layernorm, batchnorm, interact and residual(LAYERS) "
@@ -124,6 +172,17 @@ void declare_saved_model(OptionTable& table, ProblemOptions& problem, std::strin
 void declare_base(OptionTable& table, std::string& base) {
   table.add("base", "DIR", "An adapter's base model, if it is no longer where the adapter says", base)
       .must_match(ranks, whether_given(base));
+}
+
+template <class Options>
+void declare_language_model(OptionTable& table, Options& options) {
+  table.group("Model");
+  table.add("weights", "FILE", "A run's folder or checkpoint, an adapter, or a folder from the Hugging Face hub",
+            options.weights);
+  declare_base(table, options.base);
+  if constexpr (requires { options.model; })
+    table.add("model", "NAME", "Settings that replace those saved with the weights", options.model).must_match(ranks);
+  declare_tokenizer(table, options.tokenizer);
 }
 
 void declare_lora(OptionTable& table, TrainOptions& options) {
@@ -277,6 +336,7 @@ void declare_output(OptionTable& table, TrainOptions& options) {
 
 void declare(OptionTable& table, TrainOptions& options) {
   declare_data(table, options.problem);
+  declare_special_tokens(table, options.problem.read);
   declare_model(table, options.problem);
   table
       .add("init", "FILE",
@@ -309,46 +369,48 @@ void declare(OptionTable& table, EvalOptions& options) {
 
 void declare(OptionTable& table, PredictOptions& options) {
   declare_saved_model(table, options.problem, options.weights);
+  declare_base(table, options.base);
+  declare_sampling(table, options.sampling);
   table.group("Output");
-  table.add("output", "FILE", "A .csv or .npy file, which rank 0 writes", options.output).must_match(ranks, [&] {
-    return fmt::format("a {} file", lower_case(std::filesystem::path(options.output).extension().string()));
-  });
+  table
+      .add("output", "FILE", "A .csv or .npy file, or for a language model .jsonl, which rank 0 writes", options.output)
+      .must_match(ranks, [&] {
+        return fmt::format("a {} file", lower_case(std::filesystem::path(options.output).extension().string()));
+      });
   table.add("keep-columns", "Columns to copy from the data to a .csv output, such as ids", options.keep_columns)
       .must_match(ranks);
   declare(table, options.compute);
 }
 
 void declare(OptionTable& table, TokenizeOptions& options) {
-  table.group("Text");
-  table.add("data", "SOURCE", "UTF-8 text, or .jsonl with a text field: a file or a quoted glob", options.data)
+  table.group("Data");
+  table
+      .add("data", "SOURCE", "UTF-8 text, or rows of documents or conversations: a file or a quoted glob", options.data)
       .warn_if_repeated();
   table.add("format", "The files' format; auto goes by their extension", options.format, kFormatNames);
-  declare_tokenizer(table, options.tokenizer);
-  table.add("output", "FILE", "A .npy file", options.output);
+  table.add("ignore-columns", "Fields of the rows to leave out", options.rows.ignore_columns);
+  table.add("output", "FILE", "A .npy file; for conversations, .jsonl with input_ids and labels", options.output);
+  declare_text(table, options.rows, options.tokenizer);
+  declare_special_tokens(table, options.rows);
 }
 
 void declare(OptionTable& table, GenerateOptions& options) {
-  table.group("Model");
-  table.add("weights", "FILE", "A run's folder or checkpoint, an adapter, or a folder from the Hugging Face hub",
-            options.weights);
-  declare_base(table, options.base);
-  table.add("model", "NAME", "Settings that replace those saved with the weights", options.model).must_match(ranks);
-  declare_tokenizer(table, options.tokenizer);
-  table.group("Generation");
+  declare_language_model(table, options);
+  declare_sampling(table, options);
   table.add("prompt", "TEXT", "The text to continue", options.prompt);
-  table.add("tokens", "The most tokens to add", options.tokens);
-  table.add("temperature", "What the logits are divided by; 0 takes the likeliest token", options.temperature);
-  table.add("top-k", "Choose among only this many of the likeliest", options.top_k);
-  table.add("seed", "Decides the choices", options.seed);
+  declare(table, options.compute);
+}
+
+void declare(OptionTable& table, ChatOptions& options) {
+  declare_language_model(table, options);
+  declare_chat_template(table, options.chat_template);
+  declare_sampling(table, options.sampling);
+  table.add("system", "TEXT", "The system message", options.system);
   declare(table, options.compute);
 }
 
 void declare(OptionTable& table, ExportOptions& options) {
-  table.group("Model");
-  table.add("weights", "FILE", "A run's folder or checkpoint, an adapter, or a folder from the Hugging Face hub",
-            options.weights);
-  declare_base(table, options.base);
-  declare_tokenizer(table, options.tokenizer);
+  declare_language_model(table, options);
   table.group("Output");
   table.add("output", "DIR", "A new or empty folder, which rank 0 writes", options.output);
   table.add("dtype", "The type of the weights", options.dtype, kWeightTypeNames).must_match(ranks);

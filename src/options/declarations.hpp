@@ -13,6 +13,7 @@ void declare(OptionTable& table, EvalOptions& options);
 void declare(OptionTable& table, PredictOptions& options);
 void declare(OptionTable& table, TokenizeOptions& options);
 void declare(OptionTable& table, GenerateOptions& options);
+void declare(OptionTable& table, ChatOptions& options);
 void declare(OptionTable& table, ExportOptions& options);
 void declare(OptionTable& table, ComputeOptions& options);
 void declare(OptionTable& table, JobOptions& options);

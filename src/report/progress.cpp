@@ -19,12 +19,10 @@ constexpr double kMaxSecondsBetweenLines = 10;
 
 }  // namespace
 
-Progress::Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs,
-                   std::size_t context)
+Progress::Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs)
     : silent_(job.rank() != 0),
       total_steps_(total_steps),
       total_epochs_(total_epochs),
-      context_(context),
       start_(now_seconds()),
       stretch_{start_} {
   if (silent_ || style == ProgressStyle::plain || notes_are_kept_back()) return;
@@ -35,6 +33,7 @@ void Progress::record(const StepRecord& step, double now) {
   if (silent_) return;
   ++steps_seen_;
   stretch_.samples += step.samples;
+  stretch_.tokens += step.tokens;
   stretch_.loss_sum += step.loss_sum;
   if (!line_is_due(step, now)) return;
   const std::string text = describe(step, now);
@@ -54,11 +53,11 @@ bool Progress::line_is_due(const StepRecord& step, double now) const {
 std::string Progress::describe(const StepRecord& step, double now) const {
   const auto samples = static_cast<double>(stretch_.samples);
   const double rate =
-      samples * static_cast<double>(std::max<std::size_t>(context_, 1)) / std::max(now - stretch_.start, 1e-9);
+      (stretch_.tokens > 0 ? static_cast<double>(stretch_.tokens) : samples) / std::max(now - stretch_.start, 1e-9);
   const double seconds_a_step = (now - start_) / static_cast<double>(steps_seen_);
   return fmt::format("epoch {}/{}  step {}/{}  loss {:.4g}  {} {}/s  {} left", step.epoch + 1, total_epochs_,
                      step.steps_done, total_steps_, stretch_.loss_sum / samples, format_count(std::llround(rate)),
-                     context_ > 0 ? "tokens" : "samples",
+                     stretch_.tokens > 0 ? "tokens" : "samples",
                      format_seconds(seconds_a_step * static_cast<double>(total_steps_ - step.steps_done)));
 }
 

@@ -12,9 +12,7 @@ namespace lockstep {
 /// Shows on rank 0 how training goes: a bar on a terminal, and otherwise a line now and then.
 class Progress {
  public:
-  /// `context` is the tokens in a sample of text, and otherwise 0.
-  Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs,
-           std::size_t context = 0);
+  Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs);
 
   /// `now` is from `now_seconds`.
   void record(const StepRecord& step, double now);
@@ -24,6 +22,7 @@ class Progress {
   struct Stretch {
     double start = 0;
     std::uint64_t samples = 0;
+    std::uint64_t tokens = 0;
     double loss_sum = 0;
   };
 
@@ -35,7 +34,6 @@ class Progress {
   int bar_columns_ = 0;  ///< 0 for plain lines.
   std::uint64_t total_steps_;
   std::uint64_t total_epochs_;
-  std::size_t context_;
   double start_;
   std::uint64_t steps_seen_ = 0;
   Stretch stretch_;

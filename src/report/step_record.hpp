@@ -16,6 +16,7 @@ struct StepRecord {
   double gradient_norm = 0;  ///< Before clipping.
   double learning_rate = 0;
   Votes votes;
+  std::uint64_t tokens = 0;  ///< That a language model has read.
 };
 
 }  // namespace lockstep

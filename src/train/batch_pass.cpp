@@ -4,6 +4,7 @@
 
 #include "backend/streams.hpp"
 #include "core/error.hpp"
+#include "train/dealing.hpp"
 
 namespace lockstep {
 namespace {
@@ -28,26 +29,33 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
       plan_(plan),
       seed_(options.seed),
       augmentation_(options.augmentation),
-      groups_at_once_(options.memory.micro_batch_size >= options.batch_size
-                          ? options.batch_size
-                          : std::max<std::size_t>(options.memory.micro_batch_size / model.network().groups().size, 1)),
+      deals_by_tokens_(samples.are_conversations() && !plan.is_sharded()),
       weight_count_(model.network().parameter_count()),
       slicer_(slicer),
       timer_(timer),
       interruption_(interruption),
       team_(static_cast<int>(model.engine().workers().size())) {
   const Network& network = model.network();
-  const std::size_t in_shard =
-      plan.max_rows_in(model.exchange().pieces() > 0 ? 1 : slicer.max_chunks(), slicer.partition(0).chunks());
-  const std::size_t at_once = network.groups().max_samples_in(groups_at_once_, in_shard);
+  const MemoryChoices& choices = options.memory;
+  const FeederLimits limits{
+      .samples = deals_by_tokens_ ? plan.batch(0).places.size()
+                                  : plan.max_rows_in(model.exchange().pieces() > 0 ? 1 : slicer.max_chunks(),
+                                                     slicer.partition(0).chunks()),
+      .groups = network.groups(),
+      .groups_at_once = choices.micro_batch_size >= options.batch_size
+                            ? options.batch_size
+                            : std::max<std::size_t>(choices.micro_batch_size / network.groups().size, 1),
+      .tokens_at_once = choices.micro_batch_tokens,
+      .reused{0, samples.data().rows()}};
   Instructions instructions = training_instructions(network);
-  if (options.memory.checkpoints_activations) instructions = with_activation_checkpointing(network, instructions);
+  if (choices.checkpoints_activations) instructions = with_activation_checkpointing(network, instructions);
   MemoryBudget& memory = model.engine().backend_memory();
   for (Backend* const backend : model.engine().workers()) {
-    workers_.emplace_back(
-        new Worker{*backend, Feeder(network, samples, {0, samples.data().rows()}, *backend, at_once, memory),
-                   Workspace(network, instructions, *backend, at_once, memory), std::vector<RowId>(in_shard),
-                   backend->allocate(in_shard * network.losses_per_sample() * sizeof(float))});
+    std::unique_ptr<Feeder> feeder = make_feeder(network, samples, limits, *backend, memory);
+    Workspace workspace(network, instructions, *backend, feeder->max_rows(), memory);
+    Buffer losses = backend->allocate(feeder->max_losses() * sizeof(float));
+    workers_.emplace_back(new Worker{*backend, std::move(feeder), std::move(workspace),
+                                     std::vector<RowId>(limits.samples), std::move(losses)});
   }
 }
 
@@ -65,7 +73,7 @@ BatchPass::Outcome BatchPass::run(std::uint64_t step) {
   // Under --staleness the ranks would learn of it too late to keep the state that an unbroken run has.
   if (model_.exchange().delay() == 0) hooks.cancellation = &interruption_.cancellation();
   samples_.data().forget_old_prefetches();
-  for (const std::unique_ptr<Worker>& worker : workers_) worker->loss_weight = 0;
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->loss_weight = worker->tokens = 0;
   const bool is_whole = interruption_.attempt([&] {
     team_.run_members({batch_shards_.size(), weight_count_}, [&](Range part, std::size_t member) {
       for (const BatchShard& shard : slice(std::span(batch_shards_), part))
@@ -74,8 +82,22 @@ BatchPass::Outcome BatchPass::run(std::uint64_t step) {
   });
   if (!is_whole) model_.exchange().await_weights();
   Outcome outcome{.dropped = slicer_.end_pass(left_out_[step % 2]), .is_abandoned = !is_whole};
-  for (const std::unique_ptr<Worker>& worker : workers_) outcome.loss_weight += worker->loss_weight;
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    outcome.loss_weight += worker->loss_weight;
+    outcome.tokens += worker->tokens;
+  }
   return outcome;
+}
+
+std::size_t BatchPass::own_losses(std::uint64_t step) {
+  assign_shards(step);
+  std::size_t losses = 0;
+  std::vector<RowId> rows;
+  for (const BatchShard& shard : batch_shards_) {
+    draw_rows(step, shard, rows);
+    for (const RowId row : rows) losses += samples_.losses_of(row);
+  }
+  return losses;
 }
 
 // The first pass runs the back end's trials, the second goes kernel by kernel, and the last two are CUDA graphs. The
@@ -112,12 +134,18 @@ void BatchPass::enter(StepPhase phase, const Worker& worker) {
   if (&worker == workers_.front().get()) timer_.enter(phase);
 }
 
-Shards::Draw BatchPass::draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const {
+// Pieces must not depend on the ranks, so they get equal shares of the tokens, whoever computes them.
+std::size_t BatchPass::draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const {
   const Batch batch = plan_.batch(step);
-  const Shards::Draw own = plan_.part(batch, shard.chunks, shard.of);
+  const Shards::Draw own = deals_by_tokens_ ? Shards::Draw{batch.places} : plan_.part(batch, shard.chunks, shard.of);
   rows.resize(own.places.size());
   plan_.row_ids(batch.epoch, own.places, rows);
-  return own;
+  if (!deals_by_tokens_) return own.before;
+  const auto tokens_of = [&](RowId row) { return samples_.data().conversation(row).tokens().size(); };
+  const std::size_t pieces = model_.exchange().pieces();
+  rows = pieces > 0 ? deal_by_cost(rows, tokens_of, Partition::even(pieces, pieces), shard.chunks.begin)
+                    : deal_by_cost(rows, tokens_of, slicer_.partition(step), model_.engine().job().rank());
+  return 0;
 }
 
 void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& worker, PassHooks hooks) {
@@ -128,47 +156,45 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
       samples_.data().prefetch(worker.rows);
     }
   }
-  const Shards::Draw own = draw_rows(step, shard, worker.rows);
+  const std::size_t before = draw_rows(step, shard, worker.rows);
   worker.rows.resize(worker.rows.size() - left_out_[step % 2]);
-  const NormGroups groups = model_.network().groups();
-  const std::size_t count = groups.count(worker.rows.size());
+  const std::span<const MicroBatch> micro_batches = worker.feeder->cut(worker.rows);
   WeightsListener before_the_last(hooks.listener);
-  // A shard without rows still has a micro-batch, which writes its zeros.
-  for (std::size_t first = 0; first < std::max<std::size_t>(count, 1); first += groups_at_once_) {
-    const Range rows = groups.samples_in({first, first + groups_at_once_}, worker.rows.size());
-    if (first > 0 && hooks.slicer != nullptr && !hooks.slicer->should_continue()) {
-      left_out_[step % 2] = worker.rows.size() - rows.begin;
-      worker.rows.resize(rows.begin);
+  std::size_t losses = 0;
+  for (const MicroBatch& micro_batch : micro_batches) {
+    const bool is_first = &micro_batch == &micro_batches.front();
+    if (!is_first && !micro_batch.continues_sample && hooks.slicer != nullptr && !hooks.slicer->should_continue()) {
+      left_out_[step % 2] = worker.rows.size() - micro_batch.samples.begin;
       break;
     }
-    Pass pass{worker.backend,
-              model_.parameters(),
-              shard.gradients,
-              seed_,
-              step,
-              own.before + rows.begin,
-              first == 0 ? Write::replace : Write::add,
-              model_.exchange().sparse_gradients()};
-    pass.cancellation = hooks.cancellation;
-    if (first > 0) enter(StepPhase::batch, worker);
-    run_micro_batch(pass, rows, worker,
-                    {rows.end == worker.rows.size() ? hooks.listener : before_the_last, hooks.observer});
+    const Pass pass{worker.backend,
+                    model_.parameters(),
+                    shard.gradients,
+                    seed_,
+                    step,
+                    before + micro_batch.samples.begin,
+                    is_first ? Write::replace : Write::add,
+                    model_.exchange().sparse_gradients(),
+                    hooks.cancellation};
+    if (!is_first) enter(StepPhase::batch, worker);
+    run_micro_batch(pass, micro_batch, worker,
+                    {&micro_batch == &micro_batches.back() ? hooks.listener : before_the_last, hooks.observer});
+    losses = micro_batch.losses.end;
+    worker.tokens += micro_batch.tokens;
   }
-  const std::span<const float> losses =
-      worker.losses.floats().first(worker.rows.size() * model_.network().losses_per_sample());
-  worker.backend.run(op::Sum{losses, shard.loss});
-  worker.loss_weight += losses.size();
+  worker.backend.run(op::Sum{worker.losses.floats().first(losses), shard.loss});
+  worker.loss_weight += losses;
 }
 
-void BatchPass::run_micro_batch(const Pass& pass, Range rows, Worker& worker, PassHooks hooks) {
-  const Network& network = model_.network();
-  const std::span<const RowId> ids = slice(std::span(worker.rows), rows);
-  const std::size_t shift = plan_.text_shift(plan_.batch(pass.step).epoch, network.tokens_per_sample());
-  const InputBatch& batch = worker.feeder.load(
-      ids, {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row, shift});
+void BatchPass::run_micro_batch(const Pass& pass, const MicroBatch& micro_batch, Worker& worker, PassHooks hooks) {
+  const std::size_t shift = plan_.text_shift(plan_.batch(pass.step).epoch, model_.network().tokens_per_sample());
+  const std::size_t shard = plan_.is_sharded() ? model_.engine().job().rank() : 0;
+  const InputBatch& batch = worker.feeder->load(
+      micro_batch,
+      {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row, shift, shard});
   enter(StepPhase::forward, worker);
-  if (hooks.observer != nullptr) hooks.observer->before_forward(ids);
-  float* const losses = worker.losses.floats().data() + rows.begin * network.losses_per_sample();
+  if (hooks.observer != nullptr) hooks.observer->before_forward(slice(std::span(worker.rows), micro_batch.samples));
+  float* const losses = worker.losses.floats().data() + micro_batch.losses.begin;
   worker.workspace.forward(pass, batch, losses, hooks.listener, hooks.observer);
   enter(StepPhase::backward, worker);
   worker.workspace.backward(pass, hooks.listener, hooks.observer);

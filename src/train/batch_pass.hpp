@@ -32,7 +32,7 @@ struct PassOptions {
 
 /// Forward and backward over this rank's shards of a step's batch. It is a pure function of the step, the partition
 /// and the weights, except that --backup-ranks may stop it early.
-/// A shard runs as micro-batches of whole norm groups, whose gradients add up.
+/// A shard runs as micro-batches, whose gradients add up.
 class BatchPass {
  public:
   BatchPass(const Model& model, const Samples& samples, const BatchPlan& plan, const PassOptions& options,
@@ -41,11 +41,15 @@ class BatchPass {
   struct Outcome {
     std::size_t dropped = 0;      ///< The samples of the batch that all ranks left out.
     std::size_t loss_weight = 0;  ///< How many losses this rank has summed.
+    std::size_t tokens = 0;       ///< That this rank has read, for a language model.
     bool is_abandoned = false;    ///< By this rank, whose gradients are then worthless.
   };
 
   /// Leaves the gradients and losses with the model's exchange, which listens.
   Outcome run(std::uint64_t step);
+
+  /// How many losses this rank would sum in `step`.
+  std::size_t own_losses(std::uint64_t step);
 
   /// Before a GPU's first step: tries its tuned choices and its graphs at their real shapes. It changes no state.
   void warm_up(std::uint64_t step);
@@ -59,11 +63,12 @@ class BatchPass {
  private:
   struct Worker {
     Backend& backend;
-    Feeder feeder;
+    std::unique_ptr<Feeder> feeder;
     Workspace workspace;
     std::vector<RowId> rows;      ///< Of the whole shard.
     Buffer losses;                ///< Of those rows.
     std::size_t loss_weight = 0;  ///< Of the worker's shards in this step.
+    std::size_t tokens = 0;       ///< Of the worker's shards in this step.
   };
 
   /// Who is called during a shard's passes.
@@ -74,11 +79,12 @@ class BatchPass {
     const Cancellation* cancellation = nullptr;
   };
 
-  Shards::Draw draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const;
+  /// Returns how many of the batch's samples come before them.
+  std::size_t draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const;
   void assign_shards(std::uint64_t step);
   void run_alone(std::uint64_t step, PassObserver* observer);
   void run_shard(std::uint64_t step, const BatchShard& shard, Worker& worker, PassHooks hooks);
-  void run_micro_batch(const Pass& pass, Range rows, Worker& worker, PassHooks hooks);
+  void run_micro_batch(const Pass& pass, const MicroBatch& micro_batch, Worker& worker, PassHooks hooks);
   void enter(StepPhase phase, const Worker& worker);
 
   const Model& model_;
@@ -86,7 +92,7 @@ class BatchPass {
   const BatchPlan& plan_;
   std::uint64_t seed_;
   Augmentation augmentation_;
-  std::size_t groups_at_once_;
+  bool deals_by_tokens_;
   std::size_t weight_count_;  ///< Shows whether a shard is worth a thread.
   Slicer& slicer_;
   StepTimer& timer_;

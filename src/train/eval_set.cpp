@@ -41,7 +41,7 @@ EvalSet find_eval_set(DataLoader& loader, const Model& model, const ModelOutline
   };
   if (held_out) {
     job.note(fmt::format("holding out {} for evaluation, and training on {}",
-                         format_count(total_rows(*held_out), outline.text ? "window" : "row"),
+                         format_count(total_rows(*held_out), noun_for_row(*held_out)),
                          format_count(training.total_rows())));
     return {samples_of(std::move(held_out))};
   }

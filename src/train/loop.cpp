@@ -57,8 +57,7 @@ Result Loop::run(RunWriter& writer) {
   writer_ = &writer;
   resume();
   job_.barrier("the start of training");
-  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()),
-                    model_.description().encoding.text.context);
+  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()));
   take_steps();
   const bool has_all_steps = position_.steps == total_steps_ || position_.stopped_early;
   if (!has_all_steps) stop();
@@ -141,6 +140,7 @@ void Loop::finish_steps_before(std::uint64_t step, double now) {
     }
     position_.steps = record->steps_done;
     position_.samples += record->samples;
+    position_.tokens += record->tokens;
     position_.epoch_samples += record->samples;
     position_.epoch_loss_sum += record->loss_sum;
     stop_is_agreed_ = stop_is_agreed_ || record->votes.stop > 0;
@@ -240,8 +240,7 @@ void Loop::fill_in_result() {
   result_.ranks = job_.size();
   result_.steps = position_.steps;
   result_.samples = position_.samples;
-  if (const std::size_t tokens = model_.network().tokens_per_sample(); tokens > 0)
-    result_.tokens = position_.samples * tokens;
+  if (model_.description().is_language_model()) result_.tokens = position_.tokens;
   if (position_.steps > 0) result_.train_loss = position_.epoch_loss_sum / static_cast<double>(position_.epoch_samples);
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();

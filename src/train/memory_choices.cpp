@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "engine/packing_feeder.hpp"
 #include "nn/memory_plan.hpp"
 
 namespace lockstep {
 namespace {
+
+// To a packed network, each token is a sample.
 
 double bytes_a_sample(const Network& network, const MemoryPlan& plan) {
   return static_cast<double>((network.sample_shape().size() + plan.floats_a_sample()) * sizeof(float));
@@ -50,42 +53,69 @@ std::size_t default_micro_batch_size(const Model& model, const MemoryPlan& plan,
   }
   const double bytes =
       options.compute.reproducible ? kReproducibleBytes : total_memory_share(model.engine().ranks_on_host()) / 3;
-  if (network.adapters().empty()) return samples_in(bytes, network, plan);
-  // Activations are most of what an adapter costs, and a CPU gains no speed from more tokens than this.
-  constexpr std::size_t kEnoughTokens = 1024;
-  return std::min(samples_in(bytes, network, plan), kEnoughTokens / network.tokens_per_sample());
+  if (network.adapters().empty() && !network.is_packed()) return samples_in(bytes, network, plan);
+  // A CPU gains no speed from more tokens than this. Activations are most of what an adapter costs, and it has no large
+  // gradient to add to in each micro-batch.
+  const std::size_t enough_tokens = network.adapters().empty() ? 1024 : 512;
+  return std::min(samples_in(bytes, network, plan), enough_tokens / network.tokens_per_sample());
 }
 
-std::size_t choose_micro_batch_size(const Model& model, const MemoryPlan& plan, const TrainOptions& options,
-                                    std::size_t stored_size) {
+/// Whatever the memory.
+std::size_t wanted_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored_size) {
   constexpr std::size_t kStopsInSlice = 8;  // Micro-batches in a slice: a slow rank can give up only between two.
   if (options.micro_batch_size) return *options.micro_batch_size;
-  std::size_t wanted = options.backup_ranks > 0
-                           ? ceil_div(options.batch_size, kStopsInSlice * model.engine().job().size())
-                           : options.batch_size.value();
-  if (stored_size > 0) wanted = std::min(wanted, stored_size);
-  return std::clamp<std::size_t>(default_micro_batch_size(model, plan, options), 1, wanted);
+  const std::size_t wanted = options.backup_ranks > 0
+                                 ? ceil_div(options.batch_size, kStopsInSlice * model.engine().job().size())
+                                 : options.batch_size.value();
+  return stored_size > 0 ? std::min(wanted, stored_size) : wanted;
 }
 
-void require_room_on_gpu(const Model& model, const MemoryPlan& plan, const TrainOptions& options, std::size_t size) {
+/// `rows` are a packed network's tokens, or else samples.
+void require_room_on_gpu(const Model& model, const MemoryPlan& plan, std::size_t rows) {
   const std::optional<DeviceShare> memory = model.engine().backend().device_share();
   if (!memory) return;
-  const std::size_t ranks = model.engine().job().size();
-  const std::size_t at_once = std::min(
-      size, options.balance ? max_balanced_chunks(options.batch_size, ranks) : ceil_div(options.batch_size, ranks));
   const std::size_t fitting = samples_that_fit(model, plan);
-  if (at_once <= fitting) return;
+  if (rows <= fitting) return;
+  const bool is_packed = model.network().is_packed();
   refuse(
-      "not enough memory on the GPU for {} at a time, with {} of {} free. {}", format_count(at_once, "sample"),
-      format_bytes(memory->free), format_bytes(memory->total),
-      fitting >= model.network().groups().size
-          ? fmt::format("--micro-batch-size {} would fit.", fitting)
-          : "No micro-batch fits: use a smaller model or --norm-group, or see with nvidia-smi what else uses the GPU.");
+      "not enough memory on the GPU for {} at a time, with {} of {} free. {}",
+      format_count(rows, is_packed ? "token" : "sample"), format_bytes(memory->free), format_bytes(memory->total),
+      fitting < model.network().groups().size
+          ? "No micro-batch fits: use a smaller model or --norm-group, or see with nvidia-smi what else uses the GPU."
+      : is_packed ? fmt::format("--micro-batch-size 1 --context {} would fit.", fitting)
+                  : fmt::format("--micro-batch-size {} would fit.", fitting));
+}
+
+/// The rows of the network that a rank must compute at once at least, and that it will at most.
+struct RowsAtOnce {
+  std::size_t least;
+  std::size_t most;
+};
+
+RowsAtOnce choose_for_samples(const Model& model, const MemoryPlan& plan, const TrainOptions& options,
+                              MemoryChoices& choices) {
+  const std::size_t ranks = model.engine().job().size();
+  const std::size_t in_slice =
+      options.balance ? max_balanced_chunks(options.batch_size, ranks) : ceil_div(options.batch_size, ranks);
+  if (!options.micro_batch_size)
+    choices.micro_batch_size =
+        std::clamp<std::size_t>(default_micro_batch_size(model, plan, options), 1, choices.micro_batch_size);
+  return {model.network().groups().size, std::min(choices.micro_batch_size, in_slice)};
+}
+
+RowsAtOnce choose_for_conversations(const Model& model, const MemoryPlan& plan, const Samples& samples,
+                                    const TrainOptions& options, MemoryChoices& choices) {
+  const std::size_t longest = rows_of_longest_sequence(samples, model.engine().backend());
+  std::size_t& tokens = choices.micro_batch_tokens =
+      std::min(choices.micro_batch_size, options.batch_size.value()) * longest;
+  if (!options.micro_batch_size) tokens = std::min(tokens, default_micro_batch_size(model, plan, options));
+  return {longest, std::max(tokens, longest)};
 }
 
 }  // namespace
 
-MemoryChoices choose_memory(const Model& model, const TrainOptions& options, std::size_t stored_size) {
+MemoryChoices choose_memory(const Model& model, const Samples& samples, const TrainOptions& options,
+                            std::size_t stored_size) {
   const Network& network = model.network();
   const Instructions training = training_instructions(network);
   const MemoryPlan plan(network, training);
@@ -93,14 +123,16 @@ MemoryChoices choose_memory(const Model& model, const TrainOptions& options, std
   if (wanted == ActivationCheckpointing::on && network.blocks() == 0)
     model.engine().job().note(
         "warning: --activation-checkpointing recomputes blocks, such as residual(...), and this model has none");
-  const MemoryChoices choices{choose_micro_batch_size(model, plan, options, stored_size),
-                              network.blocks() > 0 && (wanted == ActivationCheckpointing::on ||
-                                                       (wanted == ActivationCheckpointing::automatic &&
-                                                        samples_that_fit(model, plan) < network.groups().size))};
+  MemoryChoices choices{wanted_micro_batch_size(model, options, stored_size)};
+  const RowsAtOnce rows = network.is_packed() ? choose_for_conversations(model, plan, samples, options, choices)
+                                              : choose_for_samples(model, plan, options, choices);
+  choices.checkpoints_activations =
+      network.blocks() > 0 && (wanted == ActivationCheckpointing::on || (wanted == ActivationCheckpointing::automatic &&
+                                                                         samples_that_fit(model, plan) < rows.least));
   require_room_on_gpu(
       model,
       choices.checkpoints_activations ? MemoryPlan(network, with_activation_checkpointing(network, training)) : plan,
-      options, choices.micro_batch_size);
+      rows.most);
   return choices;
 }
 

@@ -15,7 +15,8 @@ bool is_frozen_by(std::string_view word, std::string_view tensor, std::string_vi
 
 }  // namespace
 
-BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options, StoredTypes stored_types) {
+BuildOptions build_options_for(const TrainingProblem& problem, const TrainOptions& options, StoredTypes stored_types) {
+  const ModelDescription& model = problem.model;
   const auto is_frozen = [&words = options.freeze, head = parse_model(model.layers).head(),
                           has_adapter = model.adapter.has_value()](std::string_view tensor) {
     if (has_adapter) return !tensor.starts_with(kAdapterPrefix);
@@ -25,7 +26,9 @@ BuildOptions build_options_for(const ModelDescription& model, const TrainOptions
           is_frozen,
           std::move(stored_types),
           {.smoothing = static_cast<float>(options.label_smoothing),
-           .has_class_weights = options.class_weight == ClassWeight::balanced}};
+           .has_class_weights = options.class_weight == ClassWeight::balanced},
+          /*lora=*/{},
+          problem.data.training->schema().holds_conversations};
 }
 
 void check_model_choices(const Model& model, const TrainOptions& options) {

@@ -4,11 +4,12 @@
 
 #include "data/batch_plan.hpp"
 #include "engine/model.hpp"
+#include "engine/problem.hpp"
 #include "lockstep/options.hpp"
 
 namespace lockstep {
 
-BuildOptions build_options_for(const ModelDescription& model, const TrainOptions& options, StoredTypes stored_types);
+BuildOptions build_options_for(const TrainingProblem& problem, const TrainOptions& options, StoredTypes stored_types);
 
 /// Refuses those that do not fit the model.
 void check_model_choices(const Model& model, const TrainOptions& options);

@@ -1,6 +1,7 @@
 #include "train/starting_point.hpp"
 
 #include "cluster/gather.hpp"
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "train/settings.hpp"
 #include "train/starting_weights.hpp"
@@ -15,6 +16,27 @@ LoraConfig with_options(LoraConfig config, const LoraOptions& given) {
   if (!given.targets.empty()) config.targets = given.targets;
   if (config.targets.size() == 1 && lower_case(config.targets.front()) == "all-linear") config.targets.clear();
   return config;
+}
+
+// An adapter's rows start as those that they replace.
+void copy_rows_of_new_tokens(Model& model) {
+  const Network& network = model.network();
+  if (network.token_adapters().empty()) return;
+  for (const TokenAdapter& adapter : network.token_adapters()) {
+    const ConstMatrix table = model.parameters().values(adapter.table);
+    std::vector<float> rows;
+    for (const std::size_t id : model.description().adapter.value().lora.trainable_tokens) {
+      const std::span<const std::byte> stored(reinterpret_cast<const std::byte*>(table.part({id, id + 1}).data),
+                                              bytes_of(table.storage, table.columns));
+      model.engine().read_bytes(stored, [&](std::span<const std::byte> piece) {
+        const std::size_t count = piece.size() / bytes_of(table.storage);
+        rows.resize(rows.size() + count);
+        widen(table.storage, piece.data(), std::span(rows).last(count));
+      });
+    }
+    model.write(network.parameters()[adapter.rows], std::move(rows));
+  }
+  model.publish();
 }
 
 }  // namespace
@@ -64,10 +86,14 @@ ModelOutline StartingPoint::outline() {
   if (checkpoint_ != nullptr &&
       (checkpoint_->settings().contains(kInitSetting) || checkpoint_->model().is_language_model())) {
     return resumed_.emplace(job_, checkpoint_->model(), ModelPlace{checkpoint_->name(), checkpoints_.store().sender()})
-        .outline(options_.problem);
+        .outline_to_resume(options_.problem);
   }
-  return weights_ ? weights_->outline_to_train(options_.problem, options_.new_head, /*may_grow=*/!has_adapter())
-                  : outline_of(job_, options_.problem);
+  if (!weights_) return outline_of(job_, options_.problem);
+  // A new adapter can have rows for new tokens, where the options bring some.
+  const ReadOptions& read = options_.problem.read;
+  const bool brings_tokens = !read.tokenizer.empty() || !read.special_tokens.empty() || !read.chat_template.empty();
+  const bool may_grow = !has_adapter() || (brings_tokens && !weights_->model().has_adapter());
+  return weights_->outline_to_train(options_.problem, options_.new_head, may_grow);
 }
 
 std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescription& model,
@@ -82,13 +108,24 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
   if (!model.is_language_model()) refuse("--lora is for language models; to train part of another, see --freeze");
   if (!options_.freeze.empty())
     refuse("an adapter's base is all frozen, so leave out --freeze; --lora-targets chooses what learns");
-  require_unchanged_base(model, outline, weights);
   if (!model.adapter) {
+    const LoraConfig defaults{.alpha = 2 * static_cast<double>(given.rank.value_or(1)),
+                              .trainable_tokens = outline.text.value().new_tokens};
+    if (defaults.trainable_tokens.size() > kMaxTrainableTokens) {
+      refuse("the tokenizer has {} that the model lacks, and an adapter can learn up to {}; leave out --lora",
+             format_count(defaults.trainable_tokens.size(), "token"), format_count(kMaxTrainableTokens));
+    }
+    require_unchanged_base(model, defaults, weights);
     weights.require_lasting_base();
-    const LoraConfig defaults{.alpha = 2 * static_cast<double>(given.rank.value_or(1))};
     return AdapterDescription{with_options(defaults, given), weights.model_path()};
   }
   const LoraConfig& own = model.adapter->lora;
+  for (const TokenId id : outline.text.value().new_tokens) {
+    if (std::ranges::binary_search(own.trainable_tokens, id)) continue;
+    refuse("the token '{}' is new, and an adapter that exists cannot gain one; merge it first with lockstep export",
+           outline.text->source.tokenizer->spellings[id]);
+  }
+  require_unchanged_base(model, own, weights);
   const LoraConfig config = with_options(own, given);
   if (config.rank != own.rank || config.alpha != own.alpha) {
     refuse(
@@ -100,23 +137,19 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
 }
 
 // PEFT's folder has only the adapter, so any change to the base would be lost there.
-void StartingPoint::require_unchanged_base(const ModelDescription& model, const ModelOutline& outline,
+void StartingPoint::require_unchanged_base(const ModelDescription& model, const LoraConfig& lora,
                                            const SavedWeights& weights) const {
-  const Tokenizer* const tokenizer = outline.text ? outline.text->source.tokenizer.get() : nullptr;
-  if (const std::string& given = options_.problem.read.tokenizer;
-      !given.empty() && tokenizer != nullptr && tokenizer->spellings.size() > model.task.outputs) {
-    refuse("--tokenizer {} has {}, and the model only {}; an adapter cannot learn new ones, so leave that option out",
-           given, format_count(tokenizer->spellings.size(), "token"), format_count(model.task.outputs));
-  }
   const std::optional<ModelDescription>& base = weights.model().description();
   if (!base) return;
   if (!options_.problem.model.empty() && checkpoint_ == nullptr && base->is_language_model()) {
     const std::string changed =
-        parse_transformer(model.layers).value().difference_from(parse_transformer(base->layers).value());
+        parse_transformer(model.layers)
+            .value()
+            .difference_from(parse_transformer(with_rows_for_tokens(base->layers, lora)).value());
     if (!changed.empty())
       refuse("--model gives {}, and an adapter cannot change that setting of its base; leave it out", changed);
   }
-  require_same_settings(model.layers, base->layers, weights.model_path());
+  require_same_settings(model.layers, lora, base->layers, weights.model_path());
 }
 
 StoredTypes StartingPoint::stored_types() const {
@@ -138,6 +171,7 @@ std::string StartingPoint::give_to(Model& model, const Samples& samples) {
   if (options_.new_head) draw_starting_weights(model, samples, options_, new_head);
   weights_->give_to(model, new_head);
   weights_.reset();
+  if (has_only_the_base) copy_rows_of_new_tokens(model);
   // A resumed adapter's base has been checked by its own hash.
   return has_only_the_base && checkpoint_ != nullptr ? recorded : format_hash(model.verify_weights());
 }

@@ -32,8 +32,7 @@ class StartingPoint {
 
  private:
   bool exists_on_rank_0(const std::string& path) const;
-  void require_unchanged_base(const ModelDescription& model, const ModelOutline& outline,
-                              const SavedWeights& weights) const;
+  void require_unchanged_base(const ModelDescription& model, const LoraConfig& lora, const SavedWeights& weights) const;
   void open_base(const AdapterDescription& adapter);
 
   Job& job_;

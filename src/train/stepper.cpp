@@ -33,7 +33,9 @@ void Stepper::start_after(std::uint64_t steps, std::optional<std::uint64_t> upda
   // A checkpoint has the summed gradients of the steps in flight, but not their weights in the mean.
   for (std::uint64_t step = applied_; step < launched_; ++step) {
     model_.exchange().turn_to(step);
-    offer(plan_.batch(step).places.size() * model_.network().losses_per_sample(), {});
+    std::uint64_t losses = pass_.own_losses(step);
+    model_.engine().job().all_reduce(std::span(&losses, 1), "counting the losses in flight");
+    offer(losses, 0, {});
   }
 }
 
@@ -59,7 +61,7 @@ void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   timer_.enter(StepPhase::reduce);
   Votes votes = vote();
   votes.abandon = pass.is_abandoned ? 1 : 0;
-  offer(pass.loss_weight, votes);
+  offer(pass.loss_weight, pass.tokens, votes);
   exchange.send();
   launched_ = step + 1;
   while (applied_ + exchange.delay() < launched_) apply(applied_++);
@@ -72,9 +74,10 @@ void Stepper::apply_the_rest() {
 
 // Writes the host's part of the step's sums. Each rank leaves zeros in the others' places among the times, so summing
 // them gives every rank all the times.
-void Stepper::offer(std::size_t loss_weight, Votes votes) {
+void Stepper::offer(std::size_t loss_weight, std::size_t tokens, Votes votes) {
   const Exchange& exchange = model_.exchange();
-  const std::array own{static_cast<float>(loss_weight), votes.stop, votes.save, votes.abandon};
+  const std::array own{static_cast<float>(loss_weight), static_cast<float>(tokens), votes.stop, votes.save,
+                       votes.abandon};
   static_assert(offsetof(StepSums, loss_weight) + sizeof own == sizeof(StepSums));
   const auto write = [&](std::span<std::byte> bytes) {
     const std::span values(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
@@ -140,7 +143,8 @@ std::optional<StepRecord> Stepper::wait_for(std::uint64_t step) {
                     scaling.loss_sum * (static_cast<double>(samples) / scaling.loss_weight),
                     scaling.gradient_norm,
                     learning_rate_at(options_, step, total_steps_),
-                    scaling.votes};
+                    scaling.votes,
+                    static_cast<std::uint64_t>(scaling.tokens)};
 }
 
 std::optional<NonFinite> Stepper::diagnose(std::uint64_t step) {

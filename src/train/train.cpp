@@ -12,6 +12,7 @@
 #include "engine/data_loader.hpp"
 #include "engine/model_folder.hpp"
 #include "engine/option_checks.hpp"
+#include "engine/packing_feeder.hpp"
 #include "engine/problem.hpp"
 #include "engine/reduction_check.hpp"
 #include "engine/summary.hpp"
@@ -24,6 +25,7 @@
 #include "train/model_choices.hpp"
 #include "train/settings.hpp"
 #include "train/starting_point.hpp"
+#include "train/step_estimate.hpp"
 #include "train/train_call.hpp"
 
 namespace lockstep {
@@ -69,6 +71,25 @@ void check_working_folders(Job& job, const TrainOptions& options) {
       ranks);
 }
 
+std::string describe_micro_batch(const Model& model, const Samples& samples, MemoryChoices memory,
+                                 const TrainOptions& options) {
+  if (samples.are_conversations())
+    return format_count(
+        std::max(memory.micro_batch_tokens, rows_of_longest_sequence(samples, model.engine().backend())), "token");
+  return options.dry_run || memory.micro_batch_size < options.batch_size
+             ? format_count(memory.micro_batch_size, "sample")
+             : "";
+}
+
+void preview_language_model(const Model& model, const Samples& samples, const TextSource& text, const Loop& loop,
+                            MemoryChoices memory) {
+  const Job& job = model.engine().job();
+  const double seconds = estimate_step_seconds(model, samples, loop.plan().batch(0).places.size(), memory);
+  job.note(fmt::format("time: roughly {} a step, and {} in all, by the speed of a matmul here", format_seconds(seconds),
+                       format_seconds(std::min(seconds * static_cast<double>(loop.total_steps()), 1e15))));
+  if (samples.are_conversations()) show_conversation(job, samples.data(), *text.tokenizer);
+}
+
 void introduce_run(const Model& model, const Samples& samples, const Loop& loop, MemoryChoices memory,
                    const TrainOptions& options) {
   summarize_model(model);
@@ -80,7 +101,8 @@ void introduce_run(const Model& model, const Samples& samples, const Loop& loop,
     summarize_encoding(model, samples);
     summarize_layers(model);
   }
-  summarize_training(model, loop.plan(), loop.total_steps(), memory.micro_batch_size, options);
+  summarize_training(model, loop.plan(), loop.total_steps(), describe_micro_batch(model, samples, memory, options),
+                     options);
   if (memory.checkpoints_activations)
     model.engine().job().note("memory: activation checkpointing recomputes each block in backward");
 }
@@ -121,14 +143,14 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
                                              std::move(data), engine.memory(), job);
   problem.model.adapter = start.adapter_for(problem.model, outline);
   Model model(engine, problem.model, options.problem.extensions,
-              build_options_for(problem.model, options, start.stored_types()), {options.balance, options.staleness});
+              build_options_for(problem, options, start.stored_types()), {options.balance, options.staleness});
   check_model_choices(model, options);
   Samples samples(std::move(problem.data.training), model);
   if (options.class_weight == ClassWeight::balanced) samples.balance_classes(model.description().task);
   const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
 
   const MemoryChoices memory =
-      choose_memory(model, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
+      choose_memory(model, samples, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
   Loop loop(model, samples, eval.samples.get(), options, memory);
   const ResolvedRun resolved{
       model,    data_hash, start.give_to(model, samples), loop.total_steps(), loop.plan().is_sharded() ? job.size() : 1,
@@ -137,6 +159,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, resolved), options_to_keep(options),
                  loader.selections(), memory.micro_batch_size};
   if (options.dry_run) {
+    if (outline.text) preview_language_model(model, samples, outline.text->source, loop, memory);
     if (checkpoint != nullptr) Checkpointer(model, std::move(state), checkpoints).resume(loop.total_steps());
     return {.ranks = job.size()};
   }

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 import pytest
 
-pytest.register_assert_rewrite("faults", "files", "harness", "hugging_face", "reference", "watched")
+pytest.register_assert_rewrite("chats", "faults", "files", "harness", "hugging_face", "reference", "watched")
 
 from harness import BIN, FASHION_MNIST, LOCKSTEP, TRANSFORMERS_4, run  # noqa: E402
 
@@ -53,6 +53,7 @@ NEEDS = {
     "pytorch": (lambda: find_spec("torch") and find_spec("safetensors"), f"PyTorch is missing; {PEERS}"),
     "timm": (lambda: find_spec("timm") and reads_images(), f"timm is missing; {PEERS}"),
     "transformers": (lambda: find_spec("transformers"), f"transformers is missing; {PEERS}"),
+    "trl": (lambda: find_spec("trl") and find_spec("transformers"), f"TRL is missing; {PEERS}"),
     "transformers_4": (lambda: TRANSFORMERS_4, f"LOCKSTEP_TRANSFORMERS_4 names no copy of transformers 4; {PEERS}"),
 }
 

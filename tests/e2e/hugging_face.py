@@ -1,5 +1,6 @@
 """The side of transformers and tokenizers in a comparison. Models compute in float64 wherever they allow it."""
 
+import json
 import math
 
 import tokenizers
@@ -26,12 +27,17 @@ MODELS = {
         | {"num_key_value_heads": 2, "head_dim": 16, "tie_word_embeddings": True, "rope_parameters": LLAMA_3_SCALING},
     ),
 }
+RELATIVES = {
+    "qwen2": ("qwen2", LLAMA | {"num_key_value_heads": 2, "tie_word_embeddings": True}),
+    "qwen3": ("qwen3", LLAMA | {"num_key_value_heads": 1, "head_dim": 12}),
+    "mistral": ("mistral", LLAMA | {"num_key_value_heads": 2, "sliding_window": 11}),
+}
 
 
 def make_model(name, folder="hub", vocabulary=256, **changes):
     """Saves a small random one. Its weights are large enough for attention to matter, and no two are alike."""
     torch.manual_seed(0)
-    family, settings = MODELS[name]
+    family, settings = (MODELS | RELATIVES)[name]
     settings = settings | {"vocab_size": vocabulary, "bos_token_id": None, "eos_token_id": None} | changes
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
     for parameter in model.parameters():
@@ -50,7 +56,30 @@ def load_tokenizer(folder):
     return transformers.AutoTokenizer.from_pretrained(folder)
 
 
+def train_sentence_piece(kind, text, size):
+    """Llama 2's has a normalizer and Mistral's a pre-tokenizer. "words" cuts at spaces, and has no bytes."""
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    if kind == "llama-2":
+        steps = [tokenizers.normalizers.Prepend("\u2581"), tokenizers.normalizers.Replace(" ", "\u2581")]
+        tokenizer.normalizer = tokenizers.normalizers.Sequence(steps)
+    else:
+        tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="always")
+    special = ["<|endoftext|>", "<|im_end|>", "<unk>"]
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=size, special_tokens=special, show_progress=False)
+    tokenizer.train_from_iterator([text], trainer)
+    if kind == "mistral":
+        tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
+    file = json.loads(tokenizer.to_str())
+    for byte in range(0 if kind == "words" else 256):
+        file["model"]["vocab"][f"<0x{byte:02X}>"] = len(file["model"]["vocab"])
+    return tokenizers.Tokenizer.from_str(json.dumps(file))
+
+
 def make_tokenizer(kind, text, path="tokenizer.json", size=600):
+    if kind in ("llama-2", "mistral", "words"):
+        tokenizer = train_sentence_piece(kind, text, size)
+        tokenizer.save(str(path))
+        return tokenizer
     bytes_alone = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     words = pre.ByteLevel(add_prefix_space=False)
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind == "llama-3"))
@@ -58,7 +87,12 @@ def make_tokenizer(kind, text, path="tokenizer.json", size=600):
         "gpt2": words,
         "smol": pre.Sequence([pre.Digits(individual_digits=True), words]),
         "llama-3": pre.Sequence([pre.Split(tokenizers.Regex(LLAMA_3_WORDS), "isolated"), bytes_alone]),
+        "qwen": pre.Sequence(
+            [pre.Split(tokenizers.Regex(LLAMA_3_WORDS.replace("{1,3}", "")), "isolated"), bytes_alone]
+        ),
     }[kind]
+    if kind == "qwen":
+        tokenizer.normalizer = tokenizers.normalizers.NFC()
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     # SmolLM2's lacks some bytes.
     alphabet = sorted(pre.ByteLevel.alphabet())[: 200 if kind == "smol" else 256]

@@ -71,7 +71,7 @@ def test_tied_weights_under_overlap_between_hosts(hugging_face, more):
     )
     ended = run(mpirun(*[command] * 3, on=["host1", "host2", "host2"]), hosts=2).expect(0)
     assert "MPI between hosts" in ended.stderr
-    assert "its own part of the weights" in ended.stderr
+    assert "(ZeRO-1)" in ended.stderr
     assert_tensors_close(load_weights("run"), hugging_face.weights(model), atol=1e-5)
 
 
@@ -123,7 +123,9 @@ def test_folders_in_parts_in_half_precision_and_with_older_names(hugging_face):
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, 'rope_type "yarn"'),
         ("llama", {"rope_parameters": {"rope_type": "default"}, "rope_scaling": {"rope_type": "yarn"}}, "yarn"),
         ("llama", {"attention_bias": True}, "attention_bias true"),
-        ("llama", {"model_type": "mistral"}, "model_type 'mistral'"),
+        ("llama", {"model_type": "gemma"}, "model_type 'gemma'"),
+        ("llama", {"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window true"),
+        ("llama", {"model_type": "qwen3", "layer_types": ["sliding_attention"]}, "layer_types"),
         ("gpt2", {"activation_function": "relu"}, 'activation_function "relu"'),
         ("gpt2", {"layer_norm_epsilon": 0.001}, "layer_norm_epsilon 0.001"),
         ("gpt2", {"n_head": -1}, "heads=-1"),

@@ -91,7 +91,7 @@ def test_settings_that_are_not_implemented_are_refused_by_name(hugging_face, win
         "modules_to_save": ["lm_head"],
         "bias": "all",
         "lora_bias": True,
-        "trainable_token_indices": [0],
+        "trainable_token_indices": [1, 0],
         "target_parameters": ["mlp.up_proj.weight"],
         "layer_replication": [[0, 2]],
         "init_lora_weights": "pissa",

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,19 @@ LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
 @pytest.mark.transformers
-@pytest.mark.parametrize("kind", [pytest.param("gpt2", marks=pytest.mark.sanitize), "smol", "llama-3"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param("gpt2", marks=pytest.mark.sanitize), "smol", "llama-3", "qwen", "llama-2", "mistral", "words"]
+)
 def test_ids_are_those_of_tokenizers(hugging_face, kind):
     # Long enough to be cut into several passages.
-    text = random_text(seed=len(kind), pieces=250_000)
-    tokenizer = hugging_face.make_tokenizer(kind, text[:600] if kind == "smol" else text[:100_000], size=1500)
+    text = random_text(seed=len(kind), pieces=100_000)
+    if kind == "qwen":  # Its NFC has the tables of Unicode 9, and ours later ones.
+        text = "".join(c for c in text if unicodedata.ucd_3_2_0.category(c) != "Cn") + "e\u0301 A\u030a"
+    if kind in ("llama-2", "mistral", "words"):
+        text = f"{text[:9000]}<|im_end|>a<|im_end|> b \u2581c<|im_end|><|im_end|>{text[9000:]}"
+    tokenizer = hugging_face.make_tokenizer(
+        kind, text[:100_000] if kind in ("gpt2", "llama-3", "qwen") else text[:1500], size=1500
+    )
     tokenizer.add_tokens(["the the", "e t", "  ", *(f"<custom_token_{index}>" for index in range(3000))])
     tokenizer.save("tokenizer.json")
     Path("text").write_bytes(text.encode())
@@ -60,8 +69,8 @@ def test_each_document_ends_with_the_end_of_text(hugging_face):
 @pytest.mark.parametrize(
     ("path", "value", "named"),
     [
-        ("normalizer", {"type": "NFC"}, "NFC"),
-        ("pre_tokenizer", {"type": "Metaspace"}, "Metaspace"),
+        ("normalizer", {"type": "NFKC"}, "NFKC"),
+        ("pre_tokenizer", {"type": "Whitespace"}, "Whitespace"),
         ("pre_tokenizer/add_prefix_space", True, "add_prefix_space"),
         ("model/type", "WordPiece", "WordPiece"),
         ("model/byte_fallback", True, "byte_fallback"),
@@ -162,7 +171,7 @@ def test_windows_shift_with_the_epoch_and_the_end_is_held_out():
         ("empty.txt", b"", "has 0 tokens"),
         ("a.jsonl", b'{"text": "a"}\n\n{"txt": "b"}', 'line 3 of a.jsonl has no string under "text"'),
         ("b.jsonl", b'{"text": "a"}\n{"text": "b', "line 2 of b.jsonl is not sound JSON"),
-        ("c.json", b'{"text": "a"}', "--format jsonl"),
+        ("c.json", b'[{"text": "a"},\n{"text": "b"}', "c.json ends within its array, at line 2"),
         ("odd.bin", bytes(99), "odd number of bytes"),
         ("wide.bin", np.arange(99, dtype="<u4").tobytes(), "looks like uint32"),
         ("beyond.bin", bytes(98) + b"\xff\x01", "token 49 of beyond.bin (counting from 0) is 511"),

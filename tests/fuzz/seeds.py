@@ -70,6 +70,14 @@ SEEDS = {
         npy(b"{'descr': '>i2', 'fortran_order': False, 'shape': (8,), }", bytes(16)),
         struct.pack("<3I", 20240520, 1, 2).ljust(1028, b"\0"),
     ],
+    "chat": [
+        b"{% for m in messages if m.role %}{{- m['content'][1:-1]|trim + '\\n' if m.content is string }}{% endfor -%}",
+        b"{% macro f(x, y=2) %}{{ x|tojson(indent=y) ~ [x, (1.5,), {'a': none}] }}{% endmacro %}{{ f(messages) }}",
+        b"{% set n = namespace(i=0) %}{% for k, v in messages[-1].items() %}{% set n.i = n.i * 3 // 2 % 5 - 1 %}"
+        b"{% generation %}{{ v.split(' ')|reject('eq', k)|map('upper')|join(k) }}{% endgeneration %}{% endfor %}",
+        b'[{"instruction": "a", "output": 1}, {"conversations": [{"from": "human", "value": "<s>"}], "tools": "[]"}]',
+        b'{"prompt": [{"role": "user", "content": [{"text": "a"}]}], "completion": "b", "system": "c"}',
+    ],
     "tfrecord": [
         example(label=(3, b"\x01"), x=(2, bytes(8)), y=(3, b"\x02\x81\x01")),
         example(label=(1, b"cat"), x=(1, b"pixels")),

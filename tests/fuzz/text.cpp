@@ -10,11 +10,12 @@ namespace {
 
 TextSource source_with(std::string_view tokenizer_json) {
   const auto tokenizer = std::make_shared<Tokenizer>(parse_tokenizer(tokenizer_json, "tokenizer.json"));
-  return {{.context = 3}, tokenizer->spellings.size(), tokenizer};
+  return {{.context = 3}, tokenizer->spellings.size(), tokenizer, /*conversation_context=*/100};
 }
 
 void read_windows(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   const std::unique_ptr<Dataset> data = open_text(source, memory, monitor);
+  if (data->schema().holds_conversations) return;
   std::array<TokenId, 3> window{};
   for (RowId row = 0; row < data->rows(); ++row) data->gather_ids({kNextTokensInput, 2}, {&row, 1}, window);
 }
@@ -27,7 +28,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const TextSource bytes = source_with(byte_tokenizer_json());
   const std::string_view text = text_of(data, size);
   FuzzedFile file(text);
-  for (const DataFormat format : {DataFormat::text, DataFormat::jsonl}) {
+  for (const DataFormat format : {DataFormat::text, DataFormat::jsonl, DataFormat::csv}) {
     file.try_to([&](const std::string& path, MemoryBudget& memory) {
       read_windows({.data = path, .read{.format = format}, .text = &bytes}, memory, file);
     });

@@ -2,6 +2,9 @@
 add_executable(maths-probe maths_probe.cpp)
 target_link_libraries(maths-probe PRIVATE lockstep lockstep-internals)
 
+add_executable(render-templates render_templates.cpp)
+target_link_libraries(render-templates PRIVATE lockstep lockstep-internals)
+
 add_executable(fault-probe fault_probe.cpp)
 target_link_libraries(fault-probe PRIVATE lockstep lockstep-internals)
 

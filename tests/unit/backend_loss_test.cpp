@@ -119,6 +119,12 @@ TEST_P(BackendConformance, AnInfiniteOutputGivesALossThatIsNotFinite) {
   }
 }
 
+TEST_P(BackendConformance, AnIgnoredTargetHasNoLossAndNoGradient) {
+  const Matrix gradient = rig_.result(2, 2);
+  EXPECT_TRUE(are_close(row_losses(rig_, {Loss::ce, 2, 2, Floats(4), {-100, 1}}, gradient), {0, std::log(2)}));
+  EXPECT_EQ(rig_.get(gradient), (Floats{0, 0, 0.5, -0.5}));
+}
+
 TEST_P(BackendConformance, ATargetThatIsNoClassGivesNan) {
   const LossCase c{Loss::ce, 3, 2, Floats(6), {-1, 2, 1e9}};
   EXPECT_TRUE(are_close(row_losses(rig_, c, rig_.result(3, 2)), Doubles(3, kNan)));

@@ -30,6 +30,7 @@ struct AttentionCase {
   std::size_t length;
   op::Heads heads;
   DropoutMask mask;
+  std::size_t window = 0;
 
   std::size_t rows() const { return samples * length; }
   std::size_t outputs() const { return heads.count * heads.width; }
@@ -53,6 +54,7 @@ struct AttentionCase {
       for (std::size_t key = 0; key <= place; ++key)
         terms.push_back(std::exp(std::inner_product(query, query + heads.width, all.key + start(key), 0.0) /
                                  std::sqrt(heads.width)));
+      if (window > 0 && place >= window) std::fill(terms.begin(), terms.end() - static_cast<std::ptrdiff_t>(window), 0);
       const double total = std::reduce(terms.begin(), terms.end());
       for (std::size_t key = 0; key <= place; ++key) {
         const double kept = mask.factor(((row / length * heads.count + head) * length + place) * length + key,
@@ -67,10 +69,11 @@ struct AttentionCase {
 
 TEST_P(SequenceConformance, AttentionAndItsGradientsMatchTheReference) {
   for (const AttentionCase& c : {AttentionCase{1, 1, {1, 1, 1}}, AttentionCase{3, 5, {6, 2, 3}, {{7}, 0.3F, 2}},
-                                 AttentionCase{2, 67, {2, 1, 16}}, AttentionCase{1, 130, {1, 1, 5}, {{7}, 0.5F}}}) {
+                                 AttentionCase{2, 67, {2, 1, 16}}, AttentionCase{1, 130, {1, 1, 5}, {{7}, 0.5F}},
+ AttentionCase{2, 140, {2, 1, 4}, {{7}, 0.2F}, 19}}) {
     SCOPED_TRACE(c.length);
     const Floats input = random_floats(c.rows() * c.columns(), 1, 2);
-    const op::AttentionInputs inputs{c.heads, {c.length}, c.split<const float>(rig_.put(input).data()), c.mask};
+    const op::AttentionInputs inputs{c.heads, {c.length}, c.split<const float>(rig_.put(input).data()), c.mask, c.window};
     const Matrix output = rig_.result(c.rows(), c.outputs());
     float* const logsumexps = rig_.result(c.rows(), c.heads.count).data;
     rig_->run(op::Attend{inputs, output, logsumexps});
@@ -85,13 +88,13 @@ TEST_P(SequenceConformance, AttentionAndItsGradientsMatchTheReference) {
 }
 
 TEST_P(SequenceConformance, AttentionContinuesFromItsKvCache) {
-  const AttentionCase c{1, 80, {4, 2, 6}};
+  const AttentionCase c{1, 80, {4, 2, 6}, {}, 7};
   const Floats input = random_floats(c.rows() * c.columns(), 1, 2);
   const Matrix packed = rig_.put(input, c.rows(), c.columns());
   const Matrix output = rig_.result(c.rows(), c.outputs());
   float* const cache = rig_.result(c.rows(), c.columns() - c.outputs()).data;
   for (const Range run : {Range{0, 9}, Range{9, 10}, Range{10, 80}}) {
-    rig_->run(op::Attend{{c.heads, {run.size(), run.begin}, c.split<const float>(packed.row(run.begin))},
+    rig_->run(op::Attend{{c.heads, {run.size(), run.begin}, c.split<const float>(packed.row(run.begin)), {}, c.window},
                          output.part(run),
                          rig_.result(run.size(), c.heads.count).data,
                          cache});
@@ -154,6 +157,28 @@ TEST_P(SequenceConformance, EmbeddingsTakeRowsAndAddUpTheirGradients) {
   EXPECT_EQ(rig_.get(table), (Floats{1, 2, 0, 0, 15, 18}));
   rig_->run(op::EmbeddingGradient{by_position, output, table, Write::add});
   EXPECT_EQ(rig_.get(table), (Floats{1, 2, 10, 12, 21, 26}));
+}
+
+TEST_P(SequenceConformance, ATableMayHaveRowsForListedTokensAlone) {
+  const std::vector<std::int32_t> listed{1, 4, 9};
+  const op::Lookup lookup{rig_.put(std::vector<std::int32_t>{9, 0, 1, 5, 9}).data(), {}, listed.data(), listed.size()};
+  const Matrix table = rig_.put({1, 2, 3}, 3, 1);
+  const Matrix output = rig_.put(Floats(5, 7), 5, 1);
+  rig_->run(op::Embed{lookup, table, output});
+  EXPECT_EQ(rig_.get(output), (Floats{3, 7, 1, 7, 3}));
+  rig_->run(op::EmbeddingGradient{lookup, output, table});
+  EXPECT_EQ(rig_.get(table), (Floats{1, 0, 6}));
+}
+
+TEST_P(SequenceConformance, ColumnsAreSwappedAndPaddingNeverWins) {
+  const Matrix matrix = rig_.put({-1, -2, 0, -4, -5, 0}, 2, 3);
+  const Matrix other = rig_.put({-7, -3}, 2, 1);
+  const std::vector<std::int32_t> chosen{1};
+  rig_->run(op::SwapColumns{matrix, chosen, other});
+  EXPECT_EQ(rig_.get(matrix), (Floats{-1, -7, 0, -4, -3, 0}));
+  EXPECT_EQ(rig_.get(other), (Floats{-2, -5}));
+  rig_->run(op::ArgMax{matrix, other.data, /*padding=*/1});
+  EXPECT_EQ(rig_.get(other), (Floats{0, 1}));
 }
 
 TEST_P(SequenceConformance, DenseWeightsMayBeTransposedAndHaveNoBias) {

@@ -5,6 +5,9 @@
 #include <numeric>
 #include <random>
 
+#include "train/dealing.hpp"
+#include "kernels/random.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -91,6 +94,24 @@ TEST(Balancer, MovesThatDoNotPayBecomeRare) {
   ranks.at_once = 4;
   ranks.run(2000, 0);
   EXPECT_LE(ranks.run(2000, 0), 8);
+}
+
+TEST(Dealing, EachRowGoesToOnePartAndCostsFollowTheShares) {
+  std::vector<RowId> rows(64);
+  std::iota(rows.begin(), rows.end(), 0);
+  const auto cost_of = [](RowId row) { return 1 + mix_bits(row) % 500; };
+  const auto total_of = [&](const std::vector<RowId>& some) {
+    return static_cast<double>(std::transform_reduce(some.begin(), some.end(), std::size_t{0}, std::plus(), cost_of));
+  };
+  const Partition shares{{0, 1, 4, 6}};
+  std::vector<RowId> all;
+  for (std::size_t part = 0; part < shares.ranks(); ++part) {
+    const std::vector<RowId> own = deal_by_cost(rows, cost_of, shares, part);
+    EXPECT_NEAR(total_of(own) / total_of(rows), static_cast<double>(shares.of(part).size()) / 6, 0.005);
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  std::ranges::sort(all);
+  EXPECT_EQ(all, rows);
 }
 
 }  // namespace

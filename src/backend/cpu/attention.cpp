@@ -21,9 +21,14 @@ struct QueryBlock {
   std::size_t width() const { return inputs.heads.width; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(width())); }
 
-  /// The keys that the last query sees, and that the block's query `i` does.
-  std::size_t keys() const { return keys_for(queries.size() - 1); }
-  std::size_t keys_for(std::size_t i) const { return inputs.sequences.first_position + queries.begin + i + 1; }
+  std::size_t position(std::size_t i) const { return inputs.sequences.first_position + queries.begin + i; }
+  /// The position of the first key that any of its queries sees. Its scores start there.
+  std::size_t first_key() const { return op::first_in_window(position(0), inputs.window); }
+  std::size_t keys() const { return keys_for(queries.size() - 1).end; }
+  /// Those among its scores that query `i` sees.
+  Range keys_for(std::size_t i) const {
+    return {op::first_in_window(position(i), inputs.window) - first_key(), position(i) + 1 - first_key()};
+  }
 
   /// Of the scores. Whole lanes, so that no row has a tail.
   std::size_t stride() const { return round_up(keys(), kLanes); }
@@ -34,7 +39,7 @@ struct QueryBlock {
   /// Where the block starts in a matrix like the queries, and in one like the keys.
   std::size_t query_start(std::size_t row_stride) const { return first_row() * row_stride + head * width(); }
   std::size_t key_start(std::size_t row_stride) const {
-    return sample * inputs.sequences.length * row_stride +
+    return (sample * inputs.sequences.length + first_key()) * row_stride +
            head / (inputs.heads.count / inputs.heads.kv_count) * width();
   }
 
@@ -62,21 +67,24 @@ struct QueryBlock {
             row_stride, true};
   }
 
-  /// Makes query `i`'s scores exp(scale * score - offset), and 0 for later keys.
+  /// Makes query `i`'s scores exp(scale * score - offset), and 0 for the keys that it does not see.
   void exponentiate(std::size_t i, float offset, float* row) const {
     const auto term = [factor = scale(), offset](const Lanes& score) -> Lanes {
       return (factor * score - offset).exp();
     };
-    map_lanes({0, round_up(keys_for(i), kLanes)}, row, term, row);
-    std::fill(row + keys_for(i), row + stride(), 0.0F);
+    const Range seen = keys_for(i);
+    map_lanes({0, round_up(seen.end, kLanes)}, row, term, row);
+    std::fill(row, row + seen.begin, 0.0F);
+    std::fill(row + seen.end, row + stride(), 0.0F);
   }
 
   void drop(std::size_t i, float* row) const {
     const DropoutMask mask = inputs.mask;
     const std::size_t length = inputs.sequences.length;
-    const std::size_t start = ((sample * inputs.heads.count + head) * length + queries.begin + i) * length;
+    const std::size_t start =
+        ((sample * inputs.heads.count + head) * length + queries.begin + i) * length + first_key();
     const std::size_t in_sample = inputs.heads.count * length * length;
-    const std::size_t count = mask.rate > 0 ? keys_for(i) : 0;
+    const std::size_t count = mask.rate > 0 ? keys_for(i).end : 0;
     for (std::size_t key = 0; key < count; ++key) row[key] *= mask.factor(start + key, in_sample);
   }
 };
@@ -113,7 +121,7 @@ op::AttentionInputs through_cache(op::AttentionInputs inputs, float* cache) {
 /// From the probabilities and their gradients, leaves the probabilities that were kept and the scores' gradients.
 void softmax_backward(const QueryBlock& block, std::size_t i, float* probabilities, float* gradients) {
   const Range all{0, block.stride()};
-  std::fill(gradients + block.keys_for(i), gradients + all.end, 0.0F);
+  std::fill(gradients + block.keys_for(i).end, gradients + all.end, 0.0F);
   block.drop(i, gradients);
   const auto times = [](const Lanes& left, const Lanes& right) -> Lanes { return left * right; };
   const float mean = sum_lanes(all, times, probabilities, gradients);
@@ -134,7 +142,7 @@ void CpuBackend::compute(const op::Attend& call) {
     engines_[member]->multiply(block.scores(block.query(), inputs.values.key, scores));
     for (std::size_t i = 0; i < block.queries.size(); ++i) {
       float* const row = scores + i * block.stride();
-      const float largest = block.scale() * largest_of({row, block.keys_for(i)});
+      const float largest = block.scale() * largest_of(slice(std::span(row, block.keys()), block.keys_for(i)));
       block.exponentiate(i, largest, row);
       const float sum = sum_lanes({0, block.stride()}, kUnchanged, row);
       map_lanes(

@@ -54,6 +54,7 @@ class CpuBackend final : public Backend {
   void compute(const op::RmsNormGradients& call);
   void compute(const op::Embed& call);
   void compute(const op::EmbeddingGradient& call);
+  static void compute(const op::SwapColumns& call);
   void compute(const op::Rotate& call);
   void compute(const op::Attend& call);
   void compute(const op::AttentionGradients& call);

@@ -13,9 +13,9 @@ float cross_entropy_row(const float* logits, std::size_t classes, std::int32_t t
                         float* gradient) {
   const Range row{0, classes};
   if (!is_class(target, classes)) {
-    constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-    if (gradient != nullptr) std::fill_n(gradient, classes, kNan);
-    return kNan;
+    const float result = target == kIgnoredClass ? 0 : std::numeric_limits<float>::quiet_NaN();
+    if (gradient != nullptr) std::fill_n(gradient, classes, result);
+    return result;
   }
   const auto label = static_cast<std::size_t>(target);
   const float largest = largest_of({logits, classes});
@@ -86,7 +86,8 @@ void CpuBackend::compute(const op::ComputeLoss& call) {
 void CpuBackend::compute(const op::ArgMax& call) {
   for (std::size_t row = 0; row < call.values.rows; ++row) {
     const float* const values = call.values.row(row);
-    call.places[row] = static_cast<float>(std::max_element(values, values + call.values.columns) - values);
+    call.places[row] =
+        static_cast<float>(std::max_element(values, values + call.values.columns - call.padding) - values);
   }
 }
 

@@ -12,6 +12,7 @@ void CpuBackend::compute(const op::Embed& call) {
   team_.run({call.output.rows, call.output.columns}, [&](Range rows) {
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
       const std::size_t entry = call.lookup.entry(row);
+      if (entry == op::Lookup::kNoEntry) continue;
       widen(call.table.storage, call.table.part({entry, entry + 1}).data, {call.output.row(row), call.table.columns});
     }
   });
@@ -24,12 +25,21 @@ void CpuBackend::compute(const op::EmbeddingGradient& call) {
     team_.run({table.size()}, [&](Range part) { std::ranges::fill(slice(table.values(), part), 0.0F); });
   team_.run({table.columns, call.output_gradient.rows, kCacheLineFloats}, [&](Range columns) {
     for (std::size_t row = 0; row < call.output_gradient.rows; ++row) {
-      float* const sums = table.row(call.lookup.entry(row));
+      const std::size_t entry = call.lookup.entry(row);
+      if (entry == op::Lookup::kNoEntry) continue;
+      float* const sums = table.row(entry);
       const float* const gradient = call.output_gradient.row(row);
 #pragma omp simd
       for (std::size_t column = columns.begin; column < columns.end; ++column) sums[column] += gradient[column];
     }
   });
+}
+
+void CpuBackend::compute(const op::SwapColumns& call) {
+  for (std::size_t row = 0; row < call.matrix.rows; ++row) {
+    for (float* other = call.other.row(row); const std::int32_t column : call.chosen)
+      std::swap(call.matrix.row(row)[column], *other++);
+  }
 }
 
 void CpuBackend::compute(const op::Rotate& call) {

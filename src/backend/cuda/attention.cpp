@@ -23,11 +23,12 @@ void take_gradients_with_cudnn(CudaContext& context, const LibraryPlan& plan, co
 /// Null if this attention is not for cuDNN.
 const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& inputs, std::size_t rows,
                               bool gradients) {
-  const auto& [heads, sequences, values, mask] = inputs;
+  const auto& [heads, sequences, values, mask, window] = inputs;
   if (!context.settings().tunes) return nullptr;
   const char* const obstacle = values.storage != Storage::bf16 ? "cuDNN's needs --precision bf16-mixed"
                                : mask.rate > 0                 ? "cuDNN's dropout would depend on the rank count"
-                                                               : nullptr;
+                               : window > 0 && window < sequences.length ? "cuDNN's is not set up for a sliding window"
+                                                                         : nullptr;
   if (obstacle != nullptr) {
     context.note(std::string("attention runs on matmuls, which is slower, since ") + obstacle);
     return nullptr;

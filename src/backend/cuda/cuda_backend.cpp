@@ -21,7 +21,10 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
   Precision precision() const override { return context_.settings().precision; }
 
   Preferences preferences() const override {
-    return {.activations = activation_storage(precision()), .logit_multiple = 64, .chunk_factor = 16};
+    return {.activations = activation_storage(precision()),
+            .logit_multiple = 64,
+            .chunk_factor = 16,
+            .length_multiple = 64};
   }
 
   Buffer allocate(std::size_t bytes) override {

@@ -41,6 +41,7 @@ void compute(CudaContext& context, const op::AveragePoolGradient& call);
 // positions.cpp
 void compute(CudaContext& context, const op::Embed& call);
 void compute(CudaContext& context, const op::EmbeddingGradient& call);
+void compute(CudaContext& context, const op::SwapColumns& call);
 void compute(CudaContext& context, const op::Rotate& call);
 
 // attention.cpp

@@ -115,7 +115,8 @@ class PlainAttention {
       const std::size_t first = index * kBlockQueries;
       const std::size_t end = std::min(first + kBlockQueries, length_);
       const std::size_t keys = end == length_ ? padded_keys_ : round_up(inputs_.sequences.first_position + end, kPack);
-      const ScoreBlock block{inputs_.sequences, inputs_.heads.count, first, end - first, keys, scale, nullptr};
+      const ScoreBlock block{
+          inputs_.sequences, inputs_.heads.count, first, end - first, keys, scale, inputs_.window, nullptr};
       const CudaContext::ScratchScope scope(context_);
       body(block, score(block, query_, key_));
     }

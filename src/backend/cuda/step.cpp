@@ -23,7 +23,9 @@ void compute(CudaContext& context, const op::ComputeLoss& call) {
 }
 
 void compute(CudaContext& context, const op::ArgMax& call) {
-  context.launch(call.values.rows, ArgMaxKernel{{}, in(call.values), call.values.columns, call.places});
+  context.launch(
+      call.values.rows,
+      ArgMaxKernel{{}, in(call.values), call.values.columns, call.values.columns - call.padding, call.places});
 }
 
 void compute(CudaContext& context, const op::Sum& call) {

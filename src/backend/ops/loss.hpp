@@ -7,7 +7,7 @@
 
 namespace lockstep::op {
 
-/// Under ce, a class for each row. Otherwise a value for each output.
+/// Under ce, a class for each row, or `kIgnoredClass`. Otherwise a value for each output.
 struct Targets {
   const std::int32_t* classes = nullptr;
   const float* values = nullptr;
@@ -30,6 +30,7 @@ struct ComputeLoss {
 struct ArgMax {
   ConstMatrix values;
   float* places;
+  std::size_t padding = 0;  ///< The last columns, which do not count.
 };
 
 }  // namespace lockstep::op

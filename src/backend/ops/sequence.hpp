@@ -10,6 +10,9 @@
 
 namespace lockstep::op {
 
+// A lookup's `listed` ids are on the host.
+
+/// A token without an entry leaves its row of the output as it is.
 struct Embed {
   Lookup lookup;
   ConstMatrix table;  ///< It may be in 16 bits.
@@ -21,6 +24,13 @@ struct EmbeddingGradient {
   ConstMatrix output_gradient;
   Matrix table_gradient;
   Write write = Write::replace;
+};
+
+/// Exchanges the `chosen` columns of `matrix` with those of `other`, which has as many.
+struct SwapColumns {
+  Matrix matrix;
+  std::span<const std::int32_t> chosen;  ///< On the host.
+  Matrix other;
 };
 
 /// Rotary positions: in each head, element i and element i + half turn by `position * frequencies[i]`.
@@ -55,7 +65,8 @@ struct AttentionInputs {
   Heads heads;
   Sequences sequences;
   QueryKeyValue<const float> values;
-  DropoutMask mask;  ///< Of each sample's [heads x length x length] probabilities.
+  DropoutMask mask;        ///< Of each sample's [heads x length x length] probabilities.
+  std::size_t window = 0;  ///< As in `first_in_window`.
 };
 
 /// Causal, and scaled by 1 / sqrt(width). Its scratch memory grows with the length, and not with the square.

@@ -26,6 +26,7 @@ struct HeaderHints {
   bool is_unlikely = false;              ///< Then only words above numbers are one.
   bool may_be_one_column = false;        ///< Then spaces part no cells.
   bool keeps_single_quotes = false;      ///< As part of a name or a category, which version 1 did.
+  bool keeps_blanks = false;             ///< At the ends of cells, where a text's belong to it.
 };
 
 /// Where the columns that are read lie in a file.

@@ -1,20 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <span>
 
 #include "data/dataset.hpp"
-#include "data/text/tokenizer.hpp"
+#include "data/text/text_source.hpp"
 
 namespace lockstep {
 
-/// How data is to be read for a language model.
-struct TextSource {
-  TextEncoding encoding;
-  std::size_t vocabulary = 0;                  ///< 0 if token files are to decide.
-  std::shared_ptr<const Tokenizer> tokenizer;  ///< Null if there is none.
-};
+class TextReader;
 
 /// The smallest unsigned type that holds each id, in bytes.
 inline std::size_t token_bytes(std::size_t vocabulary) {
@@ -25,9 +19,9 @@ inline std::size_t token_bytes(std::size_t vocabulary) {
 std::string narrowed(std::span<const TokenId> ids, std::size_t bytes);
 
 /// Tokenizes the files of `source` on its cores, and gives `take` the ids in order. A document is a file of plain text,
-/// or a line of JSON. Each that is not empty gets the tokenizer's opening tokens and the end token, unless the whole
+/// or a row. Each that is not empty gets the tokenizer's opening tokens and the end token, unless the whole
 /// source is one plain text.
-void tokenize_documents(const DataSource& source, Monitor& monitor,
+void tokenize_documents(TextReader& reader, const DataSource& source, Monitor& monitor,
                         const std::function<void(std::span<const TokenId>)>& take);
 
 }  // namespace lockstep

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "core/error.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -42,10 +44,13 @@ std::string as_standard_json(std::string_view rest) {
 
 }  // namespace
 
-SortedJson parse_json_line(std::string_view line, const std::string& place) {
+Json parse_json_line(std::string_view line, const std::string& place) {
   constexpr std::size_t kMaxTokens = 500'000;
-  return find_json_fault(line, kMaxTokens).empty() ? SortedJson::parse(line)
-                                                   : parse_json(as_standard_json(line), place, kMaxTokens);
+  if (find_json_fault(line, kMaxTokens).empty()) return Json::parse(line);
+  const std::string standard = as_standard_json(line);
+  if (const std::string fault = find_json_fault(standard, kMaxTokens); !fault.empty())
+    refuse("{} is not sound JSON: {}", place, fault);
+  return Json::parse(standard);
 }
 
 }  // namespace lockstep

@@ -4,22 +4,50 @@
 #include <stdexcept>
 
 #include "core/error.hpp"
+#include "data/chat/conversation_dataset.hpp"
+#include "data/chat/layouts.hpp"
 #include "data/growing_bytes.hpp"
 #include "data/source_files.hpp"
 #include "data/synthetic.hpp"
 #include "data/text/documents.hpp"
+#include "data/text/text_reader.hpp"
 
 namespace lockstep {
 namespace {
 
-StoredTokens tokenized(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+// Parsed text ends in a summary, whose first letter says what the rows turned out to be.
+constexpr char kDocuments = 'd';
+constexpr char kConversations = 'c';
+constexpr char kNoRows = '-';
+
+Buffer parse_text(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
+  if (!source.text->tokenizer) refuse("{} is text, and the model has no tokenizer; give --tokenizer", source.data);
+  TextReader reader(source, monitor);
+  const JsonRow* const first = reader.first_row();
+  if (first != nullptr && is_conversation(first->fields, source.read)) {
+    GrowingBytes parsed(memory, "the conversations of " + source.data);
+    const std::string summary = parse_conversations(reader, source, parsed, memory, monitor);
+    return std::move(parsed).finish(kConversations + summary);
+  }
+  const char kind = first != nullptr || reader.starts_with_plain_text() ? kDocuments : kNoRows;
   const std::size_t bytes = token_bytes(source.text->vocabulary);
-  const auto parsed = std::make_shared<Buffer>(source.group->parse_once([&] {
-    GrowingBytes ids(memory,
-                     fmt::format("the tokens of {}, which lockstep tokenize could keep in a file", source.data));
-    tokenize_documents(source, monitor, [&](std::span<const TokenId> more) { ids.append(narrowed(more, bytes)); });
-    return std::move(ids).finish("");
-  }));
+  GrowingBytes ids(memory, fmt::format("the tokens of {}, which lockstep tokenize could keep in a file", source.data));
+  tokenize_documents(reader, source, monitor,
+                     [&](std::span<const TokenId> more) { ids.append(narrowed(more, bytes)); });
+  return std::move(ids).finish({&kind, 1});
+}
+
+bool shards_hold_conversations(const DataSource& source, std::string_view own_kind) {
+  std::string kinds;
+  for (const std::string& kind : source.group->across_shards(own_kind)) kinds += kind;
+  const std::size_t conversations = kinds.find(kConversations);
+  if (const std::size_t documents = kinds.find(kDocuments); conversations != kinds.npos && documents != kinds.npos)
+    refuse("shard {} holds conversations, and shard {} documents; they must be alike", conversations, documents);
+  return conversations != kinds.npos;
+}
+
+StoredTokens stored_documents(const DataSource& source, const std::shared_ptr<const Buffer>& parsed) {
+  const std::size_t bytes = token_bytes(source.text->vocabulary);
   const std::size_t size = split_summary(parsed->as<std::byte>()).first.size();
   return {source.data, StoredBytes(Buffer(parsed->as<std::byte>().data(), size, [parsed](std::byte*) {})),
           bytes == 1   ? ElementType::uint8
@@ -120,7 +148,12 @@ std::unique_ptr<Dataset> open_text(const DataSource& source, MemoryBudget& memor
   if (names_tokens(source.data, source.read.format)) {
     schema.declared_classes = read_token_files(source, *stream, memory, monitor);
   } else {
-    stream->parts.push_back(tokenized(source, memory, monitor));
+    const auto parsed =
+        std::make_shared<const Buffer>(source.group->parse_once([&] { return parse_text(source, memory, monitor); }));
+    const auto [bytes, summary] = split_summary(parsed->as<std::byte>());
+    if (shards_hold_conversations(source, summary.substr(0, 1)))
+      return make_conversations(std::move(schema), source, {bytes, summary.substr(1), parsed});
+    stream->parts.push_back(stored_documents(source, parsed));
   }
   std::uint64_t tokens = 0;
   for (const StoredTokens& part : stream->parts) stream->ends.push_back(tokens += part.size());

@@ -34,7 +34,7 @@ class TextDataset final : public Dataset {
   Range tokens_;
 };
 
-/// Text, token files or synthetic tokens. The schema's `declared_classes` is the vocabulary.
+/// Documents, conversations, token files or synthetic tokens. The schema's `declared_classes` is the vocabulary.
 std::unique_ptr<Dataset> open_text(const DataSource& source, MemoryBudget& memory, Monitor& monitor);
 
 }  // namespace lockstep

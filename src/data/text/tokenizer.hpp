@@ -4,6 +4,7 @@
 #include <bitset>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -33,7 +34,18 @@ class AddedTokens {
   std::bitset<256> first_bytes_;
 };
 
-/// Byte-level BPE, as a tokenizer.json describes it.
+/// What SentencePiece writes for a space. lockstep's spellings have the space itself, so here the mark becomes one.
+inline constexpr std::string_view kSpaceMark = "\u2581";
+
+/// SentencePiece's treatment of spaces, which a tokenizer.json has either as a normalizer or as a pre-tokenizer.
+struct SpaceMarks {
+  enum class Prefix { never, at_the_start, after_added_tokens_too };
+
+  bool are_normalized = false;  ///< The prefix is then added even before a space.
+  Prefix prefix = Prefix::never;
+};
+
+/// Byte-level or SentencePiece-style BPE, as a tokenizer.json describes it.
 struct Tokenizer {
   std::optional<TokenId> added_id(const std::string& text) const;
   /// Of an added token, or of another with exactly these bytes.
@@ -44,12 +56,20 @@ struct Tokenizer {
 
   std::vector<std::string> spellings;  ///< The bytes of each token.
   std::uint64_t vocabulary_hash = 0;   ///< Of those that the BPE model itself has, however its file is laid out.
+  IdsByText added_ids;
+  AddedTokens special;  ///< The added tokens that are marked so.
 
   // In the order in which they apply.
-  std::array<AddedTokens, 2> added;                  ///< Those that the file calls `normalized` come second.
+  AddedTokens raw_added;
+  bool composes = false;  ///< NFC.
+  std::optional<SpaceMarks> space_marks;
+  AddedTokens normalized_added;
   std::vector<Pattern> word_patterns;                ///< Each cuts the pieces of the one before.
   IdsByText whole_words;                             ///< Empty unless a word that is a token skips the merges.
-  std::array<std::optional<TokenId>, 256> byte_ids;  ///< A byte without one is dropped, as `tokenizers` drops it.
+  IdsByText character_ids;                           ///< Empty for byte-level BPE.
+  std::array<std::optional<TokenId>, 256> byte_ids;  ///< For the other characters.
+  std::optional<TokenId> unknown;  ///< For a character that those lack too. Without it, `tokenizers` drops the bytes.
+  bool fuses_unknown = false;      ///< A run of such characters is one token.
   Merges merges;
 
   std::optional<Pattern> boundary;  ///< Matches only where a word is sure to start.
@@ -63,26 +83,10 @@ Tokenizer parse_tokenizer(std::string_view json, const std::string& origin);
 /// Adds the tokens that only a tokenizer_config.json has. Refuses a setting there that would change the ids.
 void apply_tokenizer_config(Tokenizer& tokenizer, std::string_view json, const std::string& origin);
 
+/// The tokenizer.json that `tokenizer` came from, with those of `tokens` that it lacks, as special ones.
+std::string with_special_tokens(std::string json, const Tokenizer& tokenizer, std::span<const std::string> tokens);
+
 /// A tokenizer.json in which each byte is the token of its own value.
 std::string byte_tokenizer_json();
-
-/// Applies a tokenizer on one thread, and remembers common words.
-class Encoder {
- public:
-  explicit Encoder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
-
-  /// `text` is valid UTF-8.
-  std::vector<TokenId> encode(std::string_view text);
-
- private:
-  void split_added(std::string_view text, std::size_t level);
-  void split_words(std::string_view text, std::size_t level);
-  void add_word(std::string_view word);
-  std::vector<TokenId> encode_word(const std::string& word) const;
-
-  const Tokenizer& tokenizer_;
-  std::unordered_map<std::string, std::vector<TokenId>> known_words_;
-  std::vector<TokenId> ids_;
-};
 
 }  // namespace lockstep

@@ -3,10 +3,12 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <map>
 
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/json.hpp"
+#include "data/table/cells.hpp"
 #include "data/text/tokenizer.hpp"
 
 namespace lockstep {
@@ -23,13 +25,26 @@ struct WordRule {
 
 constexpr WordRule kGpt2Rule{R"('s|'t|'re|'ve|'m|'ll|'d| ?\pL+| ?\pN+| ?[^{0}\pL\pN]+|[{0}]+(?![^{0}])|[{0}]+)",
                              R"((?<=[^{0}])[{0}])"};
+// Llama 3 takes up to three digits together, and Qwen one. {1} stands for that count, as a quantifier.
 constexpr WordRule kLlama3Rule{
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\pL\pN]?\pL+|\pN{{1,3}}| ?[^{0}\pL\pN]+[\r\n]*|[{0}]*[\r\n]+|[{0}]+(?![^{0}])|[{0}]+)",
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\pL\pN]?\pL+|\pN{1}| ?[^{0}\pL\pN]+[\r\n]*|[{0}]*[\r\n]+|[{0}]+(?![^{0}])|[{0}]+)",
     R"((?<=[^{0}]) |(?<=\n)[^{0}])"};
 constexpr std::string_view kLlama3InFiles =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::size_t kMaxJsonTokens = 8'000'000;
 
-Pattern with_spaces(std::string_view expression) { return Pattern(fmt::format(fmt::runtime(expression), kSpaces)); }
+Pattern with_spaces(std::string_view expression, std::string_view digits) {
+  return Pattern(fmt::format(fmt::runtime(expression), kSpaces, digits));
+}
+
+std::string without_space_marks(std::string_view token) {
+  std::string text;
+  while (!token.empty()) {
+    const std::string_view character = take_character(token);
+    text += character == kSpaceMark ? " " : character;
+  }
+  return text;
+}
 
 /// The file spells each byte as a character: those that print as themselves, and the rest from U+0100 on.
 std::array<std::string, 256> byte_characters() {
@@ -49,20 +64,22 @@ class TokenizerReader {
 
   // Its truncation and padding are what the last call before saving asked for, and transformers sets them anew.
   void read_file(const SortedJson& file) {
-    require_off(file, "normalizer");
-    if (const SortedJson decoder = file.value("decoder", SortedJson());
-        !decoder.is_null() && decoder.at("type") != "ByteLevel")
-      unimplemented("decoder", decoder.at("type"));
-    read_model(file.at("model"));
+    read_normalizers(steps_of(file.value("normalizer", SortedJson()), "normalizers"));
     read_pre_tokenizers(steps_of(file.at("pre_tokenizer"), "pretokenizers"));
-    if (tokenizer_.merges.empty() && tokenizer_.whole_words.empty()) tokenizer_.boundary.emplace("(?s).");
+    for (const SortedJson& step : steps_of(file.value("decoder", SortedJson()), "decoders"))
+      check_decoder(step.at("type"));
+    read_model(file.at("model"));
+    if (tokenizer_.space_marks) choose_cuts_at_spaces();
+    if (tokenizer_.merges.empty() && tokenizer_.whole_words.empty() && !tokenizer_.composes && !tokenizer_.space_marks)
+      tokenizer_.boundary.emplace("(?s).");
     read_added_tokens(file.value("added_tokens", SortedJson::array()));
     for (const SortedJson& step : steps_of(file.value("post_processor", SortedJson()), "processors"))
       read_post_processor(step);
   }
 
   void read_config(const SortedJson& config) {
-    for (const char* const key : {"add_prefix_space", "split_special_tokens"}) require_off(config, key);
+    require_off(config, "split_special_tokens");
+    if (!tokenizer_.space_marks) require_off(config, "add_prefix_space");
     const SortedJson added = config.value("added_tokens_decoder", SortedJson::object());
     for (const auto& item : added.items()) {
       if (tokenizer_.added_id(item.value().at("content"))) continue;
@@ -75,7 +92,7 @@ class TokenizerReader {
  private:
   [[noreturn]] void unimplemented(std::string_view what, const SortedJson& value) const {
     refuse(
-        "{} has the {} {}, which lockstep does not implement; it reads byte-level BPE as GPT-2, SmolLM and Llama 3 "
+        "{} has the {} {}, which lockstep does not implement; it reads BPE as GPT-2, SmolLM, Llama, Qwen and Mistral "
         "have it",
         origin_, what, printable(value.dump(), 200));
   }
@@ -111,10 +128,8 @@ class TokenizerReader {
     return bytes;
   }
 
-  void read_model(const SortedJson& model) {
-    if (const SortedJson type = model.value("type", SortedJson("BPE")); type != "BPE") unimplemented("model", type);
-    for (const char* const key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"})
-      require_off(model, key);
+  IdsByText read_byte_vocabulary(const SortedJson& model) {
+    require_off(model, "byte_fallback");
     for (int byte = 0; const std::string& character : byte_characters())
       bytes_by_character_[character] = static_cast<char>(byte++);
     const bool ignores_merges = model.value("ignore_merges", false);
@@ -125,9 +140,50 @@ class TokenizerReader {
       if (bytes && bytes->size() == 1) tokenizer_.byte_ids[static_cast<unsigned char>(bytes->front())] = ids[token];
       if (bytes && ignores_merges) tokenizer_.whole_words[*bytes] = id;
     }
+    if (std::ranges::count(tokenizer_.byte_ids, std::optional<TokenId>()) > 0) require_off(model, "unk_token");
+    return ids;
+  }
+
+  IdsByText read_character_vocabulary(const SortedJson& model) {
+    require_off(model, "ignore_merges");
+    IdsByText ids;
+    for (const auto& [token, id] : model.at("vocab").get_ref<const SortedJson::object_t&>()) {
+      ids[token] = define(id, without_space_marks(token));
+      if (std::string_view rest = token; !rest.empty() && take_character(rest) != " " && rest.empty())
+        tokenizer_.character_ids[without_space_marks(token)] = id;
+    }
+    for (int byte = 0; byte < 256 && model.value("byte_fallback", false); ++byte) {
+      if (const auto found = ids.find(fmt::format("<0x{:02X}>", byte)); found != ids.end()) {
+        tokenizer_.byte_ids[byte] = found->second;
+        tokenizer_.spellings[found->second] = static_cast<char>(byte);
+      }
+    }
+    if (!tokenizer_.character_ids.contains(" ")) unimplemented("vocabulary without", kSpaceMark);
+    const SortedJson unknown = model.value("unk_token", SortedJson());
+    if (unknown.is_string()) tokenizer_.unknown = model.at("vocab").at(unknown.get<std::string>());
+    tokenizer_.fuses_unknown = model.value("fuse_unk", false);
+    return ids;
+  }
+
+  // SentencePiece's BPE takes a whole text as one word. But unless a token spans two, words give the same ids, faster.
+  void choose_cuts_at_spaces() {
+    const auto spans_words = [](const std::string& token) {
+      return token.find(' ', token.find_first_not_of(' ')) != token.npos;
+    };
+    if (tokenizer_.word_patterns.empty()) {
+      if (std::ranges::any_of(tokenizer_.spellings, spans_words)) return;
+      tokenizer_.word_patterns.emplace_back(" *[^ ]+");
+    }
+    tokenizer_.boundary.emplace(R"((?<=[^ \x{2581}]) )");
+  }
+
+  void read_model(const SortedJson& model) {
+    if (const SortedJson type = model.value("type", SortedJson("BPE")); type != "BPE") unimplemented("model", type);
+    for (const char* const key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"})
+      require_off(model, key);
+    IdsByText ids = tokenizer_.space_marks ? read_character_vocabulary(model) : read_byte_vocabulary(model);
     for (const std::string& spelling : tokenizer_.spellings)
       tokenizer_.vocabulary_hash = hash_text(spelling, tokenizer_.vocabulary_hash);
-    if (std::ranges::count(tokenizer_.byte_ids, std::optional<TokenId>()) > 0) require_off(model, "unk_token");
     for (const SortedJson& merge : model.at("merges")) {
       const auto [left, right] =
           merge.is_string() ? halves_of(merge) : merge.get<std::pair<std::string, std::string>>();
@@ -142,8 +198,45 @@ class TokenizerReader {
     return {merge.substr(0, space), space == merge.npos ? "" : merge.substr(space + 1)};
   }
 
+  void read_normalizers(const SortedJson& steps) {
+    const SortedJson prepend{{"type", "Prepend"}, {"prepend", kSpaceMark}};
+    const SortedJson replace{{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", kSpaceMark}};
+    if (steps == SortedJson::array({prepend, replace})) {
+      tokenizer_.space_marks = {/*are_normalized=*/true, SpaceMarks::Prefix::after_added_tokens_too};
+    } else if (steps == SortedJson::array({replace})) {
+      tokenizer_.space_marks = {/*are_normalized=*/true, SpaceMarks::Prefix::never};
+    } else if (steps.size() == 1 && steps[0].at("type") == "NFC") {
+      tokenizer_.composes = true;
+    } else if (!steps.empty()) {
+      unimplemented("normalizer", steps);
+    }
+  }
+
+  void read_metaspace(const SortedJson& step) {
+    using enum SpaceMarks::Prefix;
+    if (step.at("replacement") != kSpaceMark) unimplemented("pre_tokenizer", step);
+    const std::string scheme = step.value("add_prefix_space", true) ? step.value("prepend_scheme", "always") : "never";
+    tokenizer_.space_marks = {.prefix = scheme == "always"  ? after_added_tokens_too
+                                        : scheme == "first" ? at_the_start
+                                                            : never};
+    if (step.value("split", true)) tokenizer_.word_patterns.emplace_back(" [^ ]*");
+  }
+
+  /// The quantifier of the digits, if `step` cuts words as Llama 3 or Qwen does.
+  static std::optional<std::string_view> digits_in_split(const SortedJson& step) {
+    for (const std::string_view digits : {"{1,3}", ""}) {
+      const SortedJson pattern{{"Regex", fmt::format(kLlama3InFiles, digits)}};
+      if (step == SortedJson{{"type", "Split"}, {"pattern", pattern}, {"behavior", "Isolated"}, {"invert", false}})
+        return digits;
+    }
+    return {};
+  }
+
   void read_pre_tokenizers(const SortedJson& steps) {
-    if (steps.empty() || steps.back().at("type") != "ByteLevel")
+    if (tokenizer_.space_marks && steps.empty()) return;
+    if (!tokenizer_.space_marks && steps.size() == 1 && steps[0].at("type") == "Metaspace")
+      return read_metaspace(steps[0]);
+    if (tokenizer_.space_marks || steps.empty() || steps.back().at("type") != "ByteLevel")
       unimplemented("pre_tokenizer", steps.empty() ? SortedJson() : steps.back());
     for (const SortedJson& step : steps) {
       if (&step == &steps.back()) {
@@ -151,28 +244,48 @@ class TokenizerReader {
         if (step.value("use_regex", true)) add_rule(kGpt2Rule, step);
       } else if (step.at("type") == "Digits" && tokenizer_.word_patterns.empty()) {
         tokenizer_.word_patterns.emplace_back(step.value("individual_digits", false) ? R"(\pN)" : R"(\pN+)");
-      } else if (step == SortedJson{{"type", "Split"},
-                                    {"pattern", {{"Regex", kLlama3InFiles}}},
-                                    {"behavior", "Isolated"},
-                                    {"invert", false}}) {
-        add_rule(kLlama3Rule, step);
+      } else if (const std::optional<std::string_view> digits = digits_in_split(step)) {
+        add_rule(kLlama3Rule, step, *digits);
       } else {
         unimplemented("pre_tokenizer", step);
       }
     }
   }
 
-  void add_rule(WordRule rule, const SortedJson& step) {
+  void add_rule(WordRule rule, const SortedJson& step, std::string_view digits = "") {
     if (tokenizer_.boundary) unimplemented("second pre_tokenizer", step);
-    tokenizer_.word_patterns.push_back(with_spaces(rule.words));
-    tokenizer_.boundary = with_spaces(rule.boundary);
+    tokenizer_.word_patterns.push_back(with_spaces(rule.words, digits));
+    tokenizer_.boundary = with_spaces(rule.boundary, digits);
   }
 
+  void check_decoder(const std::string& type) const {
+    constexpr std::array kOfSentencePiece{"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"};
+    if (tokenizer_.space_marks ? std::ranges::count(kOfSentencePiece, type) == 0 : type != "ByteLevel")
+      unimplemented("decoder", type);
+  }
+
+  std::string normalized(const std::string& text) const {
+    const std::optional<SpaceMarks>& marks = tokenizer_.space_marks;
+    if (tokenizer_.composes) return composed(text).value();
+    if (!marks || !marks->are_normalized || text.empty()) return text;
+    return (marks->prefix == SpaceMarks::Prefix::never ? "" : " ") + without_space_marks(text);
+  }
+
+  // A token of the byte fallback may be listed here too, and still spells its byte.
   void read_added_tokens(const SortedJson& tokens) {
     for (const SortedJson& token : tokens) {
       for (const char* const key : {"single_word", "lstrip", "rstrip"}) require_off(token, key);
       const std::string content = token.at("content");
-      tokenizer_.added[token.value("normalized", false) ? 1 : 0].add(content, define(token.at("id"), content));
+      const bool is_byte = tokenizer_.space_marks && token.at("id").is_number_unsigned() &&
+                           std::ranges::count(tokenizer_.byte_ids, token["id"].get<TokenId>()) > 0;
+      const TokenId id = is_byte ? token["id"].get<TokenId>() : define(token.at("id"), content);
+      if (!content.empty()) tokenizer_.added_ids[content] = id;
+      if (token.value("special", false)) tokenizer_.special.add(content, id);
+      if (token.value("normalized", false)) {
+        tokenizer_.normalized_added.add(normalized(content), id);
+      } else {
+        tokenizer_.raw_added.add(content, id);
+      }
     }
   }
 
@@ -199,7 +312,6 @@ class TokenizerReader {
 }  // namespace
 
 Tokenizer parse_tokenizer(std::string_view json, const std::string& origin) {
-  constexpr std::size_t kMaxJsonTokens = 8'000'000;
   try {
     Tokenizer tokenizer;
     TokenizerReader(tokenizer, origin).read_file(parse_json(json, origin, kMaxJsonTokens));
@@ -215,6 +327,33 @@ void apply_tokenizer_config(Tokenizer& tokenizer, std::string_view json, const s
   } catch (const SortedJson::exception& error) {
     refuse("{} is no tokenizer_config.json of Hugging Face's: {}", origin, error.what());
   }
+}
+
+// `tokenizers` numbers added tokens by their order, so those that only tokenizer_config.json had are listed too.
+std::string with_special_tokens(std::string json, const Tokenizer& tokenizer, std::span<const std::string> tokens) {
+  IdsByText ids = tokenizer.added_ids;
+  for (auto next = static_cast<TokenId>(tokenizer.spellings.size()); const std::string& token : tokens) {
+    if (ids.contains(token)) continue;
+    const std::optional<TokenId> own = tokenizer.id_of(token);
+    ids[token] = own ? *own : next++;
+  }
+  if (ids.size() == tokenizer.added_ids.size()) return json;
+  SortedJson file = SortedJson::parse(json);
+  std::map<TokenId, SortedJson> listed;
+  for (const SortedJson& token : file["added_tokens"]) listed[token.at("id")] = token;
+  for (const auto& [text, id] : ids) {
+    listed.try_emplace(id,
+                       SortedJson{{"id", id},
+                                  {"content", text},
+                                  {"single_word", false},
+                                  {"lstrip", false},
+                                  {"rstrip", false},
+                                  {"normalized", tokenizer.normalized_added.ids().contains(text)},
+                                  {"special", !tokenizer.added_id(text) || tokenizer.special.ids().contains(text)}});
+  }
+  file["added_tokens"] = SortedJson::array();
+  for (const auto& [id, token] : listed) file["added_tokens"].push_back(token);
+  return file.dump();
 }
 
 std::string byte_tokenizer_json() {

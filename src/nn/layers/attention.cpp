@@ -14,26 +14,32 @@ class RotaryLayer final : public Layer {
   }
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(
-        op::Rotate{tensors.input().tokens(), pass.sequences(tensors.output), frequencies_, tensors.output.tokens()});
+    rotate(pass, tensors, frequencies_, tensors.input().tokens(), tensors.output.tokens());
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Rotate{tensors.output_gradient.tokens(), pass.sequences(tensors.output), negated_,
-                                tensors.input_gradient().tokens()});
+    rotate(pass, tensors, negated_, tensors.output_gradient.tokens(), tensors.input_gradient().tokens());
   }
 
  private:
+  static void rotate(const Pass& pass, const Tensors& tensors, std::span<const float> frequencies, ConstMatrix input,
+                     Matrix output) {
+    tensors.for_each_segment([&](const Segment& segment) {
+      pass.backend.run(
+          op::Rotate{input.part(segment.tokens), segment.sequences, frequencies, output.part(segment.tokens)});
+    });
+  }
+
   std::vector<float> frequencies_;
   std::vector<float> negated_;
 };
 
+/// Each segment is a call of its own, so that none can attend to another.
 class AttentionLayer final : public Layer {
  public:
   struct Settings {
-    op::Heads heads;
-    bool is_packed;  ///< Its three inputs lie side by side in the first.
-    float dropout;
+    AttentionShape shape;
+    bool has_one_input;  ///< Its queries, keys and values lie side by side there.
     std::uint64_t key;
     std::size_t cache_floats_before;
   };
@@ -41,24 +47,38 @@ class AttentionLayer final : public Layer {
   explicit AttentionLayer(Settings settings) : settings_(settings) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    float* const cache = pass.cache.values + settings_.cache_floats_before * pass.cache.positions;
-    pass.backend.run(op::Attend{inputs(pass, tensors), tensors.output.tokens(), tensors.saved, cache});
+    tensors.for_each_segment([&](const Segment& segment) {
+      float* const cache = segment.cache.values + settings_.cache_floats_before * segment.cache.positions;
+      pass.backend.run(op::Attend{inputs(pass, tensors, segment), tensors.output.tokens().part(segment.tokens),
+                                  logsumexps(tensors, segment), cache});
+    });
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::AttentionGradients{inputs(pass, tensors), tensors.saved, tensors.output_gradient.tokens(),
-                                            split<float>(tensors.input_gradients), tensors.output.tokens()});
+    tensors.for_each_segment([&](const Segment& segment) {
+      pass.backend.run(op::AttentionGradients{inputs(pass, tensors, segment), logsumexps(tensors, segment),
+                                              tensors.output_gradient.tokens().part(segment.tokens),
+                                              split<float>(tensors.input_gradients, segment),
+                                              tensors.output.tokens().part(segment.tokens)});
+    });
   }
 
  private:
+  float* logsumexps(const Tensors& tensors, const Segment& segment) const {
+    return tensors.saved + segment.tokens.begin * settings_.shape.heads.count;
+  }
+
   template <class T, class View>
-  op::QueryKeyValue<T> split(const std::array<View, kMaxInputs>& three) const {
+  op::QueryKeyValue<T> split(const std::array<View, kMaxInputs>& three, const Segment& segment) const {
+    const auto start_of = [&](const View& view) -> T* {
+      return view.data == nullptr ? nullptr : view.tokens().part(segment.tokens).data;
+    };
     const auto& [query, key, value] = three;
-    if (!settings_.is_packed)
-      return {query.data, key.data, value.data, query.shape.channels, key.shape.channels, query.storage};
-    const op::Heads heads = settings_.heads;
-    T* const keys = advanced(query.data, heads.count * heads.width, query.storage);
-    return {query.data,
+    if (!settings_.has_one_input)
+      return {start_of(query), start_of(key), start_of(value), query.shape.channels, key.shape.channels, query.storage};
+    const op::Heads heads = settings_.shape.heads;
+    T* const keys = advanced(start_of(query), heads.count * heads.width, query.storage);
+    return {start_of(query),
             keys,
             advanced(keys, heads.kv_count * heads.width, query.storage),
             query.shape.channels,
@@ -66,9 +86,10 @@ class AttentionLayer final : public Layer {
             query.storage};
   }
 
-  op::AttentionInputs inputs(const Pass& pass, const Tensors& tensors) const {
-    return {settings_.heads, pass.sequences(tensors.output), split<const float>(tensors.inputs),
-            pass.dropout(settings_.dropout, settings_.key)};
+  op::AttentionInputs inputs(const Pass& pass, const Tensors& tensors, const Segment& segment) const {
+    const AttentionShape& shape = settings_.shape;
+    return {shape.heads, segment.sequences, split<const float>(tensors.inputs, segment),
+            pass.dropout(static_cast<float>(shape.dropout), settings_.key, segment), shape.window};
   }
 
   Settings settings_;
@@ -81,11 +102,12 @@ Value Builder::rotary(std::string_view name, Value x, std::vector<float> frequen
       .finish(std::make_unique<RotaryLayer>(std::move(frequencies)), {x}, x.shape);
 }
 
-Value Builder::attention(std::string_view name, std::vector<Value> inputs, op::Heads heads, double dropout) {
+Value Builder::attention(std::string_view name, std::vector<Value> inputs, AttentionShape shape) {
+  const op::Heads heads = shape.heads;
   const Shape output{heads.count * heads.width, inputs.front().shape.height};
-  auto layer = std::make_unique<AttentionLayer>(AttentionLayer::Settings{
-      heads, inputs.size() == 1, static_cast<float>(dropout), graph_->nodes.size(), graph_->cache_floats});
-  graph_->cache_floats += 2 * heads.kv_count * heads.width;
+  auto layer = std::make_unique<AttentionLayer>(
+      AttentionLayer::Settings{shape, inputs.size() == 1, graph_->nodes.size(), graph_->cache_floats()});
+  graph_->cache_widths.push_back(2 * heads.kv_count * heads.width);
   return Draft(*this, name, fmt::format("attention, {} heads", heads.count))
       .finish(std::move(layer), std::move(inputs), output,
               {.backward_reads_input = true,

@@ -28,11 +28,11 @@ class DropoutLayer final : public Layer {
   DropoutLayer(float rate, std::uint64_t key) : rate_(rate), key_(key) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Dropout{pass.dropout(rate_, key_), tensors.input(), tensors.output});
+    pass.drop(rate_, key_, tensors.segments, tensors.input(), tensors.output);
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Dropout{pass.dropout(rate_, key_), tensors.output_gradient, tensors.input_gradient()});
+    pass.drop(rate_, key_, tensors.segments, tensors.output_gradient, tensors.input_gradient());
   }
 
  private:

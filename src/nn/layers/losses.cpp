@@ -6,6 +6,7 @@
 #include "nn/builder.hpp"
 #include "nn/custom_parts.hpp"
 #include "nn/initializers.hpp"
+#include "nn/layers/head.hpp"
 
 namespace lockstep {
 namespace {
@@ -44,51 +45,59 @@ class LabelLoss final : public LossLayer {
 };
 
 /// A language model's head and loss in one, so that logits exist only for a chunk of tokens. Its inputs are the
-/// tokens' vectors, and the ids of the next tokens.
+/// tokens' vectors, the ids of the next tokens, and for a packed batch the rows that those follow.
 class NextTokenLoss final : public LossLayer {
  public:
-  NextTokenLoss(const LossOptions& options, std::size_t chunk_tokens)
-      : LossLayer(options), chunk_tokens_(chunk_tokens) {}
+  NextTokenLoss(const LossOptions& options, Head head, std::size_t chunk_tokens)
+      : LossLayer(options), head_(std::move(head)), chunk_tokens_(chunk_tokens) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    const ConstMatrix all = tensors.input().tokens();
-    const ParameterView& head = tensors.parameters[0];
+    const std::int32_t* const rows = tensors.inputs[2].ids;
+    const ConstMatrix scored = Head::scored_rows(pass, tensors, rows);
+    const Matrix of_all = tensors.input_gradient().tokens();
+    const bool scatters = rows != nullptr && of_all.data != nullptr;
+    const Matrix gradient = scatters ? Head::in_scratch(tensors, 1) : of_all;
     const Preferences preferences = pass.backend.preferences();
-    const std::size_t vocabulary = head.weight.rows;
+    const std::size_t vocabulary = tensors.parameters[0].weight.rows;
     const std::size_t columns = round_up(vocabulary, preferences.logit_multiple);
     const std::size_t fitting = chunk_tokens_ * preferences.chunk_factor * vocabulary / columns;
     // Without tokens there is still a chunk, which writes its zeros.
-    const std::size_t chunks = std::max<std::size_t>(ceil_div(all.rows, fitting), 1);
+    const std::size_t chunks = std::max<std::size_t>(ceil_div(scored.rows, fitting), 1);
     for (std::size_t index = 0; index < chunks; ++index) {
-      const Range chunk = part_of({0, all.rows}, index, chunks);
-      const ConstMatrix input = all.part(chunk);
+      const Range chunk = part_of({0, scored.rows}, index, chunks);
       const Matrix logits{tensors.chunk, chunk.size(), columns, preferences.activations};
-      pass.backend.run(op::Dense{input, {head.weight}, Fused::nothing, logits});
+      head_.forward(pass, tensors, scored.part(chunk), logits);
+      if (pass.predicted_tokens != nullptr)
+        pass.backend.run(op::ArgMax{logits, pass.predicted_tokens + chunk.begin, columns - vocabulary});
       compute(pass, logits, {tensors.inputs[1].ids + chunk.begin}, tensors.output.data + chunk.begin,
               pass.training() ? logits : Matrix(), columns - vocabulary);
-      if (head.gradient.data != nullptr)
-        pass.backend.run(
-            op::DenseParameterGradients{input, logits, {head.gradient}, index == 0 ? pass.write : Write::add});
-      if (const Matrix gradient = tensors.input_gradient().tokens(); gradient.data != nullptr)
-        pass.backend.run(op::DenseInputGradient{input, Fused::nothing, {head.weight}, logits, gradient.part(chunk)});
+      if (!pass.training()) continue;
+      head_.backward(pass, tensors, scored.part(chunk), logits, index == 0 ? pass.write : Write::add,
+                     gradient.data != nullptr ? gradient.part(chunk) : Matrix());
     }
+    if (scatters) pass.backend.run(op::EmbeddingGradient{{rows}, gradient, of_all});
   }
 
  private:
+  Head head_;
   std::size_t chunk_tokens_;
 };
 
-/// A language model's head without the loss, for generation.
+/// A language model's head without the loss, for generation. Its second input has the rows that get logits.
 class LogitsLayer final : public Layer {
  public:
+  explicit LogitsLayer(Head head) : head_(std::move(head)) {}
+
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(
-        op::Dense{tensors.input().tokens(), {tensors.parameters[0].weight}, Fused::nothing, tensors.output.tokens()});
+    head_.forward(pass, tensors, Head::scored_rows(pass, tensors, tensors.inputs[1].ids), tensors.output.tokens());
   }
 
   void backward(const Pass& /*pass*/, const Tensors& /*tensors*/) const override {
     throw std::logic_error("a model that generates does not learn");
   }
+
+ private:
+  Head head_;
 };
 
 }  // namespace
@@ -111,12 +120,21 @@ Value Builder::next_token_head(std::string_view name, Value x, const Embedding& 
   if (tied) tie(embedding, draft);
   if (!tied) draft.weight_matrix({vocabulary, x.shape.channels}, normal_values(LinearShape().stddev));
   const std::size_t tokens = x.shape.height;
-  if (options_->generates) return draft.finish(std::make_unique<LogitsLayer>(), {x}, {vocabulary, tokens});
+  const bool trains_tokens = tied || (options_->lora && options_->lora->trains_tokens_of_head);
+  Head head(trains_tokens ? options_->trainable_tokens() : std::vector<std::int32_t>());
+  Traits traits{.scratch_floats = tokens * head.scratch_floats(x.shape.channels, options_->is_packed),
+                .has_token_rows = trains_tokens,
+                .multiply_adds = vocabulary * x.shape.size()};
+  std::vector inputs{x};
+  if (!options_->generates) inputs.push_back(input({kNextTokensInput, InputType::ids, {tokens}}));
+  if (options_->is_packed) inputs.push_back(input({kScoredRowsInput, InputType::ids, {tokens}}));
+  if (options_->generates)
+    return draft.finish(std::make_unique<LogitsLayer>(std::move(head)), inputs, {vocabulary, tokens}, traits);
   const std::size_t chunk_tokens = std::clamp<std::size_t>(kMaxLogits / vocabulary, 1, kMaxChunkTokens);
-  return draft.finish(
-      std::make_unique<NextTokenLoss>(options_->loss, chunk_tokens),
-      {x, input({kNextTokensInput, InputType::ids, {tokens}})}, {1, tokens},
-      {.chunk_floats = chunk_tokens * vocabulary, .is_loss = true, .multiply_adds = vocabulary * x.shape.size()});
+  traits.chunk_floats = chunk_tokens * vocabulary;
+  traits.is_loss = true;
+  return draft.finish(std::make_unique<NextTokenLoss>(options_->loss, std::move(head), chunk_tokens), inputs,
+                      {1, tokens}, traits);
 }
 
 }  // namespace lockstep

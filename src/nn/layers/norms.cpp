@@ -32,22 +32,28 @@ class LayerNormLayer final : public Layer {
 
 class RmsNormLayer final : public Layer {
  public:
-  explicit RmsNormLayer(float epsilon) : epsilon_(epsilon) {}
+  RmsNormLayer(float epsilon, std::size_t width) : epsilon_(epsilon), width_(width) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
     pass.backend.run(
-        op::RmsNorm{tensors.input().tokens(), tensors.parameters[0].weight.data, epsilon_, tensors.output.tokens()});
+        op::RmsNorm{in_rows(tensors.input()), tensors.parameters[0].weight.data, epsilon_, in_rows(tensors.output)});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     const ParameterView& scale = tensors.parameters[0];
-    pass.backend.run(op::RmsNormGradients{tensors.input().tokens(), scale.weight.data, epsilon_,
-                                          tensors.output_gradient.tokens(), scale.gradient.data,
-                                          tensors.input_gradient().tokens(), pass.write});
+    pass.backend.run(op::RmsNormGradients{in_rows(tensors.input()), scale.weight.data, epsilon_,
+                                          in_rows(tensors.output_gradient), scale.gradient.data,
+                                          in_rows(tensors.input_gradient()), pass.write});
   }
 
  private:
+  template <class T>
+  MatrixView<T> in_rows(const TensorView<T>& tensor) const {
+    return {tensor.data, tensor.size() / width_, width_, tensor.storage};
+  }
+
   float epsilon_;
+  std::size_t width_;
 };
 
 /// The groups' statistics travel in the running ones' place among the gradients.
@@ -93,10 +99,11 @@ Value Builder::layer_norm(std::string_view name, Value x) {
   return draft.finish(std::make_unique<LayerNormLayer>(), {x}, x.shape, {.backward_reads_input = true});
 }
 
-Value Builder::rms_norm(std::string_view name, Value x, float epsilon) {
+Value Builder::rms_norm(std::string_view name, Value x, float epsilon, std::size_t width) {
   Draft draft(*this, name, "RMS norm");
-  draft.parameter("weight", {x.shape.channels}, Role::vector, ones());
-  return draft.finish(std::make_unique<RmsNormLayer>(epsilon), {x}, x.shape, {.backward_reads_input = true});
+  if (width == 0) width = x.shape.channels;
+  draft.parameter("weight", {width}, Role::vector, ones());
+  return draft.finish(std::make_unique<RmsNormLayer>(epsilon, width), {x}, x.shape, {.backward_reads_input = true});
 }
 
 Value Builder::batch_norm(std::string_view name, Value x) {

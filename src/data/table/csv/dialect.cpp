@@ -203,6 +203,7 @@ Dialect find_dialect(InputFile& file, const ReadOptions& options, const HeaderHi
   refuse_binary(file.name(), text);
   const Sample sample = best_sample(text, parse_separator(options.separator), hints);
   Dialect dialect{sample.syntax};
+  dialect.syntax.keeps_blanks = hints.keeps_blanks;
   std::span<const Row> rows = sample.rows;
   if (rows.empty()) return dialect;
 

@@ -60,6 +60,7 @@ const char* RecordReader::split(const Syntax& syntax) {
     if (cells_.size() == kMaxTableColumns) {
       refuse("{}: the limit is {} columns", place(cells_.size()), format_count(kMaxTableColumns));
     }
+    const char* const untrimmed = at;
     while (syntax.joins_blanks ? is_blank(*at) : *at == ' ' && syntax.separator != ' ') ++at;
     if (syntax.joins_blanks && !cells_.empty() && ends_cell(at)) return at;
     const char* const begin = at;
@@ -67,7 +68,7 @@ const char* RecordReader::split(const Syntax& syntax) {
     if (at == begin && *at == '\'' && syntax.has_single_quotes) at = take_single_quoted(at);
     if (at == begin) {
       while (!ends_cell(at)) ++at;
-      cells_.push_back(trimmed_cell({begin, at}));
+      cells_.push_back(syntax.keeps_blanks ? std::string_view(untrimmed, at) : trimmed_cell({begin, at}));
     }
     if (at == end() || ends_line(*at)) return at;
     at += std::min<std::size_t>(syntax_.separator_tail.size(), end() - at - 1);
@@ -94,7 +95,7 @@ const char* RecordReader::take_double_quoted(const char* quote) {
   if (!ends_cell(after))
     refuse("{}: text follows a closing quote; within quotes, write a quote twice", place(cells_.size()));
   double_quoted_.push_back(cells_.size());
-  cells_.push_back(trimmed_cell({quote + 1, close}));
+  cells_.push_back(syntax_.keeps_blanks ? std::string_view(quote + 1, close) : trimmed_cell({quote + 1, close}));
   return after;
 }
 

@@ -23,6 +23,7 @@ struct Syntax {
   std::size_t width = 0;
 
   std::string separator_tail;  ///< The rest of one such as "::".
+  bool keeps_blanks = false;   ///< Cells are not trimmed.
 };
 
 /// Splits text into records as RFC 4180 does, with any line ending. Cells are trimmed, and blank lines passed over.

@@ -1,0 +1,68 @@
+#include "engine/chat_setup.hpp"
+
+#include <ctime>
+#include <set>
+
+#include "cluster/gather.hpp"
+#include "data/chat/chat_format.hpp"
+
+namespace lockstep {
+namespace {
+
+std::int64_t local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  return now + parts.tm_gmtoff;
+}
+
+// A folder that lockstep saves names the start and end tokens, so they have those names already now.
+void name_tokens(TextSource& source, const TextFiles& files) {
+  std::map<std::string, std::string>& named = source.chat_template.named_tokens;
+  for (const char* const key :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    if (std::string token = token_named(files, key); !token.empty()) named[key] = std::move(token);
+  }
+  const std::vector<std::string>& spellings = source.tokenizer->spellings;
+  const auto name = [&](const char* key, std::size_t id) {
+    if (id < spellings.size() && source.tokenizer->added_id(spellings[id])) named.emplace(key, spellings[id]);
+  };
+  if (!source.encoding.end_of_text.empty()) name("eos_token", source.encoding.end_of_text.front());
+  if (source.encoding.start_of_text) name("bos_token", *source.encoding.start_of_text);
+}
+
+// Some templates mean their markers as plain text, so lockstep adds none by itself.
+void warn_of_plain_markers(const Job& job, const TextSource& source) {
+  std::set<std::string> markers;
+  Pattern(R"(<\|\w{1,40}\|>)").split(source.chat_template.text, [&](std::string_view piece) {
+    if (piece.starts_with("<|") && piece.ends_with("|>") && !source.tokenizer->added_id(std::string(piece)))
+      markers.emplace(piece);
+  });
+  if (markers.empty()) return;
+  job.note(
+      fmt::format("warning: the template writes markers that the tokenizer lacks, and so spells out. To make "
+                  "each one token, train with --special-tokens '{}'",
+                  fmt::join(markers, ",")));
+}
+
+}  // namespace
+
+void set_up_chat(Job& job, TextSource& source, const ChatOrigin& origin) {
+  ChatTemplateFiles& chat = source.chat_template;
+  chat = chat_template_in(origin.files, std::filesystem::path(origin.tokenizer).parent_path());
+  if (chat.text.empty()) return;
+  if (!origin.template_file.empty()) chat.origin = origin.template_file;
+  name_tokens(source, origin.files);
+  if (!origin.is_resumed) {
+    const bool asks_for_time = (chat.text + chat.tool_use).find("strftime_now") != std::string::npos;
+    source.encoding.template_time = asks_for_time ? broadcast_value(job, local_time(), 0, "sending the date") : 0;
+  }
+  if (origin.template_file.empty()) return;
+  // So that other programs stop at the end of a turn too.
+  const std::optional<TokenId> end = source.tokenizer->added_id(ChatFormat(source).end_of_turn());
+  std::vector<TokenId>& ends = source.encoding.end_of_text;
+  if (end && std::cmp_less(*end, source.vocabulary) && std::ranges::count(ends, *end) == 0) ends.push_back(*end);
+  warn_of_plain_markers(job, source);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/packed_batch.hpp"
+#include "infer/language_model.hpp"
+
+namespace lockstep {
+
+/// The keys and values that a model has computed for one text.
+struct CachedText {
+  Buffer memory;
+  std::size_t capacity = 0;     ///< In positions.
+  std::size_t skipped = 0;      ///< The text's first tokens, for which the model has no positions left.
+  std::vector<TokenId> tokens;  ///< Those after them that the memory holds.
+};
+
+/// Gives the logits that follow texts, several at a time, on this rank alone.
+class Decoder {
+ public:
+  struct Request {
+    std::span<const TokenId> text;  ///< Not empty.
+    CachedText* cache;              ///< It is used as far as it agrees with the text.
+  };
+
+  explicit Decoder(const LanguageModel& model);
+
+  /// A row of the vocabulary's size for each request.
+  std::vector<float> logits_after(std::span<const Request> requests);
+
+ private:
+  void rewind(const Request& request) const;
+  void make_room(CachedText& cache, std::size_t positions) const;
+  void run_batch(std::vector<float>& logits);
+
+  const Model& model_;
+  Engine& engine_;
+  std::size_t positions_;
+  Workspace workspace_;
+  PackedBatch batch_;
+};
+
+}  // namespace lockstep
