@@ -33,19 +33,30 @@ void name_tokens(TextSource& source, const TextFiles& files) {
 
 // Some templates mean their markers as plain text, so lockstep adds none by itself.
 void warn_of_plain_markers(const Job& job, const TextSource& source) {
-  std::set<std::string> markers;
-  Pattern(R"(<\|\w{1,40}\|>)").split(source.chat_template.text, [&](std::string_view piece) {
-    if (piece.starts_with("<|") && piece.ends_with("|>") && !source.tokenizer->added_id(std::string(piece)))
-      markers.emplace(piece);
-  });
+  const std::string& text = source.chat_template.text;
+  std::set<std::string> markers{ChatFormat(source).end_of_turn()};
+  const Pattern marker(R"(<[|\x{FF5C}][\w\x{2581}]{1,40}[|\x{FF5C}]>|<(start|end)_of_\w{1,20}>|\[/?INST\])");
+  for (std::optional<Range> found = Range(); (found = marker.find(text, found->end));)
+    markers.insert(text.substr(found->begin, found->size()));
+  std::erase_if(markers, [&](const std::string& one) { return one.empty() || source.tokenizer->added_id(one); });
   if (markers.empty()) return;
   job.note(
-      fmt::format("warning: the template writes markers that the tokenizer lacks, and so spells out. To make "
+      fmt::format("warning: the template writes markers that the tokenizer lacks, and so spells out, and at which "
+                  "other programs will not stop. To make "
                   "each one token, train with --special-tokens '{}'",
                   fmt::join(markers, ",")));
 }
 
 }  // namespace
+
+std::vector<TokenId> added_tokens_in_template(const TextSource& source) {
+  const Tokenizer& tokenizer = *source.tokenizer;
+  const std::string_view text = source.chat_template.text;
+  std::vector<TokenId> ids = Encoder(tokenizer).encode(text.substr(0, valid_utf8_bytes(text)));
+  std::erase_if(
+      ids, [&](std::size_t id) { return id >= source.vocabulary || !tokenizer.added_id(tokenizer.spellings[id]); });
+  return ids;
+}
 
 void set_up_chat(Job& job, TextSource& source, const ChatOrigin& origin) {
   ChatTemplateFiles& chat = source.chat_template;
@@ -57,12 +68,7 @@ void set_up_chat(Job& job, TextSource& source, const ChatOrigin& origin) {
     const bool asks_for_time = (chat.text + chat.tool_use).find("strftime_now") != std::string::npos;
     source.encoding.template_time = asks_for_time ? broadcast_value(job, local_time(), 0, "sending the date") : 0;
   }
-  if (origin.template_file.empty()) return;
-  // So that other programs stop at the end of a turn too.
-  const std::optional<TokenId> end = source.tokenizer->added_id(ChatFormat(source).end_of_turn());
-  std::vector<TokenId>& ends = source.encoding.end_of_text;
-  if (end && std::cmp_less(*end, source.vocabulary) && std::ranges::count(ends, *end) == 0) ends.push_back(*end);
-  warn_of_plain_markers(job, source);
+  if (!origin.template_file.empty()) warn_of_plain_markers(job, source);
 }
 
 }  // namespace lockstep

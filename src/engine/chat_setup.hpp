@@ -14,6 +14,9 @@ struct ChatOrigin {
   bool is_resumed;
 };
 
+/// Those that the template spells out, perhaps repeated.
+std::vector<TokenId> added_tokens_in_template(const TextSource& source);
+
 /// Gives `source`, which has its tokenizer and end tokens, its chat template if there is one. All ranks call it
 /// together.
 void set_up_chat(Job& job, TextSource& source, const ChatOrigin& origin);

@@ -117,14 +117,20 @@ Tokenizer parse_chosen(Job& job, const ChosenTokenizer& chosen, bool is_legacy) 
   return tokenizer;
 }
 
+// Many models have theirs in a tokenizer_config.json.
+std::string read_template(const std::string& file, Monitor& monitor) {
+  std::string text = read_text_file(file, 8 * jinja::kMaxSourceBytes, monitor);
+  return file.ends_with(".json") ? chat_template_in({{kTokenizerConfigName, text}}, "").text : text;
+}
+
 // The result is saved with the model, so even the tokenizer of bytes is from now on known by its file.
 void add_template_and_tokens(Job& job, ChosenTokenizer& chosen, const ReadOptions& options, bool is_legacy) {
   if (options.chat_template.empty() && options.special_tokens.empty()) return;
   if (chosen.origin == kBytes) chosen.origin = "the tokenizer of bytes";
   if (!options.chat_template.empty()) {
-    const std::string own = job.rank() == 0 ? read_text_file(options.chat_template, jinja::kMaxSourceBytes, job) : "";
-    const std::string text = job.broadcast_text(own, 0, "sending the chat template");
-    if (trim(text).empty()) refuse("--chat-template {} is empty", options.chat_template);
+    const std::string text = job.broadcast_text(job.rank() == 0 ? read_template(options.chat_template, job) : "", 0,
+                                                "sending the chat template");
+    if (trim(text).empty()) refuse("--chat-template {} has no template", options.chat_template);
     replace_chat_template(chosen.files, text);
   }
   if (options.special_tokens.empty()) return;
@@ -136,8 +142,9 @@ void add_template_and_tokens(Job& job, ChosenTokenizer& chosen, const ReadOption
   file = with_special_tokens(file, parse_chosen(job, chosen, is_legacy), options.special_tokens);
 }
 
-std::vector<TokenId> find_new_tokens(const Tokenizer& tokenizer, const Tokenizer* trained, const ModelOutline& outline,
-                                     std::span<const std::string> named, std::string_view new_template) {
+std::vector<TokenId> find_new_tokens(const TextSource& source, const Tokenizer* trained, const ModelOutline& outline,
+                                     std::span<const std::string> named, bool has_new_template) {
+  const Tokenizer& tokenizer = *source.tokenizer;
   const std::size_t rows = outline.saved == nullptr ? tokenizer.spellings.size() : outline.saved->task.outputs;
   std::set<TokenId> ids;
   for (std::size_t id = 0; id < tokenizer.spellings.size(); ++id) {
@@ -146,9 +153,8 @@ std::vector<TokenId> find_new_tokens(const Tokenizer& tokenizer, const Tokenizer
     if (id >= rows || is_other) ids.insert(static_cast<TokenId>(id));
   }
   // A base model often has the tokens of its family's template, and has never seen them.
-  for (const auto& [text, id] : tokenizer.added_ids) {
-    if (std::ranges::count(named, text) > 0 || new_template.find(text) != new_template.npos) ids.insert(id);
-  }
+  if (has_new_template) std::ranges::copy(added_tokens_in_template(source), std::inserter(ids, ids.end()));
+  for (const std::string& text : named) ids.insert(tokenizer.added_id(text).value());
   return {ids.begin(), ids.end()};
 }
 
@@ -198,8 +204,8 @@ TextSetup set_up_text(Job& job, const ProblemOptions& options, const ModelOutlin
   set_up_chat(job, source, {chosen.files, chosen.origin, options.read.chat_template, outline.is_resumed});
   std::vector<TokenId> new_tokens;
   if (!given.empty() || !options.read.chat_template.empty() || !options.read.special_tokens.empty()) {
-    new_tokens = find_new_tokens(*source.tokenizer, trained ? &*trained : nullptr, outline, options.read.special_tokens,
-                                 had_template ? "" : source.chat_template.text);
+    new_tokens =
+        find_new_tokens(source, trained ? &*trained : nullptr, outline, options.read.special_tokens, !had_template);
   }
   return {source, std::move(chosen.files), std::move(new_tokens)};
 }

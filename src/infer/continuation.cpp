@@ -1,7 +1,6 @@
 #include "infer/continuation.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -32,22 +31,23 @@ TokenId choose_token(std::span<const float> logits, const SamplingOptions& optio
   return ids[std::ranges::upper_bound(totals, uniform * nucleus) - totals.begin()];
 }
 
-/// Takes the whole characters from the start of `bytes`. What can begin none becomes U+FFFD.
+bool could_become_a_character(const std::string& start) {
+  return valid_utf8_bytes(start + "\x80\x80\x80") > start.size() ||
+         valid_utf8_bytes(start + "\xbf\xbf\xbf") > start.size();
+}
+
+/// Takes the whole characters from the start of `bytes`. What can begin none becomes U+FFFD, as Unicode recommends.
 std::string take_characters(std::string& bytes, bool is_last) {
-  const auto is_continuation = [](char byte) { return (byte & 0xc0) == 0x80; };
   std::string text;
   while (!bytes.empty()) {
     const std::size_t valid = valid_utf8_bytes(bytes);
     text += bytes.substr(0, valid);
     bytes.erase(0, valid);
-    if (bytes.empty()) break;
-    const auto promised = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(bytes.front())));
-    const std::size_t length = promised < 2 || promised > 4
-                                   ? 1
-                                   : std::find_if_not(bytes.begin() + 1, bytes.end(), is_continuation) - bytes.begin();
-    if (!is_last && length == bytes.size() && length < promised && promised <= 4) break;
+    std::size_t length = 0;
+    while (length < bytes.size() && could_become_a_character(bytes.substr(0, length + 1))) ++length;
+    if (bytes.empty() || (!is_last && length == bytes.size())) break;
     text += "\uFFFD";
-    bytes.erase(0, std::min(length, promised));
+    bytes.erase(0, std::max<std::size_t>(length, 1));
   }
   return text;
 }

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "checkpoint/run_files.hpp"
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "engine/agreement.hpp"
 #include "engine/model_folder.hpp"
@@ -34,7 +35,33 @@ void read_with_token_rows(const Model& model, const TokenAdapter& adapter, const
   visit(table);
 }
 
-void read_merged(const Model& model, const Parameter& parameter, const VisitValues& visit) {
+/// How much of an adapter's change is lost when the merged weights are rounded.
+class RoundingLoss {
+ public:
+  explicit RoundingLoss(Storage storage) : storage_(storage) {}
+
+  void add(std::span<const float> before, std::span<const float> merged) {
+    std::vector<std::byte> stored(bytes_of(storage_, merged.size()));
+    std::vector<float> rounded(merged.size());
+    narrow(merged, storage_, stored.data());
+    widen(storage_, stored.data(), rounded);
+    for (std::size_t at = 0; at < merged.size(); ++at) {
+      const double change = merged[at] - before[at];
+      lost_ += (merged[at] - rounded[at]) * change;
+      whole_ += change * change;
+    }
+  }
+
+  /// Along the change's own direction.
+  double share() const { return whole_ > 0 ? lost_ / whole_ : 0; }
+
+ private:
+  Storage storage_;
+  double lost_ = 0;
+  double whole_ = 0;
+};
+
+void read_merged(const Model& model, RoundingLoss& loss, const Parameter& parameter, const VisitValues& visit) {
   for (const TokenAdapter& tokens : model.network().token_adapters()) {
     if (tokens.table == parameter.id) return read_with_token_rows(model, tokens, visit);
   }
@@ -42,9 +69,11 @@ void read_merged(const Model& model, const Parameter& parameter, const VisitValu
   const auto adapter = std::ranges::find(adapters, parameter.id, &Adapter::weight);
   if (adapter == adapters.end()) return model.read(parameter, visit);
   model.engine().computing("merging the adapter");
-  std::vector<float> weights = read_whole(model, parameter.id);
+  const std::vector<float> before = read_whole(model, parameter.id);
+  std::vector<float> weights = before;
   merge_adapter(*adapter, model.description().adapter.value().lora, read_whole(model, adapter->a),
                 read_whole(model, adapter->b), weights);
+  loss.add(before, weights);
   visit(weights);
 }
 
@@ -58,14 +87,25 @@ void write_folder(const Model& model, const ModelOutline& outline, const ExportO
   merged.adapter.reset();
   std::error_code shows_in_the_write;
   create_directories(folder, shows_in_the_write);
+  RoundingLoss loss(storage);
   save_model(AtomicFile(folder / kModelName),
-             {merged, model.network().base_parameters(), std::bind_front(read_merged, std::cref(model)), {}, storage},
+             {merged,
+              model.network().base_parameters(),
+              std::bind_front(read_merged, std::cref(model), std::ref(loss)),
+              {},
+              storage},
              model.engine().job());
   for (const auto& [name, text] : files_beside_weights(model, merged, outline, storage)) {
     create_directories((folder / name).parent_path(), shows_in_the_write);
     AtomicFile file(folder / name);
     file.write(text);
     file.commit();
+  }
+  if (constexpr double kHarmlessShare = 0.05; loss.share() > kHarmlessShare) {
+    model.engine().job().note(
+        fmt::format("warning: rounding to {} undoes {:.0f}% of the adapter's change; use --dtype {}",
+                    name_in(kWeightTypeNames, options.dtype), 100 * loss.share(),
+                    storage == Storage::bf16 ? "f16 or fp32" : "fp32"));
   }
 }
 

@@ -89,7 +89,7 @@ Result predict(Job& job, const PredictOptions& options) {
   const bool wants_answers = lower_case(options.output).ends_with(".jsonl");
   if (!wants_answers) PredictionFormat::check(options);
   if (!wants_answers && options.sampling != PredictOptions().sampling)
-    refuse("the options for generation are for a language model, whose --output ends in .jsonl");
+    refuse("to generate answers, give an --output that ends in .jsonl; otherwise leave the options for generation out");
   agree_on(job, options);
   prepare_output(job, options.output, {options.weights, options.problem.data, options.problem.labels});
   if (wants_answers) return predict_answers(job, options);

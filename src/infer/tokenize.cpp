@@ -74,9 +74,15 @@ std::uint64_t write_tokens(const DataSource& source, const std::string& output, 
   TextReader reader(source, monitor);
   const JsonRow* const first = reader.first_row();
   const bool has_conversations = first != nullptr && is_conversation(first->fields, source.read);
-  if (has_conversations != lower_case(output).ends_with(".jsonl"))
-    refuse("{} holds {}, so --output must name a {} file", source.data,
-           has_conversations ? "conversations" : "documents", has_conversations ? ".jsonl" : ".npy");
+  if (has_conversations && !lower_case(output).ends_with(".jsonl"))
+    refuse("{} holds conversations, so --output must name a .jsonl file", source.data);
+  if (!has_conversations && !lower_case(output).ends_with(".npy")) {
+    JsonRow row = first != nullptr ? *first : JsonRow();
+    const std::string advice = advice_on_other_layout(row.fields, source.read);
+    if (first != nullptr) take_document(row, source.read);  // Refuses a row that is no document either.
+    refuse("{} holds documents, so --output must name a .npy file{}{}", source.data, advice.empty() ? "" : "; ",
+           advice);
+  }
   return (has_conversations ? write_conversations : write_documents)(reader, source, output, monitor);
 }
 

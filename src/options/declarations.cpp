@@ -389,6 +389,8 @@ void declare(OptionTable& table, TokenizeOptions& options) {
       .warn_if_repeated();
   table.add("format", "The files' format; auto goes by their extension", options.format, kFormatNames);
   table.add("ignore-columns", "Fields of the rows to leave out", options.rows.ignore_columns);
+  table.add("separator", "C", "Of a CSV file (default: found from the file)", options.rows.separator);
+  table.add("encoding", "NAME", "Of a CSV file, as iconv names it (default: utf-8)", options.rows.encoding);
   table.add("output", "FILE", "A .npy file; for conversations, .jsonl with input_ids and labels", options.output);
   declare_text(table, options.rows, options.tokenizer);
   declare_special_tokens(table, options.rows);

@@ -1,8 +1,11 @@
 #include "train/starting_point.hpp"
 
+#include <set>
+
 #include "cluster/gather.hpp"
 #include "core/conversion.hpp"
 #include "core/error.hpp"
+#include "engine/chat_setup.hpp"
 #include "train/settings.hpp"
 #include "train/starting_weights.hpp"
 
@@ -16,6 +19,15 @@ LoraConfig with_options(LoraConfig config, const LoraOptions& given) {
   if (!given.targets.empty()) config.targets = given.targets;
   if (config.targets.size() == 1 && lower_case(config.targets.front()) == "all-linear") config.targets.clear();
   return config;
+}
+
+// Weights that do not stop at their template's end of turn are a base model's, as Qwen's come with a template. Their
+// rows for its tokens have never been trained, and an adapter on the other layers cannot make up for that.
+std::vector<TokenId> tokens_to_train(const ModelDescription& model, const TextSetup& text) {
+  std::set<TokenId> ids(text.new_tokens.begin(), text.new_tokens.end());
+  if (model.encoding.text.end_of_text != text.source.encoding.end_of_text)
+    std::ranges::copy(added_tokens_in_template(text.source), std::inserter(ids, ids.end()));
+  return {ids.begin(), ids.end()};
 }
 
 // An adapter's rows start as those that they replace.
@@ -110,7 +122,7 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
     refuse("an adapter's base is all frozen, so leave out --freeze; --lora-targets chooses what learns");
   if (!model.adapter) {
     const LoraConfig defaults{.alpha = 2 * static_cast<double>(given.rank.value_or(1)),
-                              .trainable_tokens = outline.text.value().new_tokens};
+                              .trainable_tokens = tokens_to_train(model, outline.text.value())};
     if (defaults.trainable_tokens.size() > kMaxTrainableTokens) {
       refuse("the tokenizer has {} that the model lacks, and an adapter can learn up to {}; leave out --lora",
              format_count(defaults.trainable_tokens.size(), "token"), format_count(kMaxTrainableTokens));

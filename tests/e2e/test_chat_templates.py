@@ -10,7 +10,19 @@ import pytest
 from chats import CHATML, conversation, expected_sequence, marked, tokenized, trl_templates, write_rows
 from harness import BIN, lockstep, refusal
 
-REQUIRED = "smollm2 tinyllama llama3 llama3_1 llama3_2 qwen2_5 qwen3 mistral mistral_7b_v0_3 gemma3 phi3".split()
+REQUIRED = [
+    "smollm2",
+    "tinyllama",
+    "llama3",
+    "llama3_1",
+    "llama3_2",
+    "qwen2_5",
+    "qwen3",
+    "mistral",
+    "mistral_7b_v0_3",
+    "gemma3",
+    "phi3",
+]
 NAMED_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 TURNS = [
     {"role": role, "content": text} for role, text in zip(["system", *["user", "assistant"] * 2], "SQAqa", strict=True)
@@ -118,7 +130,7 @@ def test_each_answer_is_trained_after_the_text_that_it_follows_in_use(name, expe
 @pytest.mark.parametrize("kind", ["gpt2", "qwen", "llama-2", "mistral", "words"])
 def test_a_token_is_trained_if_it_overlaps_an_answer(hugging_face, kind):
     template = "{% for m in messages %}{{ m.role[0] }}: {{ m.content }}<|im_end|>{% endfor %}"
-        "{{ 'a: ' * add_generation_prompt }}"
+    template += "{{ 'a: ' * add_generation_prompt }}"
     rows = [conversation(seed) for seed in range(20)]
     write_rows("chats.jsonl", rows)
     hugging_face.make_tokenizer(kind, "a: the cat sat ok u: 12 ok s: it's " * 9)
@@ -137,13 +149,44 @@ def random_expression(draw, depth):
         return draw.choice(
             ["0", "2", "-1", "2.5", "none", "true", "''", "' a,b '", '"é\'\\n"', "xs", "d", "missing", "s"]
         )
-    operator = draw.choice("+ - * / // % ~ == != < >= in and or".split())
+    operator = draw.choice(["+", "-", "*", "/", "//", "%", "~", "==", "!=", "<", ">=", "in", "and", "or"])
     suffix = draw.choice(
-        "|length |trim |list |string |tojson |tojson(indent=1) |upper |first |last |join('-') |default(1) |items|list "
-        "|select|list |reject('none')|list |map('string')|list |dictsort |safe |replace('a','b') |capitalize .a .items "
-        ".split() .split(',',1) .strip('a') .startswith('a') .get('a') [0] [-1] [1:] [::-1] ['a'] [:-2:2]".split()
+        [
+            "|length",
+            "|trim",
+            "|list",
+            "|string",
+            "|tojson",
+            "|tojson(indent=1)",
+            "|upper",
+            "|first",
+            "|last",
+            "|join('-')",
+            "|default(1)",
+            "|items|list",
+            "|select|list",
+            "|reject('none')|list",
+            "|map('string')|list",
+            "|dictsort",
+            "|safe",
+            "|replace('a','b')",
+            "|capitalize",
+            ".a",
+            ".items",
+            ".split()",
+            ".split(',',1)",
+            ".strip('a')",
+            ".startswith('a')",
+            ".get('a')",
+            "[0]",
+            "[-1]",
+            "[1:]",
+            "[::-1]",
+            "['a']",
+            "[:-2:2]",
+        ]
     )
-    test = draw.choice("defined string mapping iterable sequence number none true integer".split())
+    test = draw.choice(["defined", "string", "mapping", "iterable", "sequence", "number", "none", "true", "integer"])
     return draw.choice(
         [
             lambda: f"{inner()} {operator} {inner()}",

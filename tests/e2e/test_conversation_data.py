@@ -43,6 +43,7 @@ def test_all_layouts_and_json_formats_give_the_same():
         exchange([{"type": "text", "text": QUESTION}], ANSWER + "<|im_end|>\n"),
         {"conversations": [pair("human", QUESTION, ("from", "value")), pair("GPT", ANSWER, ("from", "value"))]},
         {"instruction": 'Say "é",', "input": "please", "output": ANSWER, "messages": None},
+        {"instruction": 'Say "é",', "context": "please", "response": ANSWER},
         {"prompt": QUESTION, "completion": ANSWER},
         {"prompt": [pair("user", QUESTION)], "completion": [pair("assistant", ANSWER)]},
         {"messages": json.dumps(exchange()["messages"])},
@@ -95,6 +96,23 @@ def test_rows_that_are_left_out_cut_or_have_special_tokens_are_counted():
     assert "3 rows, first line 2 of a.jsonl, had no answer" in stderr
     assert "1 row, first line 5 of a.jsonl, did not fit" in stderr
     assert "1 row, first line 1 of a.jsonl, had special tokens" in stderr
+
+
+def test_tool_calls_are_trained_as_objects_or_not_at_all():
+    call = {"name": "f", "arguments": '{"x":1}'}
+    answers = [{"tool_calls": [{"function": call}]}, {"function_call": call}]
+    rows = [{"messages": [pair("user", "q"), pair("assistant", None) | answer]} for answer in answers]
+    write_rows("a.jsonl", [*rows, exchange() | {"label": False}, exchange()])
+    stderr = lockstep("tokenize --data a.jsonl --output a.out.jsonl", TEMPLATE).expect(0).stderr
+    assert "2 rows, first line 1 of a.jsonl, had tool calls" in stderr
+    assert len(read_rows("a.out.jsonl")) == 1
+
+    calls = "{% for call in m.tool_calls %}{{ call.function|tojson }}{% endfor %}"
+    Path("t.json").write_text(
+        json.dumps({"chat_template": CHATML.replace("{{ m.content }}", "{{ m.content }}" + calls)})
+    )
+    expected = '¤user\nq¤\n¤assistant\n«{"name": "f", "arguments": {"x": 1}}¤»'
+    assert texts("--data a.jsonl --chat-template t.json") == [expected, expected, EXPECTED]
 
 
 def test_a_row_with_a_text_is_a_document_unless_an_option_says_otherwise():

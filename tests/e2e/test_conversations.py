@@ -85,6 +85,14 @@ def test_an_adapter_learns_the_rows_of_a_new_template_s_tokens(hugging_face, nam
     assert evaluate("--weights theirs --data chats.jsonl")["loss"] == expected[0]
 
 
+def test_an_adapter_learns_a_template_s_tokens_only_for_a_model_that_does_not_stop_at_them(hugging_face):
+    make_hub(hugging_face, "qwen2")
+    job = "train --init hub --lora 2 --data chats.jsonl --dry-run"
+    assert "the rows of 2 new tokens" in lockstep(job).expect(0).stderr
+    Path("hub/generation_config.json").write_text('{"eos_token_id": [0, 1]}')
+    assert "new token" not in lockstep(job).expect(0).stderr
+
+
 @pytest.mark.parametrize("name", ["gpt2", pytest.param("mistral", marks=pytest.mark.sanitize)])
 def test_chat_and_predict_answer_as_transformers_does(hugging_face, name):
     model, tokenizer = make_hub(hugging_face, name)

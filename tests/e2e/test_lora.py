@@ -215,3 +215,11 @@ def test_the_cuda_back_end_on_a_stand_in_trains_an_adapter_as_the_cpu(precision,
     plain = launch(on_gpu, "--out gpu", ranks=2).expect(0).result
     assert_tensors_close(load_tensors(f"gpu/{ADAPTER}"), load_tensors(f"cpu/{ADAPTER}"), atol=tolerance)
     assert launch(on_gpu, "--activation-checkpointing on", ranks=2).result["weights_hash"] == plain["weights_hash"]
+
+
+def test_an_export_says_when_rounding_undoes_the_adapter():
+    train("--model llama:layers=1,heads=1,width=16 --data synthetic --context 8 --steps 1 --out fp32")
+    lockstep("export --weights fp32 --output rounded --dtype bf16").expect(0)
+    train("--init rounded --lora 2 --data synthetic --steps 1 --lr 1e-5 --out run")
+    assert "rounding to bf16 undoes" in lockstep("export --weights run --output a --dtype bf16").expect(0).stderr
+    assert "warning: rounding" not in lockstep("export --weights run --output b").expect(0).stderr

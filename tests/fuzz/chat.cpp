@@ -20,8 +20,12 @@ int read_conversations(std::string_view chat_template, std::string_view rows) {
     const std::string json = with_special_tokens(bytes, parse_tokenizer(bytes, ""), std::array{std::string("<s>")});
     return std::make_shared<const Tokenizer>(parse_tokenizer(json, ""));
   }();
-  const TextSource text{
-      {.context = 3}, tokenizer->spellings.size(), tokenizer, 200, {"template", std::string(chat_template)}};
+  TextSource text;
+  text.encoding.context = 3;
+  text.vocabulary = tokenizer->spellings.size();
+  text.tokenizer = tokenizer;
+  text.conversation_context = 200;
+  text.chat_template.text = chat_template;
   FuzzedFile file(rows);
   return file.try_to([&](const std::string& path, MemoryBudget& memory) {
     open_text({.data = path, .read{.format = DataFormat::jsonl}, .text = &text}, memory, file);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "data/text/json_lines.hpp"
 
 namespace lockstep {
 namespace {
@@ -123,11 +124,51 @@ ChatFormat::ChatFormat(const TextSource& source) : source_(source) {
   const std::string text = Renderer(*this, plain).whole().text;
   const std::size_t answer = text.rfind(kStandInAnswer);
   if (answer == text.npos) refuse("{} does not write the text of an answer, so it is no chat template", files.origin);
+  try_tool_calls();
   const std::string_view after = trim(std::string_view(text).substr(answer + kStandInAnswer.size()));
   if (after.empty()) return;
   const std::size_t token =
       std::max(source.tokenizer->raw_added.length_at(after), source.tokenizer->special.length_at(after));
   end_of_turn_ = after.substr(0, token > 0 ? token : after.find_first_of(" \t\n"));
+}
+
+void ChatFormat::try_tool_calls() {
+  const auto rendered_with = [&](const Json& arguments) -> std::optional<std::string> {
+    Conversation calling;
+    calling.add("user", "A question?");
+    calling.add("assistant", "");
+    const Json function{{"name", kStandInAnswer}, {"arguments", arguments}};
+    calling.messages[1]["tool_calls"].push_back({{"type", "function"}, {"id", "call12345"}, {"function", function}});
+    try {
+      return Renderer(*this, calling).whole().text;
+    } catch (const Error&) {
+      return {};  // A row that calls a tool in this way meets the same fault, and is named.
+    }
+  };
+  const std::string arguments = R"({"a": "b"})";
+  takes_arguments_as_text_ = rendered_with(arguments).value_or("").find(arguments) != std::string::npos;
+  const std::optional<std::string> text = rendered_with(Json::parse(arguments));
+  writes_tool_calls_ = !text || text->find(kStandInAnswer) != std::string::npos;
+}
+
+// OpenAI's files have a call's arguments as JSON text, which most templates would quote a second time. And where a
+// template leaves a call out, the empty answer that remains would teach the model to say nothing.
+bool ChatFormat::fit_tool_calls(Conversation& conversation) const {
+  bool loses_any = false;
+  for (std::size_t index = 0; index < conversation.messages.size(); ++index) {
+    Json& message = conversation.messages[index];
+    if (!message.contains("tool_calls") || message["tool_calls"].empty()) continue;
+    loses_any = !writes_tool_calls_;
+    if (loses_any && message["content"] == "") conversation.are_answers[index] = false;
+    for (Json& call : message["tool_calls"]) {
+      Json& function = call.contains("function") ? call["function"] : call;
+      if (takes_arguments_as_text_ || !function.contains("arguments") || !function["arguments"].is_string()) continue;
+      const std::string text = function["arguments"];
+      if (trim(text).starts_with('{'))
+        function["arguments"] = parse_json_line(text, "the text of a call's arguments in " + conversation.place);
+    }
+  }
+  return loses_any;
 }
 
 void ChatFormat::drop_end_token(std::string& answer) const {
@@ -253,13 +294,13 @@ EncodedConversation ChatFormat::encode(Conversation conversation, LossOn loss_on
   for (Json& message : conversation.messages) {
     if (message["role"] == "assistant") drop_end_token(message["content"].get_ref<std::string&>());
   }
-  EncodedConversation encoded;
+  EncodedConversation encoded{.lost_tool_calls = fit_tool_calls(conversation)};
   for (Json* const part : {&conversation.messages, &conversation.tools, &conversation.variables})
     encoded.had_special_tokens = escape_special_tokens(*part) || encoded.had_special_tokens;
   const std::vector<Transcript> transcripts = has_template()
                                                   ? transcripts_of(conversation, loss_on, encoder, encoded.was_cut)
                                                   : std::vector{without_template(conversation)};
-  if (loss_on == LossOn::answers && std::ranges::count(conversation.are_answers, true) == 0) return {};
+  if (loss_on == LossOn::answers && std::ranges::count(conversation.are_answers, true) == 0) return encoded;
   for (const Transcript& transcript : transcripts) {
     std::vector<FlaggedToken> tokens = tokens_of(transcript, conversation.place, encoder);
     if (!has_template() && !source_.encoding.end_of_text.empty())
@@ -277,6 +318,7 @@ EncodedConversation ChatFormat::encode(Conversation conversation, LossOn loss_on
 
 std::vector<TokenId> ChatFormat::encode_prompt(Conversation conversation, Encoder& encoder) const {
   if (conversation.messages.empty()) refuse("{} has no message to answer", conversation.place);
+  fit_tool_calls(conversation);
   for (Json* const part : {&conversation.messages, &conversation.tools, &conversation.variables})
     escape_special_tokens(*part);
   const Transcript prompt = has_template()

@@ -17,6 +17,7 @@ struct EncodedConversation {
   std::vector<std::vector<FlaggedToken>> sequences;
   bool was_cut = false;
   bool had_special_tokens = false;  ///< Typed in a message, where they stay text.
+  bool lost_tool_calls = false;     ///< Which the template does not write.
 };
 
 /// Turns conversations into tokens, by a model's chat template. Threads may share one, each with an encoder of its own.
@@ -39,6 +40,8 @@ class ChatFormat {
   class Renderer;
   struct Transcript;
 
+  void try_tool_calls();
+  bool fit_tool_calls(Conversation& conversation) const;
   void drop_end_token(std::string& answer) const;
   bool escape_special_tokens(Json& value) const;
   std::vector<Transcript> transcripts_of(const Conversation& conversation, LossOn loss_on, Encoder& encoder,
@@ -50,6 +53,8 @@ class ChatFormat {
   std::optional<jinja::Template> template_;
   std::optional<jinja::Template> tool_use_template_;
   std::string end_of_turn_;
+  bool writes_tool_calls_ = true;
+  bool takes_arguments_as_text_ = false;
 };
 
 }  // namespace lockstep

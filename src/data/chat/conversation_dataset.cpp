@@ -15,7 +15,7 @@ namespace {
 // Parsed conversations are three arrays: the tokens; where each sequence starts among them, and the last one ends; and
 // the same for each row among the sequences.
 
-enum Count { kRows, kSequences, kTokens, kTrainedTokens, kLeftOut, kCut, kWithSpecialTokens, kCounts };
+enum Count { kRows, kSequences, kTokens, kTrainedTokens, kLeftOut, kCut, kWithSpecialTokens, kWithLostCalls, kCounts };
 
 struct Summary {
   std::array<double, kCounts> counts{};
@@ -75,6 +75,7 @@ class ConversationParser {
 
   void store(const EncodedConversation& conversation, const std::string& place) {
     if (conversation.was_cut) summary_.add_row(kCut, place);
+    if (conversation.lost_tool_calls) summary_.add_row(kWithLostCalls, place);
     if (conversation.sequences.empty()) return summary_.add_row(kLeftOut, place);
     if (conversation.had_special_tokens) summary_.add_row(kWithSpecialTokens, place);
     for (const std::vector<FlaggedToken>& tokens : conversation.sequences) {
@@ -159,6 +160,7 @@ std::vector<std::string> notes_on(const Summary& total, std::size_t context) {
   warn(kLeftOut,
        fmt::format("had no answer to learn from{}, and will be left out", total[kCut] > 0 ? " within it" : ""));
   warn(kWithSpecialTokens, "had special tokens typed in a message, which stay plain text");
+  warn(kWithLostCalls, "had tool calls, which this chat template does not write, so they are not trained");
   if (!total.ends_turns)
     notes.emplace_back("warning: nothing marks the end of an answer, so the model will not learn to stop");
   if (total[kSequences] > total[kRows]) {
@@ -173,6 +175,8 @@ std::vector<std::string> notes_on(const Summary& total, std::size_t context) {
 
 std::string parse_conversations(TextReader& reader, const DataSource& source, GrowingBytes& parsed,
                                 MemoryBudget& memory, Monitor& monitor) {
+  if (const std::string field = unread_input_field(reader.first_row()->fields, source.read); !field.empty())
+    source.note(fmt::format("warning: {} has the field {}, which is no part of the prompt", source.data, field));
   ConversationParser parser(source, parsed, memory, monitor);
   reader.read_rows([&](JsonRow row) { parser.add(std::move(row)); });
   return parser.finish();
@@ -190,6 +194,10 @@ std::unique_ptr<Dataset> make_conversations(Schema schema, const DataSource& sou
         "message",
         source.data);
   schema.holds_conversations = true;
+  // So that other programs stop at the end of a turn too.
+  const std::optional<TokenId> end = source.text->tokenizer->added_id(ChatFormat(*source.text).end_of_turn());
+  std::vector<TokenId>& ends = schema.encoding.text.end_of_text;
+  if (end && std::cmp_less(*end, source.text->vocabulary) && std::ranges::count(ends, *end) == 0) ends.push_back(*end);
   schema.storage = fmt::format("{}, of which {:.1f}% are trained", format_count(total[kTokens], "token"),
                                100 * total.counts[kTrainedTokens] / total.counts[kTokens]);
   schema.notes = notes_on(total, context);

@@ -77,6 +77,8 @@ class ConversationReader {
     if (layout == RowLayout::alpaca) add_alpaca();
     if (layout == RowLayout::pair) add_pair();
     add_system_message();
+    // A file of preferences marks the answers that the model should avoid.
+    if (fields_["label"] == false) made_.are_answers.assign(made_.are_answers.size(), false);
     made_.tools = parsed("tools", Json::value_t::array, "a list");
     if (Json variables = parsed("chat_template_kwargs", Json::value_t::object, "an object"); !variables.is_null())
       made_.variables = std::move(variables);
@@ -119,9 +121,12 @@ class ConversationReader {
       made_.add("assistant", text_of(turn[1], "history"));
     }
     const std::string instruction = text_of(fields_["instruction"], "instruction");
-    const std::string input = text_of(fields_["input"], "input");
+    // Dolly's rows differ only in two names.
+    const char* const input_field = fields_.has("input") ? "input" : "context";
+    const char* const output_field = fields_.has("response") && !fields_.has("output") ? "response" : "output";
+    const std::string input = text_of(fields_[input_field], input_field);
     made_.add("user", instruction + (instruction.empty() || input.empty() ? "" : "\n\n") + input);
-    made_.add("assistant", text_of(required("output", needs_answer_), "output"));
+    made_.add("assistant", text_of(required(output_field, needs_answer_), output_field));
   }
 
   // Either may also be a list of messages. The assistant's in the prompt are then only context.
@@ -165,14 +170,17 @@ class ConversationReader {
       if (key != role_key && key != content_key && !value.is_null()) message[key] = value;
     }
     if (role == "function_call") message = tool_call_in(message["content"], field);
+    if (message.contains("function_call") && !message.contains("tool_calls"))
+      message["tool_calls"] = tool_call_in(Json(message["function_call"].dump()), field)["tool_calls"];
     if (lacks_content && !message.contains("tool_calls")) refuse_field(field + "." + content_key, {}, "a string");
     if (message["content"].is_null()) message["content"] = "";
     name_reasoning(message);
+    const Json weight = message.value("weight", Json(1));
+    if (!weight.is_boolean() && weight != 0 && weight != 1) refuse_field(field + ".weight", weight, "0 or 1");
     const bool has_substance =
         !trim(text_of(message["content"].is_string() ? message["content"] : Json(), field)).empty() ||
         !message.value("tool_calls", Json()).empty();
-    made_.are_answers.push_back(message["role"] == "assistant" && has_substance &&
-                                message.value("weight", Json()) != 0);
+    made_.are_answers.push_back(message["role"] == "assistant" && has_substance && (weight == 1 || weight == true));
     made_.messages.push_back(std::move(message));
   }
 
@@ -254,6 +262,15 @@ bool is_conversation(const Json& row, const ReadOptions& options) {
 std::string advice_on_other_layout(const Json& row, const ReadOptions& options) {
   if (!options.text_field.empty() || Fields(row, options).layout() == RowLayout::none) return "";
   return "to train on its answers, add --ignore-columns text. --text-field text keeps it so";
+}
+
+std::string unread_input_field(const Json& row, const ReadOptions& options) {
+  const Fields fields(row, options);
+  if (fields.layout() != RowLayout::pair) return "";
+  for (const char* const name : {"input", "context"}) {
+    if (fields.has(name) && name != fields.prompt_name() && name != fields.completion_name()) return name;
+  }
+  return "";
 }
 
 std::optional<std::string> take_document(JsonRow& row, const ReadOptions& options) {

@@ -33,6 +33,9 @@ bool is_conversation(const Json& row, const ReadOptions& options);
 /// For a document that has the fields of a conversation too, the option that would choose those. Otherwise empty.
 std::string advice_on_other_layout(const Json& row, const ReadOptions& options);
 
+/// A field that looks like part of the question, and that the options' choice of fields leaves out. Otherwise empty.
+std::string unread_input_field(const Json& row, const ReadOptions& options);
+
 // These two refuse a bad row, by its place and field.
 
 /// Nothing if the row's text is null.
