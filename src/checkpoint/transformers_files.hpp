@@ -19,6 +19,7 @@ using TextFiles = std::map<std::string, std::string>;
 inline constexpr const char* kTokenizerName = "tokenizer.json";
 inline constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
 inline constexpr const char* kSpecialTokensName = "special_tokens_map.json";
+inline constexpr const char* kGenerationConfigName = "generation_config.json";
 inline constexpr const char* kChatTemplateName = "chat_template.jinja";
 
 /// By default a sample is as long as the model allows, up to this.

@@ -40,11 +40,10 @@ void warn_of_plain_markers(const Job& job, const TextSource& source) {
     markers.insert(text.substr(found->begin, found->size()));
   std::erase_if(markers, [&](const std::string& one) { return one.empty() || source.tokenizer->added_id(one); });
   if (markers.empty()) return;
-  job.note(
-      fmt::format("warning: the template writes markers that the tokenizer lacks, and so spells out, and at which "
-                  "other programs will not stop. To make "
-                  "each one token, train with --special-tokens '{}'",
-                  fmt::join(markers, ",")));
+  job.note(fmt::format(
+      "warning: the tokenizer lacks the template's markers, so they are spelt out, and other programs will not stop "
+      "at them. To make each one token, train with --special-tokens '{}'",
+      fmt::join(markers, ",")));
 }
 
 }  // namespace

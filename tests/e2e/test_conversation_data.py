@@ -39,7 +39,7 @@ def texts(*options):
 @pytest.mark.sanitize
 def test_all_layouts_and_json_formats_give_the_same():
     rows = [
-        exchange() | {"tools": None, "text": None},
+        exchange() | {"tools": None},
         exchange([{"type": "text", "text": QUESTION}], ANSWER + "<|im_end|>\n"),
         {"conversations": [pair("human", QUESTION, ("from", "value")), pair("GPT", ANSWER, ("from", "value"))]},
         {"instruction": 'Say "é",', "input": "please", "output": ANSWER, "messages": None},
@@ -60,6 +60,8 @@ def test_csv_and_named_fields():
         with Path(name).open("w", encoding="utf-8-sig", newline="") as file:
             csv.writer(file, delimiter=separator).writerows([header.split(), [QUESTION, ANSWER], [QUESTION, ANSWER]])
     assert texts("--data a.csv") == texts("--data b.tsv --prompt-field q --completion-field a") == [EXPECTED] * 2
+    Path("c.csv").write_text("sep=;\nPrompt;COMPLETION\n  \nq;a\n")
+    assert texts("--data c.csv") == ["¤user\nq¤\n¤assistant\n«a¤»"]
     assert "read as one plain text" in lockstep("tokenize --data b.tsv --output ids.npy").expect(0).stderr
     assert [marked(row) for row in tokenized("--data a.csv")] == [f"{QUESTION}«{ANSWER}»"] * 2
 

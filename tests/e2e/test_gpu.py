@@ -213,7 +213,7 @@ def over_nccl(*job, second=()):
 def test_the_copy_in_bf16_follows_weights_that_nccl_gathers():
     job = "--data synthetic:rows=8,features=1030,classes=5 --model 1030,tanh,5 --optimizer sgd --lr 0.05 --steps 3"
     ended = over_nccl(job, "--precision bf16-mixed --out gpu").expect(0)
-    assert "each rank updates its own part" in ended.stderr
+    assert "(ZeRO-1)" in ended.stderr
     assert ended.result["train_loss"] == pytest.approx(train(job, "--out cpu")["train_loss"], rel=2e-2)
     assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=1e-3)
 

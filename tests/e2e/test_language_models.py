@@ -218,7 +218,7 @@ def test_a_nan_is_traced_to_its_layer():
 def test_a_dry_run_shows_a_micro_batch_that_fits_and_memory_that_grows_with_the_context():
     def shown(context, batch):
         options = f"--data synthetic:tokens=1000000,vocabulary=50000 --model gpt2:layers=2,width=96 --context {context}"
-        line = lockstep("train --dry-run", options, "--batch-size", batch).expect(0).stderr.splitlines()[-1]
+        line = lockstep("train --dry-run", options, "--batch-size", batch).expect(0).stderr.splitlines()[-2]
         size, unit, samples = line.split()[3], line.split()[4], line.split()[-2]
         return float(size) * {"MiB": 1, "GiB": 1024}[unit], int(samples.replace(",", ""))
 
@@ -274,7 +274,7 @@ def test_a_byte_model_recites_its_text_beyond_its_context():
         "--weights run/checkpoint-300.safetensors --temperature 0 --prompt", Word("fé shut "), "--tokens 2"
     )["text"].endswith(" \ufffd")
     assert "--prompt" in refusal("generate --weights run")
-    assert "lockstep generate" in refusal("predict --weights run --data verse.txt --output out.csv")
+    assert "ends in .jsonl" in refusal("predict --weights run --data verse.txt --output out.csv")
 
 
 @pytest.mark.transformers

@@ -118,7 +118,7 @@ def test_refusals_name_their_cause_and_lose_nothing():
         ("train --out tuned --lora 4", "has no adapter"),
         (f"train {LORA} --init tuned", "is a checkpoint"),
         (f"train {LORA} --model gpt2:heads=4", "cannot change that setting"),
-        (f"train {LORA} --tokenizer bytes", "cannot learn new ones"),
+        (f"train {DATA} --init run --tokenizer bytes", "cannot gain one"),
         ("train --init dense --lora 4", "for language models"),
         (f"train {LORA} --lora 0", "from 1 to 4096"),
         (f"train {LORA} --lora-dropout 1", "below 1"),

@@ -10,7 +10,7 @@ from faults import Scenario, scenarios
 from files import assert_tensors_close, classification, load_weights, save_npy
 from harness import BIN, LOCKSTEP, Word, assert_same_metrics, lockstep, mpirun, run, train
 
-SHARDED = "each rank updates its own part"
+SHARDED = "(ZeRO-1)"
 FELL_BACK = "so all ranks reduce through plain MPI"
 # Three buckets. Its activations are smooth, so that rounding cannot switch a unit on or off.
 JOB = [

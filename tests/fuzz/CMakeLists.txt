@@ -10,7 +10,7 @@ endif()
 get_target_property(readers lockstep SOURCES)
 list(FILTER readers INCLUDE REGEX "/src/(core/|jinja/|data/|nn/|models/|checkpoint/(safetensors|model_|hub_|peft_|run_files|timm_|transformers_))")
 list(FILTER readers EXCLUDE REGEX "/version.cpp$")
-foreach(name console error text) # The library has these from the watchdog.
+foreach(name console error read_scope text) # The library has these from the watchdog.
   list(APPEND readers ${PROJECT_SOURCE_DIR}/src/core/${name}.cpp)
 endforeach()
 add_library(fuzzed-readers STATIC ${readers} $<TARGET_OBJECTS:lockstep-protos>)

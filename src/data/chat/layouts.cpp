@@ -253,10 +253,21 @@ void Conversation::drop_last_answer() {
   are_answers.pop_back();
 }
 
+std::string field_name_for(const std::string& column, const ReadOptions& options) {
+  constexpr std::array kNames{"messages", "conversations", "instruction", "input",  "context", "output",
+                              "response", "prompt",        "completion",  "system", "tools",   "text"};
+  const std::string lower = lower_case(column);
+  for (const std::string* const named : {&options.text_field, &options.prompt_field, &options.completion_field}) {
+    if (lower == lower_case(*named)) return *named;
+  }
+  return std::ranges::count(kNames, lower) > 0 && std::ranges::count(options.ignore_columns, column) == 0 ? lower
+                                                                                                          : column;
+}
+
 bool is_conversation(const Json& row, const ReadOptions& options) {
   const Fields fields(row, options);
   return fields.are_named() ||
-         (options.text_field.empty() && !fields[fields.text_name()].is_string() && fields.layout() != RowLayout::none);
+         (options.text_field.empty() && !fields.has(fields.text_name()) && fields.layout() != RowLayout::none);
 }
 
 std::string advice_on_other_layout(const Json& row, const ReadOptions& options) {

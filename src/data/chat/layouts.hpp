@@ -27,6 +27,9 @@ struct Conversation {
   void drop_last_answer();
 };
 
+/// A table's column, under the name of the field that it is, whatever its letter case. Any other keeps its name.
+std::string field_name_for(const std::string& column, const ReadOptions& options);
+
 /// Whether a source that starts with this row holds conversations, and not documents.
 bool is_conversation(const Json& row, const ReadOptions& options);
 

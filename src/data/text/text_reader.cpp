@@ -111,6 +111,15 @@ class CsvRows final : public JsonRows {
     file_ =
         open_csv(path, source, {.may_be_one_column = true, .keeps_single_quotes = true, .keeps_blanks = true}, monitor);
     file_->select({.width = file_->header().filled_columns});
+    for (const std::string& name : std::span(file_->header().names).first(file_->header().filled_columns))
+      names_.push_back(field_name_for(name, source.read));
+  }
+
+  /// A row with no text in its fields.
+  Json blank_row() const {
+    Json fields = Json::object();
+    for (const std::string& name : names_) fields[name] = "";
+    return fields;
   }
 
   std::optional<JsonRow> next() override {
@@ -118,36 +127,31 @@ class CsvRows final : public JsonRows {
     if (!file_->read(row)) return {};
     JsonRow made{Json::object(), file_->place(0)};
     made.place.resize(made.place.rfind(", column") + 1);
-    for (std::size_t column = 0; column < file_->header().filled_columns; ++column) {
+    for (std::size_t column = 0; column < names_.size(); ++column) {
       const std::string_view cell = row.cells[column];
       if (valid_utf8_bytes(cell) < cell.size()) refuse_other_encoding(file_->place(column));
-      made.fields[file_->header().names[column]] = cell;
+      made.fields[names_[column]] = cell;
     }
     return made;
   }
 
  private:
   std::unique_ptr<TableFile> file_;
+  std::vector<std::string> names_;
 };
 
 // A table is a plain text too, and stays one unless its header or an option names fields that a model can learn from.
 bool is_read_as_table(const std::string& file, const DataSource& source, Monitor& monitor) {
-  constexpr std::size_t kHeaderBytes = 4096;
   const ReadOptions& read = source.read;
   if (!read.text_field.empty() || !read.prompt_field.empty() || !read.completion_field.empty()) return true;
   std::error_code shows_when_read;
   if ((source.resumed != nullptr && source.resumed->is_legacy) ||
       !std::filesystem::is_regular_file(file, shows_when_read))
     return false;
-  InputFile input(file, monitor);
-  input.begin_text();
-  std::string header = input.peek(kHeaderBytes);
-  header.resize(std::min(header.size(), header.find_first_of("\r\n")));
-  std::ranges::replace_if(
-      header, [](char c) { return std::string_view(";\t|\"").find(c) != std::string_view::npos; }, ',');
-  Json names;
-  for (const std::string_view name : split(header, ',')) names[std::string(name)] = "";
-  if (is_conversation(names, read)) return true;
+  try {
+    if (is_conversation(CsvRows(file, source, monitor).blank_row(), read)) return true;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what is no table may still be a text.
+  }
   source.note(
       fmt::format("warning: {} is read as one plain text, header included. To read its columns, give "
                   "--prompt-field and --completion-field, or --text-field",

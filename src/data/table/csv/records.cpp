@@ -68,7 +68,8 @@ const char* RecordReader::split(const Syntax& syntax) {
     if (at == begin && *at == '\'' && syntax.has_single_quotes) at = take_single_quoted(at);
     if (at == begin) {
       while (!ends_cell(at)) ++at;
-      cells_.push_back(syntax.keeps_blanks ? std::string_view(untrimmed, at) : trimmed_cell({begin, at}));
+      const std::string_view trimmed = trimmed_cell({begin, at});
+      cells_.push_back(syntax.keeps_blanks && !trimmed.empty() ? std::string_view(untrimmed, at) : trimmed);
     }
     if (at == end() || ends_line(*at)) return at;
     at += std::min<std::size_t>(syntax_.separator_tail.size(), end() - at - 1);
