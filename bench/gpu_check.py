@@ -31,7 +31,7 @@ CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     "gradients": (correctness.gradients, 40),
     "learning": (correctness.learning, 60),
     "nccl": (partial(shared_gpu, collective="nccl", says="through NCCL", job=SOME_STEPS), 45),
-    "sharded": (partial(shared_gpu, collective="nccl", says="own part", job=SHARDED_STEPS, precision="bf16-mixed"), 45),
+    "sharded": (partial(shared_gpu, collective="nccl", says="ZeRO-1", job=SHARDED_STEPS, precision="bf16-mixed"), 45),
     "staged": (partial(shared_gpu, collective="auto", says="staged through the host", job=SOME_STEPS), 30),
     "staleness": (partial(shared_gpu, collective="nccl", says="steps late", job=[*SOME_STEPS, "--staleness=2"]), 45),
     "slow-rank": (correctness.slow_rank, 45),
