@@ -19,10 +19,15 @@ JOB = ["--data=synthetic:rows=999,features=64", "--model=512,relu,dropout:0.2,1"
 
 
 def newest_step(folder: Path) -> int:
-    return max((int(path.stem.split("-")[1]) for path in folder.glob("checkpoint-*")), default=0)
+    return max((int(path.stem.split("-")[1]) for path in folder.glob("checkpoint-*.safetensors")), default=0)
 
 
-def kill_at_a_random_moment(folder: Path, chance: random.Random) -> str:
+def is_half_written(folder: Path) -> bool:
+    unlisted = (parts for parts in folder.glob("*.parts") if not parts.with_suffix(".safetensors").exists())
+    return any(folder.glob(".attempt-*/*.safetensors.*")) or any(unlisted)
+
+
+def kill_at_a_random_moment(folder: Path, sharding: str, chance: random.Random) -> str:
     """Starts the job, kills mpirun and all its ranks, and gives what they had said."""
     pids, log = folder.with_name("pids"), folder.with_name("log")
     pids.write_text("")
@@ -42,6 +47,7 @@ def kill_at_a_random_moment(folder: Path, chance: random.Random) -> str:
         f"--out={folder}",
         "--checkpoint-every=1",
         "--keep=2",
+        f"--sharding={sharding}",
         "--steps=999999999",
     ]
     with log.open("w") as output:
@@ -60,14 +66,14 @@ def kill_at_a_random_moment(folder: Path, chance: random.Random) -> str:
     return log.read_text()
 
 
-def soak(kills: int, seed: int) -> bool:
+def soak(kills: int, sharding: str, seed: int) -> bool:
     chance = random.Random(seed)
     in_a_save = damaged = 0
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
         for _ in range(kills):
-            damaged += "damaged" in kill_at_a_random_moment(folder, chance)
-            in_a_save += any(folder.glob(".attempt-*/checkpoint-*"))
+            damaged += "damaged" in kill_at_a_random_moment(folder, sharding, chance)
+            in_a_save += is_half_written(folder)
         last = newest_step(folder)
         resumed = train(*JOB, f"--out={folder}", f"--steps={last + 10}")
     same = resumed["weights_hash"] == train(*JOB, f"--steps={last + 10}", launcher=mpirun(1))["weights_hash"]
@@ -80,11 +86,12 @@ def soak(kills: int, seed: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100, help="(default: %(default)s)")
+    parser.add_argument("--sharding", default="auto", help="(default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
     arguments = parser.parse_args()
     if "ON_HOST" not in os.environ:
         os.execv(CLUSTER, [str(CLUSTER), "1", sys.executable, *sys.argv])
-    sys.exit(0 if soak(arguments.kills, arguments.seed) else 1)
+    sys.exit(0 if soak(arguments.kills, arguments.sharding, arguments.seed) else 1)
 
 
 if __name__ == "__main__":

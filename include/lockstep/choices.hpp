@@ -22,6 +22,7 @@ enum class HeaderRow { automatic, yes, no };
 enum class DateOrder { automatic, dmy, mdy };
 enum class ClassOrder { automatic, numeric, alphabetical };
 enum class ActivationCheckpointing { automatic, on, off };
+enum class Sharding { automatic, none, optimizer, full };
 enum class WeightType { fp32, bf16, f16 };
 enum class LossOn { answers, all };
 
@@ -42,6 +43,7 @@ inline constexpr auto kHeaderNames = std::to_array<std::string_view>({"auto", "y
 inline constexpr auto kDateOrderNames = std::to_array<std::string_view>({"auto", "dmy", "mdy"});
 inline constexpr auto kClassOrderNames = std::to_array<std::string_view>({"auto", "numeric", "alphabetical"});
 inline constexpr auto kActivationCheckpointingNames = std::to_array<std::string_view>({"auto", "on", "off"});
+inline constexpr auto kShardingNames = std::to_array<std::string_view>({"auto", "none", "optimizer", "full"});
 inline constexpr auto kWeightTypeNames = std::to_array<std::string_view>({"fp32", "bf16", "f16"});
 inline constexpr auto kLossOnNames = std::to_array<std::string_view>({"answers", "all"});
 

@@ -44,6 +44,9 @@ struct LoraOptions {
   std::optional<double> dropout;
 };
 
+/// In bytes. A larger model is saved as several files and their index, as on the hub.
+inline constexpr std::uint64_t kMaxShardSize = std::uint64_t{5} << 30;
+
 struct TrainOptions {
   ProblemOptions problem;
   std::string eval_data;
@@ -86,6 +89,9 @@ struct TrainOptions {
   ActivationCheckpointing activation_checkpointing = ActivationCheckpointing::automatic;
   LoraOptions lora;
   std::string base;  ///< An adapter's base model, if that is no longer where the adapter says.
+  Sharding sharding = Sharding::automatic;
+  std::optional<std::uint64_t> plan_ranks;  ///< The rank count that `dry_run` plans the memory for.
+  std::uint64_t max_shard_size = kMaxShardSize;
 };
 
 struct EvalOptions {
@@ -165,6 +171,7 @@ struct ExportOptions {
   std::string output;  ///< A folder that is new or empty.
   WeightType dtype = WeightType::fp32;
   std::string tokenizer;  ///< By default the model's.
+  std::uint64_t max_shard_size = kMaxShardSize;
 };
 
 }  // namespace lockstep

@@ -64,6 +64,12 @@ struct PhaseTimes {
   double wait = 0;
 };
 
+/// The resident memory of the rank with the most, in bytes.
+struct MemoryUse {
+  std::uint64_t planned_bytes = 0;
+  std::uint64_t peak_bytes = 0;
+};
+
 struct Straggler {
   int rank = 0;
   std::string host;
@@ -98,6 +104,7 @@ struct Result {
   /// With backup ranks: over the whole run, and by each rank of this launch.
   std::optional<std::uint64_t> dropped_samples;
   std::vector<std::uint64_t> dropped_by_rank;
+  std::optional<MemoryUse> memory;  ///< Of training.
 
   int exit_code() const { return failure ? exit_code_of(failure->kind) : stopped ? kStoppedExitCode : 0; }
 };

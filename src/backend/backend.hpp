@@ -83,6 +83,8 @@ class Backend {
   /// `target` is from `allocate_readback`, and may be read once a later fence has finished.
   virtual void download(std::span<std::byte> target, std::span<const std::byte> source) = 0;
 
+  /// Within the back end's memory. A null `source` stands for zeros.
+  virtual void copy(std::span<float> target, const float* source) = 0;
   /// Something other than this back end, such as a collective, has written these weights.
   virtual void weights_changed(std::span<const float> /*weights*/) {}
 

@@ -1,44 +1,38 @@
 #include "checkpoint/checkpoint_file.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstring>
+#include <fstream>
 #include <functional>
 
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/json.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr int kVersion = 2;
+constexpr int kShardedVersion = 3;
+constexpr int kVersion = kShardedVersion;
 constexpr const char* kRunKey = "lockstep.checkpoint";
-constexpr std::size_t kChecksumBytes = sizeof(std::uint64_t);
+constexpr const char* kTensorsKey = "lockstep.tensors";
 
-std::string tensor_name(const std::string& buffer, const Parameter& parameter) {
-  return buffer.empty() ? parameter.name : fmt::format("{}{}.{}", kRunStatePrefix, buffer, parameter.name);
-}
-
-std::vector<StoredTensor> tensors_of(const CheckpointLayout& layout) {
-  std::vector<StoredTensor> tensors;
-  for (const std::string& buffer : layout.buffers) {
-    for (const Parameter& parameter : layout.parameters) {
-      if (!parameter.is_frozen())
-        tensors.push_back({tensor_name(buffer, parameter), ElementType::float32, parameter.shape});
-    }
-  }
-  // The widest first, so that each tensor is aligned.
-  for (const Storage storage : {Storage::fp32, Storage::bf16, Storage::f16}) {
-    for (const Parameter& parameter : layout.parameters) {
-      if (parameter.is_frozen() && parameter.storage == storage)
-        tensors.push_back({parameter.name, element_type_of(storage), parameter.shape});
-    }
-  }
+std::vector<StoredTensor> with_checksum(std::vector<StoredTensor> tensors) {
   tensors.push_back({kChecksumName, ElementType::uint8, {kChecksumBytes}});
   return tensors;
 }
 
-Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position) {
+std::vector<StoredTensor> tensors_of(const CheckpointLayout& layout) {
+  std::vector<StoredTensor> tensors;
+  for (const CheckpointEntry& entry : entries_of(layout))
+    tensors.push_back({entry.name, element_type_of(entry.parameter->storage), entry.parameter->shape});
+  return tensors;
+}
+
+Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position,
+                     std::span<const std::uint64_t> parts = {}) {
   // A file carries the lowest version that can hold it. Version 1 has all tensors in fp32, each with optimizer state.
   Json run({{"version", std::ranges::any_of(layout.parameters, &Parameter::is_frozen) ? 2 : 1},
             {"steps", position.steps},
@@ -58,6 +52,8 @@ Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position
   if (position.tokens > 0) run["tokens"] = position.tokens;
   if (position.updates) run["updates"] = *position.updates;
   if (layout.files) run["files"] = SortedJson(*layout.files);
+  if (!parts.empty()) run["version"] = kShardedVersion;
+  for (const std::uint64_t checksum : parts) run["parts"].push_back(format_hash(checksum));
   Metadata metadata = model_metadata(layout.model);
   metadata[kRunKey] = json_line(run);
   return metadata;
@@ -73,67 +69,86 @@ void require_readable(const CheckpointLayout& layout) {
 }
 
 std::uint64_t checkpoint_bytes(const CheckpointLayout& layout) {
-  const std::vector<StoredTensor> tensors = tensors_of(layout);
+  const std::vector<StoredTensor> tensors = with_checksum(tensors_of(layout));
   std::uint64_t bytes = safetensors_header(tensors, metadata_of(layout, {})).size();
   for (const StoredTensor& tensor : tensors) bytes += array_bytes(tensor.type, tensor.shape).value();
   return bytes;
 }
 
-CheckpointDraft::CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position) {
-  std::ranges::copy_if(layout.parameters, std::back_inserter(parameters_), std::not_fn(&Parameter::is_frozen));
-  const std::vector<StoredTensor> tensors = tensors_of(layout);
-  const std::string header = safetensors_header(tensors, metadata_of(layout, position));
-  std::size_t end = header.size();
-  for (const StoredTensor& tensor : tensors) {
-    tensor_starts_.push_back(end);
-    end += array_bytes(tensor.type, tensor.shape).value();
-  }
-  bytes_ = allocate_host(end);
-  header.copy(bytes_.as<char>().data(), header.size());
-  for (std::size_t i = layout.buffers.size() * parameters_.size(); i + 1 < tensors.size(); ++i)
-    frozen_[tensors[i].name] = slice(bytes_.as<std::byte>(), {tensor_starts_[i], tensor_starts_[i + 1]});
+std::uint64_t model_bytes(const CheckpointLayout& layout) {
+  std::vector<Parameter> in_fp32(layout.parameters.begin(), layout.parameters.end());
+  for (Parameter& parameter : in_fp32) parameter.storage = Storage::fp32;
+  return checkpoint_bytes({layout.model, in_fp32, {""}});
 }
 
-void CheckpointDraft::fill(std::size_t buffer, std::size_t first, std::span<const float> values) {
-  const Range given{first, first + values.size()};
-  for (auto parameter =
-           std::ranges::upper_bound(parameters_, first, {}, [](const Parameter& p) { return p.range.end; });
-       parameter != parameters_.end() && parameter->range.begin < given.end; ++parameter) {
-    const Range shared = overlap(given, parameter->range);
-    std::byte* const tensor =
-        &bytes_.as<std::byte>()[tensor_starts_[buffer * parameters_.size() + (parameter - parameters_.begin())]];
-    const std::size_t run = parameter->is_transposed ? 1 : shared.size();
-    for (std::size_t at = shared.begin; at < shared.end; at += run) {
-      std::memcpy(tensor + parameter->place_in_file(at - parameter->range.begin) * sizeof(float), &values[at - first],
-                  run * sizeof(float));
+std::vector<CheckpointEntry> entries_of(const CheckpointLayout& layout) {
+  std::vector<CheckpointEntry> entries;
+  for (std::size_t buffer = 0; buffer < layout.buffers.size(); ++buffer) {
+    const std::string prefix = buffer == 0 ? "" : fmt::format("{}{}.", kRunStatePrefix, layout.buffers[buffer]);
+    for (const Parameter& parameter : layout.parameters) {
+      if (!parameter.is_frozen()) entries.push_back({prefix + parameter.name, buffer, &parameter});
     }
   }
+  // The widest first, so that each tensor is aligned.
+  for (const Storage storage : {Storage::fp32, Storage::bf16, Storage::f16}) {
+    for (const Parameter& parameter : layout.parameters) {
+      if (parameter.is_frozen() && parameter.storage == storage) entries.push_back({parameter.name, 0, &parameter});
+    }
+  }
+  return entries;
 }
 
-std::span<const float> CheckpointDraft::weights(const Parameter& parameter) const {
-  const auto place = std::ranges::lower_bound(parameters_, parameter.id, {}, &Parameter::id) - parameters_.begin();
-  return bytes_.floats().subspan(tensor_starts_[place] / sizeof(float), parameter.size());
+std::string whole_checkpoint_header(const CheckpointLayout& layout, const RunPosition& position) {
+  return safetensors_header(with_checksum(tensors_of(layout)), metadata_of(layout, position));
 }
 
-Buffer CheckpointDraft::seal() && {
-  const std::uint64_t checksum = hash_bytes(bytes_.as<std::byte>().first(tensor_starts_.back()));
-  std::memcpy(&bytes_.as<std::byte>()[tensor_starts_.back()], &checksum, kChecksumBytes);
-  return std::move(bytes_);
+std::string manifest_header(const CheckpointLayout& layout, const RunPosition& position,
+                            std::span<const std::uint64_t> parts) {
+  Metadata metadata = metadata_of(layout, position, parts);
+  metadata[kTensorsKey] = safetensors_header(tensors_of(layout), {}).substr(sizeof(std::uint64_t));
+  return safetensors_header(with_checksum({}), metadata);
 }
 
-bool has_sound_checksum(std::span<const std::byte> file) {
-  if (file.size() <= kChecksumBytes) return false;
-  const std::uint64_t checksum = hash_bytes(file.first(file.size() - kChecksumBytes));
-  return std::memcmp(file.last(kChecksumBytes).data(), &checksum, kChecksumBytes) == 0;
+std::string part_header(std::span<const EntrySlice> slices) {
+  std::vector<StoredTensor> tensors;
+  for (const EntrySlice& part : slices) {
+    tensors.push_back({fmt::format("{}@{}", part.entry->name, part.elements.begin),
+                       element_type_of(part.entry->parameter->storage),
+                       {part.elements.size()}});
+  }
+  return safetensors_header(with_checksum(std::move(tensors)), {});
 }
 
-Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::move(file)) {
-  for (const StoredTensor& tensor : file_.tensors()) tensors_[tensor.name] = &tensor;
-  const auto entry = file_.metadata().find(kRunKey);
+std::pair<std::string, std::size_t> origin_of_slice(const std::string& name) {
+  const std::size_t mark = std::min(name.rfind('@'), name.size());
+  return {name.substr(0, mark), mark == name.size() ? 0 : parse_count(name.substr(mark + 1), name)};
+}
+
+std::optional<std::uint64_t> checksum_if_sound(const std::filesystem::path& path, Monitor& monitor) {
+  monitor.phase("reading " + path.string());
+  std::error_code error;
+  const std::size_t size = file_size(path, error);
+  if (error || size <= kChecksumBytes) return {};
+  std::ifstream file(path, std::ios::binary);
+  std::vector<char> buffer(std::min(size, kHashPieceBytes));
+  StreamingHash hash;
+  for_each_run(size - kChecksumBytes, buffer.size(), [&](Range piece) {
+    file.read(buffer.data(), static_cast<std::streamsize>(piece.size()));
+    hash.add(std::as_bytes(std::span(buffer).first(piece.size())), monitor);
+  });
+  std::uint64_t stored = 0;
+  file.read(reinterpret_cast<char*>(&stored), kChecksumBytes);
+  return file && stored == hash.value() ? std::optional(stored) : std::nullopt;
+}
+
+bool Checkpoint::is_manifest(const Metadata& metadata) { return metadata.contains(kTensorsKey); }
+
+Checkpoint::Checkpoint(std::string name, SafetensorsHeader header) : name_(std::move(name)) {
+  const auto entry = header.metadata.find(kRunKey);
   try {
-    const SortedJson run = SortedJson::parse(entry == file_.metadata().end() ? "{}" : entry->second);
+    const SortedJson run = SortedJson::parse(entry == header.metadata.end() ? "{}" : entry->second);
     if (run.at("version") > kVersion) {
-      refuse("{} is in version {} of the format, and this lockstep reads up to {}; upgrade lockstep", name,
+      refuse("{} is in version {} of the format, and this lockstep reads up to {}; upgrade lockstep", name_,
              run["version"].dump(), kVersion);
     }
     position_ = {run.at("steps"), run.at("samples"), run.at("epoch"), run.at("epoch_samples"),
@@ -150,40 +165,24 @@ Checkpoint::Checkpoint(const std::string& name, Buffer file) : file_(name, std::
     if (run.contains("files")) files_ = run["files"].get<FileSelections>();
     precision_used_ = run.value("precision_used", "");
     micro_batch_size_ = run.value("micro_batch_size", std::uint64_t{0});
+    for (const std::string& text : run.value("parts", std::vector<std::string>()))
+      std::from_chars(text.data(), text.data() + text.size(), parts_.emplace_back(), 16);
   } catch (const Json::exception& error) {
-    refuse("{} does not describe a run: {}", name, error.what());
+    refuse("{} does not describe a run: {}", name_, error.what());
   }
-  std::optional<ModelDescription> model = description_in(file_);
-  if (!model) refuse("{} does not describe a model", name);
+  tensors_ = is_manifest(header.metadata) ? parse_safetensors_header(header.metadata[kTensorsKey], name_).tensors
+                                          : std::move(header.tensors);
+  std::optional<ModelDescription> model = description_in(name_, header.metadata, tensors_);
+  if (!model) refuse("{} does not describe a model", name_);
   model_ = std::move(*model);
   // Earlier checkpoints lack the count, and all their samples are windows.
   if (position_.tokens == 0) position_.tokens = position_.samples * model_.encoding.text.context;
 }
 
-const StoredTensor& Checkpoint::tensor_for(const std::string& buffer, const Parameter& parameter) const {
-  const std::string wanted = tensor_name(buffer, parameter);
-  const StoredTensor* const tensor = tensors_.contains(wanted) ? tensors_.at(wanted) : nullptr;
-  if (tensor == nullptr || tensor->type != element_type_of(storage_for(tensor->type)) ||
-      tensor->shape != parameter.shape)
-    refuse("{} lacks the tensor {}, or has it in another shape or type", name(), wanted);
-  return *tensor;
-}
-
-StoredTypes Checkpoint::stored_types() const { return stored_types_of(tensors_); }
-
-std::vector<float> Checkpoint::read_weight(const Parameter& parameter) const {
-  std::vector<float> values(parameter.size());
-  tensor_for("", parameter).read(0, values);
-  return values;
-}
-
-void Checkpoint::read_buffer(const std::string& buffer, std::span<const Parameter> parameters,
-                             std::span<float> flat) const {
-  for (const Parameter& parameter : parameters) {
-    if (parameter.is_frozen()) continue;
-    tensor_for(buffer, parameter).read(0, slice(flat, parameter.range));
-    parameter.from_file_order(slice(flat, parameter.range));
-  }
+StoredTypes Checkpoint::stored_types() const {
+  TensorsByName named;
+  for (const StoredTensor& tensor : tensors_) named[tensor.name] = &tensor;
+  return stored_types_of(named);
 }
 
 }  // namespace lockstep

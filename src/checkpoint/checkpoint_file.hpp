@@ -1,6 +1,6 @@
 #pragma once
 
-// checkpoint-STEP.safetensors, in memory. docs/checkpoints.md has the format.
+// What checkpoint-STEP.safetensors says. docs/checkpoints.md has the format.
 
 #include <cstdint>
 #include <map>
@@ -69,42 +69,53 @@ struct CheckpointLayout {
 /// Refuses a run whose checkpoints or model could not be read back.
 void require_readable(const CheckpointLayout& layout);
 
-/// About the size of a checkpoint's file.
+// About the sizes of a checkpoint and of the model's files.
 std::uint64_t checkpoint_bytes(const CheckpointLayout& layout);
+std::uint64_t model_bytes(const CheckpointLayout& layout);
 
-/// A checkpoint being put together.
-class CheckpointDraft {
- public:
-  CheckpointDraft(const CheckpointLayout& layout, const RunPosition& position);
-
-  /// Copies in a run of a buffer, which starts at `first` in the flat buffer.
-  void fill(std::size_t buffer, std::size_t first, std::span<const float> values);
-
-  /// The weights of a parameter that is not frozen, once they are filled in.
-  std::span<const float> weights(const Parameter& parameter) const;
-
-  /// Where a frozen parameter's values go, in its own storage and in the order of a file.
-  std::span<std::byte> frozen_bytes(const Parameter& parameter) const { return frozen_.at(parameter.name); }
-
-  /// Adds the checksum, and gives up the whole file.
-  Buffer seal() &&;
-
- private:
-  std::vector<Parameter> parameters_;  ///< Those that are not frozen.
-  std::map<std::string, std::span<std::byte>> frozen_;
-  std::vector<std::size_t> tensor_starts_;  ///< In the file, buffer by buffer.
-  Buffer bytes_;
+/// One of a checkpoint's tensors.
+struct CheckpointEntry {
+  std::string name;
+  std::size_t buffer = 0;  ///< In the layout's list.
+  const Parameter* parameter = nullptr;
 };
 
-/// Whether `file` is whole, and as it was sealed.
-bool has_sound_checksum(std::span<const std::byte> file);
+/// In the order of the file.
+std::vector<CheckpointEntry> entries_of(const CheckpointLayout& layout);
 
+inline constexpr std::size_t kChecksumBytes = sizeof(std::uint64_t);
+
+// A file is one of these headers, its tensors' bytes, and the checksum of all that.
+
+std::string whole_checkpoint_header(const CheckpointLayout& layout, const RunPosition& position);
+
+/// Of a sharded checkpoint's own file, which has no values. `parts` are their checksums.
+std::string manifest_header(const CheckpointLayout& layout, const RunPosition& position,
+                            std::span<const std::uint64_t> parts);
+
+struct EntrySlice {
+  const CheckpointEntry* entry = nullptr;
+  Range elements;
+};
+
+std::string part_header(std::span<const EntrySlice> slices);
+
+/// The tensor that one in a checkpoint's file is a slice of, and the first element that it has.
+std::pair<std::string, std::size_t> origin_of_slice(const std::string& name);
+
+/// The checksum that a file ends in. Nothing if it cannot be read whole, or is not as it was written.
+std::optional<std::uint64_t> checksum_if_sound(const std::filesystem::path& path, Monitor& monitor);
+
+/// A checkpoint without its values.
 class Checkpoint {
  public:
-  /// `file` has a sound checksum. A format that is too new is refused.
-  Checkpoint(const std::string& name, Buffer file);
+  /// A format that is too new is refused.
+  Checkpoint(std::string name, SafetensorsHeader header);
 
-  const std::string& name() const { return file_.name(); }
+  /// Whether a file's metadata is that of a sharded checkpoint's manifest.
+  static bool is_manifest(const Metadata& metadata);
+
+  const std::string& name() const { return name_; }
   const RunPosition& position() const { return position_; }
   const Settings& settings() const { return settings_; }
   const ModelDescription& model() const { return model_; }
@@ -120,17 +131,17 @@ class Checkpoint {
   /// 0 if the file does not say, since its run computed whole slices.
   std::uint64_t micro_batch_size() const { return micro_batch_size_; }
 
+  /// The checksum of each, if it is sharded.
+  const std::vector<std::uint64_t>& parts() const { return parts_; }
+
+  /// Whole, wherever their values lie.
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }
   StoredTypes stored_types() const;
-  /// In the order of a file.
-  std::vector<float> read_weight(const Parameter& parameter) const;
-  /// Fills the range of each parameter that is not frozen.
-  void read_buffer(const std::string& buffer, std::span<const Parameter> parameters, std::span<float> flat) const;
 
  private:
-  const StoredTensor& tensor_for(const std::string& buffer, const Parameter& parameter) const;
-
-  SafetensorsFile file_;
-  TensorsByName tensors_;
+  std::string name_;
+  std::vector<StoredTensor> tensors_;
+  std::vector<std::uint64_t> parts_;
   RunPosition position_;
   Settings settings_;
   Settings options_;

@@ -86,6 +86,11 @@ bool Attempt::was_last_to_take(const fs::path& folder) const {
   return read_holder(folder / kLockName).attempt == *this;
 }
 
+std::string holder_of(const fs::path& folder) {
+  const Holder holder = read_holder(folder / kLockName);
+  return holder.pid + " " + holder.host;
+}
+
 FolderLock::FolderLock(const fs::path& folder, const Attempt& attempt, const std::string& host)
     : folder_(folder), attempt_(attempt), host_(host), workplace_(attempt.workplace_in(folder)) {
   take();

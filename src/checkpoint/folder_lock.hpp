@@ -29,6 +29,9 @@ struct Attempt {
   bool operator==(const Attempt&) const = default;
 };
 
+/// Names the process that has the folder. Ranks that get the same name share a disk.
+std::string holder_of(const std::filesystem::path& folder);
+
 /// The right to write in a run's folder. It ends with the process, however that ends.
 class FolderLock {
  public:

@@ -34,13 +34,18 @@ std::vector<std::filesystem::path> parts_in_index(const std::filesystem::path& i
 std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& path, Monitor& monitor) {
   std::error_code shows_when_opened;
   if (!is_directory(path, shows_when_opened)) return {path};
-  if (const auto file = path / weights_name_in(path); exists(file, shows_when_opened)) return {file};
-  if (const auto index = path / "model.safetensors.index.json"; exists(index, shows_when_opened))
-    return parts_in_index(index, monitor);
+  if (const auto file = path / weights_name_in(path); exists(file, shows_when_opened))
+    return file.filename() == kModelIndexName ? parts_in_index(file, monitor) : std::vector{file};
   if (exists(path / kManifestName, shows_when_opened)) refuse("the run in {} has saved no weights yet", path.string());
   if (exists(path / kAdapterConfigName, shows_when_opened))
     refuse("{} has no {}; save the adapter again with safe_serialization=True", path.string(), kAdapterName);
   refuse("{} is a folder without a model.safetensors; name a file, or download that one into it", path.string());
+}
+
+Storage storage_in_hub_config(const std::filesystem::path& folder, Monitor& monitor) {
+  SortedJson config = read_json(folder / kHubConfigName, monitor);
+  const SortedJson& type = config[config.contains("dtype") ? "dtype" : "torch_dtype"];
+  return type == "bfloat16" ? Storage::bf16 : type == "float16" ? Storage::f16 : Storage::fp32;
 }
 
 std::optional<ModelDescription> read_hub_config(const std::filesystem::path& folder, Monitor& monitor) {

@@ -15,4 +15,7 @@ std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path&
 /// What the folder's config.json says, if it has one. A model that lockstep does not have is refused by name.
 std::optional<ModelDescription> read_hub_config(const std::filesystem::path& folder, Monitor& monitor);
 
+/// The type that a folder's config.json gives for its weights.
+Storage storage_in_hub_config(const std::filesystem::path& folder, Monitor& monitor);
+
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include <map>
 #include <utility>
 
+#include "checkpoint/checkpoint_file.hpp"
 #include "checkpoint/hub_folder.hpp"
 #include "checkpoint/peft_files.hpp"
 #include "checkpoint/run_files.hpp"
@@ -52,7 +53,7 @@ std::optional<std::size_t> input_width_of(const std::vector<StoredTensor>& tenso
   for (const auto& [name, tensor] : weights_by_name(tensors)) {
     std::size_t layer = 0;
     const char* const rest = std::from_chars(name.begin(), name.end(), layer).ptr;
-    if (std::string_view(rest, name.end()) == ".weight" && !tensor->bytes.empty() && !tensor->shape.empty())
+    if (std::string_view(rest, name.end()) == ".weight" && tensor->size() > 0 && !tensor->shape.empty())
       width_by_layer[layer] = tensor->shape.back();
   }
   return width_by_layer.empty() ? std::nullopt : std::optional(width_by_layer.begin()->second);
@@ -64,7 +65,7 @@ std::size_t max_description_tokens(const std::vector<StoredTensor>& tensors) {
   constexpr std::size_t kForEachFeatureAndClass = 20;
   std::size_t longest_axis = 0;
   for (const StoredTensor& tensor : tensors) {
-    if (!tensor.bytes.empty() && !tensor.shape.empty())
+    if (tensor.size() > 0 && !tensor.shape.empty())
       longest_axis = std::max(longest_axis, std::ranges::max(tensor.shape));
   }
   return kForTheRest + kForEachFeatureAndClass * longest_axis;
@@ -75,12 +76,13 @@ bool matches_its_checksum(const SafetensorsFile& file, Monitor& monitor) {
   const std::span<const StoredTensor> tensors = file.tensors();
   if (!tensors.empty() && tensors.back().name == kChecksumName) {
     const std::uint64_t checksum =
-        checksum_of(safetensors_header(tensors, file.metadata()), tensors.first(tensors.size() - 1), monitor);
+        file.checksum(safetensors_header(tensors, file.metadata()), tensors.size() - 1, monitor);
     return std::ranges::equal(tensors.back().bytes, std::as_bytes(std::span(&checksum, 1)));
   }
   Metadata rest = file.metadata();
   const auto stored = rest.extract(kChecksumName);
-  return !stored || stored.mapped() == format_hash(checksum_of(safetensors_header(tensors, rest), tensors, monitor));
+  return !stored ||
+         stored.mapped() == format_hash(file.checksum(safetensors_header(tensors, rest), tensors.size(), monitor));
 }
 
 // A user may have edited the config.json that lockstep wrote, and transformers would go by that.
@@ -138,7 +140,7 @@ bool is_smaller_token_table(const StoredTensor& tensor, const Parameter& paramet
   const std::string& name = parameter.name;
   const bool is_of_tokens =
       name.ends_with(".wte.weight") || name.ends_with(".embed_tokens.weight") || name == "lm_head.weight";
-  return is_of_tokens && tensor.shape.size() == 2 && !tensor.bytes.empty() && tensor.shape[0] < vocabulary &&
+  return is_of_tokens && tensor.shape.size() == 2 && tensor.size() > 0 && tensor.shape[0] < vocabulary &&
          tensor.shape[1] == parameter.shape[1];
 }
 
@@ -165,43 +167,96 @@ Metadata model_metadata(const ModelDescription& description) {
 }
 
 std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& folder, Monitor& monitor) {
-  const Metadata metadata = read_safetensors_metadata(folder / weights_name_in(folder), monitor);
+  const Metadata metadata = read_safetensors_metadata(weights_files_in(folder, monitor).front(), monitor);
   // An earlier release counted the steps only in the result, and so does a model that another program has saved again.
   return metadata.contains(kStepsKey) ? parse_count(metadata.at(kStepsKey), kStepsKey) : steps_of_finished_run(folder);
 }
 
-std::optional<ModelDescription> description_in(const SafetensorsFile& file) {
-  const auto found = file.metadata().find(kDescriptionKey);
-  if (found == file.metadata().end()) return {};
-  const std::string fault = find_json_fault(found->second, max_description_tokens(file.tensors()));
-  if (!fault.empty()) refuse_description(file.name(), fault);
-  ModelDescription description = parse_model_description(found->second, file.name());
-  if (const std::optional<std::size_t> width = input_width_of(file.tensors());
-      width && !description.input().is_image() && description.encoding.embedded_columns() == 0 &&
-      *width != description.features) {
-    refuse_description(file.name(), fmt::format("it has {}, and the tensors take {}",
-                                                format_count(description.features, "feature"), format_count(*width)));
+std::optional<ModelDescription> description_in(const std::string& file, const Metadata& metadata,
+                                               const std::vector<StoredTensor>& tensors) {
+  const auto found = metadata.find(kDescriptionKey);
+  if (found == metadata.end()) return {};
+  const std::string fault = find_json_fault(found->second, max_description_tokens(tensors));
+  if (!fault.empty()) refuse_description(file, fault);
+  ModelDescription description = parse_model_description(found->second, file);
+  if (const std::optional<std::size_t> width = input_width_of(tensors); width && !description.input().is_image() &&
+                                                                        description.encoding.embedded_columns() == 0 &&
+                                                                        *width != description.features) {
+    refuse_description(file, fmt::format("it has {}, and the tensors take {}",
+                                         format_count(description.features, "feature"), format_count(*width)));
   }
   return description;
 }
 
 // What another program has saved again, perhaps with other weights, carries a checksum that was never meant for it.
-ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor) {
-  for (const std::filesystem::path& part : weights_files_in(newest_weights_in(path, monitor), monitor)) {
-    const SafetensorsFile& file = files_.emplace_back(part, memory, monitor);
-    if (!description_) description_ = description_in(file);
-    if (file.has_our_header() && !matches_its_checksum(file, monitor))
-      refuse("{} is damaged: it does not match its checksum; copy it again, or use an earlier checkpoint", file.name());
-    tensors_.insert(tensors_.end(), file.tensors().begin(), file.tensors().end());
+const SafetensorsFile& ModelFile::open(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor) {
+  const SafetensorsFile& file = files_.emplace_back(path, memory, monitor);
+  if (file.has_our_header() && !matches_its_checksum(file, monitor))
+    refuse("{} is damaged: it does not match its checksum; copy it again, or use an earlier checkpoint", file.name());
+  return file;
+}
+
+void ModelFile::open_parts(const Checkpoint& manifest, MemoryBudget& memory, Monitor& monitor) {
+  tensors_ = manifest.tensors();
+  std::map<std::pair<std::string, ElementType>, StoredTensor*> named;
+  for (StoredTensor& tensor : tensors_) named[{tensor.name, tensor.type}] = &tensor;
+  for (std::size_t part = 0; const std::uint64_t checksum : manifest.parts()) {
+    const std::filesystem::path path = part_path(manifest.name(), part++, manifest.parts().size());
+    if (std::error_code missing; !exists(path, missing)) {
+      refuse("the checkpoint {} is sharded, and {} is not here; copy that folder's files from the run's other hosts",
+             manifest.name(), path.string());
+    }
+    const std::vector<StoredTensor>& slices = open(path, memory, monitor).tensors();
+    if (slices.empty() || !std::ranges::equal(slices.back().bytes, std::as_bytes(std::span(&checksum, 1))))
+      refuse("{} is no part of {}; use an earlier checkpoint", path.string(), manifest.name());
+    for (const StoredTensor& piece : slices) {
+      const auto [name, first] = origin_of_slice(piece.name);
+      if (const auto whole = named.find({name, piece.type}); whole != named.end() && piece.size() > 0)
+        whole->second->slices[first] = piece.bytes;
+    }
   }
+  for (const StoredTensor& tensor : tensors_) {
+    std::size_t end = 0;
+    for (const auto& [first, bytes] : tensor.slices)
+      end = first == end ? end + bytes.size() / size_of(tensor.type) : tensor.size() + 1;
+    if (end != tensor.size()) refuse("the parts of {} do not make up {}", manifest.name(), tensor.name);
+  }
+}
+
+void ModelFile::index_weights() {
+  weights_ = weights_by_name(tensors_);
+  stored_types_ = stored_types_of(weights_);
+}
+
+std::optional<ModelFile> ModelFile::of_config(const std::filesystem::path& path, Monitor& monitor) {
+  const bool is_config = path.filename() == kHubConfigName;
+  const std::filesystem::path folder = is_config ? path.parent_path() : path;
+  std::error_code missing;
+  if (!is_config && (exists(folder / weights_name_in(folder), missing) || exists(folder / kManifestName, missing)))
+    return {};
+  ModelFile file;
+  file.description_ = read_hub_config(folder, monitor);
+  if (!file.description_) return {};
+  file.name_ = path;
+  file.is_foreign_ = true;
+  file.stored_types_[kEveryTensor] = storage_in_hub_config(folder, monitor);
+  return file;
+}
+
+ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor) {
+  for (const std::filesystem::path& part : weights_files_in(newest_weights_in(path, monitor), monitor))
+    std::ranges::copy(open(part, memory, monitor).tensors(), std::back_inserter(tensors_));
   name_ = files_.size() == 1 ? files_.front().name() : path.string();
+  const Metadata& metadata = files_.front().metadata();
+  if (Checkpoint::is_manifest(metadata)) open_parts(Checkpoint(name_, {metadata}), memory, monitor);
+  description_ = description_in(files_.front().name(), metadata, tensors_);
   is_foreign_ = !description_;
   const bool is_folder = files_.front().name() != path;
   if (description_) adapter_ = description_->adapter;
   if (const std::filesystem::path file = files_.front().name(); file.filename() == kAdapterName)
     adapter_ = read_peft_config(file.parent_path(), tensors_, adapter_, monitor);
   if (adapter_) {
-    weights_ = weights_by_name(tensors_);
+    index_weights();
     return;
   }
   // A Sequential's file may well lie beside a config.json that has nothing to do with it.
@@ -211,14 +266,14 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
     follow_config(read_hub_config(path, monitor), *description_);
   }
   tidy_language_model(tensors_, description_ && description_->is_language_model() ? &*description_ : nullptr);
-  weights_ = weights_by_name(tensors_);
+  index_weights();
 }
 
 std::optional<std::size_t> ModelFile::input_width() const { return input_width_of(tensors_); }
 
 std::optional<std::size_t> ModelFile::outputs_of(const std::string& head) const {
   const auto weight = weights_.find(head + ".weight");
-  return weight == weights_.end() || weight->second->bytes.empty() || weight->second->shape.empty()
+  return weight == weights_.end() || weight->second->size() == 0 || weight->second->shape.empty()
              ? std::nullopt
              : std::optional(weight->second->shape.front());
 }
@@ -271,8 +326,7 @@ void ModelFile::read(const Parameter& parameter, std::size_t first, std::span<fl
   const auto found = weights_.find(parameter.name);
   if (found == weights_.end()) return std::fill(values.begin(), values.end(), 0.0F);  // Batch norm's count.
   const StoredTensor& tensor = *found->second;
-  const std::size_t stored =
-      overlap({first, first + values.size()}, {0, tensor.bytes.size() / size_of(tensor.type)}).size();
+  const std::size_t stored = overlap({first, first + values.size()}, {0, tensor.size()}).size();
   if (stored > 0) tensor.read(first, values.first(stored));
   if (stored < values.size()) fill_with_mean_row(tensor, first + stored, values.subspan(stored));
   for (const SafetensorsFile& file : files_) file.release_pages();

@@ -18,6 +18,8 @@
 
 namespace lockstep {
 
+class Checkpoint;
+
 struct AdapterDescription {
   LoraConfig lora;
   std::string base_path;
@@ -46,7 +48,8 @@ ModelDescription parse_model_description(std::string_view json, const std::strin
 [[noreturn]] void refuse_description(const std::string& origin, std::string_view cause);
 
 /// Empty for a file that lockstep did not write. Refuses one that does not fit the file's tensors.
-std::optional<ModelDescription> description_in(const SafetensorsFile& file);
+std::optional<ModelDescription> description_in(const std::string& file, const Metadata& metadata,
+                                               const std::vector<StoredTensor>& tensors);
 
 /// Starts the names of a checkpoint's tensors that are not weights, so that it can serve as a weights file.
 inline constexpr std::string_view kRunStatePrefix = "lockstep.";
@@ -73,6 +76,16 @@ struct ModelContents {
 /// Commits the file, and never holds more than a piece of it. Throws a `storage` error.
 void save_model(AtomicFile&& file, const ModelContents& contents, Monitor& monitor);
 
+/// What a folder needs for a model: model.safetensors; or past `max_shard_size`, the hub's shards and then their index.
+std::vector<std::string> model_file_names(const ModelContents& contents, std::uint64_t max_shard_size);
+
+/// Calls `fill` with the file of that name, as `RunFolder::write` does.
+using WriteFile = std::function<void(const std::string& name, const std::function<void(AtomicFile&&)>& fill)>;
+
+/// Writes those files, in that order.
+void save_model_files(const WriteFile& write, const ModelContents& contents, std::uint64_t max_shard_size,
+                      Monitor& monitor);
+
 /// A weights file, ours or PyTorch's, or a folder that has one, or several and their index. Of a run's folder
 /// it is the newest weights, which may be a checkpoint's.
 /// It is opened once, so it may be a pipe. Its checksum, if any, is verified.
@@ -80,7 +93,11 @@ class ModelFile {
  public:
   ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
 
+  /// For a plan: a model without tensors, if `path` is a config.json or a folder that has that and no weights.
+  static std::optional<ModelFile> of_config(const std::filesystem::path& path, Monitor& monitor);
+
   const std::string& name() const { return name_; }
+  bool has_weights() const { return !files_.empty(); }
 
   /// Empty unless lockstep wrote the file, or its folder has a config.json.
   const std::optional<ModelDescription>& description() const { return description_; }
@@ -97,7 +114,7 @@ class ModelFile {
   /// Whether another program wrote it.
   bool is_foreign() const { return is_foreign_; }
 
-  StoredTypes stored_types() const { return stored_types_of(weights_); }
+  const StoredTypes& stored_types() const { return stored_types_; }
 
   /// How the model may differ from the one that was saved.
   struct Changes {
@@ -112,10 +129,16 @@ class ModelFile {
   void read(const Parameter& parameter, std::size_t first, std::span<float> values) const;
 
  private:
+  ModelFile() = default;
+  const SafetensorsFile& open(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
+  void open_parts(const Checkpoint& manifest, MemoryBudget& memory, Monitor& monitor);
+  void index_weights();
+
   std::string name_;
   std::deque<SafetensorsFile> files_;
   std::vector<StoredTensor> tensors_;  ///< Of all the files.
   TensorsByName weights_;              ///< By the names that a model gives them.
+  StoredTypes stored_types_;
   std::optional<ModelDescription> description_;
   std::optional<AdapterDescription> adapter_;
   bool is_foreign_ = false;

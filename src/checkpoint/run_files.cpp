@@ -23,12 +23,23 @@ std::optional<std::uint64_t> step_in(const std::string& name) {
 
 const char* weights_name_in(const std::filesystem::path& folder) {
   std::error_code missing;
-  return exists(folder / kAdapterName, missing) && !exists(folder / kModelName, missing) ? kAdapterName : kModelName;
+  for (const char* const name : {kModelName, kModelIndexName, kAdapterName}) {
+    if (exists(folder / name, missing)) return name;
+  }
+  return kModelName;
 }
 
 std::string checkpoint_name(std::uint64_t step) { return fmt::format("{}{}.safetensors", kCheckpointPrefix, step); }
 
 bool is_checkpoint_name(const std::string& name) { return step_in(name).has_value(); }
+
+std::filesystem::path parts_folder_of(std::filesystem::path checkpoint) {
+  return checkpoint.replace_extension(".parts");
+}
+
+std::filesystem::path part_path(const std::filesystem::path& checkpoint, std::size_t part, std::size_t parts) {
+  return parts_folder_of(checkpoint) / fmt::format("{}-of-{}.safetensors", part + 1, parts);
+}
 
 std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder) {
   std::vector<std::uint64_t> steps;

@@ -11,6 +11,7 @@
 namespace lockstep {
 
 inline constexpr const char* kModelName = "model.safetensors";
+inline constexpr const char* kModelIndexName = "model.safetensors.index.json";
 inline constexpr const char* kAdapterName = "adapter_model.safetensors";
 inline constexpr const char* kAdapterConfigName = "adapter_config.json";
 inline constexpr const char* kConfigName = "config.toml";
@@ -20,11 +21,15 @@ inline constexpr const char* kResultName = "result.json";
 /// Lists the files that the run may replace.
 inline constexpr const char* kManifestName = ".files";
 
-/// `kAdapterName` if the folder has that file and no `kModelName`; otherwise `kModelName`.
+/// The first that the folder has of `kModelName`, `kModelIndexName` and `kAdapterName`; otherwise `kModelName`.
 const char* weights_name_in(const std::filesystem::path& folder);
 
 std::string checkpoint_name(std::uint64_t step);
 bool is_checkpoint_name(const std::string& name);
+
+/// The folder that has a sharded checkpoint's parts, and one of those.
+std::filesystem::path parts_folder_of(std::filesystem::path checkpoint);
+std::filesystem::path part_path(const std::filesystem::path& checkpoint, std::size_t part, std::size_t parts);
 
 /// Newest first. None if there is no such folder.
 std::vector<std::uint64_t> checkpoint_steps_in(const std::filesystem::path& folder);

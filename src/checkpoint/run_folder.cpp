@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <fstream>
+#include <map>
 #include <utility>
 
 #include "cluster/gather.hpp"
@@ -52,6 +53,11 @@ RunFolder::RunFolder(Job& job, fs::path path) : path_(std::move(path)) {
     job.barrier("taking the folder");
   }
   writes_here_ = lock_ && lock_->is_held();
+  std::map<std::string, std::size_t> disk_of_holder;
+  for (int rank = 0; const std::string& holder : job.all_gather_text(holder_of(path_), "comparing the disks")) {
+    const auto [disk, is_new] = disk_of_holder.emplace(holder, disks_.size());
+    (is_new ? disks_.emplace_back() : disks_[disk->second]).push_back(rank++);
+  }
 
   job.runtime().watchdog().on_report([folder = path_, attempt](const Result& failed) {
     const fs::path workplace = attempt.workplace_in(folder);
@@ -109,6 +115,11 @@ void RunFolder::write_manifest() const {
   AtomicFile file(path_ / kManifestName, workplace_);
   file.write(manifest_);
   file.commit();
+}
+
+std::unique_ptr<AtomicFile> RunFolder::open(const fs::path& name) {
+  restore();
+  return std::make_unique<AtomicFile>(path_ / name, workplace_);
 }
 
 void RunFolder::write(std::string_view name, const std::function<void(AtomicFile&&)>& fill) {

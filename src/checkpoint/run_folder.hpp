@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/folder_lock.hpp"
 #include "checkpoint/run_files.hpp"
@@ -15,7 +17,7 @@
 namespace lockstep {
 
 /// Where a run keeps what it makes: `--out`. Hosts need not share a disk. On each disk one rank writes, and each
-/// gets a whole copy.
+/// gets a whole copy of all but a sharded checkpoint's parts.
 class RunFolder {
  public:
   /// All ranks make theirs together. Finds out now, not after training, whether the folder can be written.
@@ -23,6 +25,12 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
   bool writes_here() const { return writes_here_; }
+
+  /// The ranks of each separate disk.
+  const std::vector<std::vector<int>>& disks() const { return disks_; }
+
+  /// For a file that cannot be written a second time. Any rank may call it.
+  std::unique_ptr<AtomicFile> open(const std::filesystem::path& name);
 
   // The rest is for a rank that writes.
 
@@ -37,6 +45,9 @@ class RunFolder {
   void write(std::string_view name, const std::function<void(AtomicFile&&)>& fill);
   void write(std::string_view name, std::string_view text);
 
+  /// Makes a folder that was deleted again. True if it did.
+  bool restore();
+
   bool holds(std::string_view name) const;
 
   void write_result(const Result& result);
@@ -45,7 +56,6 @@ class RunFolder {
   std::uint64_t free_bytes() const;
 
  private:
-  bool restore();
   void write_manifest() const;
 
   std::filesystem::path path_;
@@ -55,6 +65,7 @@ class RunFolder {
   std::optional<FolderLock> lock_;
   std::mutex restoring_;
   bool writes_here_ = false;
+  std::vector<std::vector<int>> disks_;
 };
 
 }  // namespace lockstep

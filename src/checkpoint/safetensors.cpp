@@ -25,21 +25,6 @@ constexpr auto kTypeNames = std::to_array<std::string_view>(
   refuse("{} is not a sound safetensors file: {}", file, cause);
 }
 
-std::string read_header_text(InputFile& file) {
-  const std::string start = file.peek(4);
-  const std::uint64_t bytes = file.read_header_number(sizeof(std::uint64_t));
-  if (bytes <= kMaxHeaderBytes) return file.read_header(bytes);
-  // Only now, because a sound header's length may start with the byte that a pickle starts with.
-  if (start == "PK\3\4" || start.starts_with('\x80')) {
-    refuse(
-        "{} is a zip archive or a pickle, as torch.save writes; save the weights with "
-        "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')",
-        file.name());
-  }
-  refuse_damaged(file.name(), fmt::format("it claims a header of {} bytes, and the limit is {}", format_count(bytes),
-                                          format_count(kMaxHeaderBytes)));
-}
-
 SortedJson parse_header(const std::string& text, const std::string& file) {
   // The parser would take a zero byte for the end.
   if (!text.starts_with('{') || text.find('\0') != std::string::npos) refuse_damaged(file, "its header is not JSON");
@@ -115,6 +100,20 @@ std::string own_header_text(std::span<const StoredTensor> tensors, const Metadat
 
 }  // namespace
 
+void StoredTensor::read(std::size_t first, std::span<float> values) const {
+  while (!values.empty()) {
+    std::span<const std::byte> source = bytes;
+    std::size_t start = 0;
+    if (!slices.empty()) std::tie(start, source) = *std::prev(slices.upper_bound(first));
+    source = source.subspan((first - start) * size_of(type));
+    const std::size_t count = std::min(values.size(), source.size() / size_of(type));
+    const ElementTable one_row{.data = source.data(), .type = type, .columns = count};
+    one_row.convert(std::array<std::uint64_t, 1>{0}, values.first(count));
+    first += count;
+    values = values.subspan(count);
+  }
+}
+
 std::string safetensors_header(std::span<const StoredTensor> tensors, const Metadata& metadata) {
   std::string text = own_header_text(tensors, metadata);
   const std::uint64_t bytes = text.size();
@@ -134,11 +133,33 @@ void require_readable_header(std::span<const StoredTensor> tensors, const Metada
     refuse("this model could not be read back, since {} in its header; use fewer layers", fault);
 }
 
-std::uint64_t checksum_of(const std::string& header, std::span<const StoredTensor> tensors, Monitor& monitor) {
-  StreamingHash hash;
-  hash.add(std::as_bytes(std::span(header)), monitor);
-  for (const StoredTensor& tensor : tensors) hash.add(tensor.bytes, monitor);
-  return hash.value();
+std::string read_header_text(InputFile& file) {
+  const std::string start = file.peek(4);
+  const std::uint64_t bytes = file.read_header_number(sizeof(std::uint64_t));
+  if (bytes <= kMaxHeaderBytes) return file.read_header(bytes);
+  // Only now, because a sound header's length may start with the byte that a pickle starts with.
+  if (start == "PK\3\4" || start.starts_with('\x80')) {
+    refuse(
+        "{} is a zip archive or a pickle, as torch.save writes; save the weights with "
+        "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')",
+        file.name());
+  }
+  refuse_damaged(file.name(), fmt::format("it claims a header of {} bytes, and the limit is {}", format_count(bytes),
+                                          format_count(kMaxHeaderBytes)));
+}
+
+SafetensorsHeader parse_safetensors_header(const std::string& text, const std::string& file) {
+  Header header = read_header(text, file);
+  SafetensorsHeader parsed{std::move(header.metadata)};
+  for (std::uint64_t end = 0; Entry & entry : header.entries) {
+    if (entry.place.begin != end) {
+      refuse_damaged(file, fmt::format("'{}' {}", entry.tensor.name,
+                                       entry.place.begin < end ? "overlaps another tensor" : "follows a gap"));
+    }
+    end = entry.place.end;
+    parsed.tensors.push_back(std::move(entry.tensor));
+  }
+  return parsed;
 }
 
 Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& monitor) {
@@ -149,39 +170,33 @@ Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& m
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor)
     : name_(path.string()) {
   InputFile file(path, monitor);
-  load(read_header_text(file), [&](std::uint64_t bytes) { return file.read_rest(bytes, memory); });
-}
+  const std::string text = read_header_text(file);
+  SafetensorsHeader header = parse_safetensors_header(text, name_);
+  header_hash_ = hash_text(text);
+  metadata_ = std::move(header.metadata);
+  tensors_ = std::move(header.tensors);
 
-SafetensorsFile::SafetensorsFile(std::string name, Buffer whole_file) : name_(std::move(name)) {
-  std::string_view rest(whole_file.as<char>().data(), whole_file.as<char>().size());
-  std::uint64_t header_bytes = 0;
-  rest.remove_prefix(rest.copy(reinterpret_cast<char*>(&header_bytes), sizeof header_bytes));
-  load(std::string(rest.substr(0, header_bytes)), [&](std::uint64_t bytes) {
-    if (header_bytes > rest.size() || bytes != rest.size() - header_bytes) refuse_damaged(name_, "its size is wrong");
-    return StoredBytes(std::move(whole_file), sizeof header_bytes + header_bytes);
-  });
+  std::uint64_t bytes = 0;
+  for (const StoredTensor& tensor : tensors_) bytes += tensor.size() * size_of(tensor.type);
+  data_ = file.read_rest(bytes, memory);
+  for (std::span<const std::byte> rest = data_.view(); StoredTensor & tensor : tensors_) {
+    tensor.bytes = rest.first(tensor.size() * size_of(tensor.type));
+    rest = rest.subspan(tensor.bytes.size());
+  }
 }
 
 bool SafetensorsFile::has_our_header() const { return hash_text(own_header_text(tensors_, metadata_)) == header_hash_; }
 
-void SafetensorsFile::load(const std::string& header_text, const std::function<StoredBytes(std::uint64_t)>& take_data) {
-  Header header = read_header(header_text, name_);
-  metadata_ = std::move(header.metadata);
-  header_hash_ = hash_text(header_text);
-
-  std::uint64_t end = 0;
-  for (const Entry& entry : header.entries) {
-    if (entry.place.begin != end) {
-      refuse_damaged(name_, fmt::format("'{}' {}", entry.tensor.name,
-                                        entry.place.begin < end ? "overlaps another tensor" : "follows a gap"));
-    }
-    end = entry.place.end;
-  }
-  data_ = take_data(end);
-  for (Entry& entry : header.entries) {
-    entry.tensor.bytes = slice(data_.view(), entry.place);
-    tensors_.push_back(std::move(entry.tensor));
-  }
+std::uint64_t SafetensorsFile::checksum(const std::string& header, std::size_t count, Monitor& monitor) const {
+  StreamingHash hash;
+  hash.add(std::as_bytes(std::span(header)), monitor);
+  std::size_t bytes = 0;
+  for (const StoredTensor& tensor : std::span(tensors_).first(count)) bytes += tensor.bytes.size();
+  for_each_run(bytes, kHashPieceBytes, [&](Range piece) {
+    hash.add(slice(data_.view(), piece), monitor);
+    release_pages();
+  });
+  return hash.value();
 }
 
 }  // namespace lockstep

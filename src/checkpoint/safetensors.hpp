@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,12 +24,13 @@ struct StoredTensor {
   ElementType type = ElementType::float32;
   std::vector<std::uint64_t> shape;
   std::span<const std::byte> bytes;
+  /// In place of `bytes`, for a tensor in a checkpoint's parts. They cover it, and the keys are their first elements.
+  std::map<std::size_t, std::span<const std::byte>> slices;
+
+  std::size_t size() const { return std::reduce(shape.begin(), shape.end(), std::size_t{1}, std::multiplies()); }
 
   /// Converts the elements from `first` on.
-  void read(std::size_t first, std::span<float> values) const {
-    const ElementTable one_row{.data = bytes.data() + first * size_of(type), .type = type, .columns = values.size()};
-    one_row.convert(std::array<std::uint64_t, 1>{0}, values);
-  }
+  void read(std::size_t first, std::span<float> values) const;
 };
 
 inline ElementType element_type_of(Storage storage) {
@@ -50,8 +52,15 @@ std::string safetensors_header(std::span<const StoredTensor> tensors, const Meta
 /// Refuses what would be past the reader's limits.
 void require_readable_header(std::span<const StoredTensor> tensors, const Metadata& metadata);
 
-/// The hash of `header` with the tensors' bytes behind it.
-std::uint64_t checksum_of(const std::string& header, std::span<const StoredTensor> tensors, Monitor& monitor);
+/// All but the tensors' bytes. They are in the file's order.
+struct SafetensorsHeader {
+  Metadata metadata;
+  std::vector<StoredTensor> tensors;
+};
+
+/// The header's JSON, at the start of a file.
+std::string read_header_text(InputFile& file);
+SafetensorsHeader parse_safetensors_header(const std::string& text, const std::string& file);
 
 /// Reads only the header.
 Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& monitor);
@@ -60,7 +69,6 @@ Metadata read_safetensors_metadata(const std::filesystem::path& path, Monitor& m
 class SafetensorsFile {
  public:
   SafetensorsFile(const std::filesystem::path& path, MemoryBudget& memory, Monitor& monitor);
-  SafetensorsFile(std::string name, Buffer whole_file);
 
   const std::string& name() const { return name_; }
   const Metadata& metadata() const { return metadata_; }
@@ -70,13 +78,13 @@ class SafetensorsFile {
   /// Whether the header is spelt as lockstep spells it. Another program that saves the file again spells it otherwise.
   bool has_our_header() const;
 
+  /// The hash of `header` with the bytes of the first `count` tensors behind it.
+  std::uint64_t checksum(const std::string& header, std::size_t count, Monitor& monitor) const;
+
   /// Takes what has been read of a mapped file out of the resident set.
   void release_pages() const { data_.release({0, data_.view().size()}); }
 
  private:
-  /// `take_data` gets the size that the header gives the data, and returns that data.
-  void load(const std::string& header_text, const std::function<StoredBytes(std::uint64_t)>& take_data);
-
   std::string name_;
   Metadata metadata_;
   std::uint64_t header_hash_ = 0;

@@ -1,85 +1,91 @@
 #include "checkpoint/store.hpp"
 
-#include <algorithm>
-#include <fstream>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <chrono>
+
+#include "checkpoint/part_copies.hpp"
 #include "cluster/gather.hpp"
-#include "cluster/joint_error.hpp"
-#include "cluster/runtime.hpp"
 #include "core/error.hpp"
-#include "core/text.hpp"
 
 namespace lockstep {
-namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
-
-/// Nothing if the file cannot be read whole, or is not as it was written.
-std::optional<Buffer> read_if_sound(const fs::path& path, Monitor& monitor) {
-  monitor.phase("reading " + path.string());
-  std::error_code error;
-  const std::size_t size = fs::file_size(path, error);
-  if (error) return {};
-  Buffer bytes = allocate_host(size);
-  std::ifstream file(path, std::ios::binary);
-  for (std::size_t done = 0; done < size; done += kPieceBytes) {
-    file.read(&bytes.as<char>()[done], static_cast<std::streamsize>(std::min(kPieceBytes, size - done)));
-    monitor.progress();
-  }
-  return file && has_sound_checksum(bytes.as<std::byte>()) ? std::optional(std::move(bytes)) : std::nullopt;
-}
-
-struct Offer {
-  std::uint64_t bytes = 0;  ///< 0 for none.
-  std::uint64_t step = 0;
-};
-
-}  // namespace
-
 fs::path CheckpointStore::path_of(std::uint64_t step) const { return folder_.path() / checkpoint_name(step); }
 
-std::optional<Checkpoint> CheckpointStore::load_newest() {
-  Offer own;
-  Buffer bytes;
-  std::vector<std::string> own_damaged;
-  for (const std::uint64_t step :
-       folder_.writes_here() ? checkpoint_steps_in(folder_.path()) : std::vector<std::uint64_t>()) {
-    if (std::optional<Buffer> sound = read_if_sound(path_of(step), job_)) {
-      bytes = std::move(*sound);
-      own = {bytes.as<std::byte>().size(), step};
-      break;
-    }
-    own_damaged.push_back(fmt::format("{} on {}", path_of(step).string(), job_.runtime().host().name));
-  }
-  std::vector<std::string> damaged = job_.all_gather_text(format_list(own_damaged), "looking for checkpoints");
-  std::erase(damaged, "");
-  const std::vector<Offer> offers = all_gather_value(job_, own, "looking for checkpoints");
-  const auto newest =
-      std::ranges::max_element(offers, {}, [](Offer offer) { return std::pair(offer.bytes > 0, offer.step); });
-  if (newest->bytes == 0 && damaged.empty()) return {};
-  if (newest->bytes == 0) {
-    throw JointError(FailureKind::input,
-                     fmt::format("every checkpoint is damaged or unreadable: {}. Restore one; or to start afresh, "
-                                 "remove them or choose another --out",
-                                 format_list(damaged)),
-                     {});
-  }
-  if (!damaged.empty()) job_.note("warning: passing over what is damaged or unreadable: " + format_list(damaged));
-
-  sender_ = static_cast<int>(newest - offers.begin());
-  if (job_.rank() != sender_) bytes = allocate_host(newest->bytes);
-  job_.broadcast(bytes.as<std::byte>(), sender_, "sending the checkpoint");
-  return Checkpoint(path_of(newest->step).string(), std::move(bytes));
+double CheckpointStore::share_of_parts() const {
+  const std::vector<int> keepers = keepers_of_copies(folder_);
+  const auto is_own = [&](const std::vector<int>& disk) { return std::ranges::count(disk, job_.rank()) > 0; };
+  const std::vector<int>& disk = *std::ranges::find_if(folder_.disks(), is_own);
+  std::size_t parts = disk.size();
+  for (const int rank : disk) parts += std::ranges::count(keepers, rank);
+  return static_cast<double>(parts) / job_.size();
 }
 
-void CheckpointStore::write(std::uint64_t step, CheckpointDraft draft) {
+void CheckpointStore::stage_whole(std::uint64_t step, const Contents& contents, bool takes_snapshot) {
+  complete(/*waits=*/true);
+  step_ = step;
+  snapshot_bytes_ = takes_snapshot ? contents.bytes : 0;
+  staged_.clear();
+  if (!folder_.writes_here()) return contents.produce({});
+  if (!takes_snapshot) make_room(step, contents.bytes + reserved_bytes_);
+  StagedFile& file = staged_.emplace_back(folder_, checkpoint_name(step), job_, snapshot_bytes_);
+  contents.produce(std::bind_front(&StagedFile::add, &file));
+}
+
+void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, const Manifest& manifest) {
+  complete(/*waits=*/true);
+  step_ = step;
+  const std::string name = checkpoint_name(step);
+  if (folder_.writes_here()) {
+    folder_.restore();
+    const double bytes_here = static_cast<double>(own_part.bytes) * job_.size() * share_of_parts();
+    make_room(step, static_cast<std::uint64_t>(bytes_here) + reserved_bytes_);
+  }
+  PartCopies copies(job_, folder_, name, all_gather_value(job_, own_part.bytes, "sizing a checkpoint's parts"));
+  StagedFile own(folder_, part_path(name, job_.rank(), job_.size()), job_);
+  own_part.produce([&](std::span<const std::byte> bytes) {
+    own.add(bytes);
+    copies.add(bytes);
+  });
+  staged_ = std::move(copies).finish();
+  manifest_ = manifest(all_gather_value(job_, own.checksum(), "listing a checkpoint's parts"));
+  staged_.push_back(std::move(own));
+  has_committed_ = false;
+}
+
+void CheckpointStore::commit() {
+  has_committed_ = true;
+  commit_in_background(/*ends_checkpoint=*/!manifest_);
+}
+
+void CheckpointStore::complete(bool waits) {
+  enum State : int { kWritten, kWriting, kFailed };
+  if (waits) wait_for_write();
+  if (!manifest_) return;
+  const bool is_writing = write_.valid() && write_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  int worst = !has_committed_ || write_failed_ ? kFailed : is_writing ? kWriting : kWritten;
+  job_.all_reduce(std::span(&worst, 1), "the end of a checkpoint's parts", ReduceOp::max);
+  if (worst == kWriting) return;
+  const std::string header = std::exchange(manifest_, std::nullopt).value_or("");
+  staged_.clear();
+  if (worst == kFailed || !folder_.writes_here()) return;
+  staged_.emplace_back(folder_, checkpoint_name(step_), job_, header.size()).add(std::as_bytes(std::span(header)));
+  commit_in_background(/*ends_checkpoint=*/true);
+  if (waits) wait_for_write();
+}
+
+void CheckpointStore::commit_in_background(bool ends_checkpoint) {
   wait_for_write();
   write_failed_ = false;
-  write_ = std::async(std::launch::async, [this, step, draft = std::move(draft)]() mutable {
+  write_ = std::async(std::launch::async, [this, ends_checkpoint, staged = std::exchange(staged_, {})]() mutable {
     try {
-      write_and_prune(step, std::move(draft).seal().as<std::byte>());
+      std::vector<StagedFile> files = std::move(staged);  // The future would keep a snapshot.
+      if (snapshot_bytes_ > 0) make_room(step_, snapshot_bytes_ + reserved_bytes_);
+      for (StagedFile& file : files) file.commit();
+      if (ends_checkpoint) prune();
     } catch (...) {
       write_failed_ = true;
       throw;
@@ -104,24 +110,30 @@ std::vector<std::uint64_t> CheckpointStore::steps_up_to(std::uint64_t step) cons
   return steps;
 }
 
+void CheckpointStore::remove(std::uint64_t step) const {
+  std::error_code left_for_next_time;
+  if (fs::remove(path_of(step), left_for_next_time)) fs::remove_all(parts_folder_of(path_of(step)), left_for_next_time);
+}
+
 bool CheckpointStore::make_room(std::uint64_t step, std::uint64_t bytes) const {
   for (std::vector<std::uint64_t> steps = steps_up_to(step); folder_.free_bytes() < bytes; steps.pop_back()) {
     if (steps.size() <= 1) return false;
-    std::error_code left_for_next_time;
-    fs::remove(path_of(steps.back()), left_for_next_time);
+    remove(steps.back());
   }
   return true;
 }
 
-void CheckpointStore::write_and_prune(std::uint64_t step, std::span<const std::byte> bytes) const {
-  make_room(step, bytes.size() + reserved_bytes_);
-  folder_.write(checkpoint_name(step), [&](AtomicFile&& file) {
-    file.write(bytes, job_);
-    file.commit();
-  });
-  for (std::uint64_t kept = 0; const std::uint64_t other : steps_up_to(step)) {
-    std::error_code left_for_next_time;
-    if (++kept > keep_) fs::remove(path_of(other), left_for_next_time);
+// Parts without a manifest were left by a launch that was killed.
+void CheckpointStore::prune() const {
+  for (std::uint64_t kept = 0; const std::uint64_t step : steps_up_to(step_)) {
+    if (++kept > keep_) remove(step);
+  }
+  std::error_code left_for_next_time;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_.path(), left_for_next_time)) {
+    const fs::path manifest = fs::path(entry.path()).replace_extension(".safetensors");
+    if (is_checkpoint_name(manifest.filename()) && entry.path() == parts_folder_of(manifest) &&
+        !exists(manifest, left_for_next_time))
+      fs::remove_all(entry.path(), left_for_next_time);
   }
 }
 

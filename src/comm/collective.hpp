@@ -6,11 +6,10 @@
 
 #include "comm/reduction.hpp"
 #include "core/memory.hpp"
+#include "core/range.hpp"
 #include "core/request.hpp"
 
 namespace lockstep {
-
-class Sharding;
 
 inline Reduction sum_in_place(std::span<float> values) { return {values.data(), values.data(), values.size()}; }
 
@@ -43,8 +42,41 @@ class Collective {
   /// Whether a call runs beside the back end's later work, so that it pays to make it early.
   virtual bool overlaps() const { return false; }
 
-  /// Null if this transport has only the all-reduce.
-  virtual Sharding* sharding() { return nullptr; }
+  // The rest lets each rank work on its own part of a buffer.
+
+  struct ShardedBuffers {
+    Buffer addends;   ///< This rank's own, for `reduce_scatter`.
+    Buffer gathered;  ///< For `all_gather`.
+  };
+
+  /// Whether sharding a model of that many bytes makes a step faster. All ranks ask, and get the same answer.
+  virtual bool gains_from_sharding(std::size_t /*bytes*/) { return false; }
+
+  /// Whether the ranks of a host have one `gathered` buffer between them.
+  virtual bool shares_gathered() const { return false; }
+
+  /// Zeroed. The calls below may come only after it.
+  virtual ShardedBuffers allocate_sharded(std::size_t addend_bytes, std::size_t gathered_bytes) {
+    return {allocate(addend_bytes), allocate(gathered_bytes)};
+  }
+
+  /// How many floats make one of the calls below worth its cost, and the most that it takes.
+  virtual std::size_t min_floats() const = 0;
+  virtual std::size_t max_floats() const = 0;
+
+  /// Which floats of a call's `run` are this rank's.
+  virtual Range own_part(Range run) const = 0;
+
+  /// Leaves the sum over all ranks in this rank's part of `addends`, and anything in the rest. Other ranks may read
+  /// `addends` until a later all-reduce or `end_reads` has finished.
+  virtual Request reduce_scatter(std::span<float> addends, std::string_view label) = 0;
+
+  /// Finishes after `latest`, once no rank reads the addends of earlier calls.
+  virtual Request end_reads(Request latest) { return latest; }
+
+  /// Hands each rank's part to all. It comes from `own`, which is safe while other ranks still read `gathered`. Or all
+  /// ranks give null, and have written their parts in place, after an all-reduce that followed everyone's last read.
+  virtual Request all_gather(std::span<float> gathered, const float* own, std::string_view label) = 0;
 };
 
 }  // namespace lockstep

@@ -1,7 +1,10 @@
 #include "comm/mpi_collective.hpp"
 
+#include <algorithm>
+#include <cstring>
 #include <deque>
 #include <optional>
+#include <vector>
 
 #include "cluster/runtime.hpp"
 #include "comm/mpi_reducer.hpp"
@@ -9,6 +12,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr std::size_t kPieceFloats = std::size_t{2} << 20;  // Each renews the deadline.
 
 /// Sums that do not block, a piece at a time and in order. MPI moves them only while it is asked about them.
 class SumQueue final : public WorkQueue {
@@ -21,7 +26,6 @@ class SumQueue final : public WorkQueue {
   ~SumQueue() override { runtime_.finish_before_collectives(this, {}); }
 
   Request add(std::span<float> values) {
-    constexpr std::size_t kPieceFloats = std::size_t{2} << 20;  // Each renews the deadline.
     for_each_run(values.size(), kPieceFloats, [&](Range piece) { pieces_.push_back(slice(values, piece)); });
     const Request request{this, done_ + pieces_.size()};
     finished(request.ticket);
@@ -74,11 +78,50 @@ class MpiCollective final : public Collective {
 
   void await(Request request) override { runtime_.wait(request); }
 
+  std::size_t min_floats() const override { return kPieceFloats / 8; }
+  std::size_t max_floats() const override { return kPieceFloats; }
+  Range own_part(Range run) const override { return part_for(runtime_.rank(), run); }
+
+  Request reduce_scatter(std::span<float> addends, std::string_view label) override {
+    const std::span<float> own = slice(addends, cut_into_parts(addends.size()));
+    // In place, MPI leaves each rank's sum at the start of the buffer.
+    runtime_.blocking(label, addends.size_bytes(), [&] {
+      check_mpi(MPI_Reduce_scatter(MPI_IN_PLACE, addends.data(), counts_.data(), MPI_FLOAT, MPI_SUM, world_.get()),
+                "MPI_Reduce_scatter");
+    });
+    std::memmove(own.data(), addends.data(), own.size_bytes());
+    return {};
+  }
+
+  Request all_gather(std::span<float> gathered, const float* own, std::string_view label) override {
+    const std::span<float> place = slice(gathered, cut_into_parts(gathered.size()));
+    if (own != nullptr) std::copy_n(own, place.size(), place.begin());
+    runtime_.blocking(label, gathered.size_bytes(), [&] {
+      check_mpi(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_FLOAT, gathered.data(), counts_.data(), starts_.data(), MPI_FLOAT,
+                               world_.get()),
+                "MPI_Allgatherv");
+    });
+    return {};
+  }
+
  private:
+  Range part_for(int rank, Range run) const { return part_of(run, rank, runtime_.size(), kCacheLineFloats); }
+
+  /// Returns this rank's.
+  Range cut_into_parts(std::size_t floats) {
+    for (int rank = 0; rank < runtime_.size(); ++rank) {
+      starts_[rank] = static_cast<int>(part_for(rank, {0, floats}).begin);
+      counts_[rank] = static_cast<int>(part_for(rank, {0, floats}).size());
+    }
+    return own_part({0, floats});
+  }
+
   Runtime& runtime_;
   Communicator world_;
   MpiReducer reducer_;
   std::optional<SumQueue> sums_;
+  std::vector<int> starts_ = std::vector<int>(runtime_.size());
+  std::vector<int> counts_ = starts_;
 };
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "comm/shm_collective.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "comm/mpi_collective.hpp"
-#include "comm/sharding.hpp"
 #include "comm/shm/short_reducer.hpp"
 #include "comm/shm/transfer_queue.hpp"
 
@@ -24,7 +24,7 @@ bool has_room(Job& job, SharedMemory& memory, std::size_t bytes_each, std::size_
   return !shortage;
 }
 
-class ShmCollective final : public Collective, private Sharding {
+class ShmCollective final : public Collective {
  public:
   ShmCollective(Job& job, int threads)
       : job_(job),
@@ -43,7 +43,10 @@ class ShmCollective final : public Collective, private Sharding {
   }
 
   Buffer allocate(std::size_t bytes) override {
-    return find_room(bytes, 0) ? memory_.allocate(bytes, Copies::one_for_each_rank) : fallback_->allocate(bytes);
+    if (!find_room(bytes, 0)) return fallback_->allocate(bytes);
+    if (const std::optional<std::string> shortage = std::exchange(shortage_for_shards_, std::nullopt))
+      job_.note(*shortage + ", so the optimizer's state is not sharded. In Docker, raise --shm-size");
+    return memory_.allocate(bytes, Copies::one_for_each_rank);
   }
 
   Request all_reduce(const Reduction& reduction, std::string_view label) override {
@@ -79,35 +82,54 @@ class ShmCollective final : public Collective, private Sharding {
     if (fallback_) fallback_->await(request);
   }
 
-  Sharding* sharding() override { return this; }
+  bool gains_from_sharding(std::size_t bytes) override {
+    // Below this, sharding's two more barriers in a step cost more than the work that they share out.
+    constexpr std::size_t kMinBytes = 16 << 10;
+    queue_.await_all();
+    if (bytes < kMinBytes || fallback_) return false;
+    shortage_for_shards_ = memory_.find_shortage(bytes, bytes);
+    return !shortage_for_shards_;
+  }
 
- private:
-  std::optional<Buffers> allocate_sharded(std::size_t bytes) override {
-    if (!find_room(bytes, bytes)) return {};
-    return Buffers{memory_.allocate(bytes, Copies::one_for_each_rank),
-                   memory_.allocate(bytes, Copies::one_for_the_host)};
+  bool shares_gathered() const override { return !fallback_; }
+
+  ShardedBuffers allocate_sharded(std::size_t addend_bytes, std::size_t gathered_bytes) override {
+    if (!find_room(addend_bytes, gathered_bytes)) return fallback_->allocate_sharded(addend_bytes, gathered_bytes);
+    return {memory_.allocate(addend_bytes, Copies::one_for_each_rank),
+            memory_.allocate(gathered_bytes, Copies::one_for_the_host)};
   }
 
   std::size_t min_floats() const override { return 64 << 10; }
-  std::size_t max_floats() const override { return piece_bytes_ / sizeof(float); }
+  std::size_t max_floats() const override { return fallback_ ? fallback_->max_floats() : piece_bytes_ / sizeof(float); }
 
   Range own_part(Range run) const override {
+    if (fallback_) return fallback_->own_part(run);
     const Range bytes = machine_.routes().bytes_of(machine_.routes().own_part(), run.size() * sizeof(float));
     return {run.begin + bytes.begin / sizeof(float), run.begin + bytes.end / sizeof(float)};
   }
 
   Request reduce_scatter(std::span<float> addends, std::string_view label) override {
+    if (fallback_) return fallback_->reduce_scatter(addends, label);
     return enqueue(Transfer::Kind::reduce_scatter, addends, label);
   }
 
-  Request all_gather(std::span<float> gathered, std::string_view label) override {
-    return enqueue(Transfer::Kind::all_gather, gathered, label);
+  // Each rank of a host takes up its transfers in order, so an empty one that all have taken up shows it.
+  Request end_reads(Request latest) override {
+    if (fallback_) return latest;
+    return enqueue(Transfer::Kind::all_gather, staging_.floats().first(0), "end of a reduction");
   }
 
-  Request enqueue(Transfer::Kind kind, std::span<float> values, std::string_view label) {
+  Request all_gather(std::span<float> gathered, const float* own, std::string_view label) override {
+    if (fallback_) return fallback_->all_gather(gathered, own, label);
+    return enqueue(Transfer::Kind::all_gather, gathered, label, own);
+  }
+
+ private:
+  Request enqueue(Transfer::Kind kind, std::span<float> values, std::string_view label,
+                  const float* own_part = nullptr) {
     const Place place = memory_.locate(values.data()).value();
     const std::uint64_t history = runtime_.activity().begin_collective(label, values.size_bytes());
-    return queue_.add({kind, sum_in_place(values), place, place, history}, label);
+    return queue_.add({kind, sum_in_place(values), place, place, history, own_part}, label);
   }
 
   bool find_room(std::size_t bytes_each, std::size_t bytes_common) {
@@ -141,6 +163,7 @@ class ShmCollective final : public Collective, private Sharding {
   TransferMachine machine_;
   TransferQueue queue_;
   std::unique_ptr<Collective> fallback_;
+  std::optional<std::string> shortage_for_shards_;  ///< Said only if the run then goes without any sharding.
 };
 
 }  // namespace

@@ -59,6 +59,19 @@ void AtomicFile::commit() {
   if (!folder || (fsync(folder.get()) != 0 && errno != EINVAL)) fail();
 }
 
+// This only shows progress, so a file system that lacks the call loses nothing. A failed write is reported just once.
+void AtomicFile::commit(Monitor& monitor) {
+  constexpr std::size_t kPieceBytes = std::size_t{32} << 20;
+  for_each_run(std::max<off_t>(lseek(file_.get(), 0, SEEK_CUR), 0), kPieceBytes, [&](Range piece) {
+    constexpr unsigned kFlags = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (sync_file_range(file_.get(), static_cast<off_t>(piece.begin), static_cast<off_t>(piece.size()), kFlags) != 0 &&
+        errno != ENOSYS && errno != EINVAL)
+      fail();
+    monitor.progress();
+  });
+  commit();
+}
+
 void AtomicFile::fail() const {
   const std::string cause = errno_text();
   throw_error(FailureKind::storage, "cannot write {}: {}", path_.string(), cause);

@@ -34,6 +34,8 @@ class AtomicFile {
   void rewrite_start(std::string_view bytes);
 
   void commit();
+  /// For many bytes that were not synced as they were written.
+  void commit(Monitor& monitor);
 
  private:
   [[noreturn]] void fail() const;

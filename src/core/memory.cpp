@@ -31,13 +31,17 @@ Buffer map_huge_pages(std::size_t bytes) {
   return {start, bytes, [=](std::byte*) { munmap(base, mapped_bytes); }};
 }
 
-// `key` is that of a line of /proc/meminfo.
-double memory_share(std::string_view key, int ranks_on_host) {
-  double host_bytes = std::numeric_limits<double>::infinity();
-  std::ifstream meminfo("/proc/meminfo");
-  for (std::string word; meminfo >> word;) {
-    if (double kibibytes = 0; word == key && meminfo >> kibibytes) host_bytes = kibibytes * 1024;
+/// For a file of /proc with lines such as "MemTotal: 1024 kB".
+std::optional<double> bytes_in(const char* file, std::string_view key) {
+  std::ifstream lines(file);
+  for (std::string word; lines >> word;) {
+    if (double kibibytes = 0; word == key && lines >> kibibytes) return kibibytes * 1024;
   }
+  return {};
+}
+
+double memory_share(std::string_view key, int ranks_on_host) {
+  const double host_bytes = bytes_in("/proc/meminfo", key).value_or(std::numeric_limits<double>::infinity());
   const double bytes = std::min(host_bytes, read_cgroup_limits().memory_bytes) / ranks_on_host;
   rlimit address_space{};
   return getrlimit(RLIMIT_AS, &address_space) == 0 ? std::min(bytes, static_cast<double>(address_space.rlim_cur))
@@ -56,14 +60,20 @@ Buffer allocate_host(std::size_t bytes) {
 
 double total_memory_share(int ranks_on_host) { return memory_share("MemTotal:", ranks_on_host); }
 
+ResidentMemory ResidentMemory::measure() {
+  const auto own = [](std::string_view key) { return bytes_in("/proc/self/status", key).value_or(0); };
+  return {own("VmRSS:"), own("VmHWM:"), own("RssFile:")};
+}
+
 MemoryBudget MemoryBudget::share_of_host(int ranks_on_host) {
   return MemoryBudget(memory_share("MemAvailable:", ranks_on_host));
 }
 
 void MemoryBudget::reserve(double bytes, std::string_view what) {
-  if (bytes > left_bytes_) {
-    refuse("not enough memory for {}: that needs {}, and this rank's share of its {} has {} left", what,
-           format_bytes(bytes), place_, format_bytes(left_bytes_));
+  if (bytes > left_bytes()) {
+    refuse("not enough memory for {}: that needs {}, and {} has {} left", what, format_bytes(bytes),
+           left_bytes() < left_bytes_ ? "--memory-limit" : fmt::format("this rank's share of its {}", place_),
+           format_bytes(left_bytes()));
   }
   left_bytes_ -= bytes;
   reserved_bytes_ += bytes;

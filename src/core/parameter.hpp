@@ -60,6 +60,7 @@ struct Parameter {
 
 /// The tensors that a file holds in 16 bits, by their names.
 using StoredTypes = std::map<std::string, Storage>;
+inline constexpr const char* kEveryTensor = "*";
 
 /// Adjacent parameters of one role, with their padding.
 struct ParameterRun {

@@ -83,6 +83,8 @@ std::string to_json(const Result& result) {
     fields["dropped_samples"] = *result.dropped_samples;
     fields["dropped_by_rank"] = result.dropped_by_rank;
   }
+  if (result.memory)
+    fields["memory"] = {{"planned_bytes", result.memory->planned_bytes}, {"peak_bytes", result.memory->peak_bytes}};
   for (const ExtraField& field : result.extra_fields) fields[field.name] = Json::parse(field.json);
   return json_line(fields);
 }

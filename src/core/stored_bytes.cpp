@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kMaxMappedFiles = 30'000;  // About half of Linux's default vm.max_map_count.
 std::atomic<int> mapped_files = 0;
+std::atomic<std::uint64_t> bytes_of_mapped_files = 0;
 
 // A file that has been renamed over, or deleted, keeps its old bytes in the mapping.
 bool was_written_to(const std::string& path, const struct stat& then) {
@@ -31,14 +32,18 @@ std::optional<StoredBytes> StoredBytes::map(const std::string& path, int descrip
   void* const base = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (base == MAP_FAILED) refuse("cannot map {} into memory: {}", path, errno_text());
   ++mapped_files;
+  bytes_of_mapped_files += size;
   const auto unmap = [size](std::byte* start) {
     munmap(start, size);
     --mapped_files;
+    bytes_of_mapped_files -= size;
   };
   StoredBytes bytes(Buffer(base, size, unmap), std::min(offset, size));
   bytes.file_ = std::move(file);
   return bytes;
 }
+
+std::uint64_t StoredBytes::mapped_bytes() { return bytes_of_mapped_files; }
 
 // A look at the file would cost more than reading a row does, so it comes at most once a millisecond.
 void StoredBytes::require_unchanged(const ReadScope& scope) const {

@@ -25,6 +25,9 @@ class StoredBytes {
   /// An open file's bytes from `offset` on. Nothing if the process is running out of mappings, which Linux limits.
   static std::optional<StoredBytes> map(const std::string& path, int descriptor, std::size_t offset);
 
+  /// Of all files that the process has mapped now.
+  static std::uint64_t mapped_bytes();
+
   /// Not aligned to anything.
   std::span<const std::byte> view() const { return memory_.as<const std::byte>().subspan(offset_); }
   bool mapped() const { return file_ != nullptr; }

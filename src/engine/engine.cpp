@@ -12,20 +12,12 @@
 #include "engine/agreement.hpp"
 #include "engine/device.hpp"
 #include "engine/transport_choice.hpp"
-#include "exchange/delayed.hpp"
-#include "exchange/ordered.hpp"
-#include "exchange/replicated.hpp"
-#include "exchange/sharded.hpp"
-#include "exchange/sparse.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kReadbackBytes = std::size_t{1} << 20;
 constexpr std::uint64_t kMaxThreads = 1024;
-
-// Below this, sharding's two more barriers in a step cost more than the work that they share out.
-constexpr std::size_t kMinFloatsToShard = 4096;
 
 /// The allowed cores of each rank of this host.
 std::vector<std::vector<int>> gather_cores(Job& job, const Host& host) {
@@ -67,15 +59,16 @@ Engine::Engine(Job& job, const ComputeOptions& options, std::unique_ptr<Backend>
     refuse("--threads is {}; it must be from 1 to {}", *options.threads, kMaxThreads);
   const std::vector<std::vector<int>> host_cores = gather_cores(job, runtime_.host());
   cores_of_host_ = union_of(host_cores);
-  const int threads = options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
+  threads_ = options.threads ? static_cast<int>(*options.threads) : default_thread_count(host_cores);
   backend_ = backend ? std::move(backend) : open_gpu(job, options);
-  if (!backend_) backend_ = make_cpu_backend(threads, resolve_precision(job, options.precision));
+  if (!backend_) backend_ = make_cpu_backend(threads_, resolve_precision(job, options.precision));
   if (const std::optional<DeviceShare> share = backend_->device_share()) device_memory_.emplace(share->total, "GPU");
-  collective_ = make_collective(job, *backend_, options.collective, threads);
+  if (options.memory_limit) backend_memory().limit_to(static_cast<double>(*options.memory_limit));
+  collective_ = make_collective(job, *backend_, options.collective, threads_);
   readback_ = backend_->allocate_readback(kReadbackBytes);
   if (!options.reproducible) return;
   pieces_ = options.pieces;
-  workers_.resize(std::min<std::size_t>(threads, ceil_div(pieces_, job.size())));
+  workers_.resize(std::min<std::size_t>(threads_, ceil_div(pieces_, job.size())));
   for (std::unique_ptr<Backend>& worker : workers_) worker = make_cpu_backend(1);
 }
 
@@ -88,21 +81,6 @@ std::vector<Backend*> Engine::workers() const {
   std::vector<Backend*> all;
   for (const std::unique_ptr<Backend>& worker : workers_) all.push_back(worker.get());
   return all.empty() ? std::vector{backend_.get()} : all;
-}
-
-std::unique_ptr<Exchange> Engine::make_exchange(const Network& network, const ExchangeOptions& options) {
-  const std::size_t times = options.carries_times ? job_.size() : 0;
-  MemoryBudget& memory = backend_memory();
-  if (options.delay > 0) return make_delayed_exchange(network, times, options.delay, *backend_, *collective_, memory);
-  if (!network.sparse_tensors().empty())
-    return make_sparse_exchange(runtime_, network, times, *backend_, *collective_, memory);
-  if (pieces_ > 0)
-    return make_ordered_exchange(runtime_, network, times, pieces_, static_cast<int>(workers_.size()), *backend_,
-                                 memory);
-  if (network.flat_size() >= kMinFloatsToShard) {
-    if (auto sharded = make_sharded_exchange(network, times, *backend_, *collective_, memory)) return sharded;
-  }
-  return make_replicated_exchange(network, times, *backend_, *collective_, memory);
 }
 
 void Engine::computing(std::string_view phase) const { activity().begin_phase(phase, Renewal::by_cpu_time); }

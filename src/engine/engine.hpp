@@ -9,17 +9,10 @@
 #include "cluster/activity.hpp"
 #include "cluster/layout.hpp"
 #include "comm/collective.hpp"
-#include "exchange/exchange.hpp"
 #include "lockstep/compute_options.hpp"
 #include "lockstep/job.hpp"
 
 namespace lockstep {
-
-/// What training asks of its exchange, beyond summing.
-struct ExchangeOptions {
-  bool carries_times = false;
-  std::size_t delay = 0;
-};
 
 /// What a rank computes and communicates with. All ranks make theirs together.
 class Engine {
@@ -42,7 +35,11 @@ class Engine {
   Activity& activity() const;
   void wait(Request request) const;
 
-  std::unique_ptr<Exchange> make_exchange(const Network& network, const ExchangeOptions& options);
+  /// That this rank computes with.
+  int threads() const { return threads_; }
+
+  /// Of each batch, if the run is to be reproducible; otherwise 0.
+  std::size_t pieces() const { return pieces_; }
 
   /// Back ends that compute side by side, each on its own shards of a batch. Only --reproducible has several.
   std::vector<Backend*> workers() const;
@@ -64,10 +61,11 @@ class Engine {
   MemoryBudget memory_;
   std::optional<MemoryBudget> device_memory_;
   std::vector<int> cores_of_host_;
+  int threads_ = 1;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Collective> collective_;
   Buffer readback_;
-  std::size_t pieces_ = 0;                         ///< Of a batch, if the run is to be reproducible.
+  std::size_t pieces_ = 0;
   std::vector<std::unique_ptr<Backend>> workers_;  ///< Of one thread each, if the run is to be reproducible.
 };
 

@@ -64,7 +64,7 @@ std::vector<Quantity> run_step(Backend& backend, std::string_view model, const s
 
   MemoryBudget unlimited(std::numeric_limits<double>::infinity());
   Workspace workspace(network, training_instructions(network), backend, kRows, unlimited);
-  const ParameterStore parameters(network.parameters(), weights.floats(), {});
+  const ParameterStore parameters(network.parameters(), ParameterStore::in_flat(weights.floats()), {});
   Pass pass{backend, parameters, gradients.floats().data()};
   const InputBatch batch{kRows, {{.floats = inputs.floats().data()}, {.ids = targets.as<std::int32_t>().data()}}};
   PassListener nobody;

@@ -44,22 +44,23 @@ BuildOptions options_for_inference(StoredTypes stored_types) {
   return {.is_frozen = [](std::string_view) { return true; }, .stored_types = std::move(stored_types)};
 }
 
-Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions, BuildOptions options,
-             const ExchangeOptions& exchange)
+Model::Model(Engine& engine, ModelDescription description, const Extensions& extensions, BuildOptions options)
     : engine_(engine),
       description_(std::move(description)),
       spec_(parse_model(description_.layers)),
-      network_(network_for(engine, spec_, description_, extensions, std::move(options))) {
-  engine.computing("building the model");
-  if (network_.flat_size() > 0) {
-    engine.memory().reserve(static_cast<double>(network_.flat_size() * sizeof(float)), "the model's weights");
-    exchange_ = engine.make_exchange(network_, exchange);
-  }
-  allocate_parameters();
-}
+      network_(network_for(engine, spec_, description_, extensions, std::move(options))) {}
 
-void Model::allocate_parameters() {
-  const std::size_t bytes = ParameterStore::frozen_bytes(network_.parameters());
+void Model::allocate(const ExchangeOptions& exchange) {
+  engine_.computing("building the model");
+  if (network_.flat_size() > 0)
+    exchange_ = std::make_unique<Exchange>(engine_.job(), network_, engine_.backend(), engine_.collective(), exchange);
+  const auto locate = [&](const Parameter& parameter) {
+    return exchange_ ? exchange_->place_of(parameter) : std::nullopt;
+  };
+
+  std::size_t bytes = 0;
+  for (const Parameter& parameter : network_.parameters())
+    bytes += locate(parameter) ? 0 : ParameterStore::frozen_bytes({&parameter, 1});
   const bool is_on_host = !engine_.backend().device_share();
   const auto share = static_cast<double>(bytes) / (is_on_host ? engine_.ranks_on_host() : 1);
   engine_.backend_memory().reserve(share, "the model's frozen weights");
@@ -69,33 +70,45 @@ void Model::allocate_parameters() {
       engine_.memory().reserve(static_cast<double>(bytes) - share, "a copy of the frozen weights");
   }
   std::byte* next = frozen_.memory.as<std::byte>().data();
-  parameters_.emplace(network_.parameters(), exchange_ ? exchange_->weights() : std::span<float>(),
-                      [&](std::size_t size) {
-                        return is_on_host ? Buffer(std::exchange(next, next + size), size, [](std::byte*) {})
-                                          : engine_.backend().allocate(size);
-                      });
+  parameters_.emplace(network_.parameters(), locate, [&](std::size_t size) {
+    return is_on_host ? Buffer(std::exchange(next, next + size), size, [](std::byte*) {})
+                      : engine_.backend().allocate(size);
+  });
+}
+
+PassListener& Model::weights_listener() const {
+  static PassListener nobody;
+  return exchange_ ? exchange_->placement() : nobody;
 }
 
 void Model::await_weights() const {
-  if (exchange_) exchange_->await_weights();
+  if (exchange_) exchange_->placement().await_weights();
 }
 
-void Model::write_owned(std::size_t first, std::span<const float> values) {
-  for (const Range owned : exchange_->owned()) {
-    const Range range = overlap(owned, {first, first + values.size()});
-    if (!range.empty())
-      engine_.write(slice(exchange_->weights(), range), values.subspan(range.begin - first, range.size()));
-  }
+void Model::fetch(const Parameter& parameter) const {
+  if (exchange_) exchange_->placement().fetch(parameter);
+}
+
+void Model::serve() const {
+  if (exchange_) exchange_->placement().serve();
+}
+
+std::vector<HeldRun> Model::share_of(const Parameter& parameter) const {
+  if (!parameter.is_frozen()) return held_of(exchange_->held_weights(), parameter.range);
+  if (has_only_its_share(parameter)) return exchange_->placement().share_of_frozen(parameter);
+  if (!frozen_.is_written_here) return {};
+  return {{{0, parameter.size()}, parameters_->values(parameter.id).data}};
 }
 
 void Model::write(const Parameter& parameter, std::size_t first, std::span<const std::byte> values) {
-  if (!parameter.is_frozen()) {
-    write_owned(parameter.range.begin + first,
-                {reinterpret_cast<const float*>(values.data()), values.size() / sizeof(float)});
-  } else if (frozen_.is_written_here) {
-    engine_.backend().upload(
-        parameters_->bytes(parameter.id).subspan(bytes_of(parameter.storage, first), values.size()),
-        [&](std::span<std::byte> bytes) { std::ranges::copy(values, bytes.begin()); });
+  const std::size_t size = bytes_of(parameter.storage);
+  for (const HeldRun& run : share_of(parameter)) {
+    const Range range = overlap(run.range, {first, first + values.size() / size});
+    if (range.empty()) continue;
+    std::byte* const target = reinterpret_cast<std::byte*>(run.values) + (range.begin - run.range.begin) * size;
+    engine_.backend().upload({target, range.size() * size}, [&](std::span<std::byte> bytes) {
+      std::copy_n(&values[(range.begin - first) * size], bytes.size(), bytes.begin());
+    });
   }
 }
 
@@ -107,24 +120,22 @@ void Model::write(const Parameter& parameter, std::vector<float> values) {
   write(parameter, 0, narrowed);
 }
 
-void Model::write_flat(std::span<const float> weights) { write_owned(0, weights); }
-
 void Model::publish() {
-  if (exchange_) exchange_->publish();
+  if (exchange_) exchange_->placement().publish();
   await_weights();
   engine_.job().barrier("setting the weights");  // The first rank of a host may still be writing the frozen ones.
 }
 
 void Model::read(const Parameter& parameter, const VisitValues& visit) const {
-  constexpr std::size_t kPieceFloats = 256 << 10;  // Checkpoints hold hashes of these pieces, so it never changes.
+  fetch(parameter);
   const ConstMatrix stored = parameters_->values(parameter.id);
   if (parameter.is_transposed) {
     std::vector<float> values = engine_.read(stored.values());
     parameter.to_file_order(values);
-    return for_each_run(values.size(), kPieceFloats, [&](Range piece) { visit(slice(std::span(values), piece)); });
+    return for_each_run(values.size(), kWeightsInAPiece, [&](Range piece) { visit(slice(std::span(values), piece)); });
   }
   std::vector<float> values;
-  for_each_run(stored.size(), kPieceFloats, [&](Range piece) {
+  for_each_run(stored.size(), kWeightsInAPiece, [&](Range piece) {
     values.resize(piece.size());
     const Range bytes{bytes_of(stored.storage, piece.begin), bytes_of(stored.storage, piece.end)};
     std::span<float> rest = values;
@@ -136,9 +147,9 @@ void Model::read(const Parameter& parameter, const VisitValues& visit) const {
   });
 }
 
-void Model::verify_base() {
+void Model::verify_base(std::uint64_t found_hash) {
   AdapterDescription& adapter = description_.adapter.value();
-  const std::string hash = format_hash(verify(network_.base_parameters(), 0));
+  const std::string hash = format_hash(found_hash);
   if (!adapter.base_hash.empty() && adapter.base_hash != hash) {
     refuse(
         "{} is not the base that the adapter was trained on: its weights have the hash {}, and not {}; give that one "
@@ -171,9 +182,8 @@ std::uint64_t Model::verify(std::span<const Parameter> parameters, std::uint64_t
   return hash;
 }
 
-void Model::save(AtomicFile&& file, std::uint64_t steps) const {
-  save_model(std::move(file), {description_, network_.saved_parameters(), std::bind_front(&Model::read, this), steps},
-             engine_.job());
+ModelContents Model::contents(std::uint64_t steps) const {
+  return {description_, network_.saved_parameters(), std::bind_front(&Model::read, this), steps};
 }
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 #include "data/image/augmentation.hpp"
 #include "data/source_files.hpp"
 #include "data/table/table_options.hpp"
-#include "exchange/delayed.hpp"
+#include "exchange/exchange.hpp"
 #include "models/model_spec.hpp"
 
 namespace lockstep {
@@ -17,6 +17,7 @@ namespace {
 constexpr std::uint64_t kMaxPieces = 4096;
 constexpr std::uint64_t kMaxImageSize = 2048;
 constexpr std::uint64_t kMaxStaleness = 64;
+constexpr std::uint64_t kMaxPlannedRanks = 1 << 20;
 
 void check_range(double value, std::string_view option, double minimum, std::string_view rule) {
   if (!(value >= minimum && value <= std::numeric_limits<float>::max())) {
@@ -85,8 +86,12 @@ auto refusals(const TrainOptions& options) {
        "--reproducible is for fp32; leave out --precision"},
       {options.balance && names_shards(options.problem.data),
        "--balance moves samples between ranks, and with {rank} in --data each has only its own; use a glob"},
-      {options.staleness > 0 && compute.reproducible,
-       "--staleness adds gradients in the transport's order, so --reproducible cannot hold; leave one out"},
+      {options.staleness > 0 && (options.sharding == Sharding::optimizer || options.sharding == Sharding::full),
+       "--sharding has all ranks meet in each step, which undoes --staleness; leave one out"},
+      {options.backup_ranks > 0 && options.sharding == Sharding::full,
+       "--sharding full needs every rank for each block, so --backup-ranks could leave none behind; leave one out"},
+      {options.plan_ranks && !options.dry_run, "--plan-ranks is for --dry-run"},
+      {options.plan_ranks == 0 || options.plan_ranks > kMaxPlannedRanks, "--plan-ranks must be from 1 to 1,048,576"},
       {options.staleness > 0 && (!options.problem.read.embed.empty() ||
                                  names_sparse_data(options.problem.data, options.problem.read.format)),
        kStalenessNeedsDenseGradients},
@@ -177,9 +182,7 @@ ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& mo
   for (const Refusal& refusal : std::to_array<Refusal>({
            {!sparse && problem.read.features, "--features is for LIBSVM data; add --format libsvm, or leave it out"},
            {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
-           {sparse && wanted.reproducible, "--reproducible is for dense data, and LIBSVM data is sparse; leave it out"},
            {embeds && wanted.device == Device::cuda, "embedded columns are for CPUs; leave out --device cuda"},
-           {embeds && wanted.reproducible, "--reproducible is for dense gradients, and those of --embed are sparse"},
            {embeds && !problem.read.input_shape.empty(), "--input-shape is for pixels, and cannot go with --embed"},
            {custom && wanted.device == Device::cuda, "a program's own layers and loss are for CPUs"},
            {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},

@@ -4,6 +4,7 @@
 #include "cluster/gather.hpp"
 #include "core/conversion.hpp"
 #include "core/error.hpp"
+#include "core/hash.hpp"
 
 namespace lockstep {
 namespace {
@@ -68,9 +69,9 @@ ModelOutline SavedModel::complete(const ProblemOptions& options, ModelOutline ou
   return with_text_setup(*job_, options, std::move(outline), place_);
 }
 
-SavedWeights::SavedWeights(Job& job, const std::string& path, const std::string& base)
+SavedWeights::SavedWeights(Job& job, const std::string& path, const std::string& base, bool needs_weights)
     : job_(job),
-      files_(job.rank() == 0 ? std::make_optional<WeightsFiles>(job, path, base) : std::nullopt),
+      files_(job.rank() == 0 ? std::make_optional<WeightsFiles>(job, path, base, needs_weights) : std::nullopt),
       model_(share_model(job, files_, path)),
       model_path_(job.broadcast_text(files_ ? files_->model_path : "", 0, kSendingDescription)) {
   const std::string types = files_ ? json_line(model_file()->stored_types()) : "";
@@ -107,38 +108,68 @@ ModelOutline SavedWeights::outline_to_train(const ProblemOptions& options, bool 
   return model_.complete(options, std::move(outline));
 }
 
-void SavedWeights::give_to(Model& model, const std::string& new_head) const {
+const ModelFile& SavedWeights::file_of(const Parameter& parameter) const {
+  const WeightsFiles& files = files_.value();
+  return (parameter.name.starts_with(kAdapterPrefix) ? files.adapter : files.model).value();
+}
+
+void SavedWeights::require_shapes(const Model& model, const std::string& new_head) const {
+  if (!files_) return;
   const Network& network = model.network();
   // New tokens must be able to learn, or have an adapter's rows.
   const bool may_grow = network.adapters().empty() ? network.flat_size() > 0 : !network.token_adapters().empty();
-  if (model_.has_adapter()) send(files_ ? &files_->adapter.value() : nullptr, network.adapter_parameters(), {}, model);
-  send(model_file(), network.base_parameters(), {new_head, may_grow ? model.description().task.outputs : 0}, model);
+  if (files_->adapter) files_->adapter->require_fit(network.adapter_parameters(), {});
+  if (model_file()->has_weights())
+    model_file()->require_fit(network.base_parameters(), {new_head, may_grow ? model.description().task.outputs : 0});
+}
+
+void SavedWeights::require_fit(Model& model, const std::string& new_head) const {
+  require_shapes(model, new_head);
+  const std::optional<AdapterDescription>& adapter = model.description().adapter;
+  if (!files_ || !model_file()->has_weights() || !adapter || adapter->base_hash.empty()) return;
+  model.engine().computing("checking the base");
+  std::uint64_t hash = 0;
+  for (const Parameter& parameter : model.network().base_parameters())
+    read(parameter, [&](std::span<const float> piece) { hash = hash_bytes(std::as_bytes(piece), hash); });
+  model.verify_base(hash);
+}
+
+void SavedWeights::read(const Parameter& parameter, const VisitValues& visit) const {
+  std::vector<float> values;
+  for_each_run(parameter.size(), kWeightsInAPiece, [&](Range piece) {
+    values.resize(piece.size());
+    file_of(parameter).read(parameter, piece.begin, values);
+    visit(values);
+  });
+}
+
+void SavedWeights::give_to(Model& model, const std::string& new_head) const {
+  const Network& network = model.network();
+  require_shapes(model, new_head);
+  for (const Parameter& parameter : model_.has_adapter() ? network.parameters() : network.base_parameters()) {
+    if (new_head.empty() || !lies_under(parameter.name, new_head)) send(parameter, model);
+  }
   model.publish();
   if (!network.adapters().empty()) model.verify_base();
 }
 
 // A piece at a time, so that no rank holds more than its own weights.
-void SavedWeights::send(const ModelFile* file, std::span<const Parameter> parameters, const ModelFile::Changes& changes,
-                        Model& model) const {
+void SavedWeights::send(const Parameter& parameter, Model& model) const {
   constexpr std::size_t kPieceValues = std::size_t{1} << 20;
-  if (file != nullptr) file->require_fit(parameters, changes);
   std::vector<float> values;
   std::vector<std::byte> bytes;
-  for (const Parameter& parameter : parameters) {
-    if (!changes.new_head.empty() && lies_under(parameter.name, changes.new_head)) continue;
-    for_each_run(parameter.size(), parameter.is_transposed ? parameter.size() : kPieceValues, [&](Range piece) {
-      model.engine().computing("loading the weights");
-      bytes.resize(bytes_of(parameter.storage, piece.size()));
-      if (file != nullptr) {
-        values.resize(piece.size());
-        file->read(parameter, piece.begin, values);
-        parameter.from_file_order(values);
-        narrow(values, parameter.storage, bytes.data());
-      }
-      job_.broadcast(std::span(bytes), 0, "sending the weights");
-      model.write(parameter, piece.begin, bytes);
-    });
-  }
+  for_each_run(parameter.size(), parameter.is_transposed ? parameter.size() : kPieceValues, [&](Range piece) {
+    model.engine().computing("loading the weights");
+    bytes.resize(bytes_of(parameter.storage, piece.size()));
+    if (files_) {
+      values.resize(piece.size());
+      file_of(parameter).read(parameter, piece.begin, values);
+      parameter.from_file_order(values);
+      narrow(values, parameter.storage, bytes.data());
+    }
+    job_.broadcast(std::span(bytes), 0, "sending the weights");
+    model.write(parameter, piece.begin, bytes);
+  });
 }
 
 }  // namespace lockstep

@@ -39,8 +39,8 @@ class SavedModel {
 /// Weights that rank 0 reads for all ranks, so that they need exist on one host only.
 class SavedWeights {
  public:
-  /// `base` is as in `WeightsFiles`.
-  SavedWeights(Job& job, const std::string& path, const std::string& base);
+  /// The last two are as in `WeightsFiles`.
+  SavedWeights(Job& job, const std::string& path, const std::string& base, bool needs_weights = true);
 
   const SavedModel& model() const { return model_; }
   /// Where the model, or the adapter's base, lies on rank 0's host.
@@ -58,11 +58,18 @@ class SavedWeights {
   /// Writes the weights that the files have, but those under the name `new_head` if that is given, and publishes them.
   void give_to(Model& model, const std::string& new_head = "") const;
 
+  /// Refuses what `give_to` would for the tensors' names and shapes, or for an adapter's base. The model need not have
+  /// been allocated.
+  void require_fit(Model& model, const std::string& new_head = "") const;
+
+  /// On rank 0, shows the values of a parameter that fits, as `Model::read` would.
+  void read(const Parameter& parameter, const VisitValues& visit) const;
+
  private:
   ModelOutline sketch(const ProblemOptions& options, bool new_head) const;
-  /// `file` is null on all ranks but 0.
-  void send(const ModelFile* file, std::span<const Parameter> parameters, const ModelFile::Changes& changes,
-            Model& model) const;
+  void require_shapes(const Model& model, const std::string& new_head) const;
+  void send(const Parameter& parameter, Model& model) const;
+  const ModelFile& file_of(const Parameter& parameter) const;
   const ModelFile* model_file() const { return files_ ? &*files_->model : nullptr; }
 
   Job& job_;

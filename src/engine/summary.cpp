@@ -74,9 +74,8 @@ void summarize_frozen(const Model& model) {
   }
   const std::size_t frozen_bytes = ParameterStore::frozen_bytes(network.parameters());
   if (learnt == 0 || frozen_bytes == 0) return;
-  job.note(fmt::format("trainable: {}; the frozen rest takes {} on each {}", format_count(learnt, "parameter"),
-                       format_bytes(static_cast<double>(frozen_bytes)),
-                       model.engine().backend().device_share() ? "rank's GPU" : "host"));
+  job.note(fmt::format("trainable: {}; the frozen rest takes {}", format_count(learnt, "parameter"),
+                       format_bytes(static_cast<double>(frozen_bytes))));
 }
 
 }  // namespace
@@ -190,17 +189,13 @@ void show_conversation(const Job& job, const Dataset& data, const Tokenizer& tok
 }
 
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
-                        const std::string& micro_batch, const TrainOptions& options) {
+                        const ExchangeOptions& exchange, const TrainOptions& options) {
   const Job& job = model.engine().job();
-  job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), model.exchange().description()));
-  job.note(fmt::format("batch: {}; {}, {} an epoch", describe_batch(plan, job.size(), model.network().is_packed()),
+  const Network& network = model.network();
+  job.note(fmt::format("optimizer: {}; {}", describe_optimizer(options.optimizer), exchange.description(network)));
+  job.note(fmt::format("batch: {}; {}, {} an epoch",
+                       describe_batch(plan, options.plan_ranks.value_or(job.size()), network.is_packed()),
                        format_count(total_steps, "step"), format_count(plan.steps_per_epoch())));
-  if (model.engine().backend().device_share()) {
-    job.note(fmt::format("memory: about {} on this rank's GPU",
-                         format_bytes(model.engine().backend_memory().reserved_bytes())));
-  }
-  job.note(fmt::format("memory: about {} on this rank{}", format_bytes(model.engine().memory().reserved_bytes()),
-                       micro_batch.empty() ? "" : ", for micro-batches of up to " + micro_batch));
 }
 
 }  // namespace lockstep

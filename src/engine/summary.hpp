@@ -29,8 +29,7 @@ void summarize_encoding(const Model& model, const Samples& samples);
 /// For a dry run: the first one's text, in runs that are trained or not.
 void show_conversation(const Job& job, const Dataset& data, const Tokenizer& tokenizer);
 
-/// `micro_batch` is the size of one, such as "4 samples", or is empty if that is not worth a mention.
 void summarize_training(const Model& model, const BatchPlan& plan, std::uint64_t total_steps,
-                        const std::string& micro_batch, const TrainOptions& options);
+                        const ExchangeOptions& exchange, const TrainOptions& options);
 
 }  // namespace lockstep

@@ -8,7 +8,9 @@
 namespace lockstep {
 namespace {
 
-ModelFile open_weights(Job& job, const std::string& path) {
+ModelFile open_weights(Job& job, const std::string& path, bool needs_weights) {
+  if (std::optional<ModelFile> config = needs_weights ? std::nullopt : ModelFile::of_config(path, job))
+    return std::move(*config);
   MemoryBudget memory = MemoryBudget::share_of_host(1);
   ModelFile file(path, memory, job);
   const std::filesystem::path name = file.name();
@@ -57,13 +59,16 @@ void require_same_settings(const std::string& adapted, const LoraConfig& lora, c
            wanted.difference_from(*spec));
 }
 
-WeightsFiles::WeightsFiles(Job& job, const std::string& path, const std::string& base)
-    : model(open_weights(job, path)), model_path(path), tokenizer_place(path), description(model->description()) {
+WeightsFiles::WeightsFiles(Job& job, const std::string& path, const std::string& base, bool needs_weights)
+    : model(open_weights(job, path, needs_weights)),
+      model_path(path),
+      tokenizer_place(path),
+      description(model->description()) {
   if (const std::optional<AdapterDescription> own = model->adapter()) {
     adapter = std::exchange(model, std::nullopt);
     if (base.empty()) require_base_at(own->base_path, path);
     model_path = base.empty() ? own->base_path : base;
-    model = open_weights(job, model_path);
+    model = open_weights(job, model_path, needs_weights);
     if (model->adapter())
       refuse("{} is an adapter itself; to use it as a base, merge it with lockstep export", model_path);
     if (const std::optional<ModelDescription>& of_base = model->description()) {

@@ -10,8 +10,9 @@ namespace lockstep {
 
 /// What --init or --weights names, on the rank that reads it: a model, or an adapter and its base.
 struct WeightsFiles {
-  /// `base` replaces the path that an adapter has for its base, unless it is empty.
-  WeightsFiles(Job& job, const std::string& path, const std::string& base);
+  /// `base` replaces the path that an adapter has for its base, unless it is empty. Unless it `needs_weights`, a
+  /// config.json will do.
+  WeightsFiles(Job& job, const std::string& path, const std::string& base, bool needs_weights);
 
   std::optional<ModelFile> adapter;
   std::optional<ModelFile> model;  ///< Always there.

@@ -1,90 +1,111 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "core/named_state.hpp"
-#include "core/range.hpp"
-#include "exchange/partition.hpp"
-#include "kernels/gradient_scaling.hpp"
-#include "nn/workspace.hpp"
+#include "exchange/placement.hpp"
+#include "lockstep/choices.hpp"
 
 namespace lockstep {
 
-/// A run of a batch's equal chunks, and where its gradients and loss go.
-struct BatchShard {
-  Range chunks;
-  std::size_t of = 1;
-  float* gradients = nullptr;
-  float* loss = nullptr;
+class SparseReducer;
+
+inline constexpr std::string_view kStalenessNeedsDenseGradients =
+    "--staleness is for dense gradients. Those of LIBSVM data and embedded columns are sparse, and ranks must meet to "
+    "compare their sizes; try --balance";
+
+struct ExchangeOptions {
+  Sharding sharding = Sharding::none;  ///< Not `automatic`.
+  std::size_t pieces = 0;              ///< Of a batch, if their gradients are to be added in a fixed order.
+  std::size_t delay = 0;               ///< In steps. It needs replicated weights and dense gradients.
+  bool carries_times = false;
+  int threads = 1;  ///< For the ordered sum.
+
+  /// One for the current step, `delay` for those in flight, and one more: the host learns of a NaN a step after its
+  /// update was launched, and then needs that step's weights to trace it.
+  std::size_t steps_kept() const { return delay == 0 ? 1 : delay + 2; }
+
+  /// For people: "each rank updates all weights".
+  std::string description(const Network& network) const;
 };
 
-/// How one rank's gradients become everyone's weights: who sums what, and who updates what.
+/// How one rank's gradients become everyone's weights. It has three parts: a placement of the weights, a reducer of the
+/// gradients, and a delay between the two.
 ///
 /// A step calls `send` after its backward pass. `delay` steps later, which is mostly at once, it calls `reduce`,
-/// updates the `owned` weights, and calls `publish`. The exchange listens to the pass, so that it can move gradients
-/// during backward, and weights during forward.
-class Exchange : public PassListener {
+/// updates the `owned` weights, and has the placement publish them. The exchange listens to the step's last pass.
+class Exchange final : public PassListener {
  public:
-  /// For people: "each rank updates all weights".
-  virtual std::string description() const = 0;
+  Exchange(Job& job, const Network& network, Backend& backend, Collective& collective, const ExchangeOptions& options);
+  ~Exchange() override;
 
-  // The flat buffers, in the back end's memory.
-  virtual std::span<float> weights() const = 0;
-  virtual std::span<float> gradients() const = 0;
+  const ExchangeOptions& options() const { return options_; }
+  Placement& placement() const { return *placement_; }
 
-  /// They stand in for the first tensors of `gradients`.
-  virtual std::span<SparseGradient> sparse_gradients() { return {}; }
+  /// As `ParameterStore::Locate`.
+  std::optional<ParameterStore::Place> place_of(const Parameter& parameter) const;
+
+  /// The weights that this rank writes, ascending. It has all those of sparse tensors.
+  std::span<const HeldRun> held_weights() const { return held_weights_; }
+  std::span<float> sparse_weights() const { return sparse_weights_.floats(); }
+
+  /// Whether each weight of a parameter that is not frozen is updated by one rank alone.
+  bool has_one_owner(const Parameter& parameter) const;
+
+  /// Whether a pass must replace the gradients, since they leave after each one.
+  bool reduces_each_pass() const { return options_.sharding == Sharding::full && options_.pieces == 0; }
+
+  /// The rest is from now on about `step`.
+  void turn_to(std::uint64_t step) { current_ = &steps_[step % steps_.size()]; }
+
+  /// As for a `Reducer`.
+  void assign_shards(const Partition& partition, int rank, std::vector<BatchShard>& batch_shards);
+  std::span<float> gradients() const { return current_->reducer->gradients(); }
 
   /// Where a step writes its own votes, and finds the sums over all ranks after `reduce`.
-  virtual StepSums* sums() const = 0;
+  StepSums* sums() const { return current_->reducer->sums(); }
 
-  /// Each rank's step time, appended to the all-reduce of the loss. Empty unless the slicer needs them.
+  /// Each rank's step time, appended to the sums. Empty unless the slicer needs them.
   std::span<float> times() const { return {reinterpret_cast<float*>(sums() + 1), times_}; }
 
-  /// The runs of the weights that this rank writes, ascending.
-  virtual std::vector<Range> owned() const = 0;
+  void begin_pass(bool is_training) override { placement_->begin_pass(is_training); }
+  void before_node(std::size_t node, bool is_backward) override;
+  void have_gradients(std::size_t begin) override { current_->reducer->have_gradients(begin); }
 
-  /// The chunks that a batch must be cut into, each to be computed by itself. 0 if any cut will do.
-  virtual std::size_t pieces() const { return 0; }
+  void send();
 
-  /// Replaces `batch_shards` with those that `rank` computes. All ranks give the same `partition` for a step.
-  virtual void assign_shards(const Partition& partition, int rank, std::vector<BatchShard>& batch_shards) {
-    batch_shards.assign({{partition.of(rank), partition.chunks(), gradients().data(), &sums()->loss}});
-  }
-
-  virtual void send() {}
-
-  /// Completes the `owned` gradients and the `sums`.
-  virtual void reduce() = 0;
-
-  /// Hands the `owned` weights to all ranks. They arrive by `need_weights`, or by `await_weights`.
-  virtual void publish() {}
-  virtual void await_weights() {}
-
-  // For an exchange that has several steps in flight. It may be asked to `reduce` one early, and again in its turn.
-
-  virtual std::size_t delay() const { return 0; }
-
-  /// The gradients and the sums are from now on those of `step`.
-  virtual void turn_to(std::uint64_t /*step*/) {}
+  /// Completes the gradients below, and the `sums`. Under a delay it may be called early, and again in its turn.
+  void reduce();
+  std::span<const OwnedRun> owned() const { return current_->owned; }
+  std::span<const SparseGradient> sparse_gradients() const;
 
   /// Like `turn_to`, and the weights go back to what that step saw. Training cannot continue after it.
-  virtual void rewind_to(std::uint64_t /*step*/) { await_weights(); }
+  void rewind_to(std::uint64_t step);
 
   /// The gradients that are still to be applied after that many `steps`, once they have been reduced.
-  virtual std::vector<NamedState> state(std::uint64_t /*steps*/) const { return {}; }
-
- protected:
-  explicit Exchange(std::size_t times) : times_(times) {}
-
-  /// The size of `sums` and of the `times` behind them.
-  std::size_t sums_bytes() const { return sizeof(StepSums) + times_ * sizeof(float); }
+  std::vector<NamedState> state(std::uint64_t steps) const;
 
  private:
+  struct Step {
+    std::unique_ptr<Reducer> reducer;
+    std::vector<OwnedRun> owned;
+    Buffer weights_seen;  ///< Under a delay, to run the step again if it met a NaN.
+  };
+
+  std::span<float> sparse_counts() const;
+
+  ExchangeOptions options_;
+  const Network& network_;
+  Backend& backend_;
   std::size_t times_;
+  std::unique_ptr<Placement> placement_;
+  std::unique_ptr<SparseReducer> sparse_;  ///< Null without sparse tensors.
+  Buffer sparse_weights_;
+  std::vector<HeldRun> held_weights_;
+  std::vector<Step> steps_;  ///< A ring.
+  Step* current_ = nullptr;
+  Step* latest_sent_ = nullptr;  ///< Null without a delay.
 };
 
 }  // namespace lockstep

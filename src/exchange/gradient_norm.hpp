@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "core/named_state.hpp"
 #include "nn/network.hpp"
 
 namespace lockstep {
@@ -11,18 +12,18 @@ namespace lockstep {
 /// Sums the squares of the gradients of what learns. Batch norm's statistics travel among those, and stay out of it.
 class GradientNorm {
  public:
-  /// Measures only those `parts` of the flat buffer.
-  GradientNorm(const Network& network, std::span<const Range> parts, Backend& backend);
+  /// Measures only those `gradients`, which ascend.
+  GradientNorm(const Network& network, std::span<const HeldRun> gradients, Backend& backend);
 
   /// Measures the gradients from `begin` on, which are complete, while they are still in the cache. Calls go backwards.
-  void measure_from(std::span<const float> gradients, std::size_t begin);
+  void measure_from(std::size_t begin);
 
   /// Measures the rest, writes the sum of all squares, and starts afresh for the next step.
-  void measure(std::span<const float> gradients, float* squares);
+  void measure(float* squares);
 
  private:
   Backend& backend_;
-  std::vector<Range> runs_;
+  std::vector<HeldRun> runs_;
   Buffer run_squares_;
   std::size_t unmeasured_ = 0;  ///< How many of `runs_`, from the first, this step has yet to measure.
 };

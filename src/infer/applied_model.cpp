@@ -35,6 +35,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   model_.emplace(*engine_, resolve_applied_model(options.problem, outline, *data, job), options.problem.extensions,
                  std::move(build));
   samples_.emplace(std::move(data), *model_, labels);
+  model_->allocate();
   saved.give_to(*model_);
   summarize_model(*model_);
   if (outline.saved == nullptr || samples_->data().schema().is_streamed)

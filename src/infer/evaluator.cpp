@@ -30,8 +30,10 @@ std::optional<Evaluation> Evaluator::run(Interruption* interruption) {
   const Range rows = samples_.own_rows(job.rank(), job.size());
   if (interruption == nullptr) {
     inference_.run(rows, add);
+    model_.serve();
   } else {
     const bool is_whole = interruption->attempt([&] { inference_.run(rows, add, &interruption->cancellation()); });
+    model_.serve();
     if (!ranks_where(job, !is_whole, "summing the evaluation").empty()) return {};
   }
 

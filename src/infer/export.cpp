@@ -19,20 +19,30 @@ void require_empty_folder(const std::filesystem::path& folder) {
   refuse("--output {} exists, and is not an empty folder; choose a new one", folder.string());
 }
 
-std::vector<float> read_whole(const Model& model, ParameterId id) {
+std::vector<float> read_whole(const SavedWeights& saved, const Parameter& parameter) {
   std::vector<float> values;
-  model.read(model.network().parameters()[id],
-             [&](std::span<const float> piece) { values.insert(values.end(), piece.begin(), piece.end()); });
+  values.reserve(parameter.size());
+  saved.read(parameter, [&](std::span<const float> piece) { values.insert(values.end(), piece.begin(), piece.end()); });
   return values;
 }
 
-void read_with_token_rows(const Model& model, const TokenAdapter& adapter, const VisitValues& visit) {
-  std::vector<float> table = read_whole(model, adapter.table);
-  const std::vector<float> rows = read_whole(model, adapter.rows);
-  const std::size_t width = model.network().parameters()[adapter.rows].shape.back();
-  for (std::size_t row = 0; const std::size_t id : model.description().adapter.value().lora.trainable_tokens)
-    std::copy_n(&rows[row++ * width], width, &table[id * width]);
-  visit(table);
+void read_with_token_rows(const Model& model, const SavedWeights& saved, const TokenAdapter& adapter,
+                          const VisitValues& visit) {
+  const std::span<const Parameter> parameters = model.network().parameters();
+  const std::vector<float> rows = read_whole(saved, parameters[adapter.rows]);
+  const std::size_t width = parameters[adapter.rows].shape.back();
+  Range range;
+  saved.read(parameters[adapter.table], [&](std::span<const float> piece) {
+    range = {range.end, range.end + piece.size()};
+    std::vector<float> values(piece.begin(), piece.end());
+    for (std::size_t row = 0; const std::size_t id : model.description().adapter.value().lora.trainable_tokens) {
+      const Range shared = overlap(range, {id * width, (id + 1) * width});
+      for (std::size_t at = shared.begin; at < shared.end; ++at)
+        values[at - range.begin] = rows[row * width + at % width];
+      ++row;
+    }
+    visit(values);
+  });
 }
 
 /// How much of an adapter's change is lost when the merged weights are rounded.
@@ -61,24 +71,27 @@ class RoundingLoss {
   double whole_ = 0;
 };
 
-void read_merged(const Model& model, RoundingLoss& loss, const Parameter& parameter, const VisitValues& visit) {
+void read_merged(const Model& model, const SavedWeights& saved, RoundingLoss& loss, const Parameter& parameter,
+                 const VisitValues& visit) {
   for (const TokenAdapter& tokens : model.network().token_adapters()) {
-    if (tokens.table == parameter.id) return read_with_token_rows(model, tokens, visit);
+    if (tokens.table == parameter.id) return read_with_token_rows(model, saved, tokens, visit);
   }
   const std::span<const Adapter> adapters = model.network().adapters();
   const auto adapter = std::ranges::find(adapters, parameter.id, &Adapter::weight);
-  if (adapter == adapters.end()) return model.read(parameter, visit);
+  if (adapter == adapters.end()) return saved.read(parameter, visit);
   model.engine().computing("merging the adapter");
-  const std::vector<float> before = read_whole(model, parameter.id);
+  const std::span<const Parameter> parameters = model.network().parameters();
+  const std::vector<float> before = read_whole(saved, parameter);
   std::vector<float> weights = before;
-  merge_adapter(*adapter, model.description().adapter.value().lora, read_whole(model, adapter->a),
-                read_whole(model, adapter->b), weights);
+  merge_adapter(*adapter, model.description().adapter.value().lora, read_whole(saved, parameters[adapter->a]),
+                read_whole(saved, parameters[adapter->b]), weights);
   loss.add(before, weights);
   visit(weights);
 }
 
-// The weights come first, so that a failure among them leaves the folder empty.
-void write_folder(const Model& model, const ModelOutline& outline, const ExportOptions& options) {
+// The weights come first, and a failure among them leaves the folder empty.
+void write_folder(const Model& model, const SavedWeights& saved, const ModelOutline& outline,
+                  const ExportOptions& options) {
   const Storage storage = options.dtype == WeightType::fp32   ? Storage::fp32
                           : options.dtype == WeightType::bf16 ? Storage::bf16
                                                               : Storage::f16;
@@ -88,13 +101,19 @@ void write_folder(const Model& model, const ModelOutline& outline, const ExportO
   std::error_code shows_in_the_write;
   create_directories(folder, shows_in_the_write);
   RoundingLoss loss(storage);
-  save_model(AtomicFile(folder / kModelName),
-             {merged,
-              model.network().base_parameters(),
-              std::bind_front(read_merged, std::cref(model), std::ref(loss)),
-              {},
-              storage},
-             model.engine().job());
+  const ModelContents contents{merged,
+                               model.network().base_parameters(),
+                               std::bind_front(read_merged, std::cref(model), std::cref(saved), std::ref(loss)),
+                               {},
+                               storage};
+  try {
+    save_model_files([&](const std::string& name, const auto& fill) { fill(AtomicFile(folder / name)); }, contents,
+                     options.max_shard_size, model.engine().job());
+  } catch (const Error&) {
+    for (const std::string& name : model_file_names(contents, options.max_shard_size))
+      remove(folder / name, shows_in_the_write);
+    throw;
+  }
   for (const auto& [name, text] : files_beside_weights(model, merged, outline, storage)) {
     create_directories((folder / name).parent_path(), shows_in_the_write);
     AtomicFile file(folder / name);
@@ -137,8 +156,8 @@ Result export_model(Job& job, const ExportOptions& options) {
   }
   Engine engine(job, {.device = Device::cpu});
   Model model(engine, description, problem.extensions, options_for_inference(saved.stored_types()));
-  saved.give_to(model);
-  if (job.rank() == 0) write_folder(model, outline, options);
+  saved.require_fit(model);
+  if (job.rank() == 0) write_folder(model, saved, outline, options);
   job.barrier("saving the model");
   job.note(fmt::format("saved {}{} in {}, as {}", description.layers,
                        description.adapter ? " with its adapter merged" : "", options.output,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/packing_feeder.hpp"
 #include "nn/memory_plan.hpp"
 
 namespace lockstep {
@@ -12,8 +13,8 @@ namespace {
 std::size_t rows_at_a_time(const Network& network, std::size_t factor) {
   constexpr std::size_t kMaxRows = 256;
   constexpr std::size_t kMaxFloats = std::size_t{4} << 20;
-  const std::size_t floats_a_row = (network.is_sparse() ? 0 : network.sample_shape().size()) +
-                                   MemoryPlan(network, evaluation_instructions(network)).floats_a_sample();
+  const std::size_t floats_a_row =
+      dense_input_floats(network) + MemoryPlan(network, evaluation_instructions(network)).floats_a_sample();
   return std::clamp<std::size_t>(factor * kMaxFloats / floats_a_row, 1, factor * kMaxRows);
 }
 
@@ -51,6 +52,19 @@ Inference::Inference(const Model& model, const Samples& samples, Range reused, R
       readings_(model.engine().backend().allocate_readback(feeder_->max_losses() * width_ * sizeof(float))),
       losses_(model.engine().backend().allocate_readback(feeder_->max_losses() * sizeof(float))) {}
 
+double Inference::bytes_for(const Model& model, const Samples& samples) {
+  const Network& network = model.network();
+  const Backend& backend = model.engine().backend();
+  const FeederLimits limits = limits_for(model, {});
+  const std::size_t rows = network.is_packed()
+                               ? std::max(limits.tokens_at_once, rows_of_longest_sequence(samples, backend))
+                               : std::min<std::size_t>(limits.samples, samples.data().rows());
+  const MemoryPlan plan(network, evaluation_instructions(network));
+  const std::size_t floats = rows * (dense_input_floats(network) + plan.floats_a_sample() + network.outputs()) +
+                             plan.chunk_floats * backend.preferences().chunk_factor;
+  return static_cast<double>(floats * sizeof(float));
+}
+
 // Only conversations take several micro-batches, and they have no outputs that a later one would replace.
 void Inference::forward(Range rows, Range next, const Cancellation* cancellation) {
   const Engine& engine = model_.engine();
@@ -62,12 +76,11 @@ void Inference::forward(Range rows, Range next, const Cancellation* cancellation
     const InputBatch& batch = feeder_->load(micro_batch, {});
     samples_.data().forget_old_prefetches();
     samples_.data().prefetch(listed(next, next_ids_));
-    PassListener nobody;
     const Pass pass{.backend = backend,
                     .parameters = model_.parameters(),
                     .cancellation = cancellation,
                     .predicted_tokens = reading_ == Reading::predicted_tokens ? classes + losses : nullptr};
-    outputs = workspace_.forward(pass, batch, row_losses_.floats().data() + losses, nobody);
+    outputs = workspace_.forward(pass, batch, row_losses_.floats().data() + losses, model_.weights_listener());
     losses = micro_batch.losses.end;
   }
   const auto download = [&](const Buffer& target, const float* source, std::size_t count) {

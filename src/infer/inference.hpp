@@ -13,11 +13,14 @@ namespace lockstep {
 /// What comes back to the host for each row, beside its loss.
 enum class Reading { outputs, predicted_class, predicted_tokens, nothing };
 
-/// Applies a model to rows, on this rank alone.
+/// Applies a model to rows. Ranks need not have the same number, if all then call `Model::serve`.
 class Inference {
  public:
   /// `reused` is as in `FeederLimits`.
   Inference(const Model& model, const Samples& samples, Range reused = {}, Reading reading = Reading::outputs);
+
+  /// About the memory that one would use.
+  static double bytes_for(const Model& model, const Samples& samples);
 
   /// Calls `visit(row, reading, loss)` for each row in order, with the sum of the row's losses. The weights must have
   /// arrived.

@@ -23,6 +23,7 @@ LanguageModel::LanguageModel(Job& job, const std::string& weights, const std::st
       *engine_,
       ModelDescription{layers, 1, {Loss::ce, text_.vocabulary}, {}, {.text = text_.encoding}, outline.adapter()},
       problem.extensions, build);
+  model_->allocate();
   saved.give_to(*model_);
 }
 

@@ -51,8 +51,9 @@ Parameter& Builder::Draft::parameter(std::string_view tensor, std::vector<std::s
 
 ParameterId Builder::Draft::weight_matrix(std::vector<std::size_t> shape, Initializer initialize) {
   Parameter& weight = parameter("weight", std::move(shape), Role::matrix, std::move(initialize));
-  if (weight.is_frozen() && options_.stored_types.contains(weight.name))
-    weight.storage = options_.stored_types.at(weight.name);
+  for (const std::string& name : {std::string(kEveryTensor), weight.name}) {
+    if (weight.is_frozen() && options_.stored_types.contains(name)) weight.storage = options_.stored_types.at(name);
+  }
   return weight.id;
 }
 

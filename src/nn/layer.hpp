@@ -34,22 +34,16 @@ struct Segment {
 struct Pass {
   Backend& backend;
   const ParameterStore& parameters;
-  float* gradients = nullptr;  ///< The flat buffer's start. Null in evaluation.
+  float* gradients = nullptr;  ///< The store has each parameter's offset. Null in evaluation.
   std::uint64_t seed = 0;
   std::uint64_t step = 0;
   std::uint64_t first_row = 0;                 ///< Where the samples start in the global batch.
   Write write = Write::replace;                ///< Of the parameters' gradients.
-  std::span<SparseGradient> sparse_gradients;  ///< Of the network's sparse tensors.
+  std::span<SparseGradient> sparse_gradients;  ///< Of the network's sparse tensors. A pass always adds to them.
   const Cancellation* cancellation = nullptr;  ///< Checked before each layer.
   float* predicted_tokens = nullptr;  ///< If given, a language model writes its likeliest token beside each loss.
 
   bool training() const { return gradients != nullptr; }
-
-  /// Prepares a gradient for that many calls of `add`.
-  void make_room(SparseGradient& gradient, std::size_t additions) const {
-    if (write == Write::replace) gradient.clear();
-    gradient.make_room(additions);
-  }
 
   /// `key` is the layer's.
   DropoutMask dropout(float rate, std::uint64_t key, const Segment& segment) const {

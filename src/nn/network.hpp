@@ -62,6 +62,8 @@ class Network {
   std::size_t sparse_floats() const {
     return sparse_tensors().empty() ? 0 : round_up(sparse_tensors().back().range.end, kCacheLineFloats);
   }
+  Range dense_range() const { return {sparse_floats(), flat_size()}; }
+
   /// They ascend, and cover the flat buffers. Vectors count as matrices, unless the caller `separates_no_decay`.
   std::vector<ParameterRun> runs(bool separates_no_decay = false) const;
   /// Where each layer's parameters start.

@@ -9,6 +9,20 @@
 
 namespace lockstep {
 
+std::vector<ParameterId> with_discarded_gradients(const Network& network) {
+  std::vector<ParameterId> ids;
+  for (const Node& node : network.nodes()) {
+    if (!node.wiring.learns || node.traits.skips_frozen_gradients) continue;
+    std::ranges::copy_if(node.parameters, std::back_inserter(ids),
+                         [&](ParameterId id) { return network.parameters()[id].is_frozen(); });
+  }
+  return ids;
+}
+
+std::size_t dense_input_floats(const Network& network) {
+  return network.is_sparse() ? 0 : network.sample_shape().size();
+}
+
 Workspace::Workspace(const Network& network, const Instructions& list, Backend& backend, std::size_t max_rows,
                      MemoryBudget& memory)
     : network_(network), is_packed_(network.is_packed()) {
@@ -33,7 +47,7 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
   };
   for (auto slots = plan.instructions.begin(); const Instruction& instruction : list) {
     const Node& node = network.nodes()[instruction.node];
-    Call& call = calls_.emplace_back(Call{instruction.kind, &node, {node.wiring}});
+    Call& call = calls_.emplace_back(Call{instruction, &node, {node.wiring}});
     Tensors& tensors = call.tensors;
     tensors.output = tensor_of({instruction.node, node.shape}, slots->output);
     tensors.output_gradient = tensor_of({instruction.node, node.shape}, slots->output_gradient);
@@ -52,14 +66,10 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
 }
 
 void Workspace::allocate_discarded_gradients(Backend& backend, MemoryBudget& memory) {
-  for (const Node& node : network_.nodes()) {
-    if (!node.wiring.learns || node.traits.skips_frozen_gradients) continue;
-    for (const ParameterId id : node.parameters) {
-      const Parameter& parameter = network_.parameters()[id];
-      if (!parameter.is_frozen()) continue;
-      memory.reserve(static_cast<double>(parameter.size() * sizeof(float)), "a layer that is frozen only in part");
-      discarded_gradients_[id] = backend.allocate(parameter.size() * sizeof(float));
-    }
+  for (const ParameterId id : with_discarded_gradients(network_)) {
+    const std::size_t bytes = network_.parameters()[id].size() * sizeof(float);
+    memory.reserve(static_cast<double>(bytes), "a layer that is frozen only in part");
+    discarded_gradients_[id] = backend.allocate(bytes);
   }
 }
 
@@ -94,7 +104,7 @@ void Workspace::bind_parameters(const Pass& pass, Call& call) {
       view.sparse_gradient = &*std::ranges::lower_bound(pass.sparse_gradients, parameter.range.begin, {},
                                                         [](const auto& sparse) { return sparse.tensor().range.begin; });
     } else {
-      view.gradient.data = pass.gradients + parameter.range.begin;
+      view.gradient.data = pass.gradients + pass.parameters.gradient_offset(id);
     }
   }
 }
@@ -102,10 +112,11 @@ void Workspace::bind_parameters(const Pass& pass, Call& call) {
 ConstMatrix Workspace::forward(const Pass& pass, const InputBatch& batch, float* losses, PassListener& listener,
                                LayerObserver* observer) {
   bind_batch(batch);
+  listener.begin_pass(pass.training());
   for (Call& call : std::span(calls_).first(network_.nodes().size())) {
     const Node& node = *call.node;
     if (pass.cancellation != nullptr) pass.cancellation->check();
-    if (!node.flat_range.empty()) listener.need_weights(node.flat_range.end);
+    listener.before_node(call.instruction.node, /*is_backward=*/false);
     if (node.traits.is_loss) call.tensors.output.data = losses;
     bind_parameters(pass, call);
     node.layer->forward(pass, call.tensors);
@@ -117,8 +128,9 @@ ConstMatrix Workspace::forward(const Pass& pass, const InputBatch& batch, float*
 void Workspace::backward(const Pass& pass, PassListener& listener, LayerObserver* observer) {
   for (Call& call : std::span(calls_).subspan(network_.nodes().size())) {
     if (pass.cancellation != nullptr) pass.cancellation->check();
+    listener.before_node(call.instruction.node, /*is_backward=*/true);
     bind_parameters(pass, call);
-    if (call.kind == Instruction::Kind::recompute) {
+    if (call.instruction.kind == Instruction::Kind::recompute) {
       call.node->layer->forward(pass, call.tensors);
       continue;
     }

@@ -9,13 +9,15 @@
 
 namespace lockstep {
 
-/// Hears how far a pass has got through the flat buffers.
+/// Hears how far a pass has got.
 class PassListener {
  public:
   virtual ~PassListener() = default;
 
-  /// The weights before `end` are about to be read.
-  virtual void need_weights(std::size_t /*end*/) {}
+  virtual void begin_pass(bool /*is_training*/) {}
+
+  /// That node's weights are about to be read. Recomputing counts as backward.
+  virtual void before_node(std::size_t /*node*/, bool /*is_backward*/) {}
 
   /// This pass has written all that it will of the gradients from `begin` on.
   virtual void have_gradients(std::size_t /*begin*/) {}
@@ -47,6 +49,12 @@ struct InputBatch {
   std::size_t scored_rows = 0;  ///< Those that have a loss, or logits.
 };
 
+/// The frozen parameters whose layers write a gradient for them all the same.
+std::vector<ParameterId> with_discarded_gradients(const Network& network);
+
+/// Of one sample. Sparse rows take next to none.
+std::size_t dense_input_floats(const Network& network);
+
 /// Runs a list of instructions on up to `max_rows` samples at a time, in memory that is planned once.
 class Workspace {
  public:
@@ -64,7 +72,7 @@ class Workspace {
  private:
   /// An instruction with its memory.
   struct Call {
-    Instruction::Kind kind;
+    Instruction instruction;
     const Node* node;
     Tensors tensors;
     std::array<float*, kMaxInputs> gradient_sums{};

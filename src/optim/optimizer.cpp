@@ -22,30 +22,39 @@ double weight_decay_of(const OptimizerOptions& options) {
   return options.weight_decay.value_or(options.kind == OptimizerKind::adamw ? 0.01 : 0);
 }
 
-Optimizer::Optimizer(const OptimizerOptions& options, std::span<const ParameterRun> runs, std::span<const Range> owned,
-                     Backend& backend, MemoryBudget& memory, std::size_t sparse_floats)
-    : options_(options), kind_(update_kind(options)), backend_(backend), sparse_floats_(sparse_floats) {
+std::span<const std::string_view> state_names_of(const OptimizerOptions& options) {
+  static constexpr auto kAdam = std::to_array<std::string_view>({"exp_avg", "exp_avg_sq"});
+  static constexpr auto kMomentum = std::to_array<std::string_view>({"momentum_buffer"});
+  static constexpr auto kFtrl = std::to_array<std::string_view>({"linear", "gradient_squares"});
+  const UpdateKind kind = update_kind(options);
+  if (kind == UpdateKind::ftrl) return kFtrl;
+  if (kind == UpdateKind::adam) return kAdam;
+  return std::span(kMomentum).first(kind == UpdateKind::sgd ? 0 : 1);
+}
+
+Optimizer::Optimizer(const OptimizerOptions& options, std::span<const ParameterRun> runs,
+                     std::span<const OwnedRun> owned, Backend& backend, std::span<float> sparse_weights)
+    : options_(options), kind_(update_kind(options)), backend_(backend), sparse_weights_(sparse_weights) {
   std::size_t floats = 0;
-  for (const Range whole : owned) {
-    const Range part = dense_.emplace_back(overlap(whole, {sparse_floats, whole.end}));
+  for (const OwnedRun& part : owned) {
     for (const ParameterRun& run : runs) {
-      const Range shared = overlap(run.range, part);
-      if (!shared.empty()) segments_.push_back({{shared, run.role}, floats + shared.begin - part.begin});
+      const Range shared = overlap(run.range, part.range);
+      if (!shared.empty())
+        segments_.push_back({{shared, run.role}, dense_.size(), floats + shared.begin - part.range.begin});
     }
-    floats += part.size();
+    floats += dense_.emplace_back(part.range).size();
   }
-  const std::size_t kinds = state_names().size();
-  memory.reserve(static_cast<double>((floats + sparse_floats) * kinds * sizeof(float)), "the optimizer's state");
+  const std::size_t kinds = state_names_of(options).size();
   while (moments_.size() < kinds) moments_.push_back(backend.allocate(floats * sizeof(float)));
-  sparse_moments_ = allocate_host(sparse_floats * kinds * sizeof(float));
+  sparse_moments_ = allocate_host(sparse_weights.size_bytes() * kinds);
 }
 
 std::vector<NamedState> Optimizer::state() const {
   std::vector<NamedState> all;
   for (std::size_t kind = 0; kind < moments_.size(); ++kind) {
-    NamedState state{std::string(state_names()[kind]), {}, sparse_floats_ > 0};
-    if (sparse_floats_ > 0)
-      state.held.push_back({{0, sparse_floats_}, &sparse_moments_.floats()[kind], moments_.size()});
+    NamedState state{std::string(state_names_of(options_)[kind]), {}, !sparse_weights_.empty()};
+    if (!sparse_weights_.empty())
+      state.held.push_back({{0, sparse_weights_.size()}, &sparse_moments_.floats()[kind], moments_.size()});
     for (float* values = moments_[kind].floats().data(); const Range part : dense_) {
       state.held.push_back({part, values});
       values += part.size();
@@ -53,16 +62,6 @@ std::vector<NamedState> Optimizer::state() const {
     all.push_back(std::move(state));
   }
   return all;
-}
-
-// As PyTorch calls them, where it has the optimizer.
-std::span<const std::string_view> Optimizer::state_names() const {
-  static constexpr auto kAdam = std::to_array<std::string_view>({"exp_avg", "exp_avg_sq"});
-  static constexpr auto kMomentum = std::to_array<std::string_view>({"momentum_buffer"});
-  static constexpr auto kFtrl = std::to_array<std::string_view>({"linear", "gradient_squares"});
-  if (kind_ == UpdateKind::ftrl) return kFtrl;
-  if (kind_ == UpdateKind::adam) return kAdam;
-  return std::span(kMomentum).first(kind_ == UpdateKind::sgd ? 0 : 1);
 }
 
 UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
@@ -90,38 +89,36 @@ UpdateRule Optimizer::rule_at(std::uint64_t step, double learning_rate) const {
 }
 
 void Optimizer::update(std::uint64_t step, double learning_rate, const GradientScaling* scaling,
-                       std::span<float> weights, std::span<const float> gradients,
-                       std::span<const SparseGradient> sparse) {
+                       std::span<const OwnedRun> owned, std::span<const SparseGradient> sparse) {
   const UpdateRule rule = rule_at(step, learning_rate);
   if (kind_ == UpdateKind::ftrl && !std::isnormal(rule.step_size)) return;  // Its formula divides by the rate.
   for (const SparseGradient& gradient : sparse) {
     float* const moments = sparse_moments_.floats().data();
-    if (moments_.empty()) SparseUpdate<0>(backend_, rule, scaling, weights.data(), moments).apply(gradient);
-    if (moments_.size() == 1) SparseUpdate<1>(backend_, rule, scaling, weights.data(), moments).apply(gradient);
-    if (moments_.size() == 2) SparseUpdate<2>(backend_, rule, scaling, weights.data(), moments).apply(gradient);
+    if (moments_.empty()) SparseUpdate<0>(backend_, rule, scaling, sparse_weights_.data(), moments).apply(gradient);
+    if (moments_.size() == 1) SparseUpdate<1>(backend_, rule, scaling, sparse_weights_.data(), moments).apply(gradient);
+    if (moments_.size() == 2) SparseUpdate<2>(backend_, rule, scaling, sparse_weights_.data(), moments).apply(gradient);
   }
   UpdateRule without_decay = rule;
   without_decay.coupled_decay = 0;
   without_decay.weight_factor = 1;
   for (const Segment& segment : segments_) {
     if (!is_learnt(segment.role)) continue;
-    const Range range = segment.range;
     const auto moment = [&](std::size_t index) {
       return index < moments_.size() ? moments_[index].floats().data() + segment.state_offset : nullptr;
     };
     backend_.run(op::Update{segment.role == Role::vector ? without_decay : rule,
                             scaling,
-                            {slice(weights, range), gradients.data() + range.begin, moment(0), moment(1)}});
+                            {segment.weights(owned), segment.gradients(owned), moment(0), moment(1)}});
   }
 }
 
-void Optimizer::update_statistics(std::size_t samples, const GradientScaling* scaling, std::span<float> weights,
-                                  std::span<const float> sums) {
+void Optimizer::update_statistics(std::size_t samples, const GradientScaling* scaling,
+                                  std::span<const OwnedRun> owned) {
   constexpr float kMomentum = 0.1F;  // As in PyTorch.
   if (samples == 0) return;
   for (const Segment& segment : segments_) {
-    const std::span<float> values = slice(weights, segment.range);
-    const float* const own_sums = sums.data() + segment.range.begin;
+    const std::span<float> values = segment.weights(owned);
+    const float* const own_sums = segment.gradients(owned);
     if (segment.role == Role::statistic)
       backend_.run(
           op::UpdateStatistics{scaling, values, own_sums, 1 - kMomentum, kMomentum / static_cast<float>(samples)});

@@ -1,1 +1,1 @@
-target_sources(lockstep PRIVATE declarations.cpp option_table.cpp)
+target_sources(lockstep PRIVATE declarations.cpp hardware.cpp option_table.cpp)

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "models/model_spec.hpp"
 #include "optim/optimizer.hpp"
+#include "options/hardware.hpp"
 
 namespace lockstep {
 namespace {
@@ -249,11 +250,6 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
            options.micro_batch_size)
       .must_match(ranks)
       .keep_on_resume();
-  table
-      .add("activation-checkpointing",
-           "Recompute each block in backward; auto does if one sample would not fit otherwise",
-           options.activation_checkpointing, kActivationCheckpointingNames)
-      .keep_on_resume();
   table.add("norm-group", "Samples that batch norm treats together", options.norm_group).must_match(checkpoints);
   table.add("augment", "flip mirrors images at random, and crop:N shifts them by up to N pixels", options.augment)
       .must_match(checkpoints);
@@ -328,8 +324,8 @@ void declare_output(OptionTable& table, TrainOptions& options) {
   table.add("keep", "Checkpoints to keep", options.keep).keep_on_resume();
   table.add_seconds("time-limit", "Save and stop this long after the launch; 0 for never", options.time_limit_seconds);
   table.add("progress", "How progress is shown", options.progress, kProgressNames);
-  table.add_flag("dry-run", "Show the data, model and memory as understood, and stop", options.dry_run)
-      .must_match(ranks);
+  declare_max_shard_size(table, options.max_shard_size).keep_on_resume();
+  declare_memory(table, options);
 }
 
 }  // namespace
@@ -416,17 +412,7 @@ void declare(OptionTable& table, ExportOptions& options) {
   table.group("Output");
   table.add("output", "DIR", "A new or empty folder, which rank 0 writes", options.output);
   table.add("dtype", "The type of the weights", options.dtype, kWeightTypeNames).must_match(ranks);
-}
-
-void declare(OptionTable& table, ComputeOptions& options) {
-  table.group("Hardware");
-  table.add("device", "Where to compute", options.device, kDeviceNames).must_match(ranks);
-  table
-      .add("precision", "What matmuls' factors are rounded to; bf16-mixed keeps activations so too", options.precision,
-           kPrecisionNames)
-      .must_match(checkpoints_always);
-  table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
-  table.add("collective", "How ranks reduce", options.collective, kTransportNames).must_match(ranks);
+  declare_max_shard_size(table, options.max_shard_size);
 }
 
 void declare(OptionTable& table, JobOptions& options) {

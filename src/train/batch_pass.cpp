@@ -9,12 +9,13 @@
 namespace lockstep {
 namespace {
 
-/// Passes on `need_weights` but not `have_gradients`, so that the exchange sends no gradients that a later micro-batch
+/// Passes on all but `have_gradients`, so that the exchange sends no gradients that a later micro-batch
 /// may still add to.
 class WeightsListener final : public PassListener {
  public:
   explicit WeightsListener(PassListener& listener) : listener_(listener) {}
-  void need_weights(std::size_t end) override { listener_.need_weights(end); }
+  void begin_pass(bool is_training) override { listener_.begin_pass(is_training); }
+  void before_node(std::size_t node, bool is_backward) override { listener_.before_node(node, is_backward); }
 
  private:
   PassListener& listener_;
@@ -34,12 +35,12 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
       slicer_(slicer),
       timer_(timer),
       interruption_(interruption),
-      team_(static_cast<int>(model.engine().workers().size())) {
+      team_(static_cast<int>(options.memory.workers)) {
   const Network& network = model.network();
   const MemoryChoices& choices = options.memory;
   const FeederLimits limits{
       .samples = deals_by_tokens_ ? plan.batch(0).places.size()
-                                  : plan.max_rows_in(model.exchange().pieces() > 0 ? 1 : slicer.max_chunks(),
+                                  : plan.max_rows_in(model.engine().pieces() > 0 ? 1 : slicer.max_chunks(),
                                                      slicer.partition(0).chunks()),
       .groups = network.groups(),
       .groups_at_once = choices.micro_batch_size >= options.batch_size
@@ -50,7 +51,8 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
   Instructions instructions = training_instructions(network);
   if (choices.checkpoints_activations) instructions = with_activation_checkpointing(network, instructions);
   MemoryBudget& memory = model.engine().backend_memory();
-  for (Backend* const backend : model.engine().workers()) {
+  const std::vector<Backend*> backends = model.engine().workers();
+  for (Backend* const backend : std::span(backends).first(choices.workers)) {
     std::unique_ptr<Feeder> feeder = make_feeder(network, samples, limits, *backend, memory);
     Workspace workspace(network, instructions, *backend, feeder->max_rows(), memory);
     Buffer losses = backend->allocate(feeder->max_losses() * sizeof(float));
@@ -71,7 +73,7 @@ BatchPass::Outcome BatchPass::run(std::uint64_t step) {
   WeightsListener only_of_weights(model_.exchange());
   PassHooks hooks = slicer_.may_stop() ? PassHooks{only_of_weights, nullptr, &slicer_} : PassHooks{model_.exchange()};
   // Under --staleness the ranks would learn of it too late to keep the state that an unbroken run has.
-  if (model_.exchange().delay() == 0) hooks.cancellation = &interruption_.cancellation();
+  if (model_.exchange().options().delay == 0) hooks.cancellation = &interruption_.cancellation();
   samples_.data().forget_old_prefetches();
   for (const std::unique_ptr<Worker>& worker : workers_) worker->loss_weight = worker->tokens = 0;
   const bool is_whole = interruption_.attempt([&] {
@@ -80,7 +82,8 @@ BatchPass::Outcome BatchPass::run(std::uint64_t step) {
         run_shard(step, shard, *workers_[member], hooks);
     });
   });
-  if (!is_whole) model_.exchange().await_weights();
+  if (!is_whole) model_.await_weights();
+  model_.serve();
   Outcome outcome{.dropped = slicer_.end_pass(left_out_[step % 2]), .is_abandoned = !is_whole};
   for (const std::unique_ptr<Worker>& worker : workers_) {
     outcome.loss_weight += worker->loss_weight;
@@ -105,7 +108,7 @@ std::size_t BatchPass::own_losses(std::uint64_t step) {
 void BatchPass::warm_up(std::uint64_t step) {
   const Engine& engine = model_.engine();
   const Buffer total = engine.backend().allocate(sizeof(float));
-  model_.exchange().await_weights();
+  model_.await_weights();
   std::vector<float> squares;
   for (const std::uint64_t turn : {step + 1, step, step + 1, step}) {
     run_alone(turn, nullptr);
@@ -121,12 +124,10 @@ void BatchPass::warm_up(std::uint64_t step) {
 void BatchPass::replay(std::uint64_t step, PassObserver& observer) { run_alone(step, &observer); }
 
 void BatchPass::run_alone(std::uint64_t step, PassObserver* observer) {
-  PassListener nobody;
   assign_shards(step);
-  for (BatchShard shard : batch_shards_) {
-    shard.gradients = model_.exchange().gradients().data();
-    run_shard(step, shard, *workers_.front(), {nobody, observer});
-  }
+  for (const BatchShard& shard : batch_shards_)
+    run_shard(step, shard, *workers_.front(), {model_.weights_listener(), observer});
+  model_.serve();
 }
 
 // The first worker is on the job's thread.
@@ -142,7 +143,7 @@ std::size_t BatchPass::draw_rows(std::uint64_t step, const BatchShard& shard, st
   plan_.row_ids(batch.epoch, own.places, rows);
   if (!deals_by_tokens_) return own.before;
   const auto tokens_of = [&](RowId row) { return samples_.data().conversation(row).tokens().size(); };
-  const std::size_t pieces = model_.exchange().pieces();
+  const std::size_t pieces = model_.engine().pieces();
   rows = pieces > 0 ? deal_by_cost(rows, tokens_of, Partition::even(pieces, pieces), shard.chunks.begin)
                     : deal_by_cost(rows, tokens_of, slicer_.partition(step), model_.engine().job().rank());
   return 0;
@@ -159,6 +160,7 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
   const std::size_t before = draw_rows(step, shard, worker.rows);
   worker.rows.resize(worker.rows.size() - left_out_[step % 2]);
   const std::span<const MicroBatch> micro_batches = worker.feeder->cut(worker.rows);
+  for (SparseGradient& gradient : shard.sparse_gradients) gradient.clear();
   WeightsListener before_the_last(hooks.listener);
   std::size_t losses = 0;
   for (const MicroBatch& micro_batch : micro_batches) {
@@ -173,8 +175,8 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
                     seed_,
                     step,
                     before + micro_batch.samples.begin,
-                    is_first ? Write::replace : Write::add,
-                    model_.exchange().sparse_gradients(),
+                    is_first || model_.exchange().reduces_each_pass() ? Write::replace : Write::add,
+                    shard.sparse_gradients,
                     hooks.cancellation};
     if (!is_first) enter(StepPhase::batch, worker);
     run_micro_batch(pass, micro_batch, worker,

@@ -11,7 +11,7 @@
 #include "engine/interruption.hpp"
 #include "engine/model.hpp"
 #include "nn/workspace.hpp"
-#include "train/memory_choices.hpp"
+#include "train/memory_needs.hpp"
 #include "train/slicer.hpp"
 #include "train/step_timer.hpp"
 
@@ -54,8 +54,7 @@ class BatchPass {
   /// Before a GPU's first step: tries its tuned choices and its graphs at their real shapes. It changes no state.
   void warm_up(std::uint64_t step);
 
-  /// The same as `run` for an observer: one shard after another, each leaving its gradients in the exchange's
-  /// `gradients`.
+  /// The same as `run` for an observer, with one shard after another.
   void replay(std::uint64_t step, PassObserver& observer);
 
   const Samples& samples() const { return samples_; }

@@ -19,7 +19,7 @@ void CheckpointManager::open() {
   if (folder_) return;
   folder_.emplace(job_, options_.out);
   store_.emplace(job_, *folder_);
-  checkpoint_ = store_->load_newest();
+  found_ = find_newest_checkpoint(job_, *folder_);
 }
 
 }  // namespace lockstep

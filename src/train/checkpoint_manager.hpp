@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "checkpoint/found_checkpoint.hpp"
 #include "checkpoint/store.hpp"
 #include "lockstep/options.hpp"
 
@@ -17,9 +18,9 @@ class CheckpointManager {
 
   void open();
 
-  /// Null for a new run, and once the run has taken it.
-  const Checkpoint* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
-  std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, std::nullopt); }
+  /// Null for a new run.
+  const Checkpoint* checkpoint() const { return found_ ? &found_->checkpoint : nullptr; }
+  const std::optional<FoundCheckpoint>& found() const { return found_; }
 
   // Once it is open.
   RunFolder& folder() { return *folder_; }
@@ -30,7 +31,7 @@ class CheckpointManager {
   const TrainOptions& options_;
   std::optional<RunFolder> folder_;
   std::optional<CheckpointStore> store_;
-  std::optional<Checkpoint> checkpoint_;
+  std::optional<FoundCheckpoint> found_;
 };
 
 }  // namespace lockstep

@@ -4,149 +4,209 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <utility>
+#include <map>
 
 #include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "optim/optimizer.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kPieceFloats = 1 << 20;
 constexpr std::string_view kFreshStart =
     "An option that is left out keeps the run's value. To start a new run, choose another --out, with this checkpoint "
     "as --init if wanted";
 
-}  // namespace
-
-Checkpointer::Checkpointer(Model& model, RunState run, CheckpointManager& checkpoints)
-    : model_(model),
-      states_(std::move(run.states)),
-      checkpoints_(checkpoints),
-      layout_{model.description(),
-              model.network().saved_parameters(),
-              {""},
-              std::move(run.settings),
-              std::move(run.options),
-              std::move(run.files),
-              name_in(kPrecisionNames, model.engine().backend().precision()),
-              run.micro_batch_size} {
-  for (const NamedState& state : states_(0)) layout_.buffers.push_back(state.name);
-  model.engine().computing("planning the checkpoints");
-  if (checkpoints.checkpoint() == nullptr) require_readable(layout_);
-  checkpoints.open();
-  const auto bytes = static_cast<double>(layout_.buffers.size() * model.network().flat_size() * sizeof(float) +
-                                         ParameterStore::frozen_bytes(layout_.parameters));
-  // A resumed run's copy takes the place of the checkpoint that it has read, which the budget has already left out.
-  if (checkpoints.folder().writes_here() && checkpoints.checkpoint() == nullptr)
-    model.engine().memory().reserve(bytes, "a checkpoint's copy in memory");
+std::byte* address_in(const HeldRun& run, std::size_t element, std::size_t element_bytes) {
+  return reinterpret_cast<std::byte*>(run.values) + (element - run.range.begin) * run.stride * element_bytes;
 }
 
-void Checkpointer::require_same_settings(const Checkpoint& checkpoint) const {
-  Settings all = layout_.settings;
+void require_tensors(const Checkpoint& checkpoint, std::span<const CheckpointEntry> entries) {
+  TensorsByName stored;
+  for (const StoredTensor& tensor : checkpoint.tensors()) stored[tensor.name] = &tensor;
+  for (const CheckpointEntry& entry : entries) {
+    const auto tensor = stored.find(entry.name);
+    if (tensor == stored.end() || tensor->second->type != element_type_of(storage_for(tensor->second->type)) ||
+        tensor->second->shape != entry.parameter->shape)
+      refuse("{} lacks the tensor {}, or has it in another shape or type", checkpoint.name(), entry.name);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> buffer_names(const TrainOptions& options) {
+  std::vector<std::string> names{""};
+  for (const std::string_view name : state_names_of(options.optimizer)) names.emplace_back(name);
+  for (std::size_t age = 1; age <= options.staleness; ++age) names.push_back(fmt::format("in_flight_{}", age));
+  if (options.patience) names.emplace_back("best");
+  return names;
+}
+
+void require_resumable(const Checkpoint& checkpoint, const Settings& settings, std::uint64_t total_steps) {
+  Settings all = settings;
   all.insert(checkpoint.settings().begin(), checkpoint.settings().end());
   std::vector<std::string> differences;
   for (const auto& entry : all) {
     // Settings that do not apply are not stored, so that a checkpoint still matches after a version adds a new one.
-    const auto value_in = [&](const Settings& settings) {
-      return settings.contains(entry.first) ? settings.at(entry.first) : "not given";
+    const auto value_in = [&](const Settings& some) {
+      return some.contains(entry.first) ? some.at(entry.first) : "not given";
     };
-    const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(layout_.settings));
+    const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(settings));
     if (then != now) differences.push_back(fmt::format("{} was {} and is now {}", entry.first, then, now));
   }
-  if (differences.empty()) return;
-  refuse("cannot resume from {}, since the result would change: {}. {}", checkpoint.name(),
-         fmt::join(differences, "; "), kFreshStart);
-}
-
-std::optional<RunPosition> Checkpointer::resume(std::uint64_t total_steps) {
-  const std::optional<Checkpoint> checkpoint = checkpoints_.take_checkpoint();
-  if (!checkpoint) return {};
-  require_same_settings(*checkpoint);
-  if (checkpoint->position().steps > total_steps) {
-    refuse("{} is past the {} that --epochs or --steps now asks for. {}", checkpoint->name(),
+  if (!differences.empty()) {
+    refuse("cannot resume from {}, since the result would change: {}. {}", checkpoint.name(),
+           fmt::join(differences, "; "), kFreshStart);
+  }
+  if (checkpoint.position().steps > total_steps) {
+    refuse("{} is past the {} that --epochs or --steps now asks for. {}", checkpoint.name(),
            format_count(total_steps, "step"), kFreshStart);
   }
-  model_.engine().computing("restoring a checkpoint");
-  std::vector<float> flat(model_.network().flat_size());
-  checkpoint->read_buffer(layout_.buffers[0], layout_.parameters, flat);
-  model_.write_flat(flat);
-  for (const Parameter& parameter : layout_.parameters) {
-    if (parameter.is_frozen()) model_.write(parameter, checkpoint->read_weight(parameter));
+}
+
+Checkpointer::Checkpointer(Model& model, CheckpointLayout layout, States states, bool takes_snapshot)
+    : model_(model),
+      layout_(std::move(layout)),
+      entries_(entries_of(layout_)),
+      states_(std::move(states)),
+      takes_snapshot_(takes_snapshot) {}
+
+Checkpointer::Held Checkpointer::held(const CheckpointEntry& entry, std::span<const NamedState> states) const {
+  const Parameter& parameter = *entry.parameter;
+  if (entry.buffer > 0) {
+    const NamedState& state = *std::ranges::find(states, layout_.buffers[entry.buffer], &NamedState::name);
+    return {held_of(state.held, parameter.range), !model_.exchange().has_one_owner(parameter), state.is_on_host};
   }
-  model_.publish();
-  for (const NamedState& state : states_(checkpoint->position().steps)) {
-    checkpoint->read_buffer(state.name, layout_.parameters, flat);
-    for (const auto [range, values, stride] : state.held) {
-      if (!state.is_on_host) model_.engine().write({values, range.size()}, slice(std::span(flat), range));
-      for (std::size_t i = 0; state.is_on_host && i < range.size(); ++i) values[i * stride] = flat[range.begin + i];
+  if (model_.has_only_its_share(parameter)) return {model_.share_of(parameter), false};
+  return {{{{0, parameter.size()}, model_.parameters().values(parameter.id).data}}};
+}
+
+void Checkpointer::copy_out(const Held& held, Storage storage, Range elements, std::span<std::byte> target) const {
+  const std::size_t size = bytes_of(storage);
+  const bool is_on_host = held.is_on_host || model_.engine().backend().streams() == nullptr;
+  for (const HeldRun& run : held.runs) {
+    const Range shared = overlap(run.range, elements);
+    if (shared.empty()) continue;
+    std::byte* next = &target[(shared.begin - elements.begin) * size];
+    if (!is_on_host) {
+      model_.engine().read_bytes({address_in(run, shared.begin, size), shared.size() * size},
+                                 [&](std::span<const std::byte> part) { next = std::ranges::copy(part, next).out; });
+      continue;
     }
+    const std::size_t at_once = run.stride == 1 ? shared.size() : 1;
+    for (std::size_t at = shared.begin; at < shared.end; at += at_once)
+      next = std::copy_n(address_in(run, at, size), at_once * size, next);
   }
-  model_.engine().job().note(fmt::format("resuming from {}", checkpoint->name()));
-  if (const std::string& used = checkpoint->precision_used(); !used.empty() && used != layout_.precision_used) {
-    model_.engine().job().note(
-        fmt::format("warning: it was computed in {}, and resumes in {}", used, layout_.precision_used));
-  }
-  return checkpoint->position();
-}
-
-std::optional<CheckpointDraft> Checkpointer::copy(const RunPosition& position) {
-  model_.engine().computing("copying a checkpoint");
-  model_.exchange().await_weights();
-  std::optional<CheckpointDraft> draft;
-  if (checkpoints_.folder().writes_here()) draft.emplace(layout_, position);
-  const std::span<float> weights = model_.exchange().weights();
-  copy_buffer({"", {{{0, weights.size()}, weights.data()}}}, 0, draft ? &*draft : nullptr);
-  for (std::size_t buffer = 1; const NamedState& state : states_(position.steps))
-    copy_buffer(state, buffer++, draft ? &*draft : nullptr);
-  if (draft) copy_frozen(*draft);
-  return draft;
-}
-
-void Checkpointer::copy_frozen(const CheckpointDraft& draft) const {
-  for (const Parameter& parameter : layout_.parameters) {
-    if (!parameter.is_frozen()) continue;
-    std::byte* next = draft.frozen_bytes(parameter).data();
-    model_.read(parameter, [&](std::span<const float> values) {
-      narrow(values, parameter.storage, std::exchange(next, next + bytes_of(parameter.storage, values.size())));
-    });
-  }
-}
-
-std::uint64_t Checkpointer::model_bytes() const {
-  std::vector<Parameter> in_fp32(layout_.parameters.begin(), layout_.parameters.end());
-  for (Parameter& parameter : in_fp32) parameter.storage = Storage::fp32;
-  return checkpoint_bytes({layout_.model, in_fp32, {""}});
 }
 
 // Sharded state is gathered by an all-reduce of integers: a value's owner gives its bits and all other ranks give 0,
 // so the sum is exact.
-void Checkpointer::copy_buffer(const NamedState& state, std::size_t buffer, CheckpointDraft* draft) const {
-  const Engine& engine = model_.engine();
-  std::size_t held = 0;
-  for (const NamedState::Run& run : state.held) held += run.range.size();
-  const bool is_sharded = held < model_.network().flat_size();
-  if (!is_sharded && draft == nullptr) return;
-  std::vector<float> piece;
-  for_each_run(model_.network().flat_size(), kPieceFloats, [&](Range wanted) {
-    piece.assign(wanted.size(), 0);
-    for (const auto [range, values, stride] : state.held) {
-      const Range shared = overlap(range, wanted);
-      if (shared.empty()) continue;
-      const float* const source = values + (shared.begin - range.begin) * stride;
-      float* target = &piece[shared.begin - wanted.begin];
-      for (std::size_t i = 0; state.is_on_host && i < shared.size(); ++i) target[i] = source[i * stride];
-      if (!state.is_on_host)
-        engine.read({source, shared.size()},
-                    [&](std::span<const float> part) { target = std::ranges::copy(part, target).out; });
+void Checkpointer::emit(const EntrySlice& slice, const Held& held, bool gathers,
+                        const CheckpointStore::Sink& sink) const {
+  if (!gathers && !sink) return;
+  const Parameter& parameter = *slice.entry->parameter;
+  std::vector<float> memory;
+  for_each_run(slice.elements.size(), parameter.is_transposed ? parameter.size() : kWeightsInAPiece, [&](Range piece) {
+    memory.assign(piece.size(), 0);
+    const std::span bytes = std::as_writable_bytes(std::span(memory)).first(bytes_of(parameter.storage, piece.size()));
+    copy_out(held, parameter.storage, {slice.elements.begin + piece.begin, slice.elements.begin + piece.end}, bytes);
+    if (gathers) {
+      model_.engine().job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(memory.data()), memory.size()),
+                                       "gathering the optimizer's state");
     }
-    if (is_sharded) {
-      engine.job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(piece.data()), piece.size()),
-                              "gathering the optimizer's state");
-    }
-    if (draft != nullptr) draft->fill(buffer, wanted.begin, piece);
+    parameter.to_file_order(memory);
+    if (sink) sink(bytes);
+    model_.engine().job().progress();
   });
+}
+
+// What all ranks hold whole is left to rank 0.
+std::vector<EntrySlice> Checkpointer::own_slices(std::span<const NamedState> states) const {
+  std::vector<EntrySlice> slices;
+  for (const CheckpointEntry& entry : entries_) {
+    const Held own = held(entry, states);
+    if (own.is_whole && model_.engine().job().rank() != 0) continue;
+    for (const HeldRun& run : own.runs) {
+      if (!run.range.empty()) slices.push_back({&entry, run.range});
+    }
+  }
+  return slices;
+}
+
+void Checkpointer::stage(const RunPosition& position, CheckpointStore& store) const {
+  model_.await_weights();
+  const std::vector<NamedState> states = states_(position.steps);
+  const bool has_parts = model_.is_fully_sharded();
+  std::vector<EntrySlice> slices;
+  if (has_parts) slices = own_slices(states);
+  for (const CheckpointEntry& entry : std::span(entries_).first(has_parts ? 0 : entries_.size()))
+    slices.push_back({&entry, {0, entry.parameter->size()}});
+
+  const std::string header = has_parts ? part_header(slices) : whole_checkpoint_header(layout_, position);
+  CheckpointStore::Contents contents{header.size()};
+  for (const EntrySlice& slice : slices)
+    contents.bytes += bytes_of(slice.entry->parameter->storage, slice.elements.size());
+  contents.produce = [&](const CheckpointStore::Sink& sink) {
+    model_.engine().computing("copying a checkpoint");
+    if (sink) sink(std::as_bytes(std::span(header)));
+    for (const EntrySlice& slice : slices) {
+      const Held own = held(*slice.entry, states);
+      emit(slice, own, !has_parts && !own.is_whole, sink);
+    }
+  };
+  if (!has_parts) return store.stage_whole(position.steps, contents, takes_snapshot_);
+  store.stage_parts(position.steps, contents, [&](std::span<const std::uint64_t> checksums) {
+    return manifest_header(layout_, position, checksums);
+  });
+}
+
+void Checkpointer::copy_in(const CheckpointEntry& entry, std::span<const NamedState> states, std::size_t first,
+                           std::span<const std::byte> values) {
+  if (entry.buffer == 0) return model_.write(*entry.parameter, first, values);
+  const Held own = held(entry, states);
+  const std::span floats(reinterpret_cast<const float*>(values.data()), values.size() / sizeof(float));
+  for (const HeldRun& run : held_of(own.runs, {first, first + floats.size()})) {
+    if (!own.is_on_host) model_.engine().write(run.span(), slice(floats, run.range));
+    for (std::size_t i = 0; own.is_on_host && i < run.range.size(); ++i)
+      run.values[i * run.stride] = floats[run.range.begin + i];
+  }
+}
+
+void Checkpointer::restore(const FoundCheckpoint& found) {
+  const Checkpoint& checkpoint = found.checkpoint;
+  Job& job = model_.engine().job();
+  require_tensors(checkpoint, entries_);
+  const std::vector<NamedState> states = states_(checkpoint.position().steps);
+  const StoredTypes types = checkpoint.stored_types();
+  std::map<std::string, const CheckpointEntry*> wanted;
+  for (const CheckpointEntry& entry : entries_) wanted[entry.name] = &entry;
+
+  std::vector<float> floats;
+  std::vector<std::byte> bytes;
+  found.read(job, [&](const std::string& name, std::size_t first, std::span<const std::byte> stored) {
+    if (!wanted.contains(name)) return;
+    model_.engine().computing("restoring a checkpoint");
+    const CheckpointEntry& entry = *wanted.at(name);
+    const Parameter& parameter = *entry.parameter;
+    const Storage storage = types.contains(name) ? types.at(name) : Storage::fp32;
+    if (storage == parameter.storage && !parameter.is_transposed) return copy_in(entry, states, first, stored);
+
+    // A transposed tensor is collected whole, and a device may keep a frozen one in another type.
+    const std::size_t count = stored.size() / bytes_of(storage);
+    floats.resize(parameter.is_transposed ? parameter.size() : count);
+    widen(storage, stored.data(), std::span(floats).subspan(parameter.is_transposed ? first : 0, count));
+    if (parameter.is_transposed && first + count < parameter.size()) return;
+    parameter.from_file_order(floats);
+    bytes.resize(bytes_of(parameter.storage, floats.size()));
+    narrow(floats, parameter.storage, bytes.data());
+    copy_in(entry, states, parameter.is_transposed ? 0 : first, bytes);
+  });
+  model_.publish();
+
+  job.note(fmt::format("resuming from {}", checkpoint.name()));
+  if (const std::string& used = checkpoint.precision_used(); !used.empty() && used != layout_.precision_used)
+    job.note(fmt::format("warning: it was computed in {}, and resumes in {}", used, layout_.precision_used));
 }
 
 }  // namespace lockstep

@@ -9,42 +9,47 @@
 
 namespace lockstep {
 
-/// What a run puts into its checkpoints, beside its model and its position.
-struct RunState {
-  using States = std::function<std::vector<NamedState>(std::uint64_t steps)>;
+/// Of what a checkpoint has for each weight. The first is empty, and stands for the weight itself.
+std::vector<std::string> buffer_names(const TrainOptions& options);
 
-  States states;  ///< Gives the same names for any `steps`, but perhaps other memory, as under --staleness.
-  Settings settings;
-  Settings options;
-  std::optional<FileSelections> files;
-  std::size_t micro_batch_size = 0;
-};
+/// Refuses a checkpoint that other settings made, or that is past the end.
+void require_resumable(const Checkpoint& checkpoint, const Settings& settings, std::uint64_t total_steps);
 
-/// Moves a run's state between the ranks and its checkpoints. All ranks call it together.
+/// Moves a run's state between the ranks and its checkpoints, a piece at a time. All ranks call it together.
 class Checkpointer {
  public:
-  Checkpointer(Model& model, RunState run, CheckpointManager& checkpoints);
+  /// Gives those of the layout's buffers after the first, for any `steps`. Their memory may vary, as under --staleness.
+  using States = std::function<std::vector<NamedState>(std::uint64_t steps)>;
 
-  /// Restores the checkpoints's checkpoint, if it has one. Refuses one that other settings made, or that is past the
-  /// end.
-  std::optional<RunPosition> resume(std::uint64_t total_steps);
+  Checkpointer(Model& model, CheckpointLayout layout, States states, bool takes_snapshot);
 
-  /// Copies the state into the memory of the ranks that write.
-  std::optional<CheckpointDraft> copy(const RunPosition& position);
+  void restore(const FoundCheckpoint& found);
 
-  // About the sizes of a checkpoint's file and of the model's.
-  std::uint64_t file_bytes() const { return checkpoint_bytes(layout_); }
-  std::uint64_t model_bytes() const;
+  /// A fully sharded model's checkpoint has a part from each rank. Any other is one file.
+  void stage(const RunPosition& position, CheckpointStore& store) const;
+
+  const CheckpointLayout& layout() const { return layout_; }
 
  private:
-  void require_same_settings(const Checkpoint& checkpoint) const;
-  void copy_frozen(const CheckpointDraft& draft) const;
-  void copy_buffer(const NamedState& state, std::size_t buffer, CheckpointDraft* draft) const;
+  /// What this rank has of a tensor, by its elements.
+  struct Held {
+    std::vector<HeldRun> runs;
+    bool is_whole = true;  ///< Otherwise each element is on one rank.
+    bool is_on_host = false;
+  };
+
+  Held held(const CheckpointEntry& entry, std::span<const NamedState> states) const;
+  void copy_out(const Held& held, Storage storage, Range elements, std::span<std::byte> target) const;
+  void copy_in(const CheckpointEntry& entry, std::span<const NamedState> states, std::size_t first,
+               std::span<const std::byte> values);
+  void emit(const EntrySlice& slice, const Held& held, bool gathers, const CheckpointStore::Sink& sink) const;
+  std::vector<EntrySlice> own_slices(std::span<const NamedState> states) const;
 
   Model& model_;
-  RunState::States states_;  ///< Those of the buffers after the weights'.
-  CheckpointManager& checkpoints_;
   CheckpointLayout layout_;
+  std::vector<CheckpointEntry> entries_;
+  States states_;
+  bool takes_snapshot_;
 };
 
 }  // namespace lockstep

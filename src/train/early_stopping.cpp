@@ -14,8 +14,11 @@ bool beats(double loss, const std::optional<BestEvaluation>& best) {
 
 EarlyStopping::EarlyStopping(Model& model, std::optional<std::uint64_t> patience) : model_(model), patience_(patience) {
   if (!patience) return;
-  model.engine().memory().reserve(static_cast<double>(model.network().flat_size() * sizeof(float)), "the best weights");
-  best_weights_.resize(model.network().flat_size());
+  std::size_t floats = 0;
+  for (const HeldRun& run : model.exchange().held_weights()) floats += run.range.size();
+  best_weights_ = allocate_host(floats * sizeof(float));
+  for (float* next = best_weights_.floats().data(); const HeldRun& run : model.exchange().held_weights())
+    best_runs_.push_back({run.range, std::exchange(next, next + run.range.size())});
 }
 
 void EarlyStopping::judge(double loss, RunPosition& position) {
@@ -25,16 +28,18 @@ void EarlyStopping::judge(double loss, RunPosition& position) {
     return;
   }
   position.best = BestEvaluation{position.steps, loss};
-  auto next = best_weights_.begin();
-  model_.engine().read(model_.exchange().weights(),
-                       [&](std::span<const float> piece) { next = std::ranges::copy(piece, next).out; });
+  float* next = best_weights_.floats().data();
+  for (const HeldRun& run : model_.exchange().held_weights())
+    model_.engine().read(run.span(), [&](std::span<const float> piece) { next = std::ranges::copy(piece, next).out; });
 }
 
 bool EarlyStopping::restore_best(double loss, const RunPosition& position) {
   const bool are_the_best = position.best && position.best->steps == position.steps && position.best->loss == loss;
   if (!position.best || are_the_best || beats(loss, position.best)) return false;
   model_.engine().job().barrier("going back to the best weights");  // Another rank may still be reading a shared copy.
-  model_.write_flat(best_weights_);
+  for (auto best = best_runs_.begin(); const HeldRun& run : model_.exchange().held_weights()) {
+    if (const std::span<float> values = best++->span(); !values.empty()) model_.engine().write(run.span(), values);
+  }
   model_.publish();
   return true;
 }

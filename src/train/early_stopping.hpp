@@ -17,8 +17,10 @@ class EarlyStopping {
   /// Without `patience` it does nothing.
   EarlyStopping(Model& model, std::optional<std::uint64_t> patience);
 
-  /// For checkpoints to save and restore. Empty without `patience`.
-  std::span<float> best_weights() { return best_weights_; }
+  /// For checkpoints to save and restore. Nothing without `patience`.
+  std::optional<NamedState> state() const {
+    return patience_ ? std::optional(NamedState{"best", best_runs_, true}) : std::nullopt;
+  }
 
   /// Takes a scheduled evaluation of the current weights into `position`.
   void judge(double loss, RunPosition& position);
@@ -29,7 +31,8 @@ class EarlyStopping {
  private:
   Model& model_;
   std::optional<std::uint64_t> patience_;
-  std::vector<float> best_weights_;
+  Buffer best_weights_;  ///< Of those that this rank updates.
+  std::vector<HeldRun> best_runs_;
 };
 
 }  // namespace lockstep

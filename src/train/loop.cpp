@@ -9,48 +9,38 @@
 #include "core/text.hpp"
 
 namespace lockstep {
-namespace {
-
-constexpr std::uint64_t kMaxSamples = std::uint64_t{1} << 62;
-
-std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
-  const std::uint64_t epochs = options.steps ? *options.steps / plan.steps_per_epoch() : options.epochs.value();
-  if (epochs > kMaxSamples / plan.rows()) {
-    refuse("{} is too large: a run takes at most 2^62 samples", options.steps ? "--steps" : "--epochs");
-  }
-  return options.steps.value_or(epochs * plan.steps_per_epoch());
-}
-
-}  // namespace
 
 Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options,
-           MemoryChoices memory)
+           const RunPlan& plan)
     : model_(model),
       job_(model.engine().job()),
       options_(options),
-      plan_(Shards(rows_by_shard(samples.data())), job_.rank(), options.batch_size, options.seed, options.shuffle,
-            model.network().groups()),
-      total_steps_(count_steps(options, plan_)),
+      plan_(plan.batches),
+      total_steps_(plan.total_steps),
+      planned_bytes_(plan.memory.planned_bytes),
       steps_between_evaluations_(eval_samples == nullptr ? 0
                                                          : options.eval_every_steps.value_or(plan_.steps_per_epoch())),
       interruption_(job_.runtime(), /*defers_errors=*/!options.out.empty()),
       stepper_(model, samples, plan_,
                {options.optimizer,
                 total_steps_,
-                {options.seed, parse_augmentation(options.augment), options.batch_size, memory},
+                {options.seed, parse_augmentation(options.augment), options.batch_size, plan.memory},
                 {options.balance, options.backup_ranks}},
                interruption_),
       early_stopping_(model, options.patience) {
-  if (options.patience && eval_samples == nullptr)
-    refuse("--patience needs data to evaluate on; add --eval-split 0.1 or --eval-data");
   if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples);
 }
 
 std::vector<NamedState> Loop::state(std::uint64_t steps) {
   std::vector<NamedState> states = stepper_.state(steps);
-  if (const std::span<float> best = early_stopping_.best_weights(); !best.empty())
-    states.push_back({"best", {{{0, best.size()}, best.data()}}, true});
+  if (std::optional<NamedState> best = early_stopping_.state()) states.push_back(std::move(*best));
   return states;
+}
+
+template <class Work>
+void Loop::save(const Work& work) {
+  interruption_.defer_errors(work);
+  model_.serve();
 }
 
 Result Loop::run(RunWriter& writer) {
@@ -62,7 +52,9 @@ Result Loop::run(RunWriter& writer) {
   const bool has_all_steps = position_.steps == total_steps_ || position_.stopped_early;
   if (!has_all_steps) stop();
   result_.stopped = !has_all_steps || !finish();
-  interruption_.defer_errors([&] { writer.finish_writing(position_); });
+  save([&] { writer.write_checkpoint(); });
+  writer.complete_checkpoint(/*waits=*/true);
+  save([&] { writer.finish_writing(position_); });
   const bool has_failed = !ranks_where(job_, interruption_.has_error(), "saving the run").empty();
   if (has_failed) {
     writer.say_what_is_saved();
@@ -99,6 +91,7 @@ void Loop::take_steps() {
     if (options_.time_limit_seconds > 0)
       interruption_.set_time_limit(job_.runtime().launch_seconds() + options_.time_limit_seconds);
     finish_steps_before(stepper_.steps_due(), now_seconds());
+    writer_->complete_checkpoint(/*waits=*/false);
     const double now = now_seconds();
 
     const std::uint64_t done = step + 1;
@@ -114,7 +107,7 @@ void Loop::take_steps() {
     if (stop_is_agreed_ || done == total_steps_ || (evaluates && !evaluate()) || position_.stopped_early) return;
     if (std::exchange(save_is_agreed_, false) || writer_->is_step_to_save(done)) {
       writer_->copy_checkpoint(position_);
-      interruption_.defer_errors([&] { writer_->write_checkpoint(); });
+      save([&] { writer_->write_checkpoint(); });
     }
     step_start = now_seconds();
   }
@@ -197,15 +190,16 @@ bool Loop::finish() {
   writer_->copy_checkpoint(position_);
   if (stepper_.has_updates_left()) {
     if (options_.patience && position_.evaluation_is_due) {  // These weights may be the best.
-      interruption_.defer_errors([&] { writer_->write_checkpoint(); });
+      save([&] { writer_->write_checkpoint(); });
       if (!evaluate()) return false;
     }
     stepper_.apply_the_rest();
     model_.verify_weights();
     evaluated_at_steps_.reset();
   }
-  interruption_.defer_errors([&] { writer_->save_model(position_.steps); });
-  interruption_.defer_errors([&] { writer_->write_checkpoint(); });
+  save([&] { writer_->save_model(position_.steps); });
+  save([&] { writer_->write_checkpoint(); });
+  writer_->complete_checkpoint(/*waits=*/model_.is_fully_sharded());  // The evaluation may take long.
   if (!evaluate() || !finish_with_best()) return false;
   if (result_.eval) note_breakdown(job_, *result_.eval);
   if (!position_.stopped_early && eval_losses_.is_falling_fast()) {
@@ -221,7 +215,7 @@ bool Loop::finish_with_best() {
   if (position_.best && early_stopping_.restore_best(result_.eval->loss, position_)) {
     best_steps = position_.best->steps;
     result_.weights_hash = model_.verify_weights();
-    interruption_.defer_errors([&] { writer_->save_model(position_.steps); });
+    save([&] { writer_->save_model(position_.steps); });
     result_.eval = evaluator_->run(&interruption_);
     if (!result_.eval) return false;
   }
@@ -245,6 +239,7 @@ void Loop::fill_in_result() {
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();
   stepper_.slicer().report(result_);
+  result_.memory = memory_use(job_, planned_bytes_);
   const bool could_balance = !options_.balance && options_.backup_ranks == 0 && !plan_.is_sharded();
   result_.straggler = job_.runtime().straggler(could_balance ? "; if it is always slower, try --balance" : "");
 }

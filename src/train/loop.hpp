@@ -9,6 +9,7 @@
 #include "report/median.hpp"
 #include "report/progress.hpp"
 #include "train/early_stopping.hpp"
+#include "train/run_plan.hpp"
 #include "train/run_writer.hpp"
 #include "train/stepper.hpp"
 
@@ -17,12 +18,9 @@ namespace lockstep {
 /// The training loop.
 class Loop {
  public:
-  /// `eval_samples` may be null.
+  /// `eval_samples` may be null. The model has been allocated as the `plan` says.
   Loop(Model& model, const Samples& samples, const Samples* eval_samples, const TrainOptions& options,
-       MemoryChoices memory);
-
-  const BatchPlan& plan() const { return plan_; }
-  std::uint64_t total_steps() const { return total_steps_; }
+       const RunPlan& plan);
 
   /// After that many `steps`: the optimizer's, any gradients in flight, and the best weights.
   std::vector<NamedState> state(std::uint64_t steps);
@@ -32,6 +30,10 @@ class Loop {
   Result run(RunWriter& writer);
 
  private:
+  /// For a call of the writer that may fail on some ranks, or read weights there.
+  template <class Work>
+  void save(const Work& work);
+
   void resume();
   void take_steps();
   Votes vote() const;
@@ -46,8 +48,9 @@ class Loop {
   const Model& model_;
   Job& job_;
   const TrainOptions& options_;
-  BatchPlan plan_;
+  const BatchPlan& plan_;
   std::uint64_t total_steps_;
+  double planned_bytes_;
   std::uint64_t steps_between_evaluations_;  ///< 0 for none before the end.
   Interruption interruption_;
   Stepper stepper_;

@@ -1,139 +1,259 @@
 #include "train/memory_choices.hpp"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "core/error.hpp"
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <limits>
+#include <tuple>
+#include <utility>
+
+#include "cluster/gather.hpp"
+#include "core/text.hpp"
 #include "engine/packing_feeder.hpp"
-#include "nn/memory_plan.hpp"
 
 namespace lockstep {
 namespace {
 
-// To a packed network, each token is a sample.
+/// Bytes that a rank needs, beside those that it may have.
+struct Balance {
+  double needed = 0;
+  double room = 0;
+  std::string_view place;
 
-double bytes_a_sample(const Network& network, const MemoryPlan& plan) {
-  return static_cast<double>((network.sample_shape().size() + plan.floats_a_sample()) * sizeof(float));
-}
-
-std::size_t samples_in(double bytes, const Network& network, const MemoryPlan& plan) {
-  return static_cast<std::size_t>(std::max(bytes, 0.0) / bytes_a_sample(network, plan));
-}
-
-/// How many samples fit in a share of a GPU's `bytes`, beside the optimizer and a copy of the weights in bf16.
-std::size_t samples_on_gpu(const Model& model, const MemoryPlan& plan, double bytes, double share) {
-  const Network& network = model.network();
-  const Preferences preferences = model.engine().backend().preferences();
-  const std::size_t others =
-      10 * network.flat_size() + bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor);
-  return samples_in((bytes - static_cast<double>(others)) * share, network, plan);
-}
-
-/// How many samples fit in the memory that is free now.
-std::size_t samples_that_fit(const Model& model, const MemoryPlan& plan) {
-  constexpr double kUsableShare = 0.9;
-  constexpr std::size_t kCopiesToCome =
-      5;  // Of the trained weights: two for the optimizer, and three for a checkpoint.
-  if (const std::optional<DeviceShare> memory = model.engine().backend().device_share())
-    return samples_on_gpu(model, plan, memory->free, kUsableShare);
-  const std::size_t others = (kCopiesToCome * model.network().flat_size() + plan.chunk_floats) * sizeof(float);
-  const double bytes = (model.engine().memory().left_bytes() - static_cast<double>(others)) * kUsableShare;
-  return samples_in(bytes, model.network(), plan) / model.engine().workers().size();
-}
-
-// By the memory that there is, not by what is free, so that a run repeats. Sparse rows take next to none.
-std::size_t default_micro_batch_size(const Model& model, const MemoryPlan& plan, const TrainOptions& options) {
-  constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
-  const Network& network = model.network();
-  if (network.is_sparse()) return options.batch_size;
-  if (const std::optional<DeviceShare> memory = model.engine().backend().device_share()) {
-    const std::size_t weights =
-        2 * network.flat_size() * sizeof(float) + ParameterStore::frozen_bytes(network.parameters());
-    // The rest is for scratch, the libraries and evaluation.
-    return samples_on_gpu(model, plan, memory->total - static_cast<double>(weights), 0.7);
-  }
-  const double bytes =
-      options.compute.reproducible ? kReproducibleBytes : total_memory_share(model.engine().ranks_on_host()) / 3;
-  if (network.adapters().empty() && !network.is_packed()) return samples_in(bytes, network, plan);
-  // A CPU gains no speed from more tokens than this. Activations are most of what an adapter costs, and it has no large
-  // gradient to add to in each micro-batch.
-  const std::size_t enough_tokens = network.adapters().empty() ? 1024 : 512;
-  return std::min(samples_in(bytes, network, plan), enough_tokens / network.tokens_per_sample());
-}
-
-/// Whatever the memory.
-std::size_t wanted_micro_batch_size(const Model& model, const TrainOptions& options, std::size_t stored_size) {
-  constexpr std::size_t kStopsInSlice = 8;  // Micro-batches in a slice: a slow rank can give up only between two.
-  if (options.micro_batch_size) return *options.micro_batch_size;
-  const std::size_t wanted = options.backup_ranks > 0
-                                 ? ceil_div(options.batch_size, kStopsInSlice * model.engine().job().size())
-                                 : options.batch_size.value();
-  return stored_size > 0 ? std::min(wanted, stored_size) : wanted;
-}
-
-/// `rows` are a packed network's tokens, or else samples.
-void require_room_on_gpu(const Model& model, const MemoryPlan& plan, std::size_t rows) {
-  const std::optional<DeviceShare> memory = model.engine().backend().device_share();
-  if (!memory) return;
-  const std::size_t fitting = samples_that_fit(model, plan);
-  if (rows <= fitting) return;
-  const bool is_packed = model.network().is_packed();
-  refuse(
-      "not enough memory on the GPU for {} at a time, with {} of {} free. {}",
-      format_count(rows, is_packed ? "token" : "sample"), format_bytes(memory->free), format_bytes(memory->total),
-      fitting < model.network().groups().size
-          ? "No micro-batch fits: use a smaller model or --norm-group, or see with nvidia-smi what else uses the GPU."
-      : is_packed ? fmt::format("--micro-batch-size 1 --context {} would fit.", fitting)
-                  : fmt::format("--micro-batch-size {} would fit.", fitting));
-}
-
-/// The rows of the network that a rank must compute at once at least, and that it will at most.
-struct RowsAtOnce {
-  std::size_t least;
-  std::size_t most;
+  bool fits() const { return needed <= room; }
 };
 
-RowsAtOnce choose_for_samples(const Model& model, const MemoryPlan& plan, const TrainOptions& options,
-                              MemoryChoices& choices) {
-  const std::size_t ranks = model.engine().job().size();
-  const std::size_t in_slice =
-      options.balance ? max_balanced_chunks(options.batch_size, ranks) : ceil_div(options.batch_size, ranks);
-  if (!options.micro_batch_size)
-    choices.micro_batch_size =
-        std::clamp<std::size_t>(default_micro_batch_size(model, plan, options), 1, choices.micro_batch_size);
-  return {model.network().groups().size, std::min(choices.micro_batch_size, in_slice)};
-}
+/// Rows are what a network computes at once: a packed one's tokens, or else samples.
+class Chooser {
+ public:
+  Chooser(const MemoryNeeds::Run& run, std::size_t stored_size)
+      : run_(run),
+        engine_(run.model.engine()),
+        network_(run.model.network()),
+        options_(run.options),
+        gpu_(engine_.backend().device_share()),
+        needs_(run),
+        stored_size_(stored_size),
+        ranks_(options_.plan_ranks.value_or(engine_.job().size())),
+        least_rows_(network_.is_packed() ? rows_of_longest_sequence(run.samples, engine_.backend())
+                                         : network_.groups().size),
+        usual_sharding_(find_usual_sharding()) {}
 
-RowsAtOnce choose_for_conversations(const Model& model, const MemoryPlan& plan, const Samples& samples,
-                                    const TrainOptions& options, MemoryChoices& choices) {
-  const std::size_t longest = rows_of_longest_sequence(samples, model.engine().backend());
-  std::size_t& tokens = choices.micro_batch_tokens =
-      std::min(choices.micro_batch_size, options.batch_size.value()) * longest;
-  if (!options.micro_batch_size) tokens = std::min(tokens, default_micro_batch_size(model, plan, options));
-  return {longest, std::max(tokens, longest)};
-}
+  ChosenMemory choose() const {
+    const std::vector<MemoryChoices> ladder = ladder_for(options_);
+    ChosenMemory chosen;
+    for (const MemoryChoices& rung : ladder) {
+      chosen = with_rows_that_fit(rung, ranks_);
+      const Trouble trouble = compare_problems(engine_.job(), chosen.shortage, "planning the memory");
+      std::tie(chosen.shortage, chosen.short_ranks) = std::pair(trouble.problem, trouble.ranks);
+      if (trouble.ranks.empty()) break;
+    }
+    if (!chosen.shortage.empty()) {
+      chosen.shortage += engine_.job().broadcast_text(advice(), chosen.short_ranks.front(), "planning the memory");
+    }
+    const MemoryChoices& first = ladder.front();
+    if (chosen.exchange.sharding != first.exchange.sharding) {
+      chosen.savings.emplace_back("full sharding");
+    } else if (chosen.takes_snapshot != first.takes_snapshot && !options_.out.empty()) {
+      chosen.savings.emplace_back("saving without a snapshot");
+    }
+    if (chosen.checkpoints_activations != first.checkpoints_activations)
+      chosen.savings.emplace_back("activation checkpointing");
+    return chosen;
+  }
+
+ private:
+  // One rank alone has no transport that could say what a larger job's would do.
+  Sharding find_usual_sharding() const {
+    if (options_.sharding != Sharding::automatic) return options_.sharding;
+    if (options_.staleness > 0 || engine_.pieces() > 0 || !network_.sparse_tensors().empty()) return Sharding::none;
+    const bool gains = engine_.job().size() == 1 && ranks_ > 1
+                           ? options_.compute.collective != Transport::mpi
+                           : engine_.collective().gains_from_sharding(network_.flat_size() * sizeof(float));
+    return gains ? Sharding::optimizer : Sharding::none;
+  }
+
+  /// The fastest first.
+  std::vector<MemoryChoices> ladder_for(const TrainOptions& options) const {
+    const bool has_blocks = network_.blocks() > 0;
+    const bool may_recompute = has_blocks && options.activation_checkpointing == ActivationCheckpointing::automatic;
+    std::vector<Sharding> shardings{usual_sharding_};
+    if (options.sharding == Sharding::automatic && options.staleness == 0 && options.backup_ranks == 0)
+      shardings.push_back(Sharding::full);
+
+    std::vector<MemoryChoices> ladder;
+    for (const Sharding sharding : shardings) {
+      const bool is_full = sharding == Sharding::full;
+      MemoryChoices rung{
+          .checkpoints_activations = has_blocks && options.activation_checkpointing == ActivationCheckpointing::on,
+          .workers = is_full ? 1 : engine_.workers().size(),
+          .takes_snapshot = !is_full,
+          .exchange = {sharding, engine_.pieces(), options.staleness, options.balance, engine_.threads()}};
+      ladder.push_back(rung);
+      if (std::exchange(rung.takes_snapshot, false)) ladder.push_back(rung);
+      rung.checkpoints_activations = true;
+      if (may_recompute) ladder.push_back(rung);
+    }
+    return ladder;
+  }
+
+  /// The tightest of the rank's limits.
+  Balance balance(std::span<const Need> needs) const {
+    constexpr double kUsableShareOfGpu = 0.9;  // The rest is for scratch and the libraries.
+    constexpr double kNoLimit = std::numeric_limits<double>::infinity();
+    const std::optional<std::uint64_t> limit = options_.compute.memory_limit;
+    // The hosts of a plan may be larger than this one.
+    const bool is_elsewhere = limit && options_.plan_ranks;
+    Balance host{0, is_elsewhere ? kNoLimit : engine_.memory().share_bytes(), "its share of the host"};
+    Balance gpu{0, gpu_ && !is_elsewhere ? gpu_->free * kUsableShareOfGpu : kNoLimit, "what is free of its GPU"};
+    Balance limited{-needs_.reclaimable_bytes(), limit ? static_cast<double>(*limit) : kNoLimit, "--memory-limit"};
+    for (const Need& need : needs) {
+      (need.is_on_gpu ? gpu : host).needed += need.own + need.shared / engine_.ranks_on_host();
+      limited.needed += need.resident();
+    }
+    if (gpu_) limited.needed = gpu.needed / kUsableShareOfGpu;
+    return std::ranges::max({host, gpu, limited}, {}, [](Balance one) { return one.needed / one.room; });
+  }
+
+  bool fits(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {
+    return balance(needs_.of(choices, rows, ranks)).fits();
+  }
+
+  // By the memory that there is, and not by what is free or by activation checkpointing, since it shapes the result's
+  // last bits. Sparse rows take next to none.
+  std::size_t default_rows(const MemoryChoices& choices, std::size_t ranks) const {
+    constexpr double kReproducibleBytes = 1 << 30;  // For each piece, whatever the host.
+    constexpr double kShareOfGpu = 0.7;
+    const auto rows_in = [&](double bytes) {
+      return static_cast<std::size_t>(std::max(bytes, 0.0) / needs_.row_bytes(false));
+    };
+    if (network_.is_sparse()) return options_.batch_size;
+    if (gpu_) {
+      double left = gpu_->total;
+      for (const Need& need : needs_.of(choices, 0, ranks)) left -= need.is_on_gpu ? need.own : 0;
+      return rows_in(left * kShareOfGpu);
+    }
+    const std::size_t rows =
+        rows_in(options_.compute.reproducible ? kReproducibleBytes : total_memory_share(engine_.ranks_on_host()) / 3);
+    if (network_.adapters().empty() && !network_.is_packed()) return rows;
+    // A CPU gains no speed from more tokens than this. Activations are most of what an adapter costs, and it has no
+    // large gradient to add to in each micro-batch.
+    const std::size_t enough_tokens = network_.adapters().empty() ? 1024 : 512;
+    return std::min(rows, enough_tokens / network_.tokens_per_sample());
+  }
+
+  /// Whatever the memory.
+  std::size_t wanted_samples(std::size_t ranks) const {
+    constexpr std::size_t kStopsInSlice = 8;  // Micro-batches in a slice: a slow rank can give up only between two.
+    if (options_.micro_batch_size) return *options_.micro_batch_size;
+    const std::size_t wanted =
+        options_.backup_ranks > 0 ? ceil_div(options_.batch_size, kStopsInSlice * ranks) : options_.batch_size.value();
+    return stored_size_ > 0 ? std::min(wanted, stored_size_) : wanted;
+  }
+
+  /// The most that a rank will compute at once.
+  std::size_t rows_of(const MemoryChoices& choices, std::size_t ranks) const {
+    if (network_.is_packed()) return std::max(choices.micro_batch_tokens, least_rows_);
+    const NormGroups groups = network_.groups();
+    const std::size_t batch = std::min<std::size_t>(options_.batch_size, run_.samples.total_rows());
+    const std::size_t in_slice = engine_.pieces() > 0 ? ceil_div(groups.count(batch), engine_.pieces())
+                                 : options_.balance   ? max_balanced_chunks(groups.count(batch), ranks)
+                                                      : ceil_div(groups.count(batch), ranks);
+    const std::size_t at_once = std::max<std::size_t>(choices.micro_batch_size / groups.size, 1);
+    return groups.max_samples_in(choices.micro_batch_size >= batch ? in_slice : std::min(at_once, in_slice), batch);
+  }
+
+  // Sizes are halved, so that small changes in what is free seldom change the result.
+  ChosenMemory with_rows_that_fit(const MemoryChoices& rung, std::size_t ranks) const {
+    ChosenMemory chosen{rung, ranks};
+    chosen.micro_batch_size = wanted_samples(ranks);
+    if (network_.is_packed())
+      chosen.micro_batch_tokens = std::min(chosen.micro_batch_size, options_.batch_size.value()) * least_rows_;
+    std::size_t& size = network_.is_packed() ? chosen.micro_batch_tokens : chosen.micro_batch_size;
+    if (!options_.micro_batch_size) size = std::clamp<std::size_t>(default_rows(rung, ranks), 1, size);
+
+    const std::size_t usual_rows = rows_of(chosen, ranks);
+    const bool may_shrink = !options_.micro_batch_size && !options_.compute.reproducible;
+    while (may_shrink && size > least_rows_ && !fits(rung, rows_of(chosen, ranks), ranks))
+      size = std::max(ceil_div(std::min(size, rows_of(chosen, ranks)), 2), least_rows_);
+    if (rows_of(chosen, ranks) < usual_rows) chosen.savings.emplace_back("smaller micro-batches");
+
+    chosen.needs = needs_.of(rung, rows_of(chosen, ranks), ranks);
+    for (const Need& need : chosen.needs) chosen.planned_bytes += need.is_on_gpu ? 0 : need.resident();
+    chosen.planned_bytes = std::max(chosen.planned_bytes, needs_.peak_bytes());
+    if (const Balance tightest = balance(chosen.needs); !tightest.fits()) {
+      chosen.shortage =
+          fmt::format("not enough memory: with {}, each rank needs {}, and {} is {}", format_count(ranks, "rank"),
+                      format_bytes(tightest.needed), tightest.place, format_bytes(tightest.room));
+    }
+    return chosen;
+  }
+
+  bool would_fit(const TrainOptions& options, std::size_t ranks) const {
+    return std::ranges::any_of(ladder_for(options), [&](const MemoryChoices& rung) {
+      return with_rows_that_fit(rung, ranks).shortage.empty();
+    });
+  }
+
+  /// The largest micro-batch that fits, in rows; or 0.
+  std::size_t most_rows_that_fit() const {
+    const std::vector<MemoryChoices> ladder = ladder_for(options_);
+    std::size_t rows = rows_of(with_rows_that_fit(ladder.front(), ranks_), ranks_);
+    const auto has_room = [&](const MemoryChoices& rung) { return fits(rung, rows, ranks_); };
+    while (rows > 0 && std::ranges::none_of(ladder, has_room)) rows /= 2;
+    return rows;
+  }
+
+  std::optional<std::size_t> fewest_ranks_that_fit() const {
+    constexpr std::size_t kManyRanks = 1 << 14;
+    if (!would_fit(options_, kManyRanks)) return {};
+    Range ranks{ranks_, kManyRanks};
+    while (ranks.size() > 1) {
+      const std::size_t middle = ranks.begin + ranks.size() / 2;
+      (would_fit(options_, middle) ? ranks.end : ranks.begin) = middle;
+    }
+    return ranks.end;
+  }
+
+  std::string advice() const {
+    std::vector<std::string> cures;
+    TrainOptions freer = options_;
+    freer.activation_checkpointing = ActivationCheckpointing::automatic;
+    if (would_fit(freer, ranks_)) cures.emplace_back("--activation-checkpointing auto");
+    freer = options_;
+    freer.sharding = Sharding::automatic;
+    if (would_fit(freer, ranks_)) cures.emplace_back("--sharding full");
+    if (const std::size_t rows = most_rows_that_fit(); rows >= least_rows_) {
+      cures.push_back(fmt::format("--micro-batch-size {}", network_.is_packed() ? rows / least_rows_ : rows));
+    } else if (rows > 1 && network_.is_packed()) {
+      cures.push_back(fmt::format("--micro-batch-size 1 --context {}", rows));
+    }
+    if (const std::optional<std::size_t> ranks = ranks_ < (1 << 14) ? fewest_ranks_that_fit() : std::nullopt)
+      cures.push_back(format_count(*ranks, "rank") + " that each have this much");
+    if (cures.empty()) return ". More ranks would not help; give each more memory, or use a smaller model or sample";
+    return fmt::format(". It would fit with {}", fmt::join(cures, ", or with "));
+  }
+
+  const MemoryNeeds::Run& run_;
+  Engine& engine_;
+  const Network& network_;
+  const TrainOptions& options_;
+  std::optional<DeviceShare> gpu_;
+  MemoryNeeds needs_;
+  std::size_t stored_size_;
+  std::size_t ranks_;
+  std::size_t least_rows_;
+  Sharding usual_sharding_;
+};
 
 }  // namespace
 
-MemoryChoices choose_memory(const Model& model, const Samples& samples, const TrainOptions& options,
-                            std::size_t stored_size) {
-  const Network& network = model.network();
-  const Instructions training = training_instructions(network);
-  const MemoryPlan plan(network, training);
-  const ActivationCheckpointing wanted = options.activation_checkpointing;
-  if (wanted == ActivationCheckpointing::on && network.blocks() == 0)
-    model.engine().job().note(
+ChosenMemory choose_memory(const MemoryNeeds::Run& run, std::size_t stored_size) {
+  if (run.options.activation_checkpointing == ActivationCheckpointing::on && run.model.network().blocks() == 0)
+    run.model.engine().job().note(
         "warning: --activation-checkpointing recomputes blocks, such as residual(...), and this model has none");
-  MemoryChoices choices{wanted_micro_batch_size(model, options, stored_size)};
-  const RowsAtOnce rows = network.is_packed() ? choose_for_conversations(model, plan, samples, options, choices)
-                                              : choose_for_samples(model, plan, options, choices);
-  choices.checkpoints_activations =
-      network.blocks() > 0 && (wanted == ActivationCheckpointing::on || (wanted == ActivationCheckpointing::automatic &&
-                                                                         samples_that_fit(model, plan) < rows.least));
-  require_room_on_gpu(
-      model,
-      choices.checkpoints_activations ? MemoryPlan(network, with_activation_checkpointing(network, training)) : plan,
-      rows.most);
-  return choices;
+  return Chooser(run, stored_size).choose();
 }
 
 }  // namespace lockstep

@@ -1,21 +1,24 @@
 #pragma once
 
-#include "engine/model.hpp"
-#include "engine/samples.hpp"
-#include "lockstep/options.hpp"
+#include <string>
+#include <vector>
+
+#include "train/memory_needs.hpp"
 
 namespace lockstep {
 
-/// How a rank fits its slice of a batch into memory.
-struct MemoryChoices {
-  std::size_t micro_batch_size = 1;  ///< The most samples to compute at once.
-  bool checkpoints_activations = false;
-  std::size_t micro_batch_tokens = 0;  ///< For conversations, the most tokens at once, unless one sequence has more.
+/// This rank's choices, and what they need.
+struct ChosenMemory : MemoryChoices {
+  std::size_t ranks = 1;  ///< That it is planned for.
+  std::vector<Need> needs;
+  double planned_bytes = 0;          ///< The peak of the resident set.
+  std::vector<std::string> savings;  ///< What was chosen only because memory is short.
+  std::string shortage;              ///< Empty if it fits. Otherwise it says what would.
+  std::vector<int> short_ranks;
 };
 
-/// `stored_size` is a checkpoint's micro-batch size, or 0. The size never depends on activation checkpointing, since it
-/// shapes the result's last bits.
-MemoryChoices choose_memory(const Model& model, const Samples& samples, const TrainOptions& options,
-                            std::size_t stored_size);
+/// Where memory is short it takes smaller micro-batches, then saves without a snapshot, then checkpoints activations,
+/// then shards fully. `stored_size` is a checkpoint's micro-batch size, or 0. All ranks call it together.
+ChosenMemory choose_memory(const MemoryNeeds::Run& run, std::size_t stored_size);
 
 }  // namespace lockstep

@@ -45,15 +45,18 @@ class Inspector final : public PassObserver {
   }
 
   void after_forward(const Node& node, const Tensors& tensors) override {
-    inspect(slice(model_.exchange().weights(), node.flat_range), "the weights of " + node.name);
+    for (auto view = tensors.parameters.begin(); const ParameterId id : node.parameters) {
+      const ConstMatrix weight = view++->weight;
+      if (!model_.network().parameters()[id].is_frozen()) inspect(weight.values(), "the weights of " + node.name);
+    }
     inspect_tensor(tensors.output, node.traits.is_loss ? "the loss" : "the output of " + node.name);
   }
 
   void after_backward(const Node& node, const Tensors& tensors) override {
     const std::string place = "the gradient of " + node.name;
-    inspect(slice(model_.exchange().gradients(), node.flat_range), place);
-    for (const SparseGradient& sparse : model_.exchange().sparse_gradients()) {
-      if (&node == model_.network().nodes().data()) inspect(sparse.values(), place);
+    for (const ParameterView& view : tensors.parameters) {
+      inspect_tensor(view.gradient, place);
+      if (view.sparse_gradient != nullptr) inspect(view.sparse_gradient->values(), place);
     }
     for (const Tensor& gradient : tensors.input_gradients) inspect_tensor(gradient, place);
   }

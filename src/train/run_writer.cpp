@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "checkpoint/hub_folder.hpp"
 #include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/console.hpp"
@@ -22,19 +23,23 @@ class FolderWriter final : public RunWriter {
         files_(std::move(outputs.files)),
         total_steps_(outputs.total_steps),
         resume_command_(std::move(outputs.resume_command)),
-        checkpointer_(model, std::move(outputs.state), checkpoints),
+        checkpointer_(std::move(outputs.checkpointer)),
+        found_(checkpoints.found()),
         folder_(checkpoints.folder()),
         store_(checkpoints.store()) {
     if (!options.config.empty()) files_.emplace(kConfigName, options.config);
   }
 
   std::optional<RunPosition> resume() override {
-    saved_ = checkpointer_.resume(total_steps_);
+    if (found_) {
+      checkpointer_.restore(*found_);
+      saved_ = found_->checkpoint.position();
+    }
     was_finished_ = saved_ && (saved_->steps == total_steps_ || saved_->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     // An earlier launch may have been killed after its last checkpoint, and a host may have joined since.
     writes_ = folder_.writes_here() &&
-              !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && folder_.holds(model_name_));
+              !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && has_model());
     if (writes_) prepare_folder();
     if (!was_finished_) job_.note(fmt::format("saving in {}", folder_.path().string()));
     saved_at_seconds_ = now_seconds();
@@ -60,38 +65,37 @@ class FolderWriter final : public RunWriter {
 
   void copy_checkpoint(const RunPosition& position) override {
     if (std::exchange(saved_, position) == position) return;
-    store_.wait_for_write();  // So that there is never more than one copy.
     const LibraryScope copying(model_.engine().activity());
-    draft_ = checkpointer_.copy(position);
+    checkpointer_.stage(position, store_);
     saved_at_seconds_ = now_seconds();
   }
 
+  void complete_checkpoint(bool waits) override { store_.complete(waits); }
+
   void write_checkpoint() override {
-    std::optional<CheckpointDraft> draft = std::exchange(draft_, std::nullopt);
-    if (!draft || !saved_ || !writes_) return;
+    if (!store_.has_staged() || !saved_) return;
     log([](MetricsLog& metrics) { metrics.flush(); });  // A checkpoint is never ahead of its curve.
-    if (has_saved_model_ && !store_.make_room(saved_->steps, checkpoint_bytes_)) {
+    if (has_saved_model_ && !store_.make_room(saved_->steps, store_.bytes_to_commit())) {
+      store_.discard();
       return say(fmt::format("warning: {} has the model, but no room for its last checkpoint", where()));
     }
-    if (model_.description().adapter && !has_saved_model_) save_adapter(*draft, saved_->steps);
-    store_.write(saved_->steps, std::move(*draft));
-    restore_files();
+    // PEFT reads no checkpoint, so its file keeps up with them. It is small enough for that.
+    if (writes_ && model_.description().adapter && !has_saved_model_) write_model(saved_->steps);
+    store_.commit();
+    if (writes_) restore_files();
   }
 
   void save_model(std::uint64_t steps) override {
     if (!writes_) return;
     store_.wait_for_write();
     store_.make_room(steps, model_bytes_);
-    const LibraryScope saving(model_.engine().activity());
-    folder_.write(model_name_, [&](AtomicFile&& file) { model_.save(std::move(file), steps); });
+    write_model(steps);
     has_saved_model_ = true;
     store_.keep(options_.keep, 0);
     restore_files();
   }
 
   void finish_writing(const RunPosition& position) override {
-    write_checkpoint();
-    store_.wait_for_write();
     try {
       store_.check_write();
     } catch (const Error&) {
@@ -114,32 +118,42 @@ class FolderWriter final : public RunWriter {
                       saved_ ? "saved " + store_.path_of(saved_->steps).string() : "there was nothing to save yet",
                       resume_command_.empty() ? "the same command" : resume_command_));
     } else if (!was_finished_) {
-      job_.note(fmt::format("saved {}", (folder_.path() / model_name_).string()));
+      job_.note(fmt::format("saved {}", model_path().string()));
     }
   }
 
  private:
   std::string where() const { return fmt::format("{} on {}", folder_.path().string(), job_.runtime().host().name); }
 
-  // PEFT reads no checkpoint, so its file keeps up with them. It is small enough for that.
-  void save_adapter(const CheckpointDraft& draft, std::uint64_t steps) {
-    const auto read = [&](const Parameter& parameter, const VisitValues& visit) { visit(draft.weights(parameter)); };
-    folder_.write(kAdapterName, [&](AtomicFile&& file) {
-      lockstep::save_model(std::move(file), {model_.description(), model_.network().saved_parameters(), read, steps},
-                           job_);
-    });
+  bool has_model() const { return folder_.holds(weights_name_in(folder_.path())); }
+  std::filesystem::path model_path() const {
+    return model_names_.size() == 1 ? folder_.path() / model_names_.front() : folder_.path();
   }
 
-  std::string newest_file() const {
-    return has_saved_model_ || !saved_ ? folder_.path() / model_name_ : store_.path_of(saved_->steps);
+  // Shards are replaced one by one, so their index goes first. Until it is back, a checkpoint has the newest weights.
+  void write_model(std::uint64_t steps) {
+    const LibraryScope saving(model_.engine().activity());
+    std::vector<std::filesystem::path> earlier;
+    if (!model_.description().adapter && has_model() && weights_name_in(folder_.path()) != std::string(kAdapterName))
+      earlier = weights_files_in(folder_.path(), job_);
+    std::error_code shows_in_the_write;
+    remove(folder_.path() / kModelIndexName, shows_in_the_write);
+    save_model_files([&](const std::string& name, const auto& fill) { folder_.write(name, fill); },
+                     model_.contents(steps), options_.max_shard_size, job_);
+    for (const std::filesystem::path& file : earlier) {
+      if (std::ranges::count(model_names_, file.filename().string()) == 0) remove(file, shows_in_the_write);
+    }
   }
+
+  std::string newest_file() const { return has_saved_model_ || !saved_ ? model_path() : store_.path_of(saved_->steps); }
 
   // The best weights replace the last, and for a moment both are on the disk.
   std::uint64_t bytes_to_finish() const { return model_bytes_ * (options_.patience ? 2 : 1); }
 
   void prepare_folder() {
     job_.phase(fmt::format("preparing {}", folder_.path().string()));
-    std::set<std::string> names{model_name_, kResultName, kMetricsName};
+    std::set<std::string> names{kResultName, kMetricsName};
+    names.insert(model_names_.begin(), model_names_.end());
     for (const auto& file : files_) names.insert(file.first);
     folder_.require_own(names, saved_.has_value());
     refuse_to_replace_newer_model();
@@ -156,7 +170,7 @@ class FolderWriter final : public RunWriter {
   void refuse_to_replace_newer_model() const {
     std::optional<std::uint64_t> steps;
     try {
-      if (folder_.holds(model_name_)) steps = steps_of_model_in(folder_.path(), job_);
+      if (has_model()) steps = steps_of_model_in(folder_.path(), job_);
     } catch (const Error&) {
       return;  // A damaged model is no loss.
     }
@@ -167,8 +181,10 @@ class FolderWriter final : public RunWriter {
 
   void require_room() {
     const LibraryScope measuring(model_.engine().activity());
-    const std::uint64_t checkpoint = checkpoint_bytes_ = checkpointer_.file_bytes();
-    model_bytes_ = checkpointer_.model_bytes();
+    const double share = model_.is_fully_sharded() ? store_.share_of_parts() : 1;
+    const auto checkpoint =
+        static_cast<std::uint64_t>(share * static_cast<double>(checkpoint_bytes(checkpointer_.layout())));
+    model_bytes_ = model_bytes(checkpointer_.layout());
     std::uint64_t others = bytes_to_finish();
     for (const auto& file : files_) others += folder_.holds(file.first) ? 0 : file.second.size();
     store_.keep(options_.keep, bytes_to_finish());
@@ -209,18 +225,17 @@ class FolderWriter final : public RunWriter {
 
   Job& job_;
   const Model& model_;
-  const char* model_name_ = model_.description().adapter ? kAdapterName : kModelName;
   const TrainOptions& options_;
+  std::vector<std::string> model_names_ = model_file_names(model_.contents(0), options_.max_shard_size);
   TextFiles files_;  ///< Written at the start, so that they serve the checkpoints too.
   std::uint64_t total_steps_;
   std::string resume_command_;
   Checkpointer checkpointer_;
+  const std::optional<FoundCheckpoint>& found_;
   RunFolder& folder_;
   CheckpointStore& store_;
   std::optional<MetricsLog> metrics_;
-  std::optional<RunPosition> saved_;      ///< Of the latest checkpoint.
-  std::optional<CheckpointDraft> draft_;  ///< That checkpoint, until it is written.
-  std::uint64_t checkpoint_bytes_ = 0;
+  std::optional<RunPosition> saved_;  ///< Of the latest checkpoint.
   std::uint64_t model_bytes_ = 0;
   double saved_at_seconds_ = 0;
   bool was_finished_ = false;
@@ -232,7 +247,10 @@ class FolderWriter final : public RunWriter {
 
 std::unique_ptr<RunWriter> open_run_writer(Model& model, RunOutputs outputs, const TrainOptions& options,
                                            CheckpointManager& checkpoints) {
-  if (!options.out.empty()) return std::make_unique<FolderWriter>(model, std::move(outputs), options, checkpoints);
+  if (!options.out.empty()) {
+    checkpoints.open();
+    return std::make_unique<FolderWriter>(model, std::move(outputs), options, checkpoints);
+  }
   model.engine().job().note("nothing will be kept; give --out to save the run");
   return std::make_unique<RunWriter>();
 }

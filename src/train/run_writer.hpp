@@ -30,15 +30,18 @@ class RunWriter {
   /// The answer is the same on all ranks, so it needs no vote.
   virtual bool is_step_to_save(std::uint64_t /*steps_done*/) const { return false; }
 
-  /// Gathers a checkpoint in memory, unless this position has been saved.
+  /// Stages a checkpoint, unless this position has been saved.
   virtual void copy_checkpoint(const RunPosition& /*position*/) {}
 
-  // These three involve no other rank, so one may throw without stranding the rest.
+  /// Lets the ranks finish a sharded checkpoint. With `waits`, they all wait for it.
+  virtual void complete_checkpoint(bool /*waits*/) {}
 
-  /// Starts to write that copy.
+  // These three need of other ranks only that they `serve`, so one may throw without stranding the rest.
+
+  /// Starts to commit what was staged.
   virtual void write_checkpoint() {}
   virtual void save_model(std::uint64_t /*steps*/) {}
-  /// Returns when the last copy is on disk. If it cannot be written, the model is saved in its place.
+  /// If the last checkpoint could not be written, saves the model in its place, and throws.
   virtual void finish_writing(const RunPosition& /*position*/) {}
 
   /// For a run that is about to fail.
@@ -49,7 +52,7 @@ class RunWriter {
 };
 
 struct RunOutputs {
-  RunState state;
+  Checkpointer checkpointer;
   TextFiles files;  ///< That go beside the weights.
   std::uint64_t total_steps = 0;
   std::string resume_command;  ///< Empty if it is not known.

@@ -35,7 +35,7 @@ class BalancingSlicer final : public Slicer {
                 plan_.batch(step).places.size() == plan_.batch(0).places.size();
     next_step_ = step + 1;
     if (is_timed_ && is_deferred) {
-      model_.exchange().await_weights();
+      model_.await_weights();
       engine_.wait(engine_.backend().fence());
     }
     start_seconds_ = now_seconds() - engine_.activity().waited_seconds();
@@ -145,7 +145,7 @@ class BackupSlicer final : public Slicer {
 std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, const SlicerOptions& options) {
   Job& job = model.engine().job();
   const std::size_t ranks = job.size();
-  const std::size_t pieces = model.exchange().pieces();
+  const std::size_t pieces = model.engine().pieces();
   const Partition even = Partition::even(pieces > 0 ? pieces : ranks, ranks);
   if (options.backup_ranks > 0) {
     // A restart may have fewer ranks than the job began with, and must resume.

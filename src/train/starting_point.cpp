@@ -35,6 +35,7 @@ void copy_rows_of_new_tokens(Model& model) {
   const Network& network = model.network();
   if (network.token_adapters().empty()) return;
   for (const TokenAdapter& adapter : network.token_adapters()) {
+    model.fetch(network.parameters()[adapter.table]);
     const ConstMatrix table = model.parameters().values(adapter.table);
     std::vector<float> rows;
     for (const std::size_t id : model.description().adapter.value().lora.trainable_tokens) {
@@ -66,7 +67,7 @@ StartingPoint::StartingPoint(Job& job, const TrainOptions& options, CheckpointMa
       refuse("--base is for an adapter, as --init or in the checkpoint of --out; leave it out");
     if (options.new_head && checkpoint_ == nullptr) refuse("--new-head needs --init, whose last layer it replaces");
   } else if (checkpoint_ == nullptr || exists_on_rank_0(Attempt::of_this_process().number == 0 ? options.init : "")) {
-    weights_.emplace(job, options.init, options.base);
+    weights_.emplace(job, options.init, options.base, !options.dry_run);
   }
 }
 
@@ -81,7 +82,7 @@ void StartingPoint::open_base(const AdapterDescription& adapter) {
   std::string path = options_.base;
   if (path.empty() && !options_.init.empty() && exists_on_rank_0(options_.init)) path = options_.init;
   if (path.empty() && job_.rank() == 0) require_base_at(adapter.base_path, options_.out);
-  weights_.emplace(job_, path.empty() ? adapter.base_path : path, "");
+  weights_.emplace(job_, path.empty() ? adapter.base_path : path, "", !options_.dry_run);
 }
 
 bool StartingPoint::begins_fine_tuning() const {
@@ -97,7 +98,8 @@ bool StartingPoint::has_adapter() const {
 ModelOutline StartingPoint::outline() {
   if (checkpoint_ != nullptr &&
       (checkpoint_->settings().contains(kInitSetting) || checkpoint_->model().is_language_model())) {
-    return resumed_.emplace(job_, checkpoint_->model(), ModelPlace{checkpoint_->name(), checkpoints_.store().sender()})
+    return resumed_
+        .emplace(job_, checkpoint_->model(), ModelPlace{checkpoint_->name(), checkpoints_.found().value().sender})
         .outline_to_resume(options_.problem);
   }
   if (!weights_) return outline_of(job_, options_.problem);
@@ -167,6 +169,11 @@ void StartingPoint::require_unchanged_base(const ModelDescription& model, const 
 StoredTypes StartingPoint::stored_types() const {
   if (checkpoint_ != nullptr && !has_adapter()) return checkpoint_->stored_types();
   return weights_ ? weights_->stored_types() : StoredTypes();
+}
+
+std::string StartingPoint::require_fit(Model& model) const {
+  if (weights_) weights_->require_fit(model, options_.new_head ? model.spec().head() : "");
+  return checkpoint_ == nullptr ? "" : setting_in(*checkpoint_, kInitSetting);
 }
 
 std::string StartingPoint::give_to(Model& model, const Samples& samples) {

@@ -27,6 +27,9 @@ class StartingPoint {
   std::optional<AdapterDescription> adapter_for(const ModelDescription& model, const ModelOutline& outline) const;
   StoredTypes stored_types() const;
 
+  /// For a dry run, in place of `give_to`. Returns the hash of --init that a checkpoint records, or nothing.
+  std::string require_fit(Model& model) const;
+
   /// Sets the weights that a checkpoint will not, and closes the files. Returns the hash of --init, or nothing.
   std::string give_to(Model& model, const Samples& samples);
 

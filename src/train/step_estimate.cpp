@@ -50,11 +50,10 @@ double multiply_adds_a_sample(const Network& network, const Samples& samples, bo
 
 }  // namespace
 
-double estimate_step_seconds(const Model& model, const Samples& samples, std::size_t batch_size, MemoryChoices memory) {
+double estimate_step_seconds(const Model& model, const Samples& samples, double samples_a_rank, bool recomputes) {
   constexpr double kShareInMatmuls = 0.8;
   const Engine& engine = model.engine();
-  const double samples_a_rank = std::max(1.0, static_cast<double>(batch_size) / engine.job().size());
-  const double own = samples_a_rank * multiply_adds_a_sample(model.network(), samples, memory.checkpoints_activations) /
+  const double own = samples_a_rank * multiply_adds_a_sample(model.network(), samples, recomputes) /
                      multiply_adds_a_second(engine) / kShareInMatmuls;
   return std::ranges::max(all_gather_value(engine.job(), own, "estimating a step"));
 }

@@ -16,8 +16,7 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
       slicer_(make_slicer(model, plan, options.slicer)),
       pass_(model, samples, plan, options.pass, *slicer_, timer_, interruption),
       optimizer_(options.optimizer, model.network().runs(options.optimizer.decay == Decay::matrices),
-                 model.exchange().owned(), model.engine().backend(), model.engine().backend_memory(),
-                 model.network().sparse_floats()),
+                 model.exchange().owned(), model.engine().backend(), model.exchange().sparse_weights()),
       scaling_(model.engine().backend().allocate(sizeof(GradientScaling))),
       early_scaling_(model.engine().backend().allocate(sizeof(GradientScaling))) {
   for (Outcome& outcome : outcomes_) {
@@ -29,7 +28,7 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
 
 void Stepper::start_after(std::uint64_t steps, std::optional<std::uint64_t> updates) {
   launched_ = steps;
-  applied_ = std::max(steps - std::min(steps, model_.exchange().delay()), std::min(updates.value_or(0), steps));
+  applied_ = std::max(steps - std::min(steps, model_.exchange().options().delay), std::min(updates.value_or(0), steps));
   // A checkpoint has the summed gradients of the steps in flight, but not their weights in the mean.
   for (std::uint64_t step = applied_; step < launched_; ++step) {
     model_.exchange().turn_to(step);
@@ -64,7 +63,7 @@ void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   offer(pass.loss_weight, pass.tokens, votes);
   exchange.send();
   launched_ = step + 1;
-  while (applied_ + exchange.delay() < launched_) apply(applied_++);
+  while (applied_ + exchange.options().delay < launched_) apply(applied_++);
   timer_.end_step();
 }
 
@@ -102,12 +101,11 @@ void Stepper::apply(std::uint64_t step) {
   reduce_and_scale(step, scaling_);
   timer_.enter(StepPhase::update);
   const GradientScaling* const scaling = scaling_.as<GradientScaling>().data();
-  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), scaling, exchange.weights(),
-                    exchange.gradients(), exchange.sparse_gradients());
+  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), scaling, exchange.owned(),
+                    exchange.sparse_gradients());
   const std::size_t measured = plan_.measured_samples(plan_.batch(step));
-  optimizer_.update_statistics(measured - std::min(measured, outcome_of(step).dropped), scaling, exchange.weights(),
-                               exchange.gradients());
-  exchange.publish();
+  optimizer_.update_statistics(measured - std::min(measured, outcome_of(step).dropped), scaling, exchange.owned());
+  exchange.placement().publish();
   read_back(step, scaling_);
 }
 

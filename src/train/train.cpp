@@ -6,13 +6,13 @@
 #include "cluster/joint_error.hpp"
 #include "cluster/runtime.hpp"
 #include "core/error.hpp"
+#include "core/stored_bytes.hpp"
 #include "core/text.hpp"
 #include "data/synthetic.hpp"
 #include "engine/agreement.hpp"
 #include "engine/data_loader.hpp"
 #include "engine/model_folder.hpp"
 #include "engine/option_checks.hpp"
-#include "engine/packing_feeder.hpp"
 #include "engine/problem.hpp"
 #include "engine/reduction_check.hpp"
 #include "engine/summary.hpp"
@@ -21,8 +21,8 @@
 #include "train/defaults.hpp"
 #include "train/eval_set.hpp"
 #include "train/loop.hpp"
-#include "train/memory_choices.hpp"
 #include "train/model_choices.hpp"
+#include "train/run_plan.hpp"
 #include "train/settings.hpp"
 #include "train/starting_point.hpp"
 #include "train/step_estimate.hpp"
@@ -71,40 +71,41 @@ void check_working_folders(Job& job, const TrainOptions& options) {
       ranks);
 }
 
-std::string describe_micro_batch(const Model& model, const Samples& samples, MemoryChoices memory,
-                                 const TrainOptions& options) {
-  if (samples.are_conversations())
-    return format_count(
-        std::max(memory.micro_batch_tokens, rows_of_longest_sequence(samples, model.engine().backend())), "token");
-  return options.dry_run || memory.micro_batch_size < options.batch_size
-             ? format_count(memory.micro_batch_size, "sample")
-             : "";
-}
-
-void preview_language_model(const Model& model, const Samples& samples, const TextSource& text, const Loop& loop,
-                            MemoryChoices memory) {
+void preview_language_model(const Model& model, const Samples& samples, const TextSource& text, const RunPlan& plan) {
   const Job& job = model.engine().job();
-  const double seconds = estimate_step_seconds(model, samples, loop.plan().batch(0).places.size(), memory);
+  const auto batch_size = static_cast<double>(plan.batches.batch(0).places.size());
+  const double seconds =
+      estimate_step_seconds(model, samples, std::max(1.0, batch_size / static_cast<double>(plan.memory.ranks)),
+                            plan.memory.checkpoints_activations);
   job.note(fmt::format("time: roughly {} a step, and {} in all, by the speed of a matmul here", format_seconds(seconds),
-                       format_seconds(std::min(seconds * static_cast<double>(loop.total_steps()), 1e15))));
+                       format_seconds(std::min(seconds * static_cast<double>(plan.total_steps), 1e15))));
   if (samples.are_conversations()) show_conversation(job, samples.data(), *text.tokenizer);
 }
 
-void introduce_run(const Model& model, const Samples& samples, const Loop& loop, MemoryChoices memory,
-                   const TrainOptions& options) {
+void introduce_run(const Model& model, const Samples& samples, const RunPlan& plan, const TrainOptions& options) {
   summarize_model(model);
   warn_of_labels(model, samples, options.problem);
   if (options.init.empty() || samples.data().schema().is_streamed)
     warn_of_unscaled_bytes(model, samples, options.problem);
-  warn_of_norm_groups(model, loop.plan(), options);
+  warn_of_norm_groups(model, plan.batches, options);
   if (options.dry_run) {
     summarize_encoding(model, samples);
     summarize_layers(model);
   }
-  summarize_training(model, loop.plan(), loop.total_steps(), describe_micro_batch(model, samples, memory, options),
-                     options);
-  if (memory.checkpoints_activations)
-    model.engine().job().note("memory: activation checkpointing recomputes each block in backward");
+  summarize_training(model, plan.batches, plan.total_steps, plan.memory.exchange, options);
+}
+
+/// All but the settings, which need the hash of the starting weights.
+CheckpointLayout layout_for(const Model& model, const RunPlan& plan, const DataLoader& loader,
+                            const TrainOptions& options) {
+  return {model.description(),
+          model.network().saved_parameters(),
+          buffer_names(options),
+          {},
+          options_to_keep(options),
+          loader.selections(),
+          name_in(kPrecisionNames, model.engine().backend().precision()),
+          plan.memory.micro_batch_size};
 }
 
 }  // namespace
@@ -136,6 +137,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   summarize_ranks(engine);
   check_transport(engine);
 
+  const std::uint64_t mapped_before = StoredBytes::mapped_bytes();
   DataLoader loader(engine, checkpoint != nullptr ? checkpoint->files() : FileSelections());
   auto [data, data_hash] = loader.load(training_source(options, outline, checkpoint), "--data");
   summarize_data(job, "data", *data);
@@ -143,29 +145,44 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
                                              std::move(data), engine.memory(), job);
   problem.model.adapter = start.adapter_for(problem.model, outline);
   Model model(engine, problem.model, options.problem.extensions,
-              build_options_for(problem, options, start.stored_types()), {options.balance, options.staleness});
+              build_options_for(problem, options, start.stored_types()));
   check_model_choices(model, options);
   Samples samples(std::move(problem.data.training), model);
   if (options.class_weight == ClassWeight::balanced) samples.balance_classes(model.description().task);
   const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
 
-  const MemoryChoices memory =
-      choose_memory(model, samples, options, checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
-  Loop loop(model, samples, eval.samples.get(), options, memory);
-  const ResolvedRun resolved{
-      model,    data_hash, start.give_to(model, samples), loop.total_steps(), loop.plan().is_sharded() ? job.size() : 1,
-      eval.hash};
-  introduce_run(model, samples, loop, memory, options);
-  RunState state{std::bind_front(&Loop::state, &loop), settings_of(options, resolved), options_to_keep(options),
-                 loader.selections(), memory.micro_batch_size};
+  const auto mapped_data_bytes = static_cast<double>(StoredBytes::mapped_bytes() - mapped_before);
+  const RunPlan plan = plan_run({model, samples, eval.samples.get(), options, mapped_data_bytes},
+                                checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
+  CheckpointLayout layout = layout_for(model, plan, loader, options);
+  const std::string recorded_init = options.dry_run ? start.require_fit(model) : "";
+  introduce_run(model, samples, plan, options);
+  summarize_memory(plan, samples, layout, model, options);
+  require_memory(plan, job, options);
+  const auto settle = [&](const std::string& init_hash) {
+    const int shards = plan.batches.is_sharded() ? job.size() : 1;
+    layout.settings = settings_of(options, {model, data_hash, init_hash, plan.total_steps, shards, eval.hash});
+    engine.computing("planning the checkpoints");
+    if (checkpoint != nullptr) return require_resumable(*checkpoint, layout.settings, plan.total_steps);
+    if (!options.out.empty()) require_readable(layout);
+  };
+
   if (options.dry_run) {
-    if (outline.text) preview_language_model(model, samples, outline.text->source, loop, memory);
-    if (checkpoint != nullptr) Checkpointer(model, std::move(state), checkpoints).resume(loop.total_steps());
-    return {.ranks = job.size()};
+    settle(recorded_init);
+    parse_augmentation(options.augment);
+    make_slicer(model, plan.batches, {options.balance, options.backup_ranks});
+    if (outline.text) preview_language_model(model, samples, outline.text->source, plan);
+    if (checkpoint != nullptr) job.note(fmt::format("resuming from {}", checkpoint->name()));
+    return {.ranks = job.size(), .memory = memory_use(job, plan.memory.planned_bytes)};
   }
+
+  model.allocate(plan.memory.exchange);
+  Loop loop(model, samples, eval.samples.get(), options, plan);
+  settle(start.give_to(model, samples));
+  Checkpointer checkpointer(model, std::move(layout), std::bind_front(&Loop::state, &loop), plan.memory.takes_snapshot);
   return loop.run(*open_run_writer(model,
-                                   {std::move(state), files_beside_weights(model, model.description(), outline),
-                                    loop.total_steps(), call.resume_command},
+                                   {std::move(checkpointer), files_beside_weights(model, model.description(), outline),
+                                    plan.total_steps, call.resume_command},
                                    options, checkpoints));
 }
 

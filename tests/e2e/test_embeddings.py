@@ -113,7 +113,6 @@ def test_the_vocabulary_is_held_to_its_checksum():
     [
         ("--model interact,1 --categorical user,item", "interact needs two embedded columns"),
         ("--embed user:2,item:2 --model 4,interact,1", "comes first"),
-        ("--embed user:2 --reproducible", "--reproducible is for dense gradients"),
         ("--embed user:2 --categorical user", "twice"),
     ],
 )

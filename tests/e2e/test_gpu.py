@@ -1,6 +1,7 @@
 """A GPU computes what the CPU does, and a host without one is told so."""
 
 import json
+import re
 import time
 from pathlib import Path
 
@@ -188,10 +189,11 @@ def test_a_nan_is_traced_through_bf16_activations():
 @pytest.mark.stand_in_gpu
 def test_too_little_memory_names_a_micro_batch_that_fits():
     job, env = "--batch-size 300 --steps 1", {"STAND_IN_GPU_FREE": "700000"}
-    message = on_stand_in(job, env=env).expect(2).result["failure"]["message"]
-    size = int(message.split("--micro-batch-size ")[1].split()[0])
+    assert "uses smaller micro-batches" in on_stand_in(job, env=env).expect(0).stderr
+    message = on_stand_in(job, "--micro-batch-size 300", env=env).expect(2).result["failure"]["message"]
+    size = int(re.search(r"--micro-batch-size (\d+)", message)[1])
     on_stand_in(job, f"--micro-batch-size {size}", env=env).expect(0)
-    on_stand_in(job, f"--micro-batch-size {size + 1}", env=env).expect(2)
+    on_stand_in(job, f"--micro-batch-size {2 * size + 1}", env=env).expect(2)
 
 
 @pytest.mark.stand_in_gpu

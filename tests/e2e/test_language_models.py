@@ -1,6 +1,7 @@
 """GPT-2 and Llama against transformers, across rank counts, and through their files."""
 
 import json
+import re
 import math
 import shutil
 import sys
@@ -218,8 +219,8 @@ def test_a_nan_is_traced_to_its_layer():
 def test_a_dry_run_shows_a_micro_batch_that_fits_and_memory_that_grows_with_the_context():
     def shown(context, batch):
         options = f"--data synthetic:tokens=1000000,vocabulary=50000 --model gpt2:layers=2,width=96 --context {context}"
-        line = lockstep("train --dry-run", options, "--batch-size", batch).expect(0).stderr.splitlines()[-2]
-        size, unit, samples = line.split()[3], line.split()[4], line.split()[-2]
+        said = lockstep("train --dry-run", options, "--batch-size", batch).expect(0).stderr
+        size, unit, samples = re.search(r"memory: about (\S+) (\S+) .* up to (\S+)", said).groups()
         return float(size) * {"MiB": 1, "GiB": 1024}[unit], int(samples.replace(",", ""))
 
     assert shown(16384, 1)[0] < 2 * shown(8192, 1)[0] < 2 * 1024

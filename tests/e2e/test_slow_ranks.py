@@ -184,7 +184,6 @@ def test_a_rank_that_is_steps_ahead_of_a_slow_one_raises_no_alarm():
     ("options", "words"),
     [
         ("--balance --data part{rank}.csv", "each has only its own"),
-        ("--staleness 1 --reproducible", "--reproducible cannot hold"),
         ("--staleness 1 --data a.svm", "is for dense gradients"),
         ("--staleness 65", "at most 64"),
         ("--backup-ranks 1 --reproducible", "--reproducible cannot hold"),

@@ -125,7 +125,6 @@ def test_a_gradient_that_overflows_is_traced_to_its_rank_and_layer():
     ("options", "message"),
     [
         ("--device cuda", "sparse data is for CPUs"),
-        ("--reproducible", "--reproducible is for dense data"),
         ("--model dropout,1", "needs a dense layer first"),
         ("--normalize standard", "would fill in the zeros"),
         ("--l1 0.1", "--l1 and --l2 are for FTRL"),

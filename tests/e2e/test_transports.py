@@ -45,10 +45,7 @@ def expect_mpi_s_result(tmp_path_factory):
 )
 @pytest.mark.timeout(420)  # Under sanitizers it takes 100 s on an idle machine.
 def test_every_transport_conforms_across_hosts(hosts):
-    ended = on_hosts(
-        hosts, BIN / "mpi-tests", "--gtest_color=no --gtest_filter=*Conformance*:Sharding*", limit_s=400
-    ).expect(0)
-    assert "OK ] Sharding." in ended.stdout
+    ended = on_hosts(hosts, BIN / "mpi-tests", "--gtest_color=no --gtest_filter=*Conformance*", limit_s=400).expect(0)
     assert "OK ] Transports/Conformance." in ended.stdout
 
 
@@ -75,8 +72,8 @@ def test_sharded_training_agrees_with_mpi_across_hosts(hosts, expect_mpi_s_resul
 def test_too_little_shared_memory_is_said_once_and_the_job_trains(size, starts_shared, expect_mpi_s_result):
     ended = on_hosts((1, 1, 2), LOCKSTEP, "train --json --out run", JOB, env={"SHM_SIZE": size})
     expect_mpi_s_result(ended)
-    assert ended.stderr.count(FELL_BACK) == 1, ended
-    assert "/dev/shm on host1" in ended.stderr
+    assert ended.stderr.count("/dev/shm on host1") == 1, ended
+    assert ("so the optimizer's state is not sharded" if starts_shared else FELL_BACK) in ended.stderr
     assert ("MPI between hosts" in ended.stderr) == starts_shared, ended
     assert SHARDED not in ended.stderr
 

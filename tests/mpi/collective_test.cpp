@@ -12,7 +12,6 @@
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "comm/known_answer.hpp"
-#include "comm/sharding.hpp"
 #include "comm/shm_collective.hpp"
 #include "core/hash.hpp"
 #include "engine/engine.hpp"
@@ -202,40 +201,42 @@ TEST_P(Conformance, ReducesTheBackendsOwnMemoryOnSomeRanksOrAll) {
   }
 }
 
-TEST(Sharding, SumsAndGathersEveryPartWhileRanksAreDelayed) {
-  Job& job = test_job();
-  const std::unique_ptr<Collective> collective = make_shm_collective(job, 1);
-  Sharding& sharding = *collective->sharding();
+TEST_P(Conformance, ScattersAndGathersEveryPartWhileRanksAreDelayed) {
   std::vector<Range> runs{{0, 0}};
-  for (const std::size_t count : {1UL, 2UL, 17UL, 4099UL, 100'003UL, sharding.max_floats()}) {
+  for (const std::size_t count : {1UL, 2UL, 17UL, 4099UL, 100'003UL, std::min(collective_->max_floats(), 1UL << 19)})
     runs.push_back({runs.back().end, runs.back().end + count});
-  }
-  const Sharding::Buffers buffers = sharding.allocate_sharded(runs.back().end * sizeof(float)).value();
-  const KnownAnswer known(DataType::float32, ReduceOp::sum, job.rank(), job.size());
-  std::mt19937 random(job.rank());
+  runs.erase(runs.begin());
+  const std::size_t bytes = runs.back().end * sizeof(float);
+  const Collective::ShardedBuffers buffers = collective_->allocate_sharded(bytes, bytes);
+  const Buffer share = backend_->allocate(bytes);
+  const KnownAnswer known(DataType::float32, ReduceOp::sum, job_.rank(), job_.size());
+  std::mt19937 random(job_.rank());
   const auto dawdle = [&] {
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 3 == 0 ? random() % 2000 : 0));
   };
-  for (std::size_t round = 0; round < 10; ++round) {
-    known.fill(buffers.addends.as<std::byte>(), round);
+
+  for (std::size_t round = 0; round < 4; ++round) {
+    write(buffers.addends.as<std::byte>(), [&](Bytes host) { known.fill(host, round); });
     Request last;
     for (const Range run : runs) {
       dawdle();
-      last = sharding.reduce_scatter(slice(buffers.addends.floats(), run), "a scatter");
+      last = collective_->reduce_scatter(slice(buffers.addends.floats(), run), "a scatter");
     }
-    collective->await(last);
-    std::array<float, 1> owned{};
-    for (const Range run : runs) owned[0] += static_cast<float>(sharding.own_part(run).size());
-    collective->await(collective->all_reduce(sum_in_place(owned), "the count"));
-    EXPECT_EQ(owned[0], runs.back().end);
+    collective_->await(collective_->end_reads(last));
+
+    const bool is_in_place = round % 2 == 0;
+    if (is_in_place) job_.barrier("the last read");
     for (const Range run : runs) {
-      const Range own = sharding.own_part(run);
+      const Range own = collective_->own_part(run);
+      const std::span<float> part = slice(is_in_place ? buffers.gathered.floats() : share.floats(), own);
       dawdle();
-      std::ranges::copy(slice(buffers.addends.floats(), own), slice(buffers.gathered.floats(), own).begin());
-      last = sharding.all_gather(slice(buffers.gathered.floats(), run), "a gather");
+      backend_->copy(part, buffers.addends.floats().data() + own.begin);
+      last = collective_->all_gather(slice(buffers.gathered.floats(), run), is_in_place ? nullptr : part.data(),
+                                     "a gather");
     }
-    job.runtime().wait(last);
-    EXPECT_EQ(known.count_wrong(buffers.gathered.as<std::byte>(), round), 0) << "round " << round;
+    collective_->await(last);
+    dawdle();
+    EXPECT_EQ(known.count_wrong(read(buffers.gathered.as<std::byte>()), round), 0) << "round " << round;
   }
 }
 

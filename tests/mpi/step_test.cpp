@@ -43,6 +43,8 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   TrainingProblem problem =
       resolve_training(options, outline_of(job, options.problem), nullptr, std::move(data), engine.memory(), job);
   Model model(engine, problem.model, options.problem.extensions);
+  const bool shards = engine.collective().gains_from_sharding(model.network().flat_size() * sizeof(float));
+  model.allocate({shards ? Sharding::optimizer : Sharding::none});
   const Samples samples(std::move(problem.data.training), model);
   draw_starting_weights(model, samples, options);
   model.publish();

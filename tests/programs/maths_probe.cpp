@@ -47,16 +47,16 @@ Json weights_by_step(const Json& request) {
   const auto gradients = request.at("gradients").get<std::vector<std::vector<float>>>();
 
   const auto backend = make_cpu_backend(1);
-  auto memory = MemoryBudget::share_of_host(1);
   const Range all{0, weights.size()};
-  Optimizer optimizer(options, std::array{ParameterRun{all}}, std::array{all}, *backend, memory);
+  Optimizer optimizer(options, std::array{ParameterRun{all}}, std::array{OwnedRun{all}}, *backend);
   GradientScaling scaling;
   Json history = Json::array();
   for (std::size_t step = 0; step < gradients.size(); ++step) {
     StepSums sums;
     backend->run(op::SumOfSquares{gradients[step], &sums.gradient_squares});
     backend->run(op::ComputeScaling{&sums, clip_norm, &scaling});
-    optimizer.update(step, learning_rate_at(options, step, gradients.size()), &scaling, weights, gradients[step]);
+    optimizer.update(step, learning_rate_at(options, step, gradients.size()), &scaling,
+                     std::array{OwnedRun{all, weights.data(), gradients[step].data()}});
     history.push_back(weights);
   }
   return history;

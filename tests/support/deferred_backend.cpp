@@ -101,6 +101,10 @@ class DeferredBackend final : public Backend, private Streams {
   void download(std::span<std::byte> target, std::span<const std::byte> source) override {
     defer([target, source](Backend& cpu) { cpu.download(target, source); });
   }
+  void copy(std::span<float> target, const float* source) override {
+    defer([target, source](Backend& cpu) { cpu.copy(target, source); });
+  }
+
   Request fence() override { return compute_.fence(); }
   Streams* streams() override { return this; }
 

@@ -55,7 +55,8 @@ struct NetworkRig {
   std::span<float> weights = rig.put(Floats(network.flat_size()));
   std::span<float> gradients = rig.put(Floats(network.flat_size()));
   std::span<float> losses = rig.put(Floats(batch.rows * network.losses_per_sample()));
-  ParameterStore parameters{network.parameters(), weights, [this](std::size_t bytes) { return rig->allocate(bytes); }};
+  ParameterStore parameters{network.parameters(), ParameterStore::in_flat(weights),
+                            [this](std::size_t bytes) { return rig->allocate(bytes); }};
 };
 
 }  // namespace lockstep

@@ -2,8 +2,10 @@
 #include <gmock/gmock.h>
 
 #include <bit>
+#include <fstream>
 
 #include "checkpoint/checkpoint_file.hpp"
+#include "core/hash.hpp"
 #include "core/tfrecord.hpp"
 #include "exchange/sum_tree.hpp"
 #include "launch/roster.hpp"
@@ -19,60 +21,53 @@ const std::vector<Parameter> kParameters{{"0.weight", {2, 3}, {0, 6}}, {"0.bias"
 const std::vector<std::string> kBuffers{"", "exp_avg"};
 const RunPosition kPosition{7, 70, 1, 20, 0.1};
 
-std::vector<float> buffer_values(std::size_t buffer) {
-  std::vector<float> flat(32);
-  for (const Parameter& parameter : kParameters) {
-    for (std::size_t i = parameter.range.begin; i < parameter.range.end; ++i)
-      flat[i] = static_cast<float>(i + 100 * buffer);
-  }
-  return flat;
+const ModelDescription kModel{"2", 3, {Loss::mse, 2}};
+const CheckpointLayout kLayout{kModel, kParameters, kBuffers, {{"--lr", "1"}}};
+
+Checkpoint with_header(const std::string& header) {
+  return {"file", parse_safetensors_header(header.substr(sizeof(std::uint64_t)), "file")};
 }
 
-Buffer sealed(std::size_t floats_at_a_time) {
-  const ModelDescription model{"2", 3, {Loss::mse, 2}};
-  CheckpointDraft draft({model, kParameters, kBuffers, {{"--lr", "1"}}}, kPosition);
-  for (std::size_t buffer = 0; buffer < kBuffers.size(); ++buffer) {
-    const std::vector<float> flat = buffer_values(buffer);
-    for (std::size_t first = 0; first < flat.size(); first += floats_at_a_time) {
-      draft.fill(buffer, first, std::span(flat).subspan(first, std::min(floats_at_a_time, flat.size() - first)));
-    }
-  }
-  return std::move(draft).seal();
-}
-
-TEST(Checkpoint, HoldsWhatWasFilledInRunsOfAnyLength) {
-  for (std::size_t length = 1; length <= 32; ++length) {
-    const Checkpoint checkpoint("file", sealed(length));
-    EXPECT_EQ(checkpoint.position(), kPosition);
-    EXPECT_EQ(checkpoint.settings(), (Settings{{"--lr", "1"}}));
-    for (std::size_t buffer = 0; buffer < kBuffers.size(); ++buffer) {
-      std::vector<float> flat(32);
-      checkpoint.read_buffer(kBuffers[buffer], kParameters, flat);
-      EXPECT_EQ(flat, buffer_values(buffer));
-    }
+TEST(Checkpoint, AManifestSaysWhatAWholeFileDoes) {
+  const std::vector<std::uint64_t> parts{1, 0xfedcba9876543210};
+  const Checkpoint whole = with_header(whole_checkpoint_header(kLayout, kPosition));
+  const Checkpoint sharded = with_header(manifest_header(kLayout, kPosition, parts));
+  EXPECT_THAT(whole.parts(), IsEmpty());
+  EXPECT_EQ(sharded.parts(), parts);
+  for (const Checkpoint* const checkpoint : {&whole, &sharded}) {
+    EXPECT_EQ(checkpoint->position(), kPosition);
+    EXPECT_EQ(checkpoint->settings(), kLayout.settings);
+    EXPECT_EQ(checkpoint->tensors().at(2).name, "lockstep.exp_avg.0.weight");
+    EXPECT_THAT(checkpoint->tensors().at(2).shape, ElementsAre(2, 3));
   }
 }
 
 TEST(Checkpoint, EveryCutAndEveryFlippedBitIsCaught) {
-  const Buffer file = sealed(32);
-  const std::span<std::byte> bytes = file.as<std::byte>();
-  ASSERT_TRUE(has_sound_checksum(bytes));
+  const ScratchFolder folder;
+  RecordingMonitor monitor;
+  std::string bytes = "the header and the values";
+  const std::uint64_t checksum = hash_text(bytes);
+  bytes.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  const auto checksum_in = [&](const std::string& contents) {
+    std::ofstream(folder / "file", std::ios::binary) << contents;
+    return checksum_if_sound(folder / "file", monitor);
+  };
+  ASSERT_EQ(checksum_in(bytes), checksum);
   for (std::size_t at = 0; at < bytes.size(); ++at) {
-    ASSERT_FALSE(has_sound_checksum(bytes.first(at))) << at;
+    ASSERT_FALSE(checksum_in(bytes.substr(0, at))) << at;
     for (int bit = 0; bit < 8; ++bit) {
-      bytes[at] ^= std::byte{1} << bit;
-      ASSERT_FALSE(has_sound_checksum(bytes)) << at;
-      bytes[at] ^= std::byte{1} << bit;
+      std::string flipped = bytes;
+      flipped[at] = static_cast<char>(flipped[at] ^ 1 << bit);
+      ASSERT_FALSE(checksum_in(flipped)) << at;
     }
   }
 }
 
 TEST(Checkpoint, ALaterVersionIsRefusedByName) {
-  Buffer file = sealed(32);
-  const std::string_view text(file.as<char>().data(), file.as<char>().size());
+  std::string header = whole_checkpoint_header(kLayout, kPosition);
   constexpr std::string_view kVersion = R"({\"version\":1,\"steps)";
-  file.as<char>()[text.find(kVersion) + kVersion.find('1')] = '3';
-  expect_refusal([&] { Checkpoint("file", std::move(file)); }, "version 3");
+  header[header.find(kVersion) + kVersion.find('1')] = '4';
+  expect_refusal([&] { with_header(header); }, "version 4");
 }
 
 TEST(TfRecord, MasksTheStandardCrc32c) {

@@ -42,14 +42,16 @@ constexpr std::size_t kWeights = 203;
 std::vector<float> updated(const OptimizerOptions& options, const std::vector<std::vector<Range>>& owners,
                            const GradientScaling& scaling = {.scale = 0.5F}) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(1);
-  MemoryBudget memory(1e9);
   std::vector<float> weights(kWeights, 1);
   std::vector<float> gradients(kWeights);
-  for (const std::vector<Range>& owned : owners) {
-    Optimizer optimizer(options, std::array{ParameterRun{{0, kWeights}}}, owned, *backend, memory);
+  for (const std::vector<Range>& ranges : owners) {
+    std::vector<OwnedRun> owned;
+    for (const Range range : ranges)
+      owned.push_back({range, weights.data() + range.begin, gradients.data() + range.begin});
+    Optimizer optimizer(options, std::array{ParameterRun{{0, kWeights}}}, owned, *backend);
     for (std::uint64_t step = 0; step < 4; ++step) {
       for (std::size_t i = 0; i < kWeights; ++i) gradients[i] = RandomKey{step}.uniform(i) + 0.1F;
-      optimizer.update(step, 0.1, &scaling, weights, gradients);
+      optimizer.update(step, 0.1, &scaling, owned);
     }
   }
   return weights;

@@ -83,7 +83,7 @@ std::vector<Range> buckets_of(const std::vector<std::size_t>& sizes, std::size_t
     if (size > 0) starts.push_back(end);
     end += size;
   }
-  return cut_into_buckets(starts, end, minimum, maximum);
+  return cut_into_buckets(starts, {0, end}, minimum, maximum);
 }
 
 TEST(Buckets, EndWithLayersAndJoinSmallOnesFromTheBack) {

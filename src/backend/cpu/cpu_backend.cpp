@@ -33,6 +33,11 @@ void CpuBackend::download(std::span<std::byte> target, std::span<const std::byte
   std::copy(source.begin(), source.end(), target.begin());
 }
 
+void CpuBackend::copy(std::span<float> target, const float* source) {
+  if (source == nullptr) return std::fill(target.begin(), target.end(), 0.0F);
+  std::copy_n(source, target.size(), target.begin());
+}
+
 Request CpuBackend::fence() { return {}; }
 
 void CpuBackend::run(const Operation& operation) {

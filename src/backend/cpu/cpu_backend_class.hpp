@@ -23,6 +23,7 @@ class CpuBackend final : public Backend {
   Buffer allocate_readback(std::size_t bytes) override;
   void upload(std::span<std::byte> target, const Writer& write) override;
   void download(std::span<std::byte> target, std::span<const std::byte> source) override;
+  void copy(std::span<float> target, const float* source) override;
   Request fence() override;
 
   void run(const Operation& operation) override;

@@ -48,6 +48,10 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
     flushed().queue().download(target, source);
   }
 
+  void copy(std::span<float> target, const float* source) override {
+    flushed().queue().copy(source, target.size_bytes(), target.data());
+  }
+
   void weights_changed(std::span<const float> weights) override { flushed().round_again(weights); }
 
   Request fence() override { return flushed().queue().fence(); }

@@ -2,7 +2,6 @@
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "comm/nccl/communicator.hpp"
-#include "comm/sharding.hpp"
 #include "core/clock.hpp"
 
 namespace lockstep {
@@ -22,7 +21,7 @@ void or_fail(Runtime& runtime, Call call) {
   }
 }
 
-class NcclCollective final : public Collective, private Sharding {
+class NcclCollective final : public Collective {
  public:
   NcclCollective(Job& job, Backend& backend)
       : runtime_(job.runtime()),
@@ -49,8 +48,6 @@ class NcclCollective final : public Collective, private Sharding {
 
   Buffer allocate(std::size_t bytes) override { return backend_.allocate(bytes); }
 
-  Sharding* sharding() override { return this; }
-
   Request all_reduce(const Reduction& reduction, std::string_view label) override {
     begin(label, reduction.bytes());
     if (reduction.count > 0) enqueue([&](void* stream) { communicator_->begin_all_reduce(reduction, stream); });
@@ -59,19 +56,9 @@ class NcclCollective final : public Collective, private Sharding {
 
   void await(Request request) override { compute_.follow(request); }
 
- private:
-  std::optional<Buffers> allocate_sharded(std::size_t bytes) override {
-    if (bytes < kMinShardedFloats * sizeof(float)) return {};
-    return Buffers{backend_.allocate(bytes), backend_.allocate(bytes)};
-  }
-
+  bool gains_from_sharding(std::size_t bytes) override { return bytes >= kMinShardedFloats * sizeof(float); }
   std::size_t min_floats() const override { return kMinShardedFloats; }
   std::size_t max_floats() const override { return kMaxShardedFloats; }
-
-  // NCCL's parts are all equal. The few floats that they leave over are the last rank's, and get a call of their own.
-  std::size_t equal_part(std::size_t floats) const {
-    return floats / runtime_.size() / kCacheLineFloats * kCacheLineFloats;
-  }
 
   Range own_part(Range run) const override {
     const std::size_t begin = run.begin + runtime_.rank() * equal_part(run.size());
@@ -88,7 +75,8 @@ class NcclCollective final : public Collective, private Sharding {
     return stream_.fence();
   }
 
-  Request all_gather(std::span<float> gathered, std::string_view label) override {
+  Request all_gather(std::span<float> gathered, const float* source, std::string_view label) override {
+    if (source != nullptr) backend_.copy(slice(gathered, own_part({0, gathered.size()})), source);
     const std::size_t part = equal_part(gathered.size());
     const std::span<float> own = gathered.subspan(runtime_.rank() * part, part);
     const std::span<float> rest = gathered.subspan(runtime_.size() * part);
@@ -97,6 +85,12 @@ class NcclCollective final : public Collective, private Sharding {
     if (!rest.empty())
       enqueue([&](void* stream) { communicator_->begin_broadcast(rest, runtime_.size() - 1, stream); });
     return stream_.fence();
+  }
+
+ private:
+  // NCCL's parts are all equal. The few floats that they leave over are the last rank's, and get a call of their own.
+  std::size_t equal_part(std::size_t floats) const {
+    return floats / runtime_.size() / kCacheLineFloats * kCacheLineFloats;
   }
 
   void begin(std::string_view label, std::size_t bytes) {

@@ -37,7 +37,7 @@ TransferMachine::TransferMachine(Runtime& runtime, const SharedMemory& memory, B
 
 void TransferMachine::start(const Transfer& transfer) {
   transfer_ = transfer;
-  if (transfer.kind == Transfer::Kind::all_gather) return gather();
+  if (transfer.kind == Transfer::Kind::all_gather && transfer.own_part == nullptr) return gather();
   const Buffers own{transfer.source, transfer.target};
   std::memcpy(board_.draft(), &own, sizeof own);
   board_.post(transfer.history);
@@ -57,6 +57,7 @@ bool TransferMachine::can_advance() {
 void TransferMachine::advance(int threads) {
   switch (stage_) {
     case Stage::opening:
+      if (transfer_.kind == Transfer::Kind::all_gather) return place_own_part();
       read_notes();
       return routes_.agents().empty() ? finish_own_part(threads) : scatter(threads);
     case Stage::scattering:
@@ -111,6 +112,13 @@ void TransferMachine::finish_own_part(int threads) {
   });
   if (for_all) return gather();
   stage_ = Stage::idle;
+}
+
+// The opening has shown that no rank of this host still reads what the target held.
+void TransferMachine::place_own_part() {
+  const Range own = bytes_of(routes_.own_part());
+  std::memcpy(target() + own.begin, transfer_.own_part, own.size());
+  gather();
 }
 
 void TransferMachine::gather() {

@@ -17,6 +17,7 @@ struct Transfer {
   Place source;
   Place target;
   std::uint64_t history = 0;
+  const float* own_part = nullptr;  ///< Of an all-gather, unless it is in its place already.
 };
 
 /// Carries out one transfer at a time, in stages that never block: through shared memory within the host, and by
@@ -50,6 +51,7 @@ class TransferMachine {
   void read_notes();
   void scatter(int threads);
   void finish_own_part(int threads);
+  void place_own_part();
   void gather();
   void close(int threads);
 

@@ -28,14 +28,14 @@ class ColumnEmbeddings final : public Layer {
     }
   }
 
-  void backward(const Pass& pass, const Tensors& tensors) const override {
+  void backward(const Pass& /*pass*/, const Tensors& tensors) const override {
     const ConstMatrix gradient = tensors.output_gradient;
     const std::span<const ParameterView> tables = tensors.parameters;
     std::size_t start = tensors.input().columns;
     for (std::size_t column = 0; column < tables.size(); start += tables[column++].weight.columns) {
       SparseGradient* const sums = tables[column].sparse_gradient;
       if (sums == nullptr) continue;
-      pass.make_room(*sums, gradient.rows);
+      sums->make_room(gradient.rows);
       for (std::size_t row = 0; row < gradient.rows; ++row)
         sums->add(tensors.inputs[1].ids[row * tables.size() + column], 1, gradient.row(row) + start);
     }

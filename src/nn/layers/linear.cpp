@@ -80,7 +80,7 @@ class SparseLayer final : public Layer {
     SparseGradient* const weights = tensors.parameters[0].sparse_gradient;
     if (weights == nullptr) return;
     const SparseRows& input = *tensors.inputs[0].sparse_rows;
-    pass.make_room(*weights, input.entries.size());
+    weights->make_room(input.entries.size());
     for (std::size_t row = 0; row < gradient.rows; ++row) {
       for (const auto [feature, value] : input.row(row)) weights->add(feature, value, gradient.row(row));
     }

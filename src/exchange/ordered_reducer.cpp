@@ -1,4 +1,4 @@
-#include "exchange/ordered.hpp"
+#include "exchange/ordered_reducer.hpp"
 
 #include <fmt/format.h>
 
@@ -28,32 +28,24 @@ void add_in_order(std::span<const Addition> additions, std::span<float* const> a
 }
 
 // A transport's all-reduce adds in an order of its own, so the addends go by MPI's messages, whatever the transport.
-class OrderedExchange final : public Exchange {
+class OrderedReducer final : public Reducer {
  public:
-  OrderedExchange(Runtime& runtime, const Network& network, std::size_t times, std::size_t pieces, int threads,
-                  Backend& backend)
-      : Exchange(times),
-        runtime_(runtime),
-        norm_(network, std::array{Range{0, network.flat_size()}}, backend),
+  OrderedReducer(const PlacementParts& parts, std::size_t sums_bytes, std::size_t pieces, int threads)
+      : runtime_(parts.job.runtime()),
+        range_(parts.network.dense_range()),
         threads_(threads),
         pieces_(pieces),
-        weights_(backend.allocate(network.flat_size() * sizeof(float))),
-        counts_(runtime.size()),
-        starts_(runtime.size()) {
-    runtime.checked("setting up the ordered sum", 0, [&] { world_ = duplicate(runtime.world()); });
-    plan_for(Partition::even(pieces, runtime.size()));
+        sums_(allocate_host(sums_bytes)),
+        counts_(runtime_.size()),
+        starts_(runtime_.size()) {
+    runtime_.checked("setting up the ordered sum", 0, [&] { world_ = duplicate(runtime_.world()); });
+    plan_for(Partition::even(pieces, runtime_.size()));
+    norm_.emplace(parts.network, std::array{HeldRun{range_, total().data()}}, parts.backend);
   }
 
-  std::string description() const override {
-    return fmt::format("reproducible, adding {} pieces of each batch in a fixed order", pieces_);
-  }
-
-  std::span<float> weights() const override { return weights_.floats(); }
-  std::span<float> gradients() const override { return total().first(weights().size()); }
+  std::span<float> gradients() const override { return total().first(range_.size()); }
   StepSums* sums() const override { return sums_.as<StepSums>().data(); }
-  std::vector<Range> owned() const override { return {{0, weights().size()}}; }
-
-  std::size_t pieces() const override { return pieces_; }
+  float* sum_of(const HeldRun& weights) const override { return &total()[weights.range.begin - range_.begin]; }
 
   void assign_shards(const Partition& partition, int /*rank*/, std::vector<BatchShard>& batch_shards) override {
     if (partition != partition_) plan_for(partition);
@@ -64,7 +56,7 @@ class OrderedExchange final : public Exchange {
     }
   }
 
-  void reduce() override {
+  void send() override {
     for (std::size_t first = 0; first < total().size(); first += kBucketFloats) {
       const Range bucket{first, std::min(first + kBucketFloats, total().size())};
       addends_.clear();
@@ -72,15 +64,16 @@ class OrderedExchange final : public Exchange {
       add_in_order(own_additions_, addends_, bucket.size(), threads_);
       if (runtime_.size() > 1) add_between_ranks(bucket);
     }
-    const std::size_t floats = (sums_bytes() - offsetof(StepSums, loss_weight)) / sizeof(float);
+    const std::size_t floats = sums_.floats().size() - offsetof(StepSums, loss_weight) / sizeof(float);
     runtime_.blocking("all-reduce of the votes", floats * sizeof(float), [&] {
       check_mpi(
           MPI_Allreduce(MPI_IN_PLACE, &sums()->loss_weight, static_cast<int>(floats), MPI_FLOAT, MPI_SUM, world_.get()),
           "MPI_Allreduce");
     });
     sums()->loss = total().back();
-    norm_.measure(gradients(), &sums()->gradient_squares);
   }
+
+  void reduce() override { norm_->measure(&sums()->gradient_squares); }
 
  private:
   std::span<float> total() const { return messages_.front().floats(); }
@@ -90,7 +83,7 @@ class OrderedExchange final : public Exchange {
     partition_ = partition;
     own_pieces_ = partition.of(runtime_.rank());
     while (messages_.size() < std::max<std::size_t>(own_pieces_.size(), 1))
-      messages_.push_back(allocate_host((weights().size() + 1) * sizeof(float)));
+      messages_.push_back(allocate_host((range_.size() + 1) * sizeof(float)));
     nodes_.clear();
     node_ranks_.clear();
     for (int rank = 0; rank < runtime_.size(); ++rank) {
@@ -150,14 +143,14 @@ class OrderedExchange final : public Exchange {
   }
 
   Runtime& runtime_;
-  GradientNorm norm_;
+  Range range_;
+  std::optional<GradientNorm> norm_;
   int threads_;
   std::size_t pieces_;
   Partition partition_;
   Range own_pieces_;
   Communicator world_;
-  Buffer weights_;
-  Buffer sums_ = allocate_host(sums_bytes());
+  Buffer sums_;
   std::vector<Buffer> messages_;  ///< For each own piece, its gradients and then its loss. The first ends as the total.
 
   std::vector<Range> nodes_;  ///< The runs of pieces that one rank can sum alone. `node_ranks_` says which rank.
@@ -175,14 +168,9 @@ class OrderedExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_ordered_exchange(Runtime& runtime, const Network& network, std::size_t times,
-                                                std::size_t pieces, int threads, Backend& backend,
-                                                MemoryBudget& memory) {
-  const auto copies = static_cast<double>(
-      1 + (times > 0 ? max_balanced_chunks(pieces, runtime.size()) : ceil_div(pieces, runtime.size())));
-  memory.reserve(copies * static_cast<double>(network.flat_size() * sizeof(float)),
-                 "the weights and each piece's gradients");
-  return std::make_unique<OrderedExchange>(runtime, network, times, pieces, threads, backend);
+std::unique_ptr<Reducer> make_ordered_reducer(const PlacementParts& parts, std::size_t sums_bytes, std::size_t pieces,
+                                              int threads) {
+  return std::make_unique<OrderedReducer>(parts, sums_bytes, pieces, threads);
 }
 
 }  // namespace lockstep

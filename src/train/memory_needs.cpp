@@ -1,0 +1,134 @@
+#include "train/memory_needs.hpp"
+
+#include <algorithm>
+
+#include "infer/inference.hpp"
+#include "nn/memory_plan.hpp"
+#include "optim/optimizer.hpp"
+#include "train/checkpointer.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr double kMebibyte = 1 << 20;
+
+double bytes_in(std::size_t floats) { return static_cast<double>(floats) * sizeof(float); }
+
+}  // namespace
+
+MemoryNeeds::MemoryNeeds(const Run& run)
+    : run_(run),
+      engine_(run.model.engine()),
+      is_on_gpu_(engine_.backend().device_share()),
+      sizes_(sizes_of(run.model.network())),
+      passes_{pass_bytes(false), pass_bytes(true)},
+      evaluation_bytes_(run.eval_samples == nullptr ? 0 : Inference::bytes_for(run.model, *run.eval_samples)) {
+  resident_ = ResidentMemory::measure();
+}
+
+MemoryNeeds::Sizes MemoryNeeds::sizes_of(const Network& network) {
+  const Units units(network);
+  Sizes sizes{.dense = bytes_in(network.dense_range().size()),
+              .sparse = bytes_in(network.sparse_floats()),
+              .frozen = static_cast<double>(ParameterStore::frozen_bytes(network.parameters())),
+              .frozen_saved = static_cast<double>(ParameterStore::frozen_bytes(network.saved_parameters())),
+              .weight_slots = bytes_in(units.slots.back().weights.end),
+              .gradient_slots = bytes_in(units.slots.back().gradients.end)};
+  for (const Unit& unit : units.list) sizes.frozen_in_units += bytes_in(unit.floats - unit.trainable_floats);
+  for (const Parameter& parameter : network.saved_parameters()) {
+    double& largest = parameter.is_transposed ? sizes.largest_transposed : sizes.largest_tensor;
+    largest = std::max(largest, bytes_in(parameter.size()));
+  }
+  return sizes;
+}
+
+MemoryNeeds::PassBytes MemoryNeeds::pass_bytes(bool checkpoints_activations) const {
+  const Network& network = run_.model.network();
+  const Instructions training = training_instructions(network);
+  const MemoryPlan plan(network, checkpoints_activations ? with_activation_checkpointing(network, training) : training);
+  const Preferences preferences = engine_.backend().preferences();
+  PassBytes bytes{bytes_in(plan.floats_a_sample() + dense_input_floats(network)),
+                  static_cast<double>(bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor))};
+  for (const ParameterId id : with_discarded_gradients(network))
+    bytes.fixed_bytes += bytes_in(network.parameters()[id].size());
+  return bytes;
+}
+
+// The allowances are for the code that has yet to run, the transport's buffers, and the scratch of each thread's
+// matmuls. bench/memory_plan.py checks them.
+Need MemoryNeeds::program(const MemoryChoices& choices) const {
+  const double anonymous = resident_.now - resident_.of_files;
+  return {.what = "the program and the data",
+          .own = std::max(anonymous, run_.model.engine().memory().reserved_bytes()) +
+                 (24 + 12 * choices.exchange.threads) * kMebibyte,
+          .visited = resident_.of_files + 24 * kMebibyte + run_.mapped_data_bytes};
+}
+
+Need MemoryNeeds::weights(const ExchangeOptions& exchange, double ranks) const {
+  const bool is_full = exchange.sharding == Sharding::full;
+  const double gathered = is_full ? sizes_.weight_slots : exchange.sharding == Sharding::optimizer ? sizes_.dense : 0;
+  const double frozen = sizes_.frozen - (is_full ? sizes_.frozen_in_units : 0);
+  Need need{.what = "weights", .own = sizes_.sparse, .is_on_gpu = is_on_gpu_};
+  if (is_full) need.own += (sizes_.dense + sizes_.frozen_in_units) / ranks;
+  if (exchange.sharding == Sharding::none) need.own += sizes_.dense;
+  (engine_.collective().shares_gathered() ? need.shared : need.own) += gathered;
+  (is_on_gpu_ ? need.own : need.shared) += frozen;
+  if (is_on_gpu_) need.own += (is_full ? gathered : sizes_.dense) / 2;  // A copy in bf16, for the matmuls.
+  if (exchange.delay > 0) need.own += static_cast<double>(exchange.steps_kept()) * sizes_.dense;
+  return need;
+}
+
+Need MemoryNeeds::gradients(const ExchangeOptions& exchange, std::size_t ranks) const {
+  const auto steps = static_cast<double>(exchange.steps_kept());
+  Need need{.what = "gradients", .is_on_gpu = is_on_gpu_};
+  if (exchange.pieces > 0) {
+    const std::size_t pieces =
+        exchange.carries_times ? max_balanced_chunks(exchange.pieces, ranks) : ceil_div(exchange.pieces, ranks);
+    need.own = steps * static_cast<double>(pieces) * sizes_.dense;
+    return need;
+  }
+  const bool is_full = exchange.sharding == Sharding::full;
+  const double written = is_full ? sizes_.gradient_slots : steps * sizes_.dense;
+  need.own = written + (is_full ? sizes_.dense / static_cast<double>(ranks) : 0);
+  // In shared memory a rank adds up its part of the other ranks' gradients where they lie.
+  const double here = engine_.ranks_on_host();
+  if (engine_.collective().shares_gathered()) need.visited = (is_full ? (here - 1) : (here - 1) / here) * written;
+  return need;
+}
+
+// Only the rank that writes has the snapshot. A transposed tensor is put in a file's order whole.
+Need MemoryNeeds::saving(const MemoryChoices& choices) const {
+  const double snapshot =
+      static_cast<double>(buffer_names(run_.options).size()) * (sizes_.dense + sizes_.sparse) + sizes_.frozen_saved;
+  const bool has_snapshot = choices.takes_snapshot && !run_.options.out.empty();
+  return {.what = "saving and resuming", .own = 2 * sizes_.largest_transposed, .shared = has_snapshot ? snapshot : 0};
+}
+
+std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {
+  const auto count = static_cast<double>(ranks);
+  const double owned = sizes_.sparse + sizes_.dense / (choices.exchange.sharding == Sharding::none ? 1 : count);
+  const PassBytes pass = passes_.at(choices.checkpoints_activations ? 1 : 0);
+  std::vector<Need> needs{
+      program(choices),
+      weights(choices.exchange, count),
+      gradients(choices.exchange, ranks),
+      {.what = "the optimizer's state",
+       .own = static_cast<double>(state_names_of(run_.options.optimizer).size()) * owned,
+       .is_on_gpu = is_on_gpu_},
+      {.what = "activations",
+       .own = static_cast<double>(choices.workers) * (static_cast<double>(rows) * pass.row_bytes + pass.fixed_bytes),
+       .is_on_gpu = is_on_gpu_},
+      {.what = "evaluation", .own = evaluation_bytes_, .is_on_gpu = is_on_gpu_},
+      {.what = "the best weights", .own = run_.options.patience ? owned : 0},
+      saving(choices)};
+
+  // Starting weights are drawn a whole tensor at a time, while what follows the gradients above is still untouched.
+  double untouched = 0;
+  for (const Need& need : std::span(needs).subspan(3)) untouched += need.is_on_gpu ? 0 : need.own;
+  if (run_.options.init.empty() || run_.options.new_head)
+    needs.push_back({.what = "drawing the weights", .own = std::max(sizes_.largest_tensor - untouched, 0.0)});
+  std::erase_if(needs, [](const Need& need) { return need.resident() == 0; });
+  return needs;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,106 @@
+#include "train/run_plan.hpp"
+
+#include <fmt/format.h>
+
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <array>
+
+#include "cluster/joint_error.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "engine/packing_feeder.hpp"
+
+namespace lockstep {
+namespace {
+
+std::uint64_t count_steps(const TrainOptions& options, const BatchPlan& plan) {
+  constexpr std::uint64_t kMaxSamples = std::uint64_t{1} << 62;
+  const std::uint64_t epochs = options.steps ? *options.steps / plan.steps_per_epoch() : options.epochs.value();
+  if (epochs > kMaxSamples / plan.rows())
+    refuse("{} is too large: a run takes at most 2^62 samples", options.steps ? "--steps" : "--epochs");
+  return options.steps.value_or(epochs * plan.steps_per_epoch());
+}
+
+/// Empty if it is not worth a mention.
+std::string describe_micro_batch(const ChosenMemory& memory, const Samples& samples, const Model& model,
+                                 const TrainOptions& options) {
+  if (samples.are_conversations()) {
+    const std::size_t longest = rows_of_longest_sequence(samples, model.engine().backend());
+    return format_count(std::max(memory.micro_batch_tokens, longest), "token");
+  }
+  const bool is_mentioned = options.dry_run || memory.micro_batch_size < options.batch_size;
+  return is_mentioned ? format_count(memory.micro_batch_size, "sample") : "";
+}
+
+void summarize_disk(const ChosenMemory& memory, const CheckpointLayout& layout, const Job& job,
+                    const TrainOptions& options) {
+  const auto checkpoint = static_cast<double>(checkpoint_bytes(layout));
+  const auto model = static_cast<double>(model_bytes(layout));
+  const bool has_parts = memory.exchange.sharding == Sharding::full;
+  job.note(fmt::format("disk: {} for the model and {} for each of {}{}", format_bytes(model), format_bytes(checkpoint),
+                       format_count(options.keep, "checkpoint"),
+                       has_parts ? fmt::format(", in parts of {} that lie on two disks unless all hosts share one",
+                                               format_bytes(checkpoint / static_cast<double>(memory.ranks)))
+                                 : ""));
+}
+
+}  // namespace
+
+RunPlan plan_run(MemoryNeeds::Run run, std::size_t stored_micro_batch_size) {
+  constexpr double kBytesMappedAtOnce = 2 << 20;  // At most, when the kernel's cache has a file in huge pages.
+  const TrainOptions& options = run.options;
+  if (options.patience && run.eval_samples == nullptr)
+    refuse("--patience needs data to evaluate on; add --eval-split 0.1 or --eval-data");
+  const BatchPlan batches(Shards(rows_by_shard(run.samples.data())), run.model.engine().job().rank(),
+                          options.batch_size, options.seed, options.shuffle, run.model.network().groups());
+  const std::uint64_t total_steps = count_steps(options, batches);
+
+  const auto rows_read = static_cast<double>(batches.samples_before(total_steps) +
+                                             (run.eval_samples == nullptr ? 0 : run.eval_samples->total_rows()));
+  const double row_bytes = run.mapped_data_bytes / static_cast<double>(batches.rows());
+  run.mapped_data_bytes = std::min(run.mapped_data_bytes, rows_read * (row_bytes + kBytesMappedAtOnce));
+  return {batches, total_steps, choose_memory(run, stored_micro_batch_size)};
+}
+
+void summarize_memory(const RunPlan& plan, const Samples& samples, const CheckpointLayout& layout, const Model& model,
+                      const TrainOptions& options) {
+  const Job& job = model.engine().job();
+  const ChosenMemory& memory = plan.memory;
+  const std::string whose = options.plan_ranks ? "each of " + format_count(memory.ranks, "rank") : "this rank";
+  double on_gpu = 0;
+  double shared = 0;
+  std::vector<std::string> parts;
+  for (const Need& need : memory.needs) {
+    (need.is_on_gpu ? on_gpu : shared) += need.is_on_gpu ? need.own : need.shared + need.visited;
+    parts.push_back(fmt::format("{} {}", need.what, format_bytes(need.resident())));
+  }
+  if (on_gpu > 0) job.note(fmt::format("memory: about {} on the GPU of {}", format_bytes(on_gpu), whose));
+  const std::string micro_batch = describe_micro_batch(memory, samples, model, options);
+  job.note(fmt::format(
+      "memory: about {} on {}{}{}", format_bytes(memory.planned_bytes), whose,
+      model.engine().ranks_on_host() > 1 ? fmt::format(" ({} of it shared with others)", format_bytes(shared)) : "",
+      micro_batch.empty() ? "" : ", for micro-batches of up to " + micro_batch));
+  if (options.dry_run || !memory.shortage.empty()) job.note(fmt::format("  {}", fmt::join(parts, "; ")));
+  if (!memory.savings.empty() && memory.shortage.empty())
+    job.note("memory is short, so this run uses " + format_list(memory.savings));
+  if (memory.checkpoints_activations) job.note("memory: activation checkpointing recomputes each block in backward");
+  if (options.dry_run) summarize_disk(memory, layout, job, options);
+}
+
+// Without a limit, nothing is known of a plan's hosts.
+void require_memory(const RunPlan& plan, const Job& job, const TrainOptions& options) {
+  const ChosenMemory& memory = plan.memory;
+  if (memory.shortage.empty()) return;
+  if (!options.plan_ranks || options.compute.memory_limit)
+    throw JointError(FailureKind::input, memory.shortage, memory.short_ranks);
+  job.note(fmt::format("warning: hosts like this one have {}. For others, give --memory-limit", memory.shortage));
+}
+
+MemoryUse memory_use(Job& job, double planned_bytes) {
+  std::array most{planned_bytes, ResidentMemory::measure().peak};
+  job.all_reduce(std::span(most), "comparing the memory", ReduceOp::max);
+  return {static_cast<std::uint64_t>(most[0]), static_cast<std::uint64_t>(most[1])};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "checkpoint/checkpoint_file.hpp"
+#include "data/batch_plan.hpp"
+#include "lockstep/result.hpp"
+#include "train/memory_choices.hpp"
+
+namespace lockstep {
+
+/// All that is decided about a run before its model is allocated.
+struct RunPlan {
+  BatchPlan batches;
+  std::uint64_t total_steps = 0;
+  ChosenMemory memory;
+};
+
+/// `run` has all bytes of the data's mapped files. `stored_micro_batch_size` is a checkpoint's, or 0. All ranks call it
+/// together.
+RunPlan plan_run(MemoryNeeds::Run run, std::size_t stored_micro_batch_size);
+
+/// The memory and what was done to save it. A dry run also gets its parts, and the disk.
+void summarize_memory(const RunPlan& plan, const Samples& samples, const CheckpointLayout& layout, const Model& model,
+                      const TrainOptions& options);
+
+/// Refuses a run that does not fit.
+void require_memory(const RunPlan& plan, const Job& job, const TrainOptions& options);
+
+/// Of the ranks with the most. All call it together.
+MemoryUse memory_use(Job& job, double planned_bytes);
+
+}  // namespace lockstep
