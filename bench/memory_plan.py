@@ -14,11 +14,11 @@ from common import CONV_MODEL, describe_machine, mpirun, print_table, train
 
 def random_model(chance: random.Random) -> list[str]:
     width, context = chance.choice([256, 512, 768]), chance.choice([32, 256, 1024])
-    text = [f"--data=synthetic:tokens=20000,vocabulary={chance.choice([256, 20000])}", f"--context={context}"]
+    text = [f"--data=synthetic:tokens=22000,vocabulary={chance.choice([256, 20000])}", f"--context={context}"]
     transformer = f"layers={chance.choice([2, 6])},heads=4,width={width}"
     tokens = [*text, f"--batch-size={chance.choice([2, 4])}"]
-    rows = f"--data=synthetic:rows={chance.choice([2000, 40000])},features=1000,classes=10"
-    images = "--data=synthetic:rows=300,shape=3x64x64,classes=10"
+    rows = f"--data=synthetic:rows={chance.choice([7000, 40000])},features=1000,classes=10"
+    images = "--data=synthetic:rows=900,shape=3x64x64,classes=10"
     return chance.choice(
         [
             [*tokens, f"--model=llama:{transformer}"],
@@ -40,7 +40,7 @@ def measure(seed: int) -> Iterator[tuple[str, int, int]]:
     chance = random.Random(seed)
     options = [*random_model(chance), *random_options(chance)]
     with tempfile.TemporaryDirectory() as folder:
-        for steps, start in ((2, "fresh"), (3, "resumed")):
+        for steps, start in ((3, "fresh"), (6, "resumed")):  # Fewer would leave buffers of --staleness untouched.
             ranks = chance.choice([1, 2, 3])
             memory = train(*options, f"--steps={steps}", f"--out={folder}", launcher=mpirun(ranks))["memory"]
             yield f"{seed}, {start} on {ranks}: {' '.join(options)}", memory["planned_bytes"], memory["peak_bytes"]

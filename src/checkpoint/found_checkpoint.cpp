@@ -56,6 +56,8 @@ class Search {
     return found.sources.empty() ? std::nullopt : std::optional(std::move(found));
   }
 
+  bool lacks_parts() const { return lacks_parts_; }
+
   std::vector<std::string> all_damage() {
     std::vector<std::string> all = job_.all_gather_text(format_list(damage_), kLooking);
     std::erase(all, "");
@@ -90,7 +92,8 @@ class Search {
         const auto holder = std::ranges::find_if(all, [&](const std::string& its) { return its[part] != kAbsent; });
         const auto rank = static_cast<int>(holder - all.begin());
         if (holder == all.end()) {
-          if (job_.rank() == 0) damage_.push_back(path_of(part).string() + ", of which no host has a sound copy");
+          lacks_parts_ = true;
+          if (job_.rank() == 0) damage_.push_back(path_of(part).string() + ", which no host of this job has whole");
           return {};
         }
         if ((*holder)[part] == kSound) {
@@ -108,6 +111,7 @@ class Search {
   const RunFolder& folder_;
   std::vector<std::uint64_t> own_steps_;
   std::vector<std::string> damage_;
+  bool lacks_parts_ = false;
 };
 
 }  // namespace
@@ -120,6 +124,13 @@ std::optional<FoundCheckpoint> find_newest_checkpoint(Job& job, const RunFolder&
     if (found) break;
   }
   const std::vector<std::string> damage = search.all_damage();
+  if (!found && search.lacks_parts()) {
+    throw JointError(FailureKind::input,
+                     fmt::format("no checkpoint has all its parts: {}. Resume on more of the run's hosts, or copy the "
+                                 "parts from them",
+                                 format_list(damage)),
+                     {});
+  }
   if (!found && !damage.empty()) {
     throw JointError(FailureKind::input,
                      fmt::format("every checkpoint is damaged or unreadable: {}. Restore one; or to start afresh, "

@@ -135,6 +135,11 @@ void CheckpointStore::prune() const {
         !exists(manifest, left_for_next_time))
       fs::remove_all(entry.path(), left_for_next_time);
   }
+  // A launch on another number of ranks may have reached this step too.
+  const std::string ending = fmt::format("-of-{}.safetensors", job_.size());
+  for (const fs::directory_entry& part : fs::directory_iterator(parts_folder_of(path_of(step_)), left_for_next_time)) {
+    if (!part.path().string().ends_with(ending)) fs::remove(part.path(), left_for_next_time);
+  }
 }
 
 }  // namespace lockstep

@@ -15,10 +15,14 @@ void declare(OptionTable& table, ComputeOptions& options) {
       .must_match(checkpoints_always);
   table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
   table.add("collective", "How ranks reduce", options.collective, kTransportNames).must_match(ranks);
-  table.add(
-      "memory-limit", "SIZE", "The most memory for each rank, as in 2G (default: its share of the host or the GPU)",
-      [&](const std::string& value, const std::string& option) { options.memory_limit = parse_bytes(value, option); },
-      [&] { return options.memory_limit ? std::to_string(*options.memory_limit) : std::string(kNotGiven); });
+  table
+      .add(
+          "memory-limit", "SIZE", "The most memory for each rank, as in 2G (default: its share of the host or the GPU)",
+          [&](const std::string& value, const std::string& option) {
+            options.memory_limit = parse_bytes(value, option);
+          },
+          [&] { return options.memory_limit ? std::to_string(*options.memory_limit) : std::string(kNotGiven); })
+      .keep_on_resume();
 }
 
 void declare_memory(OptionTable& table, TrainOptions& options) {

@@ -51,8 +51,8 @@ Partition Balancer::fastest_partition(std::span<const Cost> costs) const {
   return partition;
 }
 
-// Whether `other` beats the present partition by kMinGain, even with each cost moved `errors` standard errors against it.
-// The even partition needs no such margin, since it is the likeliest to be right.
+// Whether `other` beats the present partition by kMinGain, even with each cost moved `errors` standard errors against
+// it. The even partition needs no such margin, since it is the likeliest to be right.
 bool Balancer::gains(const Partition& other, std::span<const Cost> costs, double errors) const {
   double now = 0;
   double then = 0;

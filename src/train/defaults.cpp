@@ -56,6 +56,12 @@ void take_fine_tuning_defaults(TrainOptions& options, bool has_adapter) {
   if (!options.epochs.is_set()) options.epochs = 3;
   if (!options.batch_size.is_set()) options.batch_size = 8;
   if (!options.optimizer.clip_norm) options.optimizer.clip_norm = 1;
+  if (!options.problem.data.empty()) return;
+  // A plan without data gets enough for one whole batch.
+  constexpr std::uint64_t kMost = 1 << 13;
+  const std::uint64_t context = std::min<std::uint64_t>(options.problem.read.context.value_or(1024), kMost * kMost);
+  const std::uint64_t tokens = std::min(std::min(options.batch_size.value(), kMost) * context, kMost * kMost);
+  options.problem.data = fmt::format("synthetic:tokens={}", tokens + 1);
 }
 
 }  // namespace lockstep

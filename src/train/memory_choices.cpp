@@ -21,6 +21,7 @@ struct Balance {
   double room = 0;
   std::string_view place;
 
+  double share() const { return needed / room; }
   bool fits() const { return needed <= room; }
 };
 
@@ -42,16 +43,16 @@ class Chooser {
 
   ChosenMemory choose() const {
     const std::vector<MemoryChoices> ladder = ladder_for(options_);
-    ChosenMemory chosen;
+    std::vector<ChosenMemory> tried;
     for (const MemoryChoices& rung : ladder) {
-      chosen = with_rows_that_fit(rung, ranks_);
-      const Trouble trouble = compare_problems(engine_.job(), chosen.shortage, "planning the memory");
-      std::tie(chosen.shortage, chosen.short_ranks) = std::pair(trouble.problem, trouble.ranks);
+      ChosenMemory& latest = tried.emplace_back(with_rows_that_fit(rung, ranks_));
+      Trouble trouble = compare_problems(engine_.job(), latest.shortage, "planning the memory");
+      std::tie(latest.shortage, latest.short_ranks) = std::pair(trouble.problem, trouble.ranks);
       if (trouble.ranks.empty()) break;
     }
-    if (!chosen.shortage.empty()) {
-      chosen.shortage += engine_.job().broadcast_text(advice(), chosen.short_ranks.front(), "planning the memory");
-    }
+    if (!tried.back().shortage.empty()) return refusal_among(tried);
+
+    ChosenMemory chosen = tried.back();
     const MemoryChoices& first = ladder.front();
     if (chosen.exchange.sharding != first.exchange.sharding) {
       chosen.savings.emplace_back("full sharding");
@@ -64,6 +65,16 @@ class Chooser {
   }
 
  private:
+  /// The choices that came nearest, by the first rank that is short.
+  ChosenMemory refusal_among(std::span<const ChosenMemory> tried) const {
+    const int rank = tried.back().short_ranks.front();
+    const auto nearest =
+        std::ranges::min_element(tried, {}, [&](const ChosenMemory& one) { return balance(one.needs).share(); });
+    ChosenMemory chosen = tried[broadcast_value(engine_.job(), nearest - tried.begin(), rank, "planning the memory")];
+    chosen.shortage += engine_.job().broadcast_text(advice(), rank, "planning the memory");
+    return chosen;
+  }
+
   // One rank alone has no transport that could say what a larger job's would do.
   Sharding find_usual_sharding() const {
     if (options_.sharding != Sharding::automatic) return options_.sharding;
@@ -89,7 +100,8 @@ class Chooser {
           .checkpoints_activations = has_blocks && options.activation_checkpointing == ActivationCheckpointing::on,
           .workers = is_full ? 1 : engine_.workers().size(),
           .takes_snapshot = !is_full,
-          .exchange = {sharding, engine_.pieces(), options.staleness, options.balance, engine_.threads()}};
+          .exchange = {sharding, options.compute.reproducible ? engine_.pieces() : 0, options.staleness,
+                       options.balance, engine_.threads()}};
       ladder.push_back(rung);
       if (std::exchange(rung.takes_snapshot, false)) ladder.push_back(rung);
       rung.checkpoints_activations = true;
@@ -113,7 +125,7 @@ class Chooser {
       limited.needed += need.resident();
     }
     if (gpu_) limited.needed = gpu.needed / kUsableShareOfGpu;
-    return std::ranges::max({host, gpu, limited}, {}, [](Balance one) { return one.needed / one.room; });
+    return std::ranges::max({host, gpu, limited}, {}, &Balance::share);
   }
 
   bool fits(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {
@@ -157,9 +169,10 @@ class Chooser {
     if (network_.is_packed()) return std::max(choices.micro_batch_tokens, least_rows_);
     const NormGroups groups = network_.groups();
     const std::size_t batch = std::min<std::size_t>(options_.batch_size, run_.samples.total_rows());
-    const std::size_t in_slice = engine_.pieces() > 0 ? ceil_div(groups.count(batch), engine_.pieces())
-                                 : options_.balance   ? max_balanced_chunks(groups.count(batch), ranks)
-                                                      : ceil_div(groups.count(batch), ranks);
+    const std::size_t pieces = choices.exchange.pieces;
+    const std::size_t in_slice = pieces > 0         ? ceil_div(groups.count(batch), pieces)
+                                 : options_.balance ? max_balanced_chunks(groups.count(batch), ranks)
+                                                    : ceil_div(groups.count(batch), ranks);
     const std::size_t at_once = std::max<std::size_t>(choices.micro_batch_size / groups.size, 1);
     return groups.max_samples_in(choices.micro_batch_size >= batch ? in_slice : std::min(at_once, in_slice), batch);
   }
@@ -205,34 +218,46 @@ class Chooser {
     return rows;
   }
 
-  std::optional<std::size_t> fewest_ranks_that_fit() const {
-    constexpr std::size_t kManyRanks = 1 << 14;
-    if (!would_fit(options_, kManyRanks)) return {};
-    Range ranks{ranks_, kManyRanks};
+  /// Such as "8 ranks, 2 on each host". Nothing if no number would do.
+  std::optional<std::string> fewest_ranks_that_fit(const TrainOptions& options) const {
+    const std::size_t many = std::max<std::size_t>(ranks_, 1 << 14);
+    if (!would_fit(options, many)) return {};
+    Range ranks{ranks_ - 1, many};
     while (ranks.size() > 1) {
       const std::size_t middle = ranks.begin + ranks.size() / 2;
-      (would_fit(options_, middle) ? ranks.end : ranks.begin) = middle;
+      (would_fit(options, middle) ? ranks.end : ranks.begin) = middle;
     }
-    return ranks.end;
+    return fmt::format("{}, {} on each host", format_count(ranks.end, "rank"), engine_.ranks_on_host());
+  }
+
+  /// The options that keep a run from sharding fully or recomputing, and the run without them.
+  std::pair<std::vector<std::string_view>, TrainOptions> without_obstacles() const {
+    std::vector<std::string_view> names;
+    TrainOptions freer = options_;
+    if (std::exchange(freer.sharding, Sharding::automatic) != Sharding::automatic && usual_sharding_ != Sharding::full)
+      names.emplace_back("--sharding");
+    if (std::exchange(freer.activation_checkpointing, ActivationCheckpointing::automatic) ==
+        ActivationCheckpointing::off)
+      names.emplace_back("--activation-checkpointing");
+    if (std::exchange(freer.staleness, 0) > 0) names.emplace_back("--staleness");
+    if (std::exchange(freer.backup_ranks, 0) > 0) names.emplace_back("--backup-ranks");
+    if (std::exchange(freer.compute.reproducible, false)) names.emplace_back("--reproducible");
+    return {names, freer};
   }
 
   std::string advice() const {
     std::vector<std::string> cures;
-    TrainOptions freer = options_;
-    freer.activation_checkpointing = ActivationCheckpointing::automatic;
-    if (would_fit(freer, ranks_)) cures.emplace_back("--activation-checkpointing auto");
-    freer = options_;
-    freer.sharding = Sharding::automatic;
-    if (would_fit(freer, ranks_)) cures.emplace_back("--sharding full");
     if (const std::size_t rows = most_rows_that_fit(); rows >= least_rows_) {
-      cures.push_back(fmt::format("--micro-batch-size {}", network_.is_packed() ? rows / least_rows_ : rows));
+      cures.push_back(fmt::format("with --micro-batch-size {}", network_.is_packed() ? rows / least_rows_ : rows));
     } else if (rows > 1 && network_.is_packed()) {
-      cures.push_back(fmt::format("--micro-batch-size 1 --context {}", rows));
+      cures.push_back(fmt::format("with --micro-batch-size 1 --context {}", rows));
     }
-    if (const std::optional<std::size_t> ranks = ranks_ < (1 << 14) ? fewest_ranks_that_fit() : std::nullopt)
-      cures.push_back(format_count(*ranks, "rank") + " that each have this much");
+    if (const std::optional<std::string> ranks = fewest_ranks_that_fit(options_)) cures.push_back("on " + *ranks);
+    const auto [obstacles, freer] = without_obstacles();
+    if (const std::optional<std::string> ranks = obstacles.empty() ? std::nullopt : fewest_ranks_that_fit(freer))
+      cures.push_back(fmt::format("without {} on {}", fmt::join(obstacles, " and "), *ranks));
     if (cures.empty()) return ". More ranks would not help; give each more memory, or use a smaller model or sample";
-    return fmt::format(". It would fit with {}", fmt::join(cures, ", or with "));
+    return fmt::format(". It would fit {}", fmt::join(cures, "; or "));
   }
 
   const MemoryNeeds::Run& run_;

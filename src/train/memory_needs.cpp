@@ -1,6 +1,7 @@
 #include "train/memory_needs.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "infer/inference.hpp"
 #include "nn/memory_plan.hpp"
@@ -34,7 +35,12 @@ MemoryNeeds::Sizes MemoryNeeds::sizes_of(const Network& network) {
               .frozen_saved = static_cast<double>(ParameterStore::frozen_bytes(network.saved_parameters())),
               .weight_slots = bytes_in(units.slots.back().weights.end),
               .gradient_slots = bytes_in(units.slots.back().gradients.end)};
-  for (const Unit& unit : units.list) sizes.frozen_in_units += bytes_in(unit.floats - unit.trainable_floats);
+  std::set<std::pair<std::size_t, std::size_t>> layouts;
+  for (const Unit& unit : units.list) {
+    sizes.frozen_in_units += bytes_in(unit.floats - unit.trainable_floats);
+    if (layouts.emplace(unit.slot, unit.trainable_floats).second)
+      sizes.gradient_layouts += bytes_in(unit.trainable_floats);
+  }
   for (const Parameter& parameter : network.saved_parameters()) {
     double& largest = parameter.is_transposed ? sizes.largest_transposed : sizes.largest_tensor;
     largest = std::max(largest, bytes_in(parameter.size()));
@@ -56,11 +62,18 @@ MemoryNeeds::PassBytes MemoryNeeds::pass_bytes(bool checkpoints_activations) con
 
 // The allowances are for the code that has yet to run, the transport's buffers, and the scratch of each thread's
 // matmuls. bench/memory_plan.py checks them.
-Need MemoryNeeds::program(const MemoryChoices& choices) const {
+Need MemoryNeeds::program(const MemoryChoices& choices, double ranks) const {
   const double anonymous = resident_.now - resident_.of_files;
+  const double reserved = run_.model.engine().memory().reserved_bytes();
+  double data = std::max(anonymous, reserved);
+  // Images are decoded later, into their cache or for the next two steps, and photographs are large before scaling.
+  if (const Schema& schema = run_.samples.data().schema(); schema.is_streamed) {
+    const double slice =
+        static_cast<double>(std::min(run_.options.batch_size.value(), run_.samples.total_rows())) / ranks;
+    data = anonymous + reserved + 2 * slice * static_cast<double>(schema.features) + 96 * kMebibyte;
+  }
   return {.what = "the program and the data",
-          .own = std::max(anonymous, run_.model.engine().memory().reserved_bytes()) +
-                 (24 + 12 * choices.exchange.threads) * kMebibyte,
+          .own = data + (24 + 16 * choices.exchange.threads) * kMebibyte,
           .visited = resident_.of_files + 24 * kMebibyte + run_.mapped_data_bytes};
 }
 
@@ -92,7 +105,8 @@ Need MemoryNeeds::gradients(const ExchangeOptions& exchange, std::size_t ranks) 
   need.own = written + (is_full ? sizes_.dense / static_cast<double>(ranks) : 0);
   // In shared memory a rank adds up its part of the other ranks' gradients where they lie.
   const double here = engine_.ranks_on_host();
-  if (engine_.collective().shares_gathered()) need.visited = (is_full ? (here - 1) : (here - 1) / here) * written;
+  if (engine_.collective().shares_gathered())
+    need.visited = (here - 1) * std::min((is_full ? sizes_.gradient_layouts : written) / here, written);
   return need;
 }
 
@@ -109,7 +123,7 @@ std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows
   const double owned = sizes_.sparse + sizes_.dense / (choices.exchange.sharding == Sharding::none ? 1 : count);
   const PassBytes pass = passes_.at(choices.checkpoints_activations ? 1 : 0);
   std::vector<Need> needs{
-      program(choices),
+      program(choices, count),
       weights(choices.exchange, count),
       gradients(choices.exchange, ranks),
       {.what = "the optimizer's state",

@@ -72,13 +72,14 @@ class MemoryNeeds {
     double frozen_saved = 0;
     double weight_slots = 0;
     double gradient_slots = 0;
+    double gradient_layouts = 0;  ///< A slot counts for each size of unit, since each is cut into other parts.
     double largest_tensor = 0;
     double largest_transposed = 0;
   };
 
   static Sizes sizes_of(const Network& network);
   PassBytes pass_bytes(bool checkpoints_activations) const;
-  Need program(const MemoryChoices& choices) const;
+  Need program(const MemoryChoices& choices, double ranks) const;
   Need weights(const ExchangeOptions& exchange, double ranks) const;
   Need gradients(const ExchangeOptions& exchange, std::size_t ranks) const;
   Need saving(const MemoryChoices& choices) const;

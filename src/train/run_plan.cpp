@@ -67,7 +67,10 @@ void summarize_memory(const RunPlan& plan, const Samples& samples, const Checkpo
                       const TrainOptions& options) {
   const Job& job = model.engine().job();
   const ChosenMemory& memory = plan.memory;
-  const std::string whose = options.plan_ranks ? "each of " + format_count(memory.ranks, "rank") : "this rank";
+  const std::string whose =
+      options.plan_ranks
+          ? fmt::format("each of {}, {} to a host", format_count(memory.ranks, "rank"), model.engine().ranks_on_host())
+          : "this rank";
   double on_gpu = 0;
   double shared = 0;
   std::vector<std::string> parts;
@@ -85,6 +88,8 @@ void summarize_memory(const RunPlan& plan, const Samples& samples, const Checkpo
   if (!memory.savings.empty() && memory.shortage.empty())
     job.note("memory is short, so this run uses " + format_list(memory.savings));
   if (memory.checkpoints_activations) job.note("memory: activation checkpointing recomputes each block in backward");
+  if (options.plan_ranks > options.batch_size.value())
+    job.note("warning: some of those ranks would have no sample in a batch; raise --batch-size");
   if (options.dry_run) summarize_disk(memory, layout, job, options);
 }
 

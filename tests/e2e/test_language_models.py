@@ -1,8 +1,8 @@
 """GPT-2 and Llama against transformers, across rank counts, and through their files."""
 
 import json
-import re
 import math
+import re
 import shutil
 import sys
 from pathlib import Path

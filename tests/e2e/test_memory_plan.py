@@ -47,9 +47,8 @@ def test_each_saving_comes_only_when_the_ones_before_are_not_enough():
 
 @pytest.mark.parametrize("options", ["", "--memory-limit 330M", "--sharding full"])
 def test_the_peak_stays_under_the_plan_also_on_resuming(options):
-    job = JOB, "--context 32 --out run", options
-    for steps in (1, 2):
-        memory = train(job, "--steps", steps, ranks=2)["memory"]
+    for job in ((JOB, "--context 32 --steps 1", options), "--steps 2"):
+        memory = train(job, "--out run", ranks=2)["memory"]
         assert 0.7 * memory["planned_bytes"] < memory["peak_bytes"] <= memory["planned_bytes"]
     assert "limit" not in options or memory["planned_bytes"] <= 330 << 20
 
@@ -58,10 +57,11 @@ def test_a_refusal_says_what_would_fit():
     job = JOB, "--memory-limit 200M"
     message = refusal("train", job)
     assert "not enough memory" in refusal("train --dry-run", job)
-    ranks = int(re.search(r"It would fit with (\d+) ranks", message)[1])
+    ranks = int(re.search(r"It would fit on (\d+) ranks, 1 on each host", message)[1])
     assert "full sharding" in plan(job, "--plan-ranks", ranks + 1)[1]
     assert "not enough memory" in refusal("train --dry-run", job, "--plan-ranks", ranks // 2)
-    assert "--sharding full" in refusal("train --dry-run", job, "--sharding none --plan-ranks", 2 * ranks)
+    for option in ("--sharding none", "--staleness 1"):
+        assert f"without {option.split()[0]} on" in refusal("train --dry-run", job, option)
 
 
 def test_a_plan_needs_only_a_config():

@@ -45,6 +45,10 @@ def test_a_checkpoint_with_a_bad_part_is_passed_over(damage):
     ended = lockstep("train --json --out run", ranks=3).expect(0)
     assert str(part) in ended.stderr
     assert (ended.result["resumed_from_step"], ended.result["weights_hash"]) == (2, whole["weights_hash"])
+    assert len(list(part.parent.iterdir())) == 3
+    for folder in Path("run").glob("*.parts"):
+        shutil.rmtree(folder)
+    assert "Resume on more of the run's hosts" in refusal("train --out run")
 
 
 @pytest.mark.transformers

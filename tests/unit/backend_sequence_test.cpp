@@ -70,10 +70,11 @@ struct AttentionCase {
 TEST_P(SequenceConformance, AttentionAndItsGradientsMatchTheReference) {
   for (const AttentionCase& c : {AttentionCase{1, 1, {1, 1, 1}}, AttentionCase{3, 5, {6, 2, 3}, {{7}, 0.3F, 2}},
                                  AttentionCase{2, 67, {2, 1, 16}}, AttentionCase{1, 130, {1, 1, 5}, {{7}, 0.5F}},
- AttentionCase{2, 140, {2, 1, 4}, {{7}, 0.2F}, 19}}) {
+                                 AttentionCase{2, 140, {2, 1, 4}, {{7}, 0.2F}, 19}}) {
     SCOPED_TRACE(c.length);
     const Floats input = random_floats(c.rows() * c.columns(), 1, 2);
-    const op::AttentionInputs inputs{c.heads, {c.length}, c.split<const float>(rig_.put(input).data()), c.mask, c.window};
+    const op::AttentionInputs inputs{
+        c.heads, {c.length}, c.split<const float>(rig_.put(input).data()), c.mask, c.window};
     const Matrix output = rig_.result(c.rows(), c.outputs());
     float* const logsumexps = rig_.result(c.rows(), c.heads.count).data;
     rig_->run(op::Attend{inputs, output, logsumexps});

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
-#include "train/dealing.hpp"
 #include "kernels/random.hpp"
+#include "train/dealing.hpp"
 
 namespace lockstep {
 namespace {

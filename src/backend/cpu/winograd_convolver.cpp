@@ -216,8 +216,8 @@ class WinogradConvolver final : public Convolver {
   }
 
   PointMatrices input_planes(const Blocks& blocks, Range tiles, Range in) const {
-    return {&inputs_.floats()[in.begin / kBlockChannels * PointMatrices::max_floats(blocks.tiles_at_once)], tiles.size(),
-            in.size()};
+    return {&inputs_.floats()[in.begin / kBlockChannels * PointMatrices::max_floats(blocks.tiles_at_once)],
+            tiles.size(), in.size()};
   }
 
   PointMatrices filter_planes(const Blocks& blocks, Range in, Range out) const {
