@@ -6,10 +6,10 @@ Needs root, and a Python with PyTorch and transformers.
 import argparse
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -70,16 +70,15 @@ def compare_speed(arguments: argparse.Namespace, work: Path) -> Iterator[Row]:
 
 
 def measure_pause(arguments: argparse.Namespace, work: Path) -> Iterator[Row]:
-    """How much longer the step after a checkpoint takes to end. The steps are short, so that their noise is too."""
+    """From the trace. The steps are shorter than smol's, but leave each write the time to finish."""
     (disk := work / "disk").mkdir()
     for name, private in (("one shared disk", None), ("a disk for each host", disk)):
-        job = *recipe(arguments.hub, work, 8, 2), "--sharding=full", "--steps=17", "--checkpoint-every=5", "--keep=1"
-        launcher = on_hosts(2, private)
-        script = f'"$@" >&2 && cat {disk}/run/metrics.jsonl && rm -r {disk}/run'
-        command = *launcher[:4], "sh", "-c", script, "sh", *launcher[4:], BIN / "lockstep", "train", *job
-        lines = output_of(*command, f"--out={disk}/run").splitlines()
-        gaps = [later - earlier for earlier, later in pairwise(json.loads(line)["time"] for line in lines)]
-        yield [f"A checkpoint's pause with {name}, s", f"{median(gaps[4::5]) - median(gaps):.2f}", ""]
+        job = *recipe(arguments.hub, work, 8, 2), "--sharding=full", "--steps=18", "--checkpoint-every=6", "--keep=1"
+        train(*job, f"--out={disk}/run", f"--trace={work}/trace.json", launcher=on_hosts(2, private))
+        shutil.rmtree(disk / "run", ignore_errors=True)
+        events = json.loads((work / "trace.json").read_text())["traceEvents"]
+        pause = median(event["dur"] / 1e6 for event in events if event["name"] == "checkpoint")
+        yield [f"A checkpoint's pause with {name}, s", f"{pause:.2f}", ""]
 
 
 def train_under_a_limit(arguments: argparse.Namespace, work: Path) -> Iterator[Row]:

@@ -26,7 +26,7 @@ void StagedFile::add(std::span<const std::byte> bytes) {
   }
 }
 
-void StagedFile::commit() {
+std::uint64_t StagedFile::commit() {
   if (failure_) std::rethrow_exception(failure_);
   hash_.add(snapshot_.as<std::byte>(), *monitor_);
   const std::uint64_t sum = hash_.value();
@@ -35,10 +35,14 @@ void StagedFile::commit() {
     file.write(std::as_bytes(std::span(&sum, 1)));
     file.commit(*monitor_);
   };
-  if (!file_) return folder_->write(name_.string(), [&](AtomicFile&& file) { finish(file); });
-  std::error_code shows_in_the_commit;
-  create_directory(file_->path().parent_path(), shows_in_the_commit);
-  finish(*file_);
+  if (file_) {
+    std::error_code shows_in_the_commit;
+    create_directory(file_->path().parent_path(), shows_in_the_commit);
+    finish(*file_);
+  } else {
+    folder_->write(name_.string(), [&](AtomicFile&& file) { finish(file); });
+  }
+  return sum;
 }
 
 }  // namespace lockstep

@@ -19,11 +19,8 @@ class StagedFile {
 
   void add(std::span<const std::byte> bytes);
 
-  /// Of all that has been added, unless that is a snapshot.
-  std::uint64_t checksum() const { return hash_.value(); }
-
-  /// Ends the file with its checksum, and gives it its name. Any thread may call it.
-  void commit();
+  /// Ends the file with its checksum, which it returns, and gives it its name. Any thread may call it.
+  std::uint64_t commit();
 
  private:
   RunFolder* folder_;

@@ -35,9 +35,11 @@ void CheckpointStore::stage_whole(std::uint64_t step, const Contents& contents, 
   contents.produce(std::bind_front(&StagedFile::add, &file));
 }
 
-void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, const Manifest& manifest) {
+void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, bool takes_snapshot,
+                                  Manifest manifest) {
   complete(/*waits=*/true);
   step_ = step;
+  snapshot_bytes_ = 0;  // Room is made here, for all parts on this disk.
   const std::string name = checkpoint_name(step);
   if (folder_.writes_here()) {
     folder_.restore();
@@ -45,13 +47,13 @@ void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, 
     make_room(step, static_cast<std::uint64_t>(bytes_here) + reserved_bytes_);
   }
   PartCopies copies(job_, folder_, name, all_gather_value(job_, own_part.bytes, "sizing a checkpoint's parts"));
-  StagedFile own(folder_, part_path(name, job_.rank(), job_.size()), job_);
+  StagedFile own(folder_, part_path(name, job_.rank(), job_.size()), job_, takes_snapshot ? own_part.bytes : 0);
   own_part.produce([&](std::span<const std::byte> bytes) {
     own.add(bytes);
     copies.add(bytes);
   });
   staged_ = std::move(copies).finish();
-  manifest_ = manifest(all_gather_value(job_, own.checksum(), "listing a checkpoint's parts"));
+  manifest_ = std::move(manifest);
   staged_.push_back(std::move(own));
   has_committed_ = false;
 }
@@ -69,9 +71,11 @@ void CheckpointStore::complete(bool waits) {
   int worst = !has_committed_ || write_failed_ ? kFailed : is_writing ? kWriting : kWritten;
   job_.all_reduce(std::span(&worst, 1), "the end of a checkpoint's parts", ReduceOp::max);
   if (worst == kWriting) return;
-  const std::string header = std::exchange(manifest_, std::nullopt).value_or("");
+  const Manifest manifest = std::exchange(manifest_, nullptr);
   staged_.clear();
-  if (worst == kFailed || !folder_.writes_here()) return;
+  if (worst == kFailed) return;
+  const std::string header = manifest(all_gather_value(job_, checksum_, "listing a checkpoint's parts"));
+  if (!folder_.writes_here()) return;
   staged_.emplace_back(folder_, checkpoint_name(step_), job_, header.size()).add(std::as_bytes(std::span(header)));
   commit_in_background(/*ends_checkpoint=*/true);
   if (waits) wait_for_write();
@@ -84,7 +88,7 @@ void CheckpointStore::commit_in_background(bool ends_checkpoint) {
     try {
       std::vector<StagedFile> files = std::move(staged);  // The future would keep a snapshot.
       if (snapshot_bytes_ > 0) make_room(step_, snapshot_bytes_ + reserved_bytes_);
-      for (StagedFile& file : files) file.commit();
+      for (StagedFile& file : files) checksum_ = file.commit();
       if (ends_checkpoint) prune();
     } catch (...) {
       write_failed_ = true;

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <functional>
 #include <future>
-#include <optional>
 #include <tuple>
 
 #include "checkpoint/run_folder.hpp"
@@ -45,7 +44,7 @@ class CheckpointStore {
   void stage_whole(std::uint64_t step, const Contents& contents, bool takes_snapshot);
 
   /// A part from each rank, with a copy on another disk if there is one.
-  void stage_parts(std::uint64_t step, const Contents& own_part, const Manifest& manifest);
+  void stage_parts(std::uint64_t step, const Contents& own_part, bool takes_snapshot, Manifest manifest);
 
   /// Commits a sharded checkpoint's manifest, if all ranks have committed their parts. With `waits`, it leaves no write
   /// under way.
@@ -80,7 +79,8 @@ class CheckpointStore {
   std::uint64_t step_ = 0;
   std::uint64_t snapshot_bytes_ = 0;
   std::vector<StagedFile> staged_;
-  std::optional<std::string> manifest_;  ///< Until it is committed, or given up.
+  Manifest manifest_;           ///< Until it is committed, or given up.
+  std::uint64_t checksum_ = 0;  ///< Of the last file that was committed.
   bool has_committed_ = false;
   std::atomic<bool> write_failed_ = false;
   std::shared_future<void> write_;

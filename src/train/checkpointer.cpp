@@ -102,20 +102,20 @@ void Checkpointer::copy_out(const Held& held, Storage storage, Range elements, s
 
 // Sharded state is gathered by an all-reduce of integers: a value's owner gives its bits and all other ranks give 0,
 // so the sum is exact.
-void Checkpointer::emit(const EntrySlice& slice, const Held& held, bool gathers,
-                        const CheckpointStore::Sink& sink) const {
+void Checkpointer::emit(const EntrySlice& slice, const Held& held, bool gathers, const CheckpointStore::Sink& sink) {
   if (!gathers && !sink) return;
   const Parameter& parameter = *slice.entry->parameter;
-  std::vector<float> memory;
   for_each_run(slice.elements.size(), parameter.is_transposed ? parameter.size() : kWeightsInAPiece, [&](Range piece) {
-    memory.assign(piece.size(), 0);
-    const std::span bytes = std::as_writable_bytes(std::span(memory)).first(bytes_of(parameter.storage, piece.size()));
+    if (gathers) scratch_.clear();
+    scratch_.resize(piece.size());
+    const std::span bytes =
+        std::as_writable_bytes(std::span(scratch_)).first(bytes_of(parameter.storage, piece.size()));
     copy_out(held, parameter.storage, {slice.elements.begin + piece.begin, slice.elements.begin + piece.end}, bytes);
     if (gathers) {
-      model_.engine().job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(memory.data()), memory.size()),
+      model_.engine().job().all_reduce(std::span(reinterpret_cast<std::uint32_t*>(scratch_.data()), scratch_.size()),
                                        "gathering the optimizer's state");
     }
-    parameter.to_file_order(memory);
+    parameter.to_file_order(scratch_);
     if (sink) sink(bytes);
     model_.engine().job().progress();
   });
@@ -134,7 +134,7 @@ std::vector<EntrySlice> Checkpointer::own_slices(std::span<const NamedState> sta
   return slices;
 }
 
-void Checkpointer::stage(const RunPosition& position, CheckpointStore& store) const {
+void Checkpointer::stage(const RunPosition& position, CheckpointStore& store) {
   model_.await_weights();
   const std::vector<NamedState> states = states_(position.steps);
   const bool has_parts = model_.is_fully_sharded();
@@ -156,9 +156,10 @@ void Checkpointer::stage(const RunPosition& position, CheckpointStore& store) co
     }
   };
   if (!has_parts) return store.stage_whole(position.steps, contents, takes_snapshot_);
-  store.stage_parts(position.steps, contents, [&](std::span<const std::uint64_t> checksums) {
-    return manifest_header(layout_, position, checksums);
-  });
+  store.stage_parts(position.steps, contents, takes_snapshot_,
+                    [this, position](std::span<const std::uint64_t> checksums) {
+                      return manifest_header(layout_, position, checksums);
+                    });
 }
 
 void Checkpointer::copy_in(const CheckpointEntry& entry, std::span<const NamedState> states, std::size_t first,

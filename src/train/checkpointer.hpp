@@ -26,7 +26,7 @@ class Checkpointer {
   void restore(const FoundCheckpoint& found);
 
   /// A fully sharded model's checkpoint has a part from each rank. Any other is one file.
-  void stage(const RunPosition& position, CheckpointStore& store) const;
+  void stage(const RunPosition& position, CheckpointStore& store);
 
   const CheckpointLayout& layout() const { return layout_; }
 
@@ -42,7 +42,7 @@ class Checkpointer {
   void copy_out(const Held& held, Storage storage, Range elements, std::span<std::byte> target) const;
   void copy_in(const CheckpointEntry& entry, std::span<const NamedState> states, std::size_t first,
                std::span<const std::byte> values);
-  void emit(const EntrySlice& slice, const Held& held, bool gathers, const CheckpointStore::Sink& sink) const;
+  void emit(const EntrySlice& slice, const Held& held, bool gathers, const CheckpointStore::Sink& sink);
   std::vector<EntrySlice> own_slices(std::span<const NamedState> states) const;
 
   Model& model_;
@@ -50,6 +50,7 @@ class Checkpointer {
   std::vector<CheckpointEntry> entries_;
   States states_;
   bool takes_snapshot_;
+  std::vector<float> scratch_;
 };
 
 }  // namespace lockstep

@@ -54,13 +54,10 @@ class Chooser {
 
     ChosenMemory chosen = tried.back();
     const MemoryChoices& first = ladder.front();
-    if (chosen.exchange.sharding != first.exchange.sharding) {
-      chosen.savings.emplace_back("full sharding");
-    } else if (chosen.takes_snapshot != first.takes_snapshot && !options_.out.empty()) {
-      chosen.savings.emplace_back("saving without a snapshot");
-    }
+    if (!chosen.takes_snapshot && !options_.out.empty()) chosen.savings.emplace_back("saving without a snapshot");
     if (chosen.checkpoints_activations != first.checkpoints_activations)
       chosen.savings.emplace_back("activation checkpointing");
+    if (chosen.exchange.sharding != first.exchange.sharding) chosen.savings.emplace_back("full sharding");
     return chosen;
   }
 
@@ -99,11 +96,11 @@ class Chooser {
       MemoryChoices rung{
           .checkpoints_activations = has_blocks && options.activation_checkpointing == ActivationCheckpointing::on,
           .workers = is_full ? 1 : engine_.workers().size(),
-          .takes_snapshot = !is_full,
           .exchange = {sharding, options.compute.reproducible ? engine_.pieces() : 0, options.staleness,
                        options.balance, engine_.threads()}};
       ladder.push_back(rung);
-      if (std::exchange(rung.takes_snapshot, false)) ladder.push_back(rung);
+      rung.takes_snapshot = false;
+      if (!options.out.empty()) ladder.push_back(rung);
       rung.checkpoints_activations = true;
       if (may_recompute) ladder.push_back(rung);
     }

@@ -110,12 +110,17 @@ Need MemoryNeeds::gradients(const ExchangeOptions& exchange, std::size_t ranks) 
   return need;
 }
 
-// Only the rank that writes has the snapshot. A transposed tensor is put in a file's order whole.
-Need MemoryNeeds::saving(const MemoryChoices& choices) const {
-  const double snapshot =
-      static_cast<double>(buffer_names(run_.options).size()) * (sizes_.dense + sizes_.sparse) + sizes_.frozen_saved;
-  const bool has_snapshot = choices.takes_snapshot && !run_.options.out.empty();
-  return {.what = "saving and resuming", .own = 2 * sizes_.largest_transposed, .shared = has_snapshot ? snapshot : 0};
+// A transposed tensor is put in a file's order whole.
+Need MemoryNeeds::saving(const MemoryChoices& choices, double ranks) const {
+  Need need{.what = "saving and resuming", .own = 2 * sizes_.largest_transposed};
+  if (!choices.takes_snapshot || run_.options.out.empty()) return need;
+  const auto buffers = static_cast<double>(buffer_names(run_.options).size());
+  const double dense = buffers * sizes_.dense + sizes_.frozen_saved;
+  // What is not sharded is written by one rank of a host.
+  const bool has_parts = choices.exchange.sharding == Sharding::full;
+  need.own += has_parts ? dense / ranks : 0;
+  need.shared = buffers * sizes_.sparse + (has_parts ? 0 : dense);
+  return need;
 }
 
 std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {
@@ -134,7 +139,7 @@ std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows
        .is_on_gpu = is_on_gpu_},
       {.what = "evaluation", .own = evaluation_bytes_, .is_on_gpu = is_on_gpu_},
       {.what = "the best weights", .own = run_.options.patience ? owned : 0},
-      saving(choices)};
+      saving(choices, count)};
 
   // Starting weights are drawn a whole tensor at a time, while what follows the gradients above is still untouched.
   double untouched = 0;

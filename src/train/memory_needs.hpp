@@ -82,7 +82,7 @@ class MemoryNeeds {
   Need program(const MemoryChoices& choices, double ranks) const;
   Need weights(const ExchangeOptions& exchange, double ranks) const;
   Need gradients(const ExchangeOptions& exchange, std::size_t ranks) const;
-  Need saving(const MemoryChoices& choices) const;
+  Need saving(const MemoryChoices& choices, double ranks) const;
 
   Run run_;
   const Engine& engine_;

@@ -66,6 +66,7 @@ class FolderWriter final : public RunWriter {
   void copy_checkpoint(const RunPosition& position) override {
     if (std::exchange(saved_, position) == position) return;
     const LibraryScope copying(model_.engine().activity());
+    const TracedSpan span(model_.engine().activity().trace(), Track::compute, "checkpoint");
     checkpointer_.stage(position, store_);
     saved_at_seconds_ = now_seconds();
   }
