@@ -24,7 +24,7 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
       stepper_(model, samples, plan_,
                {options.optimizer,
                 total_steps_,
-                {options.seed, parse_augmentation(options.augment), options.batch_size, plan.memory},
+                {options.seed, parse_augmentation(options.augment), options.batch_size, plan.memory.choices()},
                 {options.balance, options.backup_ranks}},
                interruption_),
       early_stopping_(model, options.patience) {

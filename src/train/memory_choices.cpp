@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -122,7 +123,8 @@ class Chooser {
       limited.needed += need.resident();
     }
     if (gpu_) limited.needed = gpu.needed / kUsableShareOfGpu;
-    return std::ranges::max({host, gpu, limited}, {}, &Balance::share);
+    const std::array all{host, gpu, limited};
+    return *std::ranges::max_element(all, {}, &Balance::share);
   }
 
   bool fits(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {

@@ -15,6 +15,8 @@ struct ChosenMemory : MemoryChoices {
   std::vector<std::string> savings;  ///< What was chosen only because memory is short.
   std::string shortage;              ///< Empty if it fits. Otherwise it says what would.
   std::vector<int> short_ranks;
+
+  const MemoryChoices& choices() const { return *this; }
 };
 
 /// Where memory is short it takes smaller micro-batches, then saves without a snapshot, then checkpoints activations,

@@ -139,10 +139,10 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
 
   const std::uint64_t mapped_before = StoredBytes::mapped_bytes();
   DataLoader loader(engine, checkpoint != nullptr ? checkpoint->files() : FileSelections());
-  auto [data, data_hash] = loader.load(training_source(options, outline, checkpoint), "--data");
-  summarize_data(job, "data", *data);
-  TrainingProblem problem = resolve_training(options, outline, model_to_resume(checkpoints, options, data_hash),
-                                             std::move(data), engine.memory(), job);
+  DataLoader::Loaded loaded = loader.load(training_source(options, outline, checkpoint), "--data");
+  summarize_data(job, "data", *loaded.data);
+  TrainingProblem problem = resolve_training(options, outline, model_to_resume(checkpoints, options, loaded.hash),
+                                             std::move(loaded.data), engine.memory(), job);
   problem.model.adapter = start.adapter_for(problem.model, outline);
   Model model(engine, problem.model, options.problem.extensions,
               build_options_for(problem, options, start.stored_types()));
@@ -161,7 +161,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   require_memory(plan, job, options);
   const auto settle = [&](const std::string& init_hash) {
     const int shards = plan.batches.is_sharded() ? job.size() : 1;
-    layout.settings = settings_of(options, {model, data_hash, init_hash, plan.total_steps, shards, eval.hash});
+    layout.settings = settings_of(options, {model, loaded.hash, init_hash, plan.total_steps, shards, eval.hash});
     engine.computing("planning the checkpoints");
     if (checkpoint != nullptr) return require_resumable(*checkpoint, layout.settings, plan.total_steps);
     if (!options.out.empty()) require_readable(layout);

@@ -180,7 +180,8 @@ class ConversationReader {
     const bool has_substance =
         !trim(text_of(message["content"].is_string() ? message["content"] : Json(), field)).empty() ||
         !message.value("tool_calls", Json()).empty();
-    made_.are_answers.push_back(message["role"] == "assistant" && has_substance && (weight == 1 || weight == true));
+    const bool is_trained = weight.is_boolean() ? weight.get<bool>() : weight == 1;
+    made_.are_answers.push_back(message["role"] == "assistant" && has_substance && is_trained);
     made_.messages.push_back(std::move(message));
   }
 

@@ -89,7 +89,8 @@ class JsonFile final : public JsonRows {
       if (std::exchange(is_escaped, false)) continue;
       is_escaped = is_in_string && next == '\\';
       is_in_string ^= next == '"';
-      if (!is_in_string) depth += int{next == '{' || next == '['} - int{next == '}' || next == ']'};
+      if (!is_in_string && (*next == '{' || *next == '[')) ++depth;
+      if (!is_in_string && (*next == '}' || *next == ']')) --depth;
       if (depth <= 0 && !is_in_string) break;
     }
     return length;
