@@ -58,9 +58,10 @@ void take_fine_tuning_defaults(TrainOptions& options, bool has_adapter) {
   if (!options.optimizer.clip_norm) options.optimizer.clip_norm = 1;
   if (!options.problem.data.empty()) return;
   // A plan without data gets enough for one whole batch.
-  constexpr std::uint64_t kMost = 1 << 13;
-  const std::uint64_t context = std::min<std::uint64_t>(options.problem.read.context.value_or(1024), kMost * kMost);
-  const std::uint64_t tokens = std::min(std::min(options.batch_size.value(), kMost) * context, kMost * kMost);
+  constexpr std::uint64_t kMaxSamples = 1 << 13;
+  constexpr std::uint64_t kMaxTokens = 1 << 26;
+  const std::uint64_t context = std::min<std::uint64_t>(options.problem.read.context.value_or(1024), kMaxTokens);
+  const std::uint64_t tokens = std::min(std::min(options.batch_size.value(), kMaxSamples) * context, kMaxTokens);
   options.problem.data = fmt::format("synthetic:tokens={}", tokens + 1);
 }
 

@@ -40,7 +40,7 @@ class Chooser {
         ranks_(options_.plan_ranks.value_or(engine_.job().size())),
         least_rows_(network_.is_packed() ? rows_of_longest_sequence(run.samples, engine_.backend())
                                          : network_.groups().size),
-        usual_sharding_(find_usual_sharding()) {}
+        default_sharding_(find_default_sharding()) {}
 
   ChosenMemory choose() const {
     const std::vector<MemoryChoices> ladder = ladder_for(options_);
@@ -74,7 +74,7 @@ class Chooser {
   }
 
   // One rank alone has no transport that could say what a larger job's would do.
-  Sharding find_usual_sharding() const {
+  Sharding find_default_sharding() const {
     if (options_.sharding != Sharding::automatic) return options_.sharding;
     if (options_.staleness > 0 || engine_.pieces() > 0 || !network_.sparse_tensors().empty()) return Sharding::none;
     const bool gains = engine_.job().size() == 1 && ranks_ > 1
@@ -87,7 +87,7 @@ class Chooser {
   std::vector<MemoryChoices> ladder_for(const TrainOptions& options) const {
     const bool has_blocks = network_.blocks() > 0;
     const bool may_recompute = has_blocks && options.activation_checkpointing == ActivationCheckpointing::automatic;
-    std::vector<Sharding> shardings{usual_sharding_};
+    std::vector<Sharding> shardings{default_sharding_};
     if (options.sharding == Sharding::automatic && options.staleness == 0 && options.backup_ranks == 0)
       shardings.push_back(Sharding::full);
 
@@ -185,11 +185,11 @@ class Chooser {
     std::size_t& size = network_.is_packed() ? chosen.micro_batch_tokens : chosen.micro_batch_size;
     if (!options_.micro_batch_size) size = std::clamp<std::size_t>(default_rows(rung, ranks), 1, size);
 
-    const std::size_t usual_rows = rows_of(chosen, ranks);
+    const std::size_t wanted_rows = rows_of(chosen, ranks);
     const bool may_shrink = !options_.micro_batch_size && !options_.compute.reproducible;
     while (may_shrink && size > least_rows_ && !fits(rung, rows_of(chosen, ranks), ranks))
       size = std::max(ceil_div(std::min(size, rows_of(chosen, ranks)), 2), least_rows_);
-    if (rows_of(chosen, ranks) < usual_rows) chosen.savings.emplace_back("smaller micro-batches");
+    if (rows_of(chosen, ranks) < wanted_rows) chosen.savings.emplace_back("smaller micro-batches");
 
     chosen.needs = needs_.of(rung, rows_of(chosen, ranks), ranks);
     for (const Need& need : chosen.needs) chosen.planned_bytes += need.is_on_gpu ? 0 : need.resident();
@@ -233,7 +233,8 @@ class Chooser {
   std::pair<std::vector<std::string_view>, TrainOptions> without_obstacles() const {
     std::vector<std::string_view> names;
     TrainOptions freer = options_;
-    if (std::exchange(freer.sharding, Sharding::automatic) != Sharding::automatic && usual_sharding_ != Sharding::full)
+    if (std::exchange(freer.sharding, Sharding::automatic) != Sharding::automatic &&
+        default_sharding_ != Sharding::full)
       names.emplace_back("--sharding");
     if (std::exchange(freer.activation_checkpointing, ActivationCheckpointing::automatic) ==
         ActivationCheckpointing::off)
@@ -268,7 +269,7 @@ class Chooser {
   std::size_t stored_size_;
   std::size_t ranks_;
   std::size_t least_rows_;
-  Sharding usual_sharding_;
+  Sharding default_sharding_;
 };
 
 }  // namespace

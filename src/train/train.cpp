@@ -159,7 +159,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   introduce_run(model, samples, plan, options);
   summarize_memory(plan, samples, layout, model, options);
   require_memory(plan, job, options);
-  const auto settle = [&](const std::string& init_hash) {
+  const auto resolve_settings = [&](const std::string& init_hash) {
     const int shards = plan.batches.is_sharded() ? job.size() : 1;
     layout.settings = settings_of(options, {model, loaded.hash, init_hash, plan.total_steps, shards, eval.hash});
     engine.computing("planning the checkpoints");
@@ -168,7 +168,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   };
 
   if (options.dry_run) {
-    settle(recorded_init);
+    resolve_settings(recorded_init);
     parse_augmentation(options.augment);
     make_slicer(model, plan.batches, {options.balance, options.backup_ranks});
     if (outline.text) preview_language_model(model, samples, outline.text->source, plan);
@@ -178,7 +178,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
 
   model.allocate(plan.memory.exchange);
   Loop loop(model, samples, eval.samples.get(), options, plan);
-  settle(start.give_to(model, samples));
+  resolve_settings(start.give_to(model, samples));
   Checkpointer checkpointer(model, std::move(layout), std::bind_front(&Loop::state, &loop), plan.memory.takes_snapshot);
   return loop.run(*open_run_writer(model,
                                    {std::move(checkpointer), files_beside_weights(model, model.description(), outline),
