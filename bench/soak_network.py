@@ -82,7 +82,7 @@ def play(seed: int) -> Trial:
     culprits, restart_s = strike(kind, chance), None
     if culprits:
         verdict_at = await_line(r"error: ")
-        restart_s = await_line(r"restart 1 of.*the restart lost") - verdict_at
+        restart_s = await_line(r"restart 1, on.*the restart lost") - verdict_at
     time.sleep(0.2 if culprits else TIMEOUT_S + 1)
     job.terminate()
     result = json.loads(job.communicate(timeout=40)[0])

@@ -32,8 +32,13 @@ struct ProblemOptions {
 
 /// A checkpoint is saved by either measure that is not 0, and always at the end.
 struct CheckpointInterval {
+  /// As `seconds`, without `steps`: as often as costs 2% of the time, between 5 s and 10 minutes.
+  static constexpr double kAutomatic = -1;
+
   std::uint64_t steps = 0;
-  double seconds = 600;
+  double seconds = kAutomatic;
+
+  bool is_automatic() const { return steps == 0 && seconds == kAutomatic; }
 };
 
 /// Low-rank adapters, as in PEFT. What is not given comes from the adapter that `init` names, if it names one.
@@ -92,6 +97,7 @@ struct TrainOptions {
   Sharding sharding = Sharding::automatic;
   std::optional<std::uint64_t> plan_ranks;  ///< The rank count that `dry_run` plans the memory for.
   std::uint64_t max_shard_size = kMaxShardSize;
+  std::string resume_from;  ///< Another run's checkpoint, which this one continues.
 };
 
 struct EvalOptions {

@@ -15,7 +15,8 @@ namespace lockstep {
 namespace {
 
 constexpr int kShardedVersion = 3;
-constexpr int kVersion = kShardedVersion;
+constexpr int kBatchOriginVersion = 4;
+constexpr int kVersion = kBatchOriginVersion;
 constexpr const char* kRunKey = "lockstep.checkpoint";
 constexpr const char* kTensorsKey = "lockstep.tensors";
 
@@ -53,6 +54,12 @@ Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position
   if (position.updates) run["updates"] = *position.updates;
   if (layout.files) run["files"] = SortedJson(*layout.files);
   if (!parts.empty()) run["version"] = kShardedVersion;
+  if (position.inherited_steps > 0) run["inherited_steps"] = position.inherited_steps;
+  if (!position.speeds.empty()) run["speeds"] = position.speeds;
+  if (const BatchOrigin& origin = position.batch_origin; origin.steps > 0) {
+    run["batch_origin"] = {{"steps", origin.steps}, {"samples", origin.samples}};
+    run["version"] = kBatchOriginVersion;
+  }
   for (const std::uint64_t checksum : parts) run["parts"].push_back(format_hash(checksum));
   Metadata metadata = model_metadata(layout.model);
   metadata[kRunKey] = json_line(run);
@@ -160,6 +167,12 @@ Checkpoint::Checkpoint(std::string name, SafetensorsHeader header) : name_(std::
     position_.evaluation_is_due = run.value("evaluation_is_due", false);
     if (run.contains("updates")) position_.updates = run["updates"].get<std::uint64_t>();
     position_.tokens = run.value("tokens", std::uint64_t{0});
+    position_.inherited_steps = run.value("inherited_steps", std::uint64_t{0});
+    position_.speeds = run.value("speeds", RankSpeeds());
+    if (const auto origin = run.find("batch_origin"); origin != run.end())
+      position_.batch_origin = {origin->at("steps"), origin->at("samples")};
+    if (position_.batch_origin.steps > position_.steps)
+      refuse("{} does not describe a run: its batches begin after its last step", name_);
     settings_ = run.at("settings").get<Settings>();
     options_ = run.value("options", Settings());
     if (run.contains("files")) files_ = run["files"].get<FileSelections>();

@@ -11,6 +11,7 @@
 
 #include "checkpoint/model_file.hpp"
 #include "checkpoint/safetensors.hpp"
+#include "data/batch_plan.hpp"
 #include "data/file_selection.hpp"
 
 namespace lockstep {
@@ -24,7 +25,10 @@ struct BestEvaluation {
   bool operator==(const BestEvaluation&) const = default;
 };
 
-/// Where a run stands after a step. It knows nothing of ranks.
+/// What --balance has measured: each rank's speed, relative to the others', by its host and its place there.
+using RankSpeeds = std::map<std::string, double>;
+
+/// Where a run stands after a step.
 struct RunPosition {
   std::uint64_t steps = 0;
   std::uint64_t samples = 0;
@@ -43,6 +47,10 @@ struct RunPosition {
   std::optional<std::uint64_t> updates;
 
   std::uint64_t tokens = 0;  ///< That a language model has read.
+
+  std::uint64_t inherited_steps = 0;  ///< Those of the checkpoint that --resume-from named.
+  BatchOrigin batch_origin;
+  RankSpeeds speeds;
 
   bool operator==(const RunPosition&) const = default;
 };

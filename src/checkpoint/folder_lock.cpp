@@ -19,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kWorkplacePrefix = ".attempt-";
-constexpr std::string_view kLockName = ".lock";
 
 // The ranks of a job whose mpirun was killed live on for a second or two.
 constexpr double kSecondsForTheDying = 3;
@@ -57,15 +56,26 @@ FileDescriptor acquire(const fs::path& lock, const Attempt& attempt) {
         refuse("a later attempt has taken over {}", lock.parent_path().string());
       require(unlink(lock.c_str()) == 0 || errno == ENOENT, lock);
     }
-    if (FileDescriptor file = try_to_lock(lock)) return file;
+    const fs::path supervisors = lock.parent_path() / kSupervisorLockName;
+    const Holder supervisor = read_holder(supervisors);
+    const bool is_supervised = supervisor.attempt.run != attempt.run && is_locked(supervisors);
+    if (FileDescriptor file = is_supervised ? FileDescriptor() : try_to_lock(lock)) return file;
     if (now_seconds() - start > kSecondsForTheDying) {
+      const Holder& other = is_supervised && !is_locked(lock) ? supervisor : holder;
       refuse("another job is using {} (process {} on {}); end that one, or choose another --out",
-             lock.parent_path().string(), holder.pid, holder.host);
+             lock.parent_path().string(), other.pid, other.host);
     }
   }
 }
 
 }  // namespace
+
+bool is_locked(const fs::path& file) {
+  const FileDescriptor opened(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  return opened && flock(opened.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+std::string run_named_in(const fs::path& lock) { return read_holder(lock).attempt.run; }
 
 Attempt Attempt::of_this_process() {
   const char* const given = std::getenv(kAttemptVariable);

@@ -10,6 +10,15 @@ namespace lockstep {
 /// Set by `lockstep run` to "WORD NUMBER". The word is the same in all its attempts, and the number grows.
 inline constexpr const char* kAttemptVariable = "LOCKSTEP_ATTEMPT";
 
+/// The rank that writes in a run's folder locks the first of these files. `lockstep run` locks the second, also between
+/// its attempts. Each begins with the `run` of an `Attempt`.
+inline constexpr const char* kLockName = ".lock";
+inline constexpr const char* kSupervisorLockName = ".supervisor";
+
+/// Whether a process holds the lock on a file.
+bool is_locked(const std::filesystem::path& file);
+std::string run_named_in(const std::filesystem::path& lock);
+
 /// Which launch of which job this is.
 struct Attempt {
   std::string run;

@@ -30,20 +30,26 @@ std::string share_header(Job& job, const FoundCheckpoint::Source& source) {
 
 class Search {
  public:
-  Search(Job& job, const RunFolder& folder) : job_(job), folder_(folder) {
-    if (folder.writes_here()) own_steps_ = checkpoint_steps_in(folder.path());
-  }
+  /// `disks` has the ranks of each. On each, the rank that `looks` speaks for whole files.
+  Search(Job& job, const std::vector<std::vector<int>>& disks, bool looks) : job_(job), disks_(disks), looks_(looks) {}
 
-  std::set<std::uint64_t, std::greater<>> steps_on_any_disk() {
+  std::optional<FoundCheckpoint> newest_in(const std::filesystem::path& folder) {
+    const std::vector<std::uint64_t> own_steps = looks_ ? checkpoint_steps_in(folder) : std::vector<std::uint64_t>();
     std::set<std::uint64_t, std::greater<>> steps;
-    for (const std::string& theirs : job_.all_gather_text(as_text<std::uint64_t>(own_steps_), kLooking))
+    for (int rank = 0; const std::string& theirs : job_.all_gather_text(as_text<std::uint64_t>(own_steps), kLooking)) {
       std::ranges::copy(from_text<std::uint64_t>(theirs), std::inserter(steps, steps.end()));
-    return steps;
+      if (!theirs.empty()) holders_.push_back(rank);
+      ++rank;
+    }
+    for (const std::uint64_t step : steps) {
+      if (std::optional<FoundCheckpoint> found = at(folder / checkpoint_name(step))) return found;
+    }
+    return {};
   }
 
-  std::optional<FoundCheckpoint> try_step(std::uint64_t step) {
-    const std::filesystem::path path = folder_.path() / checkpoint_name(step);
-    const bool is_here = std::ranges::count(own_steps_, step) > 0;
+  std::optional<FoundCheckpoint> at(const std::filesystem::path& path) {
+    std::error_code missing;
+    const bool is_here = looks_ && exists(symlink_status(path, missing));
     const bool is_sound = is_here && checksum_if_sound(path, job_);
     if (is_here && !is_sound) note_damage(path);
     const std::vector<int> ranks = ranks_where(job_, is_sound, kLooking);
@@ -56,12 +62,23 @@ class Search {
     return found.sources.empty() ? std::nullopt : std::optional(std::move(found));
   }
 
-  bool lacks_parts() const { return lacks_parts_; }
+  /// The ranks whose disks had any checkpoint in the folder.
+  const std::vector<int>& holders() const { return holders_; }
 
-  std::vector<std::string> all_damage() {
-    std::vector<std::string> all = job_.all_gather_text(format_list(damage_), kLooking);
-    std::erase(all, "");
-    return all;
+  /// Warns of damage, or refuses if nothing else was `found`.
+  void report_damage(bool found, std::string_view advice) {
+    std::vector<std::string> damage = job_.all_gather_text(format_list(damage_), kLooking);
+    std::erase(damage, "");
+    if (damage.empty()) return;
+    const std::string list = format_list(damage);
+    if (found) return job_.note("warning: passing over what is damaged or unreadable: " + list);
+    throw JointError(FailureKind::input,
+                     lacks_parts_
+                         ? fmt::format("no checkpoint has all its parts: {}. Resume on more of the run's hosts, "
+                                       "or copy the parts from them",
+                                       list)
+                         : fmt::format("every checkpoint is damaged or unreadable: {}. {}", list, advice),
+                     {});
   }
 
  private:
@@ -79,7 +96,7 @@ class Search {
                                                   std::span<const std::uint64_t> checksums) {
     const auto path_of = [&](std::size_t part) { return part_path(checkpoint, part, checksums.size()); };
     std::string own(checksums.size(), kAbsent);
-    for (const std::vector<int>& disk : folder_.disks()) {
+    for (const std::vector<int>& disk : disks_) {
       for (std::size_t part = 0; part < own.size(); ++part) {
         std::error_code missing;
         if (disk[part % disk.size()] == job_.rank() && exists(path_of(part), missing)) own[part] = kUnread;
@@ -108,8 +125,9 @@ class Search {
   }
 
   Job& job_;
-  const RunFolder& folder_;
-  std::vector<std::uint64_t> own_steps_;
+  const std::vector<std::vector<int>>& disks_;
+  bool looks_;
+  std::vector<int> holders_;
   std::vector<std::string> damage_;
   bool lacks_parts_ = false;
 };
@@ -117,29 +135,36 @@ class Search {
 }  // namespace
 
 std::optional<FoundCheckpoint> find_newest_checkpoint(Job& job, const RunFolder& folder) {
-  Search search(job, folder);
-  std::optional<FoundCheckpoint> found;
-  for (const std::uint64_t step : search.steps_on_any_disk()) {
-    found = search.try_step(step);
-    if (found) break;
+  Search search(job, folder.disks(), folder.writes_here());
+  std::optional<FoundCheckpoint> found = search.newest_in(folder.path());
+  search.report_damage(found.has_value(), "Restore one; or to start afresh, remove them or choose another --out");
+  // Somebody who deletes the folder where the job is started may mean to start afresh.
+  if (found && std::ranges::count(folder.disks().front(), search.holders().front()) == 0) {
+    const Layout& layout = job.runtime().layout();
+    std::vector<std::string> hosts;
+    for (const int rank : search.holders()) hosts.push_back(layout.host_of(rank).name);
+    job.note(fmt::format(
+        "warning: {0} on {1} has no checkpoint, so the run comes from {0} on {2}. To start afresh, remove that folder "
+        "on every host, or choose another --out",
+        folder.path().string(), layout.host_of(0).name, format_list(hosts)));
   }
-  const std::vector<std::string> damage = search.all_damage();
-  if (!found && search.lacks_parts()) {
-    throw JointError(FailureKind::input,
-                     fmt::format("no checkpoint has all its parts: {}. Resume on more of the run's hosts, or copy the "
-                                 "parts from them",
-                                 format_list(damage)),
-                     {});
-  }
-  if (!found && !damage.empty()) {
-    throw JointError(FailureKind::input,
-                     fmt::format("every checkpoint is damaged or unreadable: {}. Restore one; or to start afresh, "
-                                 "remove them or choose another --out",
-                                 format_list(damage)),
-                     {});
-  }
-  if (!damage.empty()) job.note("warning: passing over what is damaged or unreadable: " + format_list(damage));
   return found;
+}
+
+// It is not known which hosts share a disk, so each looks for itself.
+FoundCheckpoint find_checkpoint(Job& job, const std::filesystem::path& path) {
+  std::vector<std::vector<int>> disks;
+  for (const Host& host : job.runtime().layout().hosts) disks.push_back(host.ranks);
+  Search search(job, disks, job.runtime().place_on_host() == 0);
+  std::error_code missing;
+  const bool is_folder = !ranks_where(job, is_directory(path, missing), kLooking).empty();
+  std::optional<FoundCheckpoint> found = is_folder ? search.newest_in(path) : search.at(path);
+  search.report_damage(found.has_value(), "A file of weights alone is for --init");
+  if (found) return std::move(*found);
+  throw JointError(FailureKind::input,
+                   fmt::format("{} {}; give a checkpoint-STEP.safetensors, or a run's folder", path.string(),
+                               is_folder ? "holds no checkpoint" : "does not exist"),
+                   {});
 }
 
 void FoundCheckpoint::read(Job& job, const Visit& visit) const {

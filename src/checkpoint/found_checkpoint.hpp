@@ -30,4 +30,7 @@ struct FoundCheckpoint {
 /// All ranks call it together.
 std::optional<FoundCheckpoint> find_newest_checkpoint(Job& job, const RunFolder& folder);
 
+/// The one at `path`, on any host, or the newest in that folder. Refuses if there is none. All ranks call it together.
+FoundCheckpoint find_checkpoint(Job& job, const std::filesystem::path& path);
+
 }  // namespace lockstep

@@ -31,7 +31,7 @@ PartCopies::PartCopies(Job& job, RunFolder& folder, const std::string& checkpoin
   for (int rank = 0; rank < job.size(); ++rank) {
     if (keepers_[rank] != job.rank()) continue;
     sources_.push_back(rank);
-    copies_.emplace_back(folder, part_path(checkpoint, rank, job.size()), job);
+    copies_.try_emplace(rank, folder, part_path(checkpoint, rank, job.size()), job);
   }
   inbox_ = allocate_host(sources_.size() * kCopyPieceBytes);
 }
@@ -45,7 +45,7 @@ void PartCopies::add(std::span<const std::byte> bytes) {
   }
 }
 
-std::vector<StagedFile> PartCopies::finish() && {
+std::map<int, StagedFile> PartCopies::finish() && {
   while (!keepers_.empty() && swapped_bytes_ < std::ranges::max(bytes_)) swap_pieces();
   return std::move(copies_);
 }
@@ -68,7 +68,7 @@ void PartCopies::swap_pieces() {
               "MPI_Isend");
     check_mpi(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE), "MPI_Waitall");
   });
-  for (std::size_t i = 0; i < sources_.size(); ++i) copies_[i].add(piece_from(i));
+  for (std::size_t i = 0; i < sources_.size(); ++i) copies_.at(sources_[i]).add(piece_from(i));
   outbox_.clear();
   swapped_bytes_ += kCopyPieceBytes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "checkpoint/staged_file.hpp"
@@ -18,8 +19,8 @@ class PartCopies {
 
   void add(std::span<const std::byte> bytes);
 
-  /// Returns the copies, once all have arrived.
-  std::vector<StagedFile> finish() &&;
+  /// Returns the copies, by the number of their part, once all have arrived.
+  std::map<int, StagedFile> finish() &&;
 
  private:
   void swap_pieces();
@@ -29,7 +30,7 @@ class PartCopies {
   std::vector<std::uint64_t> bytes_;
   Communicator world_;
   std::vector<int> sources_;
-  std::vector<StagedFile> copies_;  ///< For each source.
+  std::map<int, StagedFile> copies_;  ///< For each source.
   std::vector<std::byte> outbox_;
   Buffer inbox_;
   std::uint64_t swapped_bytes_ = 0;  ///< Of any part that is so long.

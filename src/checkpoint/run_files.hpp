@@ -18,6 +18,8 @@ inline constexpr const char* kConfigName = "config.toml";
 inline constexpr const char* kHubConfigName = "config.json";
 inline constexpr const char* kResultName = "result.json";
 
+/// Has the `FileLists` of the run's data.
+inline constexpr const char* kSourcesName = ".sources";
 /// Lists the files that the run may replace.
 inline constexpr const char* kManifestName = ".files";
 

@@ -58,6 +58,7 @@ RunFolder::RunFolder(Job& job, fs::path path) : path_(std::move(path)) {
     const auto [disk, is_new] = disk_of_holder.emplace(holder, disks_.size());
     (is_new ? disks_.emplace_back() : disks_[disk->second]).push_back(rank++);
   }
+  shares_first_disk_ = std::ranges::count(disks_.front(), job.rank()) > 0;
 
   job.runtime().watchdog().on_report([folder = path_, attempt](const Result& failed) {
     const fs::path workplace = attempt.workplace_in(folder);

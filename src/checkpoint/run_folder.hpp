@@ -29,6 +29,9 @@ class RunFolder {
   /// The ranks of each separate disk.
   const std::vector<std::vector<int>>& disks() const { return disks_; }
 
+  /// Whether this rank writes on a disk other than rank 0's, where the run's result is not looked for.
+  bool writes_a_spare_copy() const { return writes_here_ && !shares_first_disk_; }
+
   /// For a file that cannot be written a second time. Any rank may call it.
   std::unique_ptr<AtomicFile> open(const std::filesystem::path& name);
 
@@ -65,6 +68,7 @@ class RunFolder {
   std::optional<FolderLock> lock_;
   std::mutex restoring_;
   bool writes_here_ = false;
+  bool shares_first_disk_ = false;
   std::vector<std::vector<int>> disks_;
 };
 

@@ -26,14 +26,14 @@ void StagedFile::add(std::span<const std::byte> bytes) {
   }
 }
 
-std::uint64_t StagedFile::commit() {
+std::uint64_t StagedFile::commit(Monitor& monitor) {
   if (failure_) std::rethrow_exception(failure_);
-  hash_.add(snapshot_.as<std::byte>(), *monitor_);
+  hash_.add(snapshot_.as<std::byte>(), monitor);
   const std::uint64_t sum = hash_.value();
   const auto finish = [&](AtomicFile& file) {
-    file.write(snapshot_.as<std::byte>(), *monitor_);
+    file.write(snapshot_.as<std::byte>(), monitor);
     file.write(std::as_bytes(std::span(&sum, 1)));
-    file.commit(*monitor_);
+    file.commit(monitor);
   };
   if (file_) {
     std::error_code shows_in_the_commit;

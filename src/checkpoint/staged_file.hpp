@@ -20,7 +20,7 @@ class StagedFile {
   void add(std::span<const std::byte> bytes);
 
   /// Ends the file with its checksum, which it returns, and gives it its name. Any thread may call it.
-  std::uint64_t commit();
+  std::uint64_t commit(Monitor& monitor);
 
  private:
   RunFolder* folder_;

@@ -6,7 +6,11 @@
 #include <chrono>
 
 #include "checkpoint/part_copies.hpp"
+#include "checkpoint/stall_warning.hpp"
 #include "cluster/gather.hpp"
+#include "cluster/runtime.hpp"
+#include "core/clock.hpp"
+#include "core/console.hpp"
 #include "core/error.hpp"
 
 namespace lockstep {
@@ -25,20 +29,19 @@ double CheckpointStore::share_of_parts() const {
 }
 
 void CheckpointStore::stage_whole(std::uint64_t step, const Contents& contents, bool takes_snapshot) {
-  complete(/*waits=*/true);
   step_ = step;
   snapshot_bytes_ = takes_snapshot ? contents.bytes : 0;
-  staged_.clear();
+  files_under_way_ = 1;
   if (!folder_.writes_here()) return contents.produce({});
   if (!takes_snapshot) make_room(step, contents.bytes + reserved_bytes_);
-  StagedFile& file = staged_.emplace_back(folder_, checkpoint_name(step), job_, snapshot_bytes_);
+  StagedFile& file = staged_.try_emplace(0, folder_, checkpoint_name(step), job_, snapshot_bytes_).first->second;
   contents.produce(std::bind_front(&StagedFile::add, &file));
 }
 
 void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, bool takes_snapshot,
                                   Manifest manifest) {
-  complete(/*waits=*/true);
   step_ = step;
+  files_under_way_ = job_.size();
   snapshot_bytes_ = 0;  // Room is made here, for all parts on this disk.
   const std::string name = checkpoint_name(step);
   if (folder_.writes_here()) {
@@ -54,47 +57,75 @@ void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, 
   });
   staged_ = std::move(copies).finish();
   manifest_ = std::move(manifest);
-  staged_.push_back(std::move(own));
-  has_committed_ = false;
+  staged_.emplace(job_.rank(), std::move(own));
 }
 
 void CheckpointStore::commit() {
-  has_committed_ = true;
-  commit_in_background(/*ends_checkpoint=*/!manifest_);
-}
-
-void CheckpointStore::complete(bool waits) {
-  enum State : int { kWritten, kWriting, kFailed };
-  if (waits) wait_for_write();
-  if (!manifest_) return;
-  const bool is_writing = write_.valid() && write_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-  int worst = !has_committed_ || write_failed_ ? kFailed : is_writing ? kWriting : kWritten;
-  job_.all_reduce(std::span(&worst, 1), "the end of a checkpoint's parts", ReduceOp::max);
-  if (worst == kWriting) return;
-  const Manifest manifest = std::exchange(manifest_, nullptr);
-  staged_.clear();
-  if (worst == kFailed) return;
-  const std::string header = manifest(all_gather_value(job_, checksum_, "listing a checkpoint's parts"));
-  if (!folder_.writes_here()) return;
-  staged_.emplace_back(folder_, checkpoint_name(step_), job_, header.size()).add(std::as_bytes(std::span(header)));
-  commit_in_background(/*ends_checkpoint=*/true);
-  if (waits) wait_for_write();
-}
-
-void CheckpointStore::commit_in_background(bool ends_checkpoint) {
-  wait_for_write();
-  write_failed_ = false;
-  write_ = std::async(std::launch::async, [this, ends_checkpoint, staged = std::exchange(staged_, {})]() mutable {
-    try {
-      std::vector<StagedFile> files = std::move(staged);  // The future would keep a snapshot.
-      if (snapshot_bytes_ > 0) make_room(step_, snapshot_bytes_ + reserved_bytes_);
-      for (StagedFile& file : files) checksum_ = file.commit();
-      if (ends_checkpoint) prune();
-    } catch (...) {
-      write_failed_ = true;
-      throw;
-    }
+  write_ = std::async(std::launch::async, [this, ends = !manifest_, files = std::exchange(staged_, {})]() mutable {
+    return write(std::move(files), ends);
   });
+}
+
+CheckpointStore::Written CheckpointStore::write(std::map<int, StagedFile> files, bool ends_checkpoint) const {
+  const double start = now_seconds();
+  StallWarning monitor(job_, path_of(step_).string());
+  Written written;
+  for (auto& [place, file] : files) {
+    try {
+      if (snapshot_bytes_ > 0) make_room(step_, snapshot_bytes_ + reserved_bytes_);
+      written.checksums[place] = file.commit(monitor);
+      if (ends_checkpoint) retention_.prune(folder_.path(), step_, job_.size());
+    } catch (const Error&) {
+      written.failure = std::current_exception();
+    }
+  }
+  written.seconds = now_seconds() - start;
+  return written;
+}
+
+std::optional<CheckpointStore::Outcome> CheckpointStore::complete(bool waits) {
+  constexpr std::string_view kLabel = "the end of a checkpoint's write";
+  if (!is_under_way()) return {};
+  if (waits) wait_for_write();
+  int writers = write_.valid() && write_.wait_for(std::chrono::seconds(0)) != std::future_status::ready ? 1 : 0;
+  job_.all_reduce(std::span(&writers, 1), kLabel);
+  if (writers > 0) return {};
+
+  Written own = write_.valid() ? write_.get() : Written();
+  staged_.clear();
+  // A file's copies have one checksum, so 0 remains only for a file that no disk took.
+  std::vector<std::uint64_t> checksums(std::exchange(files_under_way_, 0));
+  for (const auto& [place, checksum] : own.checksums) checksums[place] = checksum;
+  job_.all_reduce(std::span(checksums), kLabel, ReduceOp::max);
+  job_.all_reduce(std::span(&own.seconds, 1), kLabel, ReduceOp::max);
+  outcome_.is_saved = std::ranges::count(checksums, 0) == 0;
+  outcome_.write_seconds += own.seconds;
+  if (own.failure) outcome_.failure = own.failure;
+
+  const Manifest manifest = std::exchange(manifest_, nullptr);
+  if (!outcome_.is_saved || !manifest) {
+    if (outcome_.is_saved) warn_of(std::exchange(outcome_.failure, nullptr));
+    return std::exchange(outcome_, {});
+  }
+  files_under_way_ = 1;
+  if (folder_.writes_here()) {
+    const std::string header = manifest(checksums);
+    staged_.try_emplace(0, folder_, checkpoint_name(step_), job_, header.size())
+        .first->second.add(std::as_bytes(std::span(header)));
+    commit();
+  }
+  return waits ? complete(waits) : std::nullopt;
+}
+
+// Once, until the disk has taken a checkpoint again.
+void CheckpointStore::warn_of(const std::exception_ptr& failure) {
+  if (std::exchange(disk_has_failed_, failure != nullptr) || !failure) return;
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    say(fmt::format("warning: {} {}; training continues, since other hosts keep the checkpoints",
+                    job_.runtime().host().name, error.what()));
+  }
 }
 
 void CheckpointStore::wait_for_write() {
@@ -103,47 +134,11 @@ void CheckpointStore::wait_for_write() {
   write_.wait();
 }
 
-void CheckpointStore::check_write() const {
-  if (write_failed_.load(std::memory_order_relaxed)) write_.get();
-}
-
-// Any that are newer than `step` are damaged, and must not push out the sound ones.
-std::vector<std::uint64_t> CheckpointStore::steps_up_to(std::uint64_t step) const {
-  std::vector<std::uint64_t> steps = checkpoint_steps_in(folder_.path());
-  std::erase_if(steps, [&](std::uint64_t other) { return other > step; });
-  return steps;
-}
-
-void CheckpointStore::remove(std::uint64_t step) const {
-  std::error_code left_for_next_time;
-  if (fs::remove(path_of(step), left_for_next_time)) fs::remove_all(parts_folder_of(path_of(step)), left_for_next_time);
-}
-
 bool CheckpointStore::make_room(std::uint64_t step, std::uint64_t bytes) const {
-  for (std::vector<std::uint64_t> steps = steps_up_to(step); folder_.free_bytes() < bytes; steps.pop_back()) {
-    if (steps.size() <= 1) return false;
-    remove(steps.back());
+  while (folder_.free_bytes() < bytes) {
+    if (!remove_oldest_checkpoint(folder_.path(), step)) return false;
   }
   return true;
-}
-
-// Parts without a manifest were left by a launch that was killed.
-void CheckpointStore::prune() const {
-  for (std::uint64_t kept = 0; const std::uint64_t step : steps_up_to(step_)) {
-    if (++kept > keep_) remove(step);
-  }
-  std::error_code left_for_next_time;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_.path(), left_for_next_time)) {
-    const fs::path manifest = fs::path(entry.path()).replace_extension(".safetensors");
-    if (is_checkpoint_name(manifest.filename()) && entry.path() == parts_folder_of(manifest) &&
-        !exists(manifest, left_for_next_time))
-      fs::remove_all(entry.path(), left_for_next_time);
-  }
-  // A launch on another number of ranks may have reached this step too.
-  const std::string ending = fmt::format("-of-{}.safetensors", job_.size());
-  for (const fs::directory_entry& part : fs::directory_iterator(parts_folder_of(path_of(step_)), left_for_next_time)) {
-    if (!part.path().string().ends_with(ending)) fs::remove(part.path(), left_for_next_time);
-  }
 }
 
 }  // namespace lockstep

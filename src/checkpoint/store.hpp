@@ -1,17 +1,18 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <future>
-#include <tuple>
+#include <map>
 
+#include "checkpoint/retention.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "checkpoint/staged_file.hpp"
 
 namespace lockstep {
 
 /// Writes checkpoints into a run's folder, and removes old ones. One is first staged, by all ranks together, and then
-/// committed in the background. Until then it is as if it had never been begun.
+/// committed in the background. Until then it is as if it had never been begun. It is saved if each of its files has
+/// reached some disk, and a disk that fails only causes a warning.
 class CheckpointStore {
  public:
   using Sink = std::function<void(std::span<const std::byte>)>;
@@ -25,11 +26,19 @@ class CheckpointStore {
   /// Gives the header of the file that lists the parts, from their checksums.
   using Manifest = std::function<std::string(std::span<const std::uint64_t> checksums)>;
 
+  /// How a checkpoint's write ended. All ranks learn the same.
+  struct Outcome {
+    bool is_saved = false;
+    double write_seconds = 0;    ///< In the background, on the slowest rank.
+    std::exception_ptr failure;  ///< If it is not saved, and this rank's disk is a cause.
+  };
+
   CheckpointStore(Job& job, RunFolder& folder) : job_(job), folder_(folder) {}
 
-  /// The newest `count` stay, or fewer if that leaves `free_bytes` of the disk free. Not during a write.
-  void keep(std::uint64_t count, std::uint64_t free_bytes) {
-    std::tie(keep_, reserved_bytes_) = std::pair(count, free_bytes);
+  /// Fewer stay if that leaves `free_bytes` of the disk free. Not during a write.
+  void keep(Retention retention, std::uint64_t free_bytes) {
+    retention_ = retention;
+    reserved_bytes_ = free_bytes;
   }
 
   /// Removes old checkpoints until `bytes` are free, and returns whether they are. The newest up to `step` stays.
@@ -38,7 +47,7 @@ class CheckpointStore {
   /// About how much of a sharded checkpoint lies on this rank's disk.
   double share_of_parts() const;
 
-  // All ranks call these together, and a failure of their disks does not throw.
+  // All ranks call these together, and a failure of their disks does not throw. The checkpoint before must be complete.
 
   /// One file, on each disk.
   void stage_whole(std::uint64_t step, const Contents& contents, bool takes_snapshot);
@@ -46,12 +55,14 @@ class CheckpointStore {
   /// A part from each rank, with a copy on another disk if there is one.
   void stage_parts(std::uint64_t step, const Contents& own_part, bool takes_snapshot, Manifest manifest);
 
-  /// Commits a sharded checkpoint's manifest, if all ranks have committed their parts. With `waits`, it leaves no write
-  /// under way.
-  void complete(bool waits);
+  /// Takes the latest checkpoint further, and gives its outcome, once. A sharded one's manifest is committed here, when
+  /// its parts have been. With `waits`, it leaves no write under way.
+  std::optional<Outcome> complete(bool waits);
 
   // These involve no other rank.
 
+  /// From the staging until the outcome.
+  bool is_under_way() const { return files_under_way_ > 0; }
   bool has_staged() const { return !staged_.empty(); }
   /// What the disk has yet to take of it.
   std::uint64_t bytes_to_commit() const { return snapshot_bytes_; }
@@ -59,31 +70,33 @@ class CheckpointStore {
   void discard() { staged_.clear(); }
   void wait_for_write();
 
-  /// Throws if the latest write has failed.
-  void check_write() const;
-
   std::filesystem::path path_of(std::uint64_t step) const;
 
  private:
-  std::vector<std::uint64_t> steps_up_to(std::uint64_t step) const;
-  void remove(std::uint64_t step) const;
-  void prune() const;
-  void commit_in_background(bool ends_checkpoint);
+  /// What came of this rank's files.
+  struct Written {
+    std::map<int, std::uint64_t> checksums;
+    double seconds = 0;
+    std::exception_ptr failure;
+  };
+
+  Written write(std::map<int, StagedFile> files, bool ends_checkpoint) const;
+  void warn_of(const std::exception_ptr& failure);
 
   Job& job_;
   RunFolder& folder_;
-  std::uint64_t keep_ = 1;
+  Retention retention_;
   std::uint64_t reserved_bytes_ = 0;
+  bool disk_has_failed_ = false;
 
   // Of the latest checkpoint.
   std::uint64_t step_ = 0;
   std::uint64_t snapshot_bytes_ = 0;
-  std::vector<StagedFile> staged_;
-  Manifest manifest_;           ///< Until it is committed, or given up.
-  std::uint64_t checksum_ = 0;  ///< Of the last file that was committed.
-  bool has_committed_ = false;
-  std::atomic<bool> write_failed_ = false;
-  std::shared_future<void> write_;
+  std::size_t files_under_way_ = 0;   ///< Over all ranks, without their copies: the parts, or else one.
+  std::map<int, StagedFile> staged_;  ///< By their place among those.
+  Manifest manifest_;                 ///< While the parts are under way.
+  Outcome outcome_;
+  std::future<Written> write_;
 };
 
 }  // namespace lockstep

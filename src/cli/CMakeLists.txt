@@ -1,5 +1,5 @@
 add_library(lockstep-cli STATIC command_line.cpp commands.cpp config_file.cpp job_command.cpp run_command.cpp
-            text_streams.cpp train_command.cpp)
+            status_command.cpp text_streams.cpp train_command.cpp)
 target_link_libraries(lockstep-cli PUBLIC lockstep lockstep-internals
                       PRIVATE cxxopts::cxxopts tomlplusplus::tomlplusplus)
 # cxxopts' regular expressions overflow the stack on a long argument.

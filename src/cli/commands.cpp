@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/run_command.hpp"
+#include "cli/status_command.hpp"
 #include "cli/text_streams.hpp"
 #include "cli/train_command.hpp"
 #include "cluster/runtime.hpp"
@@ -163,7 +165,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"chat", "Talk with a language model", make_command<ChatCommand>},
     {"export", "Write a model as a Hugging Face folder, with its adapter merged", make_command<ExportCommand>},
     {"doctor", "Find out why a job would hang on these hosts", make_command<DoctorCommand>},
-    {"run", "Start a command on several ranks, and see it to its end", nullptr},
+    {"run", "Start a command on several ranks, and see it to its end", nullptr, run_command},
+    {"status", "Tell how a run's job stands", nullptr, status_command},
 });
 
 }  // namespace

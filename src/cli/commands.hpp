@@ -11,7 +11,8 @@ namespace lockstep {
 struct Command {
   std::string_view name;
   std::string_view summary;
-  std::unique_ptr<JobCommand> (*make)();  ///< Null for `run`, which is no job but starts one.
+  std::unique_ptr<JobCommand> (*make)();  ///< Null for a command that is no job, and has `run_alone`.
+  int (*run_alone)(Arguments) = nullptr;
 };
 
 /// The commands of the program `lockstep`.

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "cli/commands.hpp"
-#include "cli/run_command.hpp"
 #include "core/error.hpp"
 #include "core/version.hpp"
 
@@ -31,7 +30,8 @@ int refuse_command(Arguments arguments) {
 int dispatch(Arguments arguments) {
   const std::string_view name = arguments.empty() ? std::string_view() : arguments.front();
   if (const Command* const command = find_command(name)) {
-    return command->make == nullptr ? run_command(arguments.subspan(1)) : command->make()->run(arguments.subspan(1));
+    return command->make == nullptr ? command->run_alone(arguments.subspan(1))
+                                    : command->make()->run(arguments.subspan(1));
   }
   if (name == "--version") return print_once(fmt::format("lockstep {}", version()));
   if (name == "help" || asks_for_help(arguments)) return print_once(usage());

@@ -23,7 +23,6 @@ namespace lockstep {
 namespace {
 
 constexpr double kDoctorStartupSeconds = 15;
-constexpr std::uint64_t kMaxRestarts = 3;
 
 struct RunOptions {
   std::optional<std::uint64_t> ranks;
@@ -31,6 +30,7 @@ struct RunOptions {
   std::string hostfile;
   std::optional<std::uint64_t> max_restarts;
   std::uint64_t min_ranks = 1;
+  double wait_seconds = RestartLimits().wait_seconds;
   std::string mpirun = "mpirun";
   std::vector<std::string> mpirun_arguments;
   bool json = false;
@@ -51,9 +51,10 @@ OptionTable option_table(RunOptions& options) {
   table.add("n,ranks", "Ranks to start (default: one for each slot of the hosts)", options.ranks);
   table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
   table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
-  table.add("max-restarts", "How often a job that loses a rank is restarted (default: 3 with --out, else 0)",
+  table.add("max-restarts", "Restarts in a row without a new checkpoint (default: 3 with --out, else 0)",
             options.max_restarts);
   table.add("min-ranks", "The fewest ranks with which it continues", options.min_ranks);
+  table.add_seconds("wait-for-hosts", "How long to wait while too few hosts answer", options.wait_seconds);
   table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
   table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
             [&](const std::string& value, const std::string&) {
@@ -107,8 +108,9 @@ std::vector<std::string> resolve(Arguments command, std::string_view path) {
   const std::filesystem::path self = own_program();
   std::vector<std::string> words(command.begin(), command.end());
   const std::string& name = command.front();
-  if (name == "run") refuse("lockstep run cannot run itself");
   if (const Command* const own = find_command(name)) {
+    if (own->make == nullptr)
+      refuse("lockstep run cannot run {}", name == "run" ? "itself" : name + ", which needs no ranks");
     // Here, so that the other hosts need not have the file.
     words = with_config_expanded(own->make()->options(), command.subspan(1));
     words.insert(words.begin(), {self.string(), name});
@@ -197,13 +199,15 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   if (!mpirun) refuse("cannot find {}; install Open MPI, load its module, or give --mpirun", options.mpirun);
   plan.mpirun = *mpirun;
   plan.mpirun_arguments = options.mpirun_arguments;
+  plan.hostfile = options.hostfile;
   (plan.is_script ? plan_script : plan_own_job)(options, plan);
   const std::uint64_t ranks = options.ranks.value_or(total_slots(hosts));
   if (options.min_ranks == 0 || options.min_ranks > ranks) {
     refuse("--min-ranks is {}; it can be from 1 to the job's {}", options.min_ranks, format_count(ranks, "rank"));
   }
-  return run_with_restarts(plan, Roster(hosts, static_cast<int>(ranks), static_cast<int>(options.min_ranks)),
-                           options.max_restarts.value_or(plan.is_script ? 0 : kMaxRestarts), relay);
+  const RestartLimits limits{options.max_restarts.value_or(plan.is_script ? 0 : RestartLimits().max_restarts),
+                             static_cast<int>(options.min_ranks), options.wait_seconds, plan.is_script};
+  return run_with_restarts(plan, {Roster(hosts, static_cast<int>(ranks), options.ranks), limits}, relay);
 }
 
 // Help needs no ranks and no hosts.

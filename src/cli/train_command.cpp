@@ -13,6 +13,7 @@
 #include "data/synthetic.hpp"
 #include "options/declarations.hpp"
 #include "train/train_call.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 namespace {
@@ -30,7 +31,8 @@ class TrainCommand final : public JobCommand {
 
   bool needs_default_out() const {
     const std::string& data = options_.problem.data;
-    return options_.out.empty() && !no_save_ && !options_.dry_run && !data.empty() && !is_synthetic(data);
+    const bool has_real_data = data.empty() ? !options_.resume_from.empty() : !is_synthetic(data);
+    return options_.out.empty() && !no_save_ && !options_.dry_run && has_real_data;
   }
 
  private:
@@ -46,6 +48,7 @@ class TrainCommand final : public JobCommand {
     // To the process's end, which is near once training is over. A scheduler may well send SIGTERM twice.
     job.runtime().activity().stop_on_sigterm(!options_.out.empty());
     if (!options_.out.empty()) Traps::stop_on_interrupt();
+    if (has_supervisor()) Traps::listen_for_pause();
     options_.config = to_config(with_earlier_config(job, given));
     return train(job, options_, {.given = given, .resume_command = launcher(job) + " train " + shell_words(words)});
   }

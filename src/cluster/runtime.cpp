@@ -119,11 +119,19 @@ std::vector<Contact> Runtime::introduce(const std::vector<std::string>& texts) {
   return contacts;
 }
 
+bool Runtime::is_on_one_host() const {
+  if (!roll_call_) return !launch_ || (launch_->size && launch_->size_on_host == launch_->size);
+  const auto& hosts = roll_call_->hosts();
+  return std::ranges::count(hosts, hosts.front()) == std::ssize(hosts) && !hosts.front().empty();
+}
+
 void Runtime::start_mpi() {
   // A process started by hand needs no helper daemon, and starts sooner without one.
   if (!roll_call_) set_unless_set("OMPI_MCA_ess_singleton_isolated", "1");
   // In Open MPI 4 all such processes have one session folder, which the first to end removes under the others.
   if (!launch_) set_unless_set("OMPI_MCA_orte_create_session_dirs", "0");
+  // Open MPI's TCP transport listens on all addresses, though the ranks of one host share memory.
+  if (is_on_one_host()) set_unless_set("OMPI_MCA_btl", kOpenMpiVersion >= 5 ? "self,sm" : "self,vader");
   // Open MPI 5 aborts a rank whose peer's socket closes, before the watchdog could say which of them died.
   if (launch_ && kOpenMpiVersion >= 5) set_unless_set("OMPI_MCA_opal_abort_delay", "5");
   blocking("MPI_Init", 0, [&] {

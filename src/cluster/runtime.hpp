@@ -121,6 +121,7 @@ class Runtime {
   void watch_as(int rank, int size);
   std::vector<Contact> introduce(const std::vector<std::string>& texts);
   void require_distinct_names(const std::vector<Contact>& contacts) const;
+  bool is_on_one_host() const;
   void require_the_launchers_size();
   void connect(MPI_Comm communicator);
   void discover_layout();

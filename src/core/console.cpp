@@ -18,7 +18,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kEraseLine = "\r\033[K";
 constexpr int kPatienceMs = 1000;
 constexpr int kForEver = -1;
 

@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+inline constexpr std::string_view kEraseLine = "\r\033[K";
+
 /// Keeps files from getting the number of a standard stream that was closed, and with it that stream's text.
 void reserve_standard_streams();
 

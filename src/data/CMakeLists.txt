@@ -1,5 +1,5 @@
 target_sources(lockstep PRIVATE array.cpp array_dataset.cpp batch_plan.cpp classes.cpp concatenation.cpp
-               custom_dataset.cpp dataset.cpp elements.cpp eval_split.cpp growing_bytes.cpp idx.cpp labels.cpp
+               custom_dataset.cpp dataset.cpp elements.cpp eval_split.cpp file_lists.cpp growing_bytes.cpp idx.cpp labels.cpp
                normalization.cpp npy.cpp open_dataset.cpp shards.cpp source_files.cpp splits.cpp
                synthetic.cpp libsvm/libsvm_dataset.cpp libsvm/parser.cpp tfrecord/example.cpp
                tfrecord/record_file.cpp tfrecord/rows.cpp tfrecord/tfrecord_dataset.cpp words.cpp)

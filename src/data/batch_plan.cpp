@@ -99,14 +99,25 @@ std::size_t BatchPlan::measured_samples(const Batch& batch) const {
 }
 
 std::size_t BatchPlan::max_rows_in(std::size_t count, std::size_t chunks) const {
-  const std::size_t rows = batch(0).places.size();
+  const std::size_t rows = rows_in_full_batch();
   return shards_ ? shards_->max_drawn(rows, own_shard_)
                  : groups_.max_samples_in(count * ceil_div(groups_.count(rows), chunks), rows);
 }
 
+std::uint64_t BatchPlan::steps_in(std::uint64_t epochs) const {
+  const std::uint64_t first_epoch = origin_.samples / rows_;
+  if (epochs <= first_epoch) return origin_.steps;
+  return origin_.steps + count_batches(rows_ - origin_.samples % rows_, batch_size_) +
+         (epochs - first_epoch - 1) * steps_per_epoch_;
+}
+
 Batch BatchPlan::batch(std::uint64_t step) const {
-  const std::uint64_t begin = step % steps_per_epoch_ * batch_size_;
-  return {step / steps_per_epoch_, {begin, begin + std::min(batch_size_, rows_ - begin)}};
+  const auto from = [&](std::uint64_t begin) { return Range{begin, begin + std::min(batch_size_, rows_ - begin)}; };
+  const std::uint64_t first_epoch = origin_.samples / rows_;
+  const std::uint64_t first_end = steps_in(first_epoch + 1);
+  if (step < first_end) return {first_epoch, from(origin_.samples % rows_ + (step - origin_.steps) * batch_size_)};
+  step -= first_end;
+  return {first_epoch + 1 + step / steps_per_epoch_, from(step % steps_per_epoch_ * batch_size_)};
 }
 
 std::uint64_t BatchPlan::samples_before(std::uint64_t step) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -16,6 +17,14 @@ struct Batch {
   Range places;
 };
 
+/// Where a run took up its batch size: after so many steps, which had drawn so many samples.
+struct BatchOrigin {
+  std::uint64_t steps = 0;
+  std::uint64_t samples = 0;
+
+  bool operator==(const BatchOrigin&) const = default;
+};
+
 /// Decides which rows each step trains on. It is pure, takes constant memory, and knows nothing of ranks: a rank
 /// asks for the ids of its own part of a batch's places. With shards, that part is what its shard gives.
 class BatchPlan {
@@ -24,11 +33,20 @@ class BatchPlan {
   BatchPlan(const Shards& shards, std::size_t own_shard, std::uint64_t batch_size, std::uint64_t seed, bool shuffle,
             NormGroups groups = {});
 
+  /// The rest of that epoch is cut into batches from there on. Earlier steps may no longer be asked for.
+  void start_at(BatchOrigin origin) { origin_ = origin; }
+
   std::uint64_t rows() const { return rows_; }
+  std::size_t rows_in_full_batch() const { return std::min(batch_size_, rows_); }
   std::uint64_t steps_per_epoch() const { return steps_per_epoch_; }
+
+  /// The steps up to the end of that many epochs.
+  std::uint64_t steps_in(std::uint64_t epochs) const;
 
   /// Steps count from 0 at the run's very start. An epoch's last batch may be short.
   Batch batch(std::uint64_t step) const;
+
+  bool ends_epoch(std::uint64_t step) const { return batch(step).places.end == rows_; }
 
   /// How many samples the steps before `step` consumed.
   std::uint64_t samples_before(std::uint64_t step) const;
@@ -55,6 +73,7 @@ class BatchPlan {
   std::uint64_t steps_per_epoch_;
   std::uint64_t seed_;
   bool shuffle_;
+  BatchOrigin origin_;
   std::optional<Shards> shards_;
   std::size_t own_shard_ = 0;
   NormGroups groups_;

@@ -1,10 +1,16 @@
 #include "data/dataset.hpp"
+#include "data/source_files.hpp"
 
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>
 
 namespace lockstep {
+
+std::vector<std::string> DataSource::files_of(const std::string& pattern) const {
+  const std::vector<std::string> files = expand_glob(pattern);
+  return files.front() == pattern ? files : without_added(pattern, files);
+}
 
 void Dataset::gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const {
   thread_local std::vector<float> row;

@@ -11,6 +11,7 @@
 #include "core/memory.hpp"
 #include "data/conversation_tokens.hpp"
 #include "data/encoding.hpp"
+#include "data/file_lists.hpp"
 #include "data/reading_group.hpp"
 #include "lockstep/extensions.hpp"
 #include "lockstep/monitor.hpp"
@@ -136,6 +137,7 @@ struct DataSource {
 
   const Encoding* resumed = nullptr;  ///< A checkpoint's, whose run may have read its table by older rules.
   const std::vector<FileSelection>* resumed_selections = nullptr;
+  FileLists* file_lists = nullptr;     ///< Of a training run.
   bool lists_by_legacy_rules = false;  ///< For a checkpoint without those, or a legacy model: it finds the same files.
   bool has_foreign_weights = false;    ///< Another program's, which may have put classes in an order of its own.
   bool has_new_labels = false;         ///< The encoding's classes do not apply.
@@ -147,6 +149,20 @@ struct DataSource {
   };                              ///< For lines that cannot wait until it is read.
   bool lists_all_faults = false;  ///< As a dry run does.
   std::vector<int> cores;         ///< That reading may use.
+
+  /// The `files` of a folder or glob, without any that were added after the run began.
+  template <class File, class Name = std::identity>
+  std::vector<File> without_added(const std::string& place, std::vector<File> files, Name name_of = {}) const {
+    if (file_lists == nullptr || files.empty()) return files;
+    if (const std::vector<std::string> added = file_lists->remove_added(place, files, name_of); !added.empty()) {
+      note("warning: the run keeps the files that it began with, and leaves out what " + place +
+           " has gained since: " + format_list(added));
+    }
+    return files;
+  }
+
+  /// The files that a path or glob names, as `without_added` leaves them.
+  std::vector<std::string> files_of(const std::string& pattern) const;
 
   /// As in `Encoding`.
   bool is_legacy() const {

@@ -81,7 +81,7 @@ void refuse_if_none_is_read(const DataSource& source, const ImageListing& listin
 std::unique_ptr<Dataset> open_arrays(const DataSource& source, const std::vector<std::string>& files,
                                      MemoryBudget& memory, Monitor& monitor) {
   const std::vector<std::string> labels =
-      source.labels.empty() ? std::vector<std::string>(files.size()) : expand_glob(source.labels);
+      source.labels.empty() ? std::vector<std::string>(files.size()) : source.files_of(source.labels);
   if (labels.size() != files.size()) {
     refuse("{} names {}, but {} names {}", source.data, format_count(files.size(), "file"), source.labels,
            labels.size());
@@ -96,7 +96,7 @@ std::unique_ptr<Dataset> open_arrays(const DataSource& source, const std::vector
 }
 
 std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
-  const std::vector<std::string> files = expand_glob(source.data);
+  const std::vector<std::string> files = source.files_of(source.data);
   if (source.read.format == DataFormat::automatic && std::ranges::any_of(files, names_image)) {
     refuse_second_labels(source);
     ImageListing listing = list_images(files, source.lists_by_legacy_rules, monitor);
@@ -136,11 +136,12 @@ std::string image_folder_for(const DataSource& source) {
 
 std::unique_ptr<Dataset> open_folder(const DataSource& source, MemoryBudget& memory, Monitor& monitor) {
   if (const std::vector<std::string> parts = parquet_parts_in(source.data, monitor); !parts.empty())
-    return open_parquet_folder(source, parts, memory, monitor);
+    return open_parquet_folder(source, source.without_added(source.data, parts), memory, monitor);
   DataSource files = source;
   if (!images_of(source.split).find_in(source.data)) {
     files.data = image_folder_for(source);
     ImageListing listing = list_images(files.data, source.lists_by_legacy_rules, monitor);
+    listing.files = source.without_added(files.data, std::move(listing.files), &ImageFile::name);
     refuse_if_none_is_read(source, listing);
     if (!listing.files.empty()) {
       refuse_second_labels(source);

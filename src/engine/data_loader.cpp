@@ -119,6 +119,19 @@ std::uint64_t agree_on_shards(Job& job, const Dataset& data, std::string_view op
 
 }  // namespace
 
+// Lists can be long, and most jobs' ranks all have the same.
+std::string DataLoader::gather_file_lists() {
+  constexpr std::string_view kLabel = "gathering the lists of files";
+  Job& job = engine_.job();
+  FileLists& lists = file_lists_.value();
+  const std::string own = lists.text();
+  const std::vector<std::uint64_t> hashes = all_gather_value(job, hash_text(own), kLabel);
+  if (std::ranges::count(hashes, hashes.front()) < job.size()) {
+    for (const std::string& theirs : job.all_gather_text(own, kLabel)) lists.merge(theirs);
+  }
+  return lists.empty() ? "" : lists.text();
+}
+
 DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) {
   Job& job = engine_.job();
   const bool sharded = names_shards(source.data);
@@ -138,6 +151,7 @@ DataLoader::Loaded DataLoader::load(DataSource source, std::string_view option) 
   source.group = groups_.back().get();
   source.note = [&job](std::string_view line) { job.note(line); };
   source.lists_by_legacy_rules = source.lists_by_legacy_rules || lists_by_legacy_rules();
+  source.file_lists = file_lists_ ? &*file_lists_ : nullptr;
   source.resumed_selections = resumed_ ? &*resumed_ : nullptr;
   std::optional<LibraryScope> parsing;
   if (source.extensions == nullptr || source.extensions->data.empty()) parsing.emplace(engine_.activity());

@@ -28,6 +28,11 @@ class DataLoader {
   /// Of all that has been loaded, for checkpoints.
   std::optional<FileSelections> selections() const { return resumed_ ? std::optional(selections_) : std::nullopt; }
 
+  /// From now on, folders and globs give only the files of an earlier launch's `lists`, which may be empty.
+  void keep_to_files(std::string_view lists) { file_lists_.emplace().merge(lists); }
+  /// For `keep_to_files`, of all ranks' sources. Empty if none is a folder or a glob. All ranks call it together.
+  std::string gather_file_lists();
+
   bool lists_by_legacy_rules() const { return !resumed_; }
 
  private:
@@ -36,6 +41,7 @@ class DataLoader {
   SharedMemory shared_memory_;
   std::optional<FileSelections> resumed_;
   FileSelections selections_;
+  std::optional<FileLists> file_lists_;
   std::list<std::unique_ptr<ReadingGroup>> groups_;
 };
 

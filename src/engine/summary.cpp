@@ -52,7 +52,7 @@ std::string describe_optimizer(const OptimizerOptions& options) {
 }
 
 std::string describe_batch(const BatchPlan& plan, std::size_t ranks, bool is_packed) {
-  const std::size_t rows = plan.batch(0).places.size();
+  const std::size_t rows = plan.rows_in_full_batch();
   if (plan.is_sharded()) return format_count(rows) + " in all, drawn from the shards in proportion";
   if (is_packed) return format_count(rows) + " in all, shared out by their tokens";
   const std::string per_rank = rows % ranks == 0 ? format_count(rows / ranks)

@@ -61,6 +61,18 @@ void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const Pr
 
 // Over the run's last tenth. A loss near 0 keeps falling by large shares, so the fall must also show beside the
 // first.
+std::optional<std::uint64_t> LossHistory::rising_since() const {
+  constexpr std::size_t kEvaluations = 3;
+  constexpr double kMinRise = 0.02;
+  constexpr double kMinShareOfTheFirst = 0.01;  // A loss near 0 wavers by more than its size.
+  if (points_.size() <= kEvaluations) return {};
+  const Point lowest = std::ranges::min(points_, {}, &Point::loss);
+  const std::span latest = std::span(points_).last(kEvaluations);
+  const double rise = std::ranges::min(latest, {}, &Point::loss).loss - lowest.loss;
+  const bool is_clear = rise > kMinRise * lowest.loss && rise > kMinShareOfTheFirst * points_.front().loss;
+  return is_clear && latest.back().loss > latest.front().loss ? std::optional(lowest.steps) : std::nullopt;
+}
+
 bool LossHistory::is_falling_fast() const {
   constexpr double kMinShareOfItself = 0.03;
   constexpr double kMinShareOfTheFirst = 0.01;

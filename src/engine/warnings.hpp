@@ -3,6 +3,7 @@
 // Runs that are valid, but probably not what the user meant. Each warning names the option that helps.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/model.hpp"
@@ -23,6 +24,9 @@ class LossHistory {
 
   /// Whether more steps would clearly have helped.
   bool is_falling_fast() const;
+
+  /// The steps of the lowest loss, if the latest few have all been clearly higher.
+  std::optional<std::uint64_t> rising_since() const;
 
  private:
   struct Point {

@@ -2,51 +2,71 @@
 
 #include <poll.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "core/clock.hpp"
+#include "core/text.hpp"
 #include "launch/mpirun_line.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr double kSecondsToReachAHost = 4;
+constexpr std::size_t kMaxProbesAtOnce = 64;
+
+// It exits with 0 in any case, since mpirun takes seconds over any other code.
+constexpr std::string_view kLacks = "lockstep: this host lacks ";
+constexpr const char* kLookForFiles = R"(for file; do [ -e "$file" ] || { printf '%s\n' "$0$file"; exit; }; done)";
+
+std::string find_problem(Keeper& ended) {
+  if (ended.wait() != 0) return "cannot be reached";
+  std::array<char, 1 << 14> bytes;
+  const std::string_view output(bytes.data(), std::max<ssize_t>(read(ended.output(), bytes.data(), bytes.size()), 0));
+  const std::size_t start = output.find(kLacks);
+  return start == output.npos ? "" : "lacks " + printable(split(output.substr(start + kLacks.size()), '\n').front());
+}
 
 }  // namespace
 
 HostProbes::Probe::Probe(const Invocation& call)
     : keeper(call, /*takes_standard_output=*/true), deadline(now_seconds() + kSecondsToReachAHost) {}
 
-HostProbes::HostProbes(Plan plan) : plan_(std::move(plan)) { plan_.command = {"true"}; }
-
-void HostProbes::start(const std::set<std::string>& hosts) {
-  forget();
-  started_at_ = now_seconds();
-  add(hosts);
-}
-
-void HostProbes::add(const std::set<std::string>& hosts) {
-  for (const std::string& host : hosts) probes_.try_emplace(host, mpirun_line(plan_, {{host, 1}}, 1));
-}
+HostProbes::HostProbes(Plan plan) : plan_(std::move(plan)) { look_for({}); }
 
 // An mpirun that hangs would take seconds over SIGTERM.
-void HostProbes::forget() {
+HostProbes::~HostProbes() {
   for (auto& [host, probe] : probes_) probe.keeper.signal_mpirun(SIGKILL);
-  probes_.clear();
 }
 
-std::set<std::string> HostProbes::find_unreachable(const std::set<std::string>& hosts, double fresh_seconds) {
-  if (now_seconds() - started_at_ > fresh_seconds) forget();
-  add(hosts);
-  std::set<std::string> unreachable;
-  for (const std::string& host : hosts) {
-    Probe& probe = probes_.at(host);
+void HostProbes::look_for(const std::vector<std::string>& files) {
+  plan_.command = {"sh", "-c", kLookForFiles, std::string(kLacks)};
+  plan_.command.insert(plan_.command.end(), files.begin(), files.end());
+}
+
+bool HostProbes::is_probing(const std::string& host) const {
+  return probes_.contains(host) || std::ranges::count(queued_, host) > 0;
+}
+
+void HostProbes::start(const std::string& host) {
+  if (!is_probing(host)) queued_.push_back(host);
+}
+
+HostProbes::Answers HostProbes::collect() {
+  Answers answers;
+  for (auto& [host, probe] : probes_) {
     pollfd end{probe.keeper.end_event(), POLLIN};
-    const bool in_time = poll(&end, 1, std::max(0, static_cast<int>(1000 * (probe.deadline - now_seconds())))) > 0;
-    if (!in_time || probe.keeper.wait() != 0) unreachable.insert(host);
+    if (poll(&end, 1, 0) > 0) {
+      answers[host] = find_problem(probe.keeper);
+    } else if (now_seconds() > probe.deadline) {
+      probe.keeper.signal_mpirun(SIGKILL);
+    }
   }
-  forget();
-  return unreachable;
+  for (const auto& answer : answers) probes_.erase(answer.first);
+  for (; !queued_.empty() && probes_.size() < kMaxProbesAtOnce; queued_.pop_front())
+    probes_.try_emplace(queued_.front(), mpirun_line(plan_, {{queued_.front(), 1}}, 1));
+  return answers;
 }
 
 }  // namespace lockstep

@@ -1,27 +1,34 @@
 #pragma once
 
+#include <deque>
 #include <map>
-#include <set>
 
 #include "launch/keeper.hpp"
 #include "launch/plan.hpp"
 
 namespace lockstep {
 
-/// Finds out which hosts can be reached: those on which mpirun can run a command, by whatever means the user has set
-/// up.
+/// Finds out which hosts could take part in a job: those on which mpirun can run a command, by whatever means the user
+/// has set up, and which have the job's files.
 class HostProbes {
  public:
+  /// What is wrong with each host, such as "cannot be reached". Empty text for one that is fit.
+  using Answers = std::map<std::string, std::string>;
+
   explicit HostProbes(Plan plan);
   HostProbes(const HostProbes&) = delete;
   HostProbes& operator=(const HostProbes&) = delete;
-  ~HostProbes() { forget(); }
+  ~HostProbes();
 
-  /// Begins anew, without waiting.
-  void start(const std::set<std::string>& hosts);
+  /// From now on a host must have these.
+  void look_for(const std::vector<std::string>& files);
 
-  /// Waits for these, which it starts unless it has done so in the last `fresh_seconds`.
-  std::set<std::string> find_unreachable(const std::set<std::string>& hosts, double fresh_seconds);
+  /// Does nothing if that host's probe is under way.
+  void start(const std::string& host);
+  bool is_probing(const std::string& host) const;
+
+  /// Of the probes that have ended since the last call. It does not wait.
+  Answers collect();
 
  private:
   struct Probe {
@@ -31,12 +38,9 @@ class HostProbes {
     double deadline;
   };
 
-  void add(const std::set<std::string>& hosts);
-  void forget();
-
   Plan plan_;
   std::map<std::string, Probe> probes_;
-  double started_at_ = 0;
+  std::deque<std::string> queued_;
 };
 
 }  // namespace lockstep

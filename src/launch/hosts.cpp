@@ -70,6 +70,25 @@ HostList merge(const HostList& mentions, std::string_view where) {
 
 }  // namespace
 
+bool Allocation::has(std::string_view host) const {
+  return std::ranges::find(hosts, host, &HostSlots::name) != hosts.end();
+}
+
+// A rank knows its host's own name, which may lack the domain, or be nothing like the one by which it was called.
+const std::string& Allocation::host_of(const Culprit& culprit) const {
+  if (const auto named = std::ranges::find(hosts, culprit.host, &HostSlots::name); named != hosts.end())
+    return named->name;
+  const auto has_short_name = [&](const HostSlots& host) {
+    return split(host.name, '.')[0] == split(culprit.host, '.')[0];
+  };
+  if (std::ranges::count_if(hosts, has_short_name) == 1) return std::ranges::find_if(hosts, has_short_name)->name;
+  int ranks_so_far = 0;
+  for (const HostSlots& host : hosts) {
+    if (culprit.rank < (ranks_so_far += host.slots.value_or(1))) return host.name;
+  }
+  return hosts.back().name;
+}
+
 HostList parse_hosts(std::string_view text) {
   HostList mentions;
   for (const std::string_view item : split(text, ',')) {

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/result.hpp"
+
 namespace lockstep {
 
 inline constexpr int kMaxRanks = 1 << 20;
@@ -19,6 +21,18 @@ struct HostSlots {
 
 /// Each host once, in the order of the ranks. With none, the job runs where it was started.
 using HostList = std::vector<HostSlots>;
+
+/// Where one attempt at a job runs.
+struct Allocation {
+  HostList hosts;  ///< Those that get ranks, with as many slots as they get.
+  int ranks = 0;
+
+  bool has(std::string_view host) const;
+  /// The name under which a culprit's host is listed. There must be hosts.
+  const std::string& host_of(const Culprit& culprit) const;
+
+  bool operator==(const Allocation&) const = default;
+};
 
 /// "a:2,b"
 HostList parse_hosts(std::string_view text);

@@ -81,7 +81,9 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
     call.environment.emplace(name, "1");
   }
   for (const char* const name : {"OMPI_MCA_ess_base_forward_signals", "PRTE_MCA_ess_base_forward_signals"}) {
-    if (plan.is_script) call.environment[name] = "SIGURG,SIGTSTP,SIGCONT,SIGUSR1";  // The first is kSignalToEndScripts.
+    // SIGURG is `kSignalToEndScripts`, and `kSignalToPause`.
+    if (plan.is_script) call.environment[name] = "SIGURG,SIGTSTP,SIGCONT,SIGUSR1";
+    call.environment.emplace(name, "SIGURG,SIGTSTP,SIGCONT,SIGUSR1,SIGUSR2,SIGALRM,SIGABRT");
   }
   // A script's MPI_Init is its rank's second use of PMIx, to which the shared-memory stores give no data.
   if (plan.is_script) call.environment.emplace("PMIX_MCA_gds", "hash");

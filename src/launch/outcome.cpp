@@ -49,6 +49,14 @@ class Inquest {
     if (heard_.finished) {
       return {FailureKind::stalled, fmt::format("the job finished, but its processes were still there {} later", time)};
     }
+    if (const auto& path = ending.failing_mtu) {
+      return blame(
+          FailureKind::network, ranks_on(path->first),
+          fmt::format("did not start in {}: small packets pass from {} to {}, and large ones do not; the MTU is "
+                      "{}. Give the hosts no larger an MTU than the switches between them have, as in: ip link "
+                      "set eth0 mtu 1500",
+                      time, read_host_interfaces().host, path->first, path->second));
+    }
     if (!heard_.host_of_rank.empty()) {
       const bool is_first = heard_.host_of_rank.contains(0);
       return blame(is_first ? FailureKind::silent : FailureKind::absent, {0},

@@ -17,8 +17,9 @@ struct Ending {
   int mpirun_status = 0;  ///< As `waitpid` gives it.
   int signal = 0;
   double seconds = 0;
-  std::vector<std::string> hosts_being_called;  ///< Those for which ssh was still running.
-  std::optional<int> frozen_mpirun;             ///< Its process id, if it was stopped.
+  std::vector<std::string> hosts_being_called;             ///< Those for which ssh was still running.
+  std::optional<std::pair<std::string, int>> failing_mtu;  ///< A host that packets of that size do not reach.
+  std::optional<int> frozen_mpirun;                        ///< Its process id, if it was stopped.
 };
 
 struct Outcome {

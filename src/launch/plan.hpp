@@ -16,6 +16,7 @@ struct Plan {
   std::vector<std::string> mpirun_arguments;
   std::vector<std::string> command;
   Environment environment;
+  std::string hostfile;            ///< If the hosts come from one, which may change while the job runs.
   JobOptions job;                  ///< As far as the command's line shows them.
   bool keeps_checkpoints = false;  ///< As far as the command's line shows it.
   bool is_script = false;          ///< Of Python, which the package watches.

@@ -13,7 +13,7 @@ void Relay::add(std::string_view text) {
   constexpr std::size_t kKeptBytes = std::size_t{4} << 20;
   backlog_ += text;
   if (backlog_.size() > 2 * kKeptBytes) backlog_.erase(0, backlog_.size() - kKeptBytes);
-  if (!text.empty()) mid_line_ = !text.ends_with('\n') && !text.ends_with("\r\033[K");
+  if (!text.empty()) mid_line_ = !text.ends_with('\n') && !text.ends_with(kEraseLine);
 }
 
 void Relay::say(std::string_view message) { add(fmt::format("{}lockstep: {}\n", mid_line_ ? "\n" : "", message)); }

@@ -1,87 +1,153 @@
 #include "launch/restarts.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
 
 #include <list>
 #include <utility>
 
 #include "checkpoint/folder_lock.hpp"
+#include "checkpoint/run_files.hpp"
 #include "core/clock.hpp"
 #include "core/text.hpp"
-#include "launch/host_probes.hpp"
-#include "launch/keeper.hpp"
-#include "launch/supervisor.hpp"
+#include "launch/host_monitor.hpp"
+#include "launch/job_history.hpp"
+#include "launch/supervisor_file.hpp"
+#include "watch/interfaces.hpp"
 #include "watch/launcher.hpp"
 
 namespace lockstep {
 namespace {
 
-bool may_not_repeat(int exit_code) {
-  return exit_code == exit_code_of(FailureKind::internal) || exit_code == exit_code_of(FailureKind::silent);
+using Action = RestartPolicy::Action;
+
+/// Nothing for an outcome that another attempt would only repeat.
+std::optional<Fault> fault_of(const Outcome& outcome, const Allocation& allocation, bool has_trained) {
+  const Json& failure = outcome.result.at("failure");
+  if (failure.is_null()) return {};
+  Fault fault;
+  for (const Json& culprit : allocation.hosts.empty() ? Json::array() : failure.at("culprits")) {
+    const std::string& host = allocation.host_of({culprit.at("rank"), culprit.at("host")});
+    if (std::ranges::count(fault.culprits, host) == 0) fault.culprits.push_back(host);
+  }
+  const int code = outcome.exit_code();
+  if (code == exit_code_of(FailureKind::internal) || code == exit_code_of(FailureKind::silent)) {
+    if (failure.at("kind") == name_of(FailureKind::network) && fault.culprits.size() == 2)
+      fault.kind = Fault::Kind::link;
+    return fault;
+  }
+  if (has_trained) return {};
+  const bool lacks_memory = failure.at("message").get<std::string>().find("not enough memory") != std::string::npos;
+  fault.kind = lacks_memory ? Fault::Kind::memory : Fault::Kind::refusal;
+  return fault;
 }
 
-std::vector<Culprit> culprits_in(const Json& failure) {
-  std::vector<Culprit> culprits;
-  for (const Json& culprit : failure.at("culprits")) culprits.push_back({culprit.at("rank"), culprit.at("host")});
-  return culprits;
+HostNames names_in(const Allocation& allocation) {
+  HostNames names;
+  for (const HostSlots& host : allocation.hosts) names.insert(host.name);
+  return names;
 }
 
+/// Carries out what the policy decides, with real processes and a real clock.
 class RestartingJob {
  public:
-  RestartingJob(Plan plan, Roster roster, std::uint64_t max_restarts, Relay& relay)
-      : plan_(std::move(plan)), roster_(std::move(roster)), max_restarts_(max_restarts), relay_(relay) {}
+  RestartingJob(Plan plan, RestartPolicy policy, Relay& relay)
+      : plan_(std::move(plan)), policy_(std::move(policy)), relay_(relay) {}
 
   Outcome run() {
-    const std::string run = Attempt::first().run;
-    const double start = now_seconds();
-    for (;;) {
-      plan_.environment[kAttemptVariable] = fmt::format("{} {}", run, survived_.size());
-      plan_.environment[kElapsedVariable] = fmt::format("{:.0f}", now_seconds() - start);
-      if (plan_.is_script) {
-        plan_.environment["TORCHELASTIC_RUN_ID"] = run;
-        plan_.environment["TORCHELASTIC_RESTART_COUNT"] = std::to_string(survived_.size());
-        plan_.environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(max_restarts_);
-      }
-      Supervisor& supervisor = attempts_.emplace_back(plan_, roster_.hosts(), roster_.ranks(), signals_, relay_);
-      warnings_seen_ = 0;
-      supervisor.run_until_failure([this] { look_around(); });
-      const Outcome outcome = supervisor.outcome();
-      if (!wants_restart(outcome) || survived_.size() == max_restarts_) return conclude(false);
-      if (!outcome.message.empty()) say_now(outcome.message);
-      if (!regroup(outcome.result.at("failure"), supervisor.heard().timeout_seconds))
-        return conclude(!outcome.message.empty());
-      // Its last words have been said, if it has ended.
-      if (!outcome.message.empty()) attempts_.pop_back();
-      survived_.push_back(outcome.result.at("failure"));
-      // Without a report from the ranks, the step is unknown.
-      plan_.environment[kStepsBeforeVariable] =
-          outcome.result.at("failure").value("step", Json()).is_null() ? "" : outcome.result.at("steps").dump();
-      say_now(fmt::format("restart {} of at most {}, on {}", survived_.size(), max_restarts_,
-                          format_count(roster_.ranks(), "rank")));
+    for (policy_.next(now_seconds());; ++attempt_number_) {
+      launch();
+      current().run_until_failure([this] { look_after_attempt(); });
+      follow_attempt();
+      const Outcome outcome = current().outcome();
+      if (!plan_.resumes || outcome.was_told_to_stop) return conclude();
+      const bool is_paused = current().heard().paused && outcome.exit_code() == kStoppedExitCode;
+      if (!is_paused && !record_fault(outcome)) return conclude();
+      if (const Action action = wait_for_decision(); action != Action::launch || stop_signal_ != 0)
+        return conclude(action);
+      history_.restart();
+      announce_restart(outcome, is_paused);
     }
   }
 
  private:
-  bool wants_restart(const Outcome& outcome) const {
-    return plan_.resumes && !outcome.was_told_to_stop && may_not_repeat(outcome.exit_code());
+  Supervisor& current() { return attempts_.back(); }
+
+  void launch() {
+    // Its last words have been said, if it had ended.
+    if (std::exchange(has_told_outcome_, false)) attempts_.pop_back();
+    plan_.environment[kAttemptVariable] = fmt::format("{} {}", run_, attempt_number_);
+    plan_.environment[kElapsedVariable] = fmt::format("{:.0f}", history_.seconds());
+    if (plan_.is_script) {
+      plan_.environment["TORCHELASTIC_RUN_ID"] = run_;
+      plan_.environment["TORCHELASTIC_RESTART_COUNT"] = std::to_string(attempt_number_);
+      plan_.environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(policy_.limits().max_restarts);
+    }
+    attempts_.emplace_back(plan_, policy_.allocation(), signals_, relay_);
+    launched_at_ = checked_at_ = now_seconds();
+    warnings_seen_ = 0;
+    has_asked_to_pause_ = false;
+    write_status("running", policy_.allocation());
   }
 
-  void say_now(const std::string& message) {
-    relay_.say(message);
-    relay_.flush();
+  void follow_attempt() {
+    const JobHistory::News news = history_.follow(current());
+    if (news.began_training) begin_training(current().heard());
+    if (news.has_new_checkpoint) policy_.record_checkpoint();
+    if (news.began_training || news.has_new_checkpoint) write_status("running", policy_.allocation());
+  }
+
+  void begin_training(const Heard& heard) {
+    const TrainingStart& start = heard.training.value();
+    policy_.record_training(start.has_shards);
+    hosts_.look_for(start.files);
+    fills_memory_ = start.fills_memory;
+    if (!file_ && !start.out.empty()) file_.emplace(out_ = start.out, run_);
+    const std::string own_host = read_host_interfaces().host;
+    for (const auto& [rank, host] : heard.host_of_rank) {
+      if (host == own_host && !policy_.allocation().hosts.empty())
+        policy_.roster().mark_needed(policy_.allocation().host_of({rank, host}));
+    }
+  }
+
+  void look_after_attempt() {
+    follow_attempt();
+    retire_earlier_attempts();
+    if (!plan_.resumes || policy_.allocation().hosts.empty()) return;
+    hosts_.serve(policy_.allocation());
+    probe_suspects();
+    check_slow_start();
+    if (has_asked_to_pause_ || !policy_.wants_pause(now_seconds())) return;
+    has_asked_to_pause_ = true;
+    current().ask_to_pause();
+  }
+
+  // From the first warning on, so that the answers are there with the verdict.
+  void probe_suspects() {
+    const Heard& heard = current().heard();
+    if (std::exchange(warnings_seen_, heard.warnings) == heard.warnings) return;
+    HostNames suspects;
+    for (const int rank : heard.suspects) {
+      const auto host = heard.host_of_rank.find(rank);
+      suspects.insert(policy_.allocation().host_of({rank, host == heard.host_of_rank.end() ? "" : host->second}));
+    }
+    hosts_.suspect(suspects);
+  }
+
+  // mpirun would wait out the start-up's timeout for a host that is lost just as a restart begins.
+  void check_slow_start() {
+    constexpr double kSecondsBetweenChecks = 3;
+    if (attempt_number_ == 0 || current().has_started_all_ranks()) return;
+    const HostNames hosts = names_in(policy_.allocation());
+    if (!hosts_.known_unfit(hosts, launched_at_ + kSecondsBetweenChecks).empty()) return current().give_up();
+    if (now_seconds() - checked_at_ < std::max(kSecondsBetweenChecks, checked_at_ - launched_at_)) return;
+    checked_at_ = now_seconds();
+    hosts_.suspect(hosts);
   }
 
   // An earlier attempt's mpirun takes seconds to end, which the next does not wait for. Only then does it name a
   // signal.
-  void look_around() {
-    const Heard& heard = attempts_.back().heard();
-    if (plan_.resumes && std::exchange(warnings_seen_, heard.warnings) != heard.warnings) {
-      std::vector<Culprit> suspects;
-      for (const int rank : heard.suspects) {
-        suspects.push_back({rank, heard.host_of_rank.contains(rank) ? heard.host_of_rank.at(rank) : ""});
-      }
-      probes_.start(roster_.suspects(suspects));
-    }
+  void retire_earlier_attempts() {
     if (attempts_.size() > 1 && attempts_.front().linger()) retire_oldest();
   }
 
@@ -90,53 +156,151 @@ class RestartingJob {
     attempts_.pop_front();
   }
 
-  /// Whether there is a job left to restart.
-  bool regroup(const Json& failure, double timeout_seconds) {
-    const std::vector<Culprit> culprits = culprits_in(failure);
-    // A probe that began before this fault did may have found a host well that no longer is.
-    const std::set<std::string> unreachable = probes_.find_unreachable(roster_.suspects(culprits), timeout_seconds + 1);
-    const bool is_a_link = failure.at("kind") == "network" && !culprits.empty();
-    const std::vector<std::string> news = roster_.account_for(culprits, unreachable, is_a_link);
-    if (!news.empty()) say_now("leaving out hosts: " + format_list(news));
-    if (roster_.is_too_small()) {
-      say_now(fmt::format("not restarting, since there is room for only {}; see --min-ranks",
-                          format_count(roster_.ranks(), "rank")));
+  /// False if no other attempt would fare better.
+  bool record_fault(const Outcome& outcome) {
+    const Allocation& allocation = policy_.allocation();
+    std::optional<Fault> fault = fault_of(outcome, allocation, current().heard().training.has_value());
+    if (!fault || (fault->is_refusal() && (attempt_number_ == 0 || plan_.is_script))) return false;
+    if (policy_.limits().max_restarts == 0) return false;
+    history_.add_fault(outcome.result.at("failure"));
+    has_told_outcome_ = !outcome.message.empty();
+    if (has_told_outcome_) relay_.say(outcome.message);
+    if (!fault->is_refusal()) {
+      // An older answer may be from before this fault began.
+      const double since = std::max(launched_at_, now_seconds() - current().heard().timeout_seconds - 1);
+      const HostNames culprits(fault->culprits.begin(), fault->culprits.end());
+      const bool blames_all = culprits.empty() || !current().has_started_all_ranks();
+      fault->unreachable = hosts_.find_unfit(blames_all ? names_in(allocation) : culprits, since,
+                                             [&] { pass_a_moment(policy_.allocation()); });
     }
-    while (const std::optional<int> signal = signals_.next()) {
-      if (*signal != SIGTSTP) return false;
-    }
-    return !roster_.is_too_small();
+    policy_.record_fault(*fault, now_seconds());
+    return true;
   }
 
-  Outcome conclude(bool message_is_out) {
-    for (; attempts_.size() > 1; retire_oldest()) attempts_.front().run_to_the_end();
-    attempts_.back().run_to_the_end();
-    Outcome outcome = attempts_.back().outcome();
-    outcome.result["restarts"] = survived_.size();
-    outcome.result["failures_survived"] = survived_;
-    if (message_is_out) outcome.message.clear();
-    if (max_restarts_ > 0 && survived_.size() == max_restarts_ && wants_restart(outcome)) {
-      if (!outcome.message.empty()) say_now(outcome.message);
-      outcome.message = fmt::format("giving up after {}", format_count(max_restarts_, "restart"));
+  void pass_a_moment(const Allocation& running) {
+    constexpr int kMomentMs = 20;
+    relay_.flush();
+    pollfd signal_event{signals_.descriptor(), POLLIN};
+    poll(&signal_event, 1, kMomentMs);  // If it fails, the moment is only shorter.
+    while (const std::optional<int> signal = signals_.next()) {
+      *signal == SIGTSTP ? Signals::suspend() : void(stop_signal_ = *signal);
     }
+    retire_earlier_attempts();
+    current().linger();
+    hosts_.serve(running);
+  }
+
+  Action wait_for_decision() {
+    // A frozen rank keeps its memory until its mpirun has ended it.
+    while (fills_memory_ && !current().linger()) pass_a_moment(policy_.allocation());
+    Action action = policy_.next(now_seconds());
+    if (action == Action::wait) say_why_it_waits();
+    for (; action == Action::wait && stop_signal_ == 0; action = policy_.next(now_seconds())) pass_a_moment(idle());
+    pass_a_moment(policy_.allocation());
+    return action;
+  }
+
+  /// The hosts that are ready while the job waits.
+  Allocation idle() const { return policy_.roster().allocate(kMaxRanks, now_seconds()); }
+
+  void say_why_it_waits() {
+    const std::vector<std::string> absent = hosts_.describe_absent(idle());
+    relay_.say(fmt::format("waiting up to {} for {}; see --wait-for-hosts{}",
+                           format_seconds(policy_.wait_seconds_left(now_seconds())),
+                           absent.empty() ? "memory or hosts" : "hosts, since " + format_list(absent),
+                           idle().ranks < policy_.limits().min_ranks ? " and --min-ranks" : ""));
+    write_status("waiting", idle());
+  }
+
+  void announce_restart(const Outcome& last, bool is_paused) {
+    const Allocation& allocation = policy_.allocation();
+    if (const std::vector<std::string> absent = hosts_.describe_absent(allocation); !absent.empty())
+      relay_.say("leaving out hosts: " + format_list(absent));
+    const std::string place = format_count(allocation.ranks, "rank");
+    relay_.say(is_paused
+                   ? fmt::format("the hosts change at step {}: continuing on {}", last.result.at("steps").dump(), place)
+                   : fmt::format("restart {}, on {}", history_.faults().size(), place));
+    // Without a report from the ranks, the step is unknown.
+    const bool lost_steps = !is_paused && !last.result.at("failure").value("step", Json()).is_null();
+    plan_.environment[kStepsBeforeVariable] = lost_steps ? last.result.at("steps").dump() : "";
+  }
+
+  void write_status(std::string_view state, const Allocation& running, const Json& failure = {}) {
+    if (!file_) return;
+    Json status{{"state", state}, {"ranks", running.ranks}, {"hosts_left_out", hosts_.describe_absent(running)}};
+    status.update({{"goodput", history_.goodput()}, {"faults", history_.faults()}});
+    if (!failure.is_null()) status["failure"] = failure;
+    file_->write(status);
+  }
+
+  Outcome conclude(Action action = Action::launch) {
+    for (; attempts_.size() > 1; retire_oldest()) attempts_.front().run_to_the_end();
+    current().run_to_the_end();
+    Outcome outcome = current().outcome();
+    if (has_told_outcome_) outcome.message.clear();
+    if (const std::string reason = explain(action, outcome); !reason.empty()) {
+      if (!outcome.message.empty()) relay_.say(outcome.message);
+      outcome.message = reason;
+    }
+    history_.add_to(outcome.result);
+    const int code = outcome.exit_code();
+    write_status(code == 0                  ? "finished"
+                 : code == kStoppedExitCode ? "stopped"
+                                            : "failed",
+                 policy_.allocation(), outcome.result.at("failure"));
     return outcome;
   }
 
+  /// The job's last line, if the ranks have not said it all. A job that was stopped between attempts is no failure.
+  std::string explain(Action action, Outcome& outcome) {
+    const RestartLimits& limits = policy_.limits();
+    if (action == Action::give_up_restarting) {
+      return fmt::format("giving up after {}{}; see --max-restarts", format_count(limits.max_restarts, "restart"),
+                         plan_.is_script ? "" : " without a new checkpoint");
+    }
+    if (action == Action::give_up_waiting) {
+      return fmt::format("giving up after waiting {}, with room for {}; see --wait-for-hosts and --min-ranks",
+                         format_seconds(limits.wait_seconds), format_count(idle().ranks, "rank"));
+    }
+    const bool has_silent_stop =
+        stop_signal_ != 0 || (current().heard().paused && outcome.exit_code() == kStoppedExitCode);
+    if (has_silent_stop && history_.saved_step() > 0) {
+      outcome.result =
+          Json::parse(to_json({.ranks = policy_.allocation().ranks, .steps = history_.saved_step(), .stopped = true}));
+      return fmt::format("stopped at the checkpoint of step {}; to resume, run the same command with --out {}",
+                         history_.saved_step(), shell_words(std::array{out_}));
+    }
+    std::error_code missing;
+    if (outcome.exit_code() != 0 || out_.empty() || exists(std::filesystem::path(out_) / kResultName, missing))
+      return "";
+    return fmt::format("{} is on {}, and not on this host", out_, current().heard().host_of_rank.begin()->second);
+  }
+
   Plan plan_;
-  Roster roster_;
-  std::uint64_t max_restarts_;
+  RestartPolicy policy_;
   Relay& relay_;
   Signals signals_;
-  HostProbes probes_{plan_};
-  std::list<Supervisor> attempts_;  ///< The last is the current one.
-  Json survived_ = Json::array();
+  HostMonitor hosts_{plan_, policy_.roster(), relay_};
+  JobHistory history_;
+  std::string run_ = Attempt::first().run;
+  std::string out_;
+  std::optional<SupervisorFile> file_;
+  bool fills_memory_ = false;
+  int stop_signal_ = 0;  ///< One that came between attempts.
+
+  std::list<Supervisor> attempts_;  ///< The last is the current one, which the rest is about.
+  unsigned attempt_number_ = 0;
+  double launched_at_ = 0;
+  double checked_at_ = 0;
   int warnings_seen_ = 0;
+  bool has_asked_to_pause_ = false;
+  bool has_told_outcome_ = false;
 };
 
 }  // namespace
 
-Outcome run_with_restarts(Plan plan, Roster roster, std::uint64_t max_restarts, Relay& relay) {
-  return RestartingJob(std::move(plan), std::move(roster), max_restarts, relay).run();
+Outcome run_with_restarts(Plan plan, RestartPolicy policy, Relay& relay) {
+  return RestartingJob(std::move(plan), std::move(policy), relay).run();
 }
 
 }  // namespace lockstep

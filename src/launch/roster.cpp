@@ -1,83 +1,127 @@
 #include "launch/roster.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <cmath>
 #include <utility>
-
-#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
 
-// A rank knows its host's own name, which may lack the domain, or be nothing like the one by which it was called.
-const std::string& listed_name(const Culprit& culprit, const HostList& placed) {
-  for (const HostSlots& host : placed) {
-    if (host.name == culprit.host) return host.name;
-  }
-  const auto has_short_name = [&](const HostSlots& host) {
-    return split(host.name, '.')[0] == split(culprit.host, '.')[0];
-  };
-  if (std::ranges::count_if(placed, has_short_name) == 1) return std::ranges::find_if(placed, has_short_name)->name;
-  int ranks_so_far = 0;
-  for (const HostSlots& host : placed) {
-    if (culprit.rank < (ranks_so_far += *host.slots)) return host.name;
-  }
-  return placed.back().name;
+constexpr double kFirstRestSeconds = 10;
+constexpr double kMaxRestSeconds = 600;
+constexpr double kCalmSeconds = 300;
+
+void add_fault(Roster::Entry& host, int min_faults, double now) {
+  if (now - std::max(host.changed_at, host.rests_until) >= kCalmSeconds) host.faults = 0;
+  host.faults = std::max(host.faults + 1, min_faults);
+  host.changed_at = now;
+  if (host.faults > 1 && !host.is_needed)
+    host.rests_until = now + std::min(std::ldexp(kFirstRestSeconds, host.faults - 2), kMaxRestSeconds);
 }
 
 }  // namespace
 
-Roster::Roster(HostList hosts, int ranks, int min_ranks)
-    : hosts_(std::move(hosts)), ranks_(ranks), min_ranks_(min_ranks) {
-  // A host that states no slots should not be handed the ranks of one that is lost.
-  for (const HostSlots& placed : place_ranks(hosts_, ranks)) {
-    std::optional<int>& slots = std::ranges::find(hosts_, placed.name, &HostSlots::name)->slots;
-    slots = std::max(slots, placed.slots);
+Roster::Roster(const HostList& hosts, int ranks, std::optional<int> max_ranks) : max_ranks_(max_ranks) {
+  // A host that states no slots keeps its first share, and is not handed the ranks of one that is lost.
+  HostList with_slots = hosts;
+  for (auto listed = with_slots.begin(); const HostSlots& placed : place_ranks(hosts, ranks)) {
+    while (listed->name != placed.name) ++listed;
+    if (!listed->slots) default_slots_ = std::max(default_slots_, *(listed->slots = placed.slots));
   }
+  relist(with_slots, 0);
+  for (Entry& host : entries_) host.answers = true;
+  if (hosts.empty()) max_ranks_ = ranks;
 }
 
-std::set<std::string> Roster::suspects(std::span<const Culprit> culprits) const {
-  const HostList placed = place_ranks(hosts_, ranks_);
-  std::set<std::string> names;
-  if (placed.empty()) return names;
-  for (const Culprit& culprit : culprits) names.insert(listed_name(culprit, placed));
-  if (culprits.empty()) {
-    for (const HostSlots& host : placed) names.insert(host.name);
+const Roster::Entry* Roster::find(const std::string& name) const {
+  const auto place = places_.find(name);
+  return place == places_.end() ? nullptr : &entries_[place->second];
+}
+
+Roster::Entry* Roster::find_entry(const std::string& name) { return const_cast<Entry*>(find(name)); }
+
+void Roster::relist(const HostList& hosts, double now) {
+  std::vector<Entry> entries;
+  for (const HostSlots& host : hosts) {
+    const Entry* const known = find(host.name);
+    Entry& entry = entries.emplace_back(
+        known != nullptr ? *known
+                         : Entry{.name = host.name, .slots = default_slots_, .answers = false, .changed_at = now});
+    entry.slots = host.slots.value_or(entry.slots);
+  }
+  entries_ = std::move(entries);
+  places_.clear();
+  for (std::size_t place = 0; place < entries_.size(); ++place) places_[entries_[place].name] = place;
+}
+
+void Roster::mark_needed(const std::string& name) {
+  if (Entry* const host = find_entry(name)) host->is_needed = true;
+}
+
+void Roster::blame(const std::string& name, double now) {
+  if (Entry* const host = find_entry(name)) add_fault(*host, 1, now);
+}
+
+void Roster::exclude(const std::string& name, double now) {
+  Entry* const host = find_entry(name);
+  if (host == nullptr) return;
+  add_fault(*host, 2, now);
+  host->answers = false;
+  host->next_probe_at = host->rests_until;
+}
+
+std::vector<std::string> Roster::due_for_probe(const HostList& running, double now) const {
+  std::vector<bool> is_running(entries_.size());
+  for (const HostSlots& host : running) {
+    if (const auto place = places_.find(host.name); place != places_.end()) is_running[place->second] = true;
+  }
+  std::vector<std::string> names;
+  for (std::size_t place = 0; place < entries_.size(); ++place) {
+    const Entry& host = entries_[place];
+    if (host.slots > 0 && !is_running[place] && now >= host.next_probe_at) names.push_back(host.name);
   }
   return names;
 }
 
-std::vector<std::string> Roster::account_for(std::span<const Culprit> culprits,
-                                             const std::set<std::string>& unreachable, bool is_a_link) {
-  const std::set<std::string> at_fault = culprits.empty() ? std::set<std::string>() : suspects(culprits);
-  std::vector<std::string> news;
-  if (is_a_link && at_fault.size() == 2) {
-    // If the launcher cannot reach one end, leaving that out mends the link.
-    if (!unreachable.empty()) return account_for({}, unreachable);
-    const std::string later = *suspects(culprits.last(1)).begin();
-    leave_out(later);
-    return {
-        fmt::format("{} cannot reach {}", later, later == *at_fault.begin() ? *at_fault.rbegin() : *at_fault.begin())};
+// A host that has been as it is for long is asked less often.
+void Roster::record_probe(const std::string& name, bool answers, double now) {
+  const double max_seconds_between = answers ? 600 : 60;
+  Entry* const host = find_entry(name);
+  if (host == nullptr || (answers && now < host->next_probe_at)) return;  // It may have been excluded meanwhile.
+  if (std::exchange(host->answers, answers) != answers) {
+    if (!answers) add_fault(*host, 1, now);
+    host->changed_at = now;
   }
-  for (const std::string& name : unreachable) {
-    leave_out(name);
-    news.push_back(name + " cannot be reached");
-  }
-  for (const std::string& name : at_fault) {
-    if (unreachable.contains(name) || ++faults_[name] < 2) continue;
-    Roster without = *this;
-    without.leave_out(name);
-    if (without.is_too_small()) continue;
-    *this = without;
-    news.push_back(name + " was at fault twice");
-  }
-  return news;
+  host->next_probe_at = now + std::clamp((now - host->changed_at) / 10, 1.0, max_seconds_between);
 }
 
-void Roster::leave_out(const std::string& name) {
-  std::erase_if(hosts_, [&](const HostSlots& host) { return host.name == name; });
-  ranks_ = std::min(ranks_, total_slots(hosts_));
+Allocation Roster::allocate(int min_ranks, double now) const {
+  if (entries_.empty()) return {{}, max_ranks()};
+  std::vector<const Entry*> resting;
+  int slots = 0;
+  for (const Entry& host : entries_) {
+    if (host.answers && host.rests_until > now) resting.push_back(&host);
+    if (host.answers && host.rests_until <= now) slots = std::min(slots + host.slots, kMaxRanks);
+  }
+  std::ranges::stable_sort(resting, std::greater(), &Entry::rests_until);
+  for (; slots < std::min(min_ranks, max_ranks()) && !resting.empty(); resting.pop_back())
+    slots += resting.back()->slots;
+
+  Allocation allocation;
+  for (const Entry& host : entries_) {
+    if (!host.answers || (host.rests_until > now && std::ranges::count(resting, &host) > 0)) continue;
+    const int ranks = std::min(host.slots, max_ranks() - allocation.ranks);
+    if (ranks > 0) allocation.hosts.push_back({host.name, ranks});
+    allocation.ranks += ranks;
+  }
+  return allocation;
+}
+
+void Roster::start(const Allocation& allocation, double now) {
+  if (std::ranges::none_of(entries_, [&](const Entry& host) { return host.rests_until > now; })) return;
+  for (const HostSlots& placed : allocation.hosts) {
+    if (Entry* const host = find_entry(placed.name)) host->rests_until = std::min(host->rests_until, now);
+  }
 }
 
 }  // namespace lockstep

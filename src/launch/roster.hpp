@@ -1,41 +1,67 @@
 #pragma once
 
-#include <map>
+#include <optional>
 #include <set>
-#include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "launch/hosts.hpp"
-#include "lockstep/result.hpp"
 
 namespace lockstep {
 
-/// Which hosts a job still runs on, and with how many ranks.
+using HostNames = std::set<std::string>;
+
+/// What is known of each host that a job may use: whether it answers, and how long it must rest after its faults. It
+/// has no clock of its own.
 class Roster {
  public:
-  Roster(HostList hosts, int ranks, int min_ranks);
+  struct Entry {
+    std::string name;
+    int slots = 1;
+    bool is_needed = false;  ///< It never rests.
+    bool answers = true;
+    int faults = 0;  ///< Since its record was last clear.
+    double rests_until = 0;
+    double changed_at = 0;  ///< Its latest fault, or its coming back.
+    double next_probe_at = 0;
+  };
 
-  const HostList& hosts() const { return hosts_; }
-  int ranks() const { return ranks_; }
-  bool is_too_small() const { return ranks_ < min_ranks_; }
+  /// The job starts with `ranks` on these `hosts`. It grows to `max_ranks`, or without those to all slots.
+  Roster(const HostList& hosts, int ranks, std::optional<int> max_ranks);
 
-  /// The hosts that a failure points to: those of its culprits, or with none, all that ran.
-  std::set<std::string> suspects(std::span<const Culprit> culprits) const;
+  const std::vector<Entry>& entries() const { return entries_; }
+  /// Null for a host that is no longer listed.
+  const Entry* find(const std::string& name) const;
+  int max_ranks() const { return max_ranks_.value_or(kMaxRanks); }
+  void limit_ranks(int ranks) { max_ranks_ = ranks; }
 
-  /// Leaves out the hosts that cannot be reached, and if the job can spare them, those now at fault a second time.
-  /// If the culprits are the two ends of a broken link, the later host goes at once.
-  /// Slots that were idle take their place. Returns a phrase for each.
-  std::vector<std::string> account_for(std::span<const Culprit> culprits, const std::set<std::string>& unreachable,
-                                       bool is_a_link = false);
+  /// Takes a new list. A host that it adds is used once it has answered.
+  void relist(const HostList& hosts, double now);
+
+  void mark_needed(const std::string& name);
+
+  /// From its second fault on a host rests, for twice as long each time. Five calm minutes clear its record.
+  void blame(const std::string& name, double now);
+  /// For a host that answers and yet cannot take part. It rests at once, and is not recalled from that.
+  void exclude(const std::string& name, double now);
+
+  /// The hosts that are not `running`, and whose turn it is to be probed.
+  std::vector<std::string> due_for_probe(const HostList& running, double now) const;
+  void record_probe(const std::string& name, bool answers, double now);
+
+  /// The ranks on hosts that answer and do not rest. If that is under `min_ranks`, resting hosts are recalled.
+  Allocation allocate(int min_ranks, double now) const;
+  /// Ends the rest of the hosts that were recalled for it.
+  void start(const Allocation& allocation, double now);
 
  private:
-  void leave_out(const std::string& name);
+  Entry* find_entry(const std::string& name);
 
-  HostList hosts_;
-  int ranks_;
-  int min_ranks_;
-  std::map<std::string, int> faults_;
+  std::vector<Entry> entries_;  ///< In the order of the ranks. With none, the job runs where it was started.
+  std::unordered_map<std::string, std::size_t> places_;
+  std::optional<int> max_ranks_;
+  int default_slots_ = 1;
 };
 
 }  // namespace lockstep

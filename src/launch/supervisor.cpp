@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <random>
 #include <utility>
 
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "launch/keeper.hpp"
+#include "launch/path_mtu.hpp"
 #include "launch/script_agent.hpp"
 #include "report/terminal.hpp"
 #include "watch/result_line.hpp"
@@ -35,16 +37,25 @@ Plan with_supervisor(Plan plan) {
   return plan;
 }
 
+// Each host that is silent takes two seconds.
+std::optional<std::pair<std::string, int>> find_failing_mtu(const HostList& hosts) {
+  constexpr double kMaxSeconds = 5;
+  const double start = now_seconds();
+  for (const HostSlots& host : hosts) {
+    if (const std::optional<int> mtu = find_mtu_that_fails(host.name)) return std::pair(host.name, *mtu);
+    if (now_seconds() - start > kMaxSeconds) break;
+  }
+  return {};
+}
+
 }  // namespace
 
-Supervisor::Supervisor(const Plan& plan, const HostList& hosts, int ranks, Signals& signals, Relay& relay)
-    : Supervisor(mpirun_line(with_supervisor(plan), place_ranks(hosts, ranks), ranks), plan, place_ranks(hosts, ranks),
-                 ranks, signals, relay) {}
+Supervisor::Supervisor(const Plan& plan, const Allocation& allocation, Signals& signals, Relay& relay)
+    : Supervisor(mpirun_line(with_supervisor(plan), allocation.hosts, allocation.ranks), plan, allocation, signals,
+                 relay) {}
 
-Supervisor::Supervisor(const Invocation& call, const Plan& plan, HostList placed, int ranks, Signals& signals,
-                       Relay& relay)
-    : placed_(std::move(placed)),
-      ranks_(ranks),
+Supervisor::Supervisor(const Invocation& call, const Plan& plan, Allocation allocation, Signals& signals, Relay& relay)
+    : allocation_(std::move(allocation)),
       startup_timeout_seconds_(plan.job.startup_timeout_seconds),
       can_save_(plan.keeps_checkpoints || plan.is_script),
       is_script_(plan.is_script),
@@ -72,7 +83,7 @@ bool Supervisor::linger() {
 }
 
 Outcome Supervisor::outcome() const {
-  Outcome outcome = outcome_of(heard(), ending_, placed_, ranks_);
+  Outcome outcome = outcome_of(heard(), ending_, allocation_.hosts, allocation_.ranks);
   outcome.was_told_to_stop = outcome.was_told_to_stop || stop_signal_ != 0;
   return outcome;
 }
@@ -143,7 +154,7 @@ void Supervisor::obey(int signal) {
 
 // mpirun loses the signal, or dies of it, while it starts the ranks. A job that is slow to start has nothing to save.
 void Supervisor::pass_on_stop_request() {
-  if (std::ssize(heard().host_of_rank) >= ranks_) {
+  if (has_started_all_ranks()) {
     keeper_.signal_mpirun(is_script_ && was_told_to_end_ ? kSignalToEndScripts : SIGUSR1);
     holds_stop_request_since_.reset();
   } else if (now_seconds() - *holds_stop_request_since_ > kSecondsToHoldAStopRequest) {
@@ -159,12 +170,16 @@ void Supervisor::interrupt(int signal) {
 }
 
 void Supervisor::give_up() {
-  ending_ = {.cause = Ending::Cause::timed_out, .seconds = patience_seconds()};
+  if (is_ending()) return;
+  ending_ = {.cause = Ending::Cause::timed_out,
+             .seconds = quiet_seconds_ >= patience_seconds() && patience_seconds() > 0 ? patience_seconds()
+                                                                                       : std::ceil(quiet_seconds_)};
   if (!heard().result) ending_.frozen_mpirun = keeper_.frozen_mpirun();
   const std::vector<std::string> arguments = keeper_.arguments_of_helpers();
-  for (const HostSlots& host : placed_) {
+  for (const HostSlots& host : allocation_.hosts) {
     if (std::ranges::count(arguments, host.name) > 0) ending_.hosts_being_called.push_back(host.name);
   }
+  if (heard().host_of_rank.empty()) ending_.failing_mtu = find_failing_mtu(allocation_.hosts);
   keeper_.let_go();
 }
 

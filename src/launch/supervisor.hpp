@@ -7,13 +7,14 @@
 #include "launch/plan.hpp"
 #include "launch/relay.hpp"
 #include "launch/signals.hpp"
+#include "watch/traps.hpp"
 
 namespace lockstep {
 
 /// One attempt at a job: it runs mpirun, passes its output and our signals on, and ends it if it hangs.
 class Supervisor {
  public:
-  Supervisor(const Plan& plan, const HostList& hosts, int ranks, Signals& signals, Relay& relay);
+  Supervisor(const Plan& plan, const Allocation& allocation, Signals& signals, Relay& relay);
 
   /// Until the ranks report a failure, or all processes are gone. `meanwhile` runs every so often.
   void run_until_failure(const std::function<void()>& meanwhile);
@@ -22,11 +23,19 @@ class Supervisor {
   /// Sees to mpirun's last seconds while the next attempt runs, without waiting. True once all processes are gone.
   bool linger();
 
+  /// Asks the ranks to stop at their next checkpoint.
+  void ask_to_pause() { keeper_.signal_mpirun(kSignalToPause); }
+
+  /// Ends an attempt that has not been heard for too long, or that cannot start.
+  void give_up();
+
+  std::map<std::uint64_t, double> take_step_seconds() { return transcript_.take_step_seconds(); }
+  bool has_started_all_ranks() const { return std::ssize(heard().host_of_rank) >= allocation_.ranks; }
   const Heard& heard() const { return transcript_.heard(); }
   Outcome outcome() const;
 
  private:
-  Supervisor(const Invocation& call, const Plan& plan, HostList placed, int ranks, Signals& signals, Relay& relay);
+  Supervisor(const Invocation& call, const Plan& plan, Allocation allocation, Signals& signals, Relay& relay);
 
   bool is_ending() const { return ending_.cause != Ending::Cause::mpirun_exited; }
   double patience_seconds() const;
@@ -35,10 +44,8 @@ class Supervisor {
   void obey(int signal);
   void pass_on_stop_request();
   void interrupt(int signal);
-  void give_up();
 
-  HostList placed_;
-  int ranks_;
+  Allocation allocation_;
   double startup_timeout_seconds_;
   bool can_save_;
   bool is_script_;

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <sstream>
 
+#include "core/console.hpp"
+#include "report/terminal.hpp"
 #include "watch/result_line.hpp"
 
 namespace lockstep {
@@ -28,7 +30,7 @@ std::string Transcript::read(std::string_view bytes) {
     if (end == std::string::npos) return shown;
     // One rank's line may have landed inside another's.
     const std::size_t start = pending_.rfind(word_, end);
-    note(pending_.substr(start + word_.size(), end - start - word_.size()));
+    shown += note(pending_.substr(start + word_.size(), end - start - word_.size()));
     pending_.erase(start, end + 1 - start);
   }
   return shown + take_text(pending_.size() - overlap(pending_, word_));
@@ -39,9 +41,10 @@ std::string Transcript::take_text(std::size_t bytes) {
   pending_.erase(0, bytes);
   heard_.last_text += text;
   if (heard_.last_text.size() > 2 * kLastTextBytes) heard_.last_text.erase(0, heard_.last_text.size() - kLastTextBytes);
-  if (heard_.exit_code() == 0) return text;
+  const std::string erase(!text.empty() && std::exchange(shows_bar_, false) ? kEraseLine : "");
+  if (heard_.exit_code() == 0) return erase + text;
 
-  std::string ours;
+  std::string ours = erase;
   for (const char letter : text) {
     late_line_ += letter;
     if (letter != '\n') continue;
@@ -51,14 +54,29 @@ std::string Transcript::take_text(std::size_t bytes) {
   return ours;
 }
 
-void Transcript::note(const std::string& line) {
+// Returns what to show for it.
+std::string Transcript::note(const std::string& line) {
   std::istringstream words(line);
   std::string subject;
   std::string host;
   int rank = 0;
   double timeout_seconds = 0;
   words >> subject;
-  if (subject == kSuspectsLine) {
+  const auto rest = [&] { return std::string(std::istreambuf_iterator<char>(words >> std::ws), {}); };
+  if (double share = 0; subject == kBarLine && words >> share) {
+    shows_bar_ = true;
+    return std::string(kEraseLine) + progress_bar(share, rest());
+  }
+  std::uint64_t step = 0;
+  if (subject == kTrainingLine) {
+    heard_.training = parse_training(rest());
+  } else if (subject == kStepsLine) {
+    if (double seconds = 0; words >> step >> seconds) step_seconds_[step] = seconds;
+  } else if (subject == kSavedLine) {
+    if (words >> step) heard_.saved_step = step;
+  } else if (subject == kPausedLine) {
+    heard_.paused = true;
+  } else if (subject == kSuspectsLine) {
     heard_.suspects.assign(std::istream_iterator<int>(words), {});
     ++heard_.warnings;
   } else if (subject == kTerminatedLine) {
@@ -74,6 +92,7 @@ void Transcript::note(const std::string& line) {
              !heard_.result && result.contains("exit_code") && result["exit_code"].is_number_unsigned()) {
     heard_.result = std::move(result);
   }
+  return "";
 }
 
 }  // namespace lockstep

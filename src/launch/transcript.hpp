@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/json.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 
@@ -18,6 +20,9 @@ struct Heard {
   bool terminated = false;    ///< Somebody sent the ranks SIGTERM.
   std::vector<int> suspects;  ///< Whom the last warning named.
   int warnings = 0;
+  std::optional<TrainingStart> training;
+  std::uint64_t saved_step = 0;
+  bool paused = false;
   std::optional<Json> result;  ///< The first. It has an exit code.
   std::string last_text;       ///< The end of the text for people, where mpirun explains itself.
 
@@ -29,19 +34,23 @@ class Transcript {
  public:
   explicit Transcript(std::string word) : word_(std::move(word)) {}
 
-  /// Returns the text that can now be shown. After a failure's report, mpirun's remarks on it are left out.
+  /// Returns the text that can now be shown, with the progress bar drawn. After a failure's report, mpirun's remarks on
+  /// it are left out.
   std::string read(std::string_view bytes);
 
   const Heard& heard() const { return heard_; }
+  std::map<std::uint64_t, double> take_step_seconds() { return std::exchange(step_seconds_, {}); }
 
  private:
   std::string take_text(std::size_t bytes);
-  void note(const std::string& line);
+  std::string note(const std::string& line);
 
   std::string word_;
   std::string pending_;
   std::string late_line_;
   Heard heard_;
+  std::map<std::uint64_t, double> step_seconds_;  ///< As `publish_step_time` gave them.
+  bool shows_bar_ = false;
 };
 
 }  // namespace lockstep

@@ -303,11 +303,13 @@ void declare_evaluation(OptionTable& table, TrainOptions& options) {
 
 void declare_output(OptionTable& table, TrainOptions& options) {
   const auto set_interval = [&](const std::string& value, const std::string& option) {
+    if (lower_case(value) == "auto") return void(options.checkpoint_every = {});
     const bool has_unit = value.find_first_of("smhSMH") != std::string::npos;
     options.checkpoint_every = has_unit ? CheckpointInterval{0, parse_seconds(value, option)}
                                         : CheckpointInterval{parse_count(value, option), 0};
   };
   const auto get_interval = [&every = options.checkpoint_every] {
+    if (every.is_automatic()) return std::string("auto");
     return every.steps > 0 ? fmt::to_string(every.steps) : fmt::format("{}s", every.seconds);
   };
   table.group("Output");
@@ -317,8 +319,9 @@ void declare_output(OptionTable& table, TrainOptions& options) {
       .must_match(ranks, whether_given(options.out))
       .replaced_by("no-save");
   table
-      .add("checkpoint-every", "N|TIME", "Steps, as in 100, or time between checkpoints (default: 600s)", set_interval,
-           get_interval)
+      .add("checkpoint-every", "N|TIME",
+           "Steps, as in 100, or time between checkpoints (default: auto, as often as costs 2% of the time)",
+           set_interval, get_interval)
       .must_match(ranks, [&] { return fmt::to_string(options.checkpoint_every.steps); })
       .keep_on_resume();
   table.add("keep", "Checkpoints to keep", options.keep).keep_on_resume();
@@ -340,6 +343,10 @@ void declare(OptionTable& table, TrainOptions& options) {
            "Hugging Face hub",
            options.init)
       .must_match(ranks, whether_given(options.init));
+  table
+      .add("resume-from", "CHECKPOINT", "Continue another run, perhaps with a new rate, schedule, length or batch size",
+           options.resume_from)
+      .must_match(ranks, whether_given(options.resume_from));
   table.add_flag("new-head", "Start the last layer of --init afresh, sized for the labels", options.new_head)
       .must_match(checkpoints);
   table.add("freeze", "Leave the body, or the tensors under these names, unchanged", options.freeze)

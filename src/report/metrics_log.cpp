@@ -16,11 +16,8 @@
 namespace lockstep {
 namespace {
 
+constexpr std::size_t kMaxUnwrittenBytes = std::size_t{16} << 20;
 constexpr std::string_view kEventsName = "events.out.tfevents.lockstep";
-
-double unix_seconds() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 std::string first_event() {
   tf::Event event;
@@ -91,6 +88,9 @@ void MetricsLog::start_files(std::uint64_t steps_done) {
     write_file_(events_name(*latest), std::string(std::istreambuf_iterator<char>(earlier), {}));
   }
   std::string kept_lines;
+  earlier_evaluations_.clear();
+  earlier_lines_.clear();
+  earlier_lines_.seekg(0);
   std::string events = first_event();
   for (std::string text; steps_done > 0 && std::getline(earlier_lines_, text);) {
     Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -98,6 +98,8 @@ void MetricsLog::start_files(std::uint64_t steps_done) {
     if (!is_whole || line["step"] > steps_done) continue;
     kept_lines.append(text) += '\n';
     if (!latest) events += event_of(line);
+    if (const auto loss = line.find("eval_loss"); loss != line.end() && loss->is_number())
+      earlier_evaluations_[line["step"]] = *loss;
   }
   if (latest) events += restart_events(steps_done == 0 ? 0 : steps_done + 1);
   start_file(lines_, kMetricsName, kept_lines);
@@ -108,6 +110,7 @@ void MetricsLog::start_files(std::uint64_t steps_done) {
 void MetricsLog::start_file(Log& log, std::string_view name, std::string_view text) {
   write_file_(name, text);
   log.path = folder_ / name;
+  log.written_bytes = std::ssize(text);
   log.file = FileDescriptor(open(log.path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   if (!log.file) throw_error(FailureKind::storage, "cannot write {}: {}", log.path.string(), errno_text());
 }
@@ -149,9 +152,14 @@ void MetricsLog::append(const Json& line) {
 void MetricsLog::flush() {
   last_flush_seconds_ = now_seconds();
   for (Log* const log : {&lines_, &events_}) {
-    if (log->file.write_all(std::exchange(log->unwritten, ""))) continue;
-    const std::string cause = errno_text();
-    throw_error(FailureKind::storage, "cannot write {}: {}", log->path.string(), cause);
+    if (!log->file.write_all(log->unwritten)) {
+      const std::string cause = errno_text();
+      // Half a line would spoil the next. If even this fails, readers pass over both.
+      std::ignore = ftruncate(log->file.get(), log->written_bytes);
+      if (log->unwritten.size() > kMaxUnwrittenBytes) log->unwritten.clear();
+      throw_error(FailureKind::storage, "cannot write {}: {}", log->path.string(), cause);
+    }
+    log->written_bytes += std::ssize(std::exchange(log->unwritten, ""));
   }
   if (std::error_code unknown; !std::filesystem::exists(lines_.path, unknown)) start_files(latest_step_);
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <map>
 #include <string_view>
 
 #include "core/file_descriptor.hpp"
@@ -29,8 +30,11 @@ class MetricsLog {
   void record(const StepRecord& step, double now);
   void record(std::uint64_t steps_done, const Evaluation& evaluation);
 
-  /// Writes the files again if they have been deleted.
+  /// Writes the files again if they have been deleted. What a call cannot write is kept for the next.
   void flush();
+
+  /// The evaluation's losses that the folder had, by step.
+  const std::map<std::uint64_t, double>& earlier_evaluations() const { return earlier_evaluations_; }
 
  private:
   /// A file that grows.
@@ -38,6 +42,7 @@ class MetricsLog {
     std::filesystem::path path;
     FileDescriptor file;
     std::string unwritten;
+    off_t written_bytes = 0;
   };
 
   void start_files(std::uint64_t steps_done);
@@ -49,6 +54,7 @@ class MetricsLog {
   Log lines_;
   Log events_;
   std::ifstream earlier_lines_;  ///< It stays open, so that the curve outlives the file's name.
+  std::map<std::uint64_t, double> earlier_evaluations_;
   std::uint64_t latest_step_;
   std::uint64_t total_steps_;
   std::uint64_t steps_between_lines_;

@@ -1,18 +1,23 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
+#include <optional>
 #include <string>
 
+#include "core/ticker.hpp"
 #include "lockstep/choices.hpp"
 #include "lockstep/job.hpp"
 #include "report/step_record.hpp"
 
 namespace lockstep {
 
-/// Shows on rank 0 how training goes: a bar on a terminal, and otherwise a line now and then.
+/// Shows on rank 0 how training goes: a bar on a terminal, and otherwise a line now and then. In a slow step it
+/// says what the rank is doing, and for how long it has been.
 class Progress {
  public:
-  Progress(const Job& job, ProgressStyle style, std::uint64_t total_steps, std::uint64_t total_epochs);
+  Progress(Job& job, ProgressStyle style, std::uint64_t steps_done, std::uint64_t total_steps,
+           std::uint64_t total_epochs);
 
   /// `now` is from `now_seconds`.
   void record(const StepRecord& step, double now);
@@ -28,15 +33,23 @@ class Progress {
 
   bool line_is_due(const StepRecord& step, double now) const;
   std::string describe(const StepRecord& step, double now) const;
-  std::string with_bar(const std::string& text, const StepRecord& step) const;
+  void draw(std::string_view text) const;
+  void show_life();
 
-  bool silent_;
-  int bar_columns_ = 0;  ///< 0 for plain lines.
+  Job& job_;
+  bool has_bar_;
   std::uint64_t total_steps_;
   std::uint64_t total_epochs_;
   double start_;
   std::uint64_t steps_seen_ = 0;
   Stretch stretch_;
+
+  std::mutex mutex_;  ///< Guards the members below, which the ticker reads.
+  std::uint64_t steps_done_;
+  double last_step_seconds_;
+  double last_sign_seconds_;
+  std::string text_;  ///< The latest beside the bar.
+  std::optional<Ticker> ticker_;
 };
 
 /// "loss 0.3100, accuracy 0.8930 (baseline 0.1000) on 10,000 samples"

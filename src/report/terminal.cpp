@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
@@ -46,6 +47,15 @@ std::optional<int> terminal_columns() {
   if (const std::optional<int> columns = columns_of(STDERR_FILENO)) return columns;
   if (const std::optional<int> columns = columns_of_supervisor()) return columns;
   return find_launch() ? columns_of_launcher() : std::nullopt;
+}
+
+std::string progress_bar(double share, std::string_view text) {
+  constexpr int kColumnsWithoutTerminal = 100;
+  // A line that reached the last column would wrap, and could not be redrawn.
+  const int room = terminal_columns().value_or(kColumnsWithoutTerminal) - 1;
+  const int width = std::clamp(room - static_cast<int>(text.size()) - 3, 5, 30);
+  const auto filled = static_cast<int>(width * std::clamp(share, 0.0, 1.0));
+  return fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), text).substr(0, room);
 }
 
 }  // namespace lockstep

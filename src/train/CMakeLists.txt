@@ -1,4 +1,4 @@
-target_sources(lockstep PRIVATE balancer.cpp batch_pass.cpp checkpointer.cpp dealing.cpp defaults.cpp early_stopping.cpp
+target_sources(lockstep PRIVATE announcement.cpp balancer.cpp batch_pass.cpp checkpointer.cpp dealing.cpp defaults.cpp early_stopping.cpp
                eval_set.cpp loop.cpp memory_choices.cpp memory_needs.cpp run_plan.cpp
                model_choices.cpp non_finite.cpp checkpoint_manager.cpp run_writer.cpp
                settings.cpp slicer.cpp starting_point.cpp starting_weights.cpp step_estimate.cpp step_timer.cpp

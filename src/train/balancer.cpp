@@ -19,6 +19,12 @@ constexpr std::size_t kGrainsInEvenSlice = 64;
 Balancer::Balancer(const Partition& even)
     : even_(even), partition_(even), sums_(even.ranks()), squares_(even.ranks()) {}
 
+void Balancer::start_from(std::span<const double> speeds) {
+  std::vector<Cost> known;
+  for (const double speed : speeds) known.push_back({1 / speed});
+  if (Partition fastest = fastest_partition(known); gains(fastest, known, 0)) partition_ = std::move(fastest);
+}
+
 std::vector<Balancer::Cost> Balancer::costs() const {
   const auto steps = static_cast<double>(steps_);
   std::vector<Cost> all;

@@ -20,6 +20,9 @@ class Balancer {
 
   const Partition& partition() const { return partition_; }
 
+  /// Before any step: begins with the partition that suits these speeds, one for each rank.
+  void start_from(std::span<const double> speeds);
+
   /// Takes each rank's time for one step at the present partition. Returns whether that has changed.
   bool observe(std::span<const float> seconds);
 

@@ -39,7 +39,7 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
   const Network& network = model.network();
   const MemoryChoices& choices = options.memory;
   const FeederLimits limits{
-      .samples = deals_by_tokens_ ? plan.batch(0).places.size()
+      .samples = deals_by_tokens_ ? plan.rows_in_full_batch()
                                   : plan.max_rows_in(model.engine().pieces() > 0 ? 1 : slicer.max_chunks(),
                                                      slicer.partition(0).chunks()),
       .groups = network.groups(),

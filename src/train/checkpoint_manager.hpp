@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-/// A run's folder, and what an earlier launch left in it. All ranks make the same calls.
+/// A run's folder, and the checkpoint to resume: what an earlier launch left there, or else that of --resume-from.
+/// All ranks make the same calls.
 class CheckpointManager {
  public:
   /// Takes `options.out` now if it exists, since its checkpoint has options and says how to read the data. A new folder
@@ -18,7 +19,13 @@ class CheckpointManager {
 
   void open();
 
-  /// Null for a new run.
+  /// Whether the checkpoint is another run's.
+  bool is_inherited() const { return is_inherited_; }
+
+  /// What `kSourcesName` holds beside the checkpoint, or nothing.
+  std::string file_lists() const;
+
+  /// Null for a run that starts afresh.
   const Checkpoint* checkpoint() const { return found_ ? &found_->checkpoint : nullptr; }
   const std::optional<FoundCheckpoint>& found() const { return found_; }
 
@@ -27,11 +34,16 @@ class CheckpointManager {
   CheckpointStore& store() { return *store_; }
 
  private:
+  bool out_exists();
+  std::optional<FoundCheckpoint> take_folder();
+  void inherit();
+
   Job& job_;
   const TrainOptions& options_;
   std::optional<RunFolder> folder_;
   std::optional<CheckpointStore> store_;
   std::optional<FoundCheckpoint> found_;
+  bool is_inherited_ = false;
 };
 
 }  // namespace lockstep

@@ -1,7 +1,6 @@
 #include "train/checkpointer.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -10,13 +9,10 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "optim/optimizer.hpp"
+#include "train/early_stopping.hpp"
 
 namespace lockstep {
 namespace {
-
-constexpr std::string_view kFreshStart =
-    "An option that is left out keeps the run's value. To start a new run, choose another --out, with this checkpoint "
-    "as --init if wanted";
 
 std::byte* address_in(const HeldRun& run, std::size_t element, std::size_t element_bytes) {
   return reinterpret_cast<std::byte*>(run.values) + (element - run.range.begin) * run.stride * element_bytes;
@@ -39,30 +35,8 @@ std::vector<std::string> buffer_names(const TrainOptions& options) {
   std::vector<std::string> names{""};
   for (const std::string_view name : state_names_of(options.optimizer)) names.emplace_back(name);
   for (std::size_t age = 1; age <= options.staleness; ++age) names.push_back(fmt::format("in_flight_{}", age));
-  if (options.patience) names.emplace_back("best");
+  if (options.patience) names.emplace_back(kBestWeightsName);
   return names;
-}
-
-void require_resumable(const Checkpoint& checkpoint, const Settings& settings, std::uint64_t total_steps) {
-  Settings all = settings;
-  all.insert(checkpoint.settings().begin(), checkpoint.settings().end());
-  std::vector<std::string> differences;
-  for (const auto& entry : all) {
-    // Settings that do not apply are not stored, so that a checkpoint still matches after a version adds a new one.
-    const auto value_in = [&](const Settings& some) {
-      return some.contains(entry.first) ? some.at(entry.first) : "not given";
-    };
-    const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(settings));
-    if (then != now) differences.push_back(fmt::format("{} was {} and is now {}", entry.first, then, now));
-  }
-  if (!differences.empty()) {
-    refuse("cannot resume from {}, since the result would change: {}. {}", checkpoint.name(),
-           fmt::join(differences, "; "), kFreshStart);
-  }
-  if (checkpoint.position().steps > total_steps) {
-    refuse("{} is past the {} that --epochs or --steps now asks for. {}", checkpoint.name(),
-           format_count(total_steps, "step"), kFreshStart);
-  }
 }
 
 Checkpointer::Checkpointer(Model& model, CheckpointLayout layout, States states, bool takes_snapshot)
@@ -177,11 +151,16 @@ void Checkpointer::copy_in(const CheckpointEntry& entry, std::span<const NamedSt
 void Checkpointer::restore(const FoundCheckpoint& found) {
   const Checkpoint& checkpoint = found.checkpoint;
   Job& job = model_.engine().job();
-  require_tensors(checkpoint, entries_);
+  std::vector<CheckpointEntry> entries = entries_;
+  // --resume-from may add --patience.
+  std::erase_if(entries, [&](const CheckpointEntry& entry) {
+    return layout_.buffers[entry.buffer] == kBestWeightsName && !checkpoint.position().best;
+  });
+  require_tensors(checkpoint, entries);
   const std::vector<NamedState> states = states_(checkpoint.position().steps);
   const StoredTypes types = checkpoint.stored_types();
   std::map<std::string, const CheckpointEntry*> wanted;
-  for (const CheckpointEntry& entry : entries_) wanted[entry.name] = &entry;
+  for (const CheckpointEntry& entry : entries) wanted[entry.name] = &entry;
 
   std::vector<float> floats;
   std::vector<std::byte> bytes;

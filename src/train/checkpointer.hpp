@@ -12,9 +12,6 @@ namespace lockstep {
 /// Of what a checkpoint has for each weight. The first is empty, and stands for the weight itself.
 std::vector<std::string> buffer_names(const TrainOptions& options);
 
-/// Refuses a checkpoint that other settings made, or that is past the end.
-void require_resumable(const Checkpoint& checkpoint, const Settings& settings, std::uint64_t total_steps);
-
 /// Moves a run's state between the ranks and its checkpoints, a piece at a time. All ranks call it together.
 class Checkpointer {
  public:

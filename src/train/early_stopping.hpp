@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+/// Of the best weights, in a checkpoint.
+inline constexpr const char* kBestWeightsName = "best";
+
 /// Keeps the weights with the lowest evaluation loss, and ends a run that has stopped improving. All ranks see the
 /// same losses, so they decide alike without a vote. They call it together.
 class EarlyStopping {
@@ -19,7 +22,7 @@ class EarlyStopping {
 
   /// For checkpoints to save and restore. Nothing without `patience`.
   std::optional<NamedState> state() const {
-    return patience_ ? std::optional(NamedState{"best", best_runs_, true}) : std::nullopt;
+    return patience_ ? std::optional(NamedState{kBestWeightsName, best_runs_, true}) : std::nullopt;
   }
 
   /// Takes a scheduled evaluation of the current weights into `position`.

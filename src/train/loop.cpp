@@ -7,6 +7,8 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "train/announcement.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 
@@ -15,11 +17,9 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
     : model_(model),
       job_(model.engine().job()),
       options_(options),
+      run_plan_(plan),
       plan_(plan.batches),
       total_steps_(plan.total_steps),
-      planned_bytes_(plan.memory.planned_bytes),
-      steps_between_evaluations_(eval_samples == nullptr ? 0
-                                                         : options.eval_every_steps.value_or(plan_.steps_per_epoch())),
       interruption_(job_.runtime(), /*defers_errors=*/!options.out.empty()),
       stepper_(model, samples, plan_,
                {options.optimizer,
@@ -43,12 +43,17 @@ void Loop::save(const Work& work) {
   model_.serve();
 }
 
-Result Loop::run(RunWriter& writer) {
+Result Loop::run(RunWriter& writer, const std::optional<RunPosition>& resumed) {
   writer_ = &writer;
-  resume();
-  job_.barrier("the start of training");
-  progress_.emplace(job_, options_.progress, total_steps_, ceil_div(total_steps_, plan_.steps_per_epoch()));
+  if (resumed) resume(*resumed);
+  writer.open(position_.steps);
+  for (const auto& [steps, loss] : writer.earlier_evaluations()) eval_losses_.add(steps, loss);
+  report_lost_steps();
+  announce_training(job_, options_, run_plan_, position_.steps);
+  progress_.emplace(job_, options_.progress, position_.steps, total_steps_,
+                    plan_.batch(std::max<std::uint64_t>(total_steps_, 1) - 1).epoch + 1);
   take_steps();
+  progress_.reset();
   const bool has_all_steps = position_.steps == total_steps_ || position_.stopped_early;
   if (!has_all_steps) stop();
   result_.stopped = !has_all_steps || !finish();
@@ -63,22 +68,26 @@ Result Loop::run(RunWriter& writer) {
     job_.barrier("the report of another rank's error");  // The watchdog ends it.
   }
   fill_in_result();
-  writer.close(result_);
+  writer.close(result_, is_paused_);
+  if (is_paused_ && job_.rank() == 0) publish_pause();
   return result_;
 }
 
-void Loop::resume() {
-  if (const std::optional<RunPosition> resumed = writer_->resume()) {
-    position_ = *resumed;
-    result_.resumed_from_step = resumed->steps;
-    stepper_.start_after(resumed->steps, resumed->updates);
-  }
-  if (const std::optional<int> before = steps_in_last_attempt()) {
-    constexpr std::int64_t kManySteps = 200;
-    const std::int64_t lost = std::max<std::int64_t>(*before - static_cast<std::int64_t>(position_.steps), 0);
-    job_.note(fmt::format("the restart lost {}{}", format_count(lost, "step"),
-                          lost >= kManySteps ? "; a lower --checkpoint-every loses fewer" : ""));
-  }
+void Loop::resume(const RunPosition& position) {
+  position_ = position;
+  result_.resumed_from_step = position.steps;
+  stepper_.slicer().start_from(position.speeds);
+  stepper_.start_after(position.steps, position.updates);
+}
+
+void Loop::report_lost_steps() const {
+  constexpr std::int64_t kManySteps = 200;
+  const std::optional<int> before = steps_in_last_attempt();
+  if (!before) return;
+  const std::int64_t lost = std::max<std::int64_t>(*before - static_cast<std::int64_t>(position_.steps), 0);
+  const bool could_save_more = lost >= kManySteps && !options_.checkpoint_every.is_automatic();
+  job_.note(fmt::format("the restart lost {}{}", format_count(lost, "step"),
+                        could_save_more ? "; --checkpoint-every auto may lose fewer" : ""));
 }
 
 void Loop::take_steps() {
@@ -95,22 +104,37 @@ void Loop::take_steps() {
     const double now = now_seconds();
 
     const std::uint64_t done = step + 1;
-    const bool evaluates = steps_between_evaluations_ != 0 && done % steps_between_evaluations_ == 0;
+    const bool evaluates = evaluates_after(done);
     const bool pauses =
         evaluates || save_is_agreed_ || writer_->is_step_to_save(done) || stop_is_agreed_ || done == total_steps_;
     if (pauses) finish_steps_before(done, now);
     if (met_unsound_step_) return leave_unsound_step();
-    step_ms_.add(1000 * (now - std::exchange(step_start, now)));
+    step_ms_.add(1000 * (now - step_start));
+    step_seconds_ += now - std::exchange(step_start, now);
     if (!pauses) continue;
 
     position_.evaluation_is_due = evaluates;
+    stepper_.slicer().update(position_.speeds);
     if (stop_is_agreed_ || done == total_steps_ || (evaluates && !evaluate()) || position_.stopped_early) return;
     if (std::exchange(save_is_agreed_, false) || writer_->is_step_to_save(done)) {
-      writer_->copy_checkpoint(position_);
+      is_paused_ = !ranks_where(job_, Traps::got_pause_request(), "asking whether to pause").empty();
+      if (is_paused_) return;
+      copy_checkpoint();
       save([&] { writer_->write_checkpoint(); });
     }
     step_start = now_seconds();
   }
+}
+
+bool Loop::evaluates_after(std::uint64_t steps) const {
+  if (!evaluator_) return false;
+  const std::optional<std::uint64_t>& every = options_.eval_every_steps;
+  return every ? *every != 0 && steps % *every == 0 : plan_.ends_epoch(steps - 1);
+}
+
+void Loop::copy_checkpoint() {
+  if (job_.rank() == 0) publish_step_time(position_.steps, step_seconds_);
+  writer_->copy_checkpoint(position_);
 }
 
 Votes Loop::vote() const {
@@ -156,7 +180,7 @@ void Loop::leave_unsound_step() {
     stepper_.apply_the_rest();
     position_.updates = position_.steps;
   }
-  if (position_.steps > 0) writer_->copy_checkpoint(position_);
+  if (position_.steps > 0) copy_checkpoint();
   const std::optional<NonFinite> fault = stepper_.diagnose(position_.steps);
   if (fault && !fault->is_in_the_data) throw fault->error;
   if (fault) interruption_.defer_errors([&] { throw fault->error; });
@@ -174,20 +198,29 @@ bool Loop::evaluate() {
   job_.note(fmt::format("evaluation at step {}: {}", position_.steps, describe(*evaluation)));
   writer_->add(position_.steps, *evaluation);
   eval_losses_.add(position_.steps, evaluation->loss);
+  warn_if_overfitting();
   if (std::exchange(position_.evaluation_is_due, false)) early_stopping_.judge(evaluation->loss, position_);
   return true;
 }
 
+void Loop::warn_if_overfitting() {
+  const std::optional<std::uint64_t> since = options_.patience ? std::nullopt : eval_losses_.rising_since();
+  if (!since || std::exchange(has_warned_of_overfitting_, true)) return;
+  job_.note(fmt::format(
+      "warning: the evaluation loss has been rising since step {}; --patience 3 would stop, and keep the best weights",
+      *since));
+}
+
 void Loop::stop() {
   result_.weights_hash = model_.verify_weights();
-  if (position_.steps > 0) writer_->copy_checkpoint(position_);
+  if (position_.steps > 0) copy_checkpoint();
 }
 
 // The checkpoint is copied before the delayed updates, so that a longer run resumes from it as an unbroken one would.
 // It is written after the model, which matters more if the disk is short. False if an evaluation was interrupted.
 bool Loop::finish() {
   model_.verify_weights();
-  writer_->copy_checkpoint(position_);
+  copy_checkpoint();
   if (stepper_.has_updates_left()) {
     if (options_.patience && position_.evaluation_is_due) {  // These weights may be the best.
       save([&] { writer_->write_checkpoint(); });
@@ -230,7 +263,8 @@ bool Loop::finish_with_best() {
 }
 
 void Loop::fill_in_result() {
-  if (result_.stopped) job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
+  if (result_.stopped && !is_paused_)
+    job_.note(fmt::format("stopping at step {}, on a signal or at --time-limit", position_.steps));
   result_.ranks = job_.size();
   result_.steps = position_.steps;
   result_.samples = position_.samples;
@@ -239,7 +273,7 @@ void Loop::fill_in_result() {
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();
   stepper_.slicer().report(result_);
-  result_.memory = memory_use(job_, planned_bytes_);
+  result_.memory = memory_use(job_, run_plan_.memory.planned_bytes);
   const bool could_balance = !options_.balance && options_.backup_ranks == 0 && !plan_.is_sharded();
   result_.straggler = job_.runtime().straggler(could_balance ? "; if it is always slower, try --balance" : "");
 }

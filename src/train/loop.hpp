@@ -25,21 +25,25 @@ class Loop {
   /// After that many `steps`: the optimizer's, any gradients in flight, and the best weights.
   std::vector<NamedState> state(std::uint64_t steps);
 
-  /// Resumes where `writer` left off, and runs to the end or until the ranks agree to stop. An error that leaves the
-  /// weights sound is thrown once they are saved.
-  Result run(RunWriter& writer);
+  /// Runs from the start or from where it was `resumed`, to the end or until the ranks agree to stop. An error that
+  /// leaves the weights sound is thrown once they are saved.
+  Result run(RunWriter& writer, const std::optional<RunPosition>& resumed);
 
  private:
   /// For a call of the writer that may fail on some ranks, or read weights there.
   template <class Work>
   void save(const Work& work);
 
-  void resume();
+  void resume(const RunPosition& position);
+  void report_lost_steps() const;
   void take_steps();
+  bool evaluates_after(std::uint64_t steps) const;
+  void copy_checkpoint();
   Votes vote() const;
   void finish_steps_before(std::uint64_t step, double now);
   void leave_unsound_step();
   bool evaluate();
+  void warn_if_overfitting();
   bool finish();
   bool finish_with_best();
   void stop();
@@ -48,10 +52,9 @@ class Loop {
   const Model& model_;
   Job& job_;
   const TrainOptions& options_;
+  const RunPlan& run_plan_;
   const BatchPlan& plan_;
   std::uint64_t total_steps_;
-  double planned_bytes_;
-  std::uint64_t steps_between_evaluations_;  ///< 0 for none before the end.
   Interruption interruption_;
   Stepper stepper_;
   std::optional<Evaluator> evaluator_;
@@ -61,6 +64,9 @@ class Loop {
   RunWriter* writer_ = nullptr;
   std::optional<Progress> progress_;
   RunningMedian step_ms_;
+  double step_seconds_ = 0;  ///< Of all steps of this launch.
+  bool has_warned_of_overfitting_ = false;
+  bool is_paused_ = false;  ///< For `lockstep run` to change the hosts.
 
   // As of the last step whose outcome has been read.
   RunPosition position_;

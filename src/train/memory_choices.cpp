@@ -194,7 +194,9 @@ class Chooser {
     chosen.needs = needs_.of(rung, rows_of(chosen, ranks), ranks);
     for (const Need& need : chosen.needs) chosen.planned_bytes += need.is_on_gpu ? 0 : need.resident();
     chosen.planned_bytes = std::max(chosen.planned_bytes, needs_.peak_bytes());
-    if (const Balance tightest = balance(chosen.needs); !tightest.fits()) {
+    const Balance tightest = balance(chosen.needs);
+    chosen.share_of_room = tightest.share();
+    if (!tightest.fits()) {
       chosen.shortage =
           fmt::format("not enough memory: with {}, each rank needs {}, and {} is {}", format_count(ranks, "rank"),
                       format_bytes(tightest.needed), tightest.place, format_bytes(tightest.room));

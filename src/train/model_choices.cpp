@@ -55,7 +55,7 @@ void warn_of_norm_groups(const Model& model, const BatchPlan& plan, const TrainO
   const Job& job = model.engine().job();
   const NormGroups groups = model.network().groups();
   if (groups.size == 1) return;
-  const std::size_t count = groups.count(plan.batch(0).places.size());
+  const std::size_t count = groups.count(plan.rows_in_full_batch());
   if (!plan.is_sharded() && count < static_cast<std::size_t>(job.size())) {
     job.note(
         fmt::format("warning: batch norm cuts a batch into {}, so only {} of the {} ranks have work; lower "

@@ -10,13 +10,14 @@ namespace lockstep {
 /// All that is decided about a run before its model is allocated.
 struct RunPlan {
   BatchPlan batches;
+  BatchOrigin batch_origin;
   std::uint64_t total_steps = 0;
   ChosenMemory memory;
 };
 
-/// `run` has all bytes of the data's mapped files. `stored_micro_batch_size` is a checkpoint's, or 0. All ranks call it
+/// `run` has all bytes of the data's mapped files. `checkpoint` is null, or the one to resume. All ranks call it
 /// together.
-RunPlan plan_run(MemoryNeeds::Run run, std::size_t stored_micro_batch_size);
+RunPlan plan_run(MemoryNeeds::Run run, const Checkpoint* checkpoint);
 
 /// The memory and what was done to save it. A dry run also gets its parts, and the disk.
 void summarize_memory(const RunPlan& plan, const Samples& samples, const CheckpointLayout& layout, const Model& model,

@@ -10,6 +10,9 @@
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "report/metrics_log.hpp"
+#include "report/status_file.hpp"
+#include "train/checkpoint_schedule.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 namespace {
@@ -24,94 +27,105 @@ class FolderWriter final : public RunWriter {
         total_steps_(outputs.total_steps),
         resume_command_(std::move(outputs.resume_command)),
         checkpointer_(std::move(outputs.checkpointer)),
-        found_(checkpoints.found()),
         folder_(checkpoints.folder()),
         store_(checkpoints.store()) {
     if (!options.config.empty()) files_.emplace(kConfigName, options.config);
+    if (checkpoints.checkpoint() != nullptr && !checkpoints.is_inherited())
+      saved_ = checkpoints.checkpoint()->position();
   }
 
-  std::optional<RunPosition> resume() override {
-    if (found_) {
-      checkpointer_.restore(*found_);
-      saved_ = found_->checkpoint.position();
-    }
+  void open(std::uint64_t steps) override {
     was_finished_ = saved_ && (saved_->steps == total_steps_ || saved_->stopped_early);
     if (was_finished_) job_.note("this run has already finished");
     // An earlier launch may have been killed after its last checkpoint, and a host may have joined since.
     writes_ = folder_.writes_here() &&
               !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && has_model());
-    if (writes_) prepare_folder();
+    store_.keep(schedule_.retention(options_.keep), bytes_to_finish());
+    // A disk that is short from the start is refused, but one that has filled since must not end the run.
+    if (writes_) saved_ ? on_this_disk([&] { prepare_folder(steps); }) : prepare_folder(steps);
     if (!was_finished_) job_.note(fmt::format("saving in {}", folder_.path().string()));
-    saved_at_seconds_ = now_seconds();
-    return saved_;
+    schedule_.begin(now_seconds());
+  }
+
+  std::map<std::uint64_t, double> earlier_evaluations() const override {
+    return metrics_ ? metrics_->earlier_evaluations() : std::map<std::uint64_t, double>();
   }
 
   void add(const StepRecord& step, double now) override {
-    log([&](MetricsLog& metrics) { metrics.record(step, now); });
-    store_.check_write();
+    if (metrics_) log([&] { metrics_->record(step, now); });
+    if (status_) log([&] { status_->record(step, now); });
+    if (failure_) std::rethrow_exception(failure_);
   }
 
   void add(std::uint64_t steps_done, const Evaluation& evaluation) override {
-    log([&](MetricsLog& metrics) { metrics.record(steps_done, evaluation); });
+    if (metrics_) log([&] { metrics_->record(steps_done, evaluation); });
   }
 
-  bool is_time_to_save(double now) const override {
-    return options_.checkpoint_every.seconds > 0 && now - saved_at_seconds_ >= options_.checkpoint_every.seconds;
-  }
-
-  bool is_step_to_save(std::uint64_t steps_done) const override {
-    return options_.checkpoint_every.steps > 0 && steps_done % options_.checkpoint_every.steps == 0;
-  }
+  bool is_time_to_save(double now) const override { return now >= schedule_.due_at(store_.is_under_way()); }
+  bool is_step_to_save(std::uint64_t steps_done) const override { return schedule_.is_due_after(steps_done); }
 
   void copy_checkpoint(const RunPosition& position) override {
-    if (std::exchange(saved_, position) == position) return;
+    const double start = now_seconds();
+    if (saved_ == position) return;
+    complete_checkpoint(/*waits=*/true);
+    saved_ = position;
     const LibraryScope copying(model_.engine().activity());
     const TracedSpan span(model_.engine().activity().trace(), Track::compute, "checkpoint");
     checkpointer_.stage(position, store_);
-    saved_at_seconds_ = now_seconds();
+    schedule_.begin(now_seconds());
+    pause_seconds_ = now_seconds() - start;
+    job_.all_reduce(std::span(&pause_seconds_, 1), "timing a checkpoint", ReduceOp::max);
   }
 
-  void complete_checkpoint(bool waits) override { store_.complete(waits); }
+  void complete_checkpoint(bool waits) override {
+    const std::optional<CheckpointStore::Outcome> outcome = store_.complete(waits);
+    if (!outcome) return;
+    schedule_.measure(pause_seconds_ + outcome->write_seconds);
+    failure_ = outcome->failure;
+    if (!outcome->is_saved) saved_.reset();
+    if (saved_ && job_.rank() == 0) publish_checkpoint(saved_->steps);
+  }
 
   void write_checkpoint() override {
     if (!store_.has_staged() || !saved_) return;
-    log([](MetricsLog& metrics) { metrics.flush(); });  // A checkpoint is never ahead of its curve.
+    if (metrics_) log([&] { metrics_->flush(); });  // A checkpoint is never ahead of its curve.
     if (has_saved_model_ && !store_.make_room(saved_->steps, store_.bytes_to_commit())) {
       store_.discard();
       return say(fmt::format("warning: {} has the model, but no room for its last checkpoint", where()));
     }
     // PEFT reads no checkpoint, so its file keeps up with them. It is small enough for that.
-    if (writes_ && model_.description().adapter && !has_saved_model_) write_model(saved_->steps);
+    if (writes_ && model_.description().adapter && !has_saved_model_) log([&] { write_model(saved_->steps); });
     store_.commit();
-    if (writes_) restore_files();
+    if (writes_) log([&] { restore_files(); });
   }
 
   void save_model(std::uint64_t steps) override {
     if (!writes_) return;
     store_.wait_for_write();
-    store_.make_room(steps, model_bytes_);
-    write_model(steps);
-    has_saved_model_ = true;
-    store_.keep(options_.keep, 0);
-    restore_files();
+    on_this_disk([&] {
+      store_.make_room(steps, model_bytes_);
+      write_model(steps);
+      has_saved_model_ = true;
+      store_.keep(schedule_.retention(options_.keep), 0);
+      restore_files();
+    });
   }
 
   void finish_writing(const RunPosition& position) override {
-    try {
-      store_.check_write();
-    } catch (const Error&) {
-      saved_.reset();
-      if (!has_saved_model_) save_model(position.steps);
-      throw;
-    }
+    if (!failure_) return;
+    if (!has_saved_model_) save_model(position.steps);
+    std::rethrow_exception(failure_);
   }
 
   void say_what_is_saved() const override {
     if (has_saved_model_ || (saved_ && writes_)) job_.note(fmt::format("saved {} before the error", newest_file()));
   }
 
-  void close(const Result& result) override {
-    if (writes_) folder_.write_result(result);
+  // A stopped run's work is in its checkpoint, which another disk may have taken.
+  void close(const Result& result, bool is_paused) override {
+    if (is_paused) return;
+    const auto write = [&] { folder_.write_result(result); };
+    if (writes_) result.stopped&& folder_.disks().size() > 1 ? log(write) : on_this_disk(write);
     job_.barrier("saving the result");
     if (result.stopped) {
       job_.note(
@@ -151,7 +165,7 @@ class FolderWriter final : public RunWriter {
   // The best weights replace the last, and for a moment both are on the disk.
   std::uint64_t bytes_to_finish() const { return model_bytes_ * (options_.patience ? 2 : 1); }
 
-  void prepare_folder() {
+  void prepare_folder(std::uint64_t steps) {
     job_.phase(fmt::format("preparing {}", folder_.path().string()));
     std::set<std::string> names{kResultName, kMetricsName};
     names.insert(model_names_.begin(), model_names_.end());
@@ -161,9 +175,9 @@ class FolderWriter final : public RunWriter {
     require_room();
     folder_.claim(names, saved_.has_value());
     folder_.remove_result();  // It would speak for this launch, even one that is killed.
-    metrics_.emplace(
-        folder_.path(), [this](std::string_view name, std::string_view text) { folder_.write(name, text); },
-        saved_ ? saved_->steps : 0, total_steps_);
+    const auto write = [this](std::string_view name, std::string_view text) { folder_.write(name, text); };
+    metrics_.emplace(folder_.path(), write, saved_ ? steps : 0, total_steps_);
+    status_.emplace(folder_.path(), write, RunProgress{steps, total_steps_, job_.size()});
     for (const auto& [name, text] : files_) folder_.write(name, text);
   }
 
@@ -181,14 +195,10 @@ class FolderWriter final : public RunWriter {
   }
 
   void require_room() {
-    const LibraryScope measuring(model_.engine().activity());
-    const double share = model_.is_fully_sharded() ? store_.share_of_parts() : 1;
     const auto checkpoint =
-        static_cast<std::uint64_t>(share * static_cast<double>(checkpoint_bytes(checkpointer_.layout())));
-    model_bytes_ = model_bytes(checkpointer_.layout());
+        static_cast<std::uint64_t>(checkpoint_bytes_ * (model_.is_fully_sharded() ? store_.share_of_parts() : 1));
     std::uint64_t others = bytes_to_finish();
     for (const auto& file : files_) others += folder_.holds(file.first) ? 0 : file.second.size();
-    store_.keep(options_.keep, bytes_to_finish());
     // Older checkpoints can make way.
     const std::uint64_t room = folder_.free_bytes() + checkpoint * checkpoint_steps_in(folder_.path()).size();
     const auto size = [](std::uint64_t bytes) { return format_bytes(static_cast<double>(bytes)); };
@@ -206,15 +216,27 @@ class FolderWriter final : public RunWriter {
     }
   }
 
-  // Training matters more than its curves.
-  template <class Write>
-  void log(const Write& write) {
+  // For what matters less than training, such as its curves. A disk that keeps failing is named now and then.
+  void log(const auto& write) {
+    constexpr double kSecondsBetweenWarnings = 600;
     try {
-      if (metrics_) write(*metrics_);
+      write();
     } catch (const Error& error) {
-      say(fmt::format("warning: {}; training continues without its curves", error.what()));
-      metrics_.reset();
+      if (error.kind() != FailureKind::storage) throw;
+      if (warned_at_seconds_ && now_seconds() - *warned_at_seconds_ < kSecondsBetweenWarnings) return;
+      warned_at_seconds_ = now_seconds();
+      say(fmt::format("warning: {} {}; the run continues", job_.runtime().host().name, error.what()));
     }
+  }
+
+  // For what the run needs on rank 0's disk, and can do without on the others.
+  void on_this_disk(const auto& write) { folder_.writes_a_spare_copy() ? log(write) : write(); }
+
+  // A restart saves at once, which shows its supervisor that the job gets on.
+  double expected_checkpoint_seconds() const {
+    constexpr double kBytesPerSecond = 1e9;
+    if (Attempt::of_this_process().number > 0) return 0;
+    return checkpoint_bytes_ / (model_.is_fully_sharded() ? job_.size() : 1) / kBytesPerSecond;
   }
 
   // The folder may have been deleted.
@@ -232,13 +254,20 @@ class FolderWriter final : public RunWriter {
   std::uint64_t total_steps_;
   std::string resume_command_;
   Checkpointer checkpointer_;
-  const std::optional<FoundCheckpoint>& found_;
+  double checkpoint_bytes_ = static_cast<double>(checkpoint_bytes(checkpointer_.layout()));
+  std::uint64_t model_bytes_ = model_bytes(checkpointer_.layout());
+  CheckpointSchedule schedule_{options_.checkpoint_every, expected_checkpoint_seconds(), now_seconds()};
   RunFolder& folder_;
   CheckpointStore& store_;
   std::optional<MetricsLog> metrics_;
-  std::optional<RunPosition> saved_;  ///< Of the latest checkpoint.
-  std::uint64_t model_bytes_ = 0;
-  double saved_at_seconds_ = 0;
+  std::optional<StatusFile> status_;
+  std::optional<double> warned_at_seconds_;
+
+  // Of the latest checkpoint.
+  std::optional<RunPosition> saved_;
+  double pause_seconds_ = 0;
+  std::exception_ptr failure_;  ///< This rank's, if no disk took it.
+
   bool was_finished_ = false;
   bool writes_ = false;  ///< This rank does, on a disk that lacks something.
   bool has_saved_model_ = false;
@@ -250,6 +279,7 @@ std::unique_ptr<RunWriter> open_run_writer(Model& model, RunOutputs outputs, con
                                            CheckpointManager& checkpoints) {
   if (!options.out.empty()) {
     checkpoints.open();
+    const LibraryScope measuring(model.engine().activity());
     return std::make_unique<FolderWriter>(model, std::move(outputs), options, checkpoints);
   }
   model.engine().job().note("nothing will be kept; give --out to save the run");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -18,8 +19,10 @@ class RunWriter {
  public:
   virtual ~RunWriter() = default;
 
-  /// Restores what an earlier launch left, and says how far that got.
-  virtual std::optional<RunPosition> resume() { return {}; }
+  /// Prepares the folder for a launch that starts after `steps`.
+  virtual void open(std::uint64_t /*steps*/) {}
+  /// The evaluation's losses in earlier launches, by step. Only a rank that writes knows them.
+  virtual std::map<std::uint64_t, double> earlier_evaluations() const { return {}; }
 
   /// `now` is from `now_seconds`. It throws if a checkpoint could not be written.
   virtual void add(const StepRecord& /*step*/, double /*now*/) {}
@@ -33,7 +36,7 @@ class RunWriter {
   /// Stages a checkpoint, unless this position has been saved.
   virtual void copy_checkpoint(const RunPosition& /*position*/) {}
 
-  /// Lets the ranks finish a sharded checkpoint. With `waits`, they all wait for it.
+  /// Lets the ranks finish the latest checkpoint, and learn whether it was saved. With `waits`, they all wait for it.
   virtual void complete_checkpoint(bool /*waits*/) {}
 
   // These three need of other ranks only that they `serve`, so one may throw without stranding the rest.
@@ -47,8 +50,8 @@ class RunWriter {
   /// For a run that is about to fail.
   virtual void say_what_is_saved() const {}
 
-  /// Writes the result of a run that has finished or stopped.
-  virtual void close(const Result& /*result*/) {}
+  /// Writes the result of a run that has finished or stopped. One that `is_paused` will be resumed by `lockstep run`.
+  virtual void close(const Result& /*result*/, bool /*is_paused*/) {}
 };
 
 struct RunOutputs {

@@ -11,6 +11,9 @@ namespace lockstep {
 
 inline constexpr const char* kDataSetting = "the hash of --data";
 inline constexpr const char* kInitSetting = "the hash of --init";
+inline constexpr const char* kEvalDataSetting = "the hash of the evaluation data";
+inline constexpr const char* kLengthSetting = "the schedule's length in steps, from --epochs or --steps,";
+inline constexpr const char* kBatchSizeSetting = "--batch-size";
 
 /// What the options came to, once the data was read.
 struct ResolvedRun {
@@ -28,5 +31,10 @@ std::string setting_in(const Checkpoint& checkpoint, const char* name);
 /// What shapes a run's result: the options that their table marks, and what they came to. Checkpoints hold these names
 /// and values, so neither may ever be reworded.
 Settings settings_of(const TrainOptions& options, const ResolvedRun& resolved);
+
+/// Refuses a checkpoint that other settings made, or that is past the end. One that `is_inherited`, through
+/// --resume-from, may have had another rate, schedule, length or batch size.
+void require_resumable(const Checkpoint& checkpoint, bool is_inherited, const Settings& settings,
+                       std::uint64_t total_steps);
 
 }  // namespace lockstep

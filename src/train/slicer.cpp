@@ -32,7 +32,7 @@ class BalancingSlicer final : public Slicer {
     constexpr std::uint64_t kDeviceStepsApart = 4;
     const bool is_deferred = engine_.backend().streams() != nullptr;
     is_timed_ = next_step_ > changed_at_step_ && (!is_deferred || step % kDeviceStepsApart == 0) &&
-                plan_.batch(step).places.size() == plan_.batch(0).places.size();
+                plan_.batch(step).places.size() == plan_.rows_in_full_batch();
     next_step_ = step + 1;
     if (is_timed_ && is_deferred) {
       model_.await_weights();
@@ -60,17 +60,49 @@ class BalancingSlicer final : public Slicer {
       engine_.job().note(fmt::format("balance: from step {}, {}", next_step_ + 1, describe_slices()));
   }
 
+  void start_from(const RankSpeeds& speeds) override {
+    balancer_.start_from(speeds_of_ranks(speeds));
+    if (std::exchange(earlier_, balancer_.partition()) != balancer_.partition())
+      engine_.job().note(fmt::format("balance: by the speeds measured earlier, {}", describe_slices()));
+  }
+
+  // A rank's share of the batch stands for its speed. The shares are scaled to the sum that these ranks had, so that
+  // they stay comparable with those of ranks that are away.
+  void update(RankSpeeds& speeds) const override {
+    const std::vector<double> before = speeds_of_ranks(speeds);
+    const Partition& partition = balancer_.partition();
+    const double per_chunk = std::reduce(before.begin(), before.end()) / static_cast<double>(partition.chunks());
+    for (std::size_t rank = 0; rank < before.size(); ++rank)
+      speeds[name_of_rank(rank)] = per_chunk * static_cast<double>(partition.of(rank).size());
+  }
+
   void report(Result& result) const override {
     engine_.job().note(fmt::format("balance: after {}, {}", format_count(changes_, "change"), describe_slices()));
     result.extra_fields.push_back({"slices", fmt::format("[{}]", fmt::join(slices(), ","))});
   }
 
  private:
+  /// Such as "node1/0". A rank's number changes when a host comes or goes.
+  std::string name_of_rank(std::size_t rank) const {
+    const Host& host = engine_.job().runtime().layout().host_of(static_cast<int>(rank));
+    return fmt::format("{}/{}", host.name, std::ranges::find(host.ranks, rank) - host.ranks.begin());
+  }
+
+  std::vector<double> speeds_of_ranks(const RankSpeeds& speeds) const {
+    std::vector<double> each;
+    for (std::size_t rank = 0; rank < earlier_.ranks(); ++rank) {
+      const auto known = speeds.find(name_of_rank(rank));
+      each.push_back(known != speeds.end() && known->second > 0 ? known->second : 1);
+    }
+    return each;
+  }
+
   std::vector<std::string> slices() const {
     const Partition& partition = balancer_.partition();
     std::vector<std::string> rows;
+    const Batch full{0, {0, plan_.rows_in_full_batch()}};
     for (std::size_t rank = 0; rank < partition.ranks(); ++rank)
-      rows.push_back(std::to_string(plan_.part(plan_.batch(0), partition.of(rank), partition.chunks()).places.size()));
+      rows.push_back(std::to_string(plan_.part(full, partition.of(rank), partition.chunks()).places.size()));
     return rows;
   }
 
@@ -155,7 +187,7 @@ std::unique_ptr<Slicer> make_slicer(const Model& model, const BatchPlan& plan, c
     return std::make_unique<BackupSlicer>(model.engine(), plan, even, std::min(options.backup_ranks, ranks - 1));
   }
   if (!options.balance || ranks == 1) return std::make_unique<Slicer>(even);
-  const std::size_t groups = model.network().groups().count(plan.batch(0).places.size());
+  const std::size_t groups = model.network().groups().count(plan.rows_in_full_batch());
   const std::size_t chunks = pieces > 0 ? pieces : groups;
   if (chunks > ranks && groups >= chunks)
     return std::make_unique<BalancingSlicer>(model, plan, Partition::even(chunks, ranks));

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "checkpoint/checkpoint_file.hpp"
 #include "data/batch_plan.hpp"
 #include "engine/model.hpp"
 #include "exchange/partition.hpp"
@@ -40,6 +41,11 @@ class Slicer {
   virtual float seconds() const { return 0; }
   /// Receives every rank's `seconds` for `step`, once its outcome has been read.
   virtual void take_times(std::uint64_t /*step*/, std::span<const float> /*seconds*/) {}
+
+  /// Before a resumed run's first step, takes what an earlier launch has measured.
+  virtual void start_from(const RankSpeeds& /*speeds*/) {}
+  /// Brings those up to date. Ranks that are not in this launch keep theirs.
+  virtual void update(RankSpeeds& /*speeds*/) const {}
 
   /// Adds to a run's result, and says what came of it.
   virtual void report(Result& /*result*/) const {}

@@ -136,7 +136,7 @@ std::optional<StepRecord> Stepper::wait_for(std::uint64_t step) {
   const std::size_t samples = batch.places.size() - outcome.dropped;
   return StepRecord{step + 1,
                     batch.epoch,
-                    batch.places.end == plan_.rows(),
+                    plan_.ends_epoch(step),
                     samples,
                     scaling.loss_sum * (static_cast<double>(samples) / scaling.loss_weight),
                     scaling.gradient_norm,

@@ -55,7 +55,7 @@ class Stepper {
   std::vector<NamedState> state(std::uint64_t steps) const;
 
   const StepTimer& timer() const { return timer_; }
-  const Slicer& slicer() const { return *slicer_; }
+  Slicer& slicer() { return *slicer_; }
 
  private:
   /// What the host knows of a step, and reads back.

@@ -39,7 +39,8 @@ const ModelDescription* model_to_resume(CheckpointManager& checkpoints, const Tr
   const Checkpoint* const checkpoint = checkpoints.checkpoint();
   if (checkpoint == nullptr) return nullptr;
   if (setting_in(*checkpoint, kDataSetting) == format_hash(data_hash)) return &checkpoint->model();
-  if (options.problem.data != kDefaultData || !checkpoints.folder().holds(kConfigName)) return nullptr;
+  if (options.problem.data != kDefaultData || checkpoints.is_inherited() || !checkpoints.folder().holds(kConfigName))
+    return nullptr;
   refuse("{} holds a run on other data than synthetic; to resume that run, give --config {}", options.out,
          (checkpoints.folder().path() / kConfigName).string());
 }
@@ -73,7 +74,7 @@ void check_working_folders(Job& job, const TrainOptions& options) {
 
 void preview_language_model(const Model& model, const Samples& samples, const TextSource& text, const RunPlan& plan) {
   const Job& job = model.engine().job();
-  const auto batch_size = static_cast<double>(plan.batches.batch(0).places.size());
+  const auto batch_size = static_cast<double>(plan.batches.rows_in_full_batch());
   const double seconds =
       estimate_step_seconds(model, samples, std::max(1.0, batch_size / static_cast<double>(plan.memory.ranks)),
                             plan.memory.checkpoints_activations);
@@ -93,6 +94,22 @@ void introduce_run(const Model& model, const Samples& samples, const RunPlan& pl
     summarize_layers(model);
   }
   summarize_training(model, plan.batches, plan.total_steps, plan.memory.exchange, options);
+}
+
+// A new run gives an earlier one's --patience a fresh start, and cannot compare losses on other data.
+std::optional<RunPosition> position_to_resume(const CheckpointManager& checkpoints, const Settings& settings,
+                                              BatchOrigin batch_origin) {
+  const Checkpoint* const checkpoint = checkpoints.checkpoint();
+  if (checkpoint == nullptr) return {};
+  RunPosition position = checkpoint->position();
+  if (!checkpoints.is_inherited()) return position;
+  position.inherited_steps = position.steps;
+  position.batch_origin = batch_origin;
+  if (std::exchange(position.stopped_early, false) && position.best) position.best->evaluations_since = 0;
+  if (const auto data = settings.find(kEvalDataSetting);
+      data != settings.end() && data->second != setting_in(*checkpoint, kEvalDataSetting))
+    position.best.reset();
+  return position;
 }
 
 /// All but the settings, which need the hash of the starting weights.
@@ -123,8 +140,8 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   TrainOptions options = given;
   if (checkpoint != nullptr) take_checkpoint_options(options, *checkpoint, call.given);
   if (given.problem.data.empty() && !options.problem.data.empty() && !is_synthetic(options.problem.data)) {
-    job.note(
-        fmt::format("the data of {} is {}; if that is elsewhere now, give --data", options.out, options.problem.data));
+    job.note(fmt::format("the data of {} is {}; if that is elsewhere now, give --data",
+                         checkpoints.is_inherited() ? options.resume_from : options.out, options.problem.data));
   }
   StartingPoint start(job, options, checkpoints);
   if (start.begins_fine_tuning()) take_fine_tuning_defaults(options, start.has_adapter());
@@ -139,6 +156,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
 
   const std::uint64_t mapped_before = StoredBytes::mapped_bytes();
   DataLoader loader(engine, checkpoint != nullptr ? checkpoint->files() : FileSelections());
+  if (!options.out.empty() || checkpoint != nullptr) loader.keep_to_files(checkpoints.file_lists());
   DataLoader::Loaded loaded = loader.load(training_source(options, outline, checkpoint), "--data");
   summarize_data(job, "data", *loaded.data);
   TrainingProblem problem = resolve_training(options, outline, model_to_resume(checkpoints, options, loaded.hash),
@@ -152,8 +170,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   const EvalSet eval = find_eval_set(loader, model, outline, samples, std::move(problem.data.held_out), options);
 
   const auto mapped_data_bytes = static_cast<double>(StoredBytes::mapped_bytes() - mapped_before);
-  const RunPlan plan = plan_run({model, samples, eval.samples.get(), options, mapped_data_bytes},
-                                checkpoint == nullptr ? 0 : checkpoint->micro_batch_size());
+  const RunPlan plan = plan_run({model, samples, eval.samples.get(), options, mapped_data_bytes}, checkpoint);
   CheckpointLayout layout = layout_for(model, plan, loader, options);
   const std::string recorded_init = options.dry_run ? start.require_fit(model) : "";
   introduce_run(model, samples, plan, options);
@@ -163,7 +180,8 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
     const int shards = plan.batches.is_sharded() ? job.size() : 1;
     layout.settings = settings_of(options, {model, loaded.hash, init_hash, plan.total_steps, shards, eval.hash});
     engine.computing("planning the checkpoints");
-    if (checkpoint != nullptr) return require_resumable(*checkpoint, layout.settings, plan.total_steps);
+    if (checkpoint != nullptr)
+      return require_resumable(*checkpoint, checkpoints.is_inherited(), layout.settings, plan.total_steps);
     if (!options.out.empty()) require_readable(layout);
   };
 
@@ -179,11 +197,15 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   model.allocate(plan.memory.exchange);
   Loop loop(model, samples, eval.samples.get(), options, plan);
   resolve_settings(start.give_to(model, samples));
+  const std::optional<RunPosition> resumed = position_to_resume(checkpoints, layout.settings, plan.batch_origin);
   Checkpointer checkpointer(model, std::move(layout), std::bind_front(&Loop::state, &loop), plan.memory.takes_snapshot);
-  return loop.run(*open_run_writer(model,
-                                   {std::move(checkpointer), files_beside_weights(model, model.description(), outline),
-                                    plan.total_steps, call.resume_command},
-                                   options, checkpoints));
+  if (resumed) checkpointer.restore(checkpoints.found().value());
+  TextFiles files = files_beside_weights(model, model.description(), outline);
+  if (std::string lists = options.out.empty() ? "" : loader.gather_file_lists(); !lists.empty())
+    files[kSourcesName] = std::move(lists);
+  const std::unique_ptr<RunWriter> writer = open_run_writer(
+      model, {std::move(checkpointer), std::move(files), plan.total_steps, call.resume_command}, options, checkpoints);
+  return loop.run(*writer, resumed);
 }
 
 }  // namespace lockstep

@@ -10,10 +10,12 @@
 #include <utility>
 
 #include "core/console.hpp"
+#include "core/json.hpp"
 
 namespace lockstep {
 namespace {
 
+constexpr int kWaitForNewsMs = 1000;
 constexpr double kNoPulse = std::numeric_limits<double>::infinity();
 
 // Read once, before the watchdog's thread starts: MPI_Init changes the environment, and getenv would race with it.
@@ -32,6 +34,34 @@ bool tell_supervisor(std::string_view text, int max_wait_ms) {
 }
 
 }  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingStart, step, out, has_shards, fills_memory, files)
+
+bool has_supervisor() { return supervisor_word() != nullptr; }
+
+void publish_training(const TrainingStart& start) {
+  tell_supervisor(fmt::format("{} {}", kTrainingLine, json_line(SortedJson(start))), kWaitForNewsMs);
+}
+
+std::optional<TrainingStart> parse_training(std::string_view json) {
+  try {
+    return SortedJson::parse(json).get<TrainingStart>();
+  } catch (const SortedJson::exception&) {
+    return {};
+  }
+}
+
+void publish_step_time(std::uint64_t step, double seconds) {
+  tell_supervisor(fmt::format("{} {} {}", kStepsLine, step, seconds), kWaitForNewsMs);
+}
+
+void publish_checkpoint(std::uint64_t step) { tell_supervisor(fmt::format("{} {}", kSavedLine, step), kWaitForNewsMs); }
+
+void publish_pause() { tell_supervisor(kPausedLine, kWaitForNewsMs); }
+
+void publish_bar(double share, std::string_view text) {
+  tell_supervisor(fmt::format("{} {} {}", kBarLine, share, text), 0);
+}
 
 bool publish_result(const Result& result, bool json) {
   if (const char* const word = supervisor_word()) return print_error_line(word + to_json(result));

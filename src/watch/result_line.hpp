@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/result.hpp"
 
@@ -19,6 +23,36 @@ inline constexpr std::string_view kAliveLine = "alive";  ///< Then the rank, the
 inline constexpr std::string_view kFinishedLine = "finished";
 inline constexpr std::string_view kSuspectsLine = "suspects";  ///< Then some ranks.
 inline constexpr std::string_view kTerminatedLine = "terminated";
+inline constexpr std::string_view kTrainingLine = "training";  ///< Then a `TrainingStart`, as JSON.
+inline constexpr std::string_view kStepsLine = "steps";        ///< Then a step, and seconds.
+inline constexpr std::string_view kSavedLine = "saved";        ///< Then a step.
+inline constexpr std::string_view kPausedLine = "paused";
+inline constexpr std::string_view kBarLine = "bar";  ///< Then the share that is done, and text.
+
+bool has_supervisor();
+
+/// What a supervisor needs to know of a job that is about to take its first step.
+struct TrainingStart {
+  std::uint64_t step = 0;  ///< That it resumes from.
+  std::string out;
+  bool has_shards = false;         ///< Its data has one for each rank.
+  bool fills_memory = false;       ///< A second copy of its ranks would not fit beside them.
+  std::vector<std::string> files;  ///< Some that every host needs.
+};
+
+void publish_training(const TrainingStart& start);
+std::optional<TrainingStart> parse_training(std::string_view json);
+
+/// Tells a supervisor how long this launch's steps up to `step` took, for the goodput.
+void publish_step_time(std::uint64_t step, double seconds);
+
+void publish_checkpoint(std::uint64_t step);
+
+/// Tells a supervisor that the job stops because it asked, with `kSignalToPause`, and for no other reason.
+void publish_pause();
+
+/// Has a supervisor draw the progress bar, since only it knows how wide its terminal is now. Never blocks.
+void publish_bar(double share, std::string_view text);
 
 /// Tells a supervisor whom a warning names, so that it can try their hosts before the verdict. Never blocks.
 void publish_suspects(std::span<const int> ranks);

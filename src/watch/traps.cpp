@@ -32,6 +32,7 @@ pthread_t job_thread{};
 std::atomic<bool> sigterm_arrived = false;
 std::atomic<pid_t> sigterm_sender = 0;
 std::atomic<bool> asked_to_stop = false;
+std::atomic<bool> asked_to_pause = false;
 std::atomic_flag ending;
 std::atomic<Fate> end_fate = Fate::running;  // Set after these two.
 int end_signal = 0;
@@ -167,6 +168,15 @@ void Traps::stop_on_interrupt() {
     require_call(sigaction(signal, &action, nullptr) == 0, "set a signal's handler");
   }
 }
+
+void Traps::listen_for_pause() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { asked_to_pause = true; };
+  action.sa_flags = SA_RESTART | SA_ONSTACK;
+  require_call(sigaction(kSignalToPause, &action, nullptr) == 0, "set a signal's handler");
+}
+
+bool Traps::got_pause_request() { return asked_to_pause; }
 
 bool Traps::got_sigterm() { return sigterm_arrived; }
 bool Traps::sigterm_is_from_outside() {

@@ -9,6 +9,10 @@
 
 namespace lockstep {
 
+/// With this, `lockstep run` asks a job to stop at its next checkpoint, so that its hosts can change. A process that
+/// has no handler ignores it.
+inline constexpr int kSignalToPause = SIGURG;
+
 /// Catches the ways in which a process ends without a word: a crash, SIGTERM and `exit`. Each is held up until the
 /// watchdog has spoken. A signal that already has a handler keeps it. A process has one of these at a time.
 class Traps {
@@ -23,6 +27,10 @@ class Traps {
 
   /// From now on Ctrl-C and SIGHUP are requests to stop, as SIGUSR1 is. A second Ctrl-C ends the process.
   static void stop_on_interrupt();
+
+  /// From now on `kSignalToPause` is noted.
+  static void listen_for_pause();
+  static bool got_pause_request();
 
   static bool got_sigterm();
   static bool got_sigusr1();

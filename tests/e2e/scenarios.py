@@ -7,6 +7,7 @@ from harness import LOCKSTEP, run
 # What each scenario can use. It runs in a test cluster, so it sees and signals no processes but its own.
 PRELUDE = r"""
 set -eu
+cd "$PWD" # Into this host's own mounts.
 # As with ssh, the processes on other hosts do not descend from mpirun.
 mkfifo calls
 (while read -r host command; do $ON_HOST "$host" "$command" & done) <>calls >/dev/null 2>&1 &
@@ -24,7 +25,17 @@ gone() { [ -z "$(living "${1:-lockstep|mpirun|mpirun-keeper|orted|prted|prterun}
 within_10_s() { local since=$SECONDS; "$@"; [ $((SECONDS - since)) -le 10 ]; }
 # The digit tells a step's line from "lockstep: loss:", which comes before training.
 trains() { grep -q ' step [0-9].* loss' "$@"; }
-attempt_trains() { sed -n "/restart $1 of/,\$p" log | trains; }
+attempt_trains() { sed -n "/restart $1, on/,\$p" log | trains; }
+saved() { ls run/checkpoint-* >/dev/null 2>&1; }
+says() { grep -q -- "$*" log; }
+status_is() { "$LOCKSTEP" status run --json 2>/dev/null | grep -q "^{.state.:.$1"; }
+# Whether the attempt that followed the last such line has trained, and saved a checkpoint.
+saves_after() {
+  local from newest
+  from=$(tac log | sed "/$*/q" | sed -n 's/.*resuming from run.checkpoint-\([0-9]*\).*/\1/p' | head -1)
+  newest=$(ls run | sed -n 's/^checkpoint-\([0-9]*\).safetensors$/\1/p' | sort -n | tail -1)
+  says "$*" && [ -n "$from" ] && [ "${newest:-0}" -gt "$from" ] && sleep 0.2
+}
 # As a shell's job, with a group of its own, and with the signals that a terminal sends.
 start() { set -m; env --default-signal "$LOCKSTEP" run "$@" >result 2>log & job=$!; set +m; }
 start_training() {
@@ -35,6 +46,10 @@ finish() { wait $job && code=0 || code=$?; cat result; cat log >&2; }
 """
 
 
-def scenario(script, hosts=1, env=None):
+def scenario(script, hosts=1, env=None, private=()):
+    """Each host has an empty folder of its own for each name in `private`."""
     Path("scenario").write_text(f"{PRELUDE}\n{script}\nexit ${{code:-0}}\n")
-    return run("bash scenario", hosts=hosts, env={"LOCKSTEP": str(LOCKSTEP)} | (env or {}), limit_s=120)
+    for name in private:
+        Path(name).mkdir(exist_ok=True)
+    settings = {"LOCKSTEP": str(LOCKSTEP), "PRIVATE_DIRS": " ".join(str(Path(name).resolve()) for name in private)}
+    return run("bash scenario", hosts=hosts, env=settings | (env or {}), limit_s=120)

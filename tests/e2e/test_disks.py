@@ -1,10 +1,12 @@
 """Disks that are small, full or read-only. A checkpoint of this job is 1.2 MB, and its model 0.4."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
 
-from harness import evaluate, train
+from harness import BIN, evaluate, train
 from scenarios import scenario
 
 pytestmark = pytest.mark.cluster
@@ -15,7 +17,7 @@ JOB = f"$LOCKSTEP train --json {DATA} --model 1000,relu,1 --eval-every 0 --out d
 
 def on_disk(size, script):
     """Afterwards the disk's `run` is in the test's folder."""
-    mount = f'cd "$PWD"; mkdir disk; mount -t tmpfs -o size={size} small disk'
+    mount = f"mkdir disk; mount -t tmpfs -o size={size} small disk"
     return scenario(f"{mount}; trap 'cp -r disk/run run' EXIT\n{script}")
 
 
@@ -51,11 +53,41 @@ def test_a_read_only_disk_harms_no_checkpoint():
     assert train("--steps 9 --out run")["resumed_from_step"] == 5
 
 
-def test_training_outlives_a_failed_write_of_its_curves():
+def test_training_and_its_curves_outlive_a_failed_write():
     ended = on_disk(
         "4m",
-        f"""{JOB} --steps 100000 --batch-size 1 >result 2>log & job=$!
+        f"""{JOB} --steps 9999999 --batch-size 1 --checkpoint-every 0 >result 2>log & job=$!
         await test -s disk/run/metrics.jsonl; cat /dev/zero >disk/other || true
-        await grep -q "without its curves" log; rm disk/other; kill -USR1 $job; finish""",
+        await says 'cannot write disk/run/.*the run continues'; rm disk/other; kill -USR1 $job; finish""",
     )
-    assert checkpoints() == [ended.expect(75).result["steps"]]
+    steps = ended.expect(75).result["steps"]
+    assert checkpoints() == [steps]
+    lines = Path("run/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines] == list(range(100, steps + 1, 100))
+
+
+@pytest.mark.parametrize("sharding", ["auto", "full"])
+@pytest.mark.parametrize("host", ["host1", "host2"])
+def test_training_continues_while_some_disk_keeps_the_checkpoints(host, sharding):
+    ended = scenario(
+        f"""for host in host1 host2; do $ON_HOST $host mount -t tmpfs -o size=9m small $PWD/disk; done; cd "$PWD"
+        start --hosts host1,host2 -- ./noted {JOB} --steps 999999999 --checkpoint-every 20 --keep 1 --sharding {sharding}
+        await trains log; $ON_HOST {host} "while :; do cat /dev/zero >>$PWD/disk/other; sleep 0.01; done" 2>/dev/null &
+        await says '{host} cannot write.*other hosts keep the checkpoints'
+        sleep 1; kill -USR1 $job; finish; $ON_HOST {"host2" if host == "host1" else "host1"} cp -r $PWD/disk/run $PWD""",
+        hosts=2,
+        private=["disk"],
+    )
+    steps = ended.expect(75).result["steps"]
+    assert train("--out run --steps", steps + 1)["resumed_from_step"] == steps
+
+
+def test_a_write_that_stalls_is_named_at_the_timeout_and_training_continues():
+    stuck = f"LD_PRELOAD={BIN / 'fault-shim.so'} FAULT_STUCK_WHILE=stuck"
+    ended = scenario(
+        f"""mkdir disk; touch stuck; {stuck} {JOB} --steps 999999999 --checkpoint-every 1s --timeout 2 >result 2>log &
+        job=$!; within_10_s await says 'without advancing'
+        lines=$(wc -l <disk/run/metrics.jsonl); sleep 3; [ $(wc -l <disk/run/metrics.jsonl) -gt $lines ]
+        rm stuck; kill -USR1 $job; finish"""
+    )
+    assert re.search(r"rank 0 on host1 has been writing disk/run/checkpoint-\d+\S+ for 2 s", ended.expect(75).stderr)

@@ -49,7 +49,7 @@ def test_a_broken_pair_is_named_and_one_end_left_out():
     ended = play(f'endless "{THREE}" 3; drop host2 "ip saddr 10.77.0.3"; stop_after_restart')
     failure = survived_one(ended, 2)
     assert (failure["kind"], culprits(failure)) == ("network", [(1, "host2"), (2, "host3")])
-    assert "leaving out hosts: host3 cannot reach host2" in ended.stderr
+    assert "leaving out hosts: host3 rests for" in ended.stderr
 
 
 def test_a_link_that_is_down_for_less_than_the_timeout_ends_nothing():
@@ -124,6 +124,14 @@ def test_the_doctor_finds_an_mtu_that_the_switch_lacks():
     doctor = "sh -c 'ip link set eth0 mtu 9000; exec $0 doctor $1' $LOCKSTEP --json"
     message = play(f"start --hosts host1,host2 -- {doctor}; finish", hosts=2).expect(3).result["failure"]["message"]
     assert "and large ones do not; the MTU is 9000 on host1 and 9000 on host2" in message
+
+
+def test_the_doctor_finds_an_mtu_with_which_no_rank_starts():
+    jumbo = "for host in host1 host2; do $ON_HOST $host ip link set eth0 mtu 9000; done"
+    ended = play(f"{jumbo}; start --hosts host1,host2 -- doctor --json --startup-timeout 3; finish", hosts=2)
+    failure = ended.expect(3).result["failure"]
+    assert (failure["kind"], culprits(failure)) == ("network", [(1, "host2")])
+    assert "from host1 to host2, and large ones do not; the MTU is 9000" in failure["message"]
 
 
 def test_training_asks_for_no_more_threads_than_it_uses():

@@ -13,7 +13,6 @@ from scenarios import scenario
 pytestmark = pytest.mark.cluster
 
 ENDLESS = "train --json --steps 999999999 --eval-every 0 --out run"
-SAVED = "saved() { ls run/checkpoint-* >/dev/null 2>&1; }\n"
 # A pipe that nobody reads, on descriptor 3.
 FULL = "mkfifo full; exec 3<>full; dd if=/dev/zero of=full bs=4096 oflag=nonblock 2>/dev/null || true\n"
 
@@ -59,7 +58,7 @@ def test_a_failure_is_printed_beside_a_full_standard_error():
 
 def test_a_job_is_restarted_beside_a_full_standard_error():
     ended = scenario(
-        f"""{FULL}{SAVED}touch log; restarted() {{ [ "$(<pid1)" != "$first" ] && [ -s pid1 ]; }}
+        f"""{FULL}touch log; restarted() {{ [ "$(<pid1)" != "$first" ] && [ -s pid1 ]; }}
         $LOCKSTEP run -n 2 -- ./noted $LOCKSTEP {ENDLESS} --checkpoint-every 100ms >result 2>&3 & job=$!
         await saved; first=$(<pid1); kill -KILL $first; await restarted; kill -USR1 $job; finish"""
     )

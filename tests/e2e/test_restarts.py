@@ -12,15 +12,6 @@ pytestmark = pytest.mark.cluster
 
 JOB = "--device cpu --threads 1 --reproducible --model 16,relu,dropout:0.2,1"
 ENDLESS = f"./noted $LOCKSTEP train --json {JOB} --out run --checkpoint-every 20 --keep 2 --timeout 2 --steps 999999999"
-# Ranks on another host may have a folder of their own, so this goes by what the launcher's host has.
-HELPERS = """
-cd "$PWD" # Into this host's own mounts.
-saved() { ls run/checkpoint-* >/dev/null 2>&1; }
-"""
-
-
-def play(script, **settings):
-    return scenario(HELPERS + script, **settings)
 
 
 def expect_stopped_at_a_checkpoint(ended):
@@ -33,12 +24,12 @@ def expect_stopped_at_a_checkpoint(ended):
 @pytest.mark.parametrize("signal", ["-USR1 $job", "-USR1 $(cat pid2)", "-TERM $(cat pid0)", "-TERM $(cat pid1)"])
 def test_a_signal_under_mpirun_stops_all_ranks_at_one_step(signal):
     script = f"mpirun -n 3 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill {signal}; finish; gone"
-    result = expect_stopped_at_a_checkpoint(play(script))
+    result = expect_stopped_at_a_checkpoint(scenario(script))
     assert result["weights_hash"] == train(JOB, "--steps", result["steps"])["weights_hash"]
 
 
 def test_sigterm_to_mpirun_does_no_harm():
-    play(f"mpirun -n 2 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill -TERM $job; finish").expect(
+    scenario(f"mpirun -n 2 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill -TERM $job; finish").expect(
         1
     )
     newest = max(int(path.stem.split("-")[1]) for path in Path("run").glob("checkpoint-*"))
@@ -47,12 +38,12 @@ def test_sigterm_to_mpirun_does_no_harm():
 
 @pytest.mark.parametrize("signal", ["await saved; kill -INT", "await test -e pid0; kill -TERM $job; kill -TERM"])
 def test_run_turns_a_signal_into_a_save(signal):
-    result = expect_stopped_at_a_checkpoint(play(f"start -n 2 -- {ENDLESS}; {signal} $job; finish; gone"))
+    result = expect_stopped_at_a_checkpoint(scenario(f"start -n 2 -- {ENDLESS}; {signal} $job; finish; gone"))
     assert (result["restarts"], result["failures_survived"]) == (0, [])
 
 
 def test_a_second_ctrl_c_ends_the_job_at_once():
-    ended = play(
+    ended = scenario(
         f"""start -n 2 -- {ENDLESS} --timeout 0; await saved; kill -STOP $(cat pid0) $(cat pid1)
         kill -INT $job; await grep -q 'saving and stopping' log; kill -INT $job; within_10_s finish; gone"""
     )
@@ -60,7 +51,7 @@ def test_a_second_ctrl_c_ends_the_job_at_once():
 
 
 def test_a_second_job_is_refused_the_folder():
-    ended = play(
+    ended = scenario(
         f"""start -n 1 -- {ENDLESS}; await saved; first=$(cat pid0); echo $first >first
         $LOCKSTEP train --json --out run >second || true; kill -TERM $job; finish"""
     )
@@ -72,7 +63,7 @@ def test_a_second_job_is_refused_the_folder():
 
 def test_a_leftover_rank_cannot_write():
     rare = "--checkpoint-every 5000"  # So that it logs before it next saves.
-    ended = play(
+    ended = scenario(
         f"""LOCKSTEP_ATTEMPT='job 0' {ENDLESS} {rare} >leftover & old=$!; await saved; kill -STOP $old
         LOCKSTEP_ATTEMPT='job 1' {ENDLESS} --time-limit 1s >/dev/null || [ $? = 75 ]
         cksum run/* >before; kill -CONT $old; wait $old || code=$?; cksum run/* >after; cat leftover"""
@@ -88,15 +79,14 @@ def test_a_leftover_rank_cannot_write():
 )
 def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one(model, steps):
     """No two hosts share the folder. The job is as long as it must be for the cut to come in its middle."""
-    Path("run").mkdir()
-    ended = play(
+    ended = scenario(
         f"""start --hosts host1,host2,host3 -- {ENDLESS} {model} --steps {steps} --checkpoint-every 100
         await saved
         $ON_HOST host2 ip link set eth0 down
         await grep -q 'resuming from' log
         finish; $ON_HOST host3 ls run >third""",
         hosts=3,
-        env={"PRIVATE_DIRS": str(Path("run").resolve())},
+        private=["run"],
     )
     result = ended.expect(0).result
     assert (result["ranks"], result["restarts"], result["steps"]) == (2, 1, steps)
@@ -107,27 +97,14 @@ def test_a_job_that_loses_a_host_ends_with_the_weights_of_an_undisturbed_one(mod
     assert result["weights_hash"] == train(JOB, model, "--steps", steps)["weights_hash"]
 
 
-def test_a_host_that_is_at_fault_twice_is_left_out():
-    ended = play(
-        f"""start --hosts host1,host2 -- {ENDLESS}; await saved; kill -KILL $(cat pid1)
-        await attempt_trains 1; kill -STOP $(cat pid1)
-        await attempt_trains 2; kill -TERM $job; finish""",
-        hosts=2,
-    )
-    result = expect_stopped_at_a_checkpoint(ended)
-    assert (result["ranks"], result["restarts"]) == (1, 2)
-    assert [failure["kind"] for failure in result["failures_survived"]] == ["silent", "silent"]
-    assert "host2 was at fault twice" in ended.stderr
-
-
 def test_it_does_not_go_below_min_ranks():
-    ended = play(
-        f"""start --hosts host1,host2 --min-ranks 2 -- {ENDLESS}; await saved
+    ended = scenario(
+        f"""start --hosts host1,host2 --min-ranks 2 --wait-for-hosts 2s -- {ENDLESS}; await saved
         $ON_HOST host2 ip link set eth0 down; finish""",
         hosts=2,
     )
     assert ended.expect(3).result["restarts"] == 0
-    assert "--min-ranks" in ended.stderr
+    assert "giving up after waiting 2 s, with room for 1 rank" in ended.stderr
 
 
 @pytest.mark.parametrize(
@@ -138,4 +115,4 @@ def test_it_does_not_go_below_min_ranks():
     ],
 )
 def test_it_gives_up(line, code, restarts):
-    assert play(f"start -n 1 {line}; finish").expect(code).result["restarts"] == restarts
+    assert scenario(f"start -n 1 {line}; finish").expect(code).result["restarts"] == restarts

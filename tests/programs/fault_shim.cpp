@@ -6,6 +6,7 @@
 //   FAULT_MPI_VERSION  what MPI says that it is
 //   FAULT_SLOW_FILES   the end of the names of files that take most of a second to open
 //   FAULT_STUCK_FILES  the same for files that never open
+//   FAULT_STUCK_WHILE  a file; while it exists, no checkpoint gets its name
 //   FAULT_HIDE_PMIX    the launcher seems to have no PMIx until MPI starts
 //   FAULT_NO_THREADS   asking for MPI_THREAD_MULTIPLE aborts
 //
@@ -33,6 +34,7 @@ const char* place = nullptr;  // Null once the fault has happened.
 const char* hidden_namespace = nullptr;
 const char* slow_ending = nullptr;
 const char* stuck_ending = nullptr;
+const char* stuck_while = nullptr;
 
 void require(bool succeeded) {
   if (!succeeded) std::abort();
@@ -43,6 +45,7 @@ void require(bool succeeded) {
   place = std::getenv("FAULT_AT");
   slow_ending = std::getenv("FAULT_SLOW_FILES");
   stuck_ending = std::getenv("FAULT_STUCK_FILES");
+  stuck_while = std::getenv("FAULT_STUCK_WHILE");
   if (std::getenv("FAULT_HIDE_PMIX") == nullptr) return;
   hidden_namespace = std::getenv("PMIX_NAMESPACE");
   require(unsetenv("PMIX_NAMESPACE") == 0);
@@ -80,6 +83,13 @@ std::FILE* fopen(const char* path, const char* mode) {
   if (slow_ending != nullptr && std::string_view(path).ends_with(slow_ending)) usleep(800'000);
   while (stuck_ending != nullptr && std::string_view(path).ends_with(stuck_ending)) pause();
   return real(path, mode);
+}
+
+int rename(const char* from, const char* to) noexcept {
+  static const auto real = reinterpret_cast<decltype(&rename)>(dlsym(RTLD_NEXT, "rename"));
+  const bool may_stick = stuck_while != nullptr && std::string_view(to).find("checkpoint-") != std::string_view::npos;
+  while (may_stick && access(stuck_while, F_OK) == 0) usleep(10'000);
+  return real(from, to);
 }
 
 // MPI_Init calls setenv, and a getenv beside it reads freed memory. No sanitizer sees into libc to find that.

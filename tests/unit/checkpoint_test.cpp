@@ -8,7 +8,6 @@
 #include "core/hash.hpp"
 #include "core/tfrecord.hpp"
 #include "exchange/sum_tree.hpp"
-#include "launch/roster.hpp"
 #include "support/helpers.hpp"
 
 namespace lockstep {
@@ -105,31 +104,6 @@ TEST(SumTree, AddsInOneOrderOnAnyNumberOfRanks) {
   for (std::size_t pieces = 1; pieces <= 20; ++pieces) {
     for (std::size_t ranks = 2; ranks <= 22; ++ranks) ASSERT_EQ(sum_on_ranks(pieces, ranks), sum_on_ranks(pieces, 1));
   }
-}
-
-TEST(Roster, FindsACulpritsHostByNameOrElseByPlace) {
-  const Roster roster({{"a.site", 2}, {"10.0.0.2", 2}, {"spare", 2}}, 4, 1);
-  EXPECT_THAT(roster.suspects(std::array{Culprit{3, "a"}}), ElementsAre("a.site"));
-  EXPECT_THAT(roster.suspects(std::array{Culprit{2, "b"}}), ElementsAre("10.0.0.2"));
-  EXPECT_THAT(roster.suspects({}), ElementsAre("10.0.0.2", "a.site"));
-}
-
-TEST(Roster, UsesIdleSlotsBeforeItShrinks) {
-  Roster roster({{"a", 2}, {"b", 2}, {"spare", 1}}, 4, 3);
-  EXPECT_THAT(roster.account_for({}, {"b"}), ElementsAre("b cannot be reached"));
-  EXPECT_EQ(roster.ranks(), 3);
-  EXPECT_FALSE(roster.is_too_small());
-  roster.account_for({}, {"spare"});
-  EXPECT_TRUE(roster.is_too_small());
-}
-
-TEST(Roster, LeavesOutAHostAtItsSecondFaultIfTheJobCanSpareIt) {
-  Roster roster({{"a"}, {"b"}}, 4, 2);
-  const std::array on_both{Culprit{0, "a"}, Culprit{1, "a"}, Culprit{2, "b"}};
-  EXPECT_THAT(roster.account_for(on_both, {}), IsEmpty());
-  EXPECT_THAT(roster.account_for(on_both, {}), ElementsAre("a was at fault twice"));
-  EXPECT_EQ(roster.hosts(), (HostList{{"b", 2}}));
-  EXPECT_EQ(roster.ranks(), 2);
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ std::size_t read_token_files(const DataSource& source, TextDataset::Stream& stre
     stream.parts.push_back({"synthetic", StoredBytes(std::move(made.ids)), ElementType::int32});
     if (known == 0) vocabulary = made.vocabulary;
   } else {
-    for (const std::string& file : expand_glob(source.data))
+    for (const std::string& file : source.files_of(source.data))
       stream.parts.push_back(open_token_file(file, source.is_legacy(), memory, monitor));
     require_one_tokenizer(*source.text, stream.parts);
   }

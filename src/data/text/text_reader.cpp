@@ -188,8 +188,10 @@ std::unique_ptr<JsonRows> open_rows(const std::string& path, DataFormat format, 
 }  // namespace
 
 TextReader::TextReader(const DataSource& source, Monitor& monitor)
-    : source_(source), monitor_(monitor), files_(parts_of_split(parquet_parts_in(source.data, monitor), source.split)) {
-  if (files_.empty()) files_ = expand_glob(source.data);
+    : source_(source),
+      monitor_(monitor),
+      files_(parts_of_split(source.without_added(source.data, parquet_parts_in(source.data, monitor)), source.split)) {
+  if (files_.empty()) files_ = source.files_of(source.data);
   for (const std::string& file : files_) formats_.push_back(text_format_of(file, source, monitor));
 }
 

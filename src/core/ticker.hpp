@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+namespace lockstep {
+
+/// Calls `tick` on a thread of its own, every so many `seconds`, for as long as it lives.
+class Ticker {
+ public:
+  Ticker(double seconds, std::function<void()> tick)
+      : thread_([period = std::chrono::duration<double>(seconds), tick = std::move(tick)](const std::stop_token& stop) {
+          std::mutex mutex;
+          std::condition_variable_any stopped;
+          std::unique_lock lock(mutex);
+          while (!stopped.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) tick();
+        }) {}
+
+ private:
+  std::jthread thread_;
+};
+
+}  // namespace lockstep

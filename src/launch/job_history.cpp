@@ -1,0 +1,45 @@
+#include "launch/job_history.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/clock.hpp"
+
+namespace lockstep {
+
+JobHistory::JobHistory() : start_seconds_(now_seconds()) {}
+
+double JobHistory::seconds() const { return now_seconds() - start_seconds_; }
+
+// A checkpoint whose attempt died before it could tell shows in where the next one resumes.
+JobHistory::News JobHistory::follow(Supervisor& attempt) {
+  const Heard& heard = attempt.heard();
+  if (!heard.training) return {};
+  const bool began_training = !std::exchange(is_training_, true);
+  has_trained_ = true;
+  if (began_training) kept_.resume_from(heard.training->step);
+  for (const auto& [step, seconds] : attempt.take_step_seconds()) kept_.add(step, seconds);
+  const std::uint64_t before = saved_step_;
+  saved_step_ = std::max(saved_step_, std::max(heard.saved_step, heard.training->step));
+  return {began_training, saved_step_ > before};
+}
+
+void JobHistory::add_fault(const Json& failure) {
+  faults_.emplace_back(failure)["time"] = std::llround(unix_seconds());
+}
+
+void JobHistory::restart() {
+  is_training_ = false;
+  survived_ = faults_;
+}
+
+Json JobHistory::goodput() const { return has_trained_ ? Json(kept_.seconds() / seconds()) : Json(); }
+
+void JobHistory::add_to(Json& result) const {
+  result["restarts"] = survived_.size();
+  result["failures_survived"] = survived_;
+  result["goodput"] = goodput();
+}
+
+}  // namespace lockstep
