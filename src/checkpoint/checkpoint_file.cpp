@@ -54,7 +54,7 @@ Metadata metadata_of(const CheckpointLayout& layout, const RunPosition& position
   if (position.updates) run["updates"] = *position.updates;
   if (layout.files) run["files"] = SortedJson(*layout.files);
   if (!parts.empty()) run["version"] = kShardedVersion;
-  if (position.inherited_steps > 0) run["inherited_steps"] = position.inherited_steps;
+  if (!position.inherited_from.empty()) run["inherited_from"] = position.inherited_from;
   if (!position.speeds.empty()) run["speeds"] = position.speeds;
   if (const BatchOrigin& origin = position.batch_origin; origin.steps > 0) {
     run["batch_origin"] = {{"steps", origin.steps}, {"samples", origin.samples}};
@@ -167,7 +167,7 @@ Checkpoint::Checkpoint(std::string name, SafetensorsHeader header) : name_(std::
     position_.evaluation_is_due = run.value("evaluation_is_due", false);
     if (run.contains("updates")) position_.updates = run["updates"].get<std::uint64_t>();
     position_.tokens = run.value("tokens", std::uint64_t{0});
-    position_.inherited_steps = run.value("inherited_steps", std::uint64_t{0});
+    position_.inherited_from = run.value("inherited_from", "");
     position_.speeds = run.value("speeds", RankSpeeds());
     if (const auto origin = run.find("batch_origin"); origin != run.end())
       position_.batch_origin = {origin->at("steps"), origin->at("samples")};

@@ -48,7 +48,7 @@ struct RunPosition {
 
   std::uint64_t tokens = 0;  ///< That a language model has read.
 
-  std::uint64_t inherited_steps = 0;  ///< Those of the checkpoint that --resume-from named.
+  std::string inherited_from;  ///< A hash of the path that --resume-from gave, if any.
   BatchOrigin batch_origin;
   RankSpeeds speeds;
 

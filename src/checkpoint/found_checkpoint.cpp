@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "watch/launcher.hpp"
 
 namespace lockstep {
 namespace {
@@ -65,8 +66,10 @@ class Search {
   /// The ranks whose disks had any checkpoint in the folder.
   const std::vector<int>& holders() const { return holders_; }
 
+  bool has_met_damage() { return !ranks_where(job_, has_damaged_file_, kLooking).empty(); }
+
   /// Warns of damage, or refuses if nothing else was `found`.
-  void report_damage(bool found, std::string_view advice) {
+  void report_damage(bool found, std::string_view problem, std::string_view advice) {
     std::vector<std::string> damage = job_.all_gather_text(format_list(damage_), kLooking);
     std::erase(damage, "");
     if (damage.empty()) return;
@@ -77,7 +80,7 @@ class Search {
                          ? fmt::format("no checkpoint has all its parts: {}. Resume on more of the run's hosts, "
                                        "or copy the parts from them",
                                        list)
-                         : fmt::format("every checkpoint is damaged or unreadable: {}. {}", list, advice),
+                         : fmt::format("{}: {}. {}", problem, list, advice),
                      {});
   }
 
@@ -87,6 +90,7 @@ class Search {
   static constexpr char kSound = 's';
 
   void note_damage(const std::filesystem::path& path) {
+    has_damaged_file_ = true;
     damage_.push_back(fmt::format("{} on {}", path.string(), job_.runtime().host().name));
   }
 
@@ -130,6 +134,7 @@ class Search {
   std::vector<int> holders_;
   std::vector<std::string> damage_;
   bool lacks_parts_ = false;
+  bool has_damaged_file_ = false;
 };
 
 }  // namespace
@@ -137,7 +142,18 @@ class Search {
 std::optional<FoundCheckpoint> find_newest_checkpoint(Job& job, const RunFolder& folder) {
   Search search(job, folder.disks(), folder.writes_here());
   std::optional<FoundCheckpoint> found = search.newest_in(folder.path());
-  search.report_damage(found.has_value(), "Restore one; or to start afresh, remove them or choose another --out");
+  search.report_damage(found.has_value(), "every checkpoint is damaged or unreadable",
+                       "Restore one; or to start afresh, remove them or choose another --out");
+  // Damage is lasting, so an older checkpoint must then serve. A host that is away may come back.
+  const std::uint64_t saved = broadcast_value(job, step_saved_earlier(), 0, kLooking);
+  if ((found ? found->checkpoint.position().steps : 0) < saved && !search.has_met_damage()) {
+    throw JointError(
+        FailureKind::input,
+        fmt::format("the job has saved {}, which these hosts lack. It lies on hosts that are not in the job "
+                    "now, or it was deleted",
+                    (folder.path() / checkpoint_name(saved)).string()),
+        {});
+  }
   // Somebody who deletes the folder where the job is started may mean to start afresh.
   if (found && std::ranges::count(folder.disks().front(), search.holders().front()) == 0) {
     const Layout& layout = job.runtime().layout();
@@ -159,7 +175,8 @@ FoundCheckpoint find_checkpoint(Job& job, const std::filesystem::path& path) {
   std::error_code missing;
   const bool is_folder = !ranks_where(job, is_directory(path, missing), kLooking).empty();
   std::optional<FoundCheckpoint> found = is_folder ? search.newest_in(path) : search.at(path);
-  search.report_damage(found.has_value(), "A file of weights alone is for --init");
+  search.report_damage(found.has_value(), "--resume-from names no sound checkpoint",
+                       "A model's own file is for --init");
   if (found) return std::move(*found);
   throw JointError(FailureKind::input,
                    fmt::format("{} {}; give a checkpoint-STEP.safetensors, or a run's folder", path.string(),

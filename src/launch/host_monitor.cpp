@@ -11,10 +11,21 @@
 #include "core/text.hpp"
 
 namespace lockstep {
+namespace {
+
+constexpr double kMinPatienceSeconds = 4;
+constexpr double kMaxPatienceSeconds = 60;
+
+}  // namespace
 
 HostMonitor::HostMonitor(const Plan& plan, Roster& roster, Relay& relay)
     : plan_(plan), roster_(roster), relay_(relay), probes_(plan) {
   look_for({});
+  probes_.set_patience(std::clamp(plan.job.startup_timeout_seconds / 6, kMinPatienceSeconds, kMaxPatienceSeconds));
+}
+
+void HostMonitor::record_start(double seconds) {
+  probes_.set_patience(std::clamp(2 * seconds, kMinPatienceSeconds, kMaxPatienceSeconds));
 }
 
 void HostMonitor::look_for(std::vector<std::string> files) {
@@ -82,7 +93,7 @@ std::vector<std::string> HostMonitor::describe_absent(const Allocation& running)
   const double now = now_seconds();
   std::vector<std::string> phrases;
   for (const Roster::Entry& host : roster_.entries()) {
-    if (running.has(host.name)) continue;
+    if (running.has(host.name) || !host.is_listed) continue;
     if (!known_unfit({host.name}, 0).empty()) {
       phrases.push_back(host.name + " " + answers_.at(host.name).problem);
     } else if (host.rests_until > now) {

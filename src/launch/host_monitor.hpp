@@ -16,6 +16,9 @@ class HostMonitor {
   /// From now on a host must have these, beside the program.
   void look_for(std::vector<std::string> files);
 
+  /// Takes how long a launch needed to start its ranks. A host gets twice as long to answer, since ssh may be slow.
+  void record_start(double seconds);
+
   /// Does what is due, without waiting. The answers of `running` hosts are only kept for `find_unfit`.
   void serve(const Allocation& running);
 

@@ -13,7 +13,6 @@
 namespace lockstep {
 namespace {
 
-constexpr double kSecondsToReachAHost = 4;
 constexpr std::size_t kMaxProbesAtOnce = 64;
 
 // It exits with 0 in any case, since mpirun takes seconds over any other code.
@@ -30,8 +29,8 @@ std::string find_problem(Keeper& ended) {
 
 }  // namespace
 
-HostProbes::Probe::Probe(const Invocation& call)
-    : keeper(call, /*takes_standard_output=*/true), deadline(now_seconds() + kSecondsToReachAHost) {}
+HostProbes::Probe::Probe(const Invocation& call, double patience_seconds)
+    : keeper(call, /*takes_standard_output=*/true), deadline(now_seconds() + patience_seconds) {}
 
 HostProbes::HostProbes(Plan plan) : plan_(std::move(plan)) { look_for({}); }
 
@@ -65,7 +64,7 @@ HostProbes::Answers HostProbes::collect() {
   }
   for (const auto& answer : answers) probes_.erase(answer.first);
   for (; !queued_.empty() && probes_.size() < kMaxProbesAtOnce; queued_.pop_front())
-    probes_.try_emplace(queued_.front(), mpirun_line(plan_, {{queued_.front(), 1}}, 1));
+    probes_.try_emplace(queued_.front(), mpirun_line(plan_, {{queued_.front(), 1}}, 1), patience_seconds_);
   return answers;
 }
 

@@ -23,6 +23,8 @@ class HostProbes {
   /// From now on a host must have these.
   void look_for(const std::vector<std::string>& files);
 
+  void set_patience(double seconds) { patience_seconds_ = seconds; }
+
   /// Does nothing if that host's probe is under way.
   void start(const std::string& host);
   bool is_probing(const std::string& host) const;
@@ -32,13 +34,14 @@ class HostProbes {
 
  private:
   struct Probe {
-    explicit Probe(const Invocation& call);
+    Probe(const Invocation& call, double patience_seconds);
 
     Keeper keeper;
     double deadline;
   };
 
   Plan plan_;
+  double patience_seconds_ = 0;
   std::map<std::string, Probe> probes_;
   std::deque<std::string> queued_;
 };

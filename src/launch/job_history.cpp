@@ -21,7 +21,7 @@ JobHistory::News JobHistory::follow(Supervisor& attempt) {
   if (began_training) kept_.resume_from(heard.training->step);
   for (const auto& [step, seconds] : attempt.take_step_seconds()) kept_.add(step, seconds);
   const std::uint64_t before = saved_step_;
-  saved_step_ = std::max(saved_step_, std::max(heard.saved_step, heard.training->step));
+  saved_step_ = std::max(heard.saved_step, heard.training->step);
   return {began_training, saved_step_ > before};
 }
 

@@ -26,7 +26,26 @@ RestartPolicy::RestartPolicy(Roster roster, RestartLimits limits)
 }
 
 Allocation RestartPolicy::best_allocation(double now) const {
-  return roster_.allocate(retry_at_ ? kMaxRanks : std::max(limits_.min_ranks, min_ranks_without_rest_), now);
+  Allocation best = roster_.allocate(retry_at_ ? kMaxRanks : std::max(limits_.min_ranks, min_ranks_without_rest_), now);
+  if (may_have_private_disks_) keep_hosts_for_checkpoint(best);
+  return best;
+}
+
+// A checkpoint on private disks outlives the loss of one host, and only where another of its hosts stays. So unlisted
+// hosts leave one at a time, and the last only after a new host has got a checkpoint.
+void RestartPolicy::keep_hosts_for_checkpoint(Allocation& next) const {
+  if (std::ranges::all_of(roster_.entries(), &Roster::Entry::is_listed)) return;
+  const std::vector<std::string> leaving = hosts_beyond(proven_, next);
+  const auto can_stay = [&](const std::string& name) {
+    const Roster::Entry* const host = roster_.find(name);
+    return host != nullptr && !host->is_listed && host->answers;
+  };
+  bool lets_one_go = proven_.hosts.size() > 1 && std::ranges::all_of(leaving, can_stay);
+  for (const std::string& name : leaving) {
+    if (!can_stay(name) || std::exchange(lets_one_go, false)) continue;
+    next.hosts.push_back(*std::ranges::find(proven_.hosts, name, &HostSlots::name));
+    next.ranks += next.hosts.back().slots.value_or(1);
+  }
 }
 
 RestartPolicy::Action RestartPolicy::next(double now) {
@@ -44,8 +63,11 @@ RestartPolicy::Action RestartPolicy::next(double now) {
   return Action::launch;
 }
 
-void RestartPolicy::record_training(bool has_shards) {
-  if (has_shards) roster_.limit_ranks(limits_.min_ranks = allocation_.ranks);
+void RestartPolicy::record_training(const TrainingStart& start) {
+  if (start.has_shards) roster_.limit_ranks(limits_.min_ranks = allocation_.ranks);
+  may_have_private_disks_ = start.has_private_disks || allocation_.hosts.size() == 1;
+  has_shards_ = start.has_shards;
+  roster_.forget_unlisted(allocation_);
   min_ranks_without_rest_ = std::min(min_ranks_without_rest_, allocation_.ranks);
   proven_ = allocation_;
   has_trained_ = is_training_ = true;
@@ -115,12 +137,19 @@ void RestartPolicy::record_fault(const Fault& fault, double now) {
   if (restarts_in_a_row_ > limits_.max_restarts) verdict_ = Action::give_up_restarting;
 }
 
+std::vector<std::string> RestartPolicy::unlisted_hosts() const {
+  std::vector<std::string> names;
+  for (const Roster::Entry& host : roster_.entries()) {
+    if (!host.is_listed && allocation_.has(host.name)) names.push_back(host.name);
+  }
+  return names;
+}
+
 bool RestartPolicy::wants_pause(double now) const {
-  if (!is_training_) return false;
+  if (!is_training_ || roster_.awaits_answers() || (has_shards_ && may_have_private_disks_)) return false;
   const Allocation best = best_allocation(now);
-  const auto is_unlisted = [&](const HostSlots& host) { return roster_.find(host.name) == nullptr; };
-  return best.ranks > allocation_.ranks || (best.ranks >= limits_.min_ranks && best != allocation_ &&
-                                            std::ranges::any_of(allocation_.hosts, is_unlisted));
+  const auto leaves = [&](const std::string& name) { return !best.has(name); };
+  return best.ranks > allocation_.ranks || std::ranges::any_of(unlisted_hosts(), leaves);
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "launch/roster.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 
@@ -54,17 +55,20 @@ class RestartPolicy {
   /// Between attempts, and before the first. After `launch`, the `allocation` is the new attempt's.
   Action next(double now);
 
-  /// The attempt has begun to train. If its data `has_shards`, its number of ranks cannot change.
-  void record_training(bool has_shards);
+  /// The attempt has begun to train. If its data has shards, its number of ranks cannot change.
+  void record_training(const TrainingStart& start);
   /// The job has a checkpoint that it did not have before.
   void record_checkpoint();
   void record_fault(const Fault& fault, double now);
 
   /// While an attempt trains: whether it should stop at its next checkpoint, to continue on other hosts.
   bool wants_pause(double now) const;
+  /// The attempt's hosts that are no longer listed.
+  std::vector<std::string> unlisted_hosts() const;
 
  private:
   Allocation best_allocation(double now) const;
+  void keep_hosts_for_checkpoint(Allocation& next) const;
   std::vector<std::string> hosts_to_exclude(const Fault& fault) const;
   void record_shortage(double now);
 
@@ -74,6 +78,8 @@ class RestartPolicy {
   Allocation proven_;  ///< Of the last attempt that trained, or else of the first.
   bool has_trained_ = false;
   bool is_training_ = false;
+  bool has_shards_ = false;
+  bool may_have_private_disks_ = false;
   int min_ranks_without_rest_ = 1;  ///< Fewer have been found too few once.
 
   // Since the last checkpoint.

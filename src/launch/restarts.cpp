@@ -63,7 +63,7 @@ class RestartingJob {
       if (!plan_.resumes || outcome.was_told_to_stop) return conclude();
       const bool is_paused = current().heard().paused && outcome.exit_code() == kStoppedExitCode;
       if (!is_paused && !record_fault(outcome)) return conclude();
-      if (const Action action = wait_for_decision(); action != Action::launch || stop_signal_ != 0)
+      if (const Action action = wait_for_decision(); action != Action::launch || is_told_to_stop_)
         return conclude(action);
       history_.restart();
       announce_restart(outcome, is_paused);
@@ -78,6 +78,7 @@ class RestartingJob {
     if (std::exchange(has_told_outcome_, false)) attempts_.pop_back();
     plan_.environment[kAttemptVariable] = fmt::format("{} {}", run_, attempt_number_);
     plan_.environment[kElapsedVariable] = fmt::format("{:.0f}", history_.seconds());
+    plan_.environment[kSavedStepVariable] = std::to_string(history_.saved_step());
     if (plan_.is_script) {
       plan_.environment["TORCHELASTIC_RUN_ID"] = run_;
       plan_.environment["TORCHELASTIC_RESTART_COUNT"] = std::to_string(attempt_number_);
@@ -86,7 +87,7 @@ class RestartingJob {
     attempts_.emplace_back(plan_, policy_.allocation(), signals_, relay_);
     launched_at_ = checked_at_ = now_seconds();
     warnings_seen_ = 0;
-    has_asked_to_pause_ = false;
+    has_started_ = has_asked_to_pause_ = false;
     write_status("running", policy_.allocation());
   }
 
@@ -99,10 +100,10 @@ class RestartingJob {
 
   void begin_training(const Heard& heard) {
     const TrainingStart& start = heard.training.value();
-    policy_.record_training(start.has_shards);
+    policy_.record_training(start);
     hosts_.look_for(start.files);
-    fills_memory_ = start.fills_memory;
-    if (!file_ && !start.out.empty()) file_.emplace(out_ = start.out, run_);
+    training_ = start;
+    if (!file_ && !start.out.empty()) file_.emplace(start.out, run_);
     const std::string own_host = read_host_interfaces().host;
     for (const auto& [rank, host] : heard.host_of_rank) {
       if (host == own_host && !policy_.allocation().hosts.empty())
@@ -117,9 +118,13 @@ class RestartingJob {
     hosts_.serve(policy_.allocation());
     probe_suspects();
     check_slow_start();
-    if (has_asked_to_pause_ || !policy_.wants_pause(now_seconds())) return;
-    has_asked_to_pause_ = true;
-    current().ask_to_pause();
+    if (has_asked_to_pause_) return;
+    has_asked_to_pause_ = policy_.wants_pause(now_seconds());
+    if (has_asked_to_pause_) return current().ask_to_pause();
+    if (!current().heard().training || policy_.roster().awaits_answers()) return;
+    if (const auto staying = policy_.unlisted_hosts(); std::exchange(staying_, staying) != staying && !staying.empty())
+      relay_.say(fmt::format("warning: {} no longer lists {}, but the job cannot do without it", plan_.hostfile,
+                             format_list(staying)));
   }
 
   // From the first warning on, so that the answers are there with the verdict.
@@ -134,10 +139,12 @@ class RestartingJob {
     hosts_.suspect(suspects);
   }
 
-  // mpirun would wait out the start-up's timeout for a host that is lost just as a restart begins.
+  // mpirun would wait out the start-up's timeout for a host that is down.
   void check_slow_start() {
     constexpr double kSecondsBetweenChecks = 3;
-    if (attempt_number_ == 0 || current().has_started_all_ranks()) return;
+    if (has_started_) return;
+    has_started_ = current().has_started_all_ranks();
+    if (has_started_) return hosts_.record_start(now_seconds() - launched_at_);
     const HostNames hosts = names_in(policy_.allocation());
     if (!hosts_.known_unfit(hosts, launched_at_ + kSecondsBetweenChecks).empty()) return current().give_up();
     if (now_seconds() - checked_at_ < std::max(kSecondsBetweenChecks, checked_at_ - launched_at_)) return;
@@ -183,8 +190,11 @@ class RestartingJob {
     pollfd signal_event{signals_.descriptor(), POLLIN};
     poll(&signal_event, 1, kMomentMs);  // If it fails, the moment is only shorter.
     while (const std::optional<int> signal = signals_.next()) {
-      *signal == SIGTSTP ? Signals::suspend() : void(stop_signal_ = *signal);
+      *signal == SIGTSTP ? Signals::suspend() : void(is_told_to_stop_ = true);
     }
+    if (training_.time_limit_seconds > 0 && history_.saved_step() > 0 &&
+        history_.seconds() >= training_.time_limit_seconds)
+      is_told_to_stop_ = true;
     retire_earlier_attempts();
     current().linger();
     hosts_.serve(running);
@@ -192,10 +202,10 @@ class RestartingJob {
 
   Action wait_for_decision() {
     // A frozen rank keeps its memory until its mpirun has ended it.
-    while (fills_memory_ && !current().linger()) pass_a_moment(policy_.allocation());
+    while (training_.fills_memory && !current().linger()) pass_a_moment(policy_.allocation());
     Action action = policy_.next(now_seconds());
     if (action == Action::wait) say_why_it_waits();
-    for (; action == Action::wait && stop_signal_ == 0; action = policy_.next(now_seconds())) pass_a_moment(idle());
+    for (; action == Action::wait && !is_told_to_stop_; action = policy_.next(now_seconds())) pass_a_moment(idle());
     pass_a_moment(policy_.allocation());
     return action;
   }
@@ -207,7 +217,7 @@ class RestartingJob {
     const std::vector<std::string> absent = hosts_.describe_absent(idle());
     relay_.say(fmt::format("waiting up to {} for {}; see --wait-for-hosts{}",
                            format_seconds(policy_.wait_seconds_left(now_seconds())),
-                           absent.empty() ? "memory or hosts" : "hosts, since " + format_list(absent),
+                           absent.empty() ? "that to change" : "hosts, since " + format_list(absent),
                            idle().ranks < policy_.limits().min_ranks ? " and --min-ranks" : ""));
     write_status("waiting", idle());
   }
@@ -228,7 +238,8 @@ class RestartingJob {
   void write_status(std::string_view state, const Allocation& running, const Json& failure = {}) {
     if (!file_) return;
     Json status{{"state", state}, {"ranks", running.ranks}, {"hosts_left_out", hosts_.describe_absent(running)}};
-    status.update({{"goodput", history_.goodput()}, {"faults", history_.faults()}});
+    status.update(
+        {{"goodput", history_.goodput()}, {"faults", history_.faults()}, {"saved_step", history_.saved_step()}});
     if (!failure.is_null()) status["failure"] = failure;
     file_->write(status);
   }
@@ -263,17 +274,19 @@ class RestartingJob {
                          format_seconds(limits.wait_seconds), format_count(idle().ranks, "rank"));
     }
     const bool has_silent_stop =
-        stop_signal_ != 0 || (current().heard().paused && outcome.exit_code() == kStoppedExitCode);
+        is_told_to_stop_ || (current().heard().paused && outcome.exit_code() == kStoppedExitCode);
     if (has_silent_stop && history_.saved_step() > 0) {
       outcome.result =
           Json::parse(to_json({.ranks = policy_.allocation().ranks, .steps = history_.saved_step(), .stopped = true}));
       return fmt::format("stopped at the checkpoint of step {}; to resume, run the same command with --out {}",
-                         history_.saved_step(), shell_words(std::array{out_}));
+                         history_.saved_step(), shell_words(std::array{training_.out}));
     }
     std::error_code missing;
-    if (outcome.exit_code() != 0 || out_.empty() || exists(std::filesystem::path(out_) / kResultName, missing))
+    if (outcome.exit_code() != 0 || training_.out.empty() ||
+        exists(std::filesystem::path(training_.out) / kResultName, missing))
       return "";
-    return fmt::format("{} is on {}, and not on this host", out_, current().heard().host_of_rank.begin()->second);
+    return fmt::format("{} is on {}, and not on this host", training_.out,
+                       current().heard().host_of_rank.begin()->second);
   }
 
   Plan plan_;
@@ -283,16 +296,17 @@ class RestartingJob {
   HostMonitor hosts_{plan_, policy_.roster(), relay_};
   JobHistory history_;
   std::string run_ = Attempt::first().run;
-  std::string out_;
+  TrainingStart training_;  ///< Of the last attempt that got so far.
   std::optional<SupervisorFile> file_;
-  bool fills_memory_ = false;
-  int stop_signal_ = 0;  ///< One that came between attempts.
+  bool is_told_to_stop_ = false;      ///< Between attempts, by a signal or the time limit.
+  std::vector<std::string> staying_;  ///< Though the hostfile no longer lists them.
 
   std::list<Supervisor> attempts_;  ///< The last is the current one, which the rest is about.
   unsigned attempt_number_ = 0;
   double launched_at_ = 0;
   double checked_at_ = 0;
   int warnings_seen_ = 0;
+  bool has_started_ = false;
   bool has_asked_to_pause_ = false;
   bool has_told_outcome_ = false;
 };

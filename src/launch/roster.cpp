@@ -48,8 +48,28 @@ void Roster::relist(const HostList& hosts, double now) {
         known != nullptr ? *known
                          : Entry{.name = host.name, .slots = default_slots_, .answers = false, .changed_at = now});
     entry.slots = host.slots.value_or(entry.slots);
+    entry.is_listed = true;
   }
-  entries_ = std::move(entries);
+  const std::vector<Entry> earlier = std::exchange(entries_, std::move(entries));
+  index_entries();
+  for (const Entry& host : earlier) {
+    if (!places_.contains(host.name)) entries_.emplace_back(host).is_listed = false;
+  }
+  index_entries();
+}
+
+void Roster::forget_unlisted(const Allocation& running) {
+  if (std::erase_if(entries_, [&](const Entry& host) { return !host.is_listed && !running.has(host.name); }) > 0)
+    index_entries();
+}
+
+bool Roster::awaits_answers() const {
+  return std::ranges::any_of(entries_, [](const Entry& host) {
+    return host.is_listed && host.slots > 0 && !host.answers && host.next_probe_at == 0;
+  });
+}
+
+void Roster::index_entries() {
   places_.clear();
   for (std::size_t place = 0; place < entries_.size(); ++place) places_[entries_[place].name] = place;
 }
@@ -97,19 +117,21 @@ void Roster::record_probe(const std::string& name, bool answers, double now) {
 
 Allocation Roster::allocate(int min_ranks, double now) const {
   if (entries_.empty()) return {{}, max_ranks()};
-  std::vector<const Entry*> resting;
+  const auto is_in_reserve = [&](const Entry& host) { return host.rests_until > now || !host.is_listed; };
+  std::vector<const Entry*> reserve;
   int slots = 0;
   for (const Entry& host : entries_) {
-    if (host.answers && host.rests_until > now) resting.push_back(&host);
-    if (host.answers && host.rests_until <= now) slots = std::min(slots + host.slots, kMaxRanks);
+    if (host.answers && is_in_reserve(host)) reserve.push_back(&host);
+    if (host.answers && !is_in_reserve(host)) slots = std::min(slots + host.slots, kMaxRanks);
   }
-  std::ranges::stable_sort(resting, std::greater(), &Entry::rests_until);
-  for (; slots < std::min(min_ranks, max_ranks()) && !resting.empty(); resting.pop_back())
-    slots += resting.back()->slots;
+  std::ranges::stable_sort(reserve, std::greater(),
+                           [](const Entry* host) { return std::pair(!host->is_listed, host->rests_until); });
+  for (; slots < std::min(min_ranks, max_ranks()) && !reserve.empty(); reserve.pop_back())
+    slots += reserve.back()->slots;
 
   Allocation allocation;
   for (const Entry& host : entries_) {
-    if (!host.answers || (host.rests_until > now && std::ranges::count(resting, &host) > 0)) continue;
+    if (!host.answers || (is_in_reserve(host) && std::ranges::count(reserve, &host) > 0)) continue;
     const int ranks = std::min(host.slots, max_ranks() - allocation.ranks);
     if (ranks > 0) allocation.hosts.push_back({host.name, ranks});
     allocation.ranks += ranks;

@@ -20,6 +20,7 @@ class Roster {
     std::string name;
     int slots = 1;
     bool is_needed = false;  ///< It never rests.
+    bool is_listed = true;
     bool answers = true;
     int faults = 0;  ///< Since its record was last clear.
     double rests_until = 0;
@@ -31,13 +32,18 @@ class Roster {
   Roster(const HostList& hosts, int ranks, std::optional<int> max_ranks);
 
   const std::vector<Entry>& entries() const { return entries_; }
-  /// Null for a host that is no longer listed.
+  /// Null for a host that it has forgotten.
   const Entry* find(const std::string& name) const;
   int max_ranks() const { return max_ranks_.value_or(kMaxRanks); }
   void limit_ranks(int ranks) { max_ranks_ = ranks; }
 
-  /// Takes a new list. A host that it adds is used once it has answered.
+  /// Takes a new list. A host that it adds is used once it has answered. One that it drops is used only if the job
+  /// cannot do without it.
   void relist(const HostList& hosts, double now);
+  /// Forgets the hosts that are not listed, unless they are `running`.
+  void forget_unlisted(const Allocation& running);
+  /// Whether a host that was added has yet to be probed.
+  bool awaits_answers() const;
 
   void mark_needed(const std::string& name);
 
@@ -50,13 +56,15 @@ class Roster {
   std::vector<std::string> due_for_probe(const HostList& running, double now) const;
   void record_probe(const std::string& name, bool answers, double now);
 
-  /// The ranks on hosts that answer and do not rest. If that is under `min_ranks`, resting hosts are recalled.
+  /// The ranks on hosts that answer and do not rest. If that is under `min_ranks`, resting hosts are recalled,
+  /// and then unlisted ones.
   Allocation allocate(int min_ranks, double now) const;
   /// Ends the rest of the hosts that were recalled for it.
   void start(const Allocation& allocation, double now);
 
  private:
   Entry* find_entry(const std::string& name);
+  void index_entries();
 
   std::vector<Entry> entries_;  ///< In the order of the ranks. With none, the job runs where it was started.
   std::unordered_map<std::string, std::size_t> places_;

@@ -33,7 +33,7 @@ Json read_run_status(const std::filesystem::path& folder) {
   const std::vector<std::uint64_t> checkpoints = checkpoint_steps_in(folder);
   Json result = Json::parse(std::ifstream(folder / kResultName), nullptr, /*allow_exceptions=*/false);
   if (is_alive || !result.is_object()) result = Json::object();
-  if (!is_alive && !progress && result.empty() && checkpoints.empty())
+  if (!is_alive && !progress && result.empty() && supervisors.empty() && checkpoints.empty())
     refuse("{} holds no run that has begun to train", folder.string());
 
   const std::string state = is_supervised ? supervisors.value("state", "running")
@@ -51,9 +51,12 @@ Json read_run_status(const std::filesystem::path& folder) {
     if (state == "running") status["seconds_left"] = or_null(progress->seconds_left);
     if (!has_ended_well) status["seconds_since_step"] = std::max(unix_seconds() - progress->unix_seconds, 0.0);
   }
-  if (has_ended_well && !checkpoints.empty()) status["step"] = checkpoints.front();
-  if (result.value("failure", Json()).is_null() && !result.empty())
-    status.update({{"step", result.at("steps")}, {"ranks", result.at("ranks")}, {"loss", result.at("train_loss")}});
+  if (!result.empty()) status.update({{"step", result.at("steps")}, {"ranks", result.at("ranks")}});
+  if (result.contains("train_loss") && !result["train_loss"].is_null()) status["loss"] = result["train_loss"];
+  // This host may have no rank, or none any more.
+  const std::uint64_t saved =
+      std::max(supervisors.value("saved_step", std::uint64_t{0}), checkpoints.empty() ? 0 : checkpoints.front());
+  if (status["step"].is_null() || status["step"] < saved || (has_ended_well && result.empty())) status["step"] = saved;
   if (supervisors.contains("ranks")) status["ranks"] = supervisors["ranks"];
   status["checkpoint"] = checkpoints.empty() ? Json() : Json((folder / checkpoint_name(checkpoints.front())).string());
   status["goodput"] = supervisors.value("goodput", Json());

@@ -17,6 +17,7 @@ namespace {
 // In place, since the lock belongs to the file and not to its name. The folder may have been deleted and made again.
 void overwrite(FileDescriptor& file, const std::filesystem::path& path, std::string_view text) {
   if (std::error_code missing; !file || !exists(path, missing)) {
+    create_directories(path.parent_path(), missing);
     file = FileDescriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     // `lockstep status` takes the lock for a moment, and so may an earlier job that is dying.
     if (file) flock(file.get(), LOCK_EX);
@@ -43,7 +44,8 @@ void SupervisorFile::write(const Json& status) {
 
 std::optional<Json> read_supervisor_file(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / kSupervisorLockName;
-  if (!is_locked(path) && run_named_in(path) != run_named_in(folder / kLockName)) return {};
+  const std::string last_to_take = run_named_in(folder / kLockName);
+  if (!is_locked(path) && !last_to_take.empty() && last_to_take != run_named_in(path)) return {};
   std::ifstream file(path);
   std::string holder;
   std::string line;

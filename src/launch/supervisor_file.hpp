@@ -11,7 +11,7 @@
 namespace lockstep {
 
 /// The file by which `lockstep run` keeps other jobs out of a run's folder between its attempts, and tells
-/// `lockstep status` how the job stands. It is written only if the folder exists on this host.
+/// `lockstep status` how the job stands.
 class SupervisorFile {
  public:
   /// `run` is that of the job's attempts.

@@ -1,5 +1,6 @@
 #include "launch/transcript.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <iterator>
 #include <sstream>
@@ -7,6 +8,7 @@
 #include "core/console.hpp"
 #include "report/terminal.hpp"
 #include "watch/result_line.hpp"
+#include "watch/traps.hpp"
 
 namespace lockstep {
 namespace {
@@ -39,6 +41,9 @@ std::string Transcript::read(std::string_view bytes) {
 std::string Transcript::take_text(std::size_t bytes) {
   std::string text = pending_.substr(0, bytes);
   pending_.erase(0, bytes);
+  // mpirun announces the request to pause, which is ours and not the user's.
+  const std::string forwarding = fmt::format("mpirun: Forwarding signal {} to job\n", kSignalToPause);
+  if (const std::size_t at = text.find(forwarding); at != std::string::npos) text.erase(at, forwarding.size());
   heard_.last_text += text;
   if (heard_.last_text.size() > 2 * kLastTextBytes) heard_.last_text.erase(0, heard_.last_text.size() - kLastTextBytes);
   const std::string erase(!text.empty() && std::exchange(shows_bar_, false) ? kEraseLine : "");

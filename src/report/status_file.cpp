@@ -18,11 +18,7 @@ constexpr const char* kStatusName = ".status";
 }  // namespace
 
 StatusFile::StatusFile(const std::filesystem::path& folder, MetricsLog::WriteFile write_file, RunProgress start)
-    : path_(folder / kStatusName),
-      write_file_(std::move(write_file)),
-      progress_(start),
-      first_step_(start.step),
-      start_seconds_(now_seconds()) {
+    : path_(folder / kStatusName), write_file_(std::move(write_file)), progress_(start) {
   create();
 }
 
@@ -48,8 +44,12 @@ void StatusFile::record(const StepRecord& step, double now) {
   written_at_seconds_ = now;
   progress_.step = step.steps_done;
   progress_.loss = std::exchange(loss_sum_, 0) / static_cast<double>(std::exchange(samples_, 0));
-  progress_.seconds_left = (now - start_seconds_) * static_cast<double>(progress_.total_steps - step.steps_done) /
-                           static_cast<double>(step.steps_done - first_step_);
+  // The clock starts after the first step, which takes longer.
+  if (!first_) first_ = {step.steps_done, now};
+  if (const auto [first_step, first_seconds] = *first_; step.steps_done > first_step) {
+    progress_.seconds_left = (now - first_seconds) * static_cast<double>(progress_.total_steps - step.steps_done) /
+                             static_cast<double>(step.steps_done - first_step);
+  }
   if (std::error_code unknown; !exists(path_, unknown)) return create();
   if (lseek(file_.get(), 0, SEEK_SET) == 0 && file_.write_all(text())) return;
   const std::string cause = errno_text();

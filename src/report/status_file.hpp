@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <utility>
 
 #include "core/file_descriptor.hpp"
 #include "report/metrics_log.hpp"
@@ -36,8 +37,7 @@ class StatusFile {
   MetricsLog::WriteFile write_file_;
   FileDescriptor file_;
   RunProgress progress_;
-  std::uint64_t first_step_;
-  double start_seconds_;
+  std::optional<std::pair<std::uint64_t, double>> first_;  ///< This launch's first step, and when it ended.
   double written_at_seconds_ = 0;
   double loss_sum_ = 0;  ///< Since then, like `samples_`.
   std::uint64_t samples_ = 0;

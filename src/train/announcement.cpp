@@ -28,11 +28,14 @@ std::vector<std::string> files_to_look_for(const TrainOptions& options) {
 
 }  // namespace
 
-void announce_training(Job& job, const TrainOptions& options, const RunPlan& plan, std::uint64_t step) {
+void announce_training(Job& job, const TrainOptions& options, const RunPlan& plan, const RunWriter& writer) {
   constexpr std::string_view kLabel = "the start of training";
   constexpr double kMaxShareForTwo = 0.4;
-  TrainingStart start{step, options.out, plan.batches.is_sharded()};
+  TrainingStart start;
+  writer.describe(start);
+  start.has_shards = plan.batches.is_sharded();
   start.fills_memory = !ranks_where(job, plan.memory.share_of_room > kMaxShareForTwo, kLabel).empty();
+  start.time_limit_seconds = options.time_limit_seconds;
   start.files = files_to_look_for(options);
   const std::vector<std::string> all = job.all_gather_text(shell_words(start.files), kLabel);
   if (std::ranges::count(all, all.front()) < job.size()) start.files.clear();  // Each host has paths of its own.

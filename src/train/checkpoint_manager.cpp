@@ -5,6 +5,9 @@
 
 #include "cluster/gather.hpp"
 #include "core/error.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "watch/launcher.hpp"
 
 namespace lockstep {
 
@@ -13,9 +16,11 @@ CheckpointManager::CheckpointManager(Job& job, const TrainOptions& options) : jo
   if (!options.resume_from.empty()) inherit();
 }
 
+// A restart takes the folder in any case, to find out whether these hosts have its checkpoint.
 bool CheckpointManager::out_exists() {
   job_.phase("looking for " + options_.out);
   std::error_code shows_when_opened;
+  if (broadcast_value(job_, step_saved_earlier(), 0, "looking for the run's folder") > 0) return true;
   const bool is_here = std::filesystem::is_directory(options_.out, shows_when_opened) &&
                        !(options_.dry_run && checkpoint_steps_in(options_.out).empty());
   return !ranks_where(job_, is_here, "looking for the run's folder").empty();
@@ -38,13 +43,21 @@ void CheckpointManager::inherit() {
   std::error_code missing;
   const bool is_in_out =
       equivalent(source, options_.out, missing) || equivalent(absolute(source).parent_path(), options_.out, missing);
-  if (is_in_out || (found_ && found_->checkpoint.position().inherited_steps == 0)) {
-    refuse("--resume-from begins a new run, and --out {} already holds one; choose another --out", options_.out);
+  if (is_in_out || (found_ && found_->checkpoint.position().inherited_from != hash_of_source())) {
+    refuse(
+        "--out {0} holds a run that did not begin with --resume-from {1}; choose another --out, or to resume {0}, "
+        "leave "
+        "out --resume-from",
+        options_.out, options_.resume_from);
   }
   if (found_) return;
   job_.phase("looking for " + options_.resume_from);
   found_ = find_checkpoint(job_, source);
   is_inherited_ = true;
+}
+
+std::string CheckpointManager::hash_of_source() const {
+  return format_hash(hash_text((std::filesystem::path(options_.resume_from) / "").lexically_normal().native()));
 }
 
 std::string CheckpointManager::file_lists() const {

@@ -21,6 +21,8 @@ class CheckpointManager {
 
   /// Whether the checkpoint is another run's.
   bool is_inherited() const { return is_inherited_; }
+  /// Of the path in --resume-from, by which a run's own checkpoints show what it began with.
+  std::string hash_of_source() const;
 
   /// What `kSourcesName` holds beside the checkpoint, or nothing.
   std::string file_lists() const;

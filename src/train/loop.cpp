@@ -23,7 +23,7 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
       interruption_(job_.runtime(), /*defers_errors=*/!options.out.empty()),
       stepper_(model, samples, plan_,
                {options.optimizer,
-                total_steps_,
+                plan.schedule_length(options),
                 {options.seed, parse_augmentation(options.augment), options.batch_size, plan.memory.choices()},
                 {options.balance, options.backup_ranks}},
                interruption_),
@@ -49,7 +49,7 @@ Result Loop::run(RunWriter& writer, const std::optional<RunPosition>& resumed) {
   writer.open(position_.steps);
   for (const auto& [steps, loss] : writer.earlier_evaluations()) eval_losses_.add(steps, loss);
   report_lost_steps();
-  announce_training(job_, options_, run_plan_, position_.steps);
+  announce_training(job_, options_, run_plan_, writer);
   progress_.emplace(job_, options_.progress, position_.steps, total_steps_,
                     plan_.batch(std::max<std::uint64_t>(total_steps_, 1) - 1).epoch + 1);
   take_steps();
@@ -81,13 +81,8 @@ void Loop::resume(const RunPosition& position) {
 }
 
 void Loop::report_lost_steps() const {
-  constexpr std::int64_t kManySteps = 200;
-  const std::optional<int> before = steps_in_last_attempt();
-  if (!before) return;
-  const std::int64_t lost = std::max<std::int64_t>(*before - static_cast<std::int64_t>(position_.steps), 0);
-  const bool could_save_more = lost >= kManySteps && !options_.checkpoint_every.is_automatic();
-  job_.note(fmt::format("the restart lost {}{}", format_count(lost, "step"),
-                        could_save_more ? "; --checkpoint-every auto may lose fewer" : ""));
+  if (const std::optional<std::uint64_t> before = steps_in_last_attempt())
+    job_.note("the restart lost " + format_count(*before - std::min(*before, position_.steps), "step"));
 }
 
 void Loop::take_steps() {

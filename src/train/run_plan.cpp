@@ -58,6 +58,13 @@ void summarize_disk(const ChosenMemory& memory, const CheckpointLayout& layout, 
 
 }  // namespace
 
+ScheduleLength RunPlan::schedule_length(const TrainOptions& options) const {
+  if (options.steps || batch_origin.steps == 0) return {total_steps};
+  const double share_done =
+      static_cast<double>(batch_origin.samples) / static_cast<double>(batches.samples_before(total_steps));
+  return {total_steps, batch_origin.steps, static_cast<double>(batch_origin.steps) / share_done};
+}
+
 RunPlan plan_run(MemoryNeeds::Run run, const Checkpoint* checkpoint) {
   constexpr double kBytesMappedAtOnce = 2 << 20;  // At most, when the kernel's cache has a file in huge pages.
   const TrainOptions& options = run.options;

@@ -3,6 +3,7 @@
 #include "checkpoint/checkpoint_file.hpp"
 #include "data/batch_plan.hpp"
 #include "lockstep/result.hpp"
+#include "optim/schedule.hpp"
 #include "train/memory_choices.hpp"
 
 namespace lockstep {
@@ -13,6 +14,8 @@ struct RunPlan {
   BatchOrigin batch_origin;
   std::uint64_t total_steps = 0;
   ChosenMemory memory;
+
+  ScheduleLength schedule_length(const TrainOptions& options) const;
 };
 
 /// `run` has all bytes of the data's mapped files. `checkpoint` is null, or the one to resume. All ranks call it

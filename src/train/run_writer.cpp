@@ -42,9 +42,16 @@ class FolderWriter final : public RunWriter {
               !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && has_model());
     store_.keep(schedule_.retention(options_.keep), bytes_to_finish());
     // A disk that is short from the start is refused, but one that has filled since must not end the run.
-    if (writes_) saved_ ? on_this_disk([&] { prepare_folder(steps); }) : prepare_folder(steps);
+    const auto prepare = [&] { prepare_folder(steps); };
+    if (writes_) saved_&& has_private_disks() ? log(prepare) : prepare();
     if (!was_finished_) job_.note(fmt::format("saving in {}", folder_.path().string()));
     schedule_.begin(now_seconds());
+  }
+
+  void describe(TrainingStart& start) const override {
+    start.step = saved_ ? saved_->steps : 0;
+    start.out = options_.out;
+    start.has_private_disks = has_private_disks();
   }
 
   std::map<std::uint64_t, double> earlier_evaluations() const override {
@@ -121,11 +128,11 @@ class FolderWriter final : public RunWriter {
     if (has_saved_model_ || (saved_ && writes_)) job_.note(fmt::format("saved {} before the error", newest_file()));
   }
 
-  // A stopped run's work is in its checkpoint, which another disk may have taken.
+  // A stopped run's work is in its checkpoint, so it can do without the result's file.
   void close(const Result& result, bool is_paused) override {
     if (is_paused) return;
     const auto write = [&] { folder_.write_result(result); };
-    if (writes_) result.stopped&& folder_.disks().size() > 1 ? log(write) : on_this_disk(write);
+    if (writes_) result.stopped ? log(write) : on_this_disk(write);
     job_.barrier("saving the result");
     if (result.stopped) {
       job_.note(
@@ -138,6 +145,7 @@ class FolderWriter final : public RunWriter {
   }
 
  private:
+  bool has_private_disks() const { return folder_.disks().size() > 1; }
   std::string where() const { return fmt::format("{} on {}", folder_.path().string(), job_.runtime().host().name); }
 
   bool has_model() const { return folder_.holds(weights_name_in(folder_.path())); }

@@ -11,6 +11,7 @@
 #include "report/step_record.hpp"
 #include "train/checkpoint_manager.hpp"
 #include "train/checkpointer.hpp"
+#include "watch/result_line.hpp"
 
 namespace lockstep {
 
@@ -21,6 +22,8 @@ class RunWriter {
 
   /// Prepares the folder for a launch that starts after `steps`.
   virtual void open(std::uint64_t /*steps*/) {}
+  /// Fills in what `lockstep run` must know of the folder.
+  virtual void describe(TrainingStart& /*start*/) const {}
   /// The evaluation's losses in earlier launches, by step. Only a rank that writes knows them.
   virtual std::map<std::uint64_t, double> earlier_evaluations() const { return {}; }
 

@@ -11,7 +11,7 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
     : model_(model),
       plan_(plan),
       options_(options.optimizer),
-      total_steps_(options.total_steps),
+      length_(options.length),
       timer_(model.engine().activity()),
       slicer_(make_slicer(model, plan, options.slicer)),
       pass_(model, samples, plan, options.pass, *slicer_, timer_, interruption),
@@ -101,7 +101,7 @@ void Stepper::apply(std::uint64_t step) {
   reduce_and_scale(step, scaling_);
   timer_.enter(StepPhase::update);
   const GradientScaling* const scaling = scaling_.as<GradientScaling>().data();
-  optimizer_.update(step, learning_rate_at(options_, step, total_steps_), scaling, exchange.owned(),
+  optimizer_.update(step, learning_rate_at(options_, step, length_), scaling, exchange.owned(),
                     exchange.sparse_gradients());
   const std::size_t measured = plan_.measured_samples(plan_.batch(step));
   optimizer_.update_statistics(measured - std::min(measured, outcome_of(step).dropped), scaling, exchange.owned());
@@ -140,7 +140,7 @@ std::optional<StepRecord> Stepper::wait_for(std::uint64_t step) {
                     samples,
                     scaling.loss_sum * (static_cast<double>(samples) / scaling.loss_weight),
                     scaling.gradient_norm,
-                    learning_rate_at(options_, step, total_steps_),
+                    learning_rate_at(options_, step, length_),
                     scaling.votes,
                     static_cast<std::uint64_t>(scaling.tokens)};
 }

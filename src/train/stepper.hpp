@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "optim/optimizer.hpp"
+#include "optim/schedule.hpp"
 #include "report/step_record.hpp"
 #include "train/batch_pass.hpp"
 #include "train/non_finite.hpp"
@@ -13,7 +14,7 @@ namespace lockstep {
 
 struct StepOptions {
   OptimizerOptions optimizer;
-  std::uint64_t total_steps = 0;
+  ScheduleLength length;
   PassOptions pass;
   SlicerOptions slicer;
 };
@@ -75,7 +76,7 @@ class Stepper {
   const Model& model_;
   const BatchPlan& plan_;
   OptimizerOptions options_;
-  std::uint64_t total_steps_;
+  ScheduleLength length_;
   StepTimer timer_;
   std::unique_ptr<Slicer> slicer_;
   BatchPass pass_;

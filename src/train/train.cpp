@@ -103,7 +103,7 @@ std::optional<RunPosition> position_to_resume(const CheckpointManager& checkpoin
   if (checkpoint == nullptr) return {};
   RunPosition position = checkpoint->position();
   if (!checkpoints.is_inherited()) return position;
-  position.inherited_steps = position.steps;
+  position.inherited_from = checkpoints.hash_of_source();
   position.batch_origin = batch_origin;
   if (std::exchange(position.stopped_early, false) && position.best) position.best->evaluations_since = 0;
   if (const auto data = settings.find(kEvalDataSetting);

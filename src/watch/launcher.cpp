@@ -27,9 +27,10 @@ constexpr std::array<LauncherVariables, 4> kLaunchers{{{"OMPI_COMM_WORLD_RANK", 
                                                        {"PMIX_RANK", "SLURM_STEP_NUM_TASKS", false},
                                                        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", true}}};
 
-std::optional<int> number_in_environment(const char* name) {
+template <class Number = int>
+std::optional<Number> number_in_environment(const char* name) {
   const char* const text = std::getenv(name);
-  int number = 0;
+  Number number = 0;
   if (text == nullptr || std::from_chars(text, text + std::strlen(text), number).ec != std::errc()) return {};
   return number;
 }
@@ -71,6 +72,10 @@ bool launcher_hides_other_gpus() {
 }
 
 int seconds_in_earlier_attempts() { return number_in_environment(kElapsedVariable).value_or(0); }
-std::optional<int> steps_in_last_attempt() { return number_in_environment(kStepsBeforeVariable); }
+std::optional<std::uint64_t> steps_in_last_attempt() {
+  return number_in_environment<std::uint64_t>(kStepsBeforeVariable);
+}
+
+std::uint64_t step_saved_earlier() { return number_in_environment<std::uint64_t>(kSavedStepVariable).value_or(0); }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -38,7 +39,11 @@ int seconds_in_earlier_attempts();
 
 /// `lockstep run` sets this to the steps that the last attempt had done when it failed.
 inline constexpr const char* kStepsBeforeVariable = "LOCKSTEP_STEPS_BEFORE";
-std::optional<int> steps_in_last_attempt();
+std::optional<std::uint64_t> steps_in_last_attempt();
+
+/// `lockstep run` sets this to the step of the job's newest checkpoint, on whichever hosts that lies.
+inline constexpr const char* kSavedStepVariable = "LOCKSTEP_SAVED_STEP";
+std::uint64_t step_saved_earlier();
 
 /// `lockstep run` sets this to its working folder.
 inline constexpr const char* kFolderVariable = "LOCKSTEP_FOLDER";

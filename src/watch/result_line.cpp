@@ -35,7 +35,8 @@ bool tell_supervisor(std::string_view text, int max_wait_ms) {
 
 }  // namespace
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingStart, step, out, has_shards, fills_memory, files)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingStart, step, out, has_shards, fills_memory, has_private_disks,
+                                   time_limit_seconds, files)
 
 bool has_supervisor() { return supervisor_word() != nullptr; }
 

@@ -33,10 +33,12 @@ bool has_supervisor();
 
 /// What a supervisor needs to know of a job that is about to take its first step.
 struct TrainingStart {
-  std::uint64_t step = 0;  ///< That it resumes from.
+  std::uint64_t step = 0;  ///< Of the checkpoint in `out` that it resumes from.
   std::string out;
   bool has_shards = false;         ///< Its data has one for each rank.
   bool fills_memory = false;       ///< A second copy of its ranks would not fit beside them.
+  bool has_private_disks = false;  ///< Its hosts do not all share `out`.
+  double time_limit_seconds = 0;
   std::vector<std::string> files;  ///< Some that every host needs.
 };
 

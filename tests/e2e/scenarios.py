@@ -32,9 +32,10 @@ status_is() { "$LOCKSTEP" status run --json 2>/dev/null | grep -q "^{.state.:.$1
 # Whether the attempt that followed the last such line has trained, and saved a checkpoint.
 saves_after() {
   local from newest
+  says "$*" || return
   from=$(tac log | sed "/$*/q" | sed -n 's/.*resuming from run.checkpoint-\([0-9]*\).*/\1/p' | head -1)
   newest=$(ls run | sed -n 's/^checkpoint-\([0-9]*\).safetensors$/\1/p' | sort -n | tail -1)
-  says "$*" && [ -n "$from" ] && [ "${newest:-0}" -gt "$from" ] && sleep 0.2
+  [ -n "$from" ] && [ "${newest:-0}" -gt "$from" ] && sleep 0.2
 }
 # As a shell's job, with a group of its own, and with the signals that a terminal sends.
 start() { set -m; env --default-signal "$LOCKSTEP" run "$@" >result 2>log & job=$!; set +m; }

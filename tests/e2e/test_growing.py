@@ -30,6 +30,31 @@ def test_hosts_join_and_leave_at_a_checkpoint():
     assert result["weights_hash"] == train(JOB, "--steps", result["steps"])["weights_hash"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "options"), [("host1", "host2", ""), ("host1 host2 host3", "host1", "--sharding full")]
+)
+def test_hosts_with_private_disks_hand_the_checkpoint_over(before, after, options):
+    ended = scenario(
+        f"""printf '%s\\n' {before} >hosts; start --hostfile hosts -- {ENDLESS} {options}; await saved; echo {after} >hosts
+        await says 'continuing on 1 rank'; await sh -c "sed -n '/continuing on 1 rank/,\\$p' log | grep -q 'saving in'"
+        {STOP}""",
+        hosts=3,
+        private=["run"],
+    )
+    result = ended.expect(75).result
+    assert (result["ranks"], result["restarts"]) == (1, 0)
+    assert re.findall(r"change at step (\d+)", ended.stderr) == re.findall(r"from run/checkpoint-(\d+)", ended.stderr)
+
+
+def test_a_host_that_cannot_leave_is_named():
+    ended = scenario(
+        f"""printf 'host1\\nhost2\\n' >hosts; start --hostfile hosts --min-ranks 2 -- {ENDLESS}; await saved
+        echo host1 >hosts; await says 'no longer lists host2'; {STOP}""",
+        hosts=2,
+    )
+    assert ended.expect(75).result["ranks"] == 2
+
+
 @pytest.mark.parametrize("lacking", ["data/train-x.npy", "bin/lockstep"])
 def test_a_host_stays_out_until_it_has_the_data_and_the_program(lacking):
     save_npy(*classification(50))

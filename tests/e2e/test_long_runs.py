@@ -71,6 +71,35 @@ def test_a_host_at_fault_again_rests_and_then_joins_with_no_step_lost():
     expect_calm_bits(result)
 
 
+def test_a_spare_host_without_the_checkpoint_waits_for_the_host_that_has_it():
+    ended = scenario(
+        f"""start -n 1 --hosts host2:1,host3:1 -- {ENDLESS}; await status_is 'running.,.step.:[1-9]'
+        $ON_HOST host2 ip link set eth0 down; await says 'which these hosts lack'; $ON_HOST host2 ip link set eth0 up
+        await says 'resuming from'; {STOP}""",
+        hosts=3,
+        private=["run"],
+    )
+    assert ended.expect(75).result["resumed_from_step"] > 0
+
+
+def test_a_host_that_is_down_at_the_launch_is_left_out_before_the_timeout():
+    ended = scenario(
+        f"""$ON_HOST host2 ip link set eth0 down; start --hosts host1,host2 -- {ENDLESS} --startup-timeout 25
+        SECONDS=0; await saved; [ $SECONDS -lt 20 ]; {STOP}""",
+        hosts=2,
+    )
+    assert "host2 cannot be reached" in ended.expect(75).stderr
+
+
+def test_the_time_limit_ends_a_wait_for_hosts():
+    ended = scenario(
+        f"""start --hosts host1,host2 --min-ranks 2 -- {ENDLESS} --time-limit 15s; await saved
+        $ON_HOST host2 ip link set eth0 down; finish""",
+        hosts=2,
+    )
+    assert "waiting up to" in ended.expect(75).stderr
+
+
 def save_rows(name, rows, seed=0):
     x, y = classification(rows, seed=seed)
     np.savetxt(name, np.column_stack([x, y]), delimiter=",", fmt="%g")

@@ -91,9 +91,8 @@ def test_an_error_in_the_data_saves_the_weights_first(launcher):
     ended = scenario(f"{job} >result 2>log & job=$!; await trains log; mv pets/cat/0.png .; finish")
     assert "cannot read pets/cat/" in ended.expect(2).result["failure"]["message"]
     Path("0.png").rename("pets/cat/0.png")
-    (checkpoint,) = Path("run").glob("checkpoint-*")
-    assert f"saved {checkpoint} before the error" in ended.stderr
-    steps = int(checkpoint.stem.split("-")[1])
+    steps = max(int(path.stem.split("-")[1]) for path in Path("run").glob("checkpoint-*"))
+    assert f"saved run/checkpoint-{steps}.safetensors before the error" in ended.stderr
     assert train("--out run --steps", steps + 1)["resumed_from_step"] == steps
 
 
@@ -102,6 +101,7 @@ def test_a_token_file_that_changes_during_a_run_ends_it_with_a_checkpoint(change
     np.save("ids.npy", np.arange(100_000) % 50)
     np.save("other.npy", np.arange(100_000) % 7)
     job = f"$LOCKSTEP {ENDLESS} --data ids.npy --model gpt2:layers=1,heads=1,width=8 --context 8"
+    job += " --checkpoint-every 0"
     ended = scenario(f"{job} >result 2>log & job=$!; await trains log; {change}; within_10_s finish")
     assert "ids.npy was changed while the job was reading it" in ended.expect(2).result["failure"]["message"]
     assert len(list(Path("run").glob("checkpoint-*"))) == 1

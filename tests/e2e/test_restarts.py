@@ -29,9 +29,9 @@ def test_a_signal_under_mpirun_stops_all_ranks_at_one_step(signal):
 
 
 def test_sigterm_to_mpirun_does_no_harm():
-    scenario(f"mpirun -n 2 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill -TERM $job; finish").expect(
-        1
-    )
+    scenario(
+        f"mpirun -n 2 --oversubscribe {ENDLESS} >result 2>log & job=$!; await saved; kill -TERM $job; finish"
+    ).expect(1)
     newest = max(int(path.stem.split("-")[1]) for path in Path("run").glob("checkpoint-*"))
     assert train(JOB, "--out run --steps", newest + 1)["resumed_from_step"] == newest
 

@@ -45,8 +45,10 @@ def test_a_cosine_run_that_is_cut_short_continues_as_a_pytorch_loop_does(referen
     batches = [rows[start : start + size] for rows, size in cuts for start in range(0, len(rows), size)]
     adam = reference.OPTIMIZERS["adam"](model.parameters())
     for step, rows in enumerate(batches):
-        rate, length = (0.02, 18) if step < 8 else (0.01, len(batches))
-        adam.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * step / length)) / 2
+        # The new cosine begins at the share of all samples that have been seen.
+        seen = (ROWS + 8) / (ROWS * EPOCHS)
+        rate, done = (0.02, step / 18) if step < 8 else (0.01, seen + (1 - seen) * (step - 8) / (len(batches) - 8))
+        adam.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * done)) / 2
         adam.zero_grad()
         reference.mean_loss(model, "ce", x[rows], y[rows]).backward()
         adam.step()
@@ -62,7 +64,13 @@ def test_a_cosine_run_that_is_cut_short_continues_as_a_pytorch_loop_does(referen
 
 
 @pytest.mark.parametrize(
-    "job", ["--schedule cosine", f"{LANGUAGE_MODEL} --sharding full", "--staleness 2", "--patience 9 --eval-every 3 --eval-split 0.1"]
+    "job",
+    [
+        "--schedule cosine",
+        f"{LANGUAGE_MODEL} --sharding full",
+        "--staleness 2",
+        "--patience 9 --eval-every 3 --eval-split 0.1",
+    ],
 )
 def test_with_nothing_changed_it_ends_as_the_first_run_did(job):
     first = train(job, "--reproducible --steps 20 --checkpoint-every 7 --out first", ranks=2)
@@ -76,6 +84,23 @@ def test_a_folder_gives_its_newest_checkpoint_and_the_run_is_saved_by_default():
     train("--steps 20 --schedule cosine --out first")
     assert train("--resume-from first --steps 40 --patience 2 --eval-data synthetic")["resumed_from_step"] == 20
     assert len(list(Path("runs").glob("*/checkpoint-40.safetensors"))) == 1
+
+
+@pytest.mark.parametrize("length", ["--epochs 10", "--steps 320"])
+@pytest.mark.parametrize("batch_size", [4, 256])
+def test_the_rate_does_not_jump_with_the_batch_size(length, batch_size):
+    train(length, "--schedule cosine --checkpoint-every 160 --out first")
+    train("--resume-from first/checkpoint-160.safetensors --out second --batch-size", batch_size)
+    first_line = json.loads(Path("second/metrics.jsonl").read_text().splitlines()[0])
+    assert first_line["learning_rate"] == pytest.approx(0.0005, rel=0.01)
+
+
+def test_it_does_not_take_one_run_for_another():
+    for name in ("a", "c"):
+        train("--steps 5 --out", name)
+    for spelling in ("a", "./a/"):
+        assert train("--steps 9 --out b --resume-from", spelling)["steps"] == 9
+    assert "did not begin with --resume-from c" in refusal("train --resume-from c --steps 9 --out b")
 
 
 def test_a_changed_rate_points_to_it():

@@ -90,18 +90,17 @@ def test_a_job_outlives_a_host_and_its_disk():
 
 
 @pytest.mark.cluster
-def test_a_full_disk_on_one_host_ends_the_job_and_harms_no_checkpoint():
-    Path("disk").mkdir()
-    job = f"mpirun --host host1,host2 $LOCKSTEP train --json {JOB} --sharding full --out disk/run --checkpoint-every 5"
+def test_a_full_disk_that_all_share_ends_the_job_and_harms_no_checkpoint():
+    job = (
+        f"mpirun --oversubscribe -n 2 $LOCKSTEP train --json {JOB} --sharding full --out disk/run --checkpoint-every 5"
+    )
     ended = scenario(
-        f"""cd "$PWD"; $ON_HOST host2 mount -t tmpfs -o size=9m small $PWD/disk
+        f"""mkdir disk; mount -t tmpfs -o size=9m small disk
         {job} --steps 999999999 --keep 1 >first 2>log & job=$!
-        await trains log; sleep 0.5
-        $ON_HOST host2 "while [ ! -e ended ]; do cat /dev/zero >>$PWD/disk/other 2>/dev/null; done; true" & filler=$!
+        await sh -c 'ls disk/run/checkpoint-*.safetensors >/dev/null 2>&1'
+        while [ ! -e ended ]; do cat /dev/zero >>disk/other 2>/dev/null || true; done & filler=$!
         wait $job && exit 1; touch ended; wait $filler
-        $ON_HOST host2 rm $PWD/disk/other; {job} --steps 999999999 --time-limit 0.1""",
-        hosts=2,
-        env={"PRIVATE_DIRS": str(Path("disk").resolve())},
+        rm disk/other; {job} --steps 999999999 --time-limit 0.1"""
     )
     assert json.loads(Path("first").read_text())["failure"]["kind"] == "storage"
     assert ended.result["resumed_from_step"] > 0

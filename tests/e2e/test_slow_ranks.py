@@ -141,7 +141,7 @@ def test_a_step_with_backup_ranks_averages_the_samples_that_were_done():
 @pytest.mark.nccl
 @pytest.mark.parametrize("option", ["--balance", "--staleness 2 --balance", "--backup-ranks 1"])
 def test_each_works_over_nccl(option):
-    job = DENSE, SGD, "--steps 100 --checkpoint-every 40"
+    job = DENSE, SGD, "--steps 400 --checkpoint-every 160"
     ended = with_a_slow_rank(job, option, "--out run", program=ON_NCCL)
     assert "through NCCL" in ended.stderr
     if "backup" in option:

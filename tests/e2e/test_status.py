@@ -30,7 +30,8 @@ def status(name=None):
 def test_status_follows_a_job_through_a_fault_a_wait_and_a_stop():
     ended = scenario(
         f"""start --hosts host1,host2 --min-ranks 2 -- {ENDLESS}; await saved; kill -KILL $(cat pid1)
-        await saves_after 'restart 1,'; $LOCKSTEP status run --json >running; $LOCKSTEP status run >text
+        await saves_after 'restart 1,'; await status_is 'running.*seconds_left.:[0-9]'
+        $LOCKSTEP status run --json >running; $LOCKSTEP status run >text
         $ON_HOST host2 ip link set eth0 down; await status_is waiting; $LOCKSTEP status --json run >waiting
         kill -INT $job; finish""",
         hosts=2,
@@ -49,7 +50,9 @@ def test_status_follows_a_job_through_a_fault_a_wait_and_a_stop():
 @pytest.mark.cluster
 @pytest.mark.parametrize("launcher", ["", "$LOCKSTEP run -n 2 --"])
 def test_a_job_that_was_killed_is_not_running(launcher):
-    scenario(f"{launcher} {ENDLESS} 2>log & job=$!; await saved; status_is running; kill -KILL $job; await gone").expect(0)
+    scenario(
+        f"{launcher} {ENDLESS} 2>log & job=$!; await saved; status_is running; kill -KILL $job; await gone"
+    ).expect(0)
     assert status()["state"] in ({"failed", "stopped"} if launcher else {"failed"})
 
 

@@ -52,7 +52,7 @@ TEST_P(Step, AllocatesNothingOfItsOwn) {
   Interruption interruption(job.runtime(), /*defers_errors=*/true);
   Stepper stepper(model, samples, plan,
                   {options.optimizer,
-                   kStretches * kStepsInAStretch,
+                   {kStretches * kStepsInAStretch},
                    {.batch_size = options.batch_size, .memory{options.batch_size}}},
                   interruption);
 

@@ -55,7 +55,7 @@ Json weights_by_step(const Json& request) {
     StepSums sums;
     backend->run(op::SumOfSquares{gradients[step], &sums.gradient_squares});
     backend->run(op::ComputeScaling{&sums, clip_norm, &scaling});
-    optimizer.update(step, learning_rate_at(options, step, gradients.size()), &scaling,
+    optimizer.update(step, learning_rate_at(options, step, {gradients.size()}), &scaling,
                      std::array{OwnedRun{all, weights.data(), gradients[step].data()}});
     history.push_back(weights);
   }

@@ -141,7 +141,7 @@ class SimulatedMonth {
     }
     if (hit.empty()) hit = pass_until(now_ + model_.start_seconds, running);
     if (!hit.empty()) return fail(std::move(hit));
-    policy_.record_training(/*has_shards=*/false);
+    policy_.record_training({});
 
     CheckpointSchedule schedule({}, /*expected_seconds=*/0, now_);
     while (now_ < kMonth) {

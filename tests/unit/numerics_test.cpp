@@ -17,7 +17,7 @@ namespace {
 void expect_rates(ScheduleKind schedule, std::uint64_t warmup, const std::vector<double>& rates) {
   const OptimizerOptions options{.learning_rate = 4, .schedule = schedule, .warmup_steps = warmup};
   for (std::size_t step = 0; step < rates.size(); ++step) {
-    EXPECT_NEAR(learning_rate_at(options, step, rates.size()), rates[step], 1e-12) << "step " << step;
+    EXPECT_NEAR(learning_rate_at(options, step, {rates.size()}), rates[step], 1e-12) << "step " << step;
   }
 }
 

@@ -30,9 +30,9 @@ class PolicyRig {
   }
 
   /// Like `next`, for an attempt that trains and saves.
-  std::string resume(double now) {
+  std::string resume(double now, const TrainingStart& start = {}) {
     const std::string hosts = next(now);
-    policy.record_training(false);
+    policy.record_training(start);
     policy.record_checkpoint();
     return hosts;
   }
@@ -104,7 +104,7 @@ TEST(RestartPolicy, NeverRestsAHostThatTheJobNeeds) {
   PolicyRig first("a,b");
   PolicyRig few("a,b", {.min_ranks = 2});
   PolicyRig sharded("a,b");
-  sharded.policy.record_training(/*has_shards=*/true);
+  sharded.policy.record_training({.has_shards = true});
   for (int time = 1; time < 5; ++time) {
     for (const auto& [job, host] : {std::pair(&first, "a"), {&few, "b"}, {&sharded, "b"}}) {
       job->kill(host, time);
@@ -171,6 +171,35 @@ TEST(RestartPolicy, LeavesAHostThatIsNoLongerListedAndGrowsNoFurtherThanItWasAsk
   job.policy.roster().relist(parse_hosts("a,c"), 7);
   EXPECT_TRUE(job.policy.wants_pause(7));
   EXPECT_EQ(job.next(7), "a:1,c:1");
+}
+
+TEST(RestartPolicy, LetsHostsWithPrivateDisksGoOneAtATimeAndHandsTheCheckpointOver) {
+  const TrainingStart own_disks{.has_private_disks = true};
+  PolicyRig job("a,b");
+  job.policy.record_training(own_disks);
+  job.policy.roster().relist(parse_hosts("c"), 5);
+  EXPECT_FALSE(job.policy.wants_pause(5));
+  job.answer("c", 6);
+  for (const char* const expected : {"c:1,b:1", "c:1"}) {
+    EXPECT_TRUE(job.policy.wants_pause(7));
+    EXPECT_EQ(job.resume(7, own_disks), expected);
+  }
+  job.policy.roster().relist(parse_hosts("d"), 8);
+  job.answer("d", 9);
+  for (const char* const expected : {"d:1,c:1", "d:1"}) {
+    EXPECT_TRUE(job.policy.wants_pause(10));
+    EXPECT_EQ(job.resume(10, own_disks), expected);
+  }
+  EXPECT_FALSE(job.policy.wants_pause(11));
+}
+
+TEST(RestartPolicy, TakesAnUnlistedHostBackIfTheRestCannotHoldTheJob) {
+  PolicyRig job("a,b");
+  job.policy.roster().relist(parse_hosts("a"), 5);
+  EXPECT_EQ(job.next(6), "a:1");
+  job.policy.record_fault({Fault::Kind::memory, {"a"}}, 7);
+  EXPECT_EQ(job.resume(7), "a:1,b:1");
+  EXPECT_FALSE(job.policy.wants_pause(1000));
 }
 
 TEST(KeptTime, CountsNoStepThatARestartRepeats) {
