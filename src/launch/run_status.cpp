@@ -40,6 +40,8 @@ Json read_run_status(const std::filesystem::path& folder) {
                             : is_alive    ? "running"
                                           : final_state(result, supervisors);
   const bool has_ended_well = state == "finished" || state == "stopped";
+  // A job that was stopped while it waited has only the result of its last attempt, which failed.
+  if (has_ended_well && result.value("status", "") == "failed") result = Json::object();
   const Json killed{{"kind", name_of(FailureKind::silent)}, {"message", "the job was killed, and left no result"}};
   Json status{{"state", state},  {"step", nullptr},         {"total_steps", nullptr},       {"ranks", nullptr},
               {"loss", nullptr}, {"seconds_left", nullptr}, {"seconds_since_step", nullptr}};
