@@ -24,12 +24,21 @@ HOSTS = ["host1", "host2", "host3", "host4"]
 TIMEOUT_S = 3
 OUTAGE_S = 15
 JOB = ["--model=gpt2:layers=2,heads=2,width=64", "--context=32", "--batch-size=8", "--reproducible", "--eval-every=0"]
-# Each rank leaves its process id in a file that is named for its host.
-NOTED = ["sh", "-c", 'echo $$ >pid-$(hostname); exec "$@"', "sh"]
 
 
 def on_host(host: str, command: str) -> list[str]:
     return [*os.environ["ON_HOST"].split(), host, command]
+
+
+def save_script(name: str, line: str) -> str:
+    Path(name).write_text(f"#!/bin/sh\n{line}\n")
+    Path(name).chmod(0o755)
+    return str(Path(name).resolve())
+
+
+def noted() -> str:
+    """A wrapper with which each rank leaves its process id in a file that is named for its host."""
+    return save_script("noted", 'echo $$ >pid-$(hostname); exec "$@"')
 
 
 class Trainer(Protocol):
@@ -46,11 +55,9 @@ class Lockstep:
         os.mkfifo("calls")
         relay = 'while read -r host command; do $ON_HOST "$host" "$command" & done <>calls'
         subprocess.Popen(["sh", "-c", relay], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        Path("remote").write_text('#!/bin/sh\nprintf "%s\\n" "$*" >calls\n')
-        Path("remote").chmod(0o755)
-        os.environ["OMPI_MCA_plm_rsh_agent"] = str(Path("remote").resolve())
+        os.environ["OMPI_MCA_plm_rsh_agent"] = save_script("remote", 'printf "%s\\n" "$*" >calls')
         job = train_command(*JOB, "--threads=1", "--out=run", "--steps=999999999", f"--timeout={TIMEOUT_S}")
-        command = [BIN / "lockstep", "run", "--json", f"--hosts={','.join(HOSTS)}", "--", *NOTED, *job]
+        command = [BIN / "lockstep", "run", "--json", f"--hosts={','.join(HOSTS)}", "--", noted(), *job]
         with Path("log").open("w") as log:
             self.job = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
 
@@ -74,7 +81,7 @@ class Torchrun:
         waits = f"last_call_timeout={TIMEOUT_S},keep_alive_interval=1,keep_alive_max_attempt={TIMEOUT_S}"
         agent = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1:4", "--max-restarts=1000", "--no-python"]
         agent += ["--rdzv-backend=c10d", "--rdzv-endpoint=host1:29400", "--rdzv-id=soak", f"--rdzv-conf={waits}"]
-        agent += [*NOTED, sys.executable, str(Path(__file__).with_name("elastic_peer.py")), str(TIMEOUT_S)]
+        agent += [noted(), sys.executable, str(Path(__file__).with_name("elastic_peer.py")), str(TIMEOUT_S)]
         # With the agents' own store, a restart finds the keys of the attempt before it.
         os.environ |= {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
         for host in HOSTS:

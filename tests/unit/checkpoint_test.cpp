@@ -65,8 +65,8 @@ TEST(Checkpoint, EveryCutAndEveryFlippedBitIsCaught) {
 TEST(Checkpoint, ALaterVersionIsRefusedByName) {
   std::string header = whole_checkpoint_header(kLayout, kPosition);
   constexpr std::string_view kVersion = R"({\"version\":1,\"steps)";
-  header[header.find(kVersion) + kVersion.find('1')] = '4';
-  expect_refusal([&] { with_header(header); }, "version 4");
+  header[header.find(kVersion) + kVersion.find('1')] = '9';
+  expect_refusal([&] { with_header(header); }, "version 9");
 }
 
 TEST(TfRecord, MasksTheStandardCrc32c) {
