@@ -103,6 +103,11 @@ def mpirun(ranks: int = RANKS) -> list[str]:
     ]
 
 
+def peak_gflops() -> float:
+    """Of both cores, loaded at once."""
+    return sum(map(float, output_of(*mpirun(), BIN / "peak-bench").split()))
+
+
 def slowed(times: int, rank: int | str) -> list[str]:
     """What goes before a rank's command to make `rank`, or a "random" one, that many times slower."""
     return ["env", f"LD_PRELOAD={BIN.resolve() / 'slow-rank.so'}", f"SLOW_TIMES={times}", f"SLOW_RANK={rank}"]

@@ -1,4 +1,4 @@
-"""Compares a language model from the Hugging Face hub in lockstep and in transformers: its answers, and its speed.
+"""Compares a language model from the Hugging Face hub in lockstep and in transformers: its tokens and its answers.
 
 Needs a Python with PyTorch and transformers.
 """
@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,7 @@ import torch
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from common import BIN, RANKS, describe_machine, output_of, print_table, ranks_megabytes, train
-from peer import Way, own_peak_megabytes, start_processes
+from common import BIN, describe_machine, output_of, print_table, train
 from random_text import random_text
 
 LOCKSTEP = BIN / "lockstep"
@@ -98,39 +96,15 @@ def compare_answers(hub: Path, work: Path) -> Iterator[Row]:
     yield ["Largest difference in those steps", f"{np.abs(np.subtract(losses, expected)).max():.1e}", ""]
 
 
-def peer_step(hub: Path, ids: Path, processes: int) -> tuple[float, float]:
-    """Its median seconds, and this process's peak of memory."""
-    model = load(hub, dropout=True)
-    if processes > 1:
-        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    steps = list(fine_tune(model, windows_of(ids, 256).split(4 // processes)[:5]))
-    return median(seconds for _, seconds in steps[2:]), own_peak_megabytes()
-
-
-def compare_speed(hub: Path, work: Path) -> Iterator[Row]:
-    options = f"--init={hub} --data={work}/ids.npy --context=256 --batch-size=4 --steps=5 {RECIPE}".split()
-    with start_processes(Way()) as (alone,):
-        turns = [
-            (train(*options)["step_ms"] / 1000, alone.submit(peer_step, hub, work / "ids.npy", 1).result()[0])
-            for _ in range(5)
-        ]
-    yield ["A step at context 256 and batch 4, s", *(f"{median(times):.2f}" for times in zip(*turns, strict=True))]
-    with start_processes(Way(RANKS)) as ranks:
-        runs = [rank.submit(peer_step, hub, work / "ids.npy", RANKS) for rank in ranks]
-        theirs = sum(run.result()[1] for run in runs)
-    yield ["Memory of two ranks, MB", f"{sum(ranks_megabytes(*options)):.0f}", f"{theirs:.0f} under DDP"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hub", type=Path, help="the model's folder")
     parser.add_argument("text", type=Path, help="a text of at least 100 KB")
-    parser.add_argument("--speed", action="store_true", help="time a step of fine-tuning too")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         hub, work = arguments.hub, Path(folder)
         rows = [*compare_tokens(hub, arguments.text, work), *compare_answers(hub, work)]
-        print_table(["", "lockstep", "transformers"], [*rows, *(compare_speed(hub, work) if arguments.speed else [])])
+        print_table(["", "lockstep", "transformers"], rows)
     print(f"\n{describe_machine()}; PyTorch {torch.__version__}.")
 
 

@@ -86,8 +86,7 @@ void compare_passes(std::span<const std::unique_ptr<Backend>> backends, Shape sh
 void compare_engines() {
   std::vector<std::unique_ptr<Backend>> backends;
   fmt::print("{:>5} {:>6} {:>7} {:<10}", "rows", "inputs", "outputs", "pass");
-  for (const MatmulEngineFactory factory :
-       {make_eigen_matmul, make_onednn_matmul, make_thin_matmul, make_onednn_bf16_matmul}) {
+  for (const MatmulEngineFactory factory : {make_eigen_matmul, make_blocked_matmul, make_onednn_bf16_matmul}) {
     if (const auto engine = factory()) {
       fmt::print(" {:>24}", engine->name());
       backends.push_back(std::make_unique<CpuBackend>(1, factory));

@@ -7,6 +7,7 @@ import argparse
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from statistics import median
 
 import torch
@@ -18,7 +19,7 @@ from common import (
     WORKLOADS,
     describe_machine,
     mpirun,
-    output_of,
+    peak_gflops,
     print_table,
     ranks_megabytes,
     train,
@@ -29,17 +30,19 @@ ALL_WORKLOADS = WORKLOADS | DEEP_WORKLOADS
 WAYS = {"One process": Way(), "DDP": Way(processes=RANKS), "Compiled": Way(compiles=True)}
 
 
-def peak_gflops() -> float:
-    """Of both cores, loaded at once."""
-    return sum(map(float, output_of(*mpirun(), BIN / "peak-bench").split()))
+def step_ms(options: list[str], launcher: list[str]) -> float:
+    return float(train(*options, launcher=launcher)["step_ms"])
 
 
 def measure(name: str, rounds: int, ways: list[str], more: list[str]) -> dict[str, str]:
     workload = ALL_WORKLOADS[name]
-    options = [*workload.options(), "--threads=1", *more]
+    options = [*workload.options(), *more]
+    layouts = {"Two ranks": mpirun(), "lockstep run": [str(BIN / "lockstep"), "run", "--"]}
     with ExitStack() as stack:
         peers = {way: Peer(workload, WAYS[way], stack.enter_context(start_processes(WAYS[way]))) for way in ways}
-        measures: dict[str, Callable[[], float]] = {"lockstep": lambda: train(*options)["step_ms"]}
+        measures: dict[str, Callable[[], float]] = {
+            layout: partial(step_ms, options, launcher) for layout, launcher in layouts.items()
+        }
         measures |= {way: peer.step_ms for way, peer in peers.items()} | {"peak": peak_gflops}
         turns = []
         for _ in range(rounds):
@@ -48,11 +51,12 @@ def measure(name: str, rounds: int, ways: list[str], more: list[str]) -> dict[st
         their_megabytes = peers["One process"].peak_megabytes()
     times = {what: median(turn[what] for turn in turns) for what in measures}
     peak = times.pop("peak")
+    ours = min(times[layout] for layout in layouts)
     return {
         "Workload": name,
         **{f"{what}, ms": f"{ms:.3g}" for what, ms in times.items()},
-        "Times faster": f"{min(times['One process'], times['DDP']) / times['lockstep']:.3g}",
-        "Of peak GFLOP/s": f"{step_flops(workload) / times['lockstep'] / 1e6 / peak:.0%} of {peak:.0f}",
+        "Times faster": f"{min(times['One process'], times['DDP']) / ours:.3g}",
+        "Of peak GFLOP/s": f"{step_flops(workload) / ours / 1e6 / peak:.0%} of {peak:.0f}",
         "MB, both ranks": f"{sum(ranks_megabytes(*options)):.0f}",
         "MB, one process": f"{their_megabytes:.0f}",
     }

@@ -53,7 +53,7 @@ struct DeviceShare {
 /// Unless an operation says otherwise, its results overwrite their target and never overlap an argument.
 /// A tensor may have no rows: sums over it are zero.
 /// NaN passes through every call, ReLU included. Once a shape has been seen, a call allocates nothing, though
-/// oneDNN takes and frees one scratch block inside a large matmul.
+/// oneDNN takes and frees one scratch block inside a matmul in bf16.
 class Backend {
  public:
   using Writer = std::function<void(std::span<std::byte>)>;

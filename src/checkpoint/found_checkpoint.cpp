@@ -145,7 +145,7 @@ std::optional<FoundCheckpoint> find_newest_checkpoint(Job& job, const RunFolder&
   search.report_damage(found.has_value(), "every checkpoint is damaged or unreadable",
                        "Restore one; or to start afresh, remove them or choose another --out");
   // Damage is lasting, so an older checkpoint must then serve. A host that is away may come back.
-  const std::uint64_t saved = broadcast_value(job, step_saved_earlier(), 0, kLooking);
+  const std::uint64_t saved = broadcast_value(job, step_saved_earlier(folder.path().native()), 0, kLooking);
   if ((found ? found->checkpoint.position().steps : 0) < saved && !search.has_met_damage()) {
     throw JointError(
         FailureKind::input,

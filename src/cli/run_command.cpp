@@ -11,6 +11,7 @@
 #include "cli/train_command.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "launch/host_layout.hpp"
 #include "launch/processes.hpp"
 #include "launch/restarts.hpp"
 #include "launch/script.hpp"
@@ -39,7 +40,7 @@ struct RunOptions {
 };
 
 Usage usage_of_run() {
-  return {"lockstep run -n N [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
+  return {"lockstep run [-n N] [--hosts a:2,b:2 | --hostfile FILE] -- COMMAND [options]",
           "Starts a job under mpirun, ends it if it hangs, restarts it if it can, and exits with its true code.\n"
           "COMMAND is one of lockstep's, any program built on its library, or a Python script.",
           "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a"};
@@ -48,7 +49,9 @@ Usage usage_of_run() {
 OptionTable option_table(RunOptions& options) {
   OptionTable table;
   table.group("Launch");
-  table.add("n,ranks", "Ranks to start (default: one for each slot of the hosts)", options.ranks);
+  table.add("n,ranks",
+            "Ranks to start (default: one for each slot of the hosts; without hosts, for each GPU or NUMA node)",
+            options.ranks);
   table.add("hosts", "LIST", "Hosts, each with its slots if wanted (default: Slurm's, or this one)", options.hosts);
   table.add("hostfile", "FILE", "The same, with a line such as 'a slots=2' for each", options.hostfile);
   table.add("max-restarts", "Restarts in a row without a new checkpoint (default: 3 with --out, else 0)",
@@ -155,6 +158,17 @@ HostList choose_hosts(const RunOptions& options, const Environment& environment)
                      static_cast<int>(options.ranks.value_or(0)));
 }
 
+// Only lockstep's own commands are known to use a rank's threads, and to take any number of ranks.
+HostLayout layout_for(Arguments command) {
+  const Command* const own = command.size() > 1 && command[0] == own_program() ? find_command(command[1]) : nullptr;
+  if (own == nullptr || own->make == nullptr)
+    refuse("say how many ranks to start, as in: lockstep run -n 2 -- COMMAND");
+  if (own->name != "train" && own->name != "eval" && own->name != "predict" && own->name != "doctor") return {};
+  const std::unique_ptr<JobCommand> job = own->make();
+  OptionValues given = parse_arguments(job->options(), command.subspan(2)).given;
+  return choose_host_layout(lower_case(given["device"]) != "cpu" && !given.contains("reproducible"));
+}
+
 void plan_own_job(const RunOptions& options, Plan& plan) {
   if (!options.for_watchers.empty()) {
     refuse(
@@ -194,20 +208,25 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
     refuse("-n is {}; it can be from 1 to {}", *options.ranks, format_count(kMaxRanks));
   }
   const HostList hosts = choose_hosts(options, plan.environment);
-  if (!options.ranks && hosts.empty()) refuse("say how many ranks to start, as in: lockstep run -n 2 -- train");
+  std::optional<int> max_ranks = options.ranks;
+  if (!max_ranks && hosts.empty()) {
+    const HostLayout layout = layout_for(plan.command);
+    max_ranks = layout.ranks;
+    plan.binds_to_numa_nodes = layout.binds_to_numa_nodes;
+  }
   const std::optional<std::string> mpirun = find_program(options.mpirun, value_in(plan.environment, "PATH"));
   if (!mpirun) refuse("cannot find {}; install Open MPI, load its module, or give --mpirun", options.mpirun);
   plan.mpirun = *mpirun;
   plan.mpirun_arguments = options.mpirun_arguments;
   plan.hostfile = options.hostfile;
   (plan.is_script ? plan_script : plan_own_job)(options, plan);
-  const std::uint64_t ranks = options.ranks.value_or(total_slots(hosts));
+  const std::uint64_t ranks = max_ranks.value_or(total_slots(hosts));
   if (options.min_ranks == 0 || options.min_ranks > ranks) {
     refuse("--min-ranks is {}; it can be from 1 to the job's {}", options.min_ranks, format_count(ranks, "rank"));
   }
   const RestartLimits limits{options.max_restarts.value_or(plan.is_script ? 0 : RestartLimits().max_restarts),
                              static_cast<int>(options.min_ranks), options.wait_seconds, plan.is_script};
-  return run_with_restarts(plan, {Roster(hosts, static_cast<int>(ranks), options.ranks), limits}, relay);
+  return run_with_restarts(plan, {Roster(hosts, static_cast<int>(ranks), max_ranks), limits}, relay);
 }
 
 // Help needs no ranks and no hosts.

@@ -18,6 +18,11 @@ std::size_t piece_bytes_for(int ranks) {
   return std::clamp<std::size_t>(ranks * (std::size_t{64} << 10), std::size_t{2} << 20, std::size_t{16} << 20);
 }
 
+// On one host a piece costs only two barriers, so it may be as short as keeps the staging buffer in a core's own cache.
+std::size_t bytes_to_stage(int ranks) {
+  return std::clamp<std::size_t>(ranks * (std::size_t{64} << 10), 256 << 10, piece_bytes_for(ranks));
+}
+
 bool has_room(Job& job, SharedMemory& memory, std::size_t bytes_each, std::size_t bytes_common) {
   const std::optional<std::string> shortage = memory.find_shortage(bytes_each, bytes_common);
   if (shortage) job.note(*shortage + ", so all ranks reduce through plain MPI. In Docker, raise --shm-size");
@@ -58,11 +63,12 @@ class ShmCollective final : public Collective {
       short_reducer_.all_reduce(reduction, history);
       return {};
     }
-    for (std::size_t done = 0; done < reduction.bytes(); done += piece_bytes_) {
+    const std::size_t piece_bytes = runtime_.layout().hosts.size() > 1 ? piece_bytes_ : bytes_to_stage(job_.size());
+    for (std::size_t done = 0; done < reduction.bytes(); done += piece_bytes) {
       Reduction piece = reduction;
       piece.source = static_cast<const std::byte*>(reduction.source) + done;
       piece.target = static_cast<std::byte*>(reduction.target) + done;
-      piece.count = std::min(piece_bytes_, reduction.bytes() - done) / size_of(reduction.type);
+      piece.count = std::min(piece_bytes, reduction.bytes() - done) / size_of(reduction.type);
       all_reduce_piece(piece, history);
     }
     return {};
@@ -138,19 +144,27 @@ class ShmCollective final : public Collective {
     return !fallback_;
   }
 
-  // Private memory goes by way of the staging buffer, if there are other ranks here to see it.
+  // Private memory goes by way of the staging buffer, if there are other ranks here to see it. They never touch the
+  // part that this rank owns, so on one host that part is summed where it lies.
   void all_reduce_piece(const Reduction& piece, std::uint64_t history) {
     std::byte* const staging = staging_.as<std::byte>().data();
-    const bool shares = board_.local_ranks() > 1;
+    const bool stages_source = board_.local_ranks() > 1 && !memory_.locate(piece.source);
+    const bool stages_target = board_.local_ranks() > 1 && !memory_.locate(piece.target);
+    const bool is_one_host = runtime_.layout().hosts.size() == 1;
+    const Range own = is_one_host ? machine_.routes().bytes_of(machine_.routes().own_part(), piece.bytes()) : Range();
+    const auto copy_others_parts = [&](const void* from, void* to) {
+      for (const Range part : {Range{0, own.begin}, Range{own.end, piece.bytes()}})
+        std::copy_n(static_cast<const std::byte*>(from) + part.begin, part.size(),
+                    static_cast<std::byte*>(to) + part.begin);
+    };
     Reduction shared = piece;
-    if (shares && !memory_.locate(piece.source)) {
-      std::copy_n(static_cast<const std::byte*>(piece.source), piece.bytes(), staging);
-      shared.source = staging;
-    }
-    if (shares && !memory_.locate(piece.target)) shared.target = staging;
-    queue_.run({Transfer::Kind::all_reduce, shared, memory_.locate(shared.source).value_or(Place{}),
-                memory_.locate(shared.target).value_or(Place{}), history});
-    if (shared.target != piece.target) std::copy_n(staging, piece.bytes(), static_cast<std::byte*>(piece.target));
+    if (stages_source) shared.source = staging;
+    if (stages_target) shared.target = staging;
+    if (stages_source) copy_others_parts(piece.source, staging);
+    queue_.run({Transfer::Kind::all_reduce, is_one_host ? piece : shared,
+                memory_.locate(shared.source).value_or(Place{}), memory_.locate(shared.target).value_or(Place{}),
+                history});
+    if (stages_target) copy_others_parts(staging, piece.target);
   }
 
   Job& job_;

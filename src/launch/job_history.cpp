@@ -20,9 +20,10 @@ JobHistory::News JobHistory::follow(Supervisor& attempt) {
   has_trained_ = true;
   if (began_training) kept_.resume_from(heard.training->step);
   for (const auto& [step, seconds] : attempt.take_step_seconds()) kept_.add(step, seconds);
-  const std::uint64_t before = saved_step_;
-  saved_step_ = std::max(heard.saved_step, heard.training->step);
-  return {began_training, saved_step_ > before};
+  training_ = *heard.training;
+  saved_step_ = std::max(heard.saved_step, training_.step);
+  std::uint64_t& highest = highest_steps_[training_.out];
+  return {began_training, saved_step_ > std::exchange(highest, std::max(highest, saved_step_))};
 }
 
 void JobHistory::add_fault(const Json& failure) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include "core/json.hpp"
 #include "launch/kept_time.hpp"
 #include "launch/supervisor.hpp"
@@ -28,7 +30,9 @@ class JobHistory {
   const Json& faults() const { return faults_; }
   /// Null before training.
   Json goodput() const;
-  /// 0 if there is none.
+  /// Of the last attempt that got so far.
+  const TrainingStart& training() const { return training_; }
+  /// Of its newest checkpoint, or 0.
   std::uint64_t saved_step() const { return saved_step_; }
 
   /// Adds `restarts`, `failures_survived` and `goodput`.
@@ -39,7 +43,9 @@ class JobHistory {
   Json faults_ = Json::array();
   Json survived_ = Json::array();
   KeptTime kept_;
+  TrainingStart training_;
   std::uint64_t saved_step_ = 0;
+  std::map<std::string, std::uint64_t> highest_steps_;  ///< By folder, since a program may train several models.
   bool has_trained_ = false;
   bool is_training_ = false;
 };

@@ -63,13 +63,13 @@ Invocation mpirun_line(const Plan& plan, const HostList& placed, int ranks) {
   if (!placed.empty()) call.words.insert(call.words.end(), {"--host", hosts.substr(1)});
   if (!mentions(plan, {"oversubscribe"})) call.words.emplace_back("--oversubscribe");
   // Open MPI 5 would fill the first host's cores, whatever slots it is given.
-  if (!placed.empty() && !mentions(plan, {"map-by", "mapping_policy", "mapby", "npernode", "rankfile"})) {
-    call.words.insert(call.words.end(), {"--map-by", "slot"});
-  }
+  const bool user_maps = mentions(plan, {"map-by", "mapping_policy", "mapby", "npernode", "rankfile"});
+  const bool by_numa = plan.binds_to_numa_nodes && !user_maps;
+  if (by_numa || (!placed.empty() && !user_maps))
+    call.words.insert(call.words.end(), {"--map-by", by_numa ? "numa" : "slot"});
   // mpirun would tie a rank, with all its threads, to one core or socket.
-  if (!mentions(plan, {"bind-to", "binding_policy", ":pe=", "cpu-set", "cpu-list", "pe-list", "rankfile"})) {
-    call.words.insert(call.words.end(), {"--bind-to", "none"});
-  }
+  if (!mentions(plan, {"bind-to", "binding_policy", ":pe=", "cpu-set", "cpu-list", "pe-list", "rankfile"}))
+    call.words.insert(call.words.end(), {"--bind-to", by_numa ? "numa" : "none"});
   forward_variables(call, plan.is_script);
   call.takes_standard_input = std::ranges::any_of(plan.command, names_standard_input) || mentions(plan, {"-stdin"});
   call.words.insert(call.words.end(), plan.mpirun_arguments.begin(), plan.mpirun_arguments.end());

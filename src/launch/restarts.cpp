@@ -42,6 +42,11 @@ std::optional<Fault> fault_of(const Outcome& outcome, const Allocation& allocati
   return fault;
 }
 
+std::string_view state_after(const Outcome& outcome) {
+  if (outcome.exit_code() == kStoppedExitCode) return "stopped";
+  return outcome.exit_code() == 0 ? "finished" : "failed";
+}
+
 HostNames names_in(const Allocation& allocation) {
   HostNames names;
   for (const HostSlots& host : allocation.hosts) names.insert(host.name);
@@ -61,12 +66,11 @@ class RestartingJob {
       follow_attempt();
       const Outcome outcome = current().outcome();
       if (!plan_.resumes || outcome.was_told_to_stop) return conclude();
-      const bool is_paused = current().heard().paused && outcome.exit_code() == kStoppedExitCode;
-      if (!is_paused && !record_fault(outcome)) return conclude();
+      if (!is_paused(outcome) && !record_fault(outcome)) return conclude();
       if (const Action action = wait_for_decision(); action != Action::launch || is_told_to_stop_)
         return conclude(action);
       history_.restart();
-      announce_restart(outcome, is_paused);
+      announce_restart(outcome);
     }
   }
 
@@ -78,7 +82,7 @@ class RestartingJob {
     if (std::exchange(has_told_outcome_, false)) attempts_.pop_back();
     plan_.environment[kAttemptVariable] = fmt::format("{} {}", run_, attempt_number_);
     plan_.environment[kElapsedVariable] = fmt::format("{:.0f}", history_.seconds());
-    plan_.environment[kSavedStepVariable] = std::to_string(history_.saved_step());
+    plan_.environment[kSavedStepVariable] = fmt::format("{} {}", history_.saved_step(), history_.training().out);
     if (plan_.is_script) {
       plan_.environment["TORCHELASTIC_RUN_ID"] = run_;
       plan_.environment["TORCHELASTIC_RESTART_COUNT"] = std::to_string(attempt_number_);
@@ -102,7 +106,6 @@ class RestartingJob {
     const TrainingStart& start = heard.training.value();
     policy_.record_training(start);
     hosts_.look_for(start.files);
-    training_ = start;
     if (!file_ && !start.out.empty()) file_.emplace(start.out, run_);
     const std::string own_host = read_host_interfaces().host;
     for (const auto& [rank, host] : heard.host_of_rank) {
@@ -192,9 +195,8 @@ class RestartingJob {
     while (const std::optional<int> signal = signals_.next()) {
       *signal == SIGTSTP ? Signals::suspend() : void(is_told_to_stop_ = true);
     }
-    if (training_.time_limit_seconds > 0 && history_.saved_step() > 0 &&
-        history_.seconds() >= training_.time_limit_seconds)
-      is_told_to_stop_ = true;
+    const double time_limit = history_.training().time_limit_seconds;
+    if (time_limit > 0 && history_.saved_step() > 0 && history_.seconds() >= time_limit) is_told_to_stop_ = true;
     retire_earlier_attempts();
     current().linger();
     hosts_.serve(running);
@@ -202,7 +204,7 @@ class RestartingJob {
 
   Action wait_for_decision() {
     // A frozen rank keeps its memory until its mpirun has ended it.
-    while (training_.fills_memory && !current().linger()) pass_a_moment(policy_.allocation());
+    while (history_.training().fills_memory && !current().linger()) pass_a_moment(policy_.allocation());
     Action action = policy_.next(now_seconds());
     if (action == Action::wait) say_why_it_waits();
     for (; action == Action::wait && !is_told_to_stop_; action = policy_.next(now_seconds())) pass_a_moment(idle());
@@ -222,16 +224,16 @@ class RestartingJob {
     write_status("waiting", idle());
   }
 
-  void announce_restart(const Outcome& last, bool is_paused) {
+  void announce_restart(const Outcome& last) {
     const Allocation& allocation = policy_.allocation();
     if (const std::vector<std::string> absent = hosts_.describe_absent(allocation); !absent.empty())
       relay_.say("leaving out hosts: " + format_list(absent));
     const std::string place = format_count(allocation.ranks, "rank");
-    relay_.say(is_paused
+    relay_.say(is_paused(last)
                    ? fmt::format("the hosts change at step {}: continuing on {}", last.result.at("steps").dump(), place)
                    : fmt::format("restart {}, on {}", history_.faults().size(), place));
     // Without a report from the ranks, the step is unknown.
-    const bool lost_steps = !is_paused && !last.result.at("failure").value("step", Json()).is_null();
+    const bool lost_steps = !is_paused(last) && !last.result.at("failure").value("step", Json()).is_null();
     plan_.environment[kStepsBeforeVariable] = lost_steps ? last.result.at("steps").dump() : "";
   }
 
@@ -249,22 +251,31 @@ class RestartingJob {
     current().run_to_the_end();
     Outcome outcome = current().outcome();
     if (has_told_outcome_) outcome.message.clear();
-    if (const std::string reason = explain(action, outcome); !reason.empty()) {
+    // Between attempts the job's work is in its checkpoint, so a stop there is no failure.
+    const bool has_stopped_between = (is_told_to_stop_ || is_paused(outcome)) && history_.saved_step() > 0;
+    if (has_stopped_between) {
+      const Result stopped{.ranks = policy_.allocation().ranks, .steps = history_.saved_step(), .stopped = true};
+      outcome.result = Json::parse(to_json(stopped));
+    }
+    if (const std::string reason = explain(action, outcome, has_stopped_between); !reason.empty()) {
       if (!outcome.message.empty()) relay_.say(outcome.message);
       outcome.message = reason;
     }
     history_.add_to(outcome.result);
-    const int code = outcome.exit_code();
-    write_status(code == 0                  ? "finished"
-                 : code == kStoppedExitCode ? "stopped"
-                                            : "failed",
-                 policy_.allocation(), outcome.result.at("failure"));
+    write_status(state_after(outcome), policy_.allocation(), outcome.result.at("failure"));
     return outcome;
   }
 
-  /// The job's last line, if the ranks have not said it all. A job that was stopped between attempts is no failure.
-  std::string explain(Action action, Outcome& outcome) {
+  bool is_paused(const Outcome& outcome) { return current().heard().paused && outcome.exit_code() == kStoppedExitCode; }
+
+  /// The job's last line, if the ranks have not said it all.
+  std::string explain(Action action, const Outcome& outcome, bool has_stopped_between) {
     const RestartLimits& limits = policy_.limits();
+    const std::string& out = history_.training().out;
+    if (has_stopped_between) {
+      return fmt::format("stopped at the checkpoint of step {}; to resume, run the same command with --out {}",
+                         history_.saved_step(), shell_words(std::array{out}));
+    }
     if (action == Action::give_up_restarting) {
       return fmt::format("giving up after {}{}; see --max-restarts", format_count(limits.max_restarts, "restart"),
                          plan_.is_script ? "" : " without a new checkpoint");
@@ -273,20 +284,9 @@ class RestartingJob {
       return fmt::format("giving up after waiting {}, with room for {}; see --wait-for-hosts and --min-ranks",
                          format_seconds(limits.wait_seconds), format_count(idle().ranks, "rank"));
     }
-    const bool has_silent_stop =
-        is_told_to_stop_ || (current().heard().paused && outcome.exit_code() == kStoppedExitCode);
-    if (has_silent_stop && history_.saved_step() > 0) {
-      outcome.result =
-          Json::parse(to_json({.ranks = policy_.allocation().ranks, .steps = history_.saved_step(), .stopped = true}));
-      return fmt::format("stopped at the checkpoint of step {}; to resume, run the same command with --out {}",
-                         history_.saved_step(), shell_words(std::array{training_.out}));
-    }
     std::error_code missing;
-    if (outcome.exit_code() != 0 || training_.out.empty() ||
-        exists(std::filesystem::path(training_.out) / kResultName, missing))
-      return "";
-    return fmt::format("{} is on {}, and not on this host", training_.out,
-                       current().heard().host_of_rank.begin()->second);
+    if (outcome.exit_code() != 0 || out.empty() || exists(std::filesystem::path(out) / kResultName, missing)) return "";
+    return fmt::format("{} is on {}, and not on this host", out, current().heard().host_of_rank.begin()->second);
   }
 
   Plan plan_;
@@ -296,7 +296,6 @@ class RestartingJob {
   HostMonitor hosts_{plan_, policy_.roster(), relay_};
   JobHistory history_;
   std::string run_ = Attempt::first().run;
-  TrainingStart training_;  ///< Of the last attempt that got so far.
   std::optional<SupervisorFile> file_;
   bool is_told_to_stop_ = false;      ///< Between attempts, by a signal or the time limit.
   std::vector<std::string> staying_;  ///< Though the hostfile no longer lists them.

@@ -75,6 +75,7 @@ std::string Transcript::note(const std::string& line) {
   std::uint64_t step = 0;
   if (subject == kTrainingLine) {
     heard_.training = parse_training(rest());
+    heard_.saved_step = 0;
   } else if (subject == kStepsLine) {
     if (double seconds = 0; words >> step >> seconds) step_seconds_[step] = seconds;
   } else if (subject == kSavedLine) {

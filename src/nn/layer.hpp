@@ -92,6 +92,7 @@ struct Tensors : Wiring {
 
   Tensor output_gradient;                          ///< Taken through a fused ReLU already.
   std::array<Tensor, kMaxInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
+  Write input_write = Write::replace;  ///< Of the first input's gradient, if the layer `can_add_input_gradient`.
 
   ConstTensor input() const { return inputs[0]; }
   Tensor input_gradient() const { return input_gradients[0]; }
@@ -111,6 +112,10 @@ struct Traits {
   std::size_t saved_floats = 0;    ///< For each sample.
   std::size_t scratch_floats = 0;  ///< For each sample.
   std::size_t chunk_floats = 0;    ///< Scratch for any number of samples, times `Preferences::chunk_factor`.
+
+  bool can_add_input_gradient =
+      false;                        ///< To what the input's other readers have given, as `Tensors::input_write` says.
+  bool passes_gradient_on = false;  ///< Its inputs' gradients equal its output's, and may be the same memory.
 
   bool is_relu = false;
   bool can_apply_relu = false;      ///< As `Wiring::after`.

@@ -43,7 +43,8 @@ struct Lifetime {
 /// Follows the instructions, and numbers the tensors that they write.
 class Liveness {
  public:
-  Liveness(std::span<const Node> nodes, const Instructions& list) : nodes_(nodes), latest_(nodes.size()) {
+  Liveness(const Network& network, const Instructions& list)
+      : nodes_(network.nodes()), layers_(network.layers().size()), latest_(nodes_.size()) {
     for (const Instruction& instruction : list)
       latest_[instruction.node].runs_backward = instruction.kind == Instruction::Kind::backward;
   }
@@ -69,7 +70,13 @@ class Liveness {
       Latest& source = latest_[input.index];
       if (!is_backward || node.backward_reads_input()) tensors.inputs[which] = read(source.output);
       if (!source.runs_backward || is_backward == node.traits.is_loss) continue;
-      tensors.input_gradients[which] = write(input.shape.size());
+      if (node.traits.can_add_input_gradient && source.gradient != kNone) {
+        tensors.input_gradients[which] = read(source.gradient);
+        tensors.input_write = Write::add;
+        continue;
+      }
+      tensors.input_gradients[which] =
+          shares_gradient(instruction.node, which) ? own.gradient : write(input.shape.size());
       tensors.gradient_sums[which] = read(source.gradient);
       if (source.gradient == kNone) source.gradient = tensors.input_gradients[which];
     }
@@ -88,6 +95,21 @@ class Liveness {
     bool runs_backward = false;
   };
 
+  // An input that takes the output's gradient as its own may change it later. So a second input may take it too only if
+  // its layer comes next in backward, and is done with it then. The last layer's output may be stored in another type.
+  bool shares_gradient(std::size_t index, std::size_t which) const {
+    const Node& node = nodes_[index];
+    if (!node.traits.passes_gradient_on || index + 1 >= layers_) return false;
+    if (which == 0) return true;
+    const Node& before = nodes_[index - 1];
+    const auto is_first_input = [&](const Value& value) {
+      return !value.is_input && node.inputs[0].is_output_of(value.index);
+    };
+    return node.inputs[which].is_output_of(index - 1) && !is_first_input(node.inputs[which]) &&
+           !before.backward_undoes_relu() && !before.traits.passes_gradient_on &&
+           std::ranges::none_of(before.inputs, is_first_input);
+  }
+
   std::size_t write(std::size_t floats) {
     if (floats == 0) return kNone;
     lifetimes_.push_back({floats, time_, time_});
@@ -100,6 +122,7 @@ class Liveness {
   }
 
   std::span<const Node> nodes_;
+  std::size_t layers_;
   std::vector<Latest> latest_;  ///< For each node.
   std::vector<Lifetime> lifetimes_;
   std::size_t time_ = 0;
@@ -125,7 +148,7 @@ std::vector<std::size_t> assign_slots(std::span<const Lifetime> lifetimes, std::
 }  // namespace
 
 MemoryPlan::MemoryPlan(const Network& network, const Instructions& list) {
-  Liveness liveness(network.nodes(), list);
+  Liveness liveness(network, list);
   for (const Instruction& instruction : list) instructions.push_back(liveness.follow(instruction));
   if (const std::optional<Value> value = network.output()) output = liveness.keep_output_of(value->index);
   for (const Node& node : network.nodes()) chunk_floats = std::max(chunk_floats, node.traits.chunk_floats);

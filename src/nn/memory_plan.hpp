@@ -23,6 +23,7 @@ struct MemoryPlan {
     InputSlots input_gradients{kNoSlot, kNoSlot, kNoSlot};
     /// Where each of those is then added, if another reader of that input has already given it a gradient.
     InputSlots gradient_sums{kNoSlot, kNoSlot, kNoSlot};
+    Write input_write = Write::replace;  ///< With `add`, the layer itself adds the first to such a gradient.
   };
 
   MemoryPlan(const Network& network, const Instructions& list);

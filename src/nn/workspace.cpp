@@ -51,6 +51,7 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
     Tensors& tensors = call.tensors;
     tensors.output = tensor_of({instruction.node, node.shape}, slots->output);
     tensors.output_gradient = tensor_of({instruction.node, node.shape}, slots->output_gradient);
+    tensors.input_write = slots->input_write;
     tensors.saved = memory_of(slots->saved);
     tensors.scratch = memory_of(slots->scratch);
     tensors.chunk = chunk_.floats().data();

@@ -20,7 +20,7 @@ CheckpointManager::CheckpointManager(Job& job, const TrainOptions& options) : jo
 bool CheckpointManager::out_exists() {
   job_.phase("looking for " + options_.out);
   std::error_code shows_when_opened;
-  if (broadcast_value(job_, step_saved_earlier(), 0, "looking for the run's folder") > 0) return true;
+  if (broadcast_value(job_, step_saved_earlier(options_.out), 0, "looking for the run's folder") > 0) return true;
   const bool is_here = std::filesystem::is_directory(options_.out, shows_when_opened) &&
                        !(options_.dry_run && checkpoint_steps_in(options_.out).empty());
   return !ranks_where(job_, is_here, "looking for the run's folder").empty();

@@ -76,6 +76,9 @@ std::optional<std::uint64_t> steps_in_last_attempt() {
   return number_in_environment<std::uint64_t>(kStepsBeforeVariable);
 }
 
-std::uint64_t step_saved_earlier() { return number_in_environment<std::uint64_t>(kSavedStepVariable).value_or(0); }
+std::uint64_t step_saved_earlier(std::string_view folder) {
+  const std::uint64_t step = number_in_environment<std::uint64_t>(kSavedStepVariable).value_or(0);
+  return step > 0 && std::getenv(kSavedStepVariable) == fmt::format("{} {}", step, folder) ? step : 0;
+}
 
 }  // namespace lockstep

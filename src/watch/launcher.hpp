@@ -41,9 +41,10 @@ int seconds_in_earlier_attempts();
 inline constexpr const char* kStepsBeforeVariable = "LOCKSTEP_STEPS_BEFORE";
 std::optional<std::uint64_t> steps_in_last_attempt();
 
-/// `lockstep run` sets this to the step of the job's newest checkpoint, on whichever hosts that lies.
+/// `lockstep run` sets this to the step of the job's newest checkpoint, on whichever hosts that lies, and its folder.
 inline constexpr const char* kSavedStepVariable = "LOCKSTEP_SAVED_STEP";
-std::uint64_t step_saved_earlier();
+/// 0 for another folder, as of a program that trains several models.
+std::uint64_t step_saved_earlier(std::string_view folder);
 
 /// `lockstep run` sets this to its working folder.
 inline constexpr const char* kFolderVariable = "LOCKSTEP_FOLDER";

@@ -53,7 +53,7 @@ def test_a_failure_comes_once_and_without_mpiruns_remarks():
     ("line", "words"),
     [
         ("-n 2 train", "it follows --"),
-        ("-- train", "how many ranks"),
+        ("-- lockstep-allreduce-bench", "how many ranks"),
         ("-n 0 -- train", "-n is 0"),
         ("-n 2 -- trian", "did you mean train?"),
         ("-n 2 -- /no/such/program", "cannot run /no/such/program"),
@@ -68,6 +68,13 @@ def test_bad_input(line, words):
     failure = lockstep("run", line, "--json").expect(2).result["failure"]
     assert failure["kind"] == "input"
     assert words in failure["message"]
+
+
+@pytest.mark.parametrize(("topology", "ranks"), [("numa:1 core:2 pu:1", 1), ("numa:2 core:1 pu:1", 2)])
+def test_without_a_rank_count_each_numa_node_gets_a_rank(topology, ranks):
+    """hwloc makes up the host, and binding stays off since the cores are not real."""
+    made_up = {"HWLOC_SYNTHETIC": topology, "OMPI_MCA_hwloc_base_binding_policy": "none"}
+    assert lockstep("run -- train --json --steps 5", env=made_up).expect(0).result["ranks"] == ranks
 
 
 def test_mpiruns_zero_is_not_success():

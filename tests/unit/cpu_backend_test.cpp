@@ -14,12 +14,9 @@ namespace {
 
 std::vector<BackendMaker> cpu_makers() {
   const std::pair<std::string, MatmulEngineFactory> engines[] = {{"Eigen", make_eigen_matmul},
-                                                                 {"OneDnn", make_onednn_matmul},
-                                                                 {"Thin", make_thin_matmul},
-                                                                 {"Fastest", make_fastest_matmul}};
+                                                                 {"Blocked", make_blocked_matmul}};
   std::vector<BackendMaker> makers;
   for (const auto& [name, factory] : engines) {
-    if (factory() == nullptr) continue;
     for (const int threads : {1, 3}) {
       makers.push_back({name + std::to_string(threads),
                         [threads, make = factory] { return std::make_unique<CpuBackend>(threads, make); }});
@@ -34,7 +31,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, SequenceConformance, testing::ValuesIn(cpu_makers(
 
 BackendMaker convolving(const std::string& name, ConvolverFactory make, int threads) {
   return {name + std::to_string(threads),
-          [=] { return std::make_unique<CpuBackend>(threads, make_fastest_matmul, make); }};
+          [=] { return std::make_unique<CpuBackend>(threads, make_blocked_matmul, make); }};
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, ImageConformance,
@@ -103,7 +100,7 @@ std::size_t allocations_in_second_run(std::unique_ptr<Backend> backend, std::siz
 
 TEST(CpuBackend, AllocatesNothingOnceAShapeHasBeenSeen) {
   for (const int threads : {1, 3}) {
-    EXPECT_EQ(allocations_in_second_run(make_cpu_backend(threads), 31), 0U);
+    for (const std::size_t size : {31, 401}) EXPECT_EQ(allocations_in_second_run(make_cpu_backend(threads), size), 0U);
     // Large enough that Eigen's own buffers would not fit on the stack.
     EXPECT_EQ(allocations_in_second_run(std::make_unique<CpuBackend>(threads, make_eigen_matmul), 401), 0U);
   }

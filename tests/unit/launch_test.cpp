@@ -78,6 +78,11 @@ TEST(MpirunLine, HasSoundSettings) {
   expect_refusal([] { mpirun_line({.command = {"/p", ":"}}, {}, 1); }, "lone ':'");
 }
 
+TEST(MpirunLine, BindsEachRankToItsNumaNode) {
+  EXPECT_THAT(mpirun_line({.mpirun = "mpirun", .binds_to_numa_nodes = true}, {}, 2).words,
+              ElementsAre("mpirun", "-n", "2", "--oversubscribe", "--map-by", "numa", "--bind-to", "numa"));
+}
+
 TEST(MpirunLine, LeavesTheChoiceOfGpusToSlurm) {
   Plan plan{.environment = {{"CUDA_VISIBLE_DEVICES", "2,3"}}};
   EXPECT_THAT(mpirun_line(plan, {}, 1).words, Contains("CUDA_VISIBLE_DEVICES"));

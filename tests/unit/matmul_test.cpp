@@ -9,7 +9,8 @@
 #include <random>
 
 #include "backend/cpu/cpu_backend.hpp"
-#include "backend/cpu/tile_kernel.hpp"
+#include "backend/cpu/simd/kernels.hpp"
+#include "core/conversion.hpp"
 
 namespace lockstep {
 namespace {
@@ -46,8 +47,13 @@ std::size_t count_wrong(MatmulEngine& engine, const Matmul& matmul, const std::v
       double& sum = expected[row * matmul.result_stride + column];
       if (!matmul.accumulate) sum = 0;
       for (std::size_t i = 0; i < matmul.depth; ++i) {
-        sum += static_cast<double>(round(*matmul.left.at(row, i))) * round(*matmul.right.at(i, column));
+        float right = 0;
+        widen(matmul.right_storage, matmul.right_at(i, column), {&right, 1});
+        sum += static_cast<double>(round(*matmul.left.at(row, i))) * round(right);
       }
+      const Epilogue own = matmul.epilogue.from(row, column, matmul.result_stride);
+      if (own.bias != nullptr) sum += *own.bias;
+      if ((own.applies_relu && sum < 0) || (own.relu_output != nullptr && *own.relu_output <= 0)) sum = 0;
     }
   }
   engine.multiply(matmul);
@@ -57,7 +63,7 @@ std::size_t count_wrong(MatmulEngine& engine, const Matmul& matmul, const std::v
   return wrong;
 }
 
-void expect_matmuls(MatmulEngine& engine, MatmulShape shape, Rounding round) {
+void expect_matmuls(MatmulEngine& engine, MatmulShape shape, Rounding round, Storage storage = Storage::fp32) {
   const auto [rows, columns, depth] = shape;
   std::mt19937 random(rows + columns + depth);
   for (const std::string_view transposed : {"neither", "left", "right"}) {
@@ -65,35 +71,63 @@ void expect_matmuls(MatmulEngine& engine, MatmulShape shape, Rounding round) {
       const std::size_t gap = accumulate ? 3 : 0;
       const StoredMatrix left(rows, depth, transposed == "left", gap, random);
       const StoredMatrix right(depth, columns, transposed == "right", gap, random);
+      std::vector<std::byte> stored(bytes_of(storage, right.values.size()));
+      narrow(right.values, storage, stored.data());
       StoredMatrix result(rows, columns, false, gap, random);
-      const Matmul matmul{rows,          columns,   depth, left.factor, right.factor, result.values.data(),
-                          columns + gap, accumulate};
+      const StoredMatrix bias(1, columns, false, 0, random);
+      const StoredMatrix other(rows, columns, false, gap, random);
+      const std::array epilogues{Epilogue(), Epilogue{.bias = bias.factor.data, .applies_relu = true},
+                                 Epilogue{.bias = bias.factor.data}, Epilogue{.relu_output = other.factor.data}};
+      const std::size_t epilogue = random() % epilogues.size();
+      Matmul matmul{rows,          columns,    depth,   left.factor,        right.factor, result.values.data(),
+                    columns + gap, accumulate, storage, epilogues[epilogue]};
+      matmul.right.data = reinterpret_cast<const float*>(stored.data());
       EXPECT_EQ(count_wrong(engine, matmul, result.values, round), 0U)
-          << testing::PrintToString(shape) << ", " << transposed << " transposed, accumulate " << accumulate;
+          << testing::PrintToString(shape) << ", " << transposed << " transposed, accumulate " << accumulate
+          << ", epilogue " << epilogue;
     }
   }
 }
 
-class ThinMatmul : public testing::TestWithParam<std::int64_t> {
+class OnEachTarget : public testing::TestWithParam<std::int64_t> {
  protected:
-  ThinMatmul() { hwy::SetSupportedTargetsForTest(GetParam()); }
-  ~ThinMatmul() override { hwy::SetSupportedTargetsForTest(0); }
+  OnEachTarget() { hwy::SetSupportedTargetsForTest(GetParam()); }
+  ~OnEachTarget() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
-TEST_P(ThinMatmul, AreRightAtEveryEdgeOfATileAndABlock) {
+TEST_P(OnEachTarget, MatmulsAreRightAtEveryEdgeOfATileAndABlock) {
   if (GetParam() == HWY_AVX2) {
-    ASSERT_EQ(best_tile_kernel().vector_floats, 8U) << "the target did not change";
+    ASSERT_EQ(best_simd_kernels().vector_floats, 8U) << "the target did not change";
   }
-  const std::unique_ptr<MatmulEngine> engine = make_thin_matmul();
-  for (const std::size_t rows : {1, 3, 5, 6, 7, 17, 65}) {
-    for (const std::size_t columns : {1, 8, 16, 33, 48, 64, 80}) expect_matmuls(*engine, {rows, columns, 5}, unrounded);
+  const std::unique_ptr<MatmulEngine> engine = make_blocked_matmul();
+  for (const Storage storage : {Storage::fp32, Storage::bf16, Storage::f16}) {
+    for (const std::size_t rows : {1, 3, 4, 5, 6, 7, 17, 65}) {
+      for (const std::size_t columns : {1, 8, 16, 33, 48, 64, 80})
+        expect_matmuls(*engine, {rows, columns, rows + columns % 7}, unrounded, storage);
+    }
+    expect_matmuls(*engine, {7, 405, 357}, unrounded, storage);
   }
-  for (const MatmulShape& shape : {MatmulShape{1, 1, 1}, {64, 16, 1100}, {7, 528, 257}, {1027, 1024, 2}}) {
+  for (const MatmulShape& shape :
+       {MatmulShape{64, 16, 4200}, {9, 1104, 70}, {33, 230, 210}, {101, 193, 350}, {1027, 1024, 2}})
     expect_matmuls(*engine, shape, unrounded);
-  }
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, ThinMatmul, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+TEST_P(OnEachTarget, ExponentialsAreRightOverTheWholeRange) {
+  const SimdKernels kernels = best_simd_kernels();
+  std::vector<float> values;
+  for (int step = -87'000; step <= 88'000; ++step) values.push_back(static_cast<float>(step) / 1000);
+  std::vector<float> terms(values.size());
+  kernels.sum_exponentials(values, 0, terms.data());
+  for (std::size_t i = 0; i < values.size(); ++i)
+    ASSERT_NEAR(terms[i] / std::exp(double{values[i]}), 1, 2.4e-7) << values[i];
+
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  EXPECT_EQ(kernels.sum_exponentials(std::array{-kInfinity, -1e30F, -89.0F}, 0, nullptr), 0);
+  EXPECT_EQ(kernels.sum_exponentials(std::array{1e30F}, 0, nullptr), kInfinity);
+  EXPECT_TRUE(std::isnan(kernels.sum_exponentials(std::array{0.0F, std::nanf("")}, 0, nullptr)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, OnEachTarget, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
                          [](const auto& target) { return std::string(hwy::TargetName(target.param)); });
 
 TEST(Bf16Matmul, RoundTheFactorsOfLargeMatmulsOnlyWhereBf16IsNative) {

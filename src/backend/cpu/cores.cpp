@@ -65,6 +65,19 @@ std::vector<int> allowed_cores() {
   return {cores.begin(), cores.end()};
 }
 
+// mpirun would also place ranks on a node of memory alone, which has no cores or those of another.
+int whole_numa_nodes() {
+  const Topology topology = load_topology();
+  const Bitmap allowed = allowed_processors(topology.get());
+  if (hwloc_bitmap_isincluded(hwloc_topology_get_topology_cpuset(topology.get()), allowed.get()) == 0) return 1;
+  int nodes = 0;
+  std::set<int> first_cores;
+  for (hwloc_obj_t node = nullptr;
+       (node = hwloc_get_next_obj_by_type(topology.get(), HWLOC_OBJ_NUMANODE, node)) != nullptr; ++nodes)
+    first_cores.insert(hwloc_bitmap_first(node->cpuset));
+  return nodes > 0 && std::ssize(first_cores) == nodes && !first_cores.contains(-1) ? nodes : 1;
+}
+
 int share_of_cores(std::span<const int> own_cores, std::span<const std::vector<int>> host_cores, double quota_cores) {
   const auto among = [](auto ranks) { return std::max(1.0, static_cast<double>(ranks)); };
   double share = 0;

@@ -6,6 +6,7 @@
 #include "backend/backend.hpp"
 #include "backend/cpu/convolver.hpp"
 #include "backend/cpu/matmul.hpp"
+#include "backend/cpu/simd/kernels.hpp"
 #include "backend/cpu/team.hpp"
 #include "kernels/layer_norm.hpp"
 
@@ -69,6 +70,7 @@ class CpuBackend final : public Backend {
 
   Precision precision_;
   Team team_;
+  SimdKernels kernels_ = best_simd_kernels();
   std::vector<std::unique_ptr<MatmulEngine>> engines_;  ///< One for each member of the team.
   std::vector<std::unique_ptr<Convolver>> convolvers_;  ///< One for each member of the team.
 

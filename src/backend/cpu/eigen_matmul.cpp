@@ -66,6 +66,12 @@ class EigenMatmul final : public MatmulEngine {
 
   void multiply(const Matmul& matmul) override {
     if (!matmul.accumulate) clear_result(matmul);
+    add_product(matmul);
+    apply_epilogue(matmul);
+  }
+
+ private:
+  void add_product(const Matmul& matmul) {
     // A layer with one output makes matmuls with vectors, for which packing would cost more than the arithmetic.
     if (matmul.right.transposed && matmul.columns == 1) return add_dot_products(matmul);
     if (!matmul.right.transposed && (matmul.rows == 1 || matmul.depth == 1)) return add_scaled_rows(matmul);
@@ -74,7 +80,6 @@ class EigenMatmul final : public MatmulEngine {
     accumulate<Eigen::RowMajor, Eigen::RowMajor>(matmul);
   }
 
- private:
   template <int LeftOrder, int RightOrder>
   void accumulate(const Matmul& matmul) {
     using Gemm = Eigen::internal::general_matrix_matrix_product<Index, float, LeftOrder, false, float, RightOrder,

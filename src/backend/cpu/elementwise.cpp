@@ -1,8 +1,8 @@
+#include <optional>
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "backend/cpu/cpu_backend_class.hpp"
 #include "backend/cpu/lanes.hpp"
-#include "backend/cpu/transpose.hpp"
 #include "kernels/activation.hpp"
 
 namespace lockstep {
@@ -12,9 +12,19 @@ ParallelLoop element_loop(Activation kind, ConstMatrix matrix) {
   return {matrix.size(), kind == Activation::relu ? 1 : kTranscendentalCost, kLanes};
 }
 
+std::optional<SigmoidGate> gate_of(Activation kind) {
+  if (kind == Activation::gelu_tanh) return SigmoidGate{kGeluLinear, kGeluCubic};
+  return kind == Activation::silu ? std::optional(SigmoidGate()) : std::nullopt;
+}
+
 }  // namespace
 
 void CpuBackend::compute(const op::Activate& call) {
+  if (const std::optional<SigmoidGate> gate = gate_of(call.kind)) {
+    return team_.run(element_loop(call.kind, call.input), [&](Range part) {
+      kernels_.gate(*gate, slice(call.input.values(), part), call.output.data + part.begin);
+    });
+  }
   with_activation(call.kind, [&]<class Kind>(Kind) {
     const auto function = [](const Lanes& in) { return activation_output<Kind::value>(in); };
     team_.run(element_loop(call.kind, call.input),
@@ -23,6 +33,12 @@ void CpuBackend::compute(const op::Activate& call) {
 }
 
 void CpuBackend::compute(const op::ActivationGradient& call) {
+  if (const std::optional<SigmoidGate> gate = gate_of(call.kind)) {
+    return team_.run(element_loop(call.kind, call.input), [&](Range part) {
+      kernels_.gate_gradient(*gate, slice(call.input.values(), part), call.output_gradient.data + part.begin,
+                             call.input_gradient.data + part.begin);
+    });
+  }
   with_activation(call.kind, [&]<class Kind>(Kind) {
     const auto function = [](const Lanes& in, const Lanes& out, const Lanes& gradient) {
       return activation_input_gradient<Kind::value>(in, out, gradient);
@@ -82,7 +98,7 @@ void CpuBackend::compute(const op::Transpose& call) {
   const std::size_t outer = call.input.columns / call.inner;
   team_.run({call.input.rows, call.input.columns}, [&](Range samples) {
     for (std::size_t sample = samples.begin; sample < samples.end; ++sample)
-      transpose(call.input.row(sample), call.inner, outer, call.inner, call.output.row(sample), outer);
+      kernels_.transpose({call.input.row(sample), outer, call.inner, call.inner}, call.output.row(sample), outer);
   });
 }
 

@@ -9,8 +9,8 @@ namespace lockstep {
 namespace {
 
 // A target that is no class gives NaN, which stops the job, instead of a read outside the row.
-float cross_entropy_row(const float* logits, std::size_t classes, std::int32_t target, float smoothing,
-                        float* gradient) {
+float cross_entropy_row(const SimdKernels& kernels, const float* logits, std::size_t classes, std::int32_t target,
+                        float smoothing, float* gradient) {
   const Range row{0, classes};
   if (!is_class(target, classes)) {
     const float result = target == kIgnoredClass ? 0 : std::numeric_limits<float>::quiet_NaN();
@@ -21,27 +21,26 @@ float cross_entropy_row(const float* logits, std::size_t classes, std::int32_t t
   const float largest = largest_of({logits, classes});
   const float mean = smoothing == 0 ? 0 : mean_lanes(row, kUnchanged, logits);
   const float target_logit = smoothed_logit(logits[label], mean, smoothing);
-  const auto term = [=](const Lanes& logit) { return softmax_term(logit, largest); };
-  const float term_sum = sum_lanes(row, term, logits);
+  const float term_sum = kernels.sum_exponentials({logits, classes}, largest, gradient);
   if (gradient != nullptr) {
     const float spread = smoothing / static_cast<float>(classes);
-    const auto excess = [=](const Lanes& logit) -> Lanes { return term(logit) / term_sum - spread; };
-    map_lanes(row, gradient, excess, logits);
+    const auto excess = [=](const Lanes& term) -> Lanes { return term / term_sum - spread; };
+    map_lanes(row, gradient, excess, gradient);
     gradient[label] -= 1 - smoothing;
   }
   return cross_entropy(target_logit, largest, term_sum);
 }
 
-void cross_entropy_rows(const op::ComputeLoss& call, Range rows) {
+void cross_entropy_rows(const SimdKernels& kernels, const op::ComputeLoss& call, Range rows) {
   for (std::size_t row = rows.begin; row < rows.end; ++row) {
     float* const gradient = call.gradient.data != nullptr ? call.gradient.row(row) : nullptr;
-    call.row_losses[row] = cross_entropy_row(call.outputs.row(row), call.outputs.columns, call.targets.classes[row],
-                                             call.smoothing, gradient);
+    call.row_losses[row] = cross_entropy_row(kernels, call.outputs.row(row), call.outputs.columns,
+                                             call.targets.classes[row], call.smoothing, gradient);
   }
 }
 
 template <class Element>
-void mean_loss_rows(const op::ComputeLoss& call, Range rows) {
+void mean_loss_rows(const SimdKernels& /*kernels*/, const op::ComputeLoss& call, Range rows) {
   const std::size_t columns = call.outputs.columns;
   const auto loss = [](const Lanes& output, const Lanes& target) { return Element::loss(output, target); };
   if (columns == 1) {
@@ -59,7 +58,7 @@ void mean_loss_rows(const op::ComputeLoss& call, Range rows) {
             call.targets.values);
 }
 
-using RowsFunction = void (*)(const op::ComputeLoss&, Range);
+using RowsFunction = void (*)(const SimdKernels&, const op::ComputeLoss&, Range);
 
 RowsFunction rows_function(Loss kind) {
   switch (kind) {
@@ -80,7 +79,7 @@ RowsFunction rows_function(Loss kind) {
 void CpuBackend::compute(const op::ComputeLoss& call) {
   const auto compute_rows = rows_function(call.kind);
   team_.run({call.outputs.rows, 2 * kTranscendentalCost * call.outputs.columns},
-            [&](Range rows) { compute_rows(call, rows); });
+            [&](Range rows) { compute_rows(kernels_, call, rows); });
 }
 
 void CpuBackend::compute(const op::ArgMax& call) {

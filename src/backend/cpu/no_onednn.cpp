@@ -2,7 +2,6 @@
 
 namespace lockstep {
 
-std::unique_ptr<MatmulEngine> make_onednn_matmul() { return nullptr; }
 std::unique_ptr<MatmulEngine> make_onednn_bf16_matmul() { return nullptr; }
 std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& /*engine*/) { return nullptr; }
 

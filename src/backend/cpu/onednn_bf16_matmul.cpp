@@ -57,6 +57,7 @@ class Bf16Matmul final : public MatmulEngine {
     plan.arguments.at(DNNL_ARG_DST).set_data_handle(matmul.result);
     plan.matmul.execute(stream_, plan.arguments);
     stream_.wait();
+    apply_epilogue(matmul);
   }
 
  private:

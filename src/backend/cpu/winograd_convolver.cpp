@@ -5,7 +5,7 @@
 #include <array>
 
 #include "backend/cpu/convolver.hpp"
-#include "backend/cpu/tile_kernel.hpp"
+#include "backend/cpu/simd/kernels.hpp"
 #include "backend/cpu/transpose.hpp"
 #include "backend/cpu/winograd_transforms.hpp"
 #include "core/memory.hpp"
@@ -180,27 +180,19 @@ class WinogradConvolver final : public Convolver {
   }
 
   void multiply(PointMatrices left, Left how, PointMatrices right, PointMatrices result, bool accumulate) const {
-    const bool transposed = how == Left::transposed;
-    TileMatmul tile{.depth = right.rows,
-                    .left_row_stride = transposed ? 1 : left.columns,
-                    .left_depth_stride = transposed ? left.columns : 1,
-                    .right_depth_stride = right.columns,
-                    .result_row_stride = result.columns,
-                    .accumulate = accumulate,
-                    .upcoming_stride = ceil_div(right.columns, ceil_div(result.rows, kTileRows))};
     for (std::size_t point = 0; point < kPoints; ++point) {
-      for_each_run(result.columns, kernel_.max_columns, [&](Range columns) {
-        tile.columns = columns.size();
-        tile.right = right.matrix(point) + columns.begin;
-        for_each_run(result.rows, kTileRows, [&](Range rows) {
-          tile.rows = rows.size();
-          tile.left = left.matrix(point) + rows.begin * tile.left_row_stride;
-          tile.result = result.matrix(point) + rows.begin * result.columns + columns.begin;
-          tile.upcoming = right.matrix((point + 1) % kPoints) +
-                          std::min(rows.begin / kTileRows * tile.upcoming_stride, right.columns) * tile.depth;
-          kernel_.multiply(tile);
-        });
-      });
+      const std::size_t next = (point + 1) % kPoints;
+      kernels_.multiply_block({.rows = result.rows,
+                               .columns = result.columns,
+                               .depth = right.rows,
+                               .left = {left.matrix(point), left.columns, how == Left::transposed},
+                               .right = right.matrix(point),
+                               .right_stride = right.columns,
+                               .panel_stride = kernels_.panel_columns,
+                               .result = result.matrix(point),
+                               .result_stride = result.columns,
+                               .accumulate = accumulate,
+                               .upcoming_right = {right.matrix(next), right.rows, right.columns, right.columns}});
     }
   }
 
@@ -227,7 +219,7 @@ class WinogradConvolver final : public Convolver {
 
   float* taps() const { return taps_.floats().data(); }
 
-  TileKernel kernel_ = best_tile_kernel();
+  SimdKernels kernels_ = best_simd_kernels();
   Buffer inputs_;
   Buffer outputs_;
   Buffer filters_;

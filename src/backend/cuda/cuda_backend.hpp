@@ -17,6 +17,7 @@ struct GpuOffer {
   std::string id;      ///< Its UUID.
   std::string bus_id;  ///< MIG instances of one GPU share it.
   bool has_bf16 = false;
+  int visible = 0;  ///< How many there are to choose from.
 };
 
 /// A host's ranks take its visible GPUs in turn. It opens no GPU, and is quick where there is no driver.

@@ -55,7 +55,8 @@ GpuOffer look_for_gpu(int place_on_host) {
           .name = name,
           .id = id,
           .bus_id = bus_id,
-          .has_bf16 = capability >= kBf16Capability};
+          .has_bf16 = capability >= kBf16Capability,
+          .visible = count};
 }
 
 }  // namespace

@@ -59,7 +59,8 @@ class AddLayer final : public Layer {
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     for (const Tensor& gradient : tensors.input_gradients) {
-      if (gradient.data != nullptr) pass.backend.run(op::Add{tensors.output_gradient, {}, Fused::nothing, gradient});
+      if (gradient.data == nullptr || gradient.data == tensors.output_gradient.data) continue;
+      pass.backend.run(op::Add{tensors.output_gradient, {}, Fused::nothing, gradient});
     }
   }
 };
@@ -103,7 +104,8 @@ Value Builder::add(std::string_view name, Value x, Value y) {
   if (x.shape != y.shape)
     refuse("{} adds {} to its input of {}; its layers must keep the shape", draft.name(), y.shape.text(),
            x.shape.text());
-  return draft.finish(std::make_unique<AddLayer>(), {x, y}, x.shape, {.can_apply_relu = true});
+  return draft.finish(std::make_unique<AddLayer>(), {x, y}, x.shape,
+                      {.passes_gradient_on = true, .can_apply_relu = true});
 }
 
 Value Builder::multiply(std::string_view name, Value x, Value y) {

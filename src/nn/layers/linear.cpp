@@ -36,8 +36,8 @@ class DenseLayer final : public Layer {
                                       pass.write});
     }
     if (tensors.input_gradient().data == nullptr) return;
-    pass.backend.run(
-        op::DenseInputGradient{input, tensors.before, weights(tensors), gradient, tensors.input_gradient().tokens()});
+    pass.backend.run(op::DenseInputGradient{input, tensors.before, weights(tensors), gradient,
+                                            tensors.input_gradient().tokens(), tensors.input_write});
   }
 
  private:
@@ -134,6 +134,7 @@ Value Builder::dense(std::string_view name, Value x, std::size_t outputs) {
   draft.parameter("bias", {outputs}, Role::vector, uniform_values(inputs, outputs * inputs));
   return draft.finish(std::move(layer), {x}, {outputs},
                       {.backward_reads_input = draft.learns(),
+                       .can_add_input_gradient = true,
                        .can_apply_relu = true,
                        .can_undo_relu = true,
                        .skips_frozen_gradients = is_sparse,
@@ -148,6 +149,7 @@ Value Builder::linear(std::string_view name, Value x, LinearShape shape) {
   if (shape.has_bias) draft.parameter("bias", {shape.outputs}, Role::vector);
   return draft.finish(std::make_unique<DenseLayer>(shape.is_transposed), {x}, {shape.outputs, x.shape.height},
                       {.backward_reads_input = draft.learns(),
+                       .can_add_input_gradient = true,
                        .is_linear = true,
                        .has_transposed_weight = shape.is_transposed,
                        .multiply_adds = shape.outputs * x.shape.size()});
