@@ -55,7 +55,7 @@ class Lockstep:
         os.mkfifo("calls")
         relay = 'while read -r host command; do $ON_HOST "$host" "$command" & done <>calls'
         subprocess.Popen(["sh", "-c", relay], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        os.environ["OMPI_MCA_plm_rsh_agent"] = save_script("remote", 'printf "%s\\n" "$*" >calls')
+        os.environ |= {"OMPI_MCA_plm_rsh_agent": save_script("remote", 'printf "%s\\n" "$*" >calls')}
         job = train_command(*JOB, "--threads=1", "--out=run", "--steps=999999999", f"--timeout={TIMEOUT_S}")
         command = [BIN / "lockstep", "run", "--json", f"--hosts={','.join(HOSTS)}", "--", noted(), *job]
         with Path("log").open("w") as log:

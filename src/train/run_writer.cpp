@@ -42,8 +42,7 @@ class FolderWriter final : public RunWriter {
               !(was_finished_ && steps_of_finished_run(folder_.path()) == saved_->steps && has_model());
     store_.keep(schedule_.retention(options_.keep), bytes_to_finish());
     // A disk that is short from the start is refused, but one that has filled since must not end the run.
-    const auto prepare = [&] { prepare_folder(steps); };
-    if (writes_) saved_&& has_private_disks() ? log(prepare) : prepare();
+    if (writes_) write(/*may_fail=*/saved_.has_value() && has_private_disks(), [&] { prepare_folder(steps); });
     if (!was_finished_) job_.note(fmt::format("saving in {}", folder_.path().string()));
     schedule_.begin(now_seconds());
   }
@@ -59,13 +58,13 @@ class FolderWriter final : public RunWriter {
   }
 
   void add(const StepRecord& step, double now) override {
-    if (metrics_) log([&] { metrics_->record(step, now); });
-    if (status_) log([&] { status_->record(step, now); });
+    if (metrics_) write_or_warn([&] { metrics_->record(step, now); });
+    if (status_) write_or_warn([&] { status_->record(step, now); });
     if (failure_) std::rethrow_exception(failure_);
   }
 
   void add(std::uint64_t steps_done, const Evaluation& evaluation) override {
-    if (metrics_) log([&] { metrics_->record(steps_done, evaluation); });
+    if (metrics_) write_or_warn([&] { metrics_->record(steps_done, evaluation); });
   }
 
   bool is_time_to_save(double now) const override { return now >= schedule_.due_at(store_.is_under_way()); }
@@ -95,21 +94,22 @@ class FolderWriter final : public RunWriter {
 
   void write_checkpoint() override {
     if (!store_.has_staged() || !saved_) return;
-    if (metrics_) log([&] { metrics_->flush(); });  // A checkpoint is never ahead of its curve.
+    if (metrics_) write_or_warn([&] { metrics_->flush(); });  // A checkpoint is never ahead of its curve.
     if (has_saved_model_ && !store_.make_room(saved_->steps, store_.bytes_to_commit())) {
       store_.discard();
       return say(fmt::format("warning: {} has the model, but no room for its last checkpoint", where()));
     }
     // PEFT reads no checkpoint, so its file keeps up with them. It is small enough for that.
-    if (writes_ && model_.description().adapter && !has_saved_model_) log([&] { write_model(saved_->steps); });
+    if (writes_ && model_.description().adapter && !has_saved_model_)
+      write_or_warn([&] { write_model(saved_->steps); });
     store_.commit();
-    if (writes_) log([&] { restore_files(); });
+    if (writes_) write_or_warn([&] { restore_files(); });
   }
 
   void save_model(std::uint64_t steps) override {
     if (!writes_) return;
     store_.wait_for_write();
-    on_this_disk([&] {
+    write(/*may_fail=*/folder_.writes_a_spare_copy(), [&] {
       store_.make_room(steps, model_bytes_);
       write_model(steps);
       has_saved_model_ = true;
@@ -131,8 +131,8 @@ class FolderWriter final : public RunWriter {
   // A stopped run's work is in its checkpoint, so it can do without the result's file.
   void close(const Result& result, bool is_paused) override {
     if (is_paused) return;
-    const auto write = [&] { folder_.write_result(result); };
-    if (writes_) result.stopped ? log(write) : on_this_disk(write);
+    if (writes_)
+      write(/*may_fail=*/result.stopped || folder_.writes_a_spare_copy(), [&] { folder_.write_result(result); });
     job_.barrier("saving the result");
     if (result.stopped) {
       job_.note(
@@ -183,9 +183,9 @@ class FolderWriter final : public RunWriter {
     require_room();
     folder_.claim(names, saved_.has_value());
     folder_.remove_result();  // It would speak for this launch, even one that is killed.
-    const auto write = [this](std::string_view name, std::string_view text) { folder_.write(name, text); };
-    metrics_.emplace(folder_.path(), write, saved_ ? steps : 0, total_steps_);
-    status_.emplace(folder_.path(), write, RunProgress{steps, total_steps_, job_.size()});
+    const auto write_file = [this](std::string_view name, std::string_view text) { folder_.write(name, text); };
+    metrics_.emplace(folder_.path(), write_file, saved_ ? steps : 0, total_steps_);
+    status_.emplace(folder_.path(), write_file, RunProgress{steps, total_steps_, job_.size()});
     for (const auto& [name, text] : files_) folder_.write(name, text);
   }
 
@@ -225,10 +225,10 @@ class FolderWriter final : public RunWriter {
   }
 
   // For what matters less than training, such as its curves. A disk that keeps failing is named now and then.
-  void log(const auto& write) {
+  void write_or_warn(const auto& work) {
     constexpr double kSecondsBetweenWarnings = 600;
     try {
-      write();
+      work();
     } catch (const Error& error) {
       if (error.kind() != FailureKind::storage) throw;
       if (warned_at_seconds_ && now_seconds() - *warned_at_seconds_ < kSecondsBetweenWarnings) return;
@@ -237,8 +237,7 @@ class FolderWriter final : public RunWriter {
     }
   }
 
-  // For what the run needs on rank 0's disk, and can do without on the others.
-  void on_this_disk(const auto& write) { folder_.writes_a_spare_copy() ? log(write) : write(); }
+  void write(bool may_fail, const auto& work) { may_fail ? write_or_warn(work) : work(); }
 
   // A restart saves at once, which shows its supervisor that the job gets on.
   double expected_checkpoint_seconds() const {

@@ -69,12 +69,15 @@ def test_training_and_its_curves_outlive_a_failed_write():
 @pytest.mark.parametrize("sharding", ["auto", "full"])
 @pytest.mark.parametrize("host", ["host1", "host2"])
 def test_training_continues_while_some_disk_keeps_the_checkpoints(host, sharding):
+    options = f"--steps 999999999 --checkpoint-every 20 --keep 1 --timeout 2 --sharding {sharding}"
+    other = "host2" if host == "host1" else "host1"
     ended = scenario(
         f"""for host in host1 host2; do $ON_HOST $host mount -t tmpfs -o size=9m small $PWD/disk; done; cd "$PWD"
-        start --hosts host1,host2 -- ./noted {JOB} --steps 999999999 --checkpoint-every 20 --keep 1 --timeout 2 --sharding {sharding}
+        start --hosts host1,host2 -- ./noted {JOB} {options}
         await trains log; $ON_HOST {host} "while :; do cat /dev/zero >>$PWD/disk/other; sleep 0.01; done" 2>/dev/null &
         await says '{host} cannot write.*other hosts keep the checkpoints'
-        kill -KILL $(cat pid1); await attempt_trains 1; kill -USR1 $job; finish; $ON_HOST {"host2" if host == "host1" else "host1"} cp -r $PWD/disk/run $PWD""",
+        kill -KILL $(cat pid1); await attempt_trains 1; kill -USR1 $job; finish
+        $ON_HOST {other} cp -r $PWD/disk/run $PWD""",
         hosts=2,
         private=["disk"],
     )

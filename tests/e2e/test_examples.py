@@ -65,8 +65,8 @@ def test_bandwidth():
 def test_the_benchmark_beside_pytorch():
     options = "--workloads tiny --rounds 1 --no-compile --seed 3"
     output = run(sys.executable, ROOT / "bench/versus_pytorch.py", options, limit_s=150).expect(0).stdout
-    ours, alone, ddp, ratio = map(float, re.search(r"\| tiny" + r" \| (\S+)" * 4, output).groups())
-    assert ratio == pytest.approx(min(alone, ddp) / ours, rel=0.02)
+    ranks, picked, alone, ddp, ratio = map(float, re.search(r"\| tiny" + r" \| (\S+)" * 5, output).groups())
+    assert ratio == pytest.approx(min(alone, ddp) / min(ranks, picked), rel=0.02)
 
 
 @pytest.mark.fashion_mnist

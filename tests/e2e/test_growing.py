@@ -35,7 +35,8 @@ def test_hosts_join_and_leave_at_a_checkpoint():
 )
 def test_hosts_with_private_disks_hand_the_checkpoint_over(before, after, options):
     ended = scenario(
-        f"""printf '%s\\n' {before} >hosts; start --hostfile hosts -- {ENDLESS} {options}; await saved; echo {after} >hosts
+        f"""printf '%s\\n' {before} >hosts; start --hostfile hosts -- {ENDLESS} {options}
+        await saved; echo {after} >hosts
         await says 'continuing on 1 rank'; await sh -c "sed -n '/continuing on 1 rank/,\\$p' log | grep -q 'saving in'"
         {STOP}""",
         hosts=3,

@@ -219,6 +219,9 @@ INSTANTIATE_TEST_SUITE_P(
                     GradientCase{"tanh,dropout:0.2,6,gelu,2", Loss::bce},
                     GradientCase{"relu,layernorm,9,layernorm,sigmoid,3", Loss::ce},
                     GradientCase{"residual(5,tanh,residual(5,batchnorm),4),gelu,2", Loss::bce},
+                    // A sum's inputs share its gradient only where neither would change it under the other.
+                    GradientCase{"5,residual(5),residual(tanh,5,relu),residual(residual(tanh,5)),relu,2", Loss::bce},
+                    GradientCase{"5,residual(5,residual(5)),residual(tanh),residual(5,tanh,5)", Loss::mse},
                     GradientCase{"conv:3,tanh,conv:4:2:2,gelu,3", Loss::ce, {2, 5, 4}},
                     GradientCase{"conv:2:1,batchnorm,residual(tanh,conv:2),maxpool,avgpool,2", Loss::mse, {1, 2, 3}},
                     GradientCase{"conv:2,batchnorm,tanh,5,layernorm,4,tanh,2",

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -86,7 +87,8 @@ class BlockWorker {
  public:
   BlockWorker(const SimdKernels& kernels, MatmulEngine& engine, Buffer& scratch, const QueryBlock& block)
       : kernels_(kernels), engine_(engine), block_(block) {
-    grow(scratch, (block.width() + 2 * block.keys()) * block.stride() * sizeof(float));
+    // In doubling sizes, since generation adds a key with each token.
+    grow(scratch, (block.width() + 2 * std::bit_ceil(block.keys())) * block.stride() * sizeof(float));
     turned_ = scratch.floats().data();
     scores_ = turned_ + block.width() * block.stride();
     gradients_ = scores_ + block.keys() * block.stride();
