@@ -128,7 +128,8 @@ def train(*options: str, launcher: Sequence[str | Path] = ()) -> dict[str, Any]:
 def ranks_megabytes(*options: str) -> list[float]:
     """Each rank's peak of resident memory in `lockstep train`. What they share counts for each."""
     # A process inherits its parent's peak, so a small one stands in between.
-    report = "from resource import *; print(getrusage(RUSAGE_CHILDREN).ru_maxrss)"
+    # The figure and its newline are one write, or two ranks' digits could run together.
+    report = r"from resource import *; sys.stdout.write(f'{getrusage(RUSAGE_CHILDREN).ru_maxrss}\n')"
     meter = f"import subprocess, sys; subprocess.run(sys.argv[1:], check=True, close_fds=False); {report}"
     output = output_of(*mpirun(), sys.executable, "-c", meter, *train_command(*options))
     return [1024 * int(kibibytes) / 1e6 for kibibytes in output.split()]

@@ -66,6 +66,7 @@ void CheckpointStore::commit() {
   });
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it owns the files, so their memory is freed when it returns.
 CheckpointStore::Written CheckpointStore::write(std::map<int, StagedFile> files, bool ends_checkpoint) const {
   const double start = now_seconds();
   StallWarning monitor(job_, path_of(step_).string());

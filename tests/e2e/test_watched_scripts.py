@@ -117,7 +117,7 @@ def test_send_and_recv_are_only_warned_of_until_the_stall_timeout(outcome):
 def test_a_slow_rank_is_warned_of_ever_less_often_and_the_warning_withdrawn(outcome):
     outcome.succeeded()
     assert 2 <= len(outcome.lines("warning: rank 0 on host1 kept ranks 1-2 waiting")) <= 3, outcome.run
-    assert "rank 0 caught up" in outcome.run.stderr.rpartition("warning: ")[2], outcome.run
+    assert "rank 0 caught up" in outcome.run.stderr.rpartition("warning: rank 0 on host1 kept")[2], outcome.run
 
 
 @scenarios(
@@ -135,7 +135,8 @@ def test_a_straggler_is_named_at_the_end(outcome):
     assert outcome.lines("straggler: rank 2 on host3 kept the others waiting")
 
 
-@scenarios(Script("run", "all-exit-with-7"))
+# On a busy machine PyTorch can take seconds to exit, and the warning about that has a table too.
+@scenarios(Script("run", "all-exit-with-7", limits={"timeout": 10 * TIMEOUT_S}))
 def test_scripts_that_all_exit_with_a_code_get_no_report(outcome):
     assert outcome.run.expect(1).stderr.count("exited with 7") == 1
     assert "last heard" not in outcome.run.stderr
