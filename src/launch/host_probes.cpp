@@ -44,12 +44,8 @@ void HostProbes::look_for(const std::vector<std::string>& files) {
   plan_.command.insert(plan_.command.end(), files.begin(), files.end());
 }
 
-bool HostProbes::is_probing(const std::string& host) const {
-  return probes_.contains(host) || std::ranges::count(queued_, host) > 0;
-}
-
 void HostProbes::start(const std::string& host) {
-  if (!is_probing(host)) queued_.push_back(host);
+  if (!probes_.contains(host) && std::ranges::count(queued_, host) == 0) queued_.push_back(host);
 }
 
 HostProbes::Answers HostProbes::collect() {

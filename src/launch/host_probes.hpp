@@ -27,7 +27,6 @@ class HostProbes {
 
   /// Does nothing if that host's probe is under way.
   void start(const std::string& host);
-  bool is_probing(const std::string& host) const;
 
   /// Of the probes that have ended since the last call. It does not wait.
   Answers collect();

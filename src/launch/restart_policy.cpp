@@ -8,8 +8,7 @@ namespace {
 
 /// The hosts of `some` that `others` lacks.
 std::vector<std::string> hosts_beyond(const Allocation& some, const Allocation& others) {
-  HostNames known;
-  for (const HostSlots& host : others.hosts) known.insert(host.name);
+  const HostNames known = names_in(others);
   std::vector<std::string> names;
   for (const HostSlots& host : some.hosts) {
     if (!known.contains(host.name)) names.push_back(host.name);

@@ -47,12 +47,6 @@ std::string_view state_after(const Outcome& outcome) {
   return outcome.exit_code() == 0 ? "finished" : "failed";
 }
 
-HostNames names_in(const Allocation& allocation) {
-  HostNames names;
-  for (const HostSlots& host : allocation.hosts) names.insert(host.name);
-  return names;
-}
-
 /// Carries out what the policy decides, with real processes and a real clock.
 class RestartingJob {
  public:

@@ -21,6 +21,12 @@ void add_fault(Roster::Entry& host, int min_faults, double now) {
 
 }  // namespace
 
+HostNames names_in(const Allocation& allocation) {
+  HostNames names;
+  for (const HostSlots& host : allocation.hosts) names.insert(host.name);
+  return names;
+}
+
 Roster::Roster(const HostList& hosts, int ranks, std::optional<int> max_ranks) : max_ranks_(max_ranks) {
   // A host that states no slots keeps its first share, and is not handed the ranks of one that is lost.
   HostList with_slots = hosts;

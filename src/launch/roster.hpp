@@ -12,6 +12,8 @@ namespace lockstep {
 
 using HostNames = std::set<std::string>;
 
+HostNames names_in(const Allocation& allocation);
+
 /// What is known of each host that a job may use: whether it answers, and how long it must rest after its faults. It
 /// has no clock of its own.
 class Roster {

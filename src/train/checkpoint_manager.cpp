@@ -46,8 +46,7 @@ void CheckpointManager::inherit() {
   if (is_in_out || (found_ && found_->checkpoint.position().inherited_from != hash_of_source())) {
     refuse(
         "--out {0} holds a run that did not begin with --resume-from {1}; choose another --out, or to resume {0}, "
-        "leave "
-        "out --resume-from",
+        "leave out --resume-from",
         options_.out, options_.resume_from);
   }
   if (found_) return;
