@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "cluster/echo_error.hpp"
+#include "core/blocked_signals.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
 
@@ -151,6 +152,7 @@ std::unique_ptr<RollCall> open_roll_call() {
   // Without a server, PMIx_Init fails in a way that crashes MPI_Init afterwards.
   if (std::getenv("PMIX_NAMESPACE") == nullptr) return nullptr;
   pmix_proc_t self{};
+  const BlockedSignals for_the_thread_of_pmix;
   check_pmix(PMIx_Init(&self, nullptr, 0), "PMIx_Init");
   connection_is_news_to_mpi = true;
   return std::make_unique<PmixRollCall>(self);

@@ -265,11 +265,10 @@ void Runtime::finish() {
   if (rank_ == 0) publish_finish();
 }
 
+// The connection to PMIx stays open until the program has ended. PMIx 4.2's server can see a connection close before
+// it has noted the PMIx_Finalize. It then counts the rank as lost, and the program's MPI_Init waits for ever.
 void Runtime::hand_over() {
-  blocking("leaving the roll call", 0, [&] {
-    watchdog_->use_roll_call(nullptr);
-    roll_call_.reset();
-  });
+  watchdog_->use_roll_call(nullptr);
   watchdog_.reset();
 }
 

@@ -20,7 +20,7 @@ HOSTS = ("host1", "host2", "host3")
 ENDS = {"LOCKSTEP_ON_HANG": "end"}
 
 # For `Script.meanwhile`.
-AWAIT = 'await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "never: $*" >>log; }'
+AWAIT = 'await() { for _ in $(seq 900); do "$@" && return; sleep 0.1; done; echo "never: $*" >>log; exit 99; }'
 # On a busy machine, ranks may rightly be warned of while one of them still imports its framework.
 AFTER_JOINING = "(?:warning|error): (?![^\\n]*(?:did not reach|nothing listens))"
 

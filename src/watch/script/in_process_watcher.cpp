@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "core/blocked_signals.hpp"
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "watch/script/host_lookup.hpp"
@@ -24,12 +25,7 @@ void name_this_thread() { static_cast<void>(pthread_setname_np(pthread_self(), "
 // With all signals blocked, so that they go to the script's own threads as they would have.
 template <class Work>
 void start_thread(Work work) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  const BlockedSignals blocked;
   std::thread([work] {
     name_this_thread();
     try {
