@@ -13,9 +13,10 @@ from scenarios import scenario
 
 X, Y = classification(50)
 MODEL = "12,tanh,3"
-DENSE = "--data synthetic:rows=1100,features=128,classes=5 --model 128,tanh,dropout:0.1,128,tanh,5 --batch-size 512"
-CONV = "--data synthetic:rows=192,shape=3x12x12,classes=3 --model conv:8,batchnorm,tanh,avgpool,3 --norm-group 4"
-GPT = "--data synthetic:tokens=3073,vocabulary=50 --model gpt2:layers=1,heads=2,width=32 --context 16"
+# A step must span several of slow-rank.so's 2 ms pauses on the fastest processor, or most steps would not be slowed.
+DENSE = "--data synthetic:rows=1100,features=128,classes=5 --model 640,tanh,dropout:0.1,640,tanh,5 --batch-size 512"
+CONV = "--data synthetic:rows=192,shape=3x48x48,classes=3 --model conv:8,batchnorm,tanh,avgpool,3 --norm-group 4"
+GPT = "--data synthetic:tokens=3073,vocabulary=50 --model gpt2:layers=1,heads=2,width=160 --context 16"
 MODELS = {"dense": DENSE, "conv": f"{CONV} --batch-size 96", "gpt": f"{GPT} --batch-size 48"}
 SGD = "--optimizer sgd --lr 0.02 --threads 1"
 ON_NCCL = ["env", f"LD_LIBRARY_PATH={BIN / 'stand-in-nccl'}:{BIN / 'stand-in-cuda'}", BIN / "deferred-train"]
@@ -27,7 +28,7 @@ def with_a_slow_rank(*options, ranks=2, times=5, program=(LOCKSTEP, "train")):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_balance_moves_samples_from_the_slow_rank_and_changes_only_rounding(model):
-    job = MODELS[model], SGD, "--steps 150"
+    job = MODELS[model], SGD, "--steps 60"
     expected = train(job, "--out even")
     result = with_a_slow_rank(job, "--balance --out run").result
     fast, slow = result["slices"]
@@ -38,14 +39,14 @@ def test_balance_moves_samples_from_the_slow_rank_and_changes_only_rounding(mode
 
 
 def test_balance_moves_whole_pieces_and_keeps_the_bits():
-    job = DENSE, "--steps 150 --threads 1 --reproducible --pieces 16"
+    job = DENSE, "--steps 60 --threads 1 --reproducible --pieces 16"
     result = with_a_slow_rank(job, "--balance", ranks=3).result
     assert result["slices"][1] < 5 * 32
     assert result["weights_hash"] == train(job)["weights_hash"]
 
 
 def test_the_stragglers_line_recommends_balance():
-    said = with_a_slow_rank(DENSE, SGD, "--steps 1000", times=10).stderr
+    said = with_a_slow_rank(DENSE, SGD, "--steps 80", times=10).stderr
     assert "kept the others waiting" in said
     assert "try --balance" in said
 
@@ -141,7 +142,7 @@ def test_a_step_with_backup_ranks_averages_the_samples_that_were_done():
 @pytest.mark.nccl
 @pytest.mark.parametrize("option", ["--balance", "--staleness 2 --balance", "--backup-ranks 1"])
 def test_each_works_over_nccl(option):
-    job = DENSE, SGD, "--steps 400 --checkpoint-every 160"
+    job = DENSE, SGD, "--steps 100 --checkpoint-every 40"
     ended = with_a_slow_rank(job, option, "--out run", program=ON_NCCL)
     assert "through NCCL" in ended.stderr
     if "backup" in option:
