@@ -137,6 +137,41 @@ struct MultiplyKernel : ThreadPerItem {
   }
 };
 
+struct SwiGluKernel : ThreadPerItem {
+  In gate;
+  In values;
+  std::size_t size;
+  Out output;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    const Pack x = gate.load(at);
+    output.store(at, values.load(at) * make_pack([&](unsigned i) { return x[i] * sigmoid(x[i]); }));
+  }
+};
+
+struct SwiGluGradientKernel : ThreadPerItem {
+  In gate;
+  In values;
+  In output_gradient;
+  std::size_t size;
+  Out gate_gradient;  ///< May be null, like the next.
+  Out values_gradient;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const PackPlace at = pack_place(item, size);
+    const Pack x = gate.load(at);
+    const Pack gradient = output_gradient.load(at);
+    const Pack of_silu = gradient * values.load(at);
+    const Pack silu = make_pack([&](unsigned i) { return x[i] * sigmoid(x[i]); });
+    if (values_gradient.data != nullptr) values_gradient.store(at, gradient * silu);
+    if (gate_gradient.data == nullptr) return;
+    gate_gradient.store(at, make_pack([&](unsigned i) {
+                          return activation_input_gradient<Activation::silu>(x[i], silu[i], of_silu[i]);
+                        }));
+  }
+};
+
 struct AddKernel : ThreadPerItem {
   In left;
   In right;  ///< May be null.

@@ -18,15 +18,15 @@ namespace lockstep {
 template <Activation... Kinds>
 using KernelsWith =
     std::variant<CopyKernel, GatherKernel, ResizeKernel, ActivationKernel<Kinds>..., ActivationGradientKernel<Kinds>...,
-                 DropoutKernel, ScaleRowsKernel, MultiplyKernel, AddKernel, TransposeKernel, RandomKernel,
-                 RowNormKernel, RowNormGradientKernel, CrossEntropyKernel, MeanLossKernel<BinaryCrossEntropy>,
-                 MeanLossKernel<SquaredError>, ArgMaxKernel, SumKernel, ColumnSumKernel, ColumnTotalKernel,
-                 BatchMomentsKernel, BatchNormTableKernel, BatchNormKernel, BatchNormSumsKernel,
-                 BatchNormGradientKernel, UnpackImagesKernel, UnfoldKernel, FoldKernel, MaxPoolKernel,
-                 MaxPoolGradientKernel, AveragePoolKernel, AveragePoolGradientKernel, EmbedKernel, LinkTokensKernel,
-                 EmbeddingGradientKernel, SwapColumnsKernel, RotateKernel, SplitHeadsKernel, MergeHeadsKernel,
-                 CacheKernel, AttentionSoftmaxKernel, AttentionSoftmaxGradientKernel, TickKernel, ScalingKernel,
-                 UpdateKernel, UpdateStatisticsKernel>;
+                 DropoutKernel, ScaleRowsKernel, MultiplyKernel, SwiGluKernel, SwiGluGradientKernel, AddKernel,
+                 TransposeKernel, RandomKernel, RowNormKernel, RowNormGradientKernel, CrossEntropyKernel,
+                 MeanLossKernel<BinaryCrossEntropy>, MeanLossKernel<SquaredError>, ArgMaxKernel, SumKernel,
+                 ColumnSumKernel, ColumnTotalKernel, BatchMomentsKernel, BatchNormTableKernel, BatchNormKernel,
+                 BatchNormSumsKernel, BatchNormGradientKernel, UnpackImagesKernel, UnfoldKernel, FoldKernel,
+                 MaxPoolKernel, MaxPoolGradientKernel, AveragePoolKernel, AveragePoolGradientKernel, EmbedKernel,
+                 LinkTokensKernel, EmbeddingGradientKernel, SwapColumnsKernel, RotateKernel, SplitHeadsKernel,
+                 MergeHeadsKernel, CacheKernel, AttentionSoftmaxKernel, AttentionSoftmaxGradientKernel, TickKernel,
+                 ScalingKernel, UpdateKernel, UpdateStatisticsKernel>;
 
 using AnyKernel = KernelsWith<Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid,
                               Activation::silu, Activation::gelu_tanh>;

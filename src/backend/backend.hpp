@@ -24,13 +24,15 @@ namespace lockstep {
 class Streams;
 
 /// All the maths that there is. Each operation's header has its contract.
-using Operation = std::variant<
-    op::Dense, op::DenseParameterGradients, op::DenseInputGradient, op::Activate, op::ActivationGradient, op::Dropout,
-    op::Add, op::Scale, op::ScaleRows, op::Transpose, op::LayerNorm, op::LayerNormGradients, op::BatchNorm,
-    op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients, op::ConvolutionInputGradient, op::MaxPool,
-    op::MaxPoolGradient, op::AveragePool, op::AveragePoolGradient, op::Multiply, op::RmsNorm, op::RmsNormGradients,
-    op::Embed, op::EmbeddingGradient, op::SwapColumns, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss,
-    op::ArgMax, op::Sum, op::SumOfSquares, op::ComputeScaling, op::Update, op::UpdateStatistics>;
+using Operation =
+    std::variant<op::Dense, op::DenseParameterGradients, op::DenseInputGradient, op::Activate, op::ActivationGradient,
+                 op::Dropout, op::Add, op::Scale, op::ScaleRows, op::Transpose, op::LayerNorm, op::LayerNormGradients,
+                 op::BatchNorm, op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients,
+                 op::ConvolutionInputGradient, op::MaxPool, op::MaxPoolGradient, op::AveragePool,
+                 op::AveragePoolGradient, op::Multiply, op::SwiGlu, op::SwiGluGradients, op::RmsNorm,
+                 op::RmsNormGradients, op::Embed, op::EmbeddingGradient, op::SwapColumns, op::Rotate, op::Attend,
+                 op::AttentionGradients, op::ComputeLoss, op::ArgMax, op::Sum, op::SumOfSquares, op::ComputeScaling,
+                 op::Update, op::UpdateStatistics>;
 
 /// How a back end would like a network's tensors.
 struct Preferences {

@@ -5,14 +5,33 @@
 namespace lockstep {
 namespace {
 
-/// For each node but the last, whether the next is the only one to read its output.
-std::vector<bool> feeds_only_the_next(const std::vector<Node>& nodes) {
+std::vector<std::size_t> count_readers(const std::vector<Node>& nodes) {
   std::vector<std::size_t> readers(nodes.size());
   for (const Node& node : nodes) {
     for (const Value& input : node.inputs) {
       if (!input.is_input) ++readers[input.index];
     }
   }
+  return readers;
+}
+
+/// Removes the `absorbed` nodes. Those that read one of them read its input instead.
+void remove_nodes(std::vector<Node>& nodes, const std::vector<bool>& absorbed) {
+  std::vector<Node> kept;
+  std::vector<Value> outputs;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (Value& input : nodes[i].inputs) {
+      if (!input.is_input) input = {outputs[input.index].index, input.shape, outputs[input.index].is_input};
+    }
+    outputs.push_back(absorbed[i] ? nodes[i].inputs.front() : Value{kept.size()});
+    if (!absorbed[i]) kept.push_back(std::move(nodes[i]));
+  }
+  nodes = std::move(kept);
+}
+
+/// For each node but the last, whether the next is the only one to read its output.
+std::vector<bool> feeds_only_the_next(const std::vector<Node>& nodes) {
+  const std::vector<std::size_t> readers = count_readers(nodes);
   std::vector<bool> chained(nodes.size());
   for (std::size_t i = 0; i + 1 < nodes.size(); ++i)
     chained[i] = readers[i] == 1 && nodes[i + 1].inputs.front().is_output_of(i);
@@ -32,20 +51,25 @@ void move_relus_behind_pools(std::vector<Node>& nodes) {
 
 void absorb_relus(std::vector<Node>& nodes) {
   const std::vector<bool> chained = feeds_only_the_next(nodes);
-  std::vector<Node> kept;
-  std::vector<std::size_t> new_indices;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    if (nodes[i].traits.is_relu && i > 0 && chained[i - 1] && kept.back().traits.can_apply_relu) {
-      kept.back().wiring.after = Fused::relu;
-    } else {
-      for (Value& input : nodes[i].inputs) {
-        if (!input.is_input) input.index = new_indices[input.index];
-      }
-      kept.push_back(std::move(nodes[i]));
-    }
-    new_indices.push_back(kept.size() - 1);
+  std::vector<bool> absorbed(nodes.size());
+  for (std::size_t i = 1, last_kept = 0; i < nodes.size(); ++i) {
+    absorbed[i] = nodes[i].traits.is_relu && chained[i - 1] && nodes[last_kept].traits.can_apply_relu;
+    if (absorbed[i]) nodes[last_kept].wiring.after = Fused::relu;
+    if (!absorbed[i]) last_kept = i;
   }
-  nodes = std::move(kept);
+  remove_nodes(nodes, absorbed);
+}
+
+// SwiGLU then makes one pass over memory in each direction, and backward keeps one wide tensor fewer.
+void absorb_silus(std::vector<Node>& nodes) {
+  const std::vector<std::size_t> readers = count_readers(nodes);
+  std::vector<bool> absorbed(nodes.size());
+  for (Node& node : nodes) {
+    const Value& gate = node.inputs.front();
+    if (node.traits.can_apply_silu && !gate.is_input && nodes[gate.index].traits.is_silu && readers[gate.index] == 1)
+      node.wiring.applies_silu = absorbed[gate.index] = true;
+  }
+  remove_nodes(nodes, absorbed);
 }
 
 void hand_relu_gradients_to_readers(std::vector<Node>& nodes) {
@@ -59,7 +83,8 @@ void hand_relu_gradients_to_readers(std::vector<Node>& nodes) {
 
 }  // namespace
 
-void fuse_relus(std::vector<Node>& nodes) {
+void fuse_activations(std::vector<Node>& nodes) {
+  absorb_silus(nodes);
   move_relus_behind_pools(nodes);
   absorb_relus(nodes);
   hand_relu_gradients_to_readers(nodes);

@@ -6,7 +6,8 @@
 
 namespace lockstep {
 
-/// Rewrites a graph so that each ReLU is computed by a neighbour in passing, where the layers' traits allow that.
-void fuse_relus(std::vector<Node>& nodes);
+/// Rewrites a graph so that ReLUs and SiLUs are computed by a neighbour in passing, where the layers' traits allow
+/// that.
+void fuse_activations(std::vector<Node>& nodes);
 
 }  // namespace lockstep

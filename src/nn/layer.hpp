@@ -64,6 +64,7 @@ struct Wiring {
   bool learns = false;            ///< Whether any of its parameters does.
   Fused before = Fused::nothing;  ///< Its input comes from a fused ReLU, through which it takes the gradient too.
   Fused after = Fused::nothing;
+  bool applies_silu = false;  ///< To its first input, before it uses that.
 };
 
 /// A layer's input. If that is an input of the network which holds no floats, the tensor gives only its shape.
@@ -121,6 +122,8 @@ struct Traits {
   bool can_apply_relu = false;      ///< As `Wiring::after`.
   bool can_undo_relu = false;       ///< As `Wiring::before`.
   bool commutes_with_relu = false;  ///< And has the smaller output, on which a ReLU costs less.
+  bool is_silu = false;
+  bool can_apply_silu = false;  ///< As `Wiring::applies_silu`.
 
   bool is_linear = false;              ///< A dense layer on each token, which LoRA can adapt.
   bool has_token_rows = false;         ///< Its weight has a row for each token, of which an adapter may train some.

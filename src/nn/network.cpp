@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-Network::Network(Graph graph) : graph_(std::move(graph)) { fuse_relus(graph_.nodes); }
+Network::Network(Graph graph) : graph_(std::move(graph)) { fuse_activations(graph_.nodes); }
 
 bool Network::has_input(std::string_view name) const { return std::ranges::count(inputs(), name, &Input::name) > 0; }
 

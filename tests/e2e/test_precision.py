@@ -5,13 +5,16 @@ import pytest
 from harness import lockstep, train
 
 JOB = "--data synthetic:rows=1024,features=128,classes=4 --model 256,gelu,4 --batch-size 256 --epochs 8 --threads 1"
+# Its last layer is too small for bf16, so only the convolutions can change the bits.
+IMAGES = "--data synthetic:rows=256,shape=16x8x8,classes=4 --model conv:32,relu,conv:32,avgpool,4 --threads 1"
 IN_FP32 = "computing in fp32"
 
 
 @pytest.mark.sanitize
-def test_bf16_trains_as_well_as_fp32():
-    exact = train(JOB, ranks=2)
-    ended = lockstep("train --json --precision bf16", JOB, ranks=2).expect(0)
+@pytest.mark.parametrize("job", [JOB, IMAGES], ids=["dense", "conv"])
+def test_bf16_trains_as_well_as_fp32(job):
+    exact = train(job, ranks=2)
+    ended = lockstep("train --json --precision bf16", job, ranks=2).expect(0)
     assert ended.result["train_loss"] == pytest.approx(exact["train_loss"], rel=0.02)
     assert (ended.result["weights_hash"] == exact["weights_hash"]) == (IN_FP32 in ended.stderr)
 

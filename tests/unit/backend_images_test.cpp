@@ -1,5 +1,6 @@
 // Convolution, pooling and batch norm, against loops in doubles that follow their definitions.
 
+#include "backend/cpu/cpu_backend.hpp"
 #include "support/backend_conformance.hpp"
 
 namespace lockstep {
@@ -44,7 +45,10 @@ const WindowCase kConvolutions[] = {
     {2, {80, 3, 3}, 48, {1, 1, 0}},  {40, {32, 8, 8}, 32, {3, 1, 1}}, {16, {112, 5, 6}, 80, {3, 1, 1}}};
 
 struct ConvolutionReference {
-  explicit ConvolutionReference(const WindowCase& given) : c(given) {
+  explicit ConvolutionReference(const WindowCase& given, bool has_bf16_values = false) : c(given) {
+    for (Floats* const values : {&input, &weight, &output_gradient}) {
+      for (float& value : *values) value = has_bf16_values ? widen_bf16(round_to_bf16(value)) : value;
+    }
     for (std::size_t at = 0; at < output.size(); ++at) {
       output[at] = bias[at % c.channels];
       bias_gradient[at % c.channels] += output_gradient[at];
@@ -110,6 +114,15 @@ TEST_P(ImageConformance, ConvolutionsAndTheirGradientsMatchTheReference) {
   for (const ConvolutionReference& reference : references) {
     SCOPED_TRACE(name_of(reference.c));
     check_convolution(rig_, reference);
+  }
+}
+
+// Rounding these factors changes nothing, so any error is the engine's. Without bf16, this tests fp32 again.
+TEST(Bf16Convolutions, SumInFp32) {
+  BackendRig rig(make_cpu_backend(2, cpu_has_bf16() ? Precision::bf16 : Precision::fp32));
+  for (const WindowCase& convolution : kConvolutions) {
+    SCOPED_TRACE(name_of(convolution));
+    check_convolution(rig, ConvolutionReference(convolution, /*has_bf16_values=*/true));
   }
 }
 

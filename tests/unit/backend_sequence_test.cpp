@@ -182,6 +182,30 @@ TEST_P(SequenceConformance, ColumnsAreSwappedAndPaddingNeverWins) {
   EXPECT_EQ(rig_.get(other), (Floats{0, 1}));
 }
 
+TEST_P(SequenceConformance, SwiGluAndEitherOfItsGradientsMatchTheReference) {
+  constexpr std::size_t kSize = 75;
+  const Floats gate = random_floats(kSize, 1, 8);
+  const Floats values = random_floats(kSize, 2);
+  const Floats gradient = random_floats(kSize, 3);
+  Doubles output;
+  Doubles of_gate;
+  Doubles of_values;
+  for (std::size_t at = 0; at < kSize; ++at) {
+    const double sigmoid = 1 / (1 + std::exp(-double{gate[at]}));
+    output.push_back(gate[at] * sigmoid * values[at]);
+    of_gate.push_back(gradient[at] * values[at] * sigmoid * (1 + gate[at] * (1 - sigmoid)));
+    of_values.push_back(gradient[at] * gate[at] * sigmoid);
+  }
+  const auto put = [&](const Floats& floats) { return rig_.put(floats, 3, kSize / 3); };
+  const Matrix result = rig_.result(3, kSize / 3);
+  rig_->run(op::SwiGlu{put(gate), put(values), result});
+  EXPECT_TRUE(are_close(rig_.get(result), output));
+  rig_->run(op::SwiGluGradients{put(gate), put(values), put(gradient), result, {}});
+  EXPECT_TRUE(are_close(rig_.get(result), of_gate));
+  rig_->run(op::SwiGluGradients{put(gate), put(values), put(gradient), {}, result});
+  EXPECT_TRUE(are_close(rig_.get(result), of_values));
+}
+
 TEST_P(SequenceConformance, DenseWeightsMayBeTransposedAndHaveNoBias) {
   const Matrix input = rig_.put({1, 2}, 1, 2);
   const op::DenseView<const float> layer{rig_.put({1, 2, 3, 4, 5, 6}, 2, 3), nullptr, true};

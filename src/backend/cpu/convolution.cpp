@@ -14,7 +14,7 @@ ParallelLoop convolution_loop(ConstTensor input, Window window, ConstTensor outp
 
 class FastestConvolver final : public Convolver {
  public:
-  explicit FastestConvolver(MatmulEngine& engine) : general_(make_onednn_convolver(engine)) {
+  FastestConvolver(MatmulEngine& engine, std::unique_ptr<Convolver> bf16) : bf16_(std::move(bf16)) {
     if (!general_) general_ = make_plain_convolver(engine);
   }
 
@@ -28,17 +28,29 @@ class FastestConvolver final : public Convolver {
 
  private:
   Convolver& pick(Window window, ConstTensor input, ConstTensor output) const {
-    return suits_winograd(window, input.shape.channels, output.shape.channels) ? *winograd_ : *general_;
+    // In bf16, a small image does not repay the rounding of its filters, unless Winograd's method cannot take it.
+    constexpr std::size_t kMinBf16Channels = 16;
+    constexpr std::size_t kMinPixelsToBeatWinograd = 64;
+    const bool has_winograd = suits_winograd(window, input.shape.channels, output.shape.channels);
+    if (bf16_ && input.shape.channels >= kMinBf16Channels &&
+        (!has_winograd || input.shape.pixels() >= kMinPixelsToBeatWinograd))
+      return *bf16_;
+    return has_winograd ? *winograd_ : *general_;
   }
 
-  std::unique_ptr<Convolver> general_;
+  std::unique_ptr<Convolver> bf16_;  ///< May be null.
+  std::unique_ptr<Convolver> general_ = make_onednn_convolver(Storage::fp32);
   std::unique_ptr<Convolver> winograd_ = make_winograd_convolver();
 };
 
 }  // namespace
 
 std::unique_ptr<Convolver> make_fastest_convolver(MatmulEngine& engine) {
-  return std::make_unique<FastestConvolver>(engine);
+  return std::make_unique<FastestConvolver>(engine, nullptr);
+}
+
+std::unique_ptr<Convolver> make_fastest_bf16_convolver(MatmulEngine& engine) {
+  return std::make_unique<FastestConvolver>(engine, make_onednn_convolver(Storage::bf16));
 }
 
 // oneDNN's own ReLU would turn NaN into 0.

@@ -24,14 +24,15 @@ using ConvolverFactory = std::unique_ptr<Convolver> (*)(MatmulEngine& engine);
 /// It copies each window into a row of a matrix, and multiplies.
 std::unique_ptr<Convolver> make_plain_convolver(MatmulEngine& engine);
 
-/// Null in a build without oneDNN.
-std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& engine);
+/// It rounds what it reads to `factors`. Null in a build without oneDNN.
+std::unique_ptr<Convolver> make_onednn_convolver(Storage factors);
 
 /// Our own, for the 3x3 convolutions that `suits_winograd`: those of stride 1, with channels in whole vectors.
 std::unique_ptr<Convolver> make_winograd_convolver();
 bool suits_winograd(Window window, std::size_t inputs, std::size_t outputs);
 
-/// Picks among them by a fixed rule.
+/// These pick among them by a fixed rule. The second uses bf16 where that is faster, and needs `cpu_has_bf16`.
 std::unique_ptr<Convolver> make_fastest_convolver(MatmulEngine& engine);
+std::unique_ptr<Convolver> make_fastest_bf16_convolver(MatmulEngine& engine);
 
 }  // namespace lockstep

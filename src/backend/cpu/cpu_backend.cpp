@@ -45,8 +45,8 @@ void CpuBackend::run(const Operation& operation) {
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision) {
-  return std::make_unique<CpuBackend>(threads,
-                                      precision == Precision::bf16 ? make_fastest_bf16_matmul : make_blocked_matmul);
+  if (precision != Precision::bf16) return std::make_unique<CpuBackend>(threads, make_blocked_matmul);
+  return std::make_unique<CpuBackend>(threads, make_fastest_bf16_matmul, make_fastest_bf16_convolver);
 }
 
 bool cpu_has_bf16() { return make_onednn_bf16_matmul() != nullptr; }

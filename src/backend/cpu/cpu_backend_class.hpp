@@ -52,6 +52,8 @@ class CpuBackend final : public Backend {
   void compute(const op::AveragePool& call);
   void compute(const op::AveragePoolGradient& call);
   void compute(const op::Multiply& call);
+  void compute(const op::SwiGlu& call);
+  void compute(const op::SwiGluGradients& call);
   void compute(const op::RmsNorm& call);
   void compute(const op::RmsNormGradients& call);
   void compute(const op::Embed& call);

@@ -81,6 +81,14 @@ void CpuBackend::compute(const op::Multiply& call) {
             [&](Range part) { map_lanes(part, call.output.data, times, call.left.data, call.right.data); });
 }
 
+void CpuBackend::compute(const op::SwiGlu& call) {
+  team_.run(element_loop(Activation::silu, call.gate), [&](Range part) { kernels_.swiglu(call, part); });
+}
+
+void CpuBackend::compute(const op::SwiGluGradients& call) {
+  team_.run(element_loop(Activation::silu, call.gate), [&](Range part) { kernels_.swiglu_gradients(call, part); });
+}
+
 void CpuBackend::compute(const op::Scale& call) {
   const auto scaled = [factor = call.factor](const Lanes& values) -> Lanes { return values * factor; };
   team_.run({call.values.size(), 1, kLanes},

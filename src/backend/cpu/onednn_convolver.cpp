@@ -12,6 +12,7 @@ namespace {
 
 using Layout = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
+using Type = dnnl::memory::data_type;
 
 enum class Direction { forward, parameter_gradients, input_gradient };
 
@@ -27,20 +28,22 @@ struct Geometry {
   auto operator<=>(const Geometry&) const = default;
 
   static dnnl::memory::dims sizes(std::initializer_list<std::size_t> values) { return {values.begin(), values.end()}; }
-  static Layout floats(const dnnl::memory::dims& dims, Tag tag) { return {dims, dnnl::memory::data_type::f32, tag}; }
 
-  Layout images(Shape shape) const {
-    return floats(sizes({rows, shape.channels, shape.height, shape.width}), Tag::nhwc);
+  Layout images(Shape shape, Type type) const {
+    return {sizes({rows, shape.channels, shape.height, shape.width}), type, Tag::nhwc};
   }
-  Layout weight(Tag tag) const {
-    return floats(sizes({output.channels, input.channels, window.size, window.size}), tag);
+  Layout weight(Type type, Tag tag) const {
+    return {sizes({output.channels, input.channels, window.size, window.size}), type, tag};
   }
-  Layout bias() const { return has_bias ? floats(sizes({output.channels}), Tag::x) : Layout(); }
+  Layout bias() const { return has_bias ? Layout(sizes({output.channels}), Type::f32, Tag::x) : Layout(); }
 };
 
-/// Images stay channels-last from layer to layer. Only the weights are reordered, to or from oneDNN's own blocks.
+/// Images stay channels-last from layer to layer. The weights are reordered, to or from oneDNN's own blocks, and what
+/// is read is rounded to the type of the `factors`. Results are always fp32.
 class OneDnnConvolver final : public Convolver {
  public:
+  explicit OneDnnConvolver(Type factors) : factors_(factors) {}
+
   void compute(const op::Convolve& call) override {
     const bool has_bias = call.filters.bias != nullptr;
     run({Direction::forward, call.input.rows, call.input.shape, call.output.shape, call.window, has_bias},
@@ -61,37 +64,40 @@ class OneDnnConvolver final : public Convolver {
   }
 
  private:
-  /// The values or their gradients, as the direction has it. oneDNN does not tell what it reads from what it writes.
-  struct Pointers {
-    const float* input;
-    const float* output;
-    const float* weight;
-    const float* bias;
+  /// The input, output, weight and bias; or their gradients, as the direction has it.
+  template <class T>
+  using Four = std::array<T, 4>;
+
+  struct Operand {
+    dnnl::memory ours;
+    dnnl::memory theirs;  ///< The same, unless there is a `reorder`.
+    dnnl::reorder reorder;
+    bool is_result = false;
   };
 
   struct Plan {
-    dnnl::memory input, output, weight, bias, blocked_weight, scratchpad;
+    Four<Operand> operands;
     dnnl::primitive convolution;
-    dnnl::reorder reorder;
     std::unordered_map<int, dnnl::memory> arguments;
   };
 
-  void run(const Geometry& geometry, Pointers pointers) {
+  void run(const Geometry& geometry, Four<const float*> pointers) {
     const OneThread one_thread;
     auto entry = plans_.find(geometry);
     if (entry == plans_.end()) entry = plans_.emplace(geometry, make_plan(geometry)).first;
     Plan& plan = entry->second;
-    plan.input.set_data_handle(const_cast<float*>(pointers.input));
-    plan.output.set_data_handle(const_cast<float*>(pointers.output));
-    plan.weight.set_data_handle(const_cast<float*>(pointers.weight));
-    if (geometry.has_bias) plan.bias.set_data_handle(const_cast<float*>(pointers.bias));
-    plan.blocked_weight.set_data_handle(blocked_weight_.floats().data());
-    plan.scratchpad.set_data_handle(scratchpad_.floats().data());
-
-    const bool makes_weight = geometry.direction == Direction::parameter_gradients;
-    if (!makes_weight) plan.reorder.execute(stream_, plan.weight, plan.blocked_weight);
+    for (std::size_t i = 0; i < pointers.size(); ++i) {
+      Operand& operand = plan.operands[i];
+      if (pointers[i] != nullptr) operand.ours.set_data_handle(const_cast<float*>(pointers[i]));
+      if (!operand.reorder) continue;
+      operand.theirs.set_data_handle(reordered_[i].floats().data());
+      if (!operand.is_result) operand.reorder.execute(stream_, operand.ours, operand.theirs);
+    }
+    plan.arguments.at(DNNL_ARG_SCRATCHPAD).set_data_handle(scratchpad_.floats().data());
     plan.convolution.execute(stream_, plan.arguments);
-    if (makes_weight) plan.reorder.execute(stream_, plan.blocked_weight, plan.weight);
+    for (Operand& operand : plan.operands) {
+      if (operand.reorder && operand.is_result) operand.reorder.execute(stream_, operand.theirs, operand.ours);
+    }
     stream_.wait();
   }
 
@@ -115,63 +121,65 @@ class OneDnnConvolver final : public Convolver {
 
   Plan make_plan(const Geometry& geometry) {
     constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-    const Layout input = geometry.images(geometry.input);
-    const Layout output = geometry.images(geometry.output);
-    const Layout weight = geometry.weight(Tag::any);
+    const auto type_in = [&](Direction making_it) { return geometry.direction == making_it ? Type::f32 : factors_; };
+    const Layout input = geometry.images(geometry.input, type_in(Direction::input_gradient));
+    const Layout output = geometry.images(geometry.output, type_in(Direction::forward));
+    const Layout weight = geometry.weight(type_in(Direction::parameter_gradients), Tag::any);
     const Layout bias = geometry.bias();
     const auto forward = choose<dnnl::convolution_forward>(
-        geometry, std::tuple(dnnl::prop_kind::forward_training, kDirect, input, weight, bias, output));
+        geometry, std::tuple(dnnl::prop_kind::forward_training, kDirect, geometry.images(geometry.input, factors_),
+                             geometry.weight(factors_, Tag::any), bias, output));
     if (geometry.direction == Direction::forward) {
-      return plan_for(geometry, forward, forward.weights_desc(),
+      return plan_for(geometry, forward, {input, output, forward.weights_desc(), bias},
                       {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS});
     }
     if (geometry.direction == Direction::input_gradient) {
       const auto chosen =
           choose<dnnl::convolution_backward_data>(geometry, std::tuple(kDirect, input, weight, output), forward);
-      return plan_for(geometry, chosen, chosen.weights_desc(),
+      return plan_for(geometry, chosen, {input, output, chosen.weights_desc(), bias},
                       {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS});
     }
     const auto chosen =
         choose<dnnl::convolution_backward_weights>(geometry, std::tuple(kDirect, input, weight, bias, output), forward);
-    return plan_for(geometry, chosen, chosen.diff_weights_desc(),
+    return plan_for(geometry, chosen, {input, output, chosen.diff_weights_desc(), bias},
                     {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS});
   }
 
-  /// `names` are oneDNN's for the four `Pointers`.
-  Plan plan_for(const Geometry& geometry, const dnnl::primitive_desc& chosen, const Layout& blocked,
-                std::array<int, 4> names) {
+  /// `theirs` and `names` are the layouts that oneDNN wants, and its names for them.
+  Plan plan_for(const Geometry& geometry, const dnnl::primitive_desc& chosen, const Four<Layout>& theirs,
+                Four<int> names) {
     const auto unbound = [&](const Layout& layout) { return dnnl::memory(layout, engine_, nullptr); };
-    Plan plan{unbound(geometry.images(geometry.input)),
-              unbound(geometry.images(geometry.output)),
-              unbound(geometry.weight(Tag::oihw)),
-              unbound(geometry.bias()),
-              unbound(blocked),
-              unbound(chosen.scratchpad_desc()),
-              dnnl::primitive(chosen)};
-    plan.reorder = geometry.direction == Direction::parameter_gradients
-                       ? dnnl::reorder(plan.blocked_weight, plan.weight)
-                       : dnnl::reorder(plan.weight, plan.blocked_weight);
-    plan.arguments = {{names[0], plan.input},
-                      {names[1], plan.output},
-                      {names[2], plan.blocked_weight},
-                      {DNNL_ARG_SCRATCHPAD, plan.scratchpad}};
-    if (geometry.has_bias) plan.arguments.emplace(names[3], plan.bias);
-    grow(blocked_weight_, blocked.get_size());
+    const Four<Layout> ours{geometry.images(geometry.input, Type::f32), geometry.images(geometry.output, Type::f32),
+                            geometry.weight(Type::f32, Tag::oihw), geometry.bias()};
+    Plan plan{{}, dnnl::primitive(chosen), {{DNNL_ARG_SCRATCHPAD, unbound(chosen.scratchpad_desc())}}};
     grow(scratchpad_, chosen.scratchpad_desc().get_size());
+    for (std::size_t i = 0; i < (geometry.has_bias ? 4 : 3); ++i) {
+      Operand& operand = plan.operands[i];
+      operand.ours = operand.theirs = unbound(ours[i]);
+      if (theirs[i] != ours[i]) {
+        operand.theirs = unbound(theirs[i]);
+        operand.is_result = names[i] == DNNL_ARG_DIFF_WEIGHTS;
+        operand.reorder = operand.is_result ? dnnl::reorder(operand.theirs, operand.ours)
+                                            : dnnl::reorder(operand.ours, operand.theirs);
+        grow(reordered_[i], theirs[i].get_size());
+      }
+      plan.arguments.emplace(names[i], operand.theirs);
+    }
     return plan;
   }
 
+  Type factors_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
   std::map<Geometry, Plan> plans_;
-  Buffer blocked_weight_;
+  Four<Buffer> reordered_;
   Buffer scratchpad_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolver> make_onednn_convolver(MatmulEngine& /*engine*/) {
-  return std::make_unique<OneDnnConvolver>();
+std::unique_ptr<Convolver> make_onednn_convolver(Storage factors) {
+  return std::make_unique<OneDnnConvolver>(factors == Storage::bf16 ? Type::bf16 : Type::f32);
 }
 
 }  // namespace lockstep

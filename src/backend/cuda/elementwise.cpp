@@ -38,6 +38,22 @@ void compute(CudaContext& context, const op::Multiply& call) {
   context.launch(pack_count(size), MultiplyKernel{{}, in(call.left), in(call.right), size, out(call.output)});
 }
 
+void compute(CudaContext& context, const op::SwiGlu& call) {
+  const std::size_t size = call.gate.size();
+  context.launch(pack_count(size), SwiGluKernel{{}, in(call.gate), in(call.values), size, out(call.output)});
+}
+
+void compute(CudaContext& context, const op::SwiGluGradients& call) {
+  const std::size_t size = call.gate.size();
+  context.launch(pack_count(size), SwiGluGradientKernel{{},
+                                                        in(call.gate),
+                                                        in(call.values),
+                                                        in(call.output_gradient),
+                                                        size,
+                                                        out(call.gate_gradient),
+                                                        out(call.values_gradient)});
+}
+
 void compute(CudaContext& context, const op::Scale& call) {
   const Matrix one_row{call.values.data, 1, call.values.size(), call.values.storage};
   if (one_row.columns > 0) compute(context, op::ScaleRows{context.constant(call.factor), one_row});

@@ -17,6 +17,8 @@ void compute(CudaContext& context, const op::ActivationGradient& call);
 void compute(CudaContext& context, const op::Dropout& call);
 void compute(CudaContext& context, const op::Add& call);
 void compute(CudaContext& context, const op::Multiply& call);
+void compute(CudaContext& context, const op::SwiGlu& call);
+void compute(CudaContext& context, const op::SwiGluGradients& call);
 void compute(CudaContext& context, const op::Scale& call);
 void compute(CudaContext& context, const op::ScaleRows& call);
 void compute(CudaContext& context, const op::Transpose& call);

@@ -43,6 +43,21 @@ struct Multiply {
   Matrix output;
 };
 
+/// output = silu(gate) * values
+struct SwiGlu {
+  ConstMatrix gate;
+  ConstMatrix values;
+  Matrix output;
+};
+
+struct SwiGluGradients {
+  ConstMatrix gate;
+  ConstMatrix values;
+  ConstMatrix output_gradient;
+  Matrix gate_gradient;  ///< Null if it is not wanted, like the values'.
+  Matrix values_gradient;
+};
+
 struct Scale {
   float factor;
   Matrix values;

@@ -68,10 +68,15 @@ class AddLayer final : public Layer {
 class MultiplyLayer final : public Layer {
  public:
   void forward(const Pass& pass, const Tensors& tensors) const override {
+    if (tensors.applies_silu) return pass.backend.run(op::SwiGlu{tensors.inputs[0], tensors.inputs[1], tensors.output});
     pass.backend.run(op::Multiply{tensors.inputs[0], tensors.inputs[1], tensors.output});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
+    if (tensors.applies_silu) {
+      return pass.backend.run(op::SwiGluGradients{tensors.inputs[0], tensors.inputs[1], tensors.output_gradient,
+                                                  tensors.input_gradients[0], tensors.input_gradients[1]});
+    }
     for (const std::size_t which : {0, 1}) {
       const Tensor gradient = tensors.input_gradients[which];
       if (gradient.data != nullptr)
@@ -85,7 +90,10 @@ class MultiplyLayer final : public Layer {
 Value Builder::activation(std::string_view name, Value x, Activation kind) {
   return Draft(*this, name, kActivationNames[static_cast<std::size_t>(kind)])
       .finish(std::make_unique<ActivationLayer>(kind), {x}, x.shape,
-              {.backward_reads_input = true, .backward_reads_output = true, .is_relu = kind == Activation::relu});
+              {.backward_reads_input = true,
+               .backward_reads_output = true,
+               .is_relu = kind == Activation::relu,
+               .is_silu = kind == Activation::silu});
 }
 
 Value Builder::dropout(std::string_view name, Value x, double rate, std::uint64_t key) {
@@ -110,7 +118,8 @@ Value Builder::add(std::string_view name, Value x, Value y) {
 
 Value Builder::multiply(std::string_view name, Value x, Value y) {
   return Draft(*this, name, "gate")
-      .finish(std::make_unique<MultiplyLayer>(), {x, y}, x.shape, {.backward_reads_input = true});
+      .finish(std::make_unique<MultiplyLayer>(), {x, y}, x.shape,
+              {.backward_reads_input = true, .can_apply_silu = true});
 }
 
 }  // namespace lockstep

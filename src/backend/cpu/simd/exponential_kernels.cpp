@@ -147,16 +147,42 @@ void apply_gate(SigmoidGate gate, std::span<const float> input, float* output) {
   });
 }
 
+/// The derivative of x * sigmoid_of(gate, x).
+HWY_INLINE Vector slope_of(SigmoidGate gate, Vector x, Vector sigmoid) {
+  // First, since it is 0 where the square would overflow.
+  const Vector bend = hn::Mul(hn::Mul(x, sigmoid), hn::Sub(all(1), sigmoid));
+  return hn::MulAdd(hn::Mul(hn::Mul(bend, x), x), all(3 * gate.cubic), hn::MulAdd(bend, all(gate.linear), sigmoid));
+}
+
 void gate_gradient(SigmoidGate gate, std::span<const float> input, const float* output_gradient,
                    float* input_gradient) {
   for_each_vector(input.size(), [=](std::size_t at, std::size_t count) HWY_ATTR {
     const Vector x = load_first(&input[at], count);
-    const Vector sigmoid = sigmoid_of(gate, x);
-    // First, since it is 0 where the square would overflow.
-    const Vector bend = hn::Mul(hn::Mul(x, sigmoid), hn::Sub(all(1), sigmoid));
-    const Vector slope =
-        hn::MulAdd(hn::Mul(hn::Mul(bend, x), x), all(3 * gate.cubic), hn::MulAdd(bend, all(gate.linear), sigmoid));
+    const Vector slope = slope_of(gate, x, sigmoid_of(gate, x));
     store_first(hn::Mul(load_first(output_gradient + at, count), slope), input_gradient + at, count);
+  });
+}
+
+void swiglu(op::SwiGlu call, Range elements) {
+  for_each_vector(elements.size(), [=](std::size_t offset, std::size_t count) HWY_ATTR {
+    const std::size_t at = elements.begin + offset;
+    const Vector x = load_first(call.gate.data + at, count);
+    const Vector silu = hn::Mul(x, sigmoid_of({}, x));
+    store_first(hn::Mul(silu, load_first(call.values.data + at, count)), call.output.data + at, count);
+  });
+}
+
+void swiglu_gradients(op::SwiGluGradients call, Range elements) {
+  for_each_vector(elements.size(), [=](std::size_t offset, std::size_t count) HWY_ATTR {
+    const std::size_t at = elements.begin + offset;
+    const Vector x = load_first(call.gate.data + at, count);
+    const Vector sigmoid = sigmoid_of({}, x);
+    const Vector gradient = load_first(call.output_gradient.data + at, count);
+    const Vector of_silu = hn::Mul(gradient, load_first(call.values.data + at, count));
+    if (call.values_gradient.data != nullptr)
+      store_first(hn::Mul(gradient, hn::Mul(x, sigmoid)), call.values_gradient.data + at, count);
+    if (call.gate_gradient.data != nullptr)
+      store_first(hn::Mul(of_silu, slope_of({}, x, sigmoid)), call.gate_gradient.data + at, count);
   });
 }
 
@@ -166,6 +192,8 @@ void offer(SimdKernels& kernels) {
   kernels.sum_exponentials = sum_exponentials;
   kernels.gate = apply_gate;
   kernels.gate_gradient = gate_gradient;
+  kernels.swiglu = swiglu;
+  kernels.swiglu_gradients = swiglu_gradients;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backend/cpu/matmul.hpp"
+#include "backend/ops/elementwise.hpp"
 
 namespace lockstep {
 
@@ -87,6 +88,8 @@ struct SimdKernels {
   void (*gate)(SigmoidGate gate, std::span<const float> input, float* output);
   void (*gate_gradient)(SigmoidGate gate, std::span<const float> input, const float* output_gradient,
                         float* input_gradient);
+  void (*swiglu)(op::SwiGlu call, Range elements);
+  void (*swiglu_gradients)(op::SwiGluGradients call, Range elements);
 };
 
 inline constexpr std::size_t kTileRows = 6;
