@@ -16,10 +16,11 @@ from functools import partial
 from pathlib import Path
 
 import gpu_correctness as correctness
+import gpu_language_models as language_models
 from common import format_table
 from gpu_correctness import SHARDED_STEPS, SOME_STEPS, shared_gpu
 from gpu_rig import Failed, Rig, Skipped, program
-from gpu_speed import kernel_shares, speed, speed_compiled
+from gpu_speed import kernel_shares, speed, speed_compiled, speed_lora
 
 BUDGET_S = 465  # Leaves time to end a command that is stuck.
 FIRST = "first-step"
@@ -30,8 +31,13 @@ CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     "precisions": (partial(correctness.backend_tests, tests="Cuda/CudaPrecision*"), 120),
     "gradients": (correctness.gradients, 40),
     "learning": (correctness.learning, 60),
+    "lora": (language_models.lora, 30),
+    "conversations": (language_models.conversations, 40),
+    "checkpointing": (language_models.activation_checkpointing, 30),
+    "memory-plan": (language_models.memory_plan, 45),
     "nccl": (partial(shared_gpu, collective="nccl", says="through NCCL", job=SOME_STEPS), 45),
     "sharded": (partial(shared_gpu, collective="nccl", says="ZeRO-1", job=SHARDED_STEPS, precision="bf16-mixed"), 45),
+    "fully-sharded": (language_models.fully_sharded, 45),
     "staged": (partial(shared_gpu, collective="auto", says="staged through the host", job=SOME_STEPS), 30),
     "staleness": (partial(shared_gpu, collective="nccl", says="steps late", job=[*SOME_STEPS, "--staleness=2"]), 45),
     "slow-rank": (correctness.slow_rank, 45),
@@ -39,10 +45,13 @@ CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     "all-reduce-bench": (correctness.all_reduce_bench, 30),
     "frozen-rank": (correctness.frozen_rank, 50),
     "endless-kernel": (correctness.endless_kernel, 30),
-    "watched-script": (correctness.watched_script, 60),
+    "watched-stall": (partial(correctness.watched_stall, case="stalls"), 60),
+    "watched-first-call": (partial(correctness.watched_stall, case="stalls-at-once"), 60),
+    "watched-healthy": (correctness.watched_healthy, 60),
     "sanitizer": (correctness.sanitizer, 90),
     "kernel-shares": (kernel_shares, 90),
     "speed": (speed, 150),
+    "speed-lora": (speed_lora, 120),
     "speed-compiled": (speed_compiled, BUDGET_S),
 }
 

@@ -32,6 +32,7 @@ SHARDED_STEPS = [
     "--data=synthetic:rows=12,features=1030,classes=5",
     *("--model=1030,tanh,5", "--optimizer=sgd", "--clip-norm=0.5", "--steps=3"),
 ]
+WATCHED_SCRIPT = Path(__file__).resolve().with_name("watched_script.py")
 TOLERANCES = {"fp32": 1e-3, "tf32": 5e-3, "bf16": 2e-2, "bf16-mixed": 3e-2}
 LEARNERS = {
     "conv": [
@@ -95,7 +96,7 @@ def sanitizer(rig: Rig) -> str:
 
 
 def load_weights(folder: Path) -> dict[str, NDArray[np.float32]]:
-    content = (folder / "model.safetensors").read_bytes()
+    content = next(folder.glob("*model.safetensors")).read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
     header.pop("__metadata__", None)
@@ -159,9 +160,9 @@ def shared_gpu(rig: Rig, collective: str, says: str, job: list[str], precision: 
 
 
 def slow_rank(rig: Rig) -> str:
-    """Rank 1's host is slowed down. That shows in its steps, since it has megabytes to gather for each."""
-    job = ["--data=synthetic:rows=4096,features=1024,classes=3", "--model=4,tanh,3", "--batch-size=2048"]
-    job += ["--optimizer=sgd", "--clip-norm=0.02", "--steps=120"]
+    """Rank 1's host is slowed down. That shows in its steps, since augmented data cannot stay on the GPU."""
+    job = ["--data=synthetic:rows=4096,shape=1x32x32,classes=3", "--augment=flip", "--model=flatten,4,tanh,3"]
+    job += ["--batch-size=2048", "--optimizer=sgd", "--clip-norm=0.02", f"--steps={80 if rig.on_stand_ins else 200}"]
     trainer = [*rig.trainer("nccl"), *job, "--lr=1"]
 
     def with_option(*options: str) -> Command:
@@ -208,17 +209,25 @@ def frozen_rank(rig: Rig) -> str:
     return f"rank 1 was named, and the job ended {time.monotonic() - frozen_at:.0f} s after it froze"
 
 
-def watched_script(rig: Rig) -> str:
-    """The report must have the line that issued the collective, wherever the host has gone on to."""
+def run_watched(rig: Rig, case: str) -> Command:
     if not importlib.util.find_spec("lockstep"):
         raise Skipped("this Python lacks the package lockstep")
-    script = Path(__file__).resolve().with_name("stalled_script.py")
     watched = ["LOCKSTEP_WATCH=1", "LOCKSTEP_JSON=1", "LOCKSTEP_TIMEOUT=3", "LOCKSTEP_STALL_TIMEOUT=5"]
-    rank = [*watched, sys.executable, str(script), "gloo" if rig.on_stand_ins else "nccl"]
-    ended = rig.run(*two_ranks([*rank, "0"], [*rank, "1"]))
+    rank = [*watched, sys.executable, str(WATCHED_SCRIPT), "gloo" if rig.on_stand_ins else "nccl", case]
+    return rig.run(*two_ranks([*rank, "0"], [*rank, "1"]))
+
+
+def watched_stall(rig: Rig, case: str) -> str:
+    """The report must have the line that issued the collective, wherever the host has gone on to."""
+    ended = run_watched(rig, case)
     failure = ended.result()["failure"]
     verdict = (failure["kind"], [culprit["rank"] for culprit in failure["culprits"]], failure["collective"])
     require(verdict == ("stalled", [1], "all_reduce"), f"the verdict was {verdict}")
-    line = f"{script.name}:{script.read_text().splitlines().index('    dist.all_reduce(values)') + 1}"
+    line = f"{WATCHED_SCRIPT.name}:{WATCHED_SCRIPT.read_text().splitlines().index('    dist.all_reduce(values)') + 1}"
     require(line in ended.output("err").partition("lockstep: error")[2], f"the report lacks {line}")
     return f"rank 1 was named, with rank 0 waiting in the all-reduce of {line}"
+
+
+def watched_healthy(rig: Rig) -> str:
+    require("lockstep: error" not in run_watched(rig, "healthy").expect().output("err"), "it was reported")
+    return "an all-gather, a send and a long pause raised no alarm"

@@ -134,10 +134,8 @@ class Rig:
             return command
 
     def require_tuning(self, ended: Command) -> Command:
-        """A user's job goes on without a tuned choice, but here that is a fault. The stand-in lacks two of them."""
-        expected = ("dropped CUDA graphs: cudaStreamBeginCapture", "convolutions and") if self.on_stand_ins else ()
-        lines = re.findall(r"warning: rank \d+: ((?:dropped|convolutions and) .*)", ended.output("err"))
-        faults = [line for line in lines if not line.startswith(expected)]
+        """A user's job continues without a tuned choice, but here that is a fault."""
+        faults = re.findall(r"warning: rank \d+: ((?:dropped|convolutions and) .*)", ended.output("err"))
         require(not faults, "; ".join(faults))
         return ended
 

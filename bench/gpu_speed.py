@@ -19,6 +19,7 @@ TARGETS = {
     "resnet50": {"eager": 1.1, "compiled": 0.95},
     "gpt2": {"eager": 1.2, "compiled": 0.95},
 }
+LORA_TARGET = 1.3
 
 
 def workloads(on_stand_ins: bool) -> dict[str, Workload]:
@@ -93,6 +94,23 @@ def compare_speeds(rig: Rig, ways: tuple[str, ...]) -> str:
 
 def speed(rig: Rig) -> str:
     return compare_speeds(rig, ("eager", "graph"))
+
+
+def speed_lora(rig: Rig) -> str:
+    """The peer saves its random base, and lockstep starts from that."""
+    if not (find_spec("torch") and find_spec("peft")):
+        raise Skipped(f"{sys.executable} has no PEFT")
+    context, batch = (8, 2) if rig.on_stand_ins else (1024, 8)
+    peer = sys.executable, str(Path(__file__).resolve().with_name("gpu_lora_peer.py"))
+    theirs = rig.run(*peer, "cpu" if rig.on_stand_ins else "cuda", "base", str(context), str(batch)).expect().result()
+    if "problem" in theirs:
+        raise Skipped(theirs["problem"])
+    job = ["--init=base", "--lora=16", f"--context={context}", f"--batch-size={batch}", "--steps=15"]
+    job += [f"--data=synthetic:tokens={64 * context + 1},vocabulary={theirs['vocabulary']}", "--precision=bf16-mixed"]
+    own = rig.require_tuning(require_precision(rig.run(*rig.trainer(), *job)).expect()).result()["step_ms"]
+    found = f"{own:.3g} ms a step, against PEFT's {theirs['ms']:.3g}: {theirs['ms'] / own:.2f} times as fast"
+    require(rig.on_stand_ins or theirs["ms"] / own >= LORA_TARGET, f"{found}, not {LORA_TARGET}")
+    return found
 
 
 def speed_compiled(rig: Rig) -> str:

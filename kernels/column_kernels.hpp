@@ -1,11 +1,10 @@
 #pragma once
 
-// The GPU's sums down columns, and batch norm, which is made of them. One kernel sums runs of rows and another adds the
-// runs up, so that the order is fixed.
+// The GPU's sums down columns, and batch norm, which is made of them. Their order is fixed.
 
 #include "kernels/element_kernels.hpp"
 #include "kernels/layer_norm.hpp"
-#include "kernels/warp_row.hpp"
+#include "kernels/shared_row.hpp"
 
 namespace lockstep {
 
@@ -28,9 +27,13 @@ enum class ColumnTerms {
   about_origin,  ///< The value itself. Both are less the group's first row, so that a large mean costs no precision.
 };
 
-/// An item is a pack of columns in a run. Each group has `runs` of them.
-struct ColumnSumKernel : ThreadPerItem {
-  ColumnTerms terms;
+/// An item is a strip of columns in a run of a group's rows. Its block's threads each sum some rows of one pack, and
+/// then add their sums up in shared memory.
+struct ColumnSums : BlockPerItem {
+  static constexpr unsigned kStripPacks = 2;  ///< A whole sector of the cache, in bf16.
+  static constexpr unsigned kStripColumns = kStripPacks * kPack;
+  static constexpr unsigned kRowsAtOnce = kBlockThreads / kStripPacks;
+
   In values;
   std::size_t columns;
   RowGroups groups;
@@ -38,47 +41,64 @@ struct ColumnSumKernel : ThreadPerItem {
   const RowNorm* norms = nullptr;
   const float* means = nullptr;  ///< [groups x columns]
   std::size_t runs = 1;
-  float* sums[2] = {};  ///< Each is [groups x runs x columns].
+  float* sums[2] = {};  ///< Each is [groups x runs x columns], or null.
+  bool adds = false;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const RowPack at(item, columns);
-    const std::size_t group = at.row / runs;
-    const std::size_t first = groups.begin(group);
-    const Pack center = terms == ColumnTerms::about_origin ? values.load(at.in_row + first * columns)
-                        : terms == ColumnTerms::centered   ? In{means}.load(at.in_row + group * columns)
-                                                           : Pack{};
-    Pack sum{};
-    Pack weighted_sum{};
-    // The runs interleave, so that neighbouring threads read neighbouring memory.
-    for (std::size_t row = first + at.row % runs; row < groups.begin(group + 1); row += runs) {
-      const PackPlace place = at.in_row + row * columns;
-      const Pack own = terms == ColumnTerms::about_origin ? values.load(place) - center : values.load(place);
-      sum = sum + own;
-      if (terms == ColumnTerms::plain) continue;
-      const Pack factors = terms == ColumnTerms::about_origin ? own : input.load(place) - center;
-      const RowNorm norm = terms == ColumnTerms::row_norm ? norms[row] : RowNorm{};
-      weighted_sum = weighted_sum + own * make_pack([&](unsigned i) { return norm.normalized(factors[i]); });
-    }
-    Out{sums[0]}.store(at.in_matrix, sum);
-    if (terms != ColumnTerms::plain) Out{sums[1]}.store(at.in_matrix, weighted_sum);
-  }
+  LOCKSTEP_HOST_DEVICE std::size_t strips() const { return (columns + kStripColumns - 1) / kStripColumns; }
 };
 
-/// An item is a column of a group.
-struct ColumnTotalKernel : WarpPerItem {
-  const float* sums[2];
-  std::size_t runs;
-  std::size_t columns;
-  float* totals[2];  ///< Each is [groups x columns], or null.
-  bool adds;
+template <ColumnTerms Terms>
+struct ColumnSumKernel : ColumnSums {
+  static constexpr unsigned kSums = Terms == ColumnTerms::plain ? 1 : 2;
+  static constexpr unsigned kSharedStride = kSharedFloats / (2 * kPack);  ///< Its padding keeps the banks apart.
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t item) const {
-    const std::size_t first = item / columns * runs * columns + item % columns;
-    for (int which = 0; which < 2; ++which) {
-      if (totals[which] == nullptr) continue;
-      const float total = warp_sum(warp, runs, [&](std::size_t run) { return sums[which][first + run * columns]; });
-      warp.each(1, [&](std::size_t) { totals[which][item] = adds ? totals[which][item] + total : total; });
+  PackAccess access() const { return access_for(columns, {values, input}, {means}); }
+
+  template <class Block>
+  LOCKSTEP_HOST_DEVICE void operator()(const Block& block, std::size_t item) const {
+    const std::size_t strip = item % strips();
+    const std::size_t run = item / strips();
+    const std::size_t pack = strip * kStripPacks + block.lane % kStripPacks;
+    Pack own[2]{};
+    if (pack < pack_count(columns)) sum_rows(block, block.place(pack, columns), run, own);
+    float* const shared = block.shared();
+    for (unsigned i = 0; i < kSums * kPack; ++i) shared[i * kSharedStride + block.lane] = own[i / kPack][i % kPack];
+    block.sync();
+    block.each(kSums * kStripColumns, [&](std::size_t index) {
+      const std::size_t within = index % kStripColumns;
+      const std::size_t column = strip * kStripColumns + within;
+      float* const target = index < kStripColumns ? sums[0] : sums[1];
+      if (target == nullptr || column >= columns) return;
+      const float* const parts =
+          shared + (index / kStripColumns * kPack + within % kPack) * kSharedStride + within / kPack;
+      float total = 0;
+      for (unsigned part = 0; part < kRowsAtOnce; ++part) total += parts[part * kStripPacks];
+      target[run * columns + column] = adds ? target[run * columns + column] + total : total;
+    });
+    block.sync();
+  }
+
+  template <class Block>
+  LOCKSTEP_HOST_DEVICE void sum_rows(const Block& block, PackPlace at, std::size_t run, Pack (&own)[2]) const {
+    const std::size_t group = run / runs;
+    const std::size_t first = groups.begin(group);
+    const std::size_t end = groups.begin(group + 1);
+    Pack center{};
+    if constexpr (Terms == ColumnTerms::about_origin) center = block.load(values, at + first * columns);
+    if constexpr (Terms == ColumnTerms::centered) center = block.load(means, at + group * columns);
+    LOCKSTEP_UNROLL
+    for (std::size_t row = first + run % runs * kRowsAtOnce + block.lane / kStripPacks; row < end;
+         row += runs * kRowsAtOnce) {
+      Pack terms = block.load(values, at + row * columns);
+      if constexpr (Terms == ColumnTerms::about_origin) {
+        terms = terms - center;
+        own[1] = own[1] + terms * terms;
+      } else if constexpr (Terms != ColumnTerms::plain) {
+        const Pack factors = block.load(input, at + row * columns) - center;
+        const RowNorm norm = Terms == ColumnTerms::row_norm ? norms[row] : RowNorm{};
+        own[1] = own[1] + terms * make_pack([&](unsigned i) { return norm.normalized(factors[i]); });
+      }
+      own[0] = own[0] + terms;
     }
   }
 };
@@ -141,12 +161,15 @@ struct BatchNormKernel : ThreadPerItem {
   bool applies_relu;
   Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const { return access_for(channels, {input, output}, {tables.means, tables.scales, bias}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const RowPack at(item, channels);
     const PackPlace entry = at.in_row + groups.of_row(at.row) * channels;
-    const Pack centered = input.load(at.in_matrix) - In{tables.means}.load(entry);
-    output.store(at.in_matrix,
-                 relu_if(applies_relu, centered * In{tables.scales}.load(entry) + In{bias}.load(at.in_row)));
+    const Pack centered = packs.load(input, at.in_matrix) - packs.load(tables.means, entry);
+    packs.store(output, at.in_matrix,
+                relu_if(applies_relu, centered * packs.load(tables.scales, entry) + packs.load(bias, at.in_row)));
   }
 };
 
@@ -190,16 +213,23 @@ struct BatchNormGradientKernel : ThreadPerItem {
   RowGroups groups;
   std::size_t channels;
   BatchNormTables tables;
-  In offsets;
-  In slopes;
+  const float* offsets;
+  const float* slopes;
   Out input_gradient;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const {
+    return access_for(channels, {input, output_gradient, input_gradient},
+                      {tables.means, tables.scales, offsets, slopes});
+  }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const RowPack at(item, channels);
     const PackPlace entry = at.in_row + groups.of_row(at.row) * channels;
-    const Pack centered = input.load(at.in_matrix) - In{tables.means}.load(entry);
-    const Pack own = output_gradient.load(at.in_matrix) - offsets.load(entry) - centered * slopes.load(entry);
-    input_gradient.store(at.in_matrix, own * In{tables.scales}.load(entry));
+    const Pack centered = packs.load(input, at.in_matrix) - packs.load(tables.means, entry);
+    const Pack own =
+        packs.load(output_gradient, at.in_matrix) - packs.load(offsets, entry) - centered * packs.load(slopes, entry);
+    packs.store(input_gradient, at.in_matrix, own * packs.load(tables.scales, entry));
   }
 };
 

@@ -74,10 +74,13 @@ struct ActivationKernel : ThreadPerItem {
   std::size_t size;
   Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const PackPlace at = pack_place(item, size);
-    const Pack values = input.load(at);
-    output.store(at, make_pack([&](unsigned i) { return activation_output<Kind>(values[i]); }));
+  PackAccess access() const { return access_for(size, {input, output}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
+    const PackPlace at = packs.place(item, size);
+    const Pack values = packs.load(input, at);
+    packs.store(output, at, make_pack([&](unsigned i) { return activation_output<Kind>(values[i]); }));
   }
 };
 
@@ -89,14 +92,17 @@ struct ActivationGradientKernel : ThreadPerItem {
   std::size_t size;
   Out input_gradient;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const { return access_for(size, {input, output, output_gradient, input_gradient}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     constexpr bool kIsGelu = Kind == Activation::gelu || Kind == Activation::gelu_tanh;
-    const PackPlace at = pack_place(item, size);
-    const Pack in = kIsGelu || Kind == Activation::silu ? input.load(at) : Pack{};
-    const Pack out = kIsGelu ? Pack{} : output.load(at);
-    const Pack gradient = output_gradient.load(at);
-    input_gradient.store(
-        at, make_pack([&](unsigned i) { return activation_input_gradient<Kind>(in[i], out[i], gradient[i]); }));
+    const PackPlace at = packs.place(item, size);
+    const Pack in = kIsGelu || Kind == Activation::silu ? packs.load(input, at) : Pack{};
+    const Pack out = kIsGelu ? Pack{} : packs.load(output, at);
+    const Pack gradient = packs.load(output_gradient, at);
+    packs.store(input_gradient, at,
+                make_pack([&](unsigned i) { return activation_input_gradient<Kind>(in[i], out[i], gradient[i]); }));
   }
 };
 
@@ -107,10 +113,14 @@ struct DropoutKernel : ThreadPerItem {
   std::size_t columns;
   Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const PackPlace at = pack_place(item, size);
+  PackAccess access() const { return access_for(size, {input, output}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
+    const PackPlace at = packs.place(item, size);
     const DropoutMask own = *mask;
-    output.store(at, input.load(at) * make_pack([&](unsigned i) { return own.factor(at.first + i, columns); }));
+    packs.store(output, at,
+                packs.load(input, at) * make_pack([&](unsigned i) { return own.factor(at.first + i, columns); }));
   }
 };
 
@@ -119,9 +129,12 @@ struct ScaleRowsKernel : ThreadPerItem {
   std::size_t columns;
   Out values;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const { return access_for(columns, {values}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const RowPack at(item, columns);
-    values.store(at.in_matrix, values.load(at.in_matrix) * factors[at.row]);
+    packs.store(values, at.in_matrix, packs.load(values, at.in_matrix) * factors[at.row]);
   }
 };
 
@@ -131,9 +144,12 @@ struct MultiplyKernel : ThreadPerItem {
   std::size_t size;
   Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const PackPlace at = pack_place(item, size);
-    output.store(at, left.load(at) * right.load(at));
+  PackAccess access() const { return access_for(size, {left, right, output}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
+    const PackPlace at = packs.place(item, size);
+    packs.store(output, at, packs.load(left, at) * packs.load(right, at));
   }
 };
 
@@ -143,10 +159,13 @@ struct SwiGluKernel : ThreadPerItem {
   std::size_t size;
   Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const PackPlace at = pack_place(item, size);
-    const Pack x = gate.load(at);
-    output.store(at, values.load(at) * make_pack([&](unsigned i) { return x[i] * sigmoid(x[i]); }));
+  PackAccess access() const { return access_for(size, {gate, values, output}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
+    const PackPlace at = packs.place(item, size);
+    const Pack x = packs.load(gate, at);
+    packs.store(output, at, packs.load(values, at) * make_pack([&](unsigned i) { return x[i] * sigmoid(x[i]); }));
   }
 };
 
@@ -158,17 +177,22 @@ struct SwiGluGradientKernel : ThreadPerItem {
   Out gate_gradient;  ///< May be null, like the next.
   Out values_gradient;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const PackPlace at = pack_place(item, size);
-    const Pack x = gate.load(at);
-    const Pack gradient = output_gradient.load(at);
-    const Pack of_silu = gradient * values.load(at);
+  PackAccess access() const {
+    return access_for(size, {gate, values, output_gradient, gate_gradient, values_gradient});
+  }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
+    const PackPlace at = packs.place(item, size);
+    const Pack x = packs.load(gate, at);
+    const Pack gradient = packs.load(output_gradient, at);
+    const Pack of_silu = gradient * packs.load(values, at);
     const Pack silu = make_pack([&](unsigned i) { return x[i] * sigmoid(x[i]); });
-    if (values_gradient.data != nullptr) values_gradient.store(at, gradient * silu);
+    if (values_gradient.data != nullptr) packs.store(values_gradient, at, gradient * silu);
     if (gate_gradient.data == nullptr) return;
-    gate_gradient.store(at, make_pack([&](unsigned i) {
-                          return activation_input_gradient<Activation::silu>(x[i], silu[i], of_silu[i]);
-                        }));
+    packs.store(gate_gradient, at, make_pack([&](unsigned i) {
+                  return activation_input_gradient<Activation::silu>(x[i], silu[i], of_silu[i]);
+                }));
   }
 };
 
@@ -179,9 +203,14 @@ struct AddKernel : ThreadPerItem {
   Out output;
   bool applies_relu = false;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
-    const PackPlace at = pack_place(item, size);
-    output.store(at, relu_if(applies_relu, right.data == nullptr ? left.load(at) : left.load(at) + right.load(at)));
+  PackAccess access() const { return access_for(size, {left, right, output}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
+    const PackPlace at = packs.place(item, size);
+    packs.store(output, at,
+                relu_if(applies_relu,
+                        right.data == nullptr ? packs.load(left, at) : packs.load(left, at) + packs.load(right, at)));
   }
 };
 
@@ -195,6 +224,38 @@ struct TransposeKernel : ThreadPerItem {
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t at) const {
     const std::size_t within = at % (rows * columns);
     output.set(at, input[at - within + within % rows * columns + within / rows]);
+  }
+};
+
+/// Where a matrix of a batch has its values.
+struct MatrixSteps {
+  std::size_t row, column, batch;
+
+  LOCKSTEP_HOST_DEVICE std::size_t at(std::size_t index, std::size_t down, std::size_t across) const {
+    return index * batch + down * row + across * column;
+  }
+};
+
+/// For a matmul that cuBLASLt refuses. It is slow. An item is one value of the results.
+struct MatmulKernel : ThreadPerItem {
+  std::size_t rows, columns, depth;
+  In left;
+  MatrixSteps left_steps;
+  In right;
+  MatrixSteps right_steps;
+  Out result;
+  MatrixSteps result_steps;
+  bool adds;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const std::size_t batch = item / columns / rows;
+    const std::size_t row = item / columns % rows;
+    const std::size_t column = item % columns;
+    const std::size_t at = result_steps.at(batch, row, column);
+    float sum = adds ? In(result)[at] : 0;
+    for (std::size_t k = 0; k < depth; ++k)
+      sum += left[left_steps.at(batch, row, k)] * right[right_steps.at(batch, k, column)];
+    result.set(at, sum);
   }
 };
 

@@ -6,3 +6,10 @@
 #else
 #define LOCKSTEP_HOST_DEVICE [[gnu::always_inline]] inline
 #endif
+
+// Before a loop whose turns' loads should be in flight together.
+#ifdef __CUDACC__
+#define LOCKSTEP_UNROLL _Pragma("unroll 4")
+#else
+#define LOCKSTEP_UNROLL
+#endif

@@ -108,9 +108,12 @@ struct MaxPoolKernel : ThreadPerItem {
   std::size_t channels;
   bool applies_relu;
   Out output;
-  Out winners;  ///< Integers, whose bits a pack keeps.
+  float* winners;  ///< Integers, whose bits a pack keeps.
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const { return access_for(channels, {input, output}, {winners}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const RowPack at(item, channels);
     Pack best{};
     Pack places{};
@@ -118,7 +121,7 @@ struct MaxPoolKernel : ThreadPerItem {
     for (unsigned place = 0; place < grid.size * grid.size; ++place) {
       const std::size_t pixel = grid.input_pixel(at.row, place);
       if (pixel == WindowGrid::kNowhere) continue;
-      const Pack values = input.load(at.in_row + pixel * channels);
+      const Pack values = packs.load(input, at.in_row + pixel * channels);
       for (unsigned i = 0; i < kPack; ++i) {
         if (!is_first && !(values[i] > best[i]) && !std::isnan(values[i])) continue;
         best.values[i] = values[i];
@@ -126,27 +129,30 @@ struct MaxPoolKernel : ThreadPerItem {
       }
       is_first = false;
     }
-    output.store(at.in_matrix, relu_if(applies_relu, best));
-    winners.store(at.in_matrix, places);
+    packs.store(output, at.in_matrix, relu_if(applies_relu, best));
+    packs.store(winners, at.in_matrix, places);
   }
 };
 
 struct MaxPoolGradientKernel : ThreadPerItem {
   WindowGrid grid;
-  In winners;
+  const float* winners;
   In output_gradient;
   std::size_t channels;
   Out input_gradient;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const { return access_for(channels, {output_gradient, input_gradient}, {winners}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const RowPack at(item, channels);
     Pack sum{};
     grid.for_each_window(at.row, [&](std::size_t pixel, unsigned place) {
-      const Pack places = winners.load(at.in_row + pixel * channels);
-      const Pack shares = output_gradient.load(at.in_row + pixel * channels);
+      const Pack places = packs.load(winners, at.in_row + pixel * channels);
+      const Pack shares = packs.load(output_gradient, at.in_row + pixel * channels);
       sum = sum + make_pack([&](unsigned i) { return bits_of_float(places[i]) == place ? shares[i] : 0.0F; });
     });
-    input_gradient.store(at.in_matrix, sum);
+    packs.store(input_gradient, at.in_matrix, sum);
   }
 };
 

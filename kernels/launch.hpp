@@ -19,14 +19,16 @@ template <Activation... Kinds>
 using KernelsWith =
     std::variant<CopyKernel, GatherKernel, ResizeKernel, ActivationKernel<Kinds>..., ActivationGradientKernel<Kinds>...,
                  DropoutKernel, ScaleRowsKernel, MultiplyKernel, SwiGluKernel, SwiGluGradientKernel, AddKernel,
-                 TransposeKernel, RandomKernel, RowNormKernel, RowNormGradientKernel, CrossEntropyKernel,
-                 MeanLossKernel<BinaryCrossEntropy>, MeanLossKernel<SquaredError>, ArgMaxKernel, SumKernel,
-                 ColumnSumKernel, ColumnTotalKernel, BatchMomentsKernel, BatchNormTableKernel, BatchNormKernel,
+                 TransposeKernel, MatmulKernel, RandomKernel, RowNormKernel, RowNormGradientKernel,
+                 CrossEntropyKernel<WarpPerItem>, CrossEntropyKernel<BlockPerItem>, MeanLossKernel<BinaryCrossEntropy>,
+                 MeanLossKernel<SquaredError>, ArgMaxKernel, SumKernel, ColumnSumKernel<ColumnTerms::plain>,
+                 ColumnSumKernel<ColumnTerms::row_norm>, ColumnSumKernel<ColumnTerms::centered>,
+                 ColumnSumKernel<ColumnTerms::about_origin>, BatchMomentsKernel, BatchNormTableKernel, BatchNormKernel,
                  BatchNormSumsKernel, BatchNormGradientKernel, UnpackImagesKernel, UnfoldKernel, FoldKernel,
                  MaxPoolKernel, MaxPoolGradientKernel, AveragePoolKernel, AveragePoolGradientKernel, EmbedKernel,
-                 LinkTokensKernel, EmbeddingGradientKernel, SwapColumnsKernel, RotateKernel, SplitHeadsKernel,
-                 MergeHeadsKernel, CacheKernel, AttentionSoftmaxKernel, AttentionSoftmaxGradientKernel, TickKernel,
-                 ScalingKernel, UpdateKernel, UpdateStatisticsKernel>;
+                 LinkTokensKernel, EmbeddingGradientKernel, SwapColumnsKernel, RotateKernel, PadSequencesKernel,
+                 UnpadSequencesKernel, SplitHeadsKernel, MergeHeadsKernel, CacheKernel, AttentionSoftmaxKernel,
+                 AttentionSoftmaxGradientKernel, TickKernel, ScalingKernel, UpdateKernel, UpdateStatisticsKernel>;
 
 using AnyKernel = KernelsWith<Activation::relu, Activation::gelu, Activation::tanh, Activation::sigmoid,
                               Activation::silu, Activation::gelu_tanh>;

@@ -1,7 +1,8 @@
 #pragma once
 
-// A GPU's thread moves eight values at a time: 128 bits of bf16, or twice that of fp32. Where fewer are left, or the
-// address is not aligned, it moves them one by one.
+// A GPU's thread moves eight values at a time: 128 bits of bf16, or twice that of fp32.
+
+#include <initializer_list>
 
 #include "kernels/storage.hpp"
 
@@ -81,10 +82,6 @@ struct alignas(16) Bits128 {
   std::uint32_t words[4];
 };
 
-LOCKSTEP_HOST_DEVICE bool moves_whole(const void* address, PackPlace place) {
-  return place.count == kPack && reinterpret_cast<std::uintptr_t>(address) % sizeof(Bits128) == 0;
-}
-
 // nvcc makes one instruction of the cast, and sixteen of the copy that the host's aliasing rules ask for.
 LOCKSTEP_HOST_DEVICE Bits128 load_128(const void* address) {
 #ifdef __CUDA_ARCH__
@@ -105,7 +102,34 @@ LOCKSTEP_HOST_DEVICE void store_128(void* address, const Bits128& bits) {
 #endif
 }
 
-/// A tensor that a kernel reads.
+template <Storage Stored>
+LOCKSTEP_HOST_DEVICE Pack load_whole(const void* data, std::size_t first) {
+  const char* const address = static_cast<const char*>(data) + bytes_of(Stored, first);
+  const Bits128 low = load_128(address);
+  if constexpr (Stored == Storage::bf16) {
+    return make_pack([&](unsigned i) {
+      return i % 2 == 0 ? widen_bf16(low.words[i / 2]) : float_of_bits(low.words[i / 2] & 0xffff0000U);
+    });
+  } else {
+    const Bits128 high = load_128(address + sizeof(Bits128));
+    return make_pack([&](unsigned i) { return float_of_bits(i < 4 ? low.words[i % 4] : high.words[i % 4]); });
+  }
+}
+
+template <Storage Stored>
+LOCKSTEP_HOST_DEVICE void store_whole(void* data, std::size_t first, const Pack& pack) {
+  char* const address = static_cast<char*>(data) + bytes_of(Stored, first);
+  if constexpr (Stored == Storage::bf16) {
+    const auto pair = [&](unsigned i) { return round_pair_to_bf16(pack[i], pack[i + 1]); };
+    store_128(address, {{pair(0), pair(2), pair(4), pair(6)}});
+  } else {
+    const auto word = [&](unsigned i) { return bits_of_float(pack[i]); };
+    store_128(address, {{word(0), word(1), word(2), word(3)}});
+    store_128(address + sizeof(Bits128), {{word(4), word(5), word(6), word(7)}});
+  }
+}
+
+/// A tensor that a kernel reads. A pack that is short or not aligned is moved value by value.
 struct In {
   const void* data = nullptr;
   Storage storage = Storage::fp32;
@@ -115,19 +139,17 @@ struct In {
                                     : static_cast<const float*>(data)[at];
   }
 
+  LOCKSTEP_HOST_DEVICE bool moves_whole(PackPlace place) const {
+    return place.count == kPack &&
+           (reinterpret_cast<std::uintptr_t>(data) + bytes_of(storage, place.first)) % sizeof(Bits128) == 0;
+  }
+
   /// Zeros fill a short pack.
   LOCKSTEP_HOST_DEVICE Pack load(PackPlace place) const {
-    if (place.count == 0) return {};
-    const char* const address = static_cast<const char*>(data) + bytes_of(storage, place.first);
-    if (!moves_whole(address, place)) {
+    if (!moves_whole(place))
       return make_pack([&](unsigned i) { return i < place.count ? (*this)[place.first + i] : 0.0F; });
-    }
-    const Bits128 low = load_128(address);
-    if (storage == Storage::bf16) {
-      return make_pack([&](unsigned i) { return widen_bf16(low.words[i / 2] >> (i % 2 * 16)); });
-    }
-    const Bits128 high = load_128(address + sizeof(Bits128));
-    return make_pack([&](unsigned i) { return float_of_bits(i < 4 ? low.words[i % 4] : high.words[i % 4]); });
+    return storage == Storage::bf16 ? load_whole<Storage::bf16>(data, place.first)
+                                    : load_whole<Storage::fp32>(data, place.first);
   }
 };
 
@@ -136,33 +158,74 @@ struct Out {
   void* data = nullptr;
   Storage storage = Storage::fp32;
 
-  LOCKSTEP_HOST_DEVICE Pack load(PackPlace place) const { return In{data, storage}.load(place); }
+  // NOLINTNEXTLINE(google-explicit-constructor): what can be written can be read.
+  LOCKSTEP_HOST_DEVICE operator In() const { return {data, storage}; }
+
+  LOCKSTEP_HOST_DEVICE Pack load(PackPlace place) const { return In(*this).load(place); }
 
   LOCKSTEP_HOST_DEVICE void set(std::size_t at, float value) const {
     if (storage == Storage::bf16) {
-      static_cast<std::uint16_t*>(data)[at] = round_to_bf16(value);
+      static_cast<std::uint16_t*>(data)[at] = static_cast<std::uint16_t>(round_pair_to_bf16(value, 0));
     } else {
       static_cast<float*>(data)[at] = value;
     }
   }
 
   LOCKSTEP_HOST_DEVICE void store(PackPlace place, const Pack& pack) const {
-    char* const address = static_cast<char*>(data) + bytes_of(storage, place.first);
-    const auto pair = [&](unsigned i) {
-      return round_to_bf16(pack[i]) | std::uint32_t{round_to_bf16(pack[i + 1])} << 16;
-    };
-    const auto word = [&](unsigned i) { return bits_of_float(pack[i]); };
-    if (!moves_whole(address, place)) {
-      for (unsigned i = 0; i < kPack; ++i) {
-        if (i < place.count) set(place.first + i, pack[i]);
-      }
-    } else if (storage == Storage::bf16) {
-      store_128(address, {{pair(0), pair(2), pair(4), pair(6)}});
-    } else {
-      store_128(address, {{word(0), word(1), word(2), word(3)}});
-      store_128(address + sizeof(Bits128), {{word(4), word(5), word(6), word(7)}});
+    if (In(*this).moves_whole(place))
+      return storage == Storage::bf16 ? store_whole<Storage::bf16>(data, place.first, pack)
+                                      : store_whole<Storage::fp32>(data, place.first, pack);
+    for (unsigned i = 0; i < kPack; ++i) {
+      if (i < place.count) set(place.first + i, pack[i]);
     }
   }
 };
+
+// Those checks make each load a branch of its own, so a thread has only one in flight. A kernel that is bound by memory
+// therefore has an `access()`, by which the host picks one of the two below, and moves its packs through that.
+
+struct CheckedPacks {
+  LOCKSTEP_HOST_DEVICE static PackPlace place(std::size_t index, std::size_t values) {
+    return pack_place(index, values);
+  }
+  LOCKSTEP_HOST_DEVICE static Pack load(In tensor, PackPlace at) { return tensor.load(at); }
+  LOCKSTEP_HOST_DEVICE static Pack load(const float* values, PackPlace at) { return In{values}.load(at); }
+  LOCKSTEP_HOST_DEVICE static void store(Out tensor, PackPlace at, const Pack& pack) { tensor.store(at, pack); }
+  LOCKSTEP_HOST_DEVICE static void store(float* values, PackPlace at, const Pack& pack) { Out{values}.store(at, pack); }
+};
+
+template <Storage Stored>
+struct WholePacks {
+  LOCKSTEP_HOST_DEVICE static PackPlace place(std::size_t index, std::size_t /*values*/) {
+    return {index * kPack, kPack};
+  }
+  LOCKSTEP_HOST_DEVICE static Pack load(In tensor, PackPlace at) { return load_whole<Stored>(tensor.data, at.first); }
+  LOCKSTEP_HOST_DEVICE static Pack load(const float* values, PackPlace at) {
+    return load_whole<Storage::fp32>(values, at.first);
+  }
+  LOCKSTEP_HOST_DEVICE static void store(Out tensor, PackPlace at, const Pack& pack) {
+    store_whole<Stored>(tensor.data, at.first, pack);
+  }
+  LOCKSTEP_HOST_DEVICE static void store(float* values, PackPlace at, const Pack& pack) {
+    store_whole<Storage::fp32>(values, at.first, pack);
+  }
+};
+
+enum class PackAccess { checked, whole_fp32, whole_bf16 };
+
+/// For runs of `length` values of these tensors, and of these arrays of floats. Any of them may be null.
+inline PackAccess access_for(std::size_t length, std::initializer_list<In> tensors,
+                             std::initializer_list<const float*> floats = {}) {
+  std::uintptr_t addresses = 0;
+  bool has_fp32 = false;
+  bool has_bf16 = false;
+  for (const float* const values : floats) addresses |= reinterpret_cast<std::uintptr_t>(values);
+  for (const In& tensor : tensors) {
+    addresses |= reinterpret_cast<std::uintptr_t>(tensor.data);
+    if (tensor.data != nullptr) (tensor.storage == Storage::bf16 ? has_bf16 : has_fp32) = true;
+  }
+  if (length % kPack != 0 || addresses % sizeof(Bits128) != 0 || (has_fp32 && has_bf16)) return PackAccess::checked;
+  return has_bf16 ? PackAccess::whole_bf16 : PackAccess::whole_fp32;
+}
 
 }  // namespace lockstep

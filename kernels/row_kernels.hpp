@@ -1,10 +1,12 @@
 #pragma once
 
-// The GPU's kernels in which a warp shares a row: norms, losses and sums.
+// The GPU's kernels in which a warp or a block shares a row: norms, losses and sums.
+
+#include <cfloat>
 
 #include "kernels/layer_norm.hpp"
 #include "kernels/loss.hpp"
-#include "kernels/warp_row.hpp"
+#include "kernels/shared_row.hpp"
 
 namespace lockstep {
 
@@ -14,8 +16,8 @@ struct RowNormRule {
   float epsilon;
 
   /// Two passes, since the mean of the squares loses a small variance beside a large mean.
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE RowNorm measure(const WarpRow<Warp>& row, In input) const {
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE RowNorm measure(const SharedRow<Group>& row, In input) const {
     const float mean = centers ? row.mean(input, [](float value) { return value; }) : 0;
     return row_norm(mean, row.mean(input, [&](float value) { return (value - mean) * (value - mean); }), epsilon);
   }
@@ -31,9 +33,11 @@ struct RowNormKernel : WarpPerItem {
   In addend = {};  ///< Null, or one of two tensors whose sum is first written to `input`.
   In other_addend = {};
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
-    const WarpRow<Warp> row{warp, index * columns, columns};
+  PackAccess access() const { return access_for(columns, {input, output, addend, other_addend}, {weight, bias}); }
+
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t index) const {
+    const SharedRow<Group> row{group, index * columns, columns};
     if (addend.data != nullptr) {
       row.store({const_cast<void*>(input.data), input.storage},
                 [&](PackPlace at) { return row.load(addend, at) + row.load(other_addend, at); });
@@ -41,8 +45,8 @@ struct RowNormKernel : WarpPerItem {
     const RowNorm norm = rule.measure(row, input);
     row.store(output, [&](PackPlace at) {
       const Pack values = row.load(input, at);
-      const Pack weights = In{weight}.load(at);
-      const Pack biases = bias != nullptr ? In{bias}.load(at) : Pack{};
+      const Pack weights = group.load(weight, at);
+      const Pack biases = bias != nullptr ? group.load(bias, at) : Pack{};
       return make_pack([&](unsigned i) { return norm.output(values[i], weights[i], biases[i]); });
     });
   }
@@ -57,14 +61,17 @@ struct RowNormGradientKernel : WarpPerItem {
   std::size_t columns;
   RowNorm* norms;
   Out input_gradient;  ///< May be null.
+  bool adds;           ///< To what that holds, as where a residual stream passes the norm by.
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
-    const WarpRow<Warp> row{warp, index * columns, columns};
+  PackAccess access() const { return access_for(columns, {input, output_gradient, input_gradient}, {weight}); }
+
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t index) const {
+    const SharedRow<Group> row{group, index * columns, columns};
     const RowNorm norm = rule.measure(row, input);
-    store_once(warp, norms + index, norm);
+    store_once(group, norms + index, norm);
     if (input_gradient.data == nullptr) return;
-    const auto weighted = [&](PackPlace at) { return row.load(output_gradient, at) * In{weight}.load(at); };
+    const auto weighted = [&](PackPlace at) { return row.load(output_gradient, at) * group.load(weight, at); };
     const float mean_weighted = rule.centers ? row.mean(weighted) : 0;
     const float mean_projected = row.mean([&](PackPlace at) {
       const Pack values = row.load(input, at);
@@ -73,8 +80,9 @@ struct RowNormGradientKernel : WarpPerItem {
     row.store(input_gradient, [&](PackPlace at) {
       const Pack values = row.load(input, at);
       const Pack own = weighted(at);
-      return make_pack(
-          [&](unsigned i) { return norm.input_gradient(values[i], own[i], mean_weighted, mean_projected); });
+      return (adds ? row.load(input_gradient, at) : Pack{}) + make_pack([&](unsigned i) {
+               return norm.input_gradient(values[i], own[i], mean_weighted, mean_projected);
+             });
     });
   }
 };
@@ -86,42 +94,72 @@ struct LossOperands {
   Out gradient;  ///< May be null.
 };
 
-/// The softmax, the loss and its gradient, which may replace the logits. A target that is no class gives NaN, which
-/// stops the job, instead of a read outside the row.
-struct CrossEntropyKernel : WarpPerItem, LossOperands {
+/// What an online softmax knows of some logits.
+struct LogitSums {
+  float largest = -FLT_MAX;
+  float terms = 0;  ///< The sum of their `softmax_term`s.
+  float target = 0;
+  float all = 0;
+
+  LOCKSTEP_HOST_DEVICE LogitSums operator+(const LogitSums& other) const {
+    const float both = fmaxf(largest, other.largest);
+    return {both, terms * softmax_term(largest, both) + other.terms * softmax_term(other.largest, both),
+            target + other.target, all + other.all};
+  }
+};
+
+/// The softmax, the loss and its gradient, which may replace the logits. It reads a row twice. A target that is no
+/// class gives NaN, which stops the job.
+template <class Sharing>
+struct CrossEntropyKernel : Sharing, LossOperands {
   const std::int32_t* targets;
   std::size_t classes;  ///< The other columns are padding.
   float smoothing;
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
-    const WarpRow<Warp> row{warp, index * columns, classes};
+  PackAccess access() const { return access_for(columns, {outputs, gradient}); }
+
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t index) const {
+    const SharedRow<Group> row{group, index * columns, columns};
     if (targets[index] == kIgnoredClass) {
-      store_once(warp, row_losses + index, 0.0F);
-      if (gradient.data != nullptr)
-        WarpRow<Warp>{warp, row.start, columns}.store(gradient, [](PackPlace) { return Pack{}; });
+      store_once(group, row_losses + index, 0.0F);
+      if (gradient.data != nullptr) row.store(gradient, [](PackPlace) { return Pack{}; });
       return;
     }
-    const bool valid = is_class(targets[index], classes);
-    const std::size_t label = valid ? static_cast<std::size_t>(targets[index]) : 0;
-    // One lane reads it for all, before another overwrites it.
-    const float target_logit = warp_sum(warp, 1, [&](std::size_t) { return outputs[row.start + label]; });
-    const float largest = row.largest(outputs);
-    const auto term = [&](float logit) { return softmax_term(logit, largest); };
-    const float term_sum = row.sum(outputs, term) + (valid ? 0.0F : NAN);
-    const float mean = smoothing == 0 ? 0 : row.mean(outputs, [](float logit) { return logit; });
-    store_once(warp, row_losses + index,
-               cross_entropy(smoothed_logit(target_logit, mean, smoothing), largest, term_sum));
+    const auto label = static_cast<std::size_t>(targets[index]);
+    const auto add = [](const LogitSums& left, const LogitSums& right) { return left + right; };
+    const LogitSums sums = group.fold(pack_count(columns), LogitSums{}, add, [&](std::size_t pack) {
+      const PackPlace at = group.place(pack, columns);
+      return sums_of(row.load(outputs, at), at.before(classes), label);
+    });
+    const float terms = is_class(targets[index], classes) ? sums.terms : NAN;
+    const float mean = smoothing == 0 ? 0 : sums.all / static_cast<float>(classes);
+    store_once(group, row_losses + index,
+               cross_entropy(smoothed_logit(sums.target, mean, smoothing), sums.largest, terms));
     if (gradient.data == nullptr) return;
-    const float share = 1 / term_sum;
+    const float share = 1 / terms;
     const float spread = smoothing / static_cast<float>(classes);
-    WarpRow<Warp>{warp, row.start, columns}.store(gradient, [&](PackPlace at) {
+    row.store(gradient, [&](PackPlace at) {
       const Pack logits = row.load(outputs, at);
+      const unsigned count = at.before(classes).count;
       return make_pack([&](unsigned i) {
-        const std::size_t column = at.first + i;
-        return column >= classes ? 0.0F : term(logits[i]) * share - spread - (column == label ? 1 - smoothing : 0.0F);
+        const float excess =
+            softmax_term(logits[i], sums.largest) * share - spread - (label - at.first == i ? 1 - smoothing : 0.0F);
+        return i < count ? excess : 0.0F;
       });
     });
+  }
+
+  LOCKSTEP_HOST_DEVICE static LogitSums sums_of(const Pack& pack, PackPlace of_classes, std::size_t label) {
+    const Pack logits = make_pack([&](unsigned i) { return i < of_classes.count ? pack[i] : -INFINITY; });
+    LogitSums sums;
+    for (unsigned i = 0; i < kPack; ++i) sums.largest = fmaxf(sums.largest, logits[i]);
+    for (unsigned i = 0; i < kPack; ++i) {
+      sums.terms += softmax_term(logits[i], sums.largest);
+      sums.target = label - of_classes.first == i ? logits[i] : sums.target;
+    }
+    sums.all = of_classes.sum([&](unsigned i) { return pack[i]; });
+    return sums;
   }
 };
 
@@ -129,10 +167,10 @@ template <class Element>
 struct MeanLossKernel : WarpPerItem, LossOperands {
   In targets;
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
-    const WarpRow<Warp> row{warp, index * columns, columns};
-    store_once(warp, row_losses + index, row.mean([&](PackPlace at) {
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t index) const {
+    const SharedRow<Group> row{group, index * columns, columns};
+    store_once(group, row_losses + index, row.mean([&](PackPlace at) {
       const Pack values = row.load(outputs, at);
       const Pack wanted = row.load(targets, at);
       return make_pack([&](unsigned i) { return Element::loss(values[i], wanted[i]); });
@@ -153,13 +191,13 @@ struct ArgMaxKernel : WarpPerItem {
   std::size_t columns;
   float* places;
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t index) const {
-    const WarpRow<Warp> row{warp, index * row_stride, columns};
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t index) const {
+    const SharedRow<Group> row{group, index * row_stride, columns};
     const float largest = row.largest(values);
     const auto last = static_cast<float>(columns - 1);
     const auto smaller = [](float left, float right) { return fminf(left, right); };
-    store_once(warp, places + index, warp.fold(columns, last, smaller, [&](std::size_t at) {
+    store_once(group, places + index, group.fold(columns, last, smaller, [&](std::size_t at) {
       return values[row.start + at] == largest ? static_cast<float>(at) : last;
     }));
   }
@@ -175,11 +213,13 @@ struct SumKernel : WarpPerItem {
   In subtracted = {};  ///< From the values, unless it is null.
   float* sums = nullptr;
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t run) const {
+  PackAccess access() const { return access_for(count, {values, subtracted}); }
+
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t run) const {
     const std::size_t left = count - run * kRun;
-    const WarpRow<Warp> row{warp, run * kRun, left > kRun ? std::size_t{kRun} : left};
-    store_once(warp, sums + run, row.sum([&](PackPlace at) {
+    const SharedRow<Group> row{group, run * kRun, left > kRun ? std::size_t{kRun} : left};
+    store_once(group, sums + run, row.sum([&](PackPlace at) {
       const Pack own = row.load(values, at) - (subtracted.data != nullptr ? row.load(subtracted, at) : Pack{});
       return squares ? own * own : own;
     }));

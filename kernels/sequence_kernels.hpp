@@ -4,7 +4,7 @@
 
 #include "kernels/dropout.hpp"
 #include "kernels/sequences.hpp"
-#include "kernels/warp_row.hpp"
+#include "kernels/shared_row.hpp"
 
 namespace lockstep {
 
@@ -22,52 +22,60 @@ struct EmbedKernel : ThreadPerItem {
 };
 
 /// Tokens that take the same row of a table form a chain, along which one thread sums: atomics have no fixed order.
-struct TokenLink {
-  std::uint32_t next;  ///< The count of tokens, at the chain's end.
-  bool is_first;
-};
-
-/// An item is a token. A float holds its number exactly up to `kMaxTokens`.
-struct LinkTokensKernel : WarpPerItem {
-  static constexpr std::size_t kMaxTokens = std::size_t{1} << 16;
+/// Each run of tokens has chains of its own, so that linking takes linear time. Tokens count from 1, and 0 is none.
+struct TokenChains {
+  static constexpr std::size_t kRunTokens = 1024;
 
   op::Lookup lookup;
-  std::size_t first;
-  std::size_t count;
-  TokenLink* links;
+  std::size_t first_row;
+  std::size_t tokens;
+  std::uint32_t* next;   ///< For each token.
+  std::uint32_t* heads;  ///< [the table's rows x runs]. It starts as zeros.
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t token) const {
-    const std::size_t entry = lookup.entry(first + token);
-    const auto nearest = [&](std::size_t begin, std::size_t end) {
+  LOCKSTEP_HOST_DEVICE std::size_t runs() const { return (tokens + kRunTokens - 1) / kRunTokens; }
+  LOCKSTEP_HOST_DEVICE std::size_t entry(std::size_t index) const { return lookup.entry(first_row + index); }
+};
+
+/// An item is a token.
+struct LinkTokensKernel : WarpPerItem, TokenChains {
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t index) const {
+    const std::size_t own = entry(index);
+    if (own == op::Lookup::kNoEntry) return;
+    const std::size_t run = index / kRunTokens;
+    const auto first_alike = [&](std::size_t begin, std::size_t end) {
       const auto smaller = [](float left, float right) { return fminf(left, right); };
-      return static_cast<std::uint32_t>(warp.fold(end - begin, static_cast<float>(count), smaller, [&](std::size_t at) {
-        return static_cast<float>(lookup.entry(first + begin + at) == entry ? begin + at : count);
-      }));
+      const float found = group.fold(end - begin, INFINITY, smaller, [&](std::size_t at) {
+        return entry(begin + at) == own ? static_cast<float>(at) : INFINITY;
+      });
+      return found == INFINITY ? 0 : static_cast<std::uint32_t>(begin + 1) + static_cast<std::uint32_t>(found);
     };
-    store_once(warp, links + token, TokenLink{nearest(token + 1, count), nearest(0, token) == count});
+    store_once(group, next + index, first_alike(index + 1, run + 1 < runs() ? (run + 1) * kRunTokens : tokens));
+    if (first_alike(run * kRunTokens, index) == 0)
+      store_once(group, heads + own * runs() + run, static_cast<std::uint32_t>(index + 1));
   }
 };
 
-/// Adds the gradients of the linked tokens.
-struct EmbeddingGradientKernel : ThreadPerItem {
-  op::Lookup lookup;
-  std::size_t first;
-  std::size_t count;
-  const TokenLink* links;
+/// An item is a pack of a token's gradient. That of the first token in a row's chains adds up all of them.
+struct EmbeddingGradientKernel : ThreadPerItem, TokenChains {
   In output_gradient;
   std::size_t columns;
   Out table_gradient;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const RowPack at(item, columns);
-    if (!links[at.row].is_first || lookup.entry(first + at.row) == op::Lookup::kNoEntry) return;
-    const PackPlace entry = at.in_row + lookup.entry(first + at.row) * columns;
-    Pack sum = table_gradient.load(entry);
-    for (std::size_t token = at.row; token < count; token = links[token].next) {
-      sum = sum + output_gradient.load(at.in_row + (first + token) * columns);
+    const std::size_t own = entry(at.row);
+    if (own == op::Lookup::kNoEntry) return;
+    const std::uint32_t* const own_heads = heads + own * runs();
+    std::size_t run = 0;
+    while (own_heads[run] == 0) ++run;
+    if (own_heads[run] != at.row + 1) return;
+    Pack sum = table_gradient.load(at.in_row + own * columns);
+    for (; run < runs(); ++run) {
+      for (std::size_t token = own_heads[run]; token != 0; token = next[token - 1])
+        sum = sum + output_gradient.load(at.in_row + (first_row + token - 1) * columns);
     }
-    table_gradient.store(entry, sum);
+    table_gradient.store(at.in_row + own * columns, sum);
   }
 };
 
@@ -81,8 +89,8 @@ struct SwapColumnsKernel : ThreadPerItem {
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const std::size_t place = item / chosen_count * columns + static_cast<std::size_t>(chosen[item % chosen_count]);
-    const float value = In{matrix.data, matrix.storage}[place];
-    matrix.set(place, In{other.data, other.storage}[item]);
+    const float value = In(matrix)[place];
+    matrix.set(place, In(other)[item]);
     other.set(item, value);
   }
 };
@@ -91,21 +99,57 @@ struct SwapColumnsKernel : ThreadPerItem {
 struct RotateKernel : ThreadPerItem {
   In input;
   op::Sequences sequences;
-  In frequencies;
+  const float* frequencies;
   std::size_t half;
   std::size_t heads;
   Out output;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const { return access_for(half, {input, output}, {frequencies}); }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const RowPack at(item, half);
-    const Pack angles = frequencies.load(at.in_row) * static_cast<float>(sequences.position(at.row / heads));
+    const Pack angles = packs.load(frequencies, at.in_row) * static_cast<float>(sequences.position(at.row / heads));
     const Pack cosines = make_pack([&](unsigned i) { return std::cos(angles[i]); });
     const Pack sines = make_pack([&](unsigned i) { return std::sin(angles[i]); });
     const PackPlace place = at.in_row + 2 * at.row * half;
-    const Pack low = input.load(place);
-    const Pack high = input.load(place + half);
-    output.store(place, low * cosines - high * sines);
-    output.store(place + half, high * cosines + low * sines);
+    const Pack low = packs.load(input, place);
+    const Pack high = packs.load(input, place + half);
+    packs.store(output, place, low * cosines - high * sines);
+    packs.store(output, place + half, high * cosines + low * sines);
+  }
+};
+
+/// Copies sequences that lie end to end into [count x length] rows, with zeros behind each. An item is a pack of those.
+struct PadSequencesKernel : ThreadPerItem {
+  op::Sequences sequences;
+  In packed;
+  std::size_t packed_stride;
+  std::size_t columns;
+  Out padded;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const RowPack at(item, columns);
+    const std::int32_t* const start = sequences.starts + at.row / sequences.length;
+    const std::size_t row = static_cast<std::size_t>(start[0]) + at.row % sequences.length;
+    padded.store(at.in_matrix,
+                 row < static_cast<std::size_t>(start[1]) ? packed.load(at.in_row + row * packed_stride) : Pack{});
+  }
+};
+
+/// Copies them back. The rows that are in no sequence get zeros. An item is a pack of a packed row.
+struct UnpadSequencesKernel : ThreadPerItem {
+  op::Sequences sequences;
+  In padded;
+  std::size_t columns;
+  Out packed;
+  std::size_t packed_stride;
+
+  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+    const RowPack at(item, columns);
+    const std::int32_t place = sequences.places[at.row];
+    packed.store(at.in_row + at.row * packed_stride,
+                 place < 0 ? Pack{} : padded.load(at.in_row + static_cast<std::size_t>(place) * columns));
   }
 };
 
@@ -217,14 +261,14 @@ struct AttentionSoftmaxKernel : WarpPerItem {
   Out weights;
   float* logsumexps;
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t item) const {
-    const WarpRow<Warp> seen{warp, item * block.keys, block.keys_seen(item)};
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t item) const {
+    const SharedRow<Group> seen{group, item * block.keys, block.keys_seen(item)};
     const float largest = block.scale * seen.largest(scores, block.first_key_seen(item));
     const float logsumexp =
         largest + std::log(seen.sum([&](PackPlace at) { return block.probabilities(item, at, scores, largest); }));
-    store_once(warp, logsumexps + block.query(item), logsumexp);
-    WarpRow<Warp>{warp, seen.start, block.keys}.store(
+    store_once(group, logsumexps + block.query(item), logsumexp);
+    SharedRow<Group>{group, seen.start, block.keys}.store(
         weights, [&](PackPlace at) { return block.drop(item, at, block.probabilities(item, at, scores, logsumexp)); });
   }
 };
@@ -238,10 +282,10 @@ struct AttentionSoftmaxGradientKernel : WarpPerItem {
   Out weights;
   Out score_gradients;
 
-  template <class Warp>
-  LOCKSTEP_HOST_DEVICE void operator()(const Warp& warp, std::size_t item) const {
-    const WarpRow<Warp> seen{warp, item * block.keys, block.keys_seen(item)};
-    const WarpRow<Warp> all{warp, seen.start, block.keys};
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t item) const {
+    const SharedRow<Group> seen{group, item * block.keys, block.keys_seen(item)};
+    const SharedRow<Group> all{group, seen.start, block.keys};
     const float logsumexp = logsumexps[block.query(item)];
     const auto probabilities = [&](PackPlace at) { return block.probabilities(item, at, scores, logsumexp); };
     const auto gradients = [&](PackPlace at) {

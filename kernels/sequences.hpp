@@ -12,7 +12,16 @@ struct Sequences {
   std::size_t length = 1;
   std::size_t first_position = 0;  ///< Above 0 only for one sequence that continues from a KV cache.
 
-  LOCKSTEP_HOST_DEVICE std::size_t position(std::size_t row) const { return first_position + row % length; }
+  // If these are given, `count` sequences of up to `length` rows lie end to end. They are in the back end's memory, so
+  // that its commands do not depend on the lengths. Only a back end with a `Preferences::length_multiple` gets them.
+  std::size_t count = 0;
+  const std::int32_t* starts = nullptr;  ///< The first row of each sequence, and then the end of the last.
+  const std::int32_t* places = nullptr;  ///< Each row's in [count x length], or -1 for padding.
+
+  LOCKSTEP_HOST_DEVICE std::size_t position(std::size_t row) const {
+    if (places == nullptr) return first_position + row % length;
+    return places[row] < 0 ? 0 : static_cast<std::size_t>(places[row]) % length;
+  }
 };
 
 /// The first position that a query attends to, in a sliding `window` that includes its own. A window of 0 has no limit.

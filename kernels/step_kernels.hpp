@@ -32,25 +32,30 @@ struct UpdateKernel : ThreadPerItem {
   const UpdateRule* rule;
   const GradientScaling* scaling;
   std::size_t size;
-  In gradients;
-  Out weights;
-  Out first_moment;  ///< Each moment is null if the rule has none, as is the copy in bf16.
-  Out second_moment;
+  const float* gradients;
+  float* weights;
+  float* first_moment;  ///< Each moment is null if the rule has none, as is the copy in bf16.
+  float* second_moment;
   Out rounded_weights;
 
-  LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
+  PackAccess access() const {
+    return access_for(size, {rounded_weights}, {gradients, weights, first_moment, second_moment});
+  }
+
+  template <class Packs>
+  LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     if (scaling->skips_update) return;
-    const PackPlace at = pack_place(item, size);
+    const PackPlace at = packs.place(item, size);
     const UpdateRule own = *rule;
-    const Pack gradient = gradients.load(at) * scaling->scale;
-    Pack weight = weights.load(at);
-    Pack first = first_moment.data != nullptr ? first_moment.load(at) : Pack{};
-    Pack second = second_moment.data != nullptr ? second_moment.load(at) : Pack{};
+    const Pack gradient = packs.load(gradients, at) * scaling->scale;
+    Pack weight = packs.load(weights, at);
+    Pack first = first_moment != nullptr ? packs.load(first_moment, at) : Pack{};
+    Pack second = second_moment != nullptr ? packs.load(second_moment, at) : Pack{};
     for (unsigned i = 0; i < kPack; ++i) update(own, gradient[i], weight.values[i], first.values[i], second.values[i]);
-    weights.store(at, weight);
-    if (first_moment.data != nullptr) first_moment.store(at, first);
-    if (second_moment.data != nullptr) second_moment.store(at, second);
-    if (rounded_weights.data != nullptr) rounded_weights.store(at, weight);
+    packs.store(weights, at, weight);
+    if (first_moment != nullptr) packs.store(first_moment, at, first);
+    if (second_moment != nullptr) packs.store(second_moment, at, second);
+    if (rounded_weights.data != nullptr) packs.store(rounded_weights, at, weight);
   }
 
   LOCKSTEP_HOST_DEVICE static void update(const UpdateRule& rule, float gradient, float& weight, float& first,

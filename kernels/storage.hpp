@@ -34,6 +34,17 @@ LOCKSTEP_HOST_DEVICE std::uint16_t round_to_bf16(float value) {
   return static_cast<std::uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
 }
 
+/// `low` goes in the lower half. From sm_80 on this is one instruction.
+LOCKSTEP_HOST_DEVICE std::uint32_t round_pair_to_bf16(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  std::uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return round_to_bf16(low) | std::uint32_t{round_to_bf16(high)} << 16;
+#endif
+}
+
 LOCKSTEP_HOST_DEVICE float widen_bf16(std::uint32_t bits) { return float_of_bits(bits << 16); }
 
 }  // namespace lockstep

@@ -35,6 +35,7 @@ lockstep_compile_by_folder(unit-tests mpi-tests)
 
 add_subdirectory(fuzz)
 add_subdirectory(programs)
+add_subdirectory(stand_in)
 # The tests mostly wait, so they run side by side. A file's fault jobs share a fixture.
 set(e2e_workers --numprocesses=3 --dist=loadfile)
 file(GLOB watched CONFIGURE_DEPENDS e2e/test_watched_*.py)

@@ -68,6 +68,8 @@ struct PhaseTimes {
 struct MemoryUse {
   std::uint64_t planned_bytes = 0;
   std::uint64_t peak_bytes = 0;
+  std::uint64_t gpu_planned_bytes = 0;  ///< These two are of its GPU's memory, without the libraries' own; or 0.
+  std::uint64_t gpu_peak_bytes = 0;
 };
 
 struct Straggler {

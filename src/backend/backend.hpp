@@ -37,17 +37,22 @@ using Operation =
 /// How a back end would like a network's tensors.
 struct Preferences {
   Storage activations = Storage::fp32;  ///< Of all tensors between a network's input and its output.
-  std::size_t logit_multiple = 1;       ///< A language model's logits are padded to this.
+  std::size_t logit_multiple = 1;       ///< A language model's logits and its head's rows are padded to this.
   std::size_t chunk_factor = 1;         ///< Multiplies the number of tokens whose logits are computed at once.
   bool reads_f16 = false;               ///< Frozen matrices may stay in f16. Every back end reads those in bf16.
-  std::size_t length_multiple = 1;      ///< Sequences are padded to this at least, so that few shapes occur.
+  std::size_t length_multiple = 1;      ///< A packed batch is padded to this at least, so that few shapes occur.
 };
 
 /// One rank's share of a device's memory, in bytes.
 struct DeviceShare {
   double total = 0;
   double free = 0;
+  double overhead = 0;  ///< The most that the back end takes for itself, beside its scratch memory.
+  double peak = 0;      ///< Of what the rank has allocated so far.
 };
+
+/// A GPU rounds each allocation of over half this size up to a multiple of it.
+inline constexpr std::size_t kDevicePageBytes = std::size_t{2} << 20;
 
 /// Memory and maths on one device.
 ///
@@ -72,6 +77,13 @@ class Backend {
 
   /// This rank's part of the device's memory. Nothing if the back end works in the host's.
   virtual std::optional<DeviceShare> device_share() const { return {}; }
+
+  /// The device's scratch memory that the operations of `work` would need. Meanwhile `run` computes nothing, and
+  /// `allocate` gives addresses with no memory behind them. `work` may call nothing else, and may not be called at all.
+  virtual std::size_t measure_scratch(const std::function<void()>& /*work*/) { return 0; }
+
+  /// Takes that memory at once. Otherwise it grows as it is needed, and then takes more for a moment.
+  virtual void reserve_scratch(std::size_t /*bytes*/) {}
 
   /// Zeroed, and aligned to a cache line at least.
   virtual Buffer allocate(std::size_t bytes) = 0;

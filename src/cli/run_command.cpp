@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "backend/cpu/cores.hpp"
 #include "cli/commands.hpp"
 #include "cli/config_file.hpp"
 #include "cli/train_command.hpp"
@@ -249,6 +250,7 @@ int conclude(const Outcome& outcome, const Plan& plan, Relay& relay) {
 }  // namespace
 
 int run_command(Arguments arguments) {
+  undo_openmp_binding();
   if (!arguments.empty() && arguments.front() == kScriptRankArgument) return run_script_rank(arguments.subspan(1));
   reserve_standard_streams();
   const auto dashes = std::ranges::find(arguments, "--");

@@ -30,6 +30,12 @@ class Collective {
   /// Every rank gets the same bits.
   virtual Request all_reduce(const Reduction& reduction, std::string_view label) = 0;
 
+  /// For a benchmark: that many all-reduces in a row, with no other work between them. The result is the last one's.
+  virtual Request repeat_all_reduce(const Reduction& reduction, std::uint64_t times, std::string_view label) {
+    for (std::uint64_t i = 1; i < times; ++i) await(all_reduce(reduction, label));
+    return all_reduce(reduction, label);
+  }
+
   /// A sum in place, of memory from `allocate`, that the caller has no need of yet. It runs beside the caller's
   /// work, if the transport can do that. Asking whether it has `finished` may help it along.
   virtual Request start_sum(std::span<float> values, std::string_view label) {

@@ -35,10 +35,12 @@ struct Parameter {
   bool is_integer = false;          ///< In a model's file, as PyTorch's num_batches_tracked is.
   bool is_transposed = false;       ///< A matrix that lies column by column in memory, though not in files.
   Storage storage = Storage::fp32;  ///< A frozen matrix keeps the type of its file.
+  std::size_t padding_rows = 0;  ///< Of zeros, behind it in memory, so that a matmul can take a round number of rows.
   ParameterId id = 0;
 
   bool is_frozen() const { return role == Role::frozen; }
   std::size_t size() const { return std::reduce(shape.begin(), shape.end(), std::size_t{1}, std::multiplies()); }
+  std::size_t padded_size() const { return padding_rows == 0 ? size() : size() + padding_rows * shape.back(); }
 
   /// Where the value at `place` in memory lies in a file's tensor.
   std::size_t place_in_file(std::size_t place) const {

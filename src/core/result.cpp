@@ -85,6 +85,10 @@ std::string to_json(const Result& result) {
   }
   if (result.memory)
     fields["memory"] = {{"planned_bytes", result.memory->planned_bytes}, {"peak_bytes", result.memory->peak_bytes}};
+  if (result.memory && result.memory->gpu_planned_bytes > 0) {
+    fields["memory"]["gpu_planned_bytes"] = result.memory->gpu_planned_bytes;
+    fields["memory"]["gpu_peak_bytes"] = result.memory->gpu_peak_bytes;
+  }
   for (const ExtraField& field : result.extra_fields) fields[field.name] = Json::parse(field.json);
   return json_line(fields);
 }

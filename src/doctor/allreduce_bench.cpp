@@ -110,7 +110,12 @@ class Bench {
 
   void repeat(const Reduction& reduction, std::uint64_t times) {
     Collective& collective = engine_.collective();
-    for (std::uint64_t i = 0; i < times; ++i) collective.await(collective.all_reduce(reduction, "a timed all-reduce"));
+    // A GPU shows the watchdog progress only between two runs of them.
+    constexpr std::size_t kMaxBytesInARun = std::size_t{256} << 20;
+    constexpr std::size_t kMaxRun = 1000;
+    for_each_run(times, std::clamp<std::size_t>(kMaxBytesInARun / (reduction.bytes() + 1), 1, kMaxRun), [&](Range run) {
+      collective.await(collective.repeat_all_reduce(reduction, run.size(), "a timed all-reduce"));
+    });
     job_.runtime().wait(engine_.backend().fence());
   }
 

@@ -200,6 +200,8 @@ Findings check_nccl(Job& job, const Survey& survey) {
     return {{"nccl", Level::warning, fmt::format("the ranks have NCCL {}", fmt::join(distinct, " and ")),
              "Install one version on all hosts. Until then, gradients go through the host."}};
   }
+  if (const std::string fault = known_fault_of_nccl(versions.front()); !fault.empty())
+    findings.push_back({"nccl", Level::warning, fault, "Until then, gradients go through the host."});
   const bool hidden = launcher_hides_other_gpus() && host.ranks.size() > 1;
   if (!ranks_where(job, hidden, "looking at Slurm's GPUs").empty()) {
     findings.push_back({"nccl", Level::warning, kHiddenGpus, kHiddenGpusFix});

@@ -78,7 +78,6 @@ std::span<const MicroBatch> SampleFeeder::cut(std::span<const RowId> rows) {
 
 const InputBatch& SampleFeeder::load(const MicroBatch& micro_batch, const BatchAugmentation& batch_augmentation) {
   const std::span<const RowId> rows = slice(rows_, micro_batch.samples);
-  // Not before now, so that the data takes only the memory that the model and the optimizer have left.
   if (std::exchange(first_load_, false)) {
     if (samples_.never_vary(batch_augmentation))
       resident_ = ResidentSamples::make(inputs_, samples_, limits_.reused, backend_, max_rows_);

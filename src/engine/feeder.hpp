@@ -22,8 +22,7 @@ struct FeederLimits {
   NormGroups groups;               ///< Where they may be cut.
   std::size_t groups_at_once = 1;  ///< In a micro-batch.
   std::size_t tokens_at_once = 0;  ///< In a micro-batch of conversations, unless one sequence has more.
-  /// Rows that will be loaded again and again, so a device may keep them in its memory. Unless this range is empty, no
-  /// other rows may be loaded.
+  /// Rows that a device is to keep in its memory, if they never vary. Unless this is empty, no others may be loaded.
   Range reused;
 };
 

@@ -30,6 +30,7 @@ Network network_for(Engine& engine, const ModelSpec& spec, const ModelDescriptio
   options.loss.kind = model.task.loss;
   options.loss.custom = extensions.loss ? &extensions.loss : nullptr;
   options.loss.monitor = &engine.job();
+  options.logit_multiple = engine.backend().preferences().logit_multiple;
   if (!engine.backend().preferences().reads_f16)
     std::erase_if(options.stored_types, [](const auto& entry) { return entry.second == Storage::f16; });
   return build_network(spec,

@@ -1,23 +1,12 @@
 #include "engine/packing_feeder.hpp"
 
-#include <bit>
-
 #include "core/text.hpp"
 #include "engine/packed_batch.hpp"
 #include "kernels/loss.hpp"
+#include "nn/scratch_plan.hpp"
 
 namespace lockstep {
 namespace {
-
-/// Each shape costs a GPU a plan and a trial, so it gets four lengths for each doubling.
-std::size_t padded(std::size_t length, std::size_t multiple) {
-  return multiple == 1 ? length : round_up(length, std::max(multiple, std::bit_floor(length) / 4));
-}
-
-// The last token is only predicted. Padding comes after the real tokens, which therefore never attend to it.
-std::size_t rows_for(std::size_t tokens, const Samples& samples, std::size_t multiple) {
-  return std::min(padded(tokens - 1, multiple), samples.data().schema().features);
-}
 
 class PackingFeeder final : public Feeder {
  public:
@@ -25,7 +14,7 @@ class PackingFeeder final : public Feeder {
       : samples_(samples),
         limits_(limits),
         multiple_(backend.preferences().length_multiple),
-        max_rows_(std::max(limits.tokens_at_once, rows_of_longest_sequence(samples, backend))),
+        max_rows_(std::max(limits.tokens_at_once, rows_of_longest_sequence(samples))),
         batch_(network, backend, max_rows_) {}
 
   std::size_t max_rows() const override { return max_rows_; }
@@ -34,22 +23,25 @@ class PackingFeeder final : public Feeder {
   std::span<const MicroBatch> cut(std::span<const RowId> rows) override {
     sequences_.clear();
     micro_batches_.assign(1, {});
-    for (std::size_t sample = 0, rows_taken = 0; sample < rows.size(); ++sample) {
+    for (std::size_t sample = 0, rows_taken = 0, longest = 0; sample < rows.size(); ++sample) {
       const ConversationTokens conversation = samples_.data().conversation(rows[sample]);
       for (std::size_t index = 0; index < conversation.sequences(); ++index) {
         const std::span<const FlaggedToken> tokens = conversation.sequence(index);
-        const std::size_t needed = rows_for(tokens.size(), samples_, multiple_);
+        const std::size_t needed = tokens.size() - 1;
         const MicroBatch last = micro_batches_.back();
-        if (rows_taken > 0 &&
-            (rows_taken + needed > limits_.tokens_at_once || sample - last.samples.begin >= limits_.groups_at_once)) {
+        const bool is_full = rows_taken + needed > limits_.tokens_at_once ||
+                             sample - last.samples.begin >= limits_.groups_at_once ||
+                             !fit_when_padded(last.sequences.size() + 1, std::max(longest, needed));
+        if (rows_taken > 0 && is_full) {
           micro_batches_.push_back({{sample, sample},
                                     {last.losses.end, last.losses.end},
                                     0,
                                     {sequences_.size(), sequences_.size()},
                                     index > 0});
-          rows_taken = 0;
+          rows_taken = longest = 0;
         }
         rows_taken += needed;
+        longest = std::max(longest, needed);
         sequences_.push_back({tokens, conversation.bounds[index]});
         MicroBatch& current = micro_batches_.back();
         current.samples.end = sample + 1;
@@ -71,13 +63,10 @@ class PackingFeeder final : public Feeder {
         batch_.scored_rows.push_back(static_cast<std::int32_t>(first + at));
         batch_.next_tokens.push_back(tokens[at + 1].id);
       }
-      const std::size_t rows = rows_for(tokens.size(), samples_, multiple_);
-      batch_.tokens.resize(first + rows);
-      batch_.segments.push_back({{first, first + rows}, {rows}, mix_bits(batch_augmentation.shard) + place});
+      batch_.segments.push_back(
+          {{first, batch_.tokens.size()}, {tokens.size() - 1}, mix_bits(batch_augmentation.shard) + place});
     }
-    const std::size_t scored = std::min(padded(batch_.scored_rows.size(), multiple_), batch_.tokens.size());
-    batch_.scored_rows.resize(scored);
-    batch_.next_tokens.resize(scored, kIgnoredClass);
+    if (multiple_ > 1) pad();
     return batch_.upload();
   }
 
@@ -86,6 +75,20 @@ class PackingFeeder final : public Feeder {
     std::span<const FlaggedToken> tokens;
     std::uint64_t place;  ///< Of its first token, in the data.
   };
+
+  std::size_t padded(std::size_t rows) const { return std::min(padded_length(rows, multiple_), max_rows_); }
+
+  bool fit_when_padded(std::size_t sequences, std::size_t longest) const {
+    return multiple_ == 1 || padded_length(sequences, 1) * padded(longest) <= kMaxPaddedRowsPerToken * max_rows_;
+  }
+
+  void pad() {
+    std::size_t longest = 1;
+    for (const Segment& segment : batch_.segments) longest = std::max(longest, segment.tokens.size());
+    batch_.pad(padded(batch_.tokens.size()), padded_length(batch_.segments.size(), 1), padded(longest));
+    batch_.scored_rows.resize(padded(batch_.scored_rows.size()));
+    batch_.next_tokens.resize(batch_.scored_rows.size(), kIgnoredClass);
+  }
 
   const Samples& samples_;
   FeederLimits limits_;
@@ -107,9 +110,9 @@ std::unique_ptr<Feeder> make_packing_feeder(const Network& network, const Sample
   return feeder;
 }
 
-std::size_t rows_of_longest_sequence(const Samples& samples, const Backend& backend) {
-  return rows_for(std::max<std::size_t>(samples.lengths().longest_sequence, 2), samples,
-                  backend.preferences().length_multiple);
+// The last token is only predicted.
+std::size_t rows_of_longest_sequence(const Samples& samples) {
+  return std::max<std::size_t>(samples.lengths().longest_sequence, 2) - 1;
 }
 
 }  // namespace lockstep

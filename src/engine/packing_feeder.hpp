@@ -9,6 +9,6 @@ std::unique_ptr<Feeder> make_packing_feeder(const Network& network, const Sample
                                             Backend& backend, MemoryBudget& memory);
 
 /// The rows of a batch that the longest sequence takes.
-std::size_t rows_of_longest_sequence(const Samples& samples, const Backend& backend);
+std::size_t rows_of_longest_sequence(const Samples& samples);
 
 }  // namespace lockstep

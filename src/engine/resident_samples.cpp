@@ -32,11 +32,6 @@ std::unique_ptr<ResidentSamples> ResidentSamples::make(std::span<const Input> in
                                                        Range kept, Backend& backend, std::size_t max_rows) {
   auto* const assembler = dynamic_cast<BatchAssembler*>(&backend);
   if (assembler == nullptr || kept.empty()) return nullptr;
-  std::size_t row_bytes = 0;
-  for (const Input& input : inputs) row_bytes += input.shape.size() * sizeof(float);
-  // Half is left for scratch memory and for the libraries, which allocate as they meet new shapes.
-  const double spare_bytes = backend.device_share().value_or(DeviceShare()).free / 2;
-  if (kept.size() > static_cast<std::size_t>(spare_bytes) / row_bytes) return nullptr;
   return std::make_unique<ResidentSamples>(inputs, samples, kept, backend, *assembler, max_rows);
 }
 

@@ -14,7 +14,7 @@ class Samples;
 /// A run of a data set's rows in a device's memory, so that a step sends only its rows' ids.
 class ResidentSamples {
  public:
-  /// Null if the back end works in the host's memory, or has no room.
+  /// Null if the back end works in the host's memory, or no rows are to be kept.
   static std::unique_ptr<ResidentSamples> make(std::span<const Input> inputs, const Samples& samples, Range kept,
                                                Backend& backend, std::size_t max_rows);
 

@@ -62,6 +62,11 @@ std::unique_ptr<Collective> make_gpu_collective(Job& job, Backend& backend, Tran
   if (obstacle.ranks.empty()) obstacle = find_missing_nccl(job);
   if (obstacle.ranks.empty()) obstacle = find_other_nccl(job);
   if (obstacle.ranks.empty()) {
+    const Trouble fault = compare_problems(job, known_fault_of_nccl(nccl_version()), "looking at NCCL's version");
+    if (!insists) obstacle = fault;
+    if (insists && !fault.ranks.empty()) job.note("warning: " + fault.problem);
+  }
+  if (obstacle.ranks.empty()) {
     const bool isolated = launcher_hides_other_gpus() && job.runtime().host().ranks.size() > 1;
     if (!ranks_where(job, isolated, "looking at Slurm's GPUs").empty()) {
       job.note(fmt::format("warning: {}. {}", kHiddenGpus, kHiddenGpusFix));

@@ -22,7 +22,7 @@ std::vector<bool> possible_starts(const Network& network) {
 }
 
 std::size_t padded_floats(const Parameter& parameter) {
-  return round_up(bytes_of(parameter.storage, parameter.size()), kCacheLineBytes) / sizeof(float);
+  return round_up(bytes_of(parameter.storage, parameter.padded_size()), kCacheLineBytes) / sizeof(float);
 }
 
 void place_members(const Network& network, Units& units) {

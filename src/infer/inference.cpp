@@ -5,6 +5,7 @@
 
 #include "engine/packing_feeder.hpp"
 #include "nn/memory_plan.hpp"
+#include "nn/scratch_plan.hpp"
 
 namespace lockstep {
 namespace {
@@ -18,13 +19,20 @@ std::size_t rows_at_a_time(const Network& network, std::size_t factor) {
   return std::clamp<std::size_t>(factor * kMaxFloats / floats_a_row, 1, factor * kMaxRows);
 }
 
-FeederLimits limits_for(const Model& model, Range reused) {
+FeederLimits limits_for(const Model& model, const Samples& samples, Range reused) {
   constexpr std::size_t kConversationsAtATime = 32;
   constexpr std::size_t kTokensAtATime = 1024;
   const std::size_t factor = model.engine().backend().preferences().chunk_factor;
-  const std::size_t rows =
+  const std::size_t wanted =
       model.network().is_packed() ? factor * kConversationsAtATime : rows_at_a_time(model.network(), factor);
+  const std::size_t rows = std::clamp<std::size_t>(samples.data().rows(), 1, wanted);
   return {.samples = rows, .groups_at_once = rows, .tokens_at_once = factor * kTokensAtATime, .reused = reused};
+}
+
+std::size_t workspace_rows(const Model& model, const Samples& samples) {
+  const FeederLimits limits = limits_for(model, samples, {});
+  return model.network().is_packed() ? std::max(limits.tokens_at_once, rows_of_longest_sequence(samples))
+                                     : limits.samples;
 }
 
 std::span<const RowId> listed(Range rows, std::vector<RowId>& ids) {
@@ -42,7 +50,7 @@ Inference::Inference(const Model& model, const Samples& samples, Range reused, R
       width_(reading == Reading::outputs   ? model.network().outputs()
              : reading == Reading::nothing ? 0
                                            : 1),
-      limits_(limits_for(model, reused)),
+      limits_(limits_for(model, samples, reused)),
       feeder_(
           make_feeder(model.network(), samples, limits_, model.engine().backend(), model.engine().backend_memory())),
       workspace_(model.network(), evaluation_instructions(model.network()), model.engine().backend(),
@@ -54,15 +62,18 @@ Inference::Inference(const Model& model, const Samples& samples, Range reused, R
 
 double Inference::bytes_for(const Model& model, const Samples& samples) {
   const Network& network = model.network();
-  const Backend& backend = model.engine().backend();
-  const FeederLimits limits = limits_for(model, {});
-  const std::size_t rows = network.is_packed()
-                               ? std::max(limits.tokens_at_once, rows_of_longest_sequence(samples, backend))
-                               : std::min<std::size_t>(limits.samples, samples.data().rows());
-  const MemoryPlan plan(network, evaluation_instructions(network));
-  const std::size_t floats = rows * (dense_input_floats(network) + plan.floats_a_sample() + network.outputs()) +
-                             plan.chunk_floats * backend.preferences().chunk_factor;
-  return static_cast<double>(floats * sizeof(float));
+  const Preferences preferences = model.engine().backend().preferences();
+  const MemoryPlan plan(network, evaluation_instructions(network), preferences.activations);
+  const std::size_t floats =
+      workspace_rows(model, samples) * (dense_input_floats(network) + plan.floats_a_sample() + network.outputs()) +
+      3 * limits_for(model, samples, {}).samples * samples.max_losses();
+  return static_cast<double>(floats * sizeof(float) +
+                             bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor));
+}
+
+std::size_t Inference::scratch_bytes_for(const Model& model, const Samples& samples) {
+  return measure_scratch(model.network(), evaluation_instructions(model.network()), model.engine().backend(),
+                         workspace_rows(model, samples), rows_of_longest_sequence(samples));
 }
 
 // Only conversations take several micro-batches, and they have no outputs that a later one would replace.

@@ -19,8 +19,9 @@ class Inference {
   /// `reused` is as in `FeederLimits`.
   Inference(const Model& model, const Samples& samples, Range reused = {}, Reading reading = Reading::outputs);
 
-  /// About the memory that one would use.
+  /// About the memory that one would use, and the back end's scratch memory beside that.
   static double bytes_for(const Model& model, const Samples& samples);
+  static std::size_t scratch_bytes_for(const Model& model, const Samples& samples);
 
   /// Calls `visit(row, reading, loss)` for each row in order, with the sum of the row's losses. The weights must have
   /// arrived.

@@ -1,6 +1,7 @@
 #include "nn/builder.hpp"
 
 #include "core/error.hpp"
+#include "nn/initializers.hpp"
 
 namespace lockstep {
 namespace {
@@ -38,23 +39,33 @@ Builder::Draft::Draft(const Builder& builder, std::string_view name, std::string
       prefix_(builder.scope(name).prefix_),
       node_{.name = fmt::format("layer {}{} ({})", builder.prefix_, name, kind), .block = builder.block_} {}
 
-Parameter& Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role,
-                                     Initializer initialize) {
+Parameter Builder::Draft::described(std::string_view tensor, std::vector<std::size_t> shape, Role role) const {
   const double size = count_floats(shape);
   if (size > kMaxFloats) refuse("not enough memory for the model: {} has {:.3g} weights", name(), size);
   Parameter parameter{prefix_ + std::string(tensor), std::move(shape), {}, role, !is_learnt(role),
                       role == Role::counter};
   // Batch norm's running statistics are frozen if none of their layer's weights, which are added first, learns.
   if (parameter.is_buffer ? !learns() : options_.is_frozen(parameter.name)) parameter.role = Role::frozen;
-  return graph_.add_parameter(node_, std::move(parameter), std::move(initialize));
+  return parameter;
 }
 
-ParameterId Builder::Draft::weight_matrix(std::vector<std::size_t> shape, Initializer initialize) {
-  Parameter& weight = parameter("weight", std::move(shape), Role::matrix, std::move(initialize));
+Parameter& Builder::Draft::parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role,
+                                     Initializer initialize) {
+  return graph_.add_parameter(node_, described(tensor, std::move(shape), role), std::move(initialize));
+}
+
+ParameterId Builder::Draft::weight_matrix(std::vector<std::size_t> shape, Initializer initialize,
+                                          std::size_t row_multiple) {
+  Parameter weight = described("weight", std::move(shape), Role::matrix);
+  weight.padding_rows = round_up(weight.shape.front(), row_multiple) - weight.shape.front();
   for (const std::string& name : {std::string(kEveryTensor), weight.name}) {
     if (weight.is_frozen() && options_.stored_types.contains(name)) weight.storage = options_.stored_types.at(name);
   }
-  return weight.id;
+  return graph_.add_parameter(node_, std::move(weight), std::move(initialize)).id;
+}
+
+ParameterId Builder::Draft::token_table(std::size_t vocabulary, std::size_t width) {
+  return weight_matrix({vocabulary, width}, normal_values(LinearShape().stddev), options_.logit_multiple);
 }
 
 void Builder::Draft::make_sparse(const Parameter& parameter, std::size_t width) {

@@ -28,8 +28,9 @@ struct BuildOptions {
   StoredTypes stored_types;  ///< Frozen matrices of dense layers and embeddings keep these.
   LossOptions loss;
   std::optional<LoraConfig> lora;
-  bool is_packed = false;  ///< As in `Network`, for a language model.
-  bool generates = false;  ///< A packed one then gives logits, and not losses.
+  bool is_packed = false;          ///< As in `Network`, for a language model.
+  bool generates = false;          ///< A packed one then gives logits, and not losses.
+  std::size_t logit_multiple = 1;  ///< As in `Preferences`.
 
   std::vector<std::int32_t> trainable_tokens() const {
     return lora ? lora->trainable_tokens : std::vector<std::int32_t>();
@@ -142,7 +143,10 @@ class Builder {
     Parameter& parameter(std::string_view tensor, std::vector<std::size_t> shape, Role role,
                          Initializer initialize = {});
     /// A matrix named "weight" that only matmuls and lookups read, so that it can stay in 16 bits if it is frozen.
-    ParameterId weight_matrix(std::vector<std::size_t> shape, Initializer initialize);
+    ParameterId weight_matrix(std::vector<std::size_t> shape, Initializer initialize, std::size_t row_multiple = 1);
+
+    /// Such a matrix with a row for each token, which a head can multiply by.
+    ParameterId token_table(std::size_t vocabulary, std::size_t width);
     /// Keeps the gradient of a parameter apart, as rows of `width`, of which a batch touches few.
     void make_sparse(const Parameter& parameter, std::size_t width);
     /// One that an earlier layer owns. Its gradient is whole only after that layer's backward.
@@ -157,6 +161,8 @@ class Builder {
     Shape windowed(Shape input, Window window) const;
 
    private:
+    Parameter described(std::string_view tensor, std::vector<std::size_t> shape, Role role) const;
+
     Graph& graph_;
     const BuildOptions& options_;
     std::string prefix_;

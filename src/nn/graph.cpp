@@ -12,7 +12,7 @@ Parameter& Graph::add_parameter(Node& node, Parameter parameter, Initializer ini
   if (!parameter.is_frozen()) {
     parameter.range = {flat_size, flat_size + parameter.size()};
     if (node.flat_range.empty()) node.flat_range.begin = flat_size;
-    node.flat_range.end = flat_size = round_up(parameter.range.end, kCacheLineFloats);
+    node.flat_range.end = flat_size = round_up(flat_size + parameter.padded_size(), kCacheLineFloats);
   }
   return parameters.emplace_back(std::move(parameter));
 }

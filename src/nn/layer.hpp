@@ -30,6 +30,9 @@ struct Segment {
   KvCache cache;
 };
 
+/// If a packed batch's sequences were padded to one length, they would take at most this many times its capacity.
+inline constexpr std::size_t kMaxPaddedRowsPerToken = 2;
+
 /// What all layers have in common in one forward and backward pass over some samples.
 struct Pass {
   Backend& backend;
@@ -77,6 +80,7 @@ struct ParameterView {
   ConstMatrix weight;
   Matrix gradient;                            ///< Its data is null unless the layer is to write it.
   SparseGradient* sparse_gradient = nullptr;  ///< In place of `gradient`, for a sparse tensor.
+  std::size_t padding_rows = 0;               ///< As in `Parameter`. The gradient has them too.
 };
 
 inline constexpr std::size_t kMaxInputs = 3;
@@ -86,21 +90,25 @@ struct Tensors : Wiring {
   std::array<Operand, kMaxInputs> inputs;
   std::span<const ParameterView> parameters;  ///< In the order in which the layer declared them.
   Tensor output;
-  float* saved = nullptr;             ///< What forward leaves for backward.
-  float* scratch = nullptr;           ///< Lasts for one call.
-  float* chunk = nullptr;             ///< Lasts for one call.
-  std::span<const Segment> segments;  ///< Empty unless the batch is packed.
+  float* saved = nullptr;                       ///< What forward leaves for backward.
+  float* scratch = nullptr;                     ///< Lasts for one call.
+  float* chunk = nullptr;                       ///< Lasts for one call.
+  std::span<const Segment> segments;            ///< Empty unless the batch is packed.
+  const op::Sequences* all_segments = nullptr;  ///< As in `InputBatch`.
 
   Tensor output_gradient;                          ///< Taken through a fused ReLU already.
   std::array<Tensor, kMaxInputs> input_gradients;  ///< Their data is null where nothing before the layer learns.
   Write input_write = Write::replace;  ///< Of the first input's gradient, if the layer `can_add_input_gradient`.
+  bool ends_output_gradient = false;   ///< No later layer reads it.
 
   ConstTensor input() const { return inputs[0]; }
   Tensor input_gradient() const { return input_gradients[0]; }
 
-  /// Unless the batch is packed, each sample is a sequence, and one segment stands for them all.
+  /// Unless the batch is packed, each sample is a sequence, and one segment stands for them all. So does one for a
+  /// back end that takes all segments at once, unless the caller needs them `apart`.
   template <class Visit>
-  void for_each_segment(const Visit& visit) const {
+  void for_each_segment(const Visit& visit, bool apart = false) const {
+    if (all_segments != nullptr && !apart) return visit(Segment{{0, output.rows}, *all_segments});
     if (segments.empty()) visit(Segment{{0, output.tokens().rows}, {output.shape.pixels()}});
     for (const Segment& segment : segments) visit(segment);
   }

@@ -43,8 +43,12 @@ struct Lifetime {
 /// Follows the instructions, and numbers the tensors that they write.
 class Liveness {
  public:
-  Liveness(const Network& network, const Instructions& list)
-      : nodes_(network.nodes()), layers_(network.layers().size()), latest_(nodes_.size()) {
+  Liveness(const Network& network, const Instructions& list, Storage activations)
+      : network_(network),
+        activations_(activations),
+        nodes_(network.nodes()),
+        layers_(network.layers().size()),
+        latest_(nodes_.size()) {
     for (const Instruction& instruction : list)
       latest_[instruction.node].runs_backward = instruction.kind == Instruction::Kind::backward;
   }
@@ -60,7 +64,7 @@ class Liveness {
       tensors.saved = read(own.saved);
       tensors.output_gradient = read(own.gradient);
     } else {
-      if (!node.traits.is_loss) tensors.output = own.output = write(node.shape.size());
+      if (!node.traits.is_loss) tensors.output = own.output = write(floats_for({instruction.node, node.shape}));
       tensors.saved = own.saved = write(node.traits.saved_floats);
     }
     tensors.scratch = write(node.traits.scratch_floats);
@@ -76,7 +80,7 @@ class Liveness {
         continue;
       }
       tensors.input_gradients[which] =
-          shares_gradient(instruction.node, which) ? own.gradient : write(input.shape.size());
+          shares_gradient(instruction.node, which) ? own.gradient : write(floats_for(input));
       tensors.gradient_sums[which] = read(source.gradient);
       if (source.gradient == kNone) source.gradient = tensors.input_gradients[which];
     }
@@ -110,6 +114,10 @@ class Liveness {
            std::ranges::none_of(before.inputs, is_first_input);
   }
 
+  std::size_t floats_for(const Value& value) const {
+    return ceil_div(bytes_of(storage_of(value, network_, activations_), value.shape.size()), sizeof(float));
+  }
+
   std::size_t write(std::size_t floats) {
     if (floats == 0) return kNone;
     lifetimes_.push_back({floats, time_, time_});
@@ -121,6 +129,8 @@ class Liveness {
     return tensor;
   }
 
+  const Network& network_;
+  Storage activations_;
   std::span<const Node> nodes_;
   std::size_t layers_;
   std::vector<Latest> latest_;  ///< For each node.
@@ -147,8 +157,12 @@ std::vector<std::size_t> assign_slots(std::span<const Lifetime> lifetimes, std::
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Network& network, const Instructions& list) {
-  Liveness liveness(network, list);
+Storage storage_of(const Value& value, const Network& network, Storage activations) {
+  return !value.is_input && value.index + 1 < network.layers().size() ? activations : Storage::fp32;
+}
+
+MemoryPlan::MemoryPlan(const Network& network, const Instructions& list, Storage activations) {
+  Liveness liveness(network, list, activations);
   for (const Instruction& instruction : list) instructions.push_back(liveness.follow(instruction));
   if (const std::optional<Value> value = network.output()) output = liveness.keep_output_of(value->index);
   for (const Node& node : network.nodes()) chunk_floats = std::max(chunk_floats, node.traits.chunk_floats);
@@ -156,7 +170,10 @@ MemoryPlan::MemoryPlan(const Network& network, const Instructions& list) {
   const std::vector<std::size_t> slot_of = assign_slots(liveness.lifetimes(), slot_floats);
   const auto place = [&](auto&... tensors) { ((tensors = tensors == kNone ? kNoSlot : slot_of[tensors]), ...); };
   place(output);
-  for (Slots& slots : instructions) {
+  for (std::size_t time = 0; Slots & slots : instructions) {
+    slots.ends_output_gradient =
+        slots.output_gradient != kNone && liveness.lifetimes()[slots.output_gradient].last == time;
+    ++time;
     place(slots.output, slots.saved, slots.scratch, slots.output_gradient);
     for (std::size_t which = 0; which < kMaxInputs; ++which)
       place(slots.inputs[which], slots.input_gradients[which], slots.gradient_sums[which]);

@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+/// Of a value and its gradient. A network's inputs, output and losses are always fp32.
+Storage storage_of(const Value& value, const Network& network, Storage activations);
+
 /// Gives each tensor of a list of instructions a slot of memory. Tensors that are never alive together share one.
 struct MemoryPlan {
   static constexpr std::size_t kNoSlot = std::numeric_limits<std::size_t>::max();
@@ -24,9 +27,11 @@ struct MemoryPlan {
     /// Where each of those is then added, if another reader of that input has already given it a gradient.
     InputSlots gradient_sums{kNoSlot, kNoSlot, kNoSlot};
     Write input_write = Write::replace;  ///< With `add`, the layer itself adds the first to such a gradient.
+    bool ends_output_gradient = false;   ///< No later instruction reads it.
   };
 
-  MemoryPlan(const Network& network, const Instructions& list);
+  /// `activations` is as in `Preferences`.
+  MemoryPlan(const Network& network, const Instructions& list, Storage activations = Storage::fp32);
 
   std::size_t floats_a_sample() const;
 

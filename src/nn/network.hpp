@@ -64,7 +64,8 @@ class Network {
   }
   Range dense_range() const { return {sparse_floats(), flat_size()}; }
 
-  /// They ascend, and cover the flat buffers. Vectors count as matrices, unless the caller `separates_no_decay`.
+  /// They ascend, and cover all parameters in the flat buffers. Vectors count as matrices, unless the caller
+  /// `separates_no_decay`.
   std::vector<ParameterRun> runs(bool separates_no_decay = false) const;
   /// Where each layer's parameters start.
   std::vector<std::size_t> layer_starts() const;

@@ -6,7 +6,7 @@ namespace lockstep {
 namespace {
 
 std::size_t padded_bytes(const Parameter& parameter) {
-  return parameter.is_frozen() ? round_up(bytes_of(parameter.storage, parameter.size()), kCacheLineBytes) : 0;
+  return parameter.is_frozen() ? round_up(bytes_of(parameter.storage, parameter.padded_size()), kCacheLineBytes) : 0;
 }
 
 }  // namespace

@@ -26,10 +26,10 @@ std::size_t dense_input_floats(const Network& network) {
 Workspace::Workspace(const Network& network, const Instructions& list, Backend& backend, std::size_t max_rows,
                      MemoryBudget& memory)
     : network_(network), is_packed_(network.is_packed()) {
-  const MemoryPlan plan(network, list);
+  const Preferences preferences = backend.preferences();
+  const MemoryPlan plan(network, list, preferences.activations);
   memory.reserve(static_cast<double>(max_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
                  fmt::format("the activations of {} at a time", format_count(max_rows, is_packed_ ? "token" : "row")));
-  const Preferences preferences = backend.preferences();
   const std::size_t chunk_bytes = bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor);
   memory.reserve(static_cast<double>(chunk_bytes), "a chunk of logits");
   chunk_ = backend.allocate(chunk_bytes);
@@ -42,8 +42,7 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
     return slot == MemoryPlan::kNoSlot ? nullptr : slots_[slot].floats().data();
   };
   const auto tensor_of = [&](const Value& value, std::size_t slot) {
-    const bool is_inner = !value.is_input && value.index + 1 < network.layers().size();
-    return Tensor(memory_of(slot), 0, value.shape, is_inner ? preferences.activations : Storage::fp32);
+    return Tensor(memory_of(slot), 0, value.shape, storage_of(value, network, preferences.activations));
   };
   for (auto slots = plan.instructions.begin(); const Instruction& instruction : list) {
     const Node& node = network.nodes()[instruction.node];
@@ -52,6 +51,7 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
     tensors.output = tensor_of({instruction.node, node.shape}, slots->output);
     tensors.output_gradient = tensor_of({instruction.node, node.shape}, slots->output_gradient);
     tensors.input_write = slots->input_write;
+    tensors.ends_output_gradient = slots->ends_output_gradient;
     tensors.saved = memory_of(slots->saved);
     tensors.scratch = memory_of(slots->scratch);
     tensors.chunk = chunk_.floats().data();
@@ -68,7 +68,7 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
 
 void Workspace::allocate_discarded_gradients(Backend& backend, MemoryBudget& memory) {
   for (const ParameterId id : with_discarded_gradients(network_)) {
-    const std::size_t bytes = network_.parameters()[id].size() * sizeof(float);
+    const std::size_t bytes = network_.parameters()[id].padded_size() * sizeof(float);
     memory.reserve(static_cast<double>(bytes), "a layer that is frozen only in part");
     discarded_gradients_[id] = backend.allocate(bytes);
   }
@@ -79,6 +79,7 @@ void Workspace::bind_batch(const InputBatch& batch) {
     Tensors& tensors = call.tensors;
     tensors.output.rows = tensors.output_gradient.rows = batch.rows;
     tensors.segments = batch.segments;
+    tensors.all_segments = batch.all_segments ? &*batch.all_segments : nullptr;
     for (std::size_t which = 0; const Value& input : call.node->inputs) {
       Operand& operand = tensors.inputs[which];
       operand.rows = tensors.input_gradients[which++].rows = batch.rows;
@@ -97,7 +98,7 @@ void Workspace::bind_parameters(const Pass& pass, Call& call) {
   for (auto next = views_.begin(); const ParameterId id : call.node->parameters) {
     const Parameter& parameter = network_.parameters()[id];
     const ConstMatrix weight = pass.parameters.values(id);
-    ParameterView& view = *next++ = {weight, {nullptr, weight.rows, weight.columns}};
+    ParameterView& view = *next++ = {weight, {nullptr, weight.rows, weight.columns}, nullptr, parameter.padding_rows};
     if (!pass.training() || !call.tensors.learns) continue;
     if (parameter.is_frozen()) {
       if (!call.node->traits.skips_frozen_gradients) view.gradient.data = discarded_gradients_.at(id).floats().data();

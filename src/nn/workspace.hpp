@@ -46,7 +46,8 @@ struct InputBatch {
 
   // For a packed network.
   std::span<const Segment> segments;
-  std::size_t scored_rows = 0;  ///< Those that have a loss, or logits.
+  std::size_t scored_rows = 0;                ///< Those that have a loss, or logits.
+  std::optional<op::Sequences> all_segments;  ///< With their `places`, for a back end that takes them at once.
 };
 
 /// The frozen parameters whose layers write a gradient for them all the same.

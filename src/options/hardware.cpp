@@ -10,8 +10,9 @@ void declare(OptionTable& table, ComputeOptions& options) {
   table.group("Hardware");
   table.add("device", "Where to compute", options.device, kDeviceNames).must_match(ranks);
   table
-      .add("precision", "What matmuls' factors are rounded to; bf16-mixed keeps activations so too", options.precision,
-           kPrecisionNames)
+      .add("precision",
+           "What the factors of matmuls and convolutions are rounded to; bf16-mixed keeps activations so too",
+           options.precision, kPrecisionNames)
       .must_match(checkpoints_always);
   table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
   table.add("collective", "How ranks reduce", options.collective, kTransportNames).must_match(ranks);

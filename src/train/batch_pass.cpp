@@ -47,17 +47,20 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
                             ? options.batch_size
                             : std::max<std::size_t>(choices.micro_batch_size / network.groups().size, 1),
       .tokens_at_once = choices.micro_batch_tokens,
-      .reused{0, samples.data().rows()}};
+      .reused{0, choices.keeps_data_on_gpu ? samples.data().rows() : 0}};
   Instructions instructions = training_instructions(network);
   if (choices.checkpoints_activations) instructions = with_activation_checkpointing(network, instructions);
   MemoryBudget& memory = model.engine().backend_memory();
   const std::vector<Backend*> backends = model.engine().workers();
   for (Backend* const backend : std::span(backends).first(choices.workers)) {
+    backend->reserve_scratch(choices.scratch_bytes);
     std::unique_ptr<Feeder> feeder = make_feeder(network, samples, limits, *backend, memory);
     Workspace workspace(network, instructions, *backend, feeder->max_rows(), memory);
     Buffer losses = backend->allocate(feeder->max_losses() * sizeof(float));
+    const bool is_padded = network.is_packed() && backend->preferences().length_multiple > 1;
+    Buffer padded_losses = is_padded ? backend->allocate(feeder->max_rows() * sizeof(float)) : Buffer();
     workers_.emplace_back(new Worker{*backend, std::move(feeder), std::move(workspace),
-                                     std::vector<RowId>(limits.samples), std::move(losses)});
+                                     std::vector<RowId>(limits.samples), std::move(losses), std::move(padded_losses)});
   }
 }
 
@@ -185,6 +188,7 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
     worker.tokens += micro_batch.tokens;
   }
   worker.backend.run(op::Sum{worker.losses.floats().first(losses), shard.loss});
+  if (worker.has_padded_batches()) worker.backend.fence();
   worker.loss_weight += losses;
 }
 
@@ -196,10 +200,16 @@ void BatchPass::run_micro_batch(const Pass& pass, const MicroBatch& micro_batch,
       {augmentation_, random_key(seed_, RandomUse::augment).fork(pass.step), pass.first_row, shift, shard});
   enter(StepPhase::forward, worker);
   if (hooks.observer != nullptr) hooks.observer->before_forward(slice(std::span(worker.rows), micro_batch.samples));
-  float* const losses = worker.losses.floats().data() + micro_batch.losses.begin;
-  worker.workspace.forward(pass, batch, losses, hooks.listener, hooks.observer);
+  const std::span<float> losses = slice(worker.losses.floats(), micro_batch.losses);
+  float* const written = worker.has_padded_batches() ? worker.padded_losses.floats().data() : losses.data();
+  worker.workspace.forward(pass, batch, written, hooks.listener, hooks.observer);
   enter(StepPhase::backward, worker);
   worker.workspace.backward(pass, hooks.listener, hooks.observer);
+  if (!worker.has_padded_batches()) return;
+  // The number of losses is seldom the same twice, so fences keep what depends on it out of the graphs.
+  worker.backend.fence();
+  worker.backend.copy(losses, written);
+  worker.backend.fence();
 }
 
 }  // namespace lockstep

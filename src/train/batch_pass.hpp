@@ -66,8 +66,11 @@ class BatchPass {
     Workspace workspace;
     std::vector<RowId> rows;      ///< Of the whole shard.
     Buffer losses;                ///< Of those rows.
+    Buffer padded_losses;         ///< Of one micro-batch, if those are packed and padded.
     std::size_t loss_weight = 0;  ///< Of the worker's shards in this step.
     std::size_t tokens = 0;       ///< Of the worker's shards in this step.
+
+    bool has_padded_batches() const { return !padded_losses.floats().empty(); }
   };
 
   /// Who is called during a shard's passes.

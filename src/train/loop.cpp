@@ -21,14 +21,9 @@ Loop::Loop(Model& model, const Samples& samples, const Samples* eval_samples, co
       plan_(plan.batches),
       total_steps_(plan.total_steps),
       interruption_(job_.runtime(), /*defers_errors=*/!options.out.empty()),
-      stepper_(model, samples, plan_,
-               {options.optimizer,
-                plan.schedule_length(options),
-                {options.seed, parse_augmentation(options.augment), options.batch_size, plan.memory.choices()},
-                {options.balance, options.backup_ranks}},
-               interruption_),
+      stepper_(model, samples, plan_, step_options_for(options, plan), interruption_),
       early_stopping_(model, options.patience) {
-  if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples);
+  if (eval_samples != nullptr) evaluator_.emplace(model, *eval_samples, plan.memory.keeps_data_on_gpu);
 }
 
 std::vector<NamedState> Loop::state(std::uint64_t steps) {
@@ -268,7 +263,7 @@ void Loop::fill_in_result() {
   result_.step_ms = step_ms_.median();
   result_.phase_ms = stepper_.timer().mean_times();
   stepper_.slicer().report(result_);
-  result_.memory = memory_use(job_, run_plan_.memory.planned_bytes);
+  result_.memory = memory_use(model_.engine(), run_plan_.memory);
   const bool could_balance = !options_.balance && options_.backup_ranks == 0 && !plan_.is_sharded();
   result_.straggler = job_.runtime().straggler(could_balance ? "; if it is always slower, try --balance" : "");
 }

@@ -38,8 +38,7 @@ class Chooser {
         needs_(run),
         stored_size_(stored_size),
         ranks_(options_.plan_ranks.value_or(engine_.job().size())),
-        least_rows_(network_.is_packed() ? rows_of_longest_sequence(run.samples, engine_.backend())
-                                         : network_.groups().size),
+        least_rows_(network_.is_packed() ? rows_of_longest_sequence(run.samples) : network_.groups().size),
         default_sharding_(find_default_sharding()) {}
 
   ChosenMemory choose() const {
@@ -54,6 +53,7 @@ class Chooser {
     if (!tried.back().shortage.empty()) return refusal_among(tried);
 
     ChosenMemory chosen = tried.back();
+    if (gpu_ && !network_.is_packed()) keep_data_if_there_is_room(chosen);
     const MemoryChoices& first = ladder.front();
     if (!chosen.takes_snapshot && !options_.out.empty()) chosen.savings.emplace_back("saving without a snapshot");
     if (chosen.checkpoints_activations != first.checkpoints_activations)
@@ -63,6 +63,17 @@ class Chooser {
   }
 
  private:
+  /// It may take half of what is left.
+  void keep_data_if_there_is_room(ChosenMemory& chosen) const {
+    const Need data = needs_.resident_data();
+    std::vector<Need> with_twice_that = chosen.needs;
+    with_twice_that.insert(with_twice_that.end(), 2, data);
+    chosen.keeps_data_on_gpu = balance(with_twice_that).fits();
+    if (!chosen.keeps_data_on_gpu) return;
+    chosen.needs.push_back(data);
+    chosen.gpu_bytes += data.own;
+  }
+
   /// The choices that came nearest, by the first rank that is short.
   ChosenMemory refusal_among(std::span<const ChosenMemory> tried) const {
     const int rank = tried.back().short_ranks.front();
@@ -110,7 +121,7 @@ class Chooser {
 
   /// The tightest of the rank's limits.
   Balance balance(std::span<const Need> needs) const {
-    constexpr double kUsableShareOfGpu = 0.9;  // The rest is for scratch and the libraries.
+    constexpr double kUsableShareOfGpu = 0.95;  // The rest is for the libraries' kernels, and for graphs.
     constexpr double kNoLimit = std::numeric_limits<double>::infinity();
     const std::optional<std::uint64_t> limit = options_.compute.memory_limit;
     // The hosts of a plan may be larger than this one.
@@ -192,7 +203,8 @@ class Chooser {
     if (rows_of(chosen, ranks) < wanted_rows) chosen.savings.emplace_back("smaller micro-batches");
 
     chosen.needs = needs_.of(rung, rows_of(chosen, ranks), ranks);
-    for (const Need& need : chosen.needs) chosen.planned_bytes += need.is_on_gpu ? 0 : need.resident();
+    chosen.scratch_bytes = needs_.scratch_bytes(rung.checkpoints_activations, rows_of(chosen, ranks));
+    for (const Need& need : chosen.needs) (need.is_on_gpu ? chosen.gpu_bytes : chosen.planned_bytes) += need.resident();
     chosen.planned_bytes = std::max(chosen.planned_bytes, needs_.peak_bytes());
     const Balance tightest = balance(chosen.needs);
     chosen.share_of_room = tightest.share();

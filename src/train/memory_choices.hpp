@@ -11,8 +11,9 @@ namespace lockstep {
 struct ChosenMemory : MemoryChoices {
   std::size_t ranks = 1;  ///< That it is planned for.
   std::vector<Need> needs;
-  double share_of_room = 0;          ///< That the needs take of the tightest limit.
-  double planned_bytes = 0;          ///< The peak of the resident set.
+  double share_of_room = 0;  ///< That the needs take of the tightest limit.
+  double planned_bytes = 0;  ///< The peak of the resident set.
+  double gpu_bytes = 0;
   std::vector<std::string> savings;  ///< What was chosen only because memory is short.
   std::string shortage;              ///< Empty if it fits. Otherwise it says what would.
   std::vector<int> short_ranks;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/packing_feeder.hpp"
 #include "infer/inference.hpp"
 #include "nn/memory_plan.hpp"
+#include "nn/scratch_plan.hpp"
 #include "optim/optimizer.hpp"
 #include "train/checkpointer.hpp"
 
@@ -15,15 +17,23 @@ constexpr double kMebibyte = 1 << 20;
 
 double bytes_in(std::size_t floats) { return static_cast<double>(floats) * sizeof(float); }
 
+std::size_t input_floats(const Network& network) {
+  std::size_t floats = 0;
+  for (const Input& input : network.inputs()) floats += input.shape.size();
+  return floats;
+}
+
 }  // namespace
 
 MemoryNeeds::MemoryNeeds(const Run& run)
     : run_(run),
       engine_(run.model.engine()),
-      is_on_gpu_(engine_.backend().device_share()),
+      gpu_(engine_.backend().device_share()),
       sizes_(sizes_of(run.model.network())),
       passes_{pass_bytes(false), pass_bytes(true)},
-      evaluation_bytes_(run.eval_samples == nullptr ? 0 : Inference::bytes_for(run.model, *run.eval_samples)) {
+      evaluation_bytes_(run.eval_samples == nullptr ? 0 : Inference::bytes_for(run.model, *run.eval_samples)),
+      evaluation_scratch_bytes_(
+          run.eval_samples == nullptr ? 0 : Inference::scratch_bytes_for(run.model, *run.eval_samples)) {
   resident_ = ResidentMemory::measure();
 }
 
@@ -41,6 +51,9 @@ MemoryNeeds::Sizes MemoryNeeds::sizes_of(const Network& network) {
     if (layouts.emplace(unit.slot, unit.trainable_floats).second)
       sizes.gradient_layouts += bytes_in(unit.trainable_floats);
   }
+  for (const Parameter& parameter : network.parameters())
+    sizes.frozen_in_fp32 +=
+        parameter.is_frozen() && parameter.storage == Storage::fp32 ? bytes_in(parameter.padded_size()) : 0;
   for (const Parameter& parameter : network.saved_parameters()) {
     double& largest = parameter.is_transposed ? sizes.largest_transposed : sizes.largest_tensor;
     largest = std::max(largest, bytes_in(parameter.size()));
@@ -50,13 +63,14 @@ MemoryNeeds::Sizes MemoryNeeds::sizes_of(const Network& network) {
 
 MemoryNeeds::PassBytes MemoryNeeds::pass_bytes(bool checkpoints_activations) const {
   const Network& network = run_.model.network();
-  const Instructions training = training_instructions(network);
-  const MemoryPlan plan(network, checkpoints_activations ? with_activation_checkpointing(network, training) : training);
+  Instructions list = training_instructions(network);
+  if (checkpoints_activations) list = with_activation_checkpointing(network, list);
   const Preferences preferences = engine_.backend().preferences();
-  PassBytes bytes{bytes_in(plan.floats_a_sample() + dense_input_floats(network)),
+  const MemoryPlan plan(network, list, preferences.activations);
+  PassBytes bytes{list, plan.slot_floats, bytes_in(plan.floats_a_sample() + dense_input_floats(network)),
                   static_cast<double>(bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor))};
   for (const ParameterId id : with_discarded_gradients(network))
-    bytes.fixed_bytes += bytes_in(network.parameters()[id].size());
+    bytes.fixed_bytes += bytes_in(network.parameters()[id].padded_size());
   return bytes;
 }
 
@@ -86,7 +100,10 @@ Need MemoryNeeds::weights(const ExchangeOptions& exchange, double ranks) const {
   if (exchange.sharding == Sharding::none) need.own += sizes_.dense;
   (engine_.collective().shares_gathered() ? need.shared : need.own) += gathered;
   (is_on_gpu_ ? need.own : need.shared) += frozen;
-  if (is_on_gpu_) need.own += (is_full ? gathered : sizes_.dense) / 2;  // A copy in bf16, for the matmuls.
+  // A GPU's matmuls read a copy in bf16.
+  const Precision precision = engine_.backend().precision();
+  if (is_on_gpu_ && (precision == Precision::bf16 || precision == Precision::bf16_mixed))
+    need.own += (is_full ? gathered : sizes_.dense + sizes_.frozen_in_fp32) / 2;
   if (exchange.delay > 0) need.own += static_cast<double>(exchange.steps_kept()) * sizes_.dense;
   return need;
 }
@@ -110,6 +127,38 @@ Need MemoryNeeds::gradients(const ExchangeOptions& exchange, std::size_t ranks) 
   return need;
 }
 
+std::size_t MemoryNeeds::scratch_bytes(bool checkpoints_activations, std::size_t rows) const {
+  if (!gpu_ || rows == 0) return evaluation_scratch_bytes_;
+  const auto [known, is_new] = measured_scratch_bytes_.try_emplace({checkpoints_activations, rows});
+  if (is_new) {
+    known->second = measure_scratch(run_.model.network(), passes_.at(checkpoints_activations ? 1 : 0).instructions,
+                                    engine_.backend(), rows, rows_of_longest_sequence(run_.samples));
+  }
+  return std::max(known->second, evaluation_scratch_bytes_);
+}
+
+// Each input may also cross as bytes, or have tables of its sequences.
+Need MemoryNeeds::gpu_buffers(const MemoryChoices& choices, std::size_t rows) const {
+  Need need{.what = "the GPU's scratch and buffers", .is_on_gpu = true};
+  if (!gpu_) return need;
+  const auto takes_pages = [&](std::size_t floats) { return rows * floats * sizeof(float) > kDevicePageBytes / 2; };
+  const auto paged_slots =
+      std::ranges::count_if(passes_.at(choices.checkpoints_activations ? 1 : 0).slot_floats, takes_pages);
+  const std::size_t losses =
+      std::min<std::size_t>(run_.options.batch_size, run_.samples.total_rows()) * run_.samples.max_losses();
+  need.own =
+      gpu_->overhead +
+      static_cast<double>(scratch_bytes(choices.checkpoints_activations, rows) + paged_slots * kDevicePageBytes) +
+      bytes_in(losses + rows * (2 * input_floats(run_.model.network()) - dense_input_floats(run_.model.network())));
+  return need;
+}
+
+Need MemoryNeeds::resident_data() const {
+  const std::uint64_t rows =
+      run_.samples.data().rows() + (run_.eval_samples == nullptr ? 0 : run_.eval_samples->data().rows());
+  return {.what = "the data on the GPU", .own = bytes_in(rows * input_floats(run_.model.network())), .is_on_gpu = true};
+}
+
 // A transposed tensor is put in a file's order whole.
 Need MemoryNeeds::saving(const MemoryChoices& choices, double ranks) const {
   Need need{.what = "saving and resuming", .own = 2 * sizes_.largest_transposed};
@@ -126,7 +175,7 @@ Need MemoryNeeds::saving(const MemoryChoices& choices, double ranks) const {
 std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {
   const auto count = static_cast<double>(ranks);
   const double owned = sizes_.sparse + sizes_.dense / (choices.exchange.sharding == Sharding::none ? 1 : count);
-  const PassBytes pass = passes_.at(choices.checkpoints_activations ? 1 : 0);
+  const PassBytes& pass = passes_.at(choices.checkpoints_activations ? 1 : 0);
   std::vector<Need> needs{
       program(choices, count),
       weights(choices.exchange, count),
@@ -138,6 +187,7 @@ std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows
        .own = static_cast<double>(choices.workers) * (static_cast<double>(rows) * pass.row_bytes + pass.fixed_bytes),
        .is_on_gpu = is_on_gpu_},
       {.what = "evaluation", .own = evaluation_bytes_, .is_on_gpu = is_on_gpu_},
+      gpu_buffers(choices, rows),
       {.what = "the best weights", .own = run_.options.patience ? owned : 0},
       saving(choices, count)};
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct MemoryChoices {
   std::size_t workers = 1;             ///< That compute pieces of a batch side by side.
   bool takes_snapshot = true;          ///< A checkpoint is copied in memory, and written while training continues.
   ExchangeOptions exchange;
+  bool keeps_data_on_gpu = false;
+  std::size_t scratch_bytes = 0;  ///< That a GPU needs with these choices.
 };
 
 /// What one thing takes of a rank's memory, in bytes.
@@ -51,6 +54,12 @@ class MemoryNeeds {
   /// For each of those rows.
   double row_bytes(bool checkpoints_activations) const { return passes_.at(checkpoints_activations ? 1 : 0).row_bytes; }
 
+  /// What a GPU's operations need beside their operands, in training or in evaluation.
+  std::size_t scratch_bytes(bool checkpoints_activations, std::size_t rows) const;
+
+  /// For `keeps_data_on_gpu`.
+  Need resident_data() const;
+
   /// Of the data's files. No limit counts them, since the kernel takes them back when memory is short.
   double reclaimable_bytes() const { return run_.mapped_data_bytes; }
 
@@ -59,6 +68,8 @@ class MemoryNeeds {
 
  private:
   struct PassBytes {
+    Instructions instructions;
+    std::vector<std::size_t> slot_floats;
     double row_bytes = 0;
     double fixed_bytes = 0;
   };
@@ -69,6 +80,7 @@ class MemoryNeeds {
     double sparse = 0;
     double frozen = 0;
     double frozen_in_units = 0;
+    double frozen_in_fp32 = 0;
     double frozen_saved = 0;
     double weight_slots = 0;
     double gradient_slots = 0;
@@ -82,15 +94,19 @@ class MemoryNeeds {
   Need program(const MemoryChoices& choices, double ranks) const;
   Need weights(const ExchangeOptions& exchange, double ranks) const;
   Need gradients(const ExchangeOptions& exchange, std::size_t ranks) const;
+  Need gpu_buffers(const MemoryChoices& choices, std::size_t rows) const;
   Need saving(const MemoryChoices& choices, double ranks) const;
 
   Run run_;
   const Engine& engine_;
-  bool is_on_gpu_;
+  std::optional<DeviceShare> gpu_;
+  bool is_on_gpu_ = gpu_.has_value();
   ResidentMemory resident_;
   Sizes sizes_;
   std::array<PassBytes, 2> passes_;  ///< Without activation checkpointing, and with it.
   double evaluation_bytes_;
+  std::size_t evaluation_scratch_bytes_;
+  mutable std::map<std::pair<bool, std::size_t>, std::size_t> measured_scratch_bytes_;
 };
 
 }  // namespace lockstep

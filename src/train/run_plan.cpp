@@ -34,10 +34,9 @@ BatchOrigin origin_with_new_batch_size(const Checkpoint& checkpoint, std::uint64
 }
 
 /// Empty if it is not worth a mention.
-std::string describe_micro_batch(const ChosenMemory& memory, const Samples& samples, const Model& model,
-                                 const TrainOptions& options) {
+std::string describe_micro_batch(const ChosenMemory& memory, const Samples& samples, const TrainOptions& options) {
   if (samples.are_conversations()) {
-    const std::size_t longest = rows_of_longest_sequence(samples, model.engine().backend());
+    const std::size_t longest = rows_of_longest_sequence(samples);
     return format_count(std::max(memory.micro_batch_tokens, longest), "token");
   }
   const bool is_mentioned = options.dry_run || memory.micro_batch_size < options.batch_size;
@@ -97,15 +96,15 @@ void summarize_memory(const RunPlan& plan, const Samples& samples, const Checkpo
       options.plan_ranks
           ? fmt::format("each of {}, {} to a host", format_count(memory.ranks, "rank"), model.engine().ranks_on_host())
           : "this rank";
-  double on_gpu = 0;
   double shared = 0;
   std::vector<std::string> parts;
   for (const Need& need : memory.needs) {
-    (need.is_on_gpu ? on_gpu : shared) += need.is_on_gpu ? need.own : need.shared + need.visited;
+    shared += need.is_on_gpu ? 0 : need.shared + need.visited;
     parts.push_back(fmt::format("{} {}", need.what, format_bytes(need.resident())));
   }
-  if (on_gpu > 0) job.note(fmt::format("memory: about {} on the GPU of {}", format_bytes(on_gpu), whose));
-  const std::string micro_batch = describe_micro_batch(memory, samples, model, options);
+  if (memory.gpu_bytes > 0)
+    job.note(fmt::format("memory: about {} on the GPU of {}", format_bytes(memory.gpu_bytes), whose));
+  const std::string micro_batch = describe_micro_batch(memory, samples, options);
   job.note(fmt::format(
       "memory: about {} on {}{}{}", format_bytes(memory.planned_bytes), whose,
       model.engine().ranks_on_host() > 1 ? fmt::format(" ({} of it shared with others)", format_bytes(shared)) : "",
@@ -128,10 +127,12 @@ void require_memory(const RunPlan& plan, const Job& job, const TrainOptions& opt
   job.note(fmt::format("warning: hosts like this one have {}. For others, give --memory-limit", memory.shortage));
 }
 
-MemoryUse memory_use(Job& job, double planned_bytes) {
-  std::array most{planned_bytes, ResidentMemory::measure().peak};
-  job.all_reduce(std::span(most), "comparing the memory", ReduceOp::max);
-  return {static_cast<std::uint64_t>(most[0]), static_cast<std::uint64_t>(most[1])};
+MemoryUse memory_use(const Engine& engine, const ChosenMemory& memory) {
+  std::array most{memory.planned_bytes, ResidentMemory::measure().peak, memory.gpu_bytes,
+                  engine.backend().device_share().value_or(DeviceShare()).peak};
+  engine.job().all_reduce(std::span(most), "comparing the memory", ReduceOp::max);
+  const auto bytes = [&](std::size_t index) { return static_cast<std::uint64_t>(most.at(index)); };
+  return {bytes(0), bytes(1), bytes(2), bytes(3)};
 }
 
 }  // namespace lockstep

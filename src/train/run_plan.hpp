@@ -30,6 +30,6 @@ void summarize_memory(const RunPlan& plan, const Samples& samples, const Checkpo
 void require_memory(const RunPlan& plan, const Job& job, const TrainOptions& options);
 
 /// Of the ranks with the most. All call it together.
-MemoryUse memory_use(Job& job, double planned_bytes);
+MemoryUse memory_use(const Engine& engine, const ChosenMemory& memory);
 
 }  // namespace lockstep

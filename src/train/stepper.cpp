@@ -6,6 +6,13 @@
 
 namespace lockstep {
 
+StepOptions step_options_for(const TrainOptions& options, const RunPlan& plan) {
+  return {options.optimizer,
+          plan.schedule_length(options),
+          {options.seed, parse_augmentation(options.augment), options.batch_size, plan.memory.choices()},
+          {options.balance, options.backup_ranks}};
+}
+
 Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& plan, const StepOptions& options,
                  Interruption& interruption)
     : model_(model),

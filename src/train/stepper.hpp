@@ -9,6 +9,7 @@
 #include "report/step_record.hpp"
 #include "train/batch_pass.hpp"
 #include "train/non_finite.hpp"
+#include "train/run_plan.hpp"
 
 namespace lockstep {
 
@@ -18,6 +19,8 @@ struct StepOptions {
   PassOptions pass;
   SlicerOptions slicer;
 };
+
+StepOptions step_options_for(const TrainOptions& options, const RunPlan& plan);
 
 /// Runs steps: forward, backward, reduce, scale, update, publish. The last four come as many steps late as the
 /// exchange's `delay`.

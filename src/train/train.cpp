@@ -189,9 +189,10 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
     resolve_settings(recorded_init);
     parse_augmentation(options.augment);
     make_slicer(model, plan.batches, {options.balance, options.backup_ranks});
-    if (outline.text) preview_language_model(model, samples, outline.text->source, plan);
+    if (call.after_dry_run) call.after_dry_run(model, samples, eval.samples.get(), options, plan);
+    if (outline.text && !call.after_dry_run) preview_language_model(model, samples, outline.text->source, plan);
     if (checkpoint != nullptr) job.note(fmt::format("resuming from {}", checkpoint->name()));
-    return {.ranks = job.size(), .memory = memory_use(job, plan.memory.planned_bytes)};
+    return {.ranks = job.size(), .memory = memory_use(engine, plan.memory)};
   }
 
   model.allocate(plan.memory.exchange);

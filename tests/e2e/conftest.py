@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 
 import pytest
@@ -35,6 +36,7 @@ def reads_images():
 
 NEEDS = {
     "cluster": (can_make_hosts, "the test cluster needs root, network namespaces and iproute2"),
+    "cuobjdump": (lambda: any(distributions(name="nvidia-cuda-cuobjdump")), f"cuobjdump's wheel is missing; {PEERS}"),
     "fashion_mnist": (FASHION_MNIST.is_dir, f"Fashion-MNIST is not in {FASHION_MNIST}; FASHION_MNIST names its folder"),
     "images": (
         lambda: find_spec("PIL") and reads_images(),

@@ -16,6 +16,7 @@ STAND_IN = BIN / "lockstep-on-stand-in-gpu"
 CONV = "--model conv:6,batchnorm,relu,residual(conv:6,tanh),maxpool,conv:4:3:2,flatten,dropout:0.1,3 --norm-group 4"
 GPT = "--model gpt2:layers=2,heads=2,width=16,dropout=0.1 --context 9"
 LLAMA = "--model llama:layers=1,heads=4,kv-heads=2,width=32 --context 9"
+USABLE_SHARE = 0.95
 SGD = "--optimizer sgd --momentum 0.9 --lr 0.03 --steps 6 --batch-size 16"
 
 
@@ -51,12 +52,16 @@ def on_stand_in(*options, **settings):
 
 
 @pytest.mark.stand_in_gpu
-@pytest.mark.parametrize("free_bytes", ["8000000", "1000000000"], ids=["streamed", "resident"])
+@pytest.mark.parametrize("is_resident", [False, True])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-2), ("bf16-mixed", 1e-2)])
-def test_the_cuda_back_end_on_a_stand_in_trains_as_the_cpu(free_bytes, precision, tolerance):
+def test_the_cuda_back_end_on_a_stand_in_trains_as_the_cpu(is_resident, precision, tolerance):
     steps = "--optimizer sgd --momentum 0.9 --lr 0.1 --steps 7 --batch-size 131"
     steps += " --data synthetic:rows=20000,features=67,classes=5"
-    on_stand_in(steps, "--out gpu --precision", precision, env={"STAND_IN_GPU_FREE": free_bytes}).expect(0)
+    job = steps, "--precision", precision
+    planned = on_stand_in(job, "--dry-run").expect(0).result["memory"]["gpu_planned_bytes"]
+    limit = [] if is_resident else ["--memory-limit", int(planned / USABLE_SHARE)]  # The data needs twice its room.
+    assert ("GatherKernel" in profile_of(job, limit, "--steps 3")["kernels"]) == is_resident
+    on_stand_in(job, limit, "--out gpu").expect(0)
     train("--device cpu --out cpu", JOB, steps)
     assert_as_close_as_the_precision_allows(precision, tolerance)
 
@@ -79,6 +84,19 @@ def test_a_checkpoint_goes_from_the_gpu_to_the_cpu_and_back():
 
 
 @pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(("tied", "sharding"), [(1, "none"), (0, "full")])
+def test_the_padding_of_a_gpus_head_stays_out_of_its_checkpoints(tied, sharding):
+    data = "--data synthetic:tokens=400,vocabulary=37 --context 8 --batch-size 4 --lr 0.01 --eps 1e-3"
+    job = data, f"--model llama:layers=1,heads=2,width=16,tied={tied} --sharding {sharding}"
+    on_gpu = STAND_IN, "train --device cuda --out moved", job
+    launch(on_gpu, "--steps 2", ranks=2).expect(0)
+    train(job, "--steps 4 --out moved")
+    launch(on_gpu, "--steps 6").expect(0)
+    train(job, "--steps 6 --out cpu")
+    assert_tensors_close(load_weights("moved"), load_weights("cpu"), atol=2e-5)
+
+
+@pytest.mark.stand_in_gpu
 def test_a_vote_to_stop_passes_through_the_gpu():
     result = on_stand_in("--steps 100000000 --time-limit 0.001 --out run", ranks=2).expect(75).result
     assert (Path("run") / f"checkpoint-{result['steps']}.safetensors").exists()
@@ -94,9 +112,11 @@ def save_verse():
     return "--data verse.txt"
 
 
-def compare_with_cpu(job, ranks=None, precision="fp32", tolerance=2e-5):
+def compare_with_cpu(job, ranks=None, precision="fp32", tolerance=2e-5, fault=""):
     expected = train("--device cpu --out cpu", job)
-    ended = launch(STAND_IN, "train --json --device cuda --out gpu --precision", precision, job, ranks=ranks).expect(0)
+    on_gpu = STAND_IN, "train --json --device cuda --out gpu --precision", precision
+    ended = launch(on_gpu, job, ranks=ranks, env={"STAND_IN_GPU_FAULT": fault}).expect(0)
+    assert bool(re.search("dropped|convolutions and", ended.stderr)) == bool(fault), ended
     assert_tensors_close(load_weights("gpu"), load_weights("cpu"), atol=tolerance)
     assert ended.result["eval"]["loss"] == pytest.approx(expected["eval"]["loss"], rel=tolerance)
     if precision == "fp32":
@@ -114,8 +134,21 @@ def compare_with_cpu(job, ranks=None, precision="fp32", tolerance=2e-5):
     ],
 )
 def test_a_convolutional_network_trains_on_the_stand_in_as_on_the_cpu(more, ranks):
-    ended = compare_with_cpu([save_pictures(), CONV, SGD, "--eval-split 0.3", more], ranks)
-    assert ended.stderr.count("convolutions and attention run on matmuls") == (ranks or 1)
+    compare_with_cpu([save_pictures(), CONV, SGD, "--eval-split 0.3", more], ranks)
+
+
+@pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [
+        ("no-cudnn", "convolutions and attention run on matmuls"),
+        ("wrong-cudnn", "dropped cuDNN's convolution for 16 of 3x9x8"),
+        ("no-algorithm", "dropped cuBLASLt's matmul"),
+    ],
+)
+def test_a_library_that_is_missing_wrong_or_unwilling_changes_no_result(fault, says):
+    ended = compare_with_cpu([save_pictures(), CONV, SGD, "--eval-split 0.3"], fault=fault)
+    assert ended.stderr.count(says) == 1
 
 
 @pytest.mark.stand_in_gpu
@@ -123,14 +156,16 @@ def test_a_convolutional_network_trains_on_the_stand_in_as_on_the_cpu(more, rank
     ("model", "ranks", "precision", "says"),
     [
         (GPT, None, "fp32", "cuDNN's needs --precision bf16-mixed"),
-        (GPT, None, "bf16-mixed", "cuDNN's dropout would depend on the rank count"),
+        (GPT, None, "bf16-mixed", "as in --model gpt2:attention-dropout=0"),
+        (GPT.replace("=0.1", "=0.1,attention-dropout=0"), None, "bf16-mixed", None),
         (LLAMA, 2, "fp32", "cuDNN's needs"),
-        (LLAMA, None, "bf16-mixed", "convolutions and attention run on matmuls"),
+        (LLAMA, None, "bf16-mixed", None),
     ],
 )
 def test_a_language_model_trains_and_generates_on_the_stand_in_as_on_the_cpu(model, ranks, precision, says):
     job = [save_verse(), model, SGD, "--eval-split 0.1"]
-    assert says in compare_with_cpu(job, ranks, precision, 2e-5 if precision == "fp32" else 1e-2).stderr
+    said = compare_with_cpu(job, ranks, precision, 2e-5 if precision == "fp32" else 1e-2).stderr
+    assert says in said if says else "attention runs on matmuls" not in said
     generate = "generate --weights gpu --prompt The --tokens 20 --seed 1 --device"
     assert launch(STAND_IN, generate, "cuda").expect(0).stdout == lockstep(generate, "cpu").expect(0).stdout
 
@@ -141,7 +176,8 @@ def test_a_language_model_trains_and_generates_on_the_stand_in_as_on_the_cpu(mod
     [
         ("no-epilogue", "dropped cuBLASLt's ReLU epilogue for 67 x 131 x 19: it has no algorithm"),
         ("wrong-epilogue", "dropped cuBLASLt's GELU epilogue for 16 x 24 x 32: the result differs from the plain one"),
-        ("", "dropped CUDA graphs: cudaStreamBeginCapture failed"),
+        ("wrong-epilogue", "dropped cuBLASLt's GELU gradient epilogue for 16 x 24 x 5: the result differs"),
+        ("no-graphs", "dropped CUDA graphs: cudaStreamBeginCapture failed"),
     ],
 )
 def test_a_tuned_choice_that_is_refused_or_wrong_is_dropped_and_named(fault, says):
@@ -166,9 +202,9 @@ def profile_of(*options, **env):
 @pytest.mark.stand_in_gpu
 def test_an_epilogue_that_hides_nan_is_not_used():
     job = "--model 32,relu,24,gelu_tanh,5 --steps 5"
-    assert {"cuBLASLt's ReLU epilogue", "cuBLASLt's GELU epilogue"} <= profile_of(job)["kernels"].keys()
+    assert {"cuBLASLt's ReLU epilogue", "cuBLASLt's GELU epilogue", "cuBLASLt's GELU gradient epilogue"} <= profile_of(job)["kernels"].keys()
     for env in ({"STAND_IN_GPU_FAULT": "hide-nan"}, {"LOCKSTEP_GPU_TUNING": "off"}):
-        assert not any("LU epilogue" in name for name in profile_of(job, **env)["kernels"])
+        assert not any("LU " in name for name in profile_of(job, **env)["kernels"])
 
 
 @pytest.mark.stand_in_gpu
@@ -188,12 +224,14 @@ def test_a_nan_is_traced_through_bf16_activations():
 
 @pytest.mark.stand_in_gpu
 def test_too_little_memory_names_a_micro_batch_that_fits():
-    job, env = "--batch-size 300 --steps 1", {"STAND_IN_GPU_FREE": "700000"}
-    assert "uses smaller micro-batches" in on_stand_in(job, env=env).expect(0).stderr
-    message = on_stand_in(job, "--micro-batch-size 300", env=env).expect(2).result["failure"]["message"]
+    job = "--batch-size 300 --steps 1"
+    planned = on_stand_in(job, "--dry-run").expect(0).result["memory"]["gpu_planned_bytes"]
+    job = job, "--memory-limit", int((planned - 500_000) / USABLE_SHARE)
+    assert "uses smaller micro-batches" in on_stand_in(job).expect(0).stderr
+    message = on_stand_in(job, "--micro-batch-size 300").expect(2).result["failure"]["message"]
     size = int(re.search(r"--micro-batch-size (\d+)", message)[1])
-    on_stand_in(job, f"--micro-batch-size {size}", env=env).expect(0)
-    on_stand_in(job, f"--micro-batch-size {2 * size + 1}", env=env).expect(2)
+    on_stand_in(job, f"--micro-batch-size {size}").expect(0)
+    on_stand_in(job, f"--micro-batch-size {2 * size + 1}").expect(2)
 
 
 @pytest.mark.stand_in_gpu

@@ -29,16 +29,16 @@ def mock_sanitizer(errors):
 
 @pytest.mark.cluster
 @pytest.mark.nccl
-@pytest.mark.pytorch
+@pytest.mark.peft
 @pytest.mark.stand_in_gpu
 @pytest.mark.timeout(900)
 def test_every_check_passes_on_the_stand_ins():
     install_the_package()
-    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=300)
-    assert (code, list(states.values())) == (0, ["passed"] * 19), report
+    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=480)
+    assert (code, list(states.values())) == (0, ["passed"] * 27), report
     assert "says nothing about a GPU" in report
     assert re.findall(r"^\| (\w+) \| eager \|", report, re.MULTILINE) == ["tiny", "mnist", "large", "resnet50", "gpt2"]
-    assert re.search(r"^\| AttentionSoftmaxKernel \| [\d.]+% \|", report, re.MULTILINE)
+    assert re.search(r"^\| cuDNN's attention \| [\d.]+% \|", report, re.MULTILINE)
 
 
 def test_without_a_gpu_nothing_passes():

@@ -1,5 +1,6 @@
 """The GPU's transports without a GPU: on a back end that defers its work, and against a stand-in for NCCL."""
 
+import json
 import re
 from pathlib import Path
 
@@ -67,6 +68,28 @@ def test_ranks_with_different_nccl_versions_keep_off_it():
     assert "staged through the host" in ended.stderr
     doctors = [with_faults(faults, "env -u CUDA_VISIBLE_DEVICES", LOCKSTEP, "doctor") for faults in ("", "older")]
     assert "the ranks have NCCL 2.19.3 and 2." in run(mpirun(*doctors)).expect(0).stderr
+
+
+@pytest.mark.nccl
+def test_the_nccl_that_hangs_is_used_only_on_request():
+    job, fault = with_faults("2.26", DEFERRED, SMALL), "NCCL 2.26.2 can hang"
+    assert f"gradients go through the host, which is slower, since {fault}" in launch(job, ranks=2).expect(0).stderr
+    said = launch(job, "--collective nccl", ranks=2).expect(0).stderr
+    assert f"warning: {fault}" in said
+    assert "through NCCL 2.26.2" in said
+    doctor = with_faults("2.26", "env -u CUDA_VISIBLE_DEVICES", LOCKSTEP, "doctor")
+    assert fault in launch(doctor, ranks=2).expect(0).stderr
+
+
+@pytest.mark.nccl
+@pytest.mark.stand_in_gpu
+def test_the_benchmark_puts_nothing_between_its_all_reduces():
+    def launches(iterations):
+        rank = with_faults("", BIN / "allreduce-bench-on-stand-in-gpu", "--device cuda --collective nccl -b 8 -e 8 -n", iterations)
+        run(mpirun(["env NCCL_HOSTID=a STAND_IN_GPU_REPORT=report.json", rank], ["env NCCL_HOSTID=b", rank])).expect(0)
+        return json.loads(Path("report.json").read_text())["launches"]
+
+    assert launches(2) == launches(50)
 
 
 @pytest.mark.nccl

@@ -11,13 +11,14 @@ Result run_endless_kernel(Job& job) {
   const Engine engine(job, {.device = Device::cuda});
   Backend& backend = engine.backend();
   const Buffer values = backend.allocate(sizeof(float));
-  const Buffer link = backend.allocate(sizeof(TokenLink));
+  const Buffer link = backend.allocate(sizeof(std::uint32_t));
   backend.upload(link.as<std::byte>(), [](std::span<std::byte> bytes) {
-    const TokenLink to_itself{0, true};
-    std::memcpy(bytes.data(), &to_itself, sizeof to_itself);
+    const std::uint32_t to_the_first_token = 1;
+    std::memcpy(bytes.data(), &to_the_first_token, sizeof to_the_first_token);
   });
   float* const value = values.floats().data();
-  const EmbeddingGradientKernel kernel{{}, {}, 0, 1, link.as<TokenLink>().data(), {value}, 1, {value}};
+  std::uint32_t* const head_and_next = link.as<std::uint32_t>().data();
+  const EmbeddingGradientKernel kernel{{}, {{}, 0, 1, head_and_next, head_and_next}, {value}, 1, {value}};
   check_cuda(launch_kernel(kernel, 1, static_cast<cudaStream_t>(backend.streams()->compute().native())),
              "launching it");
   backend.run(op::Sum{{}, value});

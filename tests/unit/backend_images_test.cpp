@@ -126,6 +126,24 @@ TEST(Bf16Convolutions, SumInFp32) {
   }
 }
 
+TEST(Bf16Convolutions, TakeSeededShapes) {
+  BackendRig rig(make_cpu_backend(2, cpu_has_bf16() ? Precision::bf16 : Precision::fp32));
+  const char* const many = std::getenv("LOCKSTEP_SHAPES");
+  for (std::uint64_t seed = 0; seed < (many != nullptr ? std::stoul(many) : 40); ++seed) {
+    const auto draw = [key = RandomKey{mix_bits(seed)}](std::uint64_t which, std::size_t count) {
+      return key.bits(which) % count;
+    };
+    const std::size_t size = 1 + draw(0, 7);
+    const auto channels = [&](std::uint64_t which) {
+      return 16 * (1 + draw(which, 3)) - (draw(which + 1, 5) == 0 ? draw(which + 2, 16) : 0);
+    };
+    const Shape input{channels(10), 1 + draw(2, 12), 1 + draw(3, draw(4, 4) == 0 ? 70 : 12)};
+    const WindowCase convolution{1 + draw(1, 3), input, channels(20), {size, 1 + draw(5, 1 + draw(6, 5)), size / 2}};
+    SCOPED_TRACE(name_of(convolution));
+    check_convolution(rig, ConvolutionReference(convolution, /*has_bf16_values=*/true));
+  }
+}
+
 TEST_P(ImageConformance, NanPassesThroughAConvolutionAndItsRelu) {
   for (const std::size_t channels : {1, 32}) {
     const Tensor output = rig_.result(1, {32, 2, 2});

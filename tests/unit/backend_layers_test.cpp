@@ -201,10 +201,14 @@ void check_layer_norm(BackendRig& rig, const NormCase& c, double tolerance = 1e-
     EXPECT_TRUE(are_close(rig.get(bias_gradient), times(expected.bias_gradient, count++), sum_tolerance));
   }
   EXPECT_TRUE(are_close(rig.get(input_gradient), expected.input_gradient, tolerance));
+  const Matrix output_gradient = rig.put(c.output_gradient, c.rows, c.columns);
+  rig->run(op::LayerNormGradients{input, weight, output_gradient, {}, input_gradient, Write::replace, Write::add});
+  EXPECT_TRUE(are_close(rig.get(input_gradient), times(expected.input_gradient, 2), 2 * tolerance));
 }
 
 TEST_P(BackendConformance, LayerNormAndItsGradientsMatchTheReference) {
-  for (const NormCase& c : {NormCase{0, 5}, NormCase{3, 1}, NormCase{1, 16}, NormCase{5, 7}, NormCase{101, 203}}) {
+  for (const NormCase& c :
+       {NormCase{0, 5}, NormCase{3, 1}, NormCase{1, 16}, NormCase{5, 7}, NormCase{101, 203}, NormCase{2100, 24}}) {
     check_layer_norm(rig_, c);
   }
 }

@@ -77,14 +77,15 @@ void check_loss(BackendRig& rig, const LossCase& c) {
 }
 
 TEST_P(BackendConformance, LossesAndTheirGradientsMatchTheReference) {
-  constexpr std::pair<std::size_t, std::size_t> kShapes[] = {{0, 3}, {1, 1}, {2111, 1}, {7, 10}, {5, 16}, {67, 101}};
+  constexpr std::pair<std::size_t, std::size_t> kShapes[] = {{0, 3},  {1, 1},    {2111, 1}, {7, 10},
+                                                             {5, 16}, {67, 101}, {2, 2056}, {2, 4099}};
   for (const Loss kind : kLosses) {
     for (const auto& [rows, columns] : kShapes) check_loss(rig_, random_case(kind, rows, columns, 8));
   }
 }
 
 TEST_P(BackendConformance, SmoothingSpreadsATargetOverAllClasses) {
-  for (const std::size_t columns : {2, 16, 101}) {
+  for (const std::size_t columns : {2, 16, 101, 2056}) {
     LossCase c = random_case(Loss::ce, 9, columns, 8);
     c.smoothing = 0.2F;
     check_loss(rig_, c);

@@ -160,6 +160,20 @@ TEST_P(SequenceConformance, EmbeddingsTakeRowsAndAddUpTheirGradients) {
   EXPECT_EQ(rig_.get(table), (Floats{1, 2, 10, 12, 21, 26}));
 }
 
+TEST_P(SequenceConformance, ThousandsOfTokensAddUpTheirGradients) {
+  constexpr std::size_t kTokens = 2500;
+  std::vector<std::int32_t> ids;
+  Floats gradient;
+  Floats expected(40);
+  for (std::size_t token = 0; token < kTokens; ++token) {
+    ids.push_back(static_cast<std::int32_t>(mix_bits(token) % (1 + token / 70)));  // Some first occur late.
+    expected[static_cast<std::size_t>(ids.back())] += gradient.emplace_back(token % 7);
+  }
+  const Matrix table = rig_.result(expected.size(), 1);
+  rig_->run(op::EmbeddingGradient{{rig_.put(ids).data()}, rig_.put(gradient, kTokens, 1), table});
+  EXPECT_EQ(rig_.get(table), expected);
+}
+
 TEST_P(SequenceConformance, ATableMayHaveRowsForListedTokensAlone) {
   const std::vector<std::int32_t> listed{1, 4, 9};
   const op::Lookup lookup{rig_.put(std::vector<std::int32_t>{9, 0, 1, 5, 9}).data(), {}, listed.data(), listed.size()};

@@ -22,7 +22,7 @@ struct PrecisionCase {
 };
 
 // Between them they have every operation. "Padded" is large enough to be padded for the tensor cores, "Tall" sums its
-// columns in three passes, and "Long" has two blocks of queries.
+// columns in two passes, "Long" has two blocks of queries, and "Wordy" gives each row of logits a block of threads.
 const auto kPrecisionCases = std::to_array<PrecisionCase>({
     {"Dense", "24,gelu_tanh,residual(24,tanh),layernorm,gelu,dropout:0.2,19,sigmoid,5", {13}, 5, 21},
     {"Padded", "171,silu,165,gelu_tanh,3", {163}, 3, 157},
@@ -37,6 +37,8 @@ const auto kPrecisionCases = std::to_array<PrecisionCase>({
     {"Gpt", "gpt2:layers=2,heads=2,width=32", {16}, 67, 3},
     {"GptWithDropout", "gpt2:layers=1,heads=3,width=15,dropout=0.2", {9}, 11, 2},
     {"Long", "gpt2:layers=1,heads=1,width=8", {260}, 11, 1},
+    {"Wordy", "gpt2:layers=1,heads=1,width=8", {4}, 2050, 2},
+    {"GeluBesideResidual", "16,residual(gelu_tanh),16,gelu_tanh,8,3", {8}, 3, 8},
     {"Llama", "llama:layers=2,heads=4,kv-heads=2,width=64", {16}, 29, 2},
     {"GptWithLora", "gpt2:layers=2,heads=2,width=32", {16}, 67, 3, false, true},
     {"LlamaWithLora", "llama:layers=1,heads=4,kv-heads=2,width=200", {150}, 29, 2, false, true},
@@ -122,11 +124,7 @@ class CudaPrecision : public testing::TestWithParam<PrecisionParameters> {};
 TEST_P(CudaPrecision, EachLayerAgreesWithTheCpu) {
   const auto [index, precision, tunes] = GetParam();
   const PrecisionCase& c = kPrecisionCases[index];
-  // The stand-in has neither cuDNN nor graphs. A real GPU must keep all that is tuned.
-  const bool is_real = !find_gpu(0).name.empty();
-  const auto warn = [&](const std::string& line) {
-    EXPECT_TRUE(!is_real && (line.starts_with("dropped CUDA graphs") || line.starts_with("convolutions and"))) << line;
-  };
+  const auto warn = [](const std::string& line) { ADD_FAILURE() << line; };
   std::unique_ptr<Backend> backend = open_first_gpu({.precision = precision, .tunes = tunes, .warn = warn});
   if (!backend) return;
   BackendRig gpu(std::move(backend));

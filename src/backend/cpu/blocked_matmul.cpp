@@ -89,6 +89,10 @@ class BlockedMatmul final : public MatmulEngine {
 
   void multiply_in_blocks(const Matmul& matmul) {
     constexpr std::size_t kMinFloatsPastTheCache = 1 << 20;
+    // Only whole lines can pass the cache by. Rows that start within a line are fetched ahead instead.
+    const bool can_stream =
+        matmul.left.transposed && matmul.rows * matmul.columns >= kMinFloatsPastTheCache &&
+        (reinterpret_cast<std::uintptr_t>(matmul.result) | matmul.result_stride * sizeof(float)) % kCacheLineBytes == 0;
     const bool packs = packs_right(matmul);
     const std::size_t max_depth = packs ? kBlockFloats / std::min(padded(matmul.columns), kMinBlockColumns)
                                         : std::max(kBlockFloats / matmul.right.stride, kMinDepthUnpacked);
@@ -111,8 +115,7 @@ class BlockedMatmul final : public MatmulEngine {
                           .result_stride = matmul.result_stride,
                           .accumulate = matmul.accumulate || !is_first,
                           .epilogue = is_last ? matmul.epilogue.from(0, columns.begin, 0) : Epilogue(),
-                          .bypasses_cache = is_first && is_last && !matmul.accumulate && matmul.left.transposed &&
-                                            matmul.rows * matmul.columns >= kMinFloatsPastTheCache};
+                          .bypasses_cache = is_first && is_last && !matmul.accumulate && can_stream};
         if (packs) pack_right(matmul.right, matmul.right_storage, depth, columns, block);
         const Range next_depth = run_from(is_last ? 0 : depth.end, depth_run, matmul.depth);
         const Range next_columns = is_last ? run_from(columns.end, column_run, matmul.columns) : columns;

@@ -12,6 +12,16 @@ ParallelLoop convolution_loop(ConstTensor input, Window window, ConstTensor outp
           ceil_div(output.columns * input.shape.channels * window.size * window.size, kMultiplyAddsInACost)};
 }
 
+// oneDNN 2.6's gradients in bf16 are garbage for some images that are narrower than the window or the stride, and for
+// some channel counts that do not fill its blocks.
+bool suits_bf16(Window window, Shape input, Shape output) {
+  constexpr std::size_t kBlockChannels = 16;
+  constexpr std::size_t kMinPixelsToBeatWinograd = 64;  // A smaller image does not repay the rounding of its filters.
+  return std::min(input.height, input.width) >= std::max(window.size, 2 * window.stride) &&
+         input.channels % kBlockChannels == 0 && output.channels % kBlockChannels == 0 &&
+         (input.pixels() >= kMinPixelsToBeatWinograd || !suits_winograd(window, input.channels, output.channels));
+}
+
 class FastestConvolver final : public Convolver {
  public:
   FastestConvolver(MatmulEngine& engine, std::unique_ptr<Convolver> bf16) : bf16_(std::move(bf16)) {
@@ -28,14 +38,8 @@ class FastestConvolver final : public Convolver {
 
  private:
   Convolver& pick(Window window, ConstTensor input, ConstTensor output) const {
-    // In bf16, a small image does not repay the rounding of its filters, unless Winograd's method cannot take it.
-    constexpr std::size_t kMinBf16Channels = 16;
-    constexpr std::size_t kMinPixelsToBeatWinograd = 64;
-    const bool has_winograd = suits_winograd(window, input.shape.channels, output.shape.channels);
-    if (bf16_ && input.shape.channels >= kMinBf16Channels &&
-        (!has_winograd || input.shape.pixels() >= kMinPixelsToBeatWinograd))
-      return *bf16_;
-    return has_winograd ? *winograd_ : *general_;
+    if (bf16_ && suits_bf16(window, input.shape, output.shape)) return *bf16_;
+    return suits_winograd(window, input.shape.channels, output.shape.channels) ? *winograd_ : *general_;
   }
 
   std::unique_ptr<Convolver> bf16_;  ///< May be null.

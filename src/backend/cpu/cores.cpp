@@ -65,6 +65,13 @@ std::vector<int> allowed_cores() {
   return {cores.begin(), cores.end()};
 }
 
+void undo_openmp_binding() {
+  if (omp_get_proc_bind() == omp_proc_bind_false) return;
+  const Topology topology = load_topology();
+  check(hwloc_set_cpubind(topology.get(), allowed_processors(topology.get()).get(), HWLOC_CPUBIND_THREAD),
+        "hwloc_set_cpubind");
+}
+
 // mpirun would also place ranks on a node of memory alone, which has no cores or those of another.
 int whole_numa_nodes() {
   const Topology topology = load_topology();

@@ -8,6 +8,10 @@ namespace lockstep {
 /// The physical cores that this process may run on, by numbers that mean the same to every process on the host.
 std::vector<int> allowed_cores();
 
+/// Under OMP_PROC_BIND, OpenMP ties a program's first thread to one core as it starts, and its children inherit that.
+/// This gives the thread all of its process's cores back.
+void undo_openmp_binding();
+
 /// The host's NUMA nodes, if each has cores of its own and this process may run on them all. Otherwise 1.
 int whole_numa_nodes();
 

@@ -21,16 +21,20 @@ RowNorm measure(const float* input, Range columns, RmsEpsilon rms) {
 void row_input_gradient(RowNorm norm, RmsEpsilon rms, const op::LayerNormGradients& call, std::size_t row) {
   const Range columns{0, call.input.columns};
   const float* const input = call.input.row(row);
-  float* const weighted = call.input_gradient.row(row);  // It is replaced element by element.
-  const auto times = [](const Lanes& left, const Lanes& right) -> Lanes { return left * right; };
-  map_lanes(columns, weighted, times, call.output_gradient.row(row), call.weight);
-  const auto projected = [=](const Lanes& in, const Lanes& by) -> Lanes { return norm.normalized(in) * by; };
-  const float mean_weighted = rms ? 0 : mean_lanes(columns, kUnchanged, weighted);
-  const float mean_projected = mean_lanes(columns, projected, input, weighted);
-  const auto gradient = [=](const Lanes& in, const Lanes& by) {
-    return norm.input_gradient(in, by, mean_weighted, mean_projected);
+  const float* const output_gradient = call.output_gradient.row(row);
+  float* const result = call.input_gradient.row(row);
+  const auto weighted = [](const Lanes& gradient, const Lanes& weight) -> Lanes { return gradient * weight; };
+  const auto projected = [=](const Lanes& in, const Lanes& gradient, const Lanes& weight) -> Lanes {
+    return norm.normalized(in) * weighted(gradient, weight);
   };
-  map_lanes(columns, weighted, gradient, input, weighted);
+  const float mean_weighted = rms ? 0 : mean_lanes(columns, weighted, output_gradient, call.weight);
+  const float mean_projected = mean_lanes(columns, projected, input, output_gradient, call.weight);
+  const auto own = [=](const Lanes& in, const Lanes& gradient, const Lanes& weight, const auto&... earlier) -> Lanes {
+    return (earlier + ... + norm.input_gradient(in, weighted(gradient, weight), mean_weighted, mean_projected));
+  };
+  if (call.input_write == Write::add)
+    return map_lanes(columns, result, own, input, output_gradient, call.weight, result);
+  map_lanes(columns, result, own, input, output_gradient, call.weight);
 }
 
 void add_row_gradients(RowNorm norm, Range columns, const float* input, const float* output_gradient,
@@ -94,10 +98,15 @@ void CpuBackend::compute(const op::RmsNorm& call) {
 void CpuBackend::compute(const op::LayerNormGradients& call) { norm_gradients(team_, {}, call, row_norms_); }
 
 void CpuBackend::compute(const op::RmsNormGradients& call) {
-  norm_gradients(
-      team_, call.epsilon,
-      {call.input, call.weight, call.output_gradient, {call.weight_gradient}, call.input_gradient, call.write},
-      row_norms_);
+  norm_gradients(team_, call.epsilon,
+                 {call.input,
+                  call.weight,
+                  call.output_gradient,
+                  {call.weight_gradient},
+                  call.input_gradient,
+                  call.write,
+                  call.input_write},
+                 row_norms_);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // Attention is cuDNN's if it can be, and else plain. Either can take the gradients of what the other began.
 
 #include "backend/cuda/operations.hpp"
+#include "backend/cuda/padded_attention.hpp"
 #include "backend/cuda/plain_attention.hpp"
 #include "backend/cuda/trial.hpp"
 
@@ -20,23 +21,61 @@ void take_gradients_with_cudnn(CudaContext& context, const LibraryPlan& plan, co
                       context.scratch<std::byte>(plan.workspace_bytes)});
 }
 
+CudnnAttention problem_of(const op::AttentionInputs& inputs, std::size_t samples, bool gradients) {
+  return {
+      gradients, samples, inputs.sequences.length, inputs.heads, inputs.values.query_stride, inputs.values.key_stride};
+}
+
+/// Null if there is none.
+const char* obstacle_to_cudnn(const CudaContext& context, const op::AttentionInputs& inputs) {
+  constexpr std::size_t kWorkspacesInAGpu = 8;
+  if (inputs.values.storage != Storage::bf16) return "cuDNN's needs --precision bf16-mixed";
+  if (inputs.mask.rate > 0)
+    return "cuDNN's dropout would depend on the rank count. To turn that dropout off, give attention-dropout=0, as in "
+           "--model gpt2:attention-dropout=0";
+  if (inputs.window > 0 && inputs.window < inputs.sequences.length) return "cuDNN's is not set up for a sliding window";
+  if (inputs.heads.width % kPack != 0) return "cuDNN's needs heads whose width is a multiple of 8";
+  if (max_workspace_bytes(problem_of(inputs, 1, /*gradients=*/true)) > context.total_bytes() / kWorkspacesInAGpu)
+    return "cuDNN's would take over an eighth of the GPU's memory for one sequence this long";
+  return nullptr;
+}
+
 /// Null if this attention is not for cuDNN.
 const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& inputs, std::size_t rows,
                               bool gradients) {
-  const auto& [heads, sequences, values, mask, window] = inputs;
   if (!context.settings().tunes) return nullptr;
-  const char* const obstacle = values.storage != Storage::bf16 ? "cuDNN's needs --precision bf16-mixed"
-                               : mask.rate > 0                 ? "cuDNN's dropout would depend on the rank count"
-                               : window > 0 && window < sequences.length ? "cuDNN's is not set up for a sliding window"
-                                                                         : nullptr;
-  if (obstacle != nullptr) {
-    context.note(std::string("attention runs on matmuls, which is slower, since ") + obstacle);
-    return nullptr;
-  }
-  Cudnn* const cudnn = context.cudnn();
-  if (cudnn == nullptr) return nullptr;
-  return &cudnn->plan(CudnnAttention{gradients, rows / sequences.length, sequences.length, heads, values.query_stride,
-                                     values.key_stride});
+  const char* const obstacle = obstacle_to_cudnn(context, inputs);
+  if (obstacle == nullptr) return context.plan(problem_of(inputs, rows / inputs.sequences.length, gradients));
+  context.note(std::string("attention runs on matmuls, which is slower, since ") + obstacle);
+  return nullptr;
+}
+
+template <class T>
+op::QueryKeyValue<T> from_row(op::QueryKeyValue<T> three, std::size_t row) {
+  const auto move = [&](T*& values, std::size_t stride) {
+    values = values == nullptr ? nullptr : advanced(values, row * stride, three.storage);
+  };
+  move(three.query, three.query_stride);
+  move(three.key, three.key_stride);
+  move(three.value, three.key_stride);
+  return three;
+}
+
+/// Calls `body(inputs, rows)` for a few samples at a time, since either way's scratch memory is larger than a sample's
+/// activations.
+template <class Body>
+void for_each_part(CudaContext& context, const op::AttentionInputs& all, std::size_t rows, const Body& body) {
+  constexpr std::size_t kMaxWorkspaceBytes = std::size_t{512} << 20;
+  const std::size_t length = all.sequences.length;
+  const std::size_t for_one =
+      max_workspace_bytes(problem_of(all, 2, true)) - max_workspace_bytes(problem_of(all, 1, true));
+  for_each_run(rows / length, std::max<std::size_t>(kMaxWorkspaceBytes / for_one, 1), [&](Range samples) {
+    const CudaContext::ScratchScope scope(context);
+    op::AttentionInputs inputs = all;
+    inputs.values = from_row(all.values, samples.begin * length);
+    inputs.mask.first_row += samples.begin;
+    body(inputs, Range{samples.begin * length, samples.end * length});
+  });
 }
 
 /// Queries, keys and values with the real ones' strides, each in memory of its own.
@@ -89,30 +128,43 @@ void try_attention_gradients(CudaContext& context, Trial& trial, const LibraryPl
   for (std::size_t i = 0; i < kNames.size(); ++i) trial.compare(kNames[i], tuned.matrices[i], plain.matrices[i]);
 }
 
-}  // namespace
-
-void compute(CudaContext& context, const op::Attend& call) {
-  if (call.output.rows == 0) return;
+void attend(CudaContext& context, const op::Attend& call) {
   const LibraryPlan* const plan =
       call.cache == nullptr ? cudnn_plan(context, call.inputs, call.output.rows, false) : nullptr;
   if (plan != nullptr &&
-      Trial::accepts(context, *plan, [&](Trial& trial) { try_attention(context, trial, *plan, call); })) {
+      Trial::accepts(context, *plan, [&](Trial& trial) { try_attention(context, trial, *plan, call); }))
     return attend_with_cudnn(context, *plan, call);
-  }
   attend_plainly(context, call);
 }
 
-void compute(CudaContext& context, const op::AttentionGradients& call) {
-  if (call.output_gradient.rows == 0) return;
+void take_gradients(CudaContext& context, const op::AttentionGradients& call) {
   const bool wants_all =
       call.gradients.query != nullptr && call.gradients.key != nullptr && call.gradients.value != nullptr;
   const LibraryPlan* const plan =
       wants_all ? cudnn_plan(context, call.inputs, call.output_gradient.rows, true) : nullptr;
   if (plan != nullptr &&
-      Trial::accepts(context, *plan, [&](Trial& trial) { try_attention_gradients(context, trial, *plan, call); })) {
+      Trial::accepts(context, *plan, [&](Trial& trial) { try_attention_gradients(context, trial, *plan, call); }))
     return take_gradients_with_cudnn(context, *plan, call);
-  }
   take_attention_gradients_plainly(context, call);
+}
+
+}  // namespace
+
+void compute(CudaContext& context, const op::Attend& call) {
+  if (call.output.rows == 0) return;
+  if (call.inputs.sequences.places != nullptr) return attend_padded(context, call);
+  for_each_part(context, call.inputs, call.output.rows, [&](const op::AttentionInputs& inputs, Range rows) {
+    attend(context, {inputs, call.output.part(rows), call.logsumexps + rows.begin * inputs.heads.count, call.cache});
+  });
+}
+
+void compute(CudaContext& context, const op::AttentionGradients& call) {
+  if (call.output_gradient.rows == 0) return;
+  if (call.inputs.sequences.places != nullptr) return take_attention_gradients_padded(context, call);
+  for_each_part(context, call.inputs, call.output_gradient.rows, [&](const op::AttentionInputs& inputs, Range rows) {
+    take_gradients(context, {inputs, call.logsumexps + rows.begin * inputs.heads.count, call.output_gradient.part(rows),
+                             from_row(call.gradients, rows.begin), call.output.part(rows)});
+  });
 }
 
 }  // namespace lockstep

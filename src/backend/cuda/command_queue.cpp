@@ -10,7 +10,6 @@ namespace {
 
 constexpr std::size_t kConstantBlockBytes = 2 * CommandQueue::kMaxConstantBytes;
 constexpr std::size_t kMaxConstantBlocks = 128;
-constexpr std::size_t kMaxBytesAhead = std::size_t{64} << 20;
 constexpr std::size_t kCommandsInATick = 16;
 constexpr std::size_t kMinCommandsInAGraph = 4;
 constexpr std::size_t kMaxKnownSubmissions = 2048;
@@ -73,14 +72,17 @@ void CommandQueue::upload(std::span<std::byte> target, const Backend::Writer& wr
   if (target.size() <= kMaxConstantBytes) return copy(constant(target.size(), write), target.size(), target.data());
   submit();
   // A batch crosses on a stream of its own, while the step before it still runs.
-  const bool goes_ahead = target.size() <= kMaxBytesAhead;
+  const bool goes_ahead = target.size() <= kMaxStagedBytes;
   Staging& staging = staging_[uploads_++ % staging_.size()];
   const bool grows_on_device = goes_ahead && staging.on_device.as<std::byte>().size() < target.size();
   const bool grows_on_host = staging.pinned.as<std::byte>().size() < target.size();
   if (grows_on_device || grows_on_host) wait_until_idle();
   settings_.wait(staging.read);
   if (grows_on_host) staging.pinned = allocate_pinned(target.size());
-  if (grows_on_device) staging.on_device = allocate_device(target.size());
+  if (grows_on_device) {
+    staging.on_device = {};
+    staging.on_device = allocate_device(target.size());
+  }
   const std::span<std::byte> source = staging.pinned.as<std::byte>().first(target.size());
   write(source);
   if (goes_ahead) {

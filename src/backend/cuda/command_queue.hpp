@@ -19,6 +19,10 @@ class CommandQueue {
   /// The most that `constant` takes.
   static constexpr std::size_t kMaxConstantBytes = 64 << 10;
 
+  /// Larger uploads go straight to their target. Others pass through one of `kStagingBuffers` on the device.
+  static constexpr std::size_t kMaxStagedBytes = std::size_t{64} << 20;
+  static constexpr std::size_t kStagingBuffers = 6;  ///< Inputs and targets, for the steps in flight and one more.
+
   CommandQueue(const std::string& bus_id, const CudaSettings& settings);
 
   cudaStream_t stream() const { return stream_.get(); }
@@ -73,7 +77,7 @@ class CommandQueue {
   std::vector<std::byte> constants_;
   Buffer constants_on_device_;
   std::deque<Staging> constant_staging_;  ///< Oldest first.
-  std::array<Staging, 6> staging_;        ///< Inputs and targets, for the steps that may be in flight and one more.
+  std::array<Staging, kStagingBuffers> staging_;
   std::size_t uploads_ = 0;
 
   bool uses_graphs_;

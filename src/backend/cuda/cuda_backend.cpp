@@ -24,12 +24,12 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
     return {.activations = activation_storage(precision()),
             .logit_multiple = 64,
             .chunk_factor = 16,
-            .length_multiple = 64};
+            .length_multiple = 128};
   }
 
   Buffer allocate(std::size_t bytes) override {
     Buffer buffer = flushed().allocate(bytes);
-    context_.queue().copy(nullptr, bytes, buffer.floats().data());
+    context_.copy(nullptr, bytes, buffer.floats().data());
     return buffer;
   }
 
@@ -60,8 +60,21 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
   std::optional<DeviceShare> device_share() const override {
     const auto [free, total] = device_memory_bytes();
     const double ranks = context_.settings().ranks_on_gpu;
-    return DeviceShare{static_cast<double>(total) / ranks, static_cast<double>(free) / ranks};
+    // The pages are for rounding up the few large allocations, such as the weights.
+    constexpr std::size_t kOverhead = CommandQueue::kStagingBuffers * CommandQueue::kMaxStagedBytes +
+                                      Multiplier::kWorkspaceBytes + 24 * kDevicePageBytes;
+    return DeviceShare{static_cast<double>(total) / ranks, static_cast<double>(free) / ranks, kOverhead,
+                       static_cast<double>(peak_device_bytes())};
   }
+
+  std::size_t measure_scratch(const std::function<void()>& work) override {
+    return flushed().measure_scratch([&] {
+      work();
+      flushed();
+    });
+  }
+
+  void reserve_scratch(std::size_t bytes) override { flushed().reserve_scratch(bytes); }
 
   void unpack_images(const std::uint8_t* bytes, const ImageMove* moves, std::span<const float> means,
                      const float* stddevs, Tensor output) override {
@@ -87,7 +100,10 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
     if (held_ && fuse(*held_, operation)) return held_.reset();
     flushed();
     held_ = operation;
-    if (!std::holds_alternative<op::Dense>(operation) && !std::holds_alternative<op::Add>(operation)) flushed();
+    const bool may_fuse = std::holds_alternative<op::Dense>(operation) ||
+                          std::holds_alternative<op::DenseInputGradient>(operation) ||
+                          std::holds_alternative<op::Add>(operation);
+    if (!may_fuse) flushed();
   }
 
  private:
@@ -118,6 +134,8 @@ class CudaBackend final : public Backend, public BatchAssembler, private Streams
     if (!context_.settings().tunes) return false;
     context_.begin_operation();
     if (const auto* const dense = std::get_if<op::Dense>(&first)) return fuse_with<op::Activate>(*dense, second);
+    if (const auto* const dense = std::get_if<op::DenseInputGradient>(&first))
+      return fuse_with<op::ActivationGradient>(*dense, second);
     const auto& add = std::get<op::Add>(first);
     return fuse_with<op::LayerNorm>(add, second) || fuse_with<op::RmsNorm>(add, second);
   }

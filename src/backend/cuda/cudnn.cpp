@@ -2,13 +2,27 @@
 
 #include "backend/cuda/cudnn.hpp"
 
-#include <cudnn_frontend.h>
 #include <dlfcn.h>
 
 #include <map>
 
 #include "backend/cuda/runtime.hpp"
 #include "core/error.hpp"
+
+namespace {
+
+const std::string kOwnRuntime = "libcudart.so." + std::to_string(CUDART_VERSION / 1000);
+
+// The frontend takes the first runtime that it can open, and tries CUDA 12's before 13's.
+void* open_unless_other_runtime(const char* name, int flags) {
+  return std::string_view(name).starts_with("libcudart.so.") && name != kOwnRuntime ? nullptr : dlopen(name, flags);
+}
+
+}  // namespace
+
+#define dlopen open_unless_other_runtime
+#include <cudnn_frontend.h>
+#undef dlopen
 
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
@@ -19,12 +33,10 @@ namespace fe = cudnn_frontend;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Sizes = std::vector<std::int64_t>;
 
-constexpr std::int64_t kMaxConvolutionWorkspaceBytes = std::int64_t{2} << 30;
-
 void load_cudnn() {
   if (fe::cudnn_dlhandle != nullptr) return;
   // The frontend opens the shared runtime by name, and then finds this one. Both runtimes use the device's one context.
-  open_nvidia_library(fmt::format("libcudart.so.{}", CUDART_VERSION / 1000));
+  open_nvidia_library(kOwnRuntime);
   fe::cudnn_dlhandle = open_nvidia_library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR), LOCKSTEP_CUDNN_LIBRARY_DIR);
 }
 
@@ -62,11 +74,23 @@ class OperandGraph {
     std::visit([this](const auto& one) { describe(one); }, problem);
   }
 
+  /// Leaves only the deterministic engines that keep the precision and fit the workspace, and throws if there is none.
+  /// Without a `handle`, the graph needs its device's properties.
+  void choose_engines(cudnnHandle_t handle, bool allows_tf32, std::size_t workspace_bytes) {
+    std::vector<fe::NumericalNote_t> unwanted{fe::NumericalNote_t::NONDETERMINISTIC,
+                                              fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION};
+    if (is_fp32_) unwanted.push_back(fe::NumericalNote_t::DOWN_CONVERT_INPUTS);
+    if (is_fp32_ && !allows_tf32) unwanted.push_back(fe::NumericalNote_t::TENSOR_CORE);
+    check(graph.validate());
+    check(graph.build_operation_graph(handle));
+    check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
+    graph.deselect_numeric_notes(unwanted);
+    graph.deselect_workspace_greater_than(static_cast<std::int64_t>(workspace_bytes));
+    check(graph.check_support());
+  }
+
   fe::graph::Graph graph;
   std::size_t tensors = 0;
-  std::string kind;
-  std::string shape;
-  bool is_fp32 = false;
 
  private:
   // cuDNN's ids start at 1.
@@ -95,21 +119,16 @@ class OperandGraph {
     const TensorLayout x = channels_last(problem.samples, problem.input);
     const TensorLayout w = channels_last(problem.output.channels, {problem.input.channels, window.size, window.size});
     const TensorLayout y = channels_last(problem.samples, problem.output);
-    is_fp32 = problem.storage == Storage::fp32;
-    graph.set_io_data_type(is_fp32 ? fe::DataType_t::FLOAT : fe::DataType_t::BFLOAT16);
-    shape = fmt::format("{} of {} to {}, size {}, stride {}", problem.samples, problem.input.text(),
-                        problem.output.text(), window.size, window.stride);
+    is_fp32_ = problem.storage == Storage::fp32;
+    graph.set_io_data_type(is_fp32_ ? fe::DataType_t::FLOAT : fe::DataType_t::BFLOAT16);
     switch (problem.result) {
       case CudnnConvolution::Result::output:
-        kind = "cuDNN's convolution";
         return output(graph.conv_fprop(input(0, x), input(1, w), sliding<fe::graph::Conv_fprop_attributes>(window)), 2,
                       y);
       case CudnnConvolution::Result::input_gradient:
-        kind = "cuDNN's input gradient";
         return output(graph.conv_dgrad(input(2, y), input(1, w), sliding<fe::graph::Conv_dgrad_attributes>(window)), 0,
                       x);
       case CudnnConvolution::Result::filter_gradient:
-        kind = "cuDNN's filter gradient";
         return output(graph.conv_wgrad(input(2, y), input(0, x), sliding<fe::graph::Conv_wgrad_attributes>(window)), 1,
                       w);
     }
@@ -128,8 +147,6 @@ class OperandGraph {
                             sizes(heads.count * problem.length, problem.length, 1, 1)};
     const float scale = 1 / std::sqrt(static_cast<float>(heads.width));
     graph.set_io_data_type(fe::DataType_t::BFLOAT16);
-    kind = problem.gradients ? "cuDNN's attention gradients" : "cuDNN's attention";
-    shape = fmt::format("{} of {} tokens, {} heads of {}", problem.samples, problem.length, heads.count, heads.width);
     const GraphTensor q = input(0, queries);
     const GraphTensor k = input(1, keys);
     const GraphTensor v = input(2, keys);
@@ -151,33 +168,32 @@ class OperandGraph {
     output(dk, 7, keys);
     output(dv, 8, keys);
   }
+
+  bool is_fp32_ = false;
 };
+
+// The whole of it has dozens of lines, with the graph and each engine's reason. CUDNN_LOGLEVEL_DBG=2 shows those.
+std::string refusal_from(const std::exception& error) {
+  constexpr std::size_t kMaxLength = 160;
+  const std::string_view text = error.what();
+  return fmt::format("it refuses ({})", text.substr(0, std::min(text.find_first_of("\n{"), kMaxLength)));
+}
 
 class CudnnPlan final : public LibraryPlan {
  public:
   CudnnPlan(cudnnHandle_t handle, const CudnnProblem& problem, bool allows_tf32) : handle_(handle), graph_(problem) {
-    kind = graph_.kind;
-    shape = graph_.shape;
-    std::vector<fe::NumericalNote_t> unwanted{fe::NumericalNote_t::NONDETERMINISTIC,
-                                              fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION};
-    if (graph_.is_fp32) unwanted.push_back(fe::NumericalNote_t::DOWN_CONVERT_INPUTS);
-    if (graph_.is_fp32 && !allows_tf32) unwanted.push_back(fe::NumericalNote_t::TENSOR_CORE);
-    fe::graph::Graph& graph = graph_.graph;
+    kind = kind_of(problem);
+    shape = shape_of(problem);
     try {
-      check(graph.validate());
-      check(graph.build_operation_graph(handle));
-      check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
-      graph.deselect_numeric_notes(unwanted);
-      // Attention has no leaner engine to fall back on. If its workspace does not fit, its trial drops it.
-      if (std::holds_alternative<CudnnConvolution>(problem))
-        graph.deselect_workspace_greater_than(kMaxConvolutionWorkspaceBytes);
-      check(graph.check_support(handle));
-      check(graph.build_plans(handle));
+      graph_.choose_engines(handle, allows_tf32, max_workspace_bytes(problem));
+      check(graph_.graph.build_plans(handle));
       std::int64_t bytes = 0;
-      check(graph.get_workspace_size(bytes));
+      check(graph_.graph.get_workspace_size(bytes));
       workspace_bytes = static_cast<std::size_t>(bytes);
+      // The frontend adds some of its own to the engine's.
+      if (workspace_bytes > max_workspace_bytes(problem)) refusal = "it needs more workspace than was planned";
     } catch (const std::exception& error) {
-      refusal = fmt::format("it refuses ({})", error.what());
+      refusal = refusal_from(error);
     }
   }
 
@@ -225,11 +241,19 @@ std::unique_ptr<Cudnn> open_cudnn(cudaStream_t stream, bool allows_tf32) {
   return std::make_unique<LoadedCudnn>(stream, allows_tf32);
 }
 
-std::string validate_cudnn_graph(const CudnnProblem& problem, int capability) {
+std::string ask_cudnn(const CudnnProblem& problem, std::size_t workspace_bytes, int capability,
+                      std::string_view device) {
   load_cudnn();
+  const auto properties = std::make_shared<fe::DeviceProperties>();
+  check(properties->deserialize({device.begin(), device.end()}));
   OperandGraph described(problem, capability);
-  fe::error_t status = described.graph.validate();
-  return status.is_bad() ? status.get_message() : "";
+  described.graph.set_device_properties(properties);
+  try {
+    described.choose_engines(nullptr, /*allows_tf32=*/true, workspace_bytes);
+    return "";
+  } catch (const std::exception& error) {
+    return refusal_from(error);
+  }
 }
 
 }  // namespace lockstep

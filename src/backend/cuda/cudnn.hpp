@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
 #include <memory>
+#include <variant>
 
-#include "backend/cuda/command.hpp"
+#include "backend/cuda/library_plan.hpp"
 #include "backend/ops/sequence.hpp"
 #include "backend/tensor.hpp"
 
@@ -23,7 +25,7 @@ struct CudnnConvolution {
   auto operator<=>(const CudnnConvolution&) const = default;
 };
 
-/// Causal, in bf16. Its operands are the queries, keys, values, output and log sums [samples x heads x length]; then
+/// Causal, in bf16. Its operands are the queries, keys, values, output and logsumexps [samples x heads x length]; then
 /// for gradients those of the output, queries, keys and values; and last the workspace.
 struct CudnnAttention {
   bool gradients;
@@ -38,6 +40,13 @@ struct CudnnAttention {
 
 using CudnnProblem = std::variant<CudnnConvolution, CudnnAttention>;
 
+/// For a `LibraryPlan`.
+std::string kind_of(const CudnnProblem& problem);
+std::string shape_of(const CudnnProblem& problem);
+
+/// The most that its plan may ask for. The memory plan counts on this, since building a plan to find out takes seconds.
+std::size_t max_workspace_bytes(const CudnnProblem& problem);
+
 class Cudnn {
  public:
   virtual ~Cudnn() = default;
@@ -49,8 +58,9 @@ class Cudnn {
 /// Loads the library, or throws an error that says why it cannot.
 std::unique_ptr<Cudnn> open_cudnn(cudaStream_t stream, bool allows_tf32);
 
-/// All that can be checked without a GPU. It returns what cuDNN's frontend finds wrong with the problem's graph, for a
-/// compute capability such as 90, and throws as `open_cudnn` does.
-std::string validate_cudnn_graph(const CudnnProblem& problem, int capability);
+/// All that can be checked without a GPU. Returns why cuDNN has no engine for the problem within that workspace, or
+/// nothing. `device` describes a GPU of that compute capability in cuDNN's JSON. It throws as `open_cudnn` does.
+std::string ask_cudnn(const CudnnProblem& problem, std::size_t workspace_bytes, int capability,
+                      std::string_view device);
 
 }  // namespace lockstep

@@ -9,6 +9,10 @@ GpuMatmul forward_matmul(const op::Dense& call) {
   return {{call.input}, weight, call.output, call.write, call.layer.bias, call.after};
 }
 
+GpuMatmul backward_matmul(const op::DenseInputGradient& call) {
+  return {{call.output_gradient}, {call.layer.weight, call.layer.is_transposed, true}, call.input_gradient, call.write};
+}
+
 }  // namespace
 
 void compute(CudaContext& context, const op::Dense& call) { multiply(context, forward_matmul(call)); }
@@ -18,8 +22,7 @@ bool compute_fused(CudaContext& context, const op::Dense& first, const op::Activ
       second.input.size() != first.output.size()) {
     return false;
   }
-  // The memory plan may give the activation what the matmul still reads or writes.
-  if (second.output.data == first.input.data || second.output.data == first.output.data) return false;
+  if (second.output.data == first.output.data) return false;
   GpuMatmul matmul = forward_matmul(first);
   matmul.gelu = {second.output.data, first.output.rows, first.output.columns, second.output.storage};
   multiply(context, matmul);
@@ -34,12 +37,24 @@ void compute(CudaContext& context, const op::DenseParameterGradients& call) {
 }
 
 void compute(CudaContext& context, const op::DenseInputGradient& call) {
-  multiply(
-      context,
-      {{call.output_gradient}, {call.layer.weight, call.layer.is_transposed, true}, call.input_gradient, call.write});
+  multiply(context, backward_matmul(call));
   if (call.before != Fused::relu) return;
   compute(context,
           op::ActivationGradient{Activation::relu, call.input, call.input, call.input_gradient, call.input_gradient});
+}
+
+bool compute_fused(CudaContext& context, const op::DenseInputGradient& first, const op::ActivationGradient& second) {
+  const Matrix between = first.input_gradient;
+  if (second.kind != Activation::gelu_tanh || !second.ends_output_gradient || first.before != Fused::nothing ||
+      first.write != Write::replace || second.output_gradient.data != between.data ||
+      second.output_gradient.size() != between.size()) {
+    return false;
+  }
+  GpuMatmul matmul = backward_matmul(first);
+  matmul.result = {second.input_gradient.data, between.rows, between.columns, second.input_gradient.storage};
+  matmul.before_gelu = {second.input.data, between.rows, between.columns, second.input.storage};
+  multiply(context, matmul);
+  return true;
 }
 
 }  // namespace lockstep

@@ -38,6 +38,7 @@ struct ConvolutionTensors {
 
 void convolve_plainly(CudaContext& context, const ConvolutionTensors& all) {
   using enum CudnnConvolution::Result;
+  const CudaContext::ScratchScope whole(context);
   const WindowGrid grid = grid_of(all.window, all.input.shape, all.output.shape);
   const std::size_t channels = all.input.shape.channels;
   const std::size_t pixels = all.output.shape.pixels();
@@ -95,13 +96,11 @@ void try_convolution(CudaContext& context, Trial& trial, const LibraryPlan& plan
 
 void convolve(CudaContext& context, const ConvolutionTensors& all) {
   if (all.input.rows == 0) return context.clear(all.written());
-  if (Cudnn* const cudnn = context.cudnn()) {
-    const LibraryPlan& plan = cudnn->plan(CudnnConvolution{all.result, all.filters.storage, all.input.rows,
-                                                           all.input.shape, all.window, all.output.shape});
-    if (Trial::accepts(context, plan, [&](Trial& trial) { try_convolution(context, trial, plan, all); })) {
-      return convolve_with_cudnn(context, plan, all);
-    }
-  }
+  const LibraryPlan* const plan = context.plan(
+      CudnnConvolution{all.result, all.filters.storage, all.input.rows, all.input.shape, all.window, all.output.shape});
+  if (plan != nullptr &&
+      Trial::accepts(context, *plan, [&](Trial& trial) { try_convolution(context, trial, *plan, all); }))
+    return convolve_with_cudnn(context, *plan, all);
   convolve_plainly(context, all);
 }
 
@@ -182,7 +181,7 @@ void compute(CudaContext& context, const op::MaxPool& call) {
                                call.input.shape.channels,
                                call.after == Fused::relu,
                                out(call.output),
-                               {call.winners}});
+                               reinterpret_cast<float*>(call.winners)});
 }
 
 void compute(CudaContext& context, const op::MaxPoolGradient& call) {
@@ -190,7 +189,7 @@ void compute(CudaContext& context, const op::MaxPoolGradient& call) {
   context.launch(row_packs(result.tokens()),
                  MaxPoolGradientKernel{{},
                                        grid_of(call.window, result.shape, call.output_gradient.shape),
-                                       {call.winners},
+                                       reinterpret_cast<const float*>(call.winners),
                                        in(call.output_gradient),
                                        result.shape.channels,
                                        out(result)});

@@ -10,6 +10,7 @@ namespace {
 // A smaller matmul would not repay the launches that round its factors, or that pad them.
 constexpr std::size_t kMinMultiplicationsToRound = std::size_t{1} << 20;
 constexpr std::size_t kMinMultiplicationsToPad = std::size_t{1} << 22;
+constexpr std::size_t kMaxThinRows = 16;  // As in generation. Padding the weights would cost more than reading them.
 
 std::size_t rows_of(const MatmulFactor& factor) {
   return factor.transposed ? factor.matrix.columns : factor.matrix.rows;
@@ -27,9 +28,11 @@ struct PreparedMatmul {
   ConstMatrix bias;
   Fused after;
   Matrix gelu;
+  ConstMatrix before_gelu;
 
   LtOperands operands(Epilogue epilogue) const {
     if (epilogue == Epilogue::gelu) return {left.data, right.data, gelu.data, bias.data, result.data};
+    if (epilogue == Epilogue::gelu_gradient) return {left.data, right.data, result.data, nullptr, before_gelu.data};
     return {left.data, right.data, result.data, epilogue == Epilogue::none ? nullptr : bias.data};
   }
 };
@@ -40,7 +43,8 @@ LtShape shape_of(const GpuMatmul& matmul, Precision precision) {
                 std::max(columns_of(matmul.right), matmul.result.columns),
                 std::max(columns_of(matmul.left), rows_of(matmul.right))};
   const std::size_t multiplications = shape.rows * shape.columns * shape.depth;
-  if (precision != Precision::fp32 && multiplications >= kMinMultiplicationsToPad) {
+  const bool is_thin = shape.rows <= kMaxThinRows && !matmul.left.transposed;
+  if (precision != Precision::fp32 && multiplications >= kMinMultiplicationsToPad && !is_thin) {
     shape.columns = round_up(shape.columns, kPack);
     if (matmul.left.transposed) shape.rows = round_up(shape.rows, kPack);
     if (!matmul.left.transposed || matmul.right.transposed) shape.depth = round_up(shape.depth, kPack);
@@ -61,6 +65,12 @@ ConstMatrix prepare_factor(CudaContext& context, const MatmulFactor& factor, con
   return context.resized(matrix, rows, columns, layout.storage);
 }
 
+void apply_gelu(CudaContext& context, Matrix result, Matrix gelu, ConstMatrix before_gelu) {
+  if (gelu.data != nullptr) compute(context, op::Activate{Activation::gelu_tanh, result, gelu});
+  if (before_gelu.data != nullptr)
+    compute(context, op::ActivationGradient{Activation::gelu_tanh, before_gelu, {}, result, result});
+}
+
 /// Does with our own kernels what `epilogue` has left undone.
 void finish_epilogue(CudaContext& context, const PreparedMatmul& matmul, Epilogue epilogue) {
   const Matrix result = matmul.result;
@@ -71,9 +81,8 @@ void finish_epilogue(CudaContext& context, const PreparedMatmul& matmul, Epilogu
         row_packs(result),
         ResizeKernel{{}, in(result), result.rows, result.columns, out(result), result.columns, bias, applies_relu});
   }
-  if (matmul.gelu.data != nullptr && epilogue != Epilogue::gelu) {
-    compute(context, op::Activate{Activation::gelu_tanh, result, matmul.gelu});
-  }
+  if (epilogue != Epilogue::gelu && epilogue != Epilogue::gelu_gradient)
+    apply_gelu(context, result, matmul.gelu, matmul.before_gelu);
 }
 
 void multiply_plainly(CudaContext& context, const PreparedMatmul& matmul) {
@@ -87,29 +96,35 @@ void try_epilogue(CudaContext& context, Trial& trial, PreparedMatmul plain, cons
   const Matrix left = trial.random(plain.left);
   plain.left = left;
   plain.right = trial.random(plain.right);
-  plain.bias = trial.random(plain.bias);
+  for (ConstMatrix* const operand : {&plain.bias, &plain.before_gelu}) {
+    if (operand->data != nullptr) *operand = trial.random(*operand);
+  }
   PreparedMatmul tuned = plain;
   for (PreparedMatmul* const way : {&plain, &tuned}) {
     way->result = trial.random(way->result);
     if (epilogue == Epilogue::gelu) way->gelu = trial.random(way->gelu);
   }
-  multiply_plainly(context, plain);
-  context.call(plan, tuned.operands(epilogue).all());
+  const auto multiply_both_ways = [&] {
+    multiply_plainly(context, plain);
+    context.call(plan, tuned.operands(epilogue).all());
+  };
+  multiply_both_ways();
   trial.compare("the result", tuned.result, plain.result);
   if (epilogue == Epilogue::gelu) trial.compare("the activation", tuned.gelu, plain.gelu);
   if (epilogue == Epilogue::bias) return;
 
   // cuBLASLt does not promise to let NaN through an activation, and the non-finite check must see it. These bits are
   // NaN in either storage.
-  context.queue().copy(context.constant(~std::uint32_t{0}), bytes_of(left.storage), left.data);
-  context.call(plan, tuned.operands(epilogue).all());
-  if (!trial.has_nan(epilogue == Epilogue::gelu ? tuned.gelu : tuned.result)) trial.decline();
+  context.copy(context.constant(~std::uint32_t{0}), bytes_of(left.storage), left.data);
+  multiply_both_ways();
+  if (trial.has_nan(plain.result) && !trial.has_nan(epilogue == Epilogue::gelu ? tuned.gelu : tuned.result))
+    trial.decline();
 }
 
 bool multiply_with(CudaContext& context, const PreparedMatmul& matmul, Epilogue epilogue) {
   LtShape shape = matmul.shape;
   shape.epilogue = epilogue;
-  const LibraryPlan& plan = context.multiplier().plan(shape, matmul.operands(epilogue));
+  const LibraryPlan& plan = context.plan(shape, matmul.operands(epilogue));
   if (!Trial::accepts(context, plan, [&](Trial& trial) { try_epilogue(context, trial, matmul, plan, epilogue); })) {
     return false;
   }
@@ -119,11 +134,15 @@ bool multiply_with(CudaContext& context, const PreparedMatmul& matmul, Epilogue 
 }
 
 void multiply_prepared(CudaContext& context, const PreparedMatmul& matmul) {
+  // cublasLt.h asks this of GELU's second operand.
+  const auto suits_gelu = [&](ConstMatrix other) {
+    return other.data != nullptr && other.storage == matmul.result.storage && other.columns % kPack == 0;
+  };
+  if (context.settings().tunes && suits_gelu(matmul.before_gelu) &&
+      multiply_with(context, matmul, Epilogue::gelu_gradient))
+    return;
   if (context.settings().tunes && matmul.bias.data != nullptr) {
-    // cublasLt.h asks that of GELU's second result.
-    const bool can_gelu = matmul.gelu.data != nullptr && matmul.gelu.storage == matmul.result.storage &&
-                          matmul.result.columns % kPack == 0;
-    if (can_gelu && multiply_with(context, matmul, Epilogue::gelu)) return;
+    if (suits_gelu(matmul.gelu) && multiply_with(context, matmul, Epilogue::gelu)) return;
     if (matmul.after == Fused::relu && multiply_with(context, matmul, Epilogue::relu)) return;
     if (multiply_with(context, matmul, Epilogue::bias)) return;
   }
@@ -133,9 +152,24 @@ void multiply_prepared(CudaContext& context, const PreparedMatmul& matmul) {
 }  // namespace
 
 void multiply(CudaContext& context, const LtShape& shape, const LtOperands& operands) {
-  const LibraryPlan& plan = context.multiplier().plan(shape, operands);
-  if (!plan.refusal.empty()) throw_error(FailureKind::internal, "{} of {}: {}", plan.kind, plan.shape, plan.refusal);
-  context.call(plan, operands.all());
+  const LibraryPlan& plan = context.plan(shape, operands);
+  if (plan.refusal.empty()) return context.call(plan, operands.all());
+  Trial::report_refusal(context, plan);
+  const auto steps = [](const LtLayout& layout) {
+    return layout.transposed ? MatrixSteps{1, layout.step, layout.batch_stride}
+                             : MatrixSteps{layout.step, 1, layout.batch_stride};
+  };
+  context.launch(shape.batches * shape.rows * shape.columns, MatmulKernel{{},
+                                                                          shape.rows,
+                                                                          shape.columns,
+                                                                          shape.depth,
+                                                                          {operands.left, shape.left.storage},
+                                                                          steps(shape.left),
+                                                                          {operands.right, shape.right.storage},
+                                                                          steps(shape.right),
+                                                                          {operands.result, shape.result.storage},
+                                                                          steps(shape.result),
+                                                                          shape.adds});
 }
 
 void multiply(CudaContext& context, const GpuMatmul& matmul) {
@@ -144,13 +178,20 @@ void multiply(CudaContext& context, const GpuMatmul& matmul) {
   LtShape shape = shape_of(matmul, context.settings().precision);
   if (result.size() == 0 || (shape.depth == 0 && adds)) return;
   if (shape.depth == 0) return context.clear(result);
-  const ConstMatrix left = prepare_factor(context, matmul.left, shape.left, shape.rows, shape.depth);
+  ConstMatrix left = prepare_factor(context, matmul.left, shape.left, shape.rows, shape.depth);
+  // A fused activation's result may lie where this factor does. Not fusing it then would let the memory plan, and so
+  // activation checkpointing, change the last bits.
+  if (left.data == result.data || left.data == matmul.gelu.data) {
+    const Matrix copy = context.scratch(left.rows, left.columns, left.storage);
+    context.copy(std::exchange(left.data, copy.data), bytes_of(copy.storage, copy.size()), copy.data);
+  }
   const ConstMatrix right = prepare_factor(context, matmul.right, shape.right, shape.depth, shape.columns);
   if (shape.rows == result.rows && shape.columns == result.columns) {
     shape.adds = adds;
     const ConstMatrix bias =
         matmul.bias == nullptr ? ConstMatrix() : context.weights_as({matmul.bias, 1, result.columns}, result.storage);
-    return multiply_prepared(context, {shape, left, right, result, bias, matmul.after, matmul.gelu});
+    return multiply_prepared(context,
+                             {shape, left, right, result, bias, matmul.after, matmul.gelu, matmul.before_gelu});
   }
   const Matrix padded = context.scratch(shape.rows, shape.columns, result.storage);
   multiply(context, shape, {left.data, right.data, padded.data});
@@ -163,7 +204,7 @@ void multiply(CudaContext& context, const GpuMatmul& matmul) {
                                                  {matmul.bias},
                                                  matmul.after == Fused::relu,
                                                  adds});
-  if (matmul.gelu.data != nullptr) compute(context, op::Activate{Activation::gelu_tanh, result, matmul.gelu});
+  apply_gelu(context, result, matmul.gelu, matmul.before_gelu);
 }
 
 }  // namespace lockstep

@@ -18,7 +18,8 @@ struct GpuMatmul {
   Write write = Write::replace;
   const float* bias = nullptr;
   Fused after = Fused::nothing;
-  Matrix gelu;  ///< Null, or where the result's tanh GELU goes as well.
+  Matrix gelu;              ///< Null, or where the result's tanh GELU goes as well.
+  ConstMatrix before_gelu;  ///< Null, or the input of a tanh GELU, back through which the result is taken.
 };
 
 /// Rounds and pads the factors as the precision and the tensor cores want them, and uses the epilogues that it may.

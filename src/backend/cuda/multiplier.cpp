@@ -12,8 +12,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kWorkspaceBytes = std::uint64_t{32} << 20;  // What NVIDIA advises for Hopper.
-
 template <class Handle>
 using Descriptor = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyLtDescriptor>;
 
@@ -71,9 +69,10 @@ class Multiplier::Plan final : public LibraryPlan {
         b_(describe(matmul.left, matmul.rows, matmul.depth, matmul.batches)),
         d_(describe(matmul.result, matmul.rows, matmul.columns, matmul.batches)) {
     constexpr std::array kKinds{"cuBLASLt's matmul", "cuBLASLt's bias epilogue", "cuBLASLt's ReLU epilogue",
-                                "cuBLASLt's GELU epilogue"};
-    constexpr std::array<std::uint32_t, 4> kEpilogues{CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS,
-                                                      CUBLASLT_EPILOGUE_RELU_BIAS, CUBLASLT_EPILOGUE_GELU_AUX_BIAS};
+                                "cuBLASLt's GELU epilogue", "cuBLASLt's GELU gradient epilogue"};
+    constexpr std::array<std::uint32_t, 5> kEpilogues{CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS,
+                                                      CUBLASLT_EPILOGUE_RELU_BIAS, CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
+                                                      CUBLASLT_EPILOGUE_DGELU};
     kind = kKinds[static_cast<std::size_t>(matmul.epilogue)];
     shape = fmt::format("{} x {} x {}", matmul.rows, matmul.columns, matmul.depth);
     const bool uses_tf32 = owner.allows_tf32_ && matmul.left.storage == Storage::fp32;
@@ -85,7 +84,7 @@ class Multiplier::Plan final : public LibraryPlan {
     set(operation, CUBLASLT_MATMUL_DESC_TRANSA, transform_of(matmul.right));
     set(operation, CUBLASLT_MATMUL_DESC_TRANSB, transform_of(matmul.left));
     set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, kEpilogues[static_cast<std::size_t>(matmul.epilogue)]);
-    if (matmul.epilogue == Epilogue::gelu) {
+    if (matmul.epilogue == Epilogue::gelu || matmul.epilogue == Epilogue::gelu_gradient) {
       set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, static_cast<std::int64_t>(matmul.result.step));
     }
     point_epilogue_at(operands.bias, operands.before_gelu);  // The heuristic reads their alignment.
@@ -105,9 +104,8 @@ class Multiplier::Plan final : public LibraryPlan {
 
  private:
   void point_epilogue_at(const void* bias, const void* before_gelu) const {
-    if (matmul_.epilogue != Epilogue::none) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-    if (matmul_.epilogue == Epilogue::gelu)
-      set(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, before_gelu);
+    if (bias != nullptr) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (before_gelu != nullptr) set(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, before_gelu);
   }
 
   void choose_algorithm(const LtOperands& operands) {

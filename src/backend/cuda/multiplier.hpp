@@ -19,8 +19,9 @@ struct LtLayout {
   auto operator<=>(const LtLayout&) const = default;
 };
 
-/// All but `none` begin by adding the bias. `gelu` is the tanh form, and also keeps what went into it.
-enum class Epilogue { none, bias, relu, gelu };
+/// `relu` and `gelu` begin by adding the bias. GELU is the tanh form: `gelu` also writes its input, and `gelu_gradient`
+/// reads that.
+enum class Epilogue { none, bias, relu, gelu, gelu_gradient };
 
 /// result [rows x columns] = left [rows x depth] * right [depth x columns]. No size is 0.
 struct LtShape {
@@ -38,7 +39,7 @@ struct LtOperands {
   const void* right;
   void* result;
   const void* bias = nullptr;  ///< It and the next are stored as the result is.
-  void* before_gelu = nullptr;
+  const void* before_gelu = nullptr;
 
   LibraryPlan::Operands all() const { return {left, right, result, bias, before_gelu}; }
 };
@@ -46,6 +47,8 @@ struct LtOperands {
 /// Plans matmuls for cuBLASLt. It takes the heuristic's first choice and never times one, so results repeat.
 class Multiplier {
  public:
+  static constexpr std::uint64_t kWorkspaceBytes = std::uint64_t{32} << 20;  ///< What NVIDIA advises for Hopper.
+
   Multiplier(cudaStream_t stream, bool allows_tf32);
 
   /// Of the operands, only the alignments count.

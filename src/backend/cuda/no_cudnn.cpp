@@ -7,8 +7,4 @@ std::unique_ptr<Cudnn> open_cudnn(cudaStream_t /*stream*/, bool /*allows_tf32*/)
   refuse("this lockstep was built without cuDNN's frontend");
 }
 
-std::string validate_cudnn_graph(const CudnnProblem& /*problem*/, int /*capability*/) {
-  refuse("this lockstep was built without cuDNN's frontend");
-}
-
 }  // namespace lockstep

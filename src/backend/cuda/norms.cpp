@@ -31,12 +31,17 @@ bool add_and_normalize(CudaContext& context, const op::Add& add, const Norm& nor
 void take_row_norm_gradients(CudaContext& context, RowNormRule rule, const op::LayerNormGradients& call) {
   const ConstMatrix input = call.input;
   auto* const norms = context.scratch<RowNorm>(input.rows);
-  context.launch(
-      input.rows,
-      RowNormGradientKernel{
-          {}, rule, in(input), call.weight, in(call.output_gradient), input.columns, norms, out(call.input_gradient)});
-  sum_columns(context,
-              {{}, ColumnTerms::row_norm, in(call.output_gradient), input.columns, {input.rows}, in(input), norms},
+  context.launch(input.rows, RowNormGradientKernel{{},
+                                                   rule,
+                                                   in(input),
+                                                   call.weight,
+                                                   in(call.output_gradient),
+                                                   input.columns,
+                                                   norms,
+                                                   out(call.input_gradient),
+                                                   call.input_write == Write::add});
+  sum_columns(context, ColumnTerms::row_norm,
+              {{}, in(call.output_gradient), input.columns, {input.rows}, in(input), norms},
               {call.gradients.bias, call.gradients.weight}, call.write);
 }
 
@@ -81,16 +86,21 @@ void compute(CudaContext& context, const op::LayerNormGradients& call) {
 }
 
 void compute(CudaContext& context, const op::RmsNormGradients& call) {
-  take_row_norm_gradients(
-      context, {false, call.epsilon},
-      {call.input, call.weight, call.output_gradient, {call.weight_gradient}, call.input_gradient, call.write});
+  take_row_norm_gradients(context, {false, call.epsilon},
+                          {call.input,
+                           call.weight,
+                           call.output_gradient,
+                           {call.weight_gradient},
+                           call.input_gradient,
+                           call.write,
+                           call.input_write});
 }
 
 void compute(CudaContext& context, const op::BatchNorm& call) {
   const BatchNormLayout layout(context, call.input, call.source);
   const auto& [pixels, channels, groups, moments, tables, totals] = layout;
   if (call.source.groups) {
-    sum_columns(context, {{}, ColumnTerms::about_origin, in(pixels), channels, groups}, totals, Write::replace);
+    sum_columns(context, ColumnTerms::about_origin, {{}, in(pixels), channels, groups}, totals, Write::replace);
     context.launch(layout.entries(),
                    BatchMomentsKernel{{}, in(pixels), groups, channels, {totals[0], totals[1]}, call.source.saved});
   }
@@ -106,7 +116,7 @@ void compute(CudaContext& context, const op::BatchNormGradients& call) {
   const auto& [pixels, channels, groups, moments, tables, totals] = layout;
   const In gradient = in(call.output_gradient);
   context.launch(layout.entries(), BatchNormTableKernel{{}, moments, call.weight, channels, tables});
-  sum_columns(context, {{}, ColumnTerms::centered, gradient, channels, groups, in(pixels), nullptr, tables.means},
+  sum_columns(context, ColumnTerms::centered, {{}, gradient, channels, groups, in(pixels), nullptr, tables.means},
               totals, Write::replace);
   context.launch(channels, BatchNormSumsKernel{{},
                                                moments,
@@ -122,7 +132,7 @@ void compute(CudaContext& context, const op::BatchNormGradients& call) {
   context.launch(
       row_packs(pixels),
       BatchNormGradientKernel{
-          {}, in(pixels), gradient, groups, channels, tables, {totals[0]}, {totals[1]}, out(call.input_gradient)});
+          {}, in(pixels), gradient, groups, channels, tables, totals[0], totals[1], out(call.input_gradient)});
 }
 
 }  // namespace lockstep

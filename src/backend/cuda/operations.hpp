@@ -61,13 +61,14 @@ void compute(CudaContext& context, const op::UpdateStatistics& call);
 
 // Two operations in one kernel. False, with nothing done, unless the second takes the first's result and they fit.
 bool compute_fused(CudaContext& context, const op::Dense& first, const op::Activate& second);
+bool compute_fused(CudaContext& context, const op::DenseInputGradient& first, const op::ActivationGradient& second);
 bool compute_fused(CudaContext& context, const op::Add& first, const op::LayerNorm& second);
 bool compute_fused(CudaContext& context, const op::Add& first, const op::RmsNorm& second);
 
 // sums.cpp
 void sum_all(CudaContext& context, SumKernel pass, float* total);
-/// Into `totals`, of which either may be null. `pass` needs no `runs` or `sums`.
-void sum_columns(CudaContext& context, ColumnSumKernel pass, std::array<float*, 2> totals, Write write);
+/// Into `totals`, of which either may be null. `pass` needs no `runs`, `sums` or `adds`.
+void sum_columns(CudaContext& context, ColumnTerms terms, ColumnSums pass, std::array<float*, 2> totals, Write write);
 void sum_columns(CudaContext& context, ConstMatrix values, float* totals, Write write);
 
 }  // namespace lockstep

@@ -162,10 +162,12 @@ class PlainAttention {
 }  // namespace
 
 void attend_plainly(CudaContext& context, const op::Attend& call) {
+  const CudaContext::ScratchScope scope(context);
   PlainAttention(context, call.inputs, call.output.rows, call.cache).attend(call.output, call.logsumexps);
 }
 
 void take_attention_gradients_plainly(CudaContext& context, const op::AttentionGradients& call) {
+  const CudaContext::ScratchScope scope(context);
   PlainAttention(context, call.inputs, call.output_gradient.rows, nullptr).take_gradients(call);
 }
 

@@ -18,18 +18,20 @@ void compute(CudaContext& context, const op::Embed& call) {
 }
 
 void compute(CudaContext& context, const op::EmbeddingGradient& call) {
-  constexpr std::size_t kRun = LinkTokensKernel::kMaxTokens;
+  constexpr std::size_t kMaxTokens = 64 * TokenChains::kRunTokens;  // It bounds the table of the chains' heads.
   const ConstMatrix gradient = call.output_gradient;
   if (call.write == Write::replace) context.clear(call.table_gradient);
   const op::Lookup lookup = on_device(context, call.lookup);
-  auto* const links = context.scratch<TokenLink>(std::min(gradient.rows, kRun));
-  for (std::size_t first = 0; first < gradient.rows; first += kRun) {
-    const std::size_t count = std::min(gradient.rows - first, kRun);
-    context.launch(count, LinkTokensKernel{{}, lookup, first, count, links});
-    context.launch(count * pack_count(gradient.columns),
-                   EmbeddingGradientKernel{
-                       {}, lookup, first, count, links, in(gradient), gradient.columns, out(call.table_gradient)});
-  }
+  for_each_run(gradient.rows, kMaxTokens, [&](Range rows) {
+    const CudaContext::ScratchScope scope(context);
+    TokenChains chains{lookup, rows.begin, rows.size(), context.scratch<std::uint32_t>(rows.size())};
+    const std::size_t heads = call.table_gradient.rows * chains.runs();
+    chains.heads = context.scratch<std::uint32_t>(heads);
+    context.copy(nullptr, heads * sizeof(std::uint32_t), chains.heads);
+    context.launch(rows.size(), LinkTokensKernel{{}, chains});
+    context.launch(row_packs(gradient.part(rows)),
+                   EmbeddingGradientKernel{{}, chains, in(gradient), gradient.columns, out(call.table_gradient)});
+  });
 }
 
 void compute(CudaContext& context, const op::SwapColumns& call) {
@@ -47,7 +49,7 @@ void compute(CudaContext& context, const op::Rotate& call) {
   context.launch(
       call.input.rows * heads * pack_count(half),
       RotateKernel{
-          {}, in(call.input), call.sequences, {context.constants(call.frequencies)}, half, heads, out(call.output)});
+          {}, in(call.input), call.sequences, context.constants(call.frequencies), half, heads, out(call.output)});
 }
 
 }  // namespace lockstep

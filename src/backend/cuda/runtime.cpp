@@ -7,10 +7,18 @@
 #include <exception>
 #include <filesystem>
 
+#include "backend/backend.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
+
+namespace {
+
+std::size_t held_bytes = 0;
+std::size_t peak_bytes = 0;
+
+}  // namespace
 
 void check_cuda(cudaError_t status, std::string_view call) {
   if (status == cudaSuccess) return;
@@ -27,18 +35,22 @@ std::pair<std::size_t, std::size_t> device_memory_bytes() {
   return {free, total};
 }
 
+std::size_t peak_device_bytes() { return peak_bytes; }
+
 Buffer allocate_device(std::size_t bytes) {
   void* data = nullptr;
   const cudaError_t status = cudaMalloc(&data, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     refuse(
         "not enough memory on the GPU: {} more is needed, and {} is free. Lower --micro-batch-size, use a smaller "
-        "model or "
-        "more GPUs, or see with nvidia-smi what else uses this one.",
+        "model or more GPUs, or see with nvidia-smi what else uses this one.",
         format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(device_memory_bytes().first)));
   }
   check_cuda(status, "cudaMalloc");
-  return {data, bytes, [](std::byte* owned) {
+  const std::size_t taken = bytes > kDevicePageBytes / 2 ? round_up(bytes, kDevicePageBytes) : bytes;
+  peak_bytes = std::max(peak_bytes, held_bytes += taken);
+  return {data, bytes, [taken](std::byte* owned) {
+            held_bytes -= taken;
             if (may_wait_for_gpu()) cudaFree(owned);
           }};
 }

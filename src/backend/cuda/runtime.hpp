@@ -22,6 +22,9 @@ bool may_wait_for_gpu();
 /// The device's free bytes, and its total.
 std::pair<std::size_t, std::size_t> device_memory_bytes();
 
+/// The most that `allocate_device` has held at once, in whole pages.
+std::size_t peak_device_bytes();
+
 /// Neither is zeroed, and neither is null, even with no bytes. Memory that runs out is an `input` error.
 Buffer allocate_device(std::size_t bytes);
 Buffer allocate_pinned(std::size_t bytes);

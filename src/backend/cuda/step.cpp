@@ -5,13 +5,24 @@
 
 namespace lockstep {
 
+namespace {
+
+template <class Sharing>
+void launch_cross_entropy(CudaContext& context, const op::ComputeLoss& call, const LossOperands& operands) {
+  const std::size_t classes = call.outputs.columns - call.padding;
+  context.launch(call.outputs.rows,
+                 CrossEntropyKernel<Sharing>{{}, operands, call.targets.classes, classes, call.smoothing});
+}
+
+}  // namespace
+
 void compute(CudaContext& context, const op::ComputeLoss& call) {
   const auto [data, rows, columns, storage] = call.outputs;
   const LossOperands operands{in(call.outputs), columns, call.row_losses, out(call.gradient)};
   switch (call.kind) {
     case Loss::ce:
-      return context.launch(
-          rows, CrossEntropyKernel{{}, operands, call.targets.classes, columns - call.padding, call.smoothing});
+      if (columns >= kBlockThreads * kPack) return launch_cross_entropy<BlockPerItem>(context, call, operands);
+      return launch_cross_entropy<WarpPerItem>(context, call, operands);
     case Loss::bce:
       return context.launch(rows, MeanLossKernel<BinaryCrossEntropy>{{}, operands, {call.targets.values}});
     case Loss::mse:
@@ -46,10 +57,10 @@ void compute(CudaContext& context, const op::Update& call) {
                                                           context.constant(call.rule),
                                                           call.scaling,
                                                           weights.size(),
-                                                          {gradients},
-                                                          {weights.data()},
-                                                          {first_moment},
-                                                          {second_moment},
+                                                          gradients,
+                                                          weights.data(),
+                                                          first_moment,
+                                                          second_moment,
                                                           context.rounded_copy(weights.data())});
 }
 

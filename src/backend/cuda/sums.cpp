@@ -2,6 +2,27 @@
 
 namespace lockstep {
 
+namespace {
+
+// More than one run takes a second launch, which pays only if the strips alone would leave most of the GPU idle.
+std::size_t runs_for(std::size_t rows, std::size_t strips) {
+  constexpr std::size_t kEnoughStrips = 48;
+  constexpr std::size_t kBlocksToFillAGpu = 528;
+  constexpr std::size_t kMinRows = 1024;
+  constexpr std::size_t kMaxRows = 16384;
+  if (strips >= kEnoughStrips && rows <= kMaxRows) return 1;
+  return std::clamp<std::size_t>(rows / kMinRows, 1, ceil_div(kBlocksToFillAGpu, strips));
+}
+
+AnyKernel column_kernel(ColumnTerms terms, const ColumnSums& pass) {
+  using enum ColumnTerms;
+  if (terms == plain) return ColumnSumKernel<plain>{pass};
+  if (terms == row_norm) return ColumnSumKernel<row_norm>{pass};
+  return terms == centered ? AnyKernel(ColumnSumKernel<centered>{pass}) : ColumnSumKernel<about_origin>{pass};
+}
+
+}  // namespace
+
 // An empty sum still has a run, which writes its zero.
 void sum_all(CudaContext& context, SumKernel pass, float* total) {
   for (;;) {
@@ -13,38 +34,25 @@ void sum_all(CudaContext& context, SumKernel pass, float* total) {
   }
 }
 
-void sum_columns(CudaContext& context, ColumnSumKernel pass, std::array<float*, 2> totals, Write write) {
-  constexpr std::size_t kEnoughThreads = 384 * kBlockThreads;  // An H100 holds that many blocks of it at once.
-  constexpr std::size_t kMinRowsInARun = 8;
-  constexpr std::size_t kMaxRunsForAWarp = 256;
+void sum_columns(CudaContext& context, ColumnTerms terms, ColumnSums pass, std::array<float*, 2> totals, Write write) {
   const std::size_t groups = pass.groups.count;
-  const std::size_t columns = pass.columns;
-  const std::size_t packs = groups * pack_count(columns);
-  const std::size_t sums_per_column = pass.terms == ColumnTerms::plain ? 1 : 2;
-  if (packs == 0 || (totals[0] == nullptr && totals[1] == nullptr)) return;
-  std::size_t runs =
-      std::clamp<std::size_t>(pass.groups.rows / groups / kMinRowsInARun, 1, ceil_div(kEnoughThreads, packs));
-  float* sums = context.scratch<float>(sums_per_column * groups * runs * columns);
-  pass.runs = runs;
-  pass.sums[0] = sums;
-  pass.sums[1] = sums + groups * runs * columns;
-  context.launch(packs * runs, pass);
-  // A warp reads a column's runs from as many cache lines, so many runs are first added up row-wise.
-  if (runs > kMaxRunsForAWarp) {
-    ColumnSumKernel again{
-        {}, ColumnTerms::plain, {sums}, columns, {sums_per_column * groups * runs, sums_per_column * groups, runs}};
-    again.runs = runs = std::min(runs / kMinRowsInARun, kMaxRunsForAWarp);
-    again.sums[0] = sums = context.scratch<float>(sums_per_column * groups * runs * columns);
-    context.launch(sums_per_column * packs * runs, again);
+  const std::size_t strips = groups * pass.strips();
+  if (strips == 0 || (totals[0] == nullptr && totals[1] == nullptr)) return;
+  pass.runs = runs_for(pass.groups.rows / groups, strips);
+  pass.adds = pass.runs == 1 && write == Write::add;
+  for (std::size_t which = 0; which < totals.size(); ++which) {
+    const bool has_runs = pass.runs > 1 && totals[which] != nullptr;
+    pass.sums[which] = has_runs ? context.scratch<float>(groups * pass.runs * pass.columns) : totals[which];
   }
-  context.launch(
-      groups * columns,
-      ColumnTotalKernel{
-          {}, {sums, sums + groups * runs * columns}, runs, columns, {totals[0], totals[1]}, write == Write::add});
+  context.launch(strips * pass.runs, column_kernel(terms, pass));
+  for (std::size_t which = 0; which < totals.size() && pass.runs > 1; ++which) {
+    const ColumnSums of_runs{{}, {pass.sums[which]}, pass.columns, {groups * pass.runs, groups, pass.runs}};
+    sum_columns(context, ColumnTerms::plain, of_runs, {totals[which], nullptr}, write);
+  }
 }
 
 void sum_columns(CudaContext& context, ConstMatrix values, float* totals, Write write) {
-  sum_columns(context, {{}, ColumnTerms::plain, in(values), values.columns, {values.rows}}, {totals, nullptr}, write);
+  sum_columns(context, ColumnTerms::plain, {{}, in(values), values.columns, {values.rows}}, {totals, nullptr}, write);
 }
 
 }  // namespace lockstep

@@ -14,7 +14,10 @@ class Trial {
     return verdict != context.verdicts().end() ? verdict->second : Trial(context).hold(plan, both_ways);
   }
 
-  /// New memory, with the size and storage of `like`.
+  /// Prints why the library refuses `plan`, unless it has refused another of that kind: it tends to refuse dozens.
+  static void report_refusal(CudaContext& context, const LibraryPlan& plan);
+
+  /// Scratch memory, with the size and storage of `like`.
   Matrix random(ConstMatrix like);
   Tensor random(ConstTensor like);
 
@@ -31,7 +34,7 @@ class Trial {
   float sum_of_squares(ConstMatrix values, In subtracted);
 
   CudaContext& context_;
-  std::vector<Buffer> buffers_;
+  std::uint64_t operands_ = 0;
   std::string fault_;
   bool declined_ = false;
 };

@@ -20,6 +20,7 @@ struct ActivationGradient {
   ConstMatrix output;
   ConstMatrix output_gradient;
   Matrix input_gradient;
+  bool ends_output_gradient = false;  ///< Nothing reads that later, so the call that makes it need not store it.
 };
 
 /// The same call on the output's gradient gives the input's.

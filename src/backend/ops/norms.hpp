@@ -26,7 +26,8 @@ struct LayerNormGradients {
   ConstMatrix output_gradient;
   NormView<float> gradients;  ///< Null if they are not wanted, like the input's.
   Matrix input_gradient;
-  Write write = Write::replace;
+  Write write = Write::replace;  ///< Of the parameters' gradients.
+  Write input_write = Write::replace;
 };
 
 /// output = input / sqrt(the row's mean square + epsilon) * weight
@@ -44,7 +45,8 @@ struct RmsNormGradients {
   ConstMatrix output_gradient;
   float* weight_gradient;  ///< Null if it is not wanted, like the input's.
   Matrix input_gradient;
-  Write write = Write::replace;
+  Write write = Write::replace;  ///< Of the parameters' gradients.
+  Write input_write = Write::replace;
 };
 
 /// A mean and a variance for each channel, or sums of them.

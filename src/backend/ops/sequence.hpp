@@ -69,7 +69,8 @@ struct AttentionInputs {
   std::size_t window = 0;  ///< As in `first_in_window`.
 };
 
-/// Causal, and scaled by 1 / sqrt(width). Its scratch memory grows with the length, and not with the square.
+/// Causal, and scaled by 1 / sqrt(width). If the sequences have `places`, there is no dropout, and `logsumexps` has
+/// room for [count x length] rows.
 struct Attend {
   AttentionInputs inputs;
   Matrix output;

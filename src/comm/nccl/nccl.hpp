@@ -20,6 +20,12 @@ std::string why_no_nccl();
 /// "2.28.9"
 std::string nccl_version();
 
+/// Empty unless that version is known to fail lockstep, whose communicator must not block if it is to be aborted.
+inline std::string known_fault_of_nccl(std::string_view version) {
+  if (!version.starts_with("2.26.")) return "";
+  return "NCCL " + std::string(version) + " can hang in its non-blocking mode; install 2.27 or later";
+}
+
 /// NCCL on a stream of its own, beside a back end that has `streams`. No two ranks may share a device.
 std::unique_ptr<Collective> make_nccl_collective(Job& job, Backend& backend);
 

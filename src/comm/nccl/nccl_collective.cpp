@@ -49,8 +49,14 @@ class NcclCollective final : public Collective {
   Buffer allocate(std::size_t bytes) override { return backend_.allocate(bytes); }
 
   Request all_reduce(const Reduction& reduction, std::string_view label) override {
+    return repeat_all_reduce(reduction, 1, label);
+  }
+
+  // As in nccl-tests, no stream waits for another between them.
+  Request repeat_all_reduce(const Reduction& reduction, std::uint64_t times, std::string_view label) override {
     begin(label, reduction.bytes());
-    if (reduction.count > 0) enqueue([&](void* stream) { communicator_->begin_all_reduce(reduction, stream); });
+    for (std::uint64_t i = 0; i < times && reduction.count > 0; ++i)
+      enqueue([&](void* stream) { communicator_->begin_all_reduce(reduction, stream); });
     return stream_.fence();
   }
 

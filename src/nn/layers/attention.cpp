@@ -34,7 +34,6 @@ class RotaryLayer final : public Layer {
   std::vector<float> negated_;
 };
 
-/// Each segment is a call of its own, so that none can attend to another.
 class AttentionLayer final : public Layer {
  public:
   struct Settings {
@@ -47,23 +46,30 @@ class AttentionLayer final : public Layer {
   explicit AttentionLayer(Settings settings) : settings_(settings) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    tensors.for_each_segment([&](const Segment& segment) {
-      float* const cache = segment.cache.values + settings_.cache_floats_before * segment.cache.positions;
-      pass.backend.run(op::Attend{inputs(pass, tensors, segment), tensors.output.tokens().part(segment.tokens),
-                                  logsumexps(tensors, segment), cache});
-    });
+    tensors.for_each_segment(
+        [&](const Segment& segment) {
+          float* const cache = segment.cache.values + settings_.cache_floats_before * segment.cache.positions;
+          pass.backend.run(op::Attend{inputs(pass, tensors, segment), tensors.output.tokens().part(segment.tokens),
+                                      logsumexps(tensors, segment), cache});
+        },
+        has_masks(pass));
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    tensors.for_each_segment([&](const Segment& segment) {
-      pass.backend.run(op::AttentionGradients{inputs(pass, tensors, segment), logsumexps(tensors, segment),
-                                              tensors.output_gradient.tokens().part(segment.tokens),
-                                              split<float>(tensors.input_gradients, segment),
-                                              tensors.output.tokens().part(segment.tokens)});
-    });
+    tensors.for_each_segment(
+        [&](const Segment& segment) {
+          pass.backend.run(op::AttentionGradients{inputs(pass, tensors, segment), logsumexps(tensors, segment),
+                                                  tensors.output_gradient.tokens().part(segment.tokens),
+                                                  split<float>(tensors.input_gradients, segment),
+                                                  tensors.output.tokens().part(segment.tokens)});
+        },
+        has_masks(pass));
   }
 
  private:
+  // Each segment has a dropout mask of its own.
+  bool has_masks(const Pass& pass) const { return pass.training() && settings_.shape.dropout > 0; }
+
   float* logsumexps(const Tensors& tensors, const Segment& segment) const {
     return tensors.saved + segment.tokens.begin * settings_.shape.heads.count;
   }
@@ -112,7 +118,7 @@ Value Builder::attention(std::string_view name, std::vector<Value> inputs, Atten
       .finish(std::move(layer), std::move(inputs), output,
               {.backward_reads_input = true,
                .backward_reads_output = true,
-               .saved_floats = heads.count * output.height,
+               .saved_floats = heads.count * output.height * (options_->is_packed ? kMaxPaddedRowsPerToken : 1),
                .multiply_adds = output.size() * (output.height + 1)});
 }
 

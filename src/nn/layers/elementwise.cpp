@@ -16,7 +16,7 @@ class ActivationLayer final : public Layer {
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     pass.backend.run(op::ActivationGradient{kind_, tensors.input(), tensors.output, tensors.output_gradient,
-                                            tensors.input_gradient()});
+                                            tensors.input_gradient(), tensors.ends_output_gradient});
   }
 
  private:

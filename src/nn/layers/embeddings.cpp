@@ -63,7 +63,7 @@ class PositionEmbedding final : public Layer {
 
 Embedding Builder::token_embedding(std::string_view name, Value tokens, std::size_t vocabulary, std::size_t width) {
   Draft draft(*this, name, fmt::format("embedding of {} tokens", vocabulary));
-  const ParameterId table = draft.weight_matrix({vocabulary, width}, normal_values(LinearShape().stddev));
+  const ParameterId table = draft.token_table(vocabulary, width);
   return {draft.finish(std::make_unique<TokenEmbedding>(options_->trainable_tokens()), {tokens},
                        {width, tokens.shape.size()}, {.has_token_rows = true}),
           table};

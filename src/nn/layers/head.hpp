@@ -33,7 +33,7 @@ class Head {
   }
 
   void forward(const Pass& pass, const Tensors& tensors, ConstMatrix input, Matrix logits) const {
-    pass.backend.run(op::Dense{input, {tensors.parameters[0].weight}, Fused::nothing, logits});
+    pass.backend.run(op::Dense{input, {table(tensors, logits).weight}, Fused::nothing, logits});
     if (trainable_tokens_.empty()) return;
     const Matrix own = own_logits(tensors, logits);
     pass.backend.run(op::Dense{input, {tensors.parameters[1].weight}, Fused::nothing, own});
@@ -50,15 +50,22 @@ class Head {
         pass.backend.run(
             op::DenseInputGradient{input, Fused::nothing, {weights.weight}, of_logits, input_gradient, to_input});
     };
-    if (trainable_tokens_.empty()) return through(tensors.parameters[0], gradient, Write::replace);
+    if (trainable_tokens_.empty()) return through(table(tensors, gradient), gradient, Write::replace);
     const Matrix own = own_logits(tensors, gradient);
     pass.backend.run(op::Scale{0, own});
     pass.backend.run(op::SwapColumns{gradient, trainable_tokens_, own});
-    through(tensors.parameters[0], gradient, Write::replace);
+    through(table(tensors, gradient), gradient, Write::replace);
     through(tensors.parameters[1], own, Write::add);
   }
 
  private:
+  /// With as much of its padding as the logits have, so that no matmul needs a padded copy.
+  static ParameterView table(const Tensors& tensors, ConstMatrix logits) {
+    ParameterView view = tensors.parameters[0];
+    view.gradient.rows = view.weight.rows = std::min(view.weight.rows + view.padding_rows, logits.columns);
+    return view;
+  }
+
   Matrix own_logits(const Tensors& tensors, ConstMatrix logits) const {
     return {in_scratch(tensors, tensors.segments.empty() ? 0 : 2).data, logits.rows, trainable_tokens_.size(),
             logits.storage};

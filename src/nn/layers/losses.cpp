@@ -5,7 +5,6 @@
 
 #include "nn/builder.hpp"
 #include "nn/custom_parts.hpp"
-#include "nn/initializers.hpp"
 #include "nn/layers/head.hpp"
 
 namespace lockstep {
@@ -63,8 +62,10 @@ class NextTokenLoss final : public LossLayer {
     const std::size_t fitting = chunk_tokens_ * preferences.chunk_factor * vocabulary / columns;
     // Without tokens there is still a chunk, which writes its zeros.
     const std::size_t chunks = std::max<std::size_t>(ceil_div(scored.rows, fitting), 1);
+    // A back end that wants few shapes gets full chunks, and then the rest.
+    const std::size_t unit = preferences.length_multiple > 1 ? fitting : 1;
     for (std::size_t index = 0; index < chunks; ++index) {
-      const Range chunk = part_of({0, scored.rows}, index, chunks);
+      const Range chunk = part_of({0, scored.rows}, index, chunks, unit);
       const Matrix logits{tensors.chunk, chunk.size(), columns, preferences.activations};
       head_.forward(pass, tensors, scored.part(chunk), logits);
       if (pass.predicted_tokens != nullptr)
@@ -118,7 +119,7 @@ Value Builder::next_token_head(std::string_view name, Value x, const Embedding& 
   Draft draft(*this, name, tied ? "tied head" : "head");
   const std::size_t vocabulary = graph_->parameters[embedding.table].shape.front();
   if (tied) tie(embedding, draft);
-  if (!tied) draft.weight_matrix({vocabulary, x.shape.channels}, normal_values(LinearShape().stddev));
+  if (!tied) draft.token_table(vocabulary, x.shape.channels);
   const std::size_t tokens = x.shape.height;
   const bool trains_tokens = tied || (options_->lora && options_->lora->trains_tokens_of_head);
   Head head(trains_tokens ? options_->trainable_tokens() : std::vector<std::int32_t>());

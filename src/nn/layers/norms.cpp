@@ -26,7 +26,7 @@ class LayerNormLayer final : public Layer {
   void backward(const Pass& pass, const Tensors& tensors) const override {
     pass.backend.run(op::LayerNormGradients{tensors.input().tokens(), norm_weights(tensors).weight,
                                             tensors.output_gradient.tokens(), norm_gradients(tensors),
-                                            tensors.input_gradient().tokens(), pass.write});
+                                            tensors.input_gradient().tokens(), pass.write, tensors.input_write});
   }
 };
 
@@ -43,7 +43,7 @@ class RmsNormLayer final : public Layer {
     const ParameterView& scale = tensors.parameters[0];
     pass.backend.run(op::RmsNormGradients{in_rows(tensors.input()), scale.weight.data, epsilon_,
                                           in_rows(tensors.output_gradient), scale.gradient.data,
-                                          in_rows(tensors.input_gradient()), pass.write});
+                                          in_rows(tensors.input_gradient()), pass.write, tensors.input_write});
   }
 
  private:
@@ -96,14 +96,16 @@ Value Builder::layer_norm(std::string_view name, Value x) {
     refuse("{} needs a row of features, and gets an image; put flatten before it, or use batchnorm", draft.name());
   draft.parameter("weight", {x.shape.channels}, Role::vector, ones());
   draft.parameter("bias", {x.shape.channels}, Role::vector);
-  return draft.finish(std::make_unique<LayerNormLayer>(), {x}, x.shape, {.backward_reads_input = true});
+  return draft.finish(std::make_unique<LayerNormLayer>(), {x}, x.shape,
+                      {.backward_reads_input = true, .can_add_input_gradient = true});
 }
 
 Value Builder::rms_norm(std::string_view name, Value x, float epsilon, std::size_t width) {
   Draft draft(*this, name, "RMS norm");
   if (width == 0) width = x.shape.channels;
   draft.parameter("weight", {width}, Role::vector, ones());
-  return draft.finish(std::make_unique<RmsNormLayer>(epsilon, width), {x}, x.shape, {.backward_reads_input = true});
+  return draft.finish(std::make_unique<RmsNormLayer>(epsilon, width), {x}, x.shape,
+                      {.backward_reads_input = true, .can_add_input_gradient = true});
 }
 
 Value Builder::batch_norm(std::string_view name, Value x) {

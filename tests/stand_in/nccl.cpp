@@ -7,7 +7,8 @@
 //   stick       no reduction finishes                 stick-p2p    the same, unless NCCL_P2P_DISABLE is set
 //   never-join  joining stays in progress             hang-abort   ncclCommAbort never returns
 //   late-error  one shows some polls after a call    older        another version
-//   log         a line for each call and abort
+//   log         a line for each call and abort        2.26         the version that hangs
+// With STAND_IN_GPU_DRY, a large call moves nothing.
 
 #include <fcntl.h>
 #include <nccl.h>
@@ -187,6 +188,7 @@ ncclResult_t launch(Kernel kernel, const char* verb, cudaStream_t stream) {
   require(comm != nullptr && !comm->aborted && !comm->finalized, "a communicator that has ended may not be used");
   if (comm->state != ncclSuccess) return comm->state == ncclInProgress ? ncclInvalidArgument : comm->state.load();
   if (has_fault("log")) std::fprintf(stderr, "stand-in NCCL: rank %d %s %zu\n", comm->rank, verb, kernel.work.count);
+  if (!setting("STAND_IN_GPU_DRY").empty() && kernel.work.bytes() > kSlotBytes / 2) kernel.work.count = 0;
   ++comm->unfinished;
   kernel.number = ++comm->reductions;
   if (has_fault("late-error")) {
@@ -209,7 +211,7 @@ lockstep::Range own_bytes(ncclComm_t comm, const void* all, const void* own, siz
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = has_fault("older") ? 21903 : NCCL_VERSION_CODE;
+  *version = has_fault("older") ? 21903 : has_fault("2.26") ? 22602 : NCCL_VERSION_CODE;
   return ncclSuccess;
 }
 
