@@ -86,9 +86,12 @@ struct ColumnSumKernel : ColumnSums {
     Pack center{};
     if constexpr (Terms == ColumnTerms::about_origin) center = block.load(values, at + first * columns);
     if constexpr (Terms == ColumnTerms::centered) center = block.load(means, at + group * columns);
-    LOCKSTEP_UNROLL
-    for (std::size_t row = first + run % runs * kRowsAtOnce + block.lane / kStripPacks; row < end;
-         row += runs * kRowsAtOnce) {
+    const std::size_t start = first + run % runs * kRowsAtOnce + block.lane / kStripPacks;
+    const std::size_t stride = runs * kRowsAtOnce;
+    const auto turns = static_cast<unsigned>(start < end ? (end - start + stride - 1) / stride : 0);
+    LOCKSTEP_UNROLL(8)
+    for (unsigned turn = 0; turn < turns; ++turn) {
+      const std::size_t row = start + turn * stride;
       Pack terms = block.load(values, at + row * columns);
       if constexpr (Terms == ColumnTerms::about_origin) {
         terms = terms - center;

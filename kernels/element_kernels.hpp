@@ -208,9 +208,11 @@ struct AddKernel : ThreadPerItem {
   template <class Packs>
   LOCKSTEP_HOST_DEVICE void operator()(const Packs& packs, std::size_t item) const {
     const PackPlace at = packs.place(item, size);
+    const bool adds = right.data != nullptr;
+    const Pack first = packs.load(left, at);
+    const Pack second = packs.load(adds ? right : left, at);  // A branch would keep the two loads apart.
     packs.store(output, at,
-                relu_if(applies_relu,
-                        right.data == nullptr ? packs.load(left, at) : packs.load(left, at) + packs.load(right, at)));
+                relu_if(applies_relu, make_pack([&](unsigned i) { return adds ? first[i] + second[i] : first[i]; })));
   }
 };
 

@@ -7,9 +7,10 @@
 #define LOCKSTEP_HOST_DEVICE [[gnu::always_inline]] inline
 #endif
 
-// Before a loop whose turns' loads should be in flight together.
+// Before a loop whose turns' loads should be in flight together. nvcc must be able to count its turns.
 #ifdef __CUDACC__
-#define LOCKSTEP_UNROLL _Pragma("unroll 4")
+#define LOCKSTEP_PRAGMA(text) _Pragma(#text)
+#define LOCKSTEP_UNROLL(turns) LOCKSTEP_PRAGMA(unroll turns)
 #else
-#define LOCKSTEP_UNROLL
+#define LOCKSTEP_UNROLL(turns)
 #endif

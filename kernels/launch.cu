@@ -43,7 +43,7 @@ struct ThreadGroup : Packs {
 
   template <class T, class Combine, class Term>
   LOCKSTEP_HOST_DEVICE T fold(std::size_t count, T value, const Combine& combine, const Term& term) const {
-    LOCKSTEP_UNROLL
+    LOCKSTEP_UNROLL(4)
     for (std::size_t at = lane; at < count; at += Lanes) value = combine(value, term(at));
 #ifdef __CUDA_ARCH__
     for (unsigned distance = kWarpLanes / 2; distance > 0; distance /= 2)

@@ -34,7 +34,7 @@ def instructions_of(kernel, packs="WholePacksILNS_7StorageE1E"):
 def loads_in_flight(code):
     """The most loads of 128 bits between two branches or stores."""
     blocks = re.split(r"BRA|STG", " ".join(code))
-    return max(len(re.findall(r"LDG\S*\.128", block)) for block in blocks)
+    return max(len(re.findall(r"LDG?\.\S*128", block)) for block in blocks)
 
 
 # Each with the loads that a thread should have in flight.
@@ -46,8 +46,8 @@ KERNELS = {
     "RowNormKernel": 4,
     "RowNormGradientKernel": 4,
     "CrossEntropyKernelINS_12BlockPerItem": 4,
-    "ColumnSumKernelILNS_11ColumnTermsE0E": 4,
-    "ColumnSumKernelILNS_11ColumnTermsE1E": 4,
+    "ColumnSumKernelILNS_11ColumnTermsE0E": 8,
+    "ColumnSumKernelILNS_11ColumnTermsE1E": 8,
     "SumKernelE": 4,
     "BatchNormKernel": 4,
     "BatchNormGradientKernel": 4,
@@ -63,8 +63,8 @@ def test_a_thread_has_several_whole_packs_in_flight_and_spills_nothing(kernel):
 
 
 def test_the_variant_that_checks_each_pack_would_not_pass():
-    code = instructions_of("SwiGluGradientKernel", "CheckedPacks")
-    assert loads_in_flight(code) < KERNELS["SwiGluGradientKernel"]
+    code = instructions_of("SumKernelE", "CheckedPacks")
+    assert loads_in_flight(code) < KERNELS["SumKernelE"]
     assert "LDG.E.U16" in code
 
 

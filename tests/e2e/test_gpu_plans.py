@@ -78,7 +78,7 @@ def test_activations_in_bf16_take_half_the_room():
 
 
 def test_the_stand_in_stops_a_run_that_takes_more_than_there_is():
-    ended, _ = dry_run(GPT2, "--batch-size 64 --plan-ranks 1 --memory-limit 80G", memory=8 * GB)
+    ended, _ = dry_run(GPT2, "--batch-size 64 --micro-batch-size 64 --plan-ranks 1 --memory-limit 80G", memory=23 * GB)
     assert "not enough memory on the GPU" in ended.expect(2).result["failure"]["message"]
 
 
@@ -131,7 +131,7 @@ def draw_job(draw):
     if kind == "conversations":
         return job, save_conversations(draw, 450, 5, draw.choice([200, 3000])), f"--model llama:{model} --batch-size {batch}"
     context = draw.choice([100, 1024, 4096])
-    data = f"--data synthetic:tokens={context * (2 * batch - 1)},vocabulary={draw.choice([300, 50257])} --context {context}"
+    data = f"--data synthetic:tokens={context * (batch + 21)},vocabulary={draw.choice([300, 50257])} --context {context}"
     return job, data, f"--model {kind}:{model} --batch-size {batch}"
 
 

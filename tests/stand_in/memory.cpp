@@ -12,12 +12,19 @@
 namespace stand_in {
 namespace {
 
-constexpr std::size_t kArenaBytes = std::size_t{1} << 40;
+constexpr std::size_t kArenaBytes = std::size_t{1} << 39;
 constexpr std::size_t kPageBytes = 64 << 10;
 constexpr std::size_t kMaxFilledBytes = 512 << 10;
 
 void protect(std::byte* start, std::size_t bytes, int rights) {
   if (mprotect(start, bytes, rights) != 0) fail("mprotect failed");
+}
+
+template <class T>
+T* reserve(std::size_t count, int rights) {
+  void* const start = mmap(nullptr, count * sizeof(T), rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) fail("the host has too few addresses");
+  return static_cast<T*>(start);
 }
 
 /// Addresses are not used again while any allocation lives, so a use after cudaFree finds none.
@@ -30,7 +37,8 @@ class Arena {
   }
 
   Allocation& add(std::size_t bytes, bool is_pinned) {
-    auto* const allocation = new Allocation{start_ + pages_.size() * kPageBytes, bytes, is_pinned};
+    const std::size_t offset = pages_.size() * kPageBytes;
+    auto* const allocation = new Allocation{start_ + offset, bytes, is_pinned, shadows_ + offset / 2};
     pages_.resize(pages_.size() + bytes / kPageBytes + 1, allocation);
     ++live_;
     return *allocation;
@@ -39,7 +47,9 @@ class Arena {
   void remove(Allocation* allocation) {
     const std::size_t pages = allocation->bytes / kPageBytes + 1;
     std::fill_n(&pages_[static_cast<std::size_t>(allocation->data - start_) / kPageBytes], pages, nullptr);
-    if (madvise(allocation->data, pages * kPageBytes, MADV_DONTNEED) != 0) fail("madvise failed");
+    if (madvise(allocation->data, pages * kPageBytes, MADV_DONTNEED) != 0 ||
+        madvise(allocation->shadows, pages * kPageBytes / 2 * sizeof(Shadow), MADV_DONTNEED) != 0)
+      fail("madvise failed");
     delete allocation;
     if (--live_ == 0) pages_.clear();
   }
@@ -47,8 +57,8 @@ class Arena {
   void protect_all(int rights) const { protect(start_, pages_.size() * kPageBytes, rights); }
 
  private:
-  std::byte* start_ = static_cast<std::byte*>(
-      mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::byte* start_ = reserve<std::byte>(kArenaBytes, PROT_NONE);
+  Shadow* shadows_ = reserve<Shadow>(kArenaBytes / 2, PROT_READ | PROT_WRITE);
   std::vector<Allocation*> pages_;
   std::size_t live_ = 0;
 };

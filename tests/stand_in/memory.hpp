@@ -2,8 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 
 namespace stand_in {
 
@@ -18,7 +16,7 @@ struct Allocation {
   std::byte* data;
   std::size_t bytes;
   bool is_pinned;
-  std::unique_ptr<Shadow, void (*)(void*)> shadow{nullptr, std::free};  ///< Null until a kernel touches it.
+  Shadow* shadows;
 };
 
 /// Null if the GPU is full. Unless `stays_untouched`, the memory starts with NaNs.

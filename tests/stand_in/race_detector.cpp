@@ -59,9 +59,7 @@ void RaceDetector::check(const void* address, std::size_t bytes, bool writes) {
   if (!is_shared) {
     Allocation* const allocation = find_allocation(address, bytes);
     if (allocation == nullptr) fail("{} {} outside any allocation", kernel_, writes ? "writes" : "reads");
-    if (!allocation->shadow)
-      allocation->shadow.reset(static_cast<Shadow*>(std::calloc(allocation->bytes / 2 + 1, sizeof(Shadow))));
-    shadows = allocation->shadow.get();
+    shadows = allocation->shadows;
     start = allocation->data;
   }
   const auto offset = static_cast<std::size_t>(static_cast<const std::byte*>(address) - start);
