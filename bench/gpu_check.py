@@ -23,6 +23,7 @@ from gpu_rig import Failed, Rig, Skipped, program
 from gpu_speed import kernel_shares, speed, speed_compiled, speed_lora
 
 BUDGET_S = 465  # Leaves time to end a command that is stuck.
+STAND_IN_PATIENCE = 3  # They run each thread of a kernel on the CPU, so their deadlines are longer.
 FIRST = "first-step"
 # Each with its deadline in seconds.
 CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
@@ -124,10 +125,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_checks(arguments: argparse.Namespace, folder: str) -> list[Outcome]:
-    end = time.monotonic() + BUDGET_S
+    patience = STAND_IN_PATIENCE if arguments.cpu else 1
+    end = time.monotonic() + BUDGET_S * patience
 
     def make_rig(seconds: float) -> Rig:
-        deadline = min(end, time.monotonic() + seconds)
+        deadline = min(end, time.monotonic() + seconds * patience)
         return Rig(arguments.cpu, arguments.sanitizer, Path(tempfile.mkdtemp(dir=folder)), deadline)
 
     try:

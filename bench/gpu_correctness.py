@@ -111,9 +111,9 @@ def compare_with_cpu(rig: Rig, ended: Command, folder: str, job: list[str], tole
     rig.run(*on_cpu, "--lr=0", f"--out={folder}-start").expect()
     cpu_loss = rig.run(*on_cpu, "--lr=1", f"--out={folder}-cpu").expect().result()["train_loss"]
     start, cpu, gpu = (load_weights(rig.folder / f"{folder}{end}") for end in ("-start", "-cpu", ""))
-    errors = {
-        name: float(np.linalg.norm(gpu[name] - cpu[name]) / np.linalg.norm(cpu[name] - start[name])) for name in cpu
-    }
+    # fp32 weights cannot record a smaller move, such as that of a LoRA's A while B is still near 0.
+    moves = {name: max(np.linalg.norm(cpu[name] - start[name]), 1e-5 * np.linalg.norm(start[name])) for name in cpu}
+    errors = {name: float(np.linalg.norm(gpu[name] - cpu[name]) / moves[name]) for name in cpu}
     loss_error = abs(loss / cpu_loss - 1)
     require(loss_error <= tolerance / 10, f"the loss is {loss}, and the CPU's {cpu_loss}")
     for name, error in errors.items():

@@ -13,8 +13,8 @@ TOKENS = ["--data=synthetic:tokens=1000,vocabulary=100", "--context=32"]
 MIXED = "bf16-mixed"
 
 
-def train_as_on_the_cpu(rig: Rig, job: list[str], *settings: str) -> str:
-    ended = rig.run("env", *settings, *rig.trainer(), *job, f"--precision={MIXED}", "--lr=1", "--out=gpu")
+def train_as_on_the_cpu(rig: Rig, job: list[str]) -> str:
+    ended = rig.run(*rig.trainer(), *job, f"--precision={MIXED}", "--lr=1", "--out=gpu")
     require("attention runs on matmuls" not in require_precision(ended).output("err"), "attention was not cuDNN's")
     return compare_with_cpu(rig, ended, "gpu", job, TOLERANCES[MIXED])
 

@@ -23,7 +23,7 @@ def main(device: str, folder: str, context: int, batch: int) -> dict[str, object
     sizes: dict[str, Any] = dict(zip(names, SHAPES[device], strict=True))
     config = LlamaConfig(**sizes, tie_word_embeddings=True, use_cache=False)
     with torch.device(device):
-        base = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        base = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
         tokens = torch.randint(config.vocab_size, (8, batch, context)).unbind()
     base.save_pretrained(folder)
     model = peft.get_peft_model(base, peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))

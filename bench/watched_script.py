@@ -1,7 +1,7 @@
 """watched_script.py BACKEND CASE RANK: a PyTorch job of two ranks for gpu-check.
 
-In the case "stalls", rank 1 never enters its last all-reduce, and in "stalls-at-once" its first, in which NCCL makes its
-communicator. Over NCCL the host runs ahead, so rank 0 may stand a line below the collective in which it is stuck.
+In the case "stalls", rank 1 never enters its last all-reduce, and in "stalls-at-once" its first, in which NCCL makes
+its communicator. Over NCCL the host runs ahead, so rank 0 may stand a line below the collective in which it is stuck.
 "healthy" makes the calls that NCCL's flight recorder never shows as finished, and then works alone for a while.
 """
 

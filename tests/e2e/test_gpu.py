@@ -202,7 +202,9 @@ def profile_of(*options, **env):
 @pytest.mark.stand_in_gpu
 def test_an_epilogue_that_hides_nan_is_not_used():
     job = "--model 32,relu,24,gelu_tanh,5 --steps 5"
-    assert {"cuBLASLt's ReLU epilogue", "cuBLASLt's GELU epilogue", "cuBLASLt's GELU gradient epilogue"} <= profile_of(job)["kernels"].keys()
+    assert {"cuBLASLt's ReLU epilogue", "cuBLASLt's GELU epilogue", "cuBLASLt's GELU gradient epilogue"} <= profile_of(
+        job
+    )["kernels"].keys()
     for env in ({"STAND_IN_GPU_FAULT": "hide-nan"}, {"LOCKSTEP_GPU_TUNING": "off"}):
         assert not any("LU " in name for name in profile_of(job, **env)["kernels"])
 

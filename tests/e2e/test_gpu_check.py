@@ -34,7 +34,7 @@ def mock_sanitizer(errors):
 @pytest.mark.timeout(900)
 def test_every_check_passes_on_the_stand_ins():
     install_the_package()
-    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=480)
+    code, report, states = gpu_check("--cpu --sanitizer", mock_sanitizer(0), env=INSTALLED, hosts=1, limit_s=840)
     assert (code, list(states.values())) == (0, ["passed"] * 27), report
     assert "says nothing about a GPU" in report
     assert re.findall(r"^\| (\w+) \| eager \|", report, re.MULTILINE) == ["tiny", "mnist", "large", "resnet50", "gpt2"]

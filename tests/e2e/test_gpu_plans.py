@@ -100,7 +100,9 @@ def test_llama_8b_fits_eight_of_80_gb_fully_sharded():
 
 
 def save_conversations(draw, count, shortest, longest):
-    write_rows("chats.jsonl", ({"prompt": "q" * 20, "completion": "a" * draw.randint(shortest, longest)} for _ in range(count)))
+    write_rows(
+        "chats.jsonl", ({"prompt": "q" * 20, "completion": "a" * draw.randint(shortest, longest)} for _ in range(count))
+    )
     Path("template.jinja").write_text(CHATML)
     return "--data chats.jsonl --chat-template template.jinja"
 
@@ -121,7 +123,11 @@ def draw_job(draw):
     job = [f"--precision {precision} --optimizer", draw.choice(["adamw", "sgd"]), draw.choice(["", "--eval-split 0.1"])]
     if kind == "dense":
         widths = ",gelu_tanh,".join(str(draw.choice([1001, 4096, 12345])) for _ in range(draw.randint(1, 4)))
-        return job, f"--data synthetic:rows=150000,features=33,classes=7 --model {widths},relu,7 --batch-size", draw.choice([999, 100000])
+        return (
+            job,
+            f"--data synthetic:rows=150000,features=33,classes=7 --model {widths},relu,7 --batch-size",
+            draw.choice([999, 100000]),
+        )
     if kind == "resnet":
         data = f"--data synthetic:rows=700,shape=3x{draw.choice(['97x97', '160x160'])},classes=10"
         return job, data, "--model", draw.choice(["resnet18", "resnet50"]), "--batch-size", draw.choice([64, 600])
@@ -129,9 +135,15 @@ def draw_job(draw):
     model = f"layers={draw.choice([2, 8, 20])},heads={heads},width={heads * draw.choice([64, 128])},positions=9000"
     model += draw.choice(["", "", ",attention-dropout=0.1"])
     if kind == "conversations":
-        return job, save_conversations(draw, 450, 5, draw.choice([200, 3000])), f"--model llama:{model} --batch-size {batch}"
+        return (
+            job,
+            save_conversations(draw, 450, 5, draw.choice([200, 3000])),
+            f"--model llama:{model} --batch-size {batch}",
+        )
     context = draw.choice([100, 1024, 4096])
-    data = f"--data synthetic:tokens={context * (batch + 21)},vocabulary={draw.choice([300, 50257])} --context {context}"
+    data = (
+        f"--data synthetic:tokens={context * (batch + 21)},vocabulary={draw.choice([300, 50257])} --context {context}"
+    )
     return job, data, f"--model {kind}:{model} --batch-size {batch}"
 
 

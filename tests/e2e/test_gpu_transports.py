@@ -85,7 +85,9 @@ def test_the_nccl_that_hangs_is_used_only_on_request():
 @pytest.mark.stand_in_gpu
 def test_the_benchmark_puts_nothing_between_its_all_reduces():
     def launches(iterations):
-        rank = with_faults("", BIN / "allreduce-bench-on-stand-in-gpu", "--device cuda --collective nccl -b 8 -e 8 -n", iterations)
+        rank = with_faults(
+            "", BIN / "allreduce-bench-on-stand-in-gpu", "--device cuda --collective nccl -b 8 -e 8 -n", iterations
+        )
         run(mpirun(["env NCCL_HOSTID=a STAND_IN_GPU_REPORT=report.json", rank], ["env NCCL_HOSTID=b", rank])).expect(0)
         return json.loads(Path("report.json").read_text())["launches"]
 

@@ -79,9 +79,9 @@ def test_without_a_rank_count_each_numa_node_gets_a_rank(topology, ranks):
 
 @pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "cores"}])
 def test_openmps_binding_of_the_launcher_does_not_reach_the_ranks(binding):
-    show = Path(sys.executable), "-c", Word("import os; os.write(1, b'%d\\n' % len(os.sched_getaffinity(0)))")
-    assert lockstep("run -n 2 --", show, env=binding).expect(0).stdout == 2 * run(show).stdout
-    assert lockstep("run -- train --steps 1", env=binding).stderr.splitlines()[0] == lockstep("run -- train --steps 1").stderr.splitlines()[0]
+    assert lockstep("run -n 2 -- nproc", env=binding).stdout == 2 * run("nproc").stdout
+    bound, plain = (lockstep("run -- train --steps 1", env=env).expect(0).stderr for env in (binding, {}))
+    assert bound.splitlines()[0] == plain.splitlines()[0]
 
 
 def test_mpiruns_zero_is_not_success():
