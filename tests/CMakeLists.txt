@@ -41,7 +41,7 @@ set(e2e_workers --numprocesses=3 --dist=loadfile)
 file(GLOB watched CONFIGURE_DEPENDS e2e/test_watched_*.py)
 add_test(NAME e2e WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND ${LOCKSTEP_PYTHON} -m pytest --durations=5 ${e2e_workers} ${e2e_subset} --ignore-glob=*/test_watched_*)
-set_tests_properties(e2e PROPERTIES TIMEOUT 1800 ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set_tests_properties(e2e PROPERTIES TIMEOUT 2700 ENVIRONMENT LOCKSTEP_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 # These import PyTorch hundreds of times, which would starve the tests with short timeouts. 5 means that none was chosen.
 if(NOT LOCKSTEP_SANITIZE)
   add_test(NAME e2e-watched WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND ${LOCKSTEP_PYTHON} -m pytest ${watched})

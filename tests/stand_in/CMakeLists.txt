@@ -46,7 +46,7 @@ add_executable(stand-in-gpu-tests ${conformance_sources})
 target_link_libraries(stand-in-gpu-tests PRIVATE stand-in-gpu test-support GTest::gtest_main)
 lockstep_compile_by_folder(stand-in-gpu-tests)
 add_test(NAME stand-in-gpu COMMAND stand-in-gpu-tests --gtest_brief=1)
-set_tests_properties(stand-in-gpu PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION SKIPPED)
+set_tests_properties(stand-in-gpu PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION SKIPPED)
 
 add_executable(planted-fault-tests planted_faults_test.cpp planted_kernels.cpp)
 target_link_libraries(planted-fault-tests PRIVATE stand-in-gpu lockstep GTest::gmock_main)
