@@ -19,14 +19,35 @@ std::size_t rows_at_a_time(const Network& network, std::size_t factor) {
   return std::clamp<std::size_t>(factor * kMaxFloats / floats_a_row, 1, factor * kMaxRows);
 }
 
+double workspace_bytes(const Model& model, std::size_t rows) {
+  const Network& network = model.network();
+  const Preferences preferences = model.engine().backend().preferences();
+  const MemoryPlan plan(network, evaluation_instructions(network), preferences.activations);
+  const std::size_t floats = rows * (dense_input_floats(network) + plan.floats_a_sample() + network.outputs());
+  return static_cast<double>(floats * sizeof(float) + chunk_bytes(network, preferences, rows));
+}
+
+// The weights, and perhaps training, may need nearly all of a GPU. What is free is no guide: it would make the last
+// bits vary.
+std::size_t within_share_of_gpu(const Model& model, std::size_t rows) {
+  constexpr double kShareOfGpu = 1.0 / 32;
+  if (!model.engine().backend().device_share()) return rows;
+  const MemoryBudget& memory = model.engine().backend_memory();
+  const double room = (memory.reserved_bytes() + memory.left_bytes()) * kShareOfGpu;
+  while (rows > 1 && workspace_bytes(model, rows) > room) rows /= 2;
+  return rows;
+}
+
 FeederLimits limits_for(const Model& model, const Samples& samples, Range reused) {
   constexpr std::size_t kConversationsAtATime = 32;
   constexpr std::size_t kTokensAtATime = 1024;
   const std::size_t factor = model.engine().backend().preferences().chunk_factor;
+  const bool is_packed = model.network().is_packed();
   const std::size_t wanted =
-      model.network().is_packed() ? factor * kConversationsAtATime : rows_at_a_time(model.network(), factor);
+      is_packed ? factor * kConversationsAtATime : within_share_of_gpu(model, rows_at_a_time(model.network(), factor));
   const std::size_t rows = std::clamp<std::size_t>(samples.data().rows(), 1, wanted);
-  return {.samples = rows, .groups_at_once = rows, .tokens_at_once = factor * kTokensAtATime, .reused = reused};
+  const std::size_t tokens = is_packed ? within_share_of_gpu(model, factor * kTokensAtATime) : 0;
+  return {.samples = rows, .groups_at_once = rows, .tokens_at_once = tokens, .reused = reused};
 }
 
 std::size_t workspace_rows(const Model& model, const Samples& samples) {
@@ -61,14 +82,8 @@ Inference::Inference(const Model& model, const Samples& samples, Range reused, R
       losses_(model.engine().backend().allocate_readback(feeder_->max_losses() * sizeof(float))) {}
 
 double Inference::bytes_for(const Model& model, const Samples& samples) {
-  const Network& network = model.network();
-  const Preferences preferences = model.engine().backend().preferences();
-  const MemoryPlan plan(network, evaluation_instructions(network), preferences.activations);
-  const std::size_t floats =
-      workspace_rows(model, samples) * (dense_input_floats(network) + plan.floats_a_sample() + network.outputs()) +
-      3 * limits_for(model, samples, {}).samples * samples.max_losses();
-  return static_cast<double>(floats * sizeof(float) +
-                             bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor));
+  const std::size_t losses = limits_for(model, samples, {}).samples * samples.max_losses();
+  return workspace_bytes(model, workspace_rows(model, samples)) + static_cast<double>(3 * losses * sizeof(float));
 }
 
 std::size_t Inference::scratch_bytes_for(const Model& model, const Samples& samples) {

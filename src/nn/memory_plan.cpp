@@ -161,11 +161,21 @@ Storage storage_of(const Value& value, const Network& network, Storage activatio
   return !value.is_input && value.index + 1 < network.layers().size() ? activations : Storage::fp32;
 }
 
+std::size_t chunk_bytes(const Network& network, const Preferences& preferences, std::size_t rows) {
+  std::size_t logits = 0;
+  for (const Node& node : network.nodes()) {
+    if (node.traits.chunk_floats == 0) continue;
+    const std::size_t vocabulary = network.parameters()[node.parameters.front()].shape.front();
+    const std::size_t of_all_rows = rows * node.shape.size() * round_up(vocabulary, preferences.logit_multiple);
+    logits = std::max(logits, std::min(of_all_rows, node.traits.chunk_floats * preferences.chunk_factor));
+  }
+  return bytes_of(preferences.activations, logits);
+}
+
 MemoryPlan::MemoryPlan(const Network& network, const Instructions& list, Storage activations) {
   Liveness liveness(network, list, activations);
   for (const Instruction& instruction : list) instructions.push_back(liveness.follow(instruction));
   if (const std::optional<Value> value = network.output()) output = liveness.keep_output_of(value->index);
-  for (const Node& node : network.nodes()) chunk_floats = std::max(chunk_floats, node.traits.chunk_floats);
 
   const std::vector<std::size_t> slot_of = assign_slots(liveness.lifetimes(), slot_floats);
   const auto place = [&](auto&... tensors) { ((tensors = tensors == kNone ? kNoSlot : slot_of[tensors]), ...); };

@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "backend/backend.hpp"
 #include "nn/instructions.hpp"
 
 namespace lockstep {
@@ -38,7 +39,9 @@ struct MemoryPlan {
   std::vector<Slots> instructions;
   std::vector<std::size_t> slot_floats;  ///< For each sample.
   std::size_t output = kNoSlot;          ///< Has the network's output, to the end.
-  std::size_t chunk_floats = 0;
 };
+
+/// The room for a chunk of a language model's logits, in a pass over at most that many rows.
+std::size_t chunk_bytes(const Network& network, const Preferences& preferences, std::size_t rows);
 
 }  // namespace lockstep

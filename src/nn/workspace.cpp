@@ -30,10 +30,10 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
   const MemoryPlan plan(network, list, preferences.activations);
   memory.reserve(static_cast<double>(max_rows) * static_cast<double>(plan.floats_a_sample()) * sizeof(float),
                  fmt::format("the activations of {} at a time", format_count(max_rows, is_packed_ ? "token" : "row")));
-  const std::size_t chunk_bytes = bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor);
-  memory.reserve(static_cast<double>(chunk_bytes), "a chunk of logits");
-  chunk_ = backend.allocate(chunk_bytes);
   // A null pointer means that a tensor is not wanted, so even a rank without rows takes some memory.
+  const std::size_t logit_bytes = chunk_bytes(network, preferences, std::max<std::size_t>(max_rows, 1));
+  memory.reserve(static_cast<double>(logit_bytes), "a chunk of logits");
+  chunk_ = backend.allocate(logit_bytes);
   for (const std::size_t floats : plan.slot_floats)
     slots_.push_back(backend.allocate(std::max<std::size_t>(max_rows * floats, 1) * sizeof(float)));
   if (list.back().kind == Instruction::Kind::backward) allocate_discarded_gradients(backend, memory);

@@ -270,8 +270,12 @@ class Chooser {
     const auto [obstacles, freer] = without_obstacles();
     if (const std::optional<std::string> ranks = obstacles.empty() ? std::nullopt : fewest_ranks_that_fit(freer))
       cures.push_back(fmt::format("without {} on {}", fmt::join(obstacles, " and "), *ranks));
-    if (cures.empty()) return ". More ranks would not help; give each more memory, or use a smaller model or sample";
-    return fmt::format(". It would fit {}", fmt::join(cures, "; or "));
+    std::string text = cures.empty()
+                           ? ". More ranks would not help; give each more memory, or use a smaller model or sample"
+                           : fmt::format(". It would fit {}", fmt::join(cures, "; or "));
+    if (gpu_ && engine_.backend().precision() != Precision::bf16_mixed)
+      text += ". Activations take half the room with --precision bf16-mixed";
+    return text;
   }
 
   const MemoryNeeds::Run& run_;

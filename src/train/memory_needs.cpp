@@ -65,10 +65,8 @@ MemoryNeeds::PassBytes MemoryNeeds::pass_bytes(bool checkpoints_activations) con
   const Network& network = run_.model.network();
   Instructions list = training_instructions(network);
   if (checkpoints_activations) list = with_activation_checkpointing(network, list);
-  const Preferences preferences = engine_.backend().preferences();
-  const MemoryPlan plan(network, list, preferences.activations);
-  PassBytes bytes{list, plan.slot_floats, bytes_in(plan.floats_a_sample() + dense_input_floats(network)),
-                  static_cast<double>(bytes_of(preferences.activations, plan.chunk_floats * preferences.chunk_factor))};
+  const MemoryPlan plan(network, list, engine_.backend().preferences().activations);
+  PassBytes bytes{list, plan.slot_floats, bytes_in(plan.floats_a_sample() + dense_input_floats(network))};
   for (const ParameterId id : with_discarded_gradients(network))
     bytes.fixed_bytes += bytes_in(network.parameters()[id].padded_size());
   return bytes;
@@ -176,6 +174,8 @@ std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows
   const auto count = static_cast<double>(ranks);
   const double owned = sizes_.sparse + sizes_.dense / (choices.exchange.sharding == Sharding::none ? 1 : count);
   const PassBytes& pass = passes_.at(choices.checkpoints_activations ? 1 : 0);
+  const double logits = static_cast<double>(chunk_bytes(run_.model.network(), engine_.backend().preferences(), rows));
+  const double activations = static_cast<double>(rows) * pass.row_bytes + pass.fixed_bytes + logits;
   std::vector<Need> needs{
       program(choices, count),
       weights(choices.exchange, count),
@@ -183,9 +183,7 @@ std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows
       {.what = "the optimizer's state",
        .own = static_cast<double>(state_names_of(run_.options.optimizer).size()) * owned,
        .is_on_gpu = is_on_gpu_},
-      {.what = "activations",
-       .own = static_cast<double>(choices.workers) * (static_cast<double>(rows) * pass.row_bytes + pass.fixed_bytes),
-       .is_on_gpu = is_on_gpu_},
+      {.what = "activations", .own = static_cast<double>(choices.workers) * activations, .is_on_gpu = is_on_gpu_},
       {.what = "evaluation", .own = evaluation_bytes_, .is_on_gpu = is_on_gpu_},
       gpu_buffers(choices, rows),
       {.what = "the best weights", .own = run_.options.patience ? owned : 0},

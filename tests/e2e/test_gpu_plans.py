@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from chats import CHATML, write_rows
-from harness import BIN, launch
+from harness import BIN, launch, lockstep, run
 
 pytestmark = pytest.mark.stand_in_gpu
 
@@ -105,6 +105,25 @@ def save_conversations(draw, count, shortest, longest):
     )
     Path("template.jinja").write_text(CHATML)
     return "--data chats.jsonl --chat-template template.jinja"
+
+
+def test_evaluation_takes_little_from_a_gpu_that_training_nearly_fills():
+    Path("llama").mkdir()
+    Path("llama/config.json").write_text(json.dumps(LLAMA_8B))
+    job = "--init llama --lora 16 --data synthetic:tokens=400000,vocabulary=128256 --context 512 --precision bf16-mixed"
+    alone, evaluated = (dry_run(job, more, "--batch-size 1", memory=24 * GB)[1] for more in ("", "--eval-split 0.2"))
+    assert evaluated["peak_bytes"] - alone["peak_bytes"] < 24 * GB / 32
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16-mixed"])
+def test_eval_fits_a_small_gpu(precision):
+    data = "--data synthetic:tokens=70000,vocabulary=50000 --context 1024"
+    lockstep("train --model llama:layers=2,heads=4,width=128 --steps 1 --batch-size 1 --out run", data).expect(0)
+    small = {"STAND_IN_GPU_DRY": "1", "STAND_IN_GPU_MEMORY": str(GB)}
+    ended = run(
+        BIN / "lockstep-on-stand-in-gpu", "eval --device cuda --weights run --precision", precision, data, env=small
+    )
+    assert "dropped" not in ended.expect(0).stderr
 
 
 def test_conversations_of_mixed_lengths_take_cudnns_attention_and_few_graphs():
