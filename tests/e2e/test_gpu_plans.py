@@ -107,12 +107,11 @@ def save_conversations(draw, count, shortest, longest):
     return "--data chats.jsonl --chat-template template.jinja"
 
 
-def test_evaluation_takes_little_from_a_gpu_that_training_nearly_fills():
-    Path("llama").mkdir()
-    Path("llama/config.json").write_text(json.dumps(LLAMA_8B))
-    job = "--init llama --lora 16 --data synthetic:tokens=400000,vocabulary=128256 --context 512 --precision bf16-mixed"
-    alone, evaluated = (dry_run(job, more, "--batch-size 1", memory=24 * GB)[1] for more in ("", "--eval-split 0.2"))
-    assert evaluated["peak_bytes"] - alone["peak_bytes"] < 24 * GB / 32
+def test_evaluation_takes_little_of_a_gpu():
+    data = save_conversations(random.Random(0), 200, 20, 300)
+    job = data, "--model llama:layers=1,heads=32,width=4096 --precision bf16-mixed --batch-size 1"
+    alone, evaluated = (dry_run(job, more, memory=16 * GB)[1] for more in ("", "--eval-data chats.jsonl"))
+    assert evaluated["peak_bytes"] - alone["peak_bytes"] < 2 * GB  # With its scratch memory.
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16-mixed"])

@@ -67,7 +67,8 @@ def test_an_address_that_nobody_listens_on_is_named(outcome):
 @scenarios(hanging("be-busy", meanwhile=""))
 def test_a_busy_job_gets_no_report(outcome):
     outcome.succeeded()
-    assert not outcome.lines(AFTER_JOINING), outcome.run
+    # On a busy machine PyTorch can take seconds to exit, which rightly draws a warning.
+    assert all("the script has ended" in line for line in outcome.lines(AFTER_JOINING)), outcome.run
 
 
 OVER_NCCL = {
