@@ -98,15 +98,7 @@ void CpuBackend::compute(const op::RmsNorm& call) {
 void CpuBackend::compute(const op::LayerNormGradients& call) { norm_gradients(team_, {}, call, row_norms_); }
 
 void CpuBackend::compute(const op::RmsNormGradients& call) {
-  norm_gradients(team_, call.epsilon,
-                 {call.input,
-                  call.weight,
-                  call.output_gradient,
-                  {call.weight_gradient},
-                  call.input_gradient,
-                  call.write,
-                  call.input_write},
-                 row_norms_);
+  norm_gradients(team_, call.epsilon, call.as_layer_norm(), row_norms_);
 }
 
 }  // namespace lockstep

@@ -86,14 +86,7 @@ void compute(CudaContext& context, const op::LayerNormGradients& call) {
 }
 
 void compute(CudaContext& context, const op::RmsNormGradients& call) {
-  take_row_norm_gradients(context, {false, call.epsilon},
-                          {call.input,
-                           call.weight,
-                           call.output_gradient,
-                           {call.weight_gradient},
-                           call.input_gradient,
-                           call.write,
-                           call.input_write});
+  take_row_norm_gradients(context, {false, call.epsilon}, call.as_layer_norm());
 }
 
 void compute(CudaContext& context, const op::BatchNorm& call) {

@@ -47,6 +47,11 @@ struct RmsNormGradients {
   Matrix input_gradient;
   Write write = Write::replace;  ///< Of the parameters' gradients.
   Write input_write = Write::replace;
+
+  /// One routine serves both norms. To it, this is a layer norm without a bias.
+  LayerNormGradients as_layer_norm() const {
+    return {input, weight, output_gradient, {weight_gradient}, input_gradient, write, input_write};
+  }
 };
 
 /// A mean and a variance for each channel, or sums of them.
