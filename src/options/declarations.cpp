@@ -30,7 +30,9 @@ void declare_tokenizer(OptionTable& table, std::string& tokenizer) {
 }
 
 void declare_chat_template(OptionTable& table, std::string& file) {
-  table.add("chat-template", "FILE", "Jinja that turns a conversation into text (default: the model's)", file)
+  table
+      .add("chat-template", "FILE", "The Jinja chat template, which formats a conversation (default: the model's)",
+           file)
       .must_match(ranks, whether_given(file));
 }
 
@@ -39,29 +41,32 @@ void declare_text(OptionTable& table, ReadOptions& read, std::string& tokenizer)
   declare_tokenizer(table, tokenizer);
   table
       .add("context",
-           "Tokens in a window of text (default: the model's, at most 1024), or the most in a conversation (default: "
-           "the model's limit)",
+           "The sequence length in tokens (default: for text, the model's, at most 1024; for conversations, the "
+           "model's limit)",
            read.context)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("text-field", "NAME", "The field that has a document (default: text)", read.text_field)
+  table.add("text-field", "NAME", "The field that holds a document's text (default: text)", read.text_field)
       .must_match(ranks)
       .keep_on_resume()
       .replaced_by("prompt-field");
-  table.add("prompt-field", "NAME", "The field that has a user's turn (default: prompt)", read.prompt_field)
+  table.add("prompt-field", "NAME", "The field that holds the prompt (default: prompt)", read.prompt_field)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("completion-field", "NAME", "The field that has its answer (default: completion)", read.completion_field)
+  table
+      .add("completion-field", "NAME", "The field that holds the completion (default: completion)",
+           read.completion_field)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("loss-on", "The tokens of a conversation that are trained", read.loss_on, kLossOnNames)
+  table.add("loss-on", "Which tokens of a conversation count in the loss", read.loss_on, kLossOnNames)
       .must_match(checkpoints);
   declare_chat_template(table, read.chat_template);
 }
 
 void declare_special_tokens(OptionTable& table, ReadOptions& read) {
   table
-      .add("special-tokens", "Tokens to add to the tokenizer and the embedding, such as a template's",
+      .add("special-tokens",
+           "Special tokens to add to the tokenizer and the embedding, such as a chat template's markers",
            read.special_tokens)
       .must_match(ranks);
 }
@@ -70,27 +75,31 @@ void declare_special_tokens(OptionTable& table, ReadOptions& read) {
 template <class Options>
 void declare_sampling(OptionTable& table, Options& options) {
   table.group("Generation");
-  table.add("tokens", "The most tokens to add", options.tokens).must_match(ranks);
-  table.add("temperature", "What the logits are divided by; 0 takes the likeliest token", options.temperature)
+  table.add("tokens", "The maximum number of new tokens", options.tokens).must_match(ranks);
+  table.add("temperature", "The sampling temperature; 0 is greedy decoding", options.temperature).must_match(ranks);
+  table.add("top-k", "Sample only from this many of the most likely tokens", options.top_k).must_match(ranks);
+  table
+      .add("top-p", "Nucleus sampling: sample only from the most likely tokens whose probabilities add up to this",
+           options.top_p)
       .must_match(ranks);
-  table.add("top-k", "Choose among only this many of the likeliest", options.top_k).must_match(ranks);
-  table.add("top-p", "Choose among only the likeliest that have this much probability together", options.top_p)
-      .must_match(ranks);
-  table.add("seed", "Decides the choices", options.seed).must_match(ranks);
+  table.add("seed", "The random seed for sampling", options.seed).must_match(ranks);
 }
 
 void declare_tables(OptionTable& table, ReadOptions& read) {
   table.group("Tables");
-  table.add("categorical", "Columns that are categories, whatever they hold", read.categorical).must_match(checkpoints);
-  table.add("embed", "Columns whose values get learnt vectors, each with a width, as in user:16", read.embed)
+  table.add("categorical", "Columns to one-hot encode, even if they hold numbers", read.categorical)
       .must_match(checkpoints);
-  table.add_flag("skip-unlabelled", "Leave out rows without a label", read.skip_unlabelled).must_match(checkpoints);
+  table.add("embed", "Columns that get a learnt embedding, each with its dimension, as in user:16", read.embed)
+      .must_match(checkpoints);
+  table.add_flag("skip-unlabelled", "Skip rows that have no label", read.skip_unlabelled).must_match(checkpoints);
   table.add("header", "Whether the first row holds the columns' names", read.header, kHeaderNames)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("separator", "C", "Such as ; or ::, or tab or space (default: found from the file)", read.separator)
+  table
+      .add("separator", "C", "The CSV delimiter, such as ; or ::, or the word tab or space (default: detected)",
+           read.separator)
       .keep_on_resume();
-  table.add("date-order", "Whether the day or the month comes first", read.date_order, kDateOrderNames)
+  table.add("date-order", "Whether the day or the month comes first in dates", read.date_order, kDateOrderNames)
       .must_match(checkpoints);
   table.add("encoding", "NAME", "The files' encoding, as iconv names it (default: utf-8)", read.encoding)
       .keep_on_resume();
@@ -101,7 +110,7 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
   table.group("Data");
   table
       .add("data", "SOURCE",
-           "A file or quoted glob, a path with {rank} in it, a folder of images or like MNIST, or "
+           "The data set: a file, a quoted glob, a path with {rank} in it, a folder of images or of MNIST's files, or "
            "synthetic[:rows=1024,features=10,classes=2]",
            options.data)
       .warn_if_repeated()
@@ -111,7 +120,8 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
       .must_match(ranks)
       .keep_on_resume();
   table
-      .add("label-column", "NAME", "The label's column or feature, or in a table several (default: the last)",
+      .add("label-column", "NAME",
+           "The label's column, or several with commas (default: a table's last column; in a TFRecord, label)",
            read.label_column)
       .must_match(ranks)
       .keep_on_resume()
@@ -122,18 +132,20 @@ void declare_data(OptionTable& table, ProblemOptions& options) {
   table.add("ignore-columns", "Columns to leave out, such as ids", read.ignore_columns)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("features", "The width of LIBSVM data (default: by its largest index)", read.features)
+  table.add("features", "The number of features in LIBSVM data (default: its largest index)", read.features)
       .must_match(ranks)
       .keep_on_resume();
   table.add("input-shape", "CxHxW", "The shape of images that are stored as flat rows", read.input_shape)
       .must_match(checkpoints);
-  table.add("image-size", "Scale the shorter side of image files to this, and take the centre", read.image_size)
+  table.add("image-size", "Resize the shorter side of image files to this, and centre-crop them", read.image_size)
       .must_match(checkpoints);
   table
-      .add("class-order", "Of folders named 0, 1, 2 and so on, for weights that name no classes", read.class_order,
+      .add("class-order", "How weights without class names order the folders 0, 1, 2 and so on", read.class_order,
            kClassOrderNames)
       .must_match(checkpoints);
-  table.add("positive-class", "NAME", "Which of two classes is the positive one", options.positive_class)
+  table
+      .add("positive-class", "NAME", "Which of two classes is the positive one (default: the later)",
+           options.positive_class)
       .must_match(ranks)
       .keep_on_resume();
   table.add("normalize", "How features are scaled", options.normalize, kNormalizeNames)
@@ -147,18 +159,21 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
   table.group("Model");
   table
       .add("model", "LAYERS",
-           fmt::format("gpt2[:layers=N,heads=N,width=N], llama:layers=N,heads=N,width=N, qwen2, qwen3 or mistral "
-                       "likewise, resnet18, resnet34, resnet50, "
-                       "or layers: a dense one's width or auto, conv:C[:K[:S]], "
-                       "maxpool[:K], avgpool, "
-                       "flatten, {}, dropout:RATE, layernorm, batchnorm, interact and residual(LAYERS) "
+           fmt::format("An architecture: gpt2, llama, qwen2, qwen3 or mistral, with settings as in "
+                       "gpt2:layers=4,heads=4,width=128; resnet18, resnet34 or resnet50. Or a list of layers: a linear "
+                       "layer's width or auto, conv:C[:K[:S]], maxpool[:K], avgpool, flatten, {}, dropout:RATE, "
+                       "layernorm, batchnorm, interact and residual(LAYERS) "
                        "(default: as saved with the weights, or 128,relu,auto)",
                        fmt::join(kActivationNames, ", ")),
            options.model)
       .must_match(ranks,
                   [&] { return options.model.empty() ? std::string(kNotGiven) : parse_model(options.model).text(); })
       .keep_on_resume();
-  table.add("loss", "The loss; ce and bce work on logits", options.loss, kLossNames).must_match(ranks).keep_on_resume();
+  table
+      .add("loss", "Cross-entropy or binary cross-entropy, both on logits, or mean squared error", options.loss,
+           kLossNames)
+      .must_match(ranks)
+      .keep_on_resume();
 }
 
 void declare_saved_model(OptionTable& table, ProblemOptions& problem, std::string& weights) {
@@ -182,18 +197,23 @@ void declare_language_model(OptionTable& table, Options& options) {
             options.weights);
   declare_base(table, options.base);
   if constexpr (requires { options.model; })
-    table.add("model", "NAME", "Settings that replace those saved with the weights", options.model).must_match(ranks);
+    table.add("model", "NAME", "Architecture settings that override those saved with the weights", options.model)
+        .must_match(ranks);
   declare_tokenizer(table, options.tokenizer);
 }
 
 void declare_lora(OptionTable& table, TrainOptions& options) {
   LoraOptions& lora = options.lora;
   table.group("LoRA");
-  table.add("lora", "Freeze --init, and train adapters of this rank", lora.rank).must_match(ranks).keep_on_resume();
-  table.add("lora-alpha", "Adapters are scaled by this over their rank (default: twice the rank)", lora.alpha)
+  table.add("lora", "Freeze the weights of --init, and train LoRA adapters of this rank", lora.rank)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("lora-targets", "The layers to adapt, such as q_proj,v_proj (default: all-linear)", lora.targets)
+  table
+      .add("lora-alpha", "LoRA's alpha; an adapter's output is scaled by alpha / rank (default: twice the rank)",
+           lora.alpha)
+      .must_match(ranks)
+      .keep_on_resume();
+  table.add("lora-targets", "The target modules, such as q_proj,v_proj (default: all-linear)", lora.targets)
       .must_match(ranks)
       .keep_on_resume();
   table.add("lora-dropout", "Dropout on the adapters' input (default: 0)", lora.dropout)
@@ -217,10 +237,13 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
   table.add("momentum", "SGD's momentum", options.momentum).must_match(checkpoints_always);
   table.add("weight-decay", "Weight decay (default: 0.01 for adamw, otherwise 0)", options.weight_decay)
       .must_match(checkpoints_always, [&] { return fmt::to_string(weight_decay_of(options)); });
-  table.add("decay", "The tensors that weight decay touches", options.decay, kDecayNames).must_match(checkpoints);
+  table
+      .add("decay", "The parameters that get weight decay; matrices exempts biases and norms", options.decay,
+           kDecayNames)
+      .must_match(checkpoints);
   table.add_flag("nesterov", "Use Nesterov's momentum", options.nesterov).must_match(checkpoints);
   table
-      .add("betas", "A,B", "How slowly Adam's two averages move (default: 0.9,0.999)", set_betas,
+      .add("betas", "A,B", "Adam's beta1 and beta2 (default: 0.9,0.999)", set_betas,
            [&] { return fmt::to_string(fmt::join(options.betas, ",")); })
       .must_match(checkpoints);
   table.add("eps", "Adam's epsilon", options.epsilon).must_match(checkpoints);
@@ -228,13 +251,13 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
   table.add("l2", "FTRL's L2 strength", options.l2).must_match(checkpoints);
   table
       .add("clip-norm",
-           "Clip the gradient to this global norm; 0 for not at all (default: 0; to fine-tune a language model, 1)",
+           "Gradient clipping: the maximum global norm, or 0 for none (default: 0; to fine-tune a language model, 1)",
            options.clip_norm)
       .must_match(checkpoints);
-  table.add("schedule", "The learning rate's course", options.schedule, kScheduleNames).must_match(checkpoints_always);
+  table.add("schedule", "The learning rate schedule", options.schedule, kScheduleNames).must_match(checkpoints_always);
   table.add("min-lr", "The learning rate at which the schedule ends", options.min_learning_rate)
       .must_match(checkpoints);
-  table.add("warmup-steps", "Steps in which the learning rate climbs to --lr", options.warmup_steps)
+  table.add("warmup-steps", "Steps of linear learning rate warmup", options.warmup_steps)
       .must_match(checkpoints_always);
 }
 
@@ -242,62 +265,77 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
   ComputeOptions& compute = options.compute;
   table.group("Batch");
   table
-      .add("batch-size", "Samples in a step, over all ranks (default: 32; to fine-tune a language model, 8)",
+      .add("batch-size", "The global batch size, over all ranks (default: 32; to fine-tune a language model, 8)",
            options.batch_size)
       .must_match(checkpoints_always);
   table
-      .add("micro-batch-size", "The most samples that a rank computes at once (default: its slice, if that fits)",
+      .add("micro-batch-size",
+           "Gradient accumulation: the most samples that a rank computes at once (default: as many as fit in memory)",
            options.micro_batch_size)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("norm-group", "Samples that batch norm treats together", options.norm_group).must_match(checkpoints);
-  table.add("augment", "flip mirrors images at random, and crop:N shifts them by up to N pixels", options.augment)
+  table.add("norm-group", "Samples over which batch norm computes its statistics", options.norm_group)
+      .must_match(checkpoints);
+  table
+      .add("augment",
+           "Image augmentation: flip for random horizontal flips, crop:N for random crops with N pixels of padding",
+           options.augment)
       .must_match(checkpoints);
   table.add("epochs", "Passes over the data (default: 10; to fine-tune a language model, 3)", options.epochs)
       .must_match(ranks, [&] { return options.steps ? "replaced by --steps" : fmt::to_string(options.epochs.value()); })
       .keep_on_resume()
       .replaced_by("steps");
-  table.add("steps", "A total of steps, in place of --epochs", options.steps)
+  table.add("steps", "The total number of optimizer steps, in place of --epochs", options.steps)
       .must_match(ranks)
       .keep_on_resume()
       .replaced_by("epochs");
-  table.add("seed", "Decides the starting weights, the order of samples and dropout", options.seed)
+  table.add("seed", "The random seed for initialisation, shuffling and dropout", options.seed)
       .must_match(checkpoints_always);
   table.add_flag("no-shuffle", "Take the samples in file order", options.shuffle, false).must_match(checkpoints);
-  table.add_flag("reproducible", "Train to the same bits on any number of ranks and threads", compute.reproducible)
+  table
+      .add_flag("reproducible", "Get bitwise identical weights on any number of ranks and threads",
+                compute.reproducible)
       .must_match(checkpoints);
-  table.add("pieces", "What --reproducible cuts a batch into; no more cores than this have work", compute.pieces)
+  table.add("pieces", "Parts that --reproducible splits a batch into, which limits the cores in use", compute.pieces)
       .must_match(checkpoints,
                   [&] { return compute.reproducible ? fmt::to_string(compute.pieces) : std::string(kNotGiven); });
 }
 
 void declare_slow_ranks(OptionTable& table, TrainOptions& options) {
   table.group("Slow ranks");
-  table.add_flag("balance", "Size each rank's slice of a batch by its measured speed", options.balance)
-      .must_match(ranks);
-  table.add("staleness", "Apply each gradient this many steps late, so that no rank waits for it", options.staleness)
+  table.add_flag("balance", "Give faster ranks a larger part of each batch", options.balance).must_match(ranks);
+  table.add("staleness", "Asynchronous training: apply each gradient this many steps late", options.staleness)
       .must_match(checkpoints);
-  table.add("backup-ranks", "End each step without the rest of this many slowest ranks' samples", options.backup_ranks)
+  table
+      .add("backup-ranks", "Backup workers: end each step without waiting for this many of the slowest ranks",
+           options.backup_ranks)
       .must_match(ranks);
 }
 
 void declare_evaluation(OptionTable& table, TrainOptions& options) {
   table.group("Evaluation");
-  table.add("eval-data", "SOURCE", "Like --data (default: the test set of a folder)", options.eval_data)
+  table
+      .add("eval-data", "SOURCE",
+           "The validation set, given like --data (default: a folder's validation or test split)", options.eval_data)
       .must_match(ranks, whether_given(options.eval_data))
       .warn_if_repeated()
       .keep_on_resume()
       .replaced_by("eval-split");
-  table.add("eval-labels", "FILE", "Like --labels", options.eval_labels).keep_on_resume().replaced_by("eval-split");
+  table.add("eval-labels", "FILE", "The labels of --eval-data", options.eval_labels)
+      .keep_on_resume()
+      .replaced_by("eval-split");
   table
-      .add("eval-every", "Steps between evaluations; 0 for the end alone (default: each epoch)",
+      .add("eval-every", "Steps between evaluations; 0 for only at the end (default: each epoch)",
            options.eval_every_steps)
       .must_match(ranks)
       .keep_on_resume();
-  table.add("eval-split", "The share of --data to hold out for evaluation", options.eval_split)
+  table.add("eval-split", "The fraction of --data to hold out as a validation set", options.eval_split)
       .must_match(checkpoints)
       .replaced_by("eval-data");
-  table.add("patience", "Stop after this many evaluations without a lower loss, and keep the best", options.patience)
+  table
+      .add("patience",
+           "Early stopping: stop after this many evaluations without a lower loss, and keep the best weights",
+           options.patience)
       .must_match(checkpoints);
 }
 
@@ -314,19 +352,22 @@ void declare_output(OptionTable& table, TrainOptions& options) {
   };
   table.group("Output");
   table
-      .add("out", "DIR", "The run's folder; a run resumes from its checkpoint (default: a new one under runs/)",
+      .add("out", "DIR",
+           "The run's folder; if it holds a checkpoint, the run resumes (default: a new folder under runs/)",
            options.out)
       .must_match(ranks, whether_given(options.out))
       .replaced_by("no-save");
   table
       .add("checkpoint-every", "N|TIME",
-           "Steps, as in 100, or time between checkpoints (default: auto, as often as costs 2% of the time)",
+           "Steps (100) or time (10m) between checkpoints; 0 for only at the end (default: auto, which spends 2% of "
+           "the time on them)",
            set_interval, get_interval)
       .must_match(ranks, [&] { return fmt::to_string(options.checkpoint_every.steps); })
       .keep_on_resume();
-  table.add("keep", "Checkpoints to keep", options.keep).keep_on_resume();
-  table.add_seconds("time-limit", "Save and stop this long after the launch; 0 for never", options.time_limit_seconds);
-  table.add("progress", "How progress is shown", options.progress, kProgressNames);
+  table.add("keep", "The number of checkpoints to keep", options.keep).keep_on_resume();
+  table.add_seconds("time-limit", "Save a checkpoint and stop this long after the launch; 0 for no limit",
+                    options.time_limit_seconds);
+  table.add("progress", "How progress is shown; auto is a bar on a terminal", options.progress, kProgressNames);
   declare_max_shard_size(table, options.max_shard_size).keep_on_resume();
   declare_memory(table, options);
 }
@@ -339,21 +380,25 @@ void declare(OptionTable& table, TrainOptions& options) {
   declare_model(table, options.problem);
   table
       .add("init", "FILE",
-           "Starting weights: a run's folder, safetensors from lockstep or PyTorch, an adapter, or a folder from the "
+           "Pretrained weights to start from: a run's folder, safetensors from lockstep or PyTorch, an adapter, or a "
+           "folder from the "
            "Hugging Face hub",
            options.init)
       .must_match(ranks, whether_given(options.init));
   table
-      .add("resume-from", "CHECKPOINT", "Continue another run, perhaps with a new rate, schedule, length or batch size",
+      .add("resume-from", "CHECKPOINT",
+           "Resume another run's checkpoint, optionally with a new learning rate, schedule, length or batch size",
            options.resume_from)
       .must_match(ranks, whether_given(options.resume_from));
-  table.add_flag("new-head", "Start the last layer of --init afresh, sized for the labels", options.new_head)
+  table.add_flag("new-head", "Replace the last layer of --init with a new one, sized for the labels", options.new_head)
       .must_match(checkpoints);
-  table.add("freeze", "Leave the body, or the tensors under these names, unchanged", options.freeze)
+  table.add("freeze", "Freeze the parameters under these names, or with body, all but the last layer", options.freeze)
       .must_match(checkpoints);
-  table.add("label-smoothing", "The share of a class's target that is spread over all", options.label_smoothing)
+  table.add("label-smoothing", "Label smoothing for cross-entropy, in training only", options.label_smoothing)
       .must_match(checkpoints);
-  table.add("class-weight", "balanced weighs each class by its rarity", options.class_weight, kClassWeightNames)
+  table
+      .add("class-weight", "balanced weights the loss by inverse class frequency", options.class_weight,
+           kClassWeightNames)
       .must_match(checkpoints);
   declare_lora(table, options);
   declare_optimizer(table, options.optimizer);
@@ -391,10 +436,12 @@ void declare(OptionTable& table, TokenizeOptions& options) {
       .add("data", "SOURCE", "UTF-8 text, or rows of documents or conversations: a file or a quoted glob", options.data)
       .warn_if_repeated();
   table.add("format", "The files' format; auto goes by their extension", options.format, kFormatNames);
-  table.add("ignore-columns", "Fields of the rows to leave out", options.rows.ignore_columns);
-  table.add("separator", "C", "Of a CSV file (default: found from the file)", options.rows.separator);
-  table.add("encoding", "NAME", "Of a CSV file, as iconv names it (default: utf-8)", options.rows.encoding);
-  table.add("output", "FILE", "A .npy file; for conversations, .jsonl with input_ids and labels", options.output);
+  table.add("ignore-columns", "Fields of the rows to ignore", options.rows.ignore_columns);
+  table.add("separator", "C", "The delimiter of a CSV file (default: detected)", options.rows.separator);
+  table.add("encoding", "NAME", "The encoding of a CSV file, as iconv names it (default: utf-8)",
+            options.rows.encoding);
+  table.add("output", "FILE", "The token file to write: .npy, or for conversations, .jsonl with input_ids and labels",
+            options.output);
   declare_text(table, options.rows, options.tokenizer);
   declare_special_tokens(table, options.rows);
 }
@@ -418,20 +465,21 @@ void declare(OptionTable& table, ExportOptions& options) {
   declare_language_model(table, options);
   table.group("Output");
   table.add("output", "DIR", "A new or empty folder, which rank 0 writes", options.output);
-  table.add("dtype", "The type of the weights", options.dtype, kWeightTypeNames).must_match(ranks);
+  table.add("dtype", "The data type of the exported weights", options.dtype, kWeightTypeNames).must_match(ranks);
   declare_max_shard_size(table, options.max_shard_size);
 }
 
 void declare(OptionTable& table, JobOptions& options) {
   table.group("Job");
   // For the help alone, since it is expanded before the rest is parsed.
-  table.add("config", "FILE", "Options in TOML, which those given here override",
+  table.add("config", "FILE", "A TOML file of options, which the command line overrides",
             [](const std::string&, const std::string&) { refuse("--config cannot name another --config"); });
-  table.add_seconds("timeout", "How long a rank may go without advancing; 0 for ever", options.timeout_seconds);
-  table.add_seconds("startup-timeout", "How long the ranks may take to join; 0 for ever",
+  table.add_seconds("timeout", "How long a rank may go without progress before the job fails; 0 for no limit",
+                    options.timeout_seconds);
+  table.add_seconds("startup-timeout", "How long the ranks may take to join; 0 for no limit",
                     options.startup_timeout_seconds);
   table.add("trace", "FILE", "Write a Chrome trace of all ranks", options.trace);
-  table.add_flag("json", "Print the result on standard output, as one line", options.json);
+  table.add_flag("json", "Print the result on standard output, as one line of JSON", options.json);
   table.add_flag("quiet", "Show only warnings, errors and the last line", options.quiet);
 }
 
