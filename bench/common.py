@@ -1,4 +1,4 @@
-"""What the benchmarks share: launching lockstep, the workloads, and printing tables."""
+"""What the benchmarks, the soak tests and the GPU check share: launching lockstep, the workloads, and tables."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""elastic_peer.py TIMEOUT: the script that soak_goodput.py runs under torchrun. It saves every 5 s, and resumes."""
+"""elastic_peer.py TIMEOUT: the script that goodput.py runs under torchrun. It saves every 5 s, and resumes."""
 
 import json
 import sys

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from common import WORKLOADS, Workload, format_table
-from gpu_correctness import require_precision
-from gpu_rig import Rig, Skipped, require
+from correctness import require_precision
+from rig import Rig, Skipped, require
 
 MIXED = ("large", "resnet50", "gpt2")  # In bf16-mixed, and the others in fp32.
 # How many times as fast as each way to run PyTorch.
@@ -71,7 +71,7 @@ def compare_speeds(rig: Rig, ways: tuple[str, ...]) -> str:
         raise Skipped(f"{sys.executable} has no PyTorch")
     peer = [
         sys.executable,
-        str(Path(__file__).resolve().with_name("gpu_peer.py")),
+        str(Path(__file__).resolve().with_name("pytorch_peer.py")),
         "cpu" if rig.on_stand_ins else "cuda",
     ]
     theirs = rig.run(*peer, *ways).expect().result()
@@ -101,7 +101,7 @@ def speed_lora(rig: Rig) -> str:
     if not (find_spec("torch") and find_spec("peft")):
         raise Skipped(f"{sys.executable} has no PEFT")
     context, batch = (8, 2) if rig.on_stand_ins else (1024, 8)
-    peer = sys.executable, str(Path(__file__).resolve().with_name("gpu_lora_peer.py"))
+    peer = sys.executable, str(Path(__file__).resolve().with_name("peft_peer.py"))
     theirs = rig.run(*peer, "cpu" if rig.on_stand_ins else "cuda", "base", str(context), str(batch)).expect().result()
     if "problem" in theirs:
         raise Skipped(theirs["problem"])

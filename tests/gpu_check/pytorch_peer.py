@@ -1,4 +1,4 @@
-"""gpu_peer.py cuda|cpu WAY...: prints PyTorch's step times on one device as JSON. A way is eager, graph or compiled."""
+"""pytorch_peer.py cuda|cpu eager|graph|compiled...: prints PyTorch's step times on one device as JSON."""
 
 import json
 import sys
@@ -9,8 +9,8 @@ from statistics import median
 import torch
 
 from common import Workload
-from gpu_speed import MIXED, TARGETS, workloads
 from peer import WARMUP_STEPS, make_network, make_problem
+from speed import MIXED, TARGETS, workloads
 
 STRETCHES = 5
 Step = Callable[[torch.Tensor], None]

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import gpu_correctness as correctness
-import gpu_language_models as language_models
+import correctness
+import fine_tuning
 from common import format_table
-from gpu_correctness import SHARDED_STEPS, SOME_STEPS, shared_gpu
-from gpu_rig import Failed, Rig, Skipped, program
-from gpu_speed import kernel_shares, speed, speed_compiled, speed_lora
+from correctness import SHARDED_STEPS, SOME_STEPS, shared_gpu
+from rig import Failed, Rig, Skipped, program
+from speed import kernel_shares, speed, speed_compiled, speed_lora
 
 BUDGET_S = 465  # Leaves time to end a command that is stuck.
 STAND_IN_PATIENCE = 3  # They run each thread of a kernel on the CPU, so their deadlines are longer.
@@ -32,13 +32,13 @@ CHECKS: dict[str, tuple[Callable[[Rig], str], int]] = {
     "precisions": (partial(correctness.backend_tests, tests="Cuda/CudaPrecision*"), 120),
     "gradients": (correctness.gradients, 40),
     "learning": (correctness.learning, 60),
-    "lora": (language_models.lora, 30),
-    "conversations": (language_models.conversations, 40),
-    "checkpointing": (language_models.activation_checkpointing, 30),
-    "memory-plan": (language_models.memory_plan, 45),
+    "lora": (fine_tuning.lora, 30),
+    "conversations": (fine_tuning.conversations, 40),
+    "checkpointing": (fine_tuning.activation_checkpointing, 30),
+    "memory-plan": (fine_tuning.memory_plan, 45),
     "nccl": (partial(shared_gpu, collective="nccl", says="through NCCL", job=SOME_STEPS), 45),
     "sharded": (partial(shared_gpu, collective="nccl", says="ZeRO-1", job=SHARDED_STEPS, precision="bf16-mixed"), 45),
-    "fully-sharded": (language_models.fully_sharded, 45),
+    "fully-sharded": (fine_tuning.fully_sharded, 45),
     "staged": (partial(shared_gpu, collective="auto", says="staged through the host", job=SOME_STEPS), 30),
     "staleness": (partial(shared_gpu, collective="nccl", says="steps late", job=[*SOME_STEPS, "--staleness=2"]), 45),
     "slow-rank": (correctness.slow_rank, 45),

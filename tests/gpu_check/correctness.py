@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common import slowed
-from gpu_rig import Command, Rig, Skipped, program, require, two_ranks
+from rig import Command, Rig, Skipped, program, require, two_ranks
 
 # Odd sizes, and products large enough for bf16. No ReLU, whose gradient jumps when rounding moves an input past 0.
 ONE_STEP = [

@@ -1,4 +1,4 @@
-"""gpu_lora_peer.py cuda|cpu FOLDER CONTEXT BATCH: prints the time of a LoRA step in PEFT as JSON.
+"""peft_peer.py cuda|cpu FOLDER CONTEXT BATCH: prints the time of a LoRA step in PEFT as JSON.
 
 The base has random weights in bf16, and is saved in FOLDER. On a GPU it has the shape of SmolLM2-1.7B.
 """
@@ -11,7 +11,7 @@ import peft
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from gpu_peer import step_ms
+from pytorch_peer import step_ms
 
 SHAPES = {"cuda": (24, 32, 2048, 8192, 49152), "cpu": (1, 2, 16, 32, 50)}
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from common import BIN, print_table
 
-TESTS = Path(__file__).resolve().parents[1] / "tests"
+TESTS = Path(__file__).resolve().parents[1]
 TIMEOUT_S = 2
 STARTUP_TIMEOUT_S = 6
 LATEST_FAULT_S = 2.5  # After the processes exist, so some faults fall in the start-up.

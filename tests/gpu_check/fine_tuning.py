@@ -3,8 +3,8 @@
 import json
 import random
 
-from gpu_correctness import TOLERANCES, compare_with_cpu, require_precision, shared_gpu
-from gpu_rig import Rig, program, require
+from correctness import TOLERANCES, compare_with_cpu, require_precision, shared_gpu
+from rig import Rig, program, require
 
 # Its rate is 1, so the clipping sets the length of a step.
 SOME_STEPS = ["--optimizer=sgd", "--clip-norm=0.05", "--batch-size=4", "--steps=3"]
