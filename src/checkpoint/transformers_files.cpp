@@ -1,5 +1,7 @@
 #include "checkpoint/transformers_files.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 

@@ -1,5 +1,7 @@
 #include "engine/chat_setup.hpp"
 
+#include <fmt/ranges.h>
+
 #include <ctime>
 #include <set>
 

@@ -1,5 +1,7 @@
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include "backend/cpu/cores.hpp"
 #include "cluster/gather.hpp"
 #include "core/error.hpp"
