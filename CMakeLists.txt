@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 DESCRIPTION "A data-parallel neural-network trainer that never hangs" LANGUAGES C CXX)
+# The release's version. pyproject.toml and scripts/build-packages read it from this line.
+project(lockstep VERSION 0.2.0 DESCRIPTION "A data-parallel neural-network trainer that never hangs" LANGUAGES C CXX)
 
 option(LOCKSTEP_BUILD_TESTS "Build the tests and the benchmarks' helpers" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)

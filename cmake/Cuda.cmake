@@ -34,7 +34,8 @@ if(LOCKSTEP_HAS_CUDA_HEADERS AND LOCKSTEP_SANITIZE)
 elseif(LOCKSTEP_HAS_CUDA_HEADERS)
   set(cuda_needs "an nvcc that can compile a test program (see CMAKE_CUDA_HOST_COMPILER)")
 endif()
-lockstep_optional_part(CUDA LOCKSTEP_CUDA LOCKSTEP_HAS_CUDA "${cuda_needs}")
+lockstep_optional_part(CUDA LOCKSTEP_CUDA LOCKSTEP_HAS_CUDA "${cuda_needs}"
+                       "${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR}")
 
 set(cudnn_needs CUDA)
 if(LOCKSTEP_HAS_CUDA)

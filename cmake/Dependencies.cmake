@@ -47,6 +47,7 @@ endif()
 find_program(PROTOC protoc)
 lockstep_require(PROTOC protoc protobuf-compiler libprotobuf)
 find_package(Threads REQUIRED)
+find_package(Iconv REQUIRED) # glibc has it, but in a conda environment GNU libiconv's header comes first.
 
 if(LOCKSTEP_BUILD_TESTS)
   find_package(GTest QUIET CONFIG)
@@ -66,10 +67,10 @@ endif()
 
 lockstep_optional_part("oneDNN, for faster matmuls and convolutions" LOCKSTEP_ONEDNN
                        "ONEDNN_INCLUDE_DIR;AND;ONEDNN_LIBRARY" "oneDNN (Debian: libdnnl-dev; conda-forge: onednn)")
-lockstep_optional_part("The roll call, which names a rank that never starts" LOCKSTEP_PMIX PMIX_FOUND
+lockstep_optional_part("PMIx, for the roll call that names a rank that never starts" LOCKSTEP_PMIX PMIX_FOUND
                        "PMIx 4 or later (Debian: libpmix-dev)")
 if(LOCKSTEP_IMAGES AND IMAGE_DECODERS_FOUND AND GIF_FOUND)
   set(LOCKSTEP_HAS_IMAGES ON)
 endif()
-lockstep_optional_part("Image files" LOCKSTEP_IMAGES LOCKSTEP_HAS_IMAGES
+lockstep_optional_part("Image decoders" LOCKSTEP_IMAGES LOCKSTEP_HAS_IMAGES
                        "libjpeg-turbo, libpng, libwebp, giflib and libexif")

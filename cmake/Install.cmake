@@ -11,6 +11,9 @@ install(DIRECTORY docs examples mpirun-examples TYPE DOC USE_SOURCE_PERMISSIONS)
 set(linked_libraries ${MPI_CXX_LIBRARIES} $<TARGET_LINKER_FILE:fmt::fmt> ${ZLIB_LIBRARIES} ${XXHASH_LINK_LIBRARIES}
                      ${HWLOC_LINK_LIBRARIES} ${HIGHWAY_LINK_LIBRARIES} ${PROTOBUF_LINK_LIBRARIES}
                      ${UTF8PROC_LINK_LIBRARIES} ${PCRE2_LINK_LIBRARIES})
+if(NOT Iconv_IS_BUILT_IN)
+  list(APPEND linked_libraries ${Iconv_LIBRARIES})
+endif()
 if(LOCKSTEP_PMIX AND PMIX_FOUND)
   list(APPEND linked_libraries ${PMIX_LINK_LIBRARIES})
 endif()
@@ -31,6 +34,8 @@ if(LOCKSTEP_HAS_CUDA)
   list(APPEND linked_libraries $<TARGET_FILE:CUDA::cudart_static> rt)
 endif()
 list(APPEND linked_libraries ${OpenMP_CXX_FLAGS} pthread ${CMAKE_DL_LIBS})
+# glibc's libraries go by name: a conda build finds them in its compiler's sysroot, which is gone afterwards.
+list(TRANSFORM linked_libraries REPLACE "^/.*/lib(dl|m|pthread|rt)\\.(a|so)$" "\\1")
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 configure_package_config_file(cmake/lockstep-config.cmake.in package/config.in INSTALL_DESTINATION ${package_folder}

@@ -1,9 +1,11 @@
+#include <build_options.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "cli/commands.hpp"
+#include "cluster/mpi.hpp"
 #include "core/error.hpp"
 #include "core/version.hpp"
 
@@ -14,7 +16,14 @@ std::string usage() {
   std::string text = "A data-parallel neural-network trainer that never hangs.\n\n";
   text += "Usage:\n  [mpirun -n N] lockstep COMMAND [options]\n\nCommands:\n";
   for (const Command& command : commands()) text += fmt::format("  {:<9}{}\n", command.name, command.summary);
-  return text + "\nlockstep COMMAND --help lists a command's options, and lockstep --version gives the version.";
+  return text + "\nlockstep COMMAND --help lists a command's options, and lockstep --version describes this build.";
+}
+
+// Scripts read the first line, so it holds only the name and the version. The others are "name: value".
+std::string version_text() {
+  constexpr std::string_view kArch = LOCKSTEP_ARCH;
+  return fmt::format("lockstep {}\nSources: {}\nCPU target: {}\nMPI: {}{}", version(), source_hash(),
+                     kArch.empty() ? "the compiler's default" : kArch, mpi_version(), LOCKSTEP_OPTIONAL_PARTS);
 }
 
 // The refusal goes through a job, like any other, so that it comes once.
@@ -33,7 +42,7 @@ int dispatch(Arguments arguments) {
     return command->make == nullptr ? command->run_alone(arguments.subspan(1))
                                     : command->make()->run(arguments.subspan(1));
   }
-  if (name == "--version") return print_once(fmt::format("lockstep {}", version()));
+  if (name == "--version") return print_once(version_text());
   if (name == "help" || asks_for_help(arguments)) return print_once(usage());
   return refuse_command(arguments);
 }
