@@ -41,7 +41,7 @@ std::string describe(const Json& status) {
   const Json& faults = status.at("faults");
   text += fmt::format("\nfaults: {}", faults.size());
   for (std::size_t i = faults.size() - std::min(faults.size(), kMaxFaultsShown); i < faults.size(); ++i) {
-    text += fmt::format("\n  {:%F %T}  {}", fmt::localtime(faults[i].at("time").get<std::time_t>()),
+    text += fmt::format("\n  {:%F %T}  {}", to_local_time(faults[i].at("time").get<std::time_t>()),
                         first_line_of(faults[i]));
   }
   return text;

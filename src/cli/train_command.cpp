@@ -8,6 +8,7 @@
 #include "cli/config_file.hpp"
 #include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
+#include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "data/synthetic.hpp"
@@ -121,7 +122,7 @@ bool needs_default_out(Arguments arguments) {
 
 // The random part keeps apart jobs that start in the same second, on hosts that may not share a disk.
 std::string new_run_folder() {
-  return fmt::format("runs/{:%Y%m%d-%H%M%S}-{:06x}", fmt::localtime(std::time(nullptr)),
+  return fmt::format("runs/{:%Y%m%d-%H%M%S}-{:06x}", to_local_time(std::time(nullptr)),
                      std::random_device()() % (1U << 24));
 }
 

@@ -198,7 +198,7 @@ void Traps::take_sigterm_for_sigusr1() {
 
 void Traps::describe_end(Reply& reply) const {
   if (end_fate == Fate::running) return;
-  if (end_signal != 0) reply.message = fmt::format("SIG{} ({})", sigabbrev_np(end_signal), sigdescr_np(end_signal));
+  if (end_signal != 0) reply.message = fmt::format("{} ({})", name_signal(end_signal), strsignal(end_signal));
   reply.stack = end_stack.describe(kOwnFrames);
 }
 
