@@ -199,6 +199,16 @@ void plan_script(const RunOptions& options, Plan& plan) {
   plan.command.insert(plan.command.begin(), {own_program(), "run", std::string(kScriptRankArgument)});
 }
 
+// A package installs the mpirun that lockstep was built for beside it, and the PATH may lead to another MPI's first.
+// A script has an MPI of its own, if any, so for it only the PATH counts.
+std::string find_mpirun(const std::string& name, const Plan& plan) {
+  std::string folders(value_in(plan.environment, "PATH"));
+  if (!plan.is_script) folders.insert(0, std::filesystem::path(own_program()).parent_path().string() + ':');
+  const std::optional<std::string> mpirun = find_program(name, folders);
+  if (!mpirun) refuse("cannot find {}; install Open MPI, load its module, or give --mpirun", name);
+  return *mpirun;
+}
+
 Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
   const bool is_slurms_shell =
       plan.environment.contains("SLURM_PTY_PORT") && !plan.environment.contains("OMPI_COMM_WORLD_SIZE");
@@ -215,9 +225,7 @@ Outcome launch(const RunOptions& options, Plan plan, Relay& relay) {
     max_ranks = layout.ranks;
     plan.binds_to_numa_nodes = layout.binds_to_numa_nodes;
   }
-  const std::optional<std::string> mpirun = find_program(options.mpirun, value_in(plan.environment, "PATH"));
-  if (!mpirun) refuse("cannot find {}; install Open MPI, load its module, or give --mpirun", options.mpirun);
-  plan.mpirun = *mpirun;
+  plan.mpirun = find_mpirun(options.mpirun, plan);
   plan.mpirun_arguments = options.mpirun_arguments;
   plan.hostfile = options.hostfile;
   (plan.is_script ? plan_script : plan_own_job)(options, plan);

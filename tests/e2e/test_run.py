@@ -1,6 +1,8 @@
 """lockstep run starts the real mpirun, gives the job's true code, and leaves nothing behind."""
 
+import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -217,3 +219,15 @@ def test_sigusr1_is_held_until_the_ranks_have_started():
         await test -e launched; kill -USR1 $job; sleep 0.5; touch go; await test -e got0 -a -e got1""",
         hosts=2,
     ).expect(0)
+
+
+def test_the_mpirun_beside_lockstep_comes_before_the_paths():
+    """As in a conda environment that has not been activated, on a host with an MPI of its own."""
+    for folder, body in (("own", f'exec "{shutil.which("mpirun")}" "$@"'), ("other", "exit 1")):
+        Path(folder).mkdir()
+        Path(folder, "mpirun").write_text(f"#!/bin/sh\ntouch {folder}.used\n{body}\n")
+        Path(folder, "mpirun").chmod(0o755)
+    shutil.copy(LOCKSTEP, "own")
+    path = {"PATH": f"{Path('other').absolute()}:{os.environ['PATH']}"}
+    run("own/lockstep run -n 2 -- train --device cpu --steps 2 --no-save", env=path).expect(0)
+    assert [file.name for file in Path().glob("*.used")] == ["own.used"]
