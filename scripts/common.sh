@@ -5,6 +5,7 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
 build_dir=${LOCKSTEP_BUILD_DIR:-build}
 tools_dir=$HOME/.cache/lockstep # Holds the Python environment, and what .ci/run adds to it.
 python=${LOCKSTEP_PYTHON:-$tools_dir/python/bin/python}
+cudnn_frontend=nvidia-cudnn-frontend==1.35.1
 
 say() { printf '%s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -75,7 +76,7 @@ install_missing_wheels() {
   local cache=$build_dir/CMakeCache.txt wheels=() nvcc
   lacks() { grep -q "=$1-NOTFOUND$" "$cache"; }
   if lacks PARQUET_INCLUDE_DIR; then wheels+=("$(grep '^pyarrow==' scripts/requirements/tests.txt)"); fi
-  if lacks CUDNN_FRONTEND_INCLUDE_DIR; then wheels+=(nvidia-cudnn-frontend==1.35.1); fi
+  if lacks CUDNN_FRONTEND_INCLUDE_DIR; then wheels+=("$cudnn_frontend"); fi
   if lacks CUDNN_INCLUDE_DIR; then
     nvcc=$(sed -n 's/^CUDAToolkit_NVCC_EXECUTABLE:.*=//p' "$cache")
     wheels+=("nvidia-cudnn-cu$("$nvcc" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')==9.19.0.56")
