@@ -16,7 +16,12 @@ outputs:
     build:
       python:
         version_independent: true # It reaches libwatch.so through ctypes.
-      script: python -m pip install --no-deps --no-build-isolation .
+      script:
+        - python -m pip install --no-deps --no-build-isolation .
+        - patchelf --set-rpath '$ORIGIN/../../..' "$SP_DIR/lockstep/libwatch.so"
+      dynamic_linking:
+        # rattler-build would compute the RPATH from site-packages/, which the installer moves to lib/python3.N/.
+        binary_relocation: false
     requirements:
       build:
         - ${{ compiler("cxx") }}
@@ -24,6 +29,7 @@ outputs:
         - binutils
         - cmake
         - ninja
+        - patchelf
       host:
         - fmt
         - libutf8proc
