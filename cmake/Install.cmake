@@ -23,9 +23,9 @@ endif()
 if(LOCKSTEP_HAS_IMAGES)
   list(APPEND linked_libraries ${IMAGE_DECODERS_LINK_LIBRARIES} ${GIF_LIBRARIES})
 endif()
-if(parquet_libraries MATCHES "/pyarrow/[^/]+$") # No package provides a wheel's libraries, so they come along.
+if(parquet_wheel_libraries) # No package provides a wheel's libraries, so they come along.
   set(own_libraries ${CMAKE_INSTALL_LIBDIR}/lockstep)
-  install(FILES ${parquet_libraries} DESTINATION ${own_libraries})
+  install(FILES ${parquet_wheel_libraries} DESTINATION ${own_libraries})
   set_target_properties(lockstep-program lockstep-allreduce-bench PROPERTIES INSTALL_RPATH $ORIGIN/../${own_libraries})
   list(TRANSFORM parquet_libraries REPLACE "^.*/" "\${PACKAGE_PREFIX_DIR}/${own_libraries}/")
 endif()

@@ -13,5 +13,15 @@ if(LOCKSTEP_PARQUET AND PARQUET_INCLUDE_DIR)
     set(parquet_libraries ${PARQUET_LIBRARY} ${ARROW_LIBRARY})
   endif()
 endif()
+# CMake leaves the build folder out of an installed program's RUNPATH. Linking the wheel's libraries through it keeps
+# the builder's home folder out of the .deb.
+if(parquet_libraries MATCHES "/pyarrow/[^/]+$")
+  set(parquet_wheel_libraries ${parquet_libraries})
+  list(TRANSFORM parquet_libraries REPLACE "^.*/" ${PROJECT_BINARY_DIR}/pyarrow/)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/pyarrow)
+  foreach(library link IN ZIP_LISTS parquet_wheel_libraries parquet_libraries)
+    file(CREATE_LINK ${library} ${link} SYMBOLIC COPY_ON_ERROR)
+  endforeach()
+endif()
 lockstep_optional_part(Parquet LOCKSTEP_PARQUET parquet_libraries
                        "Arrow 21 or later (conda-forge: libparquet; or pyarrow in LOCKSTEP_PYTHON)")
