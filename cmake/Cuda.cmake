@@ -40,8 +40,8 @@ lockstep_optional_part(CUDA LOCKSTEP_CUDA LOCKSTEP_HAS_CUDA "${cuda_needs}"
 set(cudnn_needs CUDA)
 if(LOCKSTEP_HAS_CUDA)
   message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}, for ${CMAKE_CUDA_ARCHITECTURES}")
-  find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${wheels_folder}/nvidia/cudnn/include
-            DOC "Where cuDNN 9's headers are")
+  find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
+            PATHS ${wheels_folder}/nvidia/cudnn/include DOC "Where cuDNN 9's headers are")
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${wheels_folder}/include
             DOC "Where the headers of cuDNN's frontend are")
   if(CUDNN_INCLUDE_DIR AND CUDNN_FRONTEND_INCLUDE_DIR)
