@@ -18,7 +18,7 @@ struct Plan {
   Environment environment;
   std::string hostfile;            ///< If the hosts come from one, which may change while the job runs.
   JobOptions job;                  ///< As far as the command's line shows them.
-  bool keeps_checkpoints = false;  ///< As far as the command's line shows it.
+  bool keeps_checkpoints = false;  ///< As far as the command's line, or an earlier attempt, shows it.
   bool binds_to_numa_nodes = false;
   bool is_script = false;  ///< Of Python, which the package watches.
   bool resumes = false;    ///< When it is started again.

@@ -98,6 +98,8 @@ class RestartingJob {
 
   void begin_training(const Heard& heard) {
     const TrainingStart& start = heard.training.value();
+    // A program on the library may set its folder in its code, where the command's line does not show it.
+    if (!start.out.empty() && !plan_.is_script) plan_.resumes = plan_.keeps_checkpoints = true;
     policy_.record_training(start);
     hosts_.look_for(start.files);
     if (!file_ && !start.out.empty()) file_.emplace(start.out, run_);

@@ -137,7 +137,7 @@ void Supervisor::obey(int signal) {
   if (signal != SIGTSTP) stop_signal_ = signal;
   if (signal == SIGUSR1) {
     holds_stop_request_since_ = now_seconds();
-  } else if (asks_to_end && can_save_ && !(was_told_to_end_ && signal == SIGINT)) {
+  } else if (asks_to_end && can_save() && !(was_told_to_end_ && signal == SIGINT)) {
     // Only Ctrl-C insists. A scheduler may well send SIGTERM twice.
     if (std::exchange(was_told_to_end_, true)) return;
     holds_stop_request_since_ = now_seconds();

@@ -35,6 +35,7 @@ class Supervisor {
   Outcome outcome() const;
 
  private:
+  bool can_save() const { return can_save_ || (heard().training && !heard().training->out.empty()); }
   Supervisor(const Invocation& call, const Plan& plan, Allocation allocation, Signals& signals, Relay& relay);
 
   bool is_ending() const { return ending_.cause != Ending::Cause::mpirun_exited; }
@@ -47,7 +48,7 @@ class Supervisor {
 
   Allocation allocation_;
   double startup_timeout_seconds_;
-  bool can_save_;
+  bool can_save_;  ///< By the plan.
   bool is_script_;
   Signals& signals_;
   Relay& relay_;
