@@ -11,3 +11,6 @@ target_link_libraries(own-loop PRIVATE lockstep::lockstep)
 
 add_executable(custom-layer custom_layer.cpp)
 target_link_libraries(custom-layer PRIVATE lockstep::lockstep)
+
+add_executable(unet unet.cpp)
+target_link_libraries(unet PRIVATE lockstep::lockstep)

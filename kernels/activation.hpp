@@ -6,8 +6,8 @@
 #include <cmath>
 #include <type_traits>
 
-#include "kernels/activation_kind.hpp"
 #include "kernels/host_device.hpp"
+#include "lockstep/activation.hpp"
 
 namespace lockstep {
 

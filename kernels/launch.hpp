@@ -8,7 +8,9 @@
 
 #include "kernels/column_kernels.hpp"
 #include "kernels/element_kernels.hpp"
+#include "kernels/group_norm_kernels.hpp"
 #include "kernels/image_kernels.hpp"
+#include "kernels/resizing_kernels.hpp"
 #include "kernels/row_kernels.hpp"
 #include "kernels/sequence_kernels.hpp"
 #include "kernels/step_kernels.hpp"
@@ -19,7 +21,8 @@ template <Activation... Kinds>
 using KernelsWith =
     std::variant<CopyKernel, GatherKernel, ResizeKernel, ActivationKernel<Kinds>..., ActivationGradientKernel<Kinds>...,
                  DropoutKernel, ScaleRowsKernel, MultiplyKernel, SwiGluKernel, SwiGluGradientKernel, AddKernel,
-                 TransposeKernel, MatmulKernel, RandomKernel, RowNormKernel, RowNormGradientKernel,
+                 TransposeKernel, MatmulKernel, RandomKernel, RowNormKernel, RowNormGradientKernel, GroupNormKernel,
+                 GroupNormGradientKernel, SoftmaxKernel, SoftmaxGradientKernel, PasteKernel, UpsampleKernel,
                  CrossEntropyKernel<WarpPerItem>, CrossEntropyKernel<BlockPerItem>, MeanLossKernel<BinaryCrossEntropy>,
                  MeanLossKernel<SquaredError>, ArgMaxKernel, SumKernel, ColumnSumKernel<ColumnTerms::plain>,
                  ColumnSumKernel<ColumnTerms::row_norm>, ColumnSumKernel<ColumnTerms::centered>,

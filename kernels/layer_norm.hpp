@@ -34,7 +34,7 @@ struct RowNorm {
 };
 
 /// `variance` is the biased one.
-LOCKSTEP_HOST_DEVICE RowNorm row_norm(float mean, float variance, float epsilon = kLayerNormEpsilon) {
+LOCKSTEP_HOST_DEVICE RowNorm row_norm(float mean, float variance, float epsilon) {
   return {mean, 1 / std::sqrt(variance + epsilon)};
 }
 

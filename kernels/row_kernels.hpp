@@ -226,4 +226,38 @@ struct SumKernel : WarpPerItem {
   }
 };
 
+struct SoftmaxKernel : WarpPerItem {
+  In input;
+  std::size_t columns;
+  Out output;
+
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t item) const {
+    const SharedRow<Group> row{group, item * columns, columns};
+    const float largest = row.largest(input);
+    const auto terms = [&](PackPlace at) {
+      const Pack values = row.load(input, at);
+      return make_pack([&](unsigned i) { return std::exp(values[i] - largest); });
+    };
+    const float share = 1 / row.sum(terms);
+    row.store(output, [&](PackPlace at) { return terms(at) * share; });
+  }
+};
+
+struct SoftmaxGradientKernel : WarpPerItem {
+  In output;
+  In output_gradient;
+  std::size_t columns;
+  Out input_gradient;
+
+  template <class Group>
+  LOCKSTEP_HOST_DEVICE void operator()(const Group& group, std::size_t item) const {
+    const SharedRow<Group> row{group, item * columns, columns};
+    const float mean = row.sum([&](PackPlace at) { return row.load(output, at) * row.load(output_gradient, at); });
+    row.store(input_gradient, [&](PackPlace at) {
+      return row.load(output, at) * (row.load(output_gradient, at) - make_pack([&](unsigned) { return mean; }));
+    });
+  }
+};
+
 }  // namespace lockstep

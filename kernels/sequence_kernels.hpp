@@ -221,6 +221,7 @@ struct ScoreBlock {
   std::size_t keys;
   float scale;
   std::size_t window;
+  bool is_causal;
   const DropoutMask* mask;
 
   /// Among all of [samples x heads x length].
@@ -229,7 +230,7 @@ struct ScoreBlock {
   }
 
   LOCKSTEP_HOST_DEVICE std::size_t keys_seen(std::size_t item) const {
-    return sequences.first_position + first_query + item % queries + 1;
+    return is_causal ? sequences.first_position + first_query + item % queries + 1 : sequences.length;
   }
 
   LOCKSTEP_HOST_DEVICE std::size_t first_key_seen(std::size_t item) const {

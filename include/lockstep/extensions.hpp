@@ -10,13 +10,26 @@
 #include <span>
 #include <string>
 
+#include "lockstep/shape.hpp"
+
 namespace lockstep {
 
-/// A layer whose output is as wide as its input. It is given one sample at a time, and keeps nothing between calls.
+class Builder;
+struct Value;
+
+/// Records a model's layers, and returns its output. See lockstep/builder.hpp. It may be called several times, and must
+/// record the same each time and on every rank.
+using CustomModel = std::function<Value(Builder net)>;
+
+/// A layer with maths of its own. It is given one sample at a time, so that the result cannot depend on how ranks share
+/// a batch, and keeps nothing between calls. An image comes pixel by pixel, with the channels last.
 class CustomLayer {
  public:
   virtual ~CustomLayer() = default;
 
+  virtual Shape output_shape(Shape input) const { return input; }
+
+  /// `width` is the number of values in the input.
   virtual std::size_t parameter_count(std::size_t /*width*/) const { return 0; }
 
   /// They start as zeros. All ranks must write the same.
@@ -31,8 +44,13 @@ class CustomLayer {
                         std::span<float> parameter_gradient) const = 0;
 };
 
+/// Compares a layer's `backward` with finite differences of its `forward`, and throws an `Error` that names the first
+/// gradient that differs. The input is random, unless `values` gives one.
+void check_gradients(const CustomLayer& layer, Shape input, std::span<const float> values = {});
+
 /// Returns one sample's loss, and writes its gradient by the outputs. The targets are those of the built-in loss
-/// that it replaces: a class's index under ce, and otherwise a value for each output.
+/// that it replaces: a class's index under ce, and otherwise a value for each output. If the output is an image or a
+/// sequence, ce has a class for each pixel or token, and all three are in PyTorch's order.
 using CustomLoss =
     std::function<float(std::span<const float> outputs, std::span<const float> targets, std::span<float> gradient)>;
 
@@ -65,6 +83,9 @@ struct Extensions {
   std::map<std::string, std::shared_ptr<const CustomData>> data;
 
   CustomLoss loss;
+
+  /// By the name that `model` gives after an @, as in "@unet".
+  std::map<std::string, CustomModel> models = {};
 };
 
 }  // namespace lockstep

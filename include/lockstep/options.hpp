@@ -178,6 +178,7 @@ struct ExportOptions {
   WeightType dtype = WeightType::fp32;
   std::string tokenizer;  ///< By default the model's.
   std::uint64_t max_shard_size = kMaxShardSize;
+  Extensions extensions = {};  ///< For a model that the program defines.
 };
 
 }  // namespace lockstep

@@ -39,6 +39,7 @@ struct Evaluation {
   std::optional<double> r2;
   std::optional<double> perplexity;  ///< For text.
   std::vector<LabelScore> labels;
+  std::optional<double> mean_iou = {};  ///< Intersection over union, for a class in each pixel or token.
 };
 
 struct Culprit {

@@ -14,6 +14,7 @@
 #include "backend/ops/loss.hpp"
 #include "backend/ops/norms.hpp"
 #include "backend/ops/pooling.hpp"
+#include "backend/ops/resizing.hpp"
 #include "backend/ops/sequence.hpp"
 #include "backend/ops/update.hpp"
 #include "core/memory.hpp"
@@ -25,14 +26,15 @@ class Streams;
 
 /// All the maths that there is. Each operation's header has its contract.
 using Operation =
-    std::variant<op::Dense, op::DenseParameterGradients, op::DenseInputGradient, op::Activate, op::ActivationGradient,
-                 op::Dropout, op::Add, op::Scale, op::ScaleRows, op::Transpose, op::LayerNorm, op::LayerNormGradients,
-                 op::BatchNorm, op::BatchNormGradients, op::Convolve, op::ConvolutionParameterGradients,
-                 op::ConvolutionInputGradient, op::MaxPool, op::MaxPoolGradient, op::AveragePool,
-                 op::AveragePoolGradient, op::Multiply, op::SwiGlu, op::SwiGluGradients, op::RmsNorm,
-                 op::RmsNormGradients, op::Embed, op::EmbeddingGradient, op::SwapColumns, op::Rotate, op::Attend,
-                 op::AttentionGradients, op::ComputeLoss, op::ArgMax, op::Sum, op::SumOfSquares, op::ComputeScaling,
-                 op::Update, op::UpdateStatistics>;
+    std::variant<op::Dense, op::DenseParameterGradients, op::DenseInputGradient, op::AddBias, op::SumColumns,
+                 op::BatchMatmul, op::Activate, op::ActivationGradient, op::Dropout, op::Add, op::Scale, op::ScaleRows,
+                 op::Transpose, op::Paste, op::Upsample, op::GroupNorm, op::GroupNormGradients, op::Softmax,
+                 op::SoftmaxGradient, op::LayerNorm, op::LayerNormGradients, op::BatchNorm, op::BatchNormGradients,
+                 op::Convolve, op::ConvolutionParameterGradients, op::ConvolutionInputGradient, op::MaxPool,
+                 op::MaxPoolGradient, op::AveragePool, op::AveragePoolGradient, op::Multiply, op::SwiGlu,
+                 op::SwiGluGradients, op::RmsNorm, op::RmsNormGradients, op::Embed, op::EmbeddingGradient,
+                 op::SwapColumns, op::Rotate, op::Attend, op::AttentionGradients, op::ComputeLoss, op::ArgMax, op::Sum,
+                 op::SumOfSquares, op::ComputeScaling, op::Update, op::UpdateStatistics>;
 
 /// How a back end would like a network's tensors.
 struct Preferences {

@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "checkpoint/image_classifier_files.hpp"
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/timm_files.hpp"
+#include "checkpoint/transformers_config.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
@@ -29,6 +31,21 @@ std::vector<std::filesystem::path> parts_in_index(const std::filesystem::path& i
   return {parts.begin(), parts.end()};
 }
 
+ModelDescription describe_hub_model(const std::filesystem::path& path, Monitor& monitor) {
+  const SortedJson config = read_json(path, monitor);
+  if (!config.contains("model_type")) return describe_timm_model(config, path);
+  const TransformerSpec spec = spec_in_config(config, path);
+  if (spec.architecture().is_language_model()) return describe_language_model(config, spec);
+  const std::filesystem::path preprocessor = path.parent_path() / kPreprocessorName;
+  if (std::error_code missing; !exists(preprocessor, missing)) {
+    refuse(
+        "{} is missing, and only that says how the model's images are scaled; download it too, or save the image "
+        "processor there",
+        preprocessor.string());
+  }
+  return describe_image_classifier(config, spec, read_json(preprocessor, monitor), preprocessor);
+}
+
 }  // namespace
 
 std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& path, Monitor& monitor) {
@@ -52,10 +69,7 @@ std::optional<ModelDescription> read_hub_config(const std::filesystem::path& fol
   const std::filesystem::path path = folder / kHubConfigName;
   if (std::error_code missing; !exists(path, missing)) return {};
   try {
-    const SortedJson config = read_json(path, monitor);
-    const ModelDescription model =
-        (config.contains("model_type") ? describe_language_model : describe_timm_model)(config, path.string());
-    return parse_model_description(to_json_text(model), path.string());  // For its checks.
+    return parse_model_description(to_json_text(describe_hub_model(path, monitor)), path);  // For its checks.
   } catch (const SortedJson::exception& error) {
     refuse("{} does not describe a model as transformers or timm does: {}", path.string(), error.what());
   }

@@ -12,10 +12,11 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kFormatVersion = 6;
+constexpr std::uint64_t kFormatVersion = 7;
 
 // A file carries the lowest version that can hold it.
 std::uint64_t version_for(const ModelDescription& description) {
+  if (description.encoding.image.is_stretched || (description.adapter && !description.is_language_model())) return 7;
   if (description.adapter) return description.adapter->lora.trainable_tokens.empty() ? 5 : 6;
   if (description.encoding != Encoding() && !description.encoding.is_legacy) return 4;
   const auto needs_version_3 = [](const InputColumn& column) { return column.is_declared || column.dates; };
@@ -91,7 +92,8 @@ Encoding parse_encoding(const SortedJson& json) {
   encoding.padded_labels = json.value("padded_labels", std::vector<std::string>());
   if (const auto image = json.find("image"); image != json.end()) {
     encoding.image = {parse_image_shape(image->at("shape").get<std::string>(), "the saved image's shape"),
-                      image->at("kept_share"), image->at("bicubic"), image->value("significant_bits", std::size_t{0})};
+                      image->at("kept_share"), image->at("bicubic"), image->value("significant_bits", std::size_t{0}),
+                      image->value("stretched", false)};
   }
   if (const auto text = json.find("text"); text != json.end()) {
     encoding.text = {text->at("context"), text->at("tokenizer"), text->at("end_of_text")};
@@ -115,6 +117,7 @@ SortedJson describe(const Encoding& encoding) {
   if (const ImageEncoding& image = encoding.image; image.shape.is_image())
     json["image"] = {{"shape", image.shape.text()}, {"kept_share", image.kept_share}, {"bicubic", image.is_bicubic}};
   if (encoding.image.significant_bits > 0) json["image"]["significant_bits"] = encoding.image.significant_bits;
+  if (encoding.image.is_stretched) json["image"]["stretched"] = true;
   if (const TextEncoding& text = encoding.text; text.context > 0)
     json["text"] = {{"context", text.context},
                     {"tokenizer", text.tokenizer},
@@ -131,7 +134,8 @@ SortedJson describe(const Encoding& encoding) {
 
 AdapterDescription parse_adapter(const SortedJson& json) {
   return {{json.at("rank"), json.at("alpha"), json.at("dropout"), json.at("rslora"), json.at("targets"),
-           json.value("trainable_tokens", std::vector<std::int32_t>()), json.value("tokens_of_head", true)},
+           json.value("trainable_tokens", std::vector<std::int32_t>()), json.value("tokens_of_head", true),
+           json.value("head", false)},
           json.at("base"),
           json.at("base_hash")};
 }
@@ -147,6 +151,7 @@ SortedJson describe(const AdapterDescription& adapter) {
                   {"base_hash", adapter.base_hash}};
   if (!lora.trainable_tokens.empty())
     json.update({{"trainable_tokens", lora.trainable_tokens}, {"tokens_of_head", lora.trains_tokens_of_head}});
+  if (lora.trains_head) json["head"] = true;
   return json;
 }
 
@@ -196,7 +201,8 @@ bool columns_fit(const Encoding& encoding, std::size_t features) {
 bool text_fits(const ModelDescription& model) {
   const TextEncoding& text = model.encoding.text;
   const auto is_token = [&](std::size_t id) { return id < model.task.outputs; };
-  if (model.is_language_model() != (find_architecture(split(model.layers, ':').front()) != nullptr)) return false;
+  const Architecture* const architecture = find_architecture(split(model.layers, ':').front());
+  if (model.is_language_model() != (architecture != nullptr && architecture->is_language_model())) return false;
   if (model.adapter && !std::ranges::all_of(model.adapter->lora.trainable_tokens, is_token)) return false;
   return !model.is_language_model() ||
          (text.context == model.features && std::ranges::all_of(text.end_of_text, is_token) &&
@@ -227,7 +233,8 @@ ModelDescription from_fields(const SortedJson& json, const std::string& origin) 
   }
   if (json.contains("adapter")) {
     description.adapter = parse_adapter(json["adapter"]);
-    if (!description.adapter->lora.is_valid() || !description.is_language_model())
+    const LoraConfig& lora = description.adapter->lora;
+    if (!lora.is_valid() || (description.is_language_model() ? lora.trains_head : !lora.trainable_tokens.empty()))
       refuse_description(origin, "its adapter is impossible");
   }
   const bool has_only_vectors = description.encoding.embedded_columns() > 0 && json.at("features") == 0;

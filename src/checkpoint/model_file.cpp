@@ -13,6 +13,7 @@
 
 #include "checkpoint/checkpoint_file.hpp"
 #include "checkpoint/hub_folder.hpp"
+#include "checkpoint/image_classifier_files.hpp"
 #include "checkpoint/peft_files.hpp"
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/transformers_files.hpp"
@@ -21,6 +22,7 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "models/model_spec.hpp"
 
 namespace lockstep {
 namespace {
@@ -179,9 +181,9 @@ std::optional<ModelDescription> description_in(const std::string& file, const Me
   const std::string fault = find_json_fault(found->second, max_description_tokens(tensors));
   if (!fault.empty()) refuse_description(file, fault);
   ModelDescription description = parse_model_description(found->second, file);
-  if (const std::optional<std::size_t> width = input_width_of(tensors); width && !description.input().is_image() &&
-                                                                        description.encoding.embedded_columns() == 0 &&
-                                                                        *width != description.features) {
+  if (const std::optional<std::size_t> width = input_width_of(tensors);
+      width && !description.input().is_image() && !names_custom_model(description.layers) &&
+      description.encoding.embedded_columns() == 0 && *width != description.features) {
     refuse_description(file, fmt::format("it has {}, and the tensors take {}",
                                          format_count(description.features, "feature"), format_count(*width)));
   }
@@ -265,7 +267,9 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
   } else if (description_ && description_->is_language_model() && is_folder) {
     follow_config(read_hub_config(path, monitor), *description_);
   }
-  tidy_language_model(tensors_, description_ && description_->is_language_model() ? &*description_ : nullptr);
+  if (!description_ || description_->is_language_model())
+    tidy_language_model(tensors_, description_ ? &*description_ : nullptr);
+  if (is_foreign_ && description_ && description_->encoding.image.is_stretched) tidy_image_classifier(tensors_);
   index_weights();
 }
 
@@ -299,8 +303,8 @@ void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes
       refuse("the adapter {} has no tensor {} (it has {})", name_, parameter.name, list_names(tensors_));
     if (found == unread.end()) {
       refuse(
-          "{} has no tensor {} (it has {}); --model must list the layers of the torch.nn.Sequential that was saved, or "
-          "have its architecture's settings",
+          "{} has no tensor {} (it has {}); the model must have the layers that were saved, under their names, or for "
+          "a new last layer see --new-head",
           name_, parameter.name, list_names(tensors_));
     }
     const StoredTensor& tensor = *found->second;
@@ -317,7 +321,7 @@ void ModelFile::require_fit(std::span<const Parameter> parameters, const Changes
   if (!unread.empty() && adapter_)
     refuse("the adapter {} has the tensor {}, whose layer is not among the targets", name_, unread.begin()->first);
   if (!unread.empty()) {
-    refuse("{} has the tensor {}, for which the model has no place; --model must list all the layers that were saved",
+    refuse("{} has the tensor {}, for which the model has no place; the model must have all the layers that were saved",
            name_, unread.begin()->second->name);
   }
 }

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "data/text/pattern.hpp"
+#include "models/architecture.hpp"
 #include "nn/network.hpp"
 
 namespace lockstep {
@@ -23,6 +24,7 @@ constexpr auto kKnownPeftKeys = std::to_array<std::string_view>({"r",
                                                                  "layers_to_transform",
                                                                  "base_model_name_or_path",
                                                                  "trainable_token_indices",
+                                                                 "modules_to_save",
                                                                  "layers_pattern",
                                                                  "auto_mapping",
                                                                  "ensure_weight_tying",
@@ -90,13 +92,26 @@ bool peft_selects(SortedJson& config, const std::string& layer, const std::strin
   return (targets.is_null() || peft_matches(targets, layer, file)) && (blocks.empty() || is_in_blocks(blocks, layer));
 }
 
+// PEFT adds a classifier's usual names by itself. Training any other layer whole is not implemented.
+bool saves_head(const SortedJson& config, const std::string& file) {
+  const SortedJson modules = config.value("modules_to_save", SortedJson());
+  const auto is_head = [](const SortedJson& name) { return name == "classifier" || name == "score"; };
+  if (!std::all_of(modules.begin(), modules.end(), is_head))
+    refuse("{} has the modules_to_save {}, which lockstep does not implement", file, printable(modules.dump(), 200));
+  return !modules.empty();
+}
+
 // PEFT saves the tensors of just the layers that it adapted.
 std::vector<std::string> adapted_layers(std::span<const StoredTensor> tensors, SortedJson& config,
                                         const std::string& file) {
+  const SortedJson saved = config["modules_to_save"];
   std::set<std::string> layers;
   for (const StoredTensor& tensor : tensors) {
     std::string_view name = tensor.name;
-    if (name.ends_with(kTokenRowsSuffix)) continue;
+    const bool is_of_head = std::any_of(saved.begin(), saved.end(), [&](const SortedJson& head) {
+      return lies_under(without_adapter_prefix(name), head.get<std::string>());
+    });
+    if (is_of_head || name.ends_with(kTokenRowsSuffix)) continue;
     if (!name.starts_with(kAdapterPrefix) || !(name.ends_with(kLoraASuffix) || name.ends_with(kLoraBSuffix)) ||
         name.size() <= kAdapterPrefix.size() + kLoraASuffix.size()) {
       refuse(
@@ -128,6 +143,18 @@ std::vector<std::string> targets_for(const std::vector<std::string>& layers, Sor
   return targets;
 }
 
+/// For an adapter that was made under transformers 4.
+void take_names_of_modules(std::span<StoredTensor> tensors, LoraConfig& lora) {
+  std::set<std::string> layers;
+  for (StoredTensor& tensor : tensors) {
+    const std::string name = name_in_modules(std::string(without_adapter_prefix(tensor.name)));
+    if (name == without_adapter_prefix(tensor.name)) continue;
+    tensor.name = std::string(kAdapterPrefix) + name;
+    layers.insert(name.substr(0, name.size() - kLoraASuffix.size()));
+  }
+  if (!layers.empty()) lora.targets.assign(layers.begin(), layers.end());
+}
+
 // It is a list for the embedding, or has one for each layer that it names.
 void read_trainable_tokens(const SortedJson& indices, LoraConfig& lora, const std::string& file) {
   if (indices.empty()) return;
@@ -146,7 +173,7 @@ void read_trainable_tokens(const SortedJson& indices, LoraConfig& lora, const st
 
 }  // namespace
 
-AdapterDescription read_peft_config(const std::filesystem::path& folder, std::span<const StoredTensor> tensors,
+AdapterDescription read_peft_config(const std::filesystem::path& folder, std::span<StoredTensor> tensors,
                                     const std::optional<AdapterDescription>& stored, Monitor& monitor) {
   constexpr std::size_t kMaxBytes = std::size_t{1} << 20;
   const std::string file = folder / kAdapterConfigName;
@@ -164,6 +191,7 @@ AdapterDescription read_peft_config(const std::filesystem::path& folder, std::sp
   if (!(rank >= 1 && rank <= kMaxLoraRank && rank == std::floor(rank)))
     refuse("{} has the r {}; it must be a whole number from 1 to {}", file, rank, kMaxLoraRank);
   try {
+    const bool trains_head = (stored && stored->lora.trains_head) || saves_head(config, file);
     const SortedJson base = config["base_model_name_or_path"];
     AdapterDescription adapter{
         {static_cast<std::size_t>(rank), number("lora_alpha", defaults.alpha), number("lora_dropout", 0),
@@ -171,6 +199,8 @@ AdapterDescription read_peft_config(const std::filesystem::path& folder, std::sp
         base.is_null() ? "" : base.get<std::string>(),
         stored ? stored->base_hash : ""};
     if (!adapter.lora.is_valid()) refuse("{} has a lora_alpha or a lora_dropout that is out of range", file);
+    adapter.lora.trains_head = trains_head;
+    take_names_of_modules(tensors, adapter.lora);
     read_trainable_tokens(config["trainable_token_indices"], adapter.lora, file);
     return adapter;
   } catch (const SortedJson::exception& error) {
@@ -181,7 +211,7 @@ AdapterDescription read_peft_config(const std::filesystem::path& folder, std::sp
 std::string peft_config_text(const AdapterDescription& adapter, const Network& network) {
   const LoraConfig& lora = adapter.lora;
   SortedJson config{{"peft_type", "LORA"},
-                    {"task_type", "CAUSAL_LM"},
+                    {"task_type", network.has_input(kTokensInput) ? "CAUSAL_LM" : SortedJson()},
                     {"base_model_name_or_path", adapter.base_path},
                     {"r", lora.rank},
                     {"lora_alpha", lora.alpha},
@@ -191,6 +221,7 @@ std::string peft_config_text(const AdapterDescription& adapter, const Network& n
                     {"fan_in_fan_out", network.adapters().front().is_transposed},
                     {"bias", "none"},
                     {"inference_mode", true}};
+  if (lora.trains_head) config["modules_to_save"] = {without_adapter_prefix(network.adapter_head().front().layer())};
   for (const TokenAdapter& tokens : network.token_adapters()) {
     const std::vector<std::string_view> words = split(network.parameters()[tokens.table].name, '.');
     SortedJson& indices = config["trainable_token_indices"];

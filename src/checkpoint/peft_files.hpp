@@ -13,7 +13,8 @@ namespace lockstep {
 
 /// What the config in `folder` says of the adapter that has `tensors`. Users edit that file, so it wins over what the
 /// tensors' own file has `stored`. Refuses by name a setting that would change the result and is not implemented.
-AdapterDescription read_peft_config(const std::filesystem::path& folder, std::span<const StoredTensor> tensors,
+/// It gives the tensors the names that transformers 5 has.
+AdapterDescription read_peft_config(const std::filesystem::path& folder, std::span<StoredTensor> tensors,
                                     const std::optional<AdapterDescription>& stored, Monitor& monitor);
 
 std::string peft_config_text(const AdapterDescription& adapter, const Network& network);

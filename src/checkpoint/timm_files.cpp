@@ -64,21 +64,12 @@ ModelDescription describe_timm_model(const SortedJson& config, const std::string
   return model;
 }
 
-// timm divides pixels by 255 before it standardises them.
 std::string timm_config_text(const ModelDescription& model) {
   const ImageEncoding& image = model.encoding.image;
-  const Normalization& normalization = model.normalization;
-  std::vector<double> mean(image.shape.channels, 0);
-  std::vector<double> stddev(mean.size(), normalization.kind == Normalize::bytes ? 1 : 1 / 255.0);
-  for (std::size_t channel = 0; normalization.kind == Normalize::standard && channel < mean.size(); ++channel) {
-    const double unit = normalization.is_of_unit_pixels ? 1 : 255;
-    mean[channel] = normalization.mean[channel] / unit;
-    stddev[channel] = normalization.stddev[channel] / unit;
-  }
+  const auto [mean, stddev] = model.normalization.for_unit_pixels(image.shape.channels);
   Json config{{"architecture", model.layers}, {"num_classes", model.task.outputs}, {"global_pool", "avg"}};
-  std::vector<std::string> names = class_names(model.task, model.encoding);
-  if (names.size() == 2 && model.task.outputs == 1) names.erase(names.begin());  // The logit is the later class's.
-  if (names.size() == model.task.outputs) config["label_names"] = names;
+  if (const std::vector<std::string> names = output_names(model.task, model.encoding); !names.empty())
+    config["label_names"] = names;
   if (image.shape.channels != 3) config["model_args"] = {{"in_chans", image.shape.channels}};
   config["pretrained_cfg"] = {{"input_size", {image.shape.channels, image.shape.height, image.shape.width}},
                               {"interpolation", image.is_bicubic ? "bicubic" : "bilinear"},

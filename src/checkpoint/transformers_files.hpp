@@ -10,6 +10,7 @@
 #include "core/json.hpp"
 #include "data/text/text_source.hpp"
 #include "data/text/tokenizer.hpp"
+#include "models/transformer_spec.hpp"
 
 namespace lockstep {
 
@@ -25,8 +26,8 @@ inline constexpr const char* kChatTemplateName = "chat_template.jinja";
 /// By default a sample is as long as the model allows, up to this.
 inline constexpr std::size_t kMaxDefaultContext = 1024;
 
-/// From a config.json. Refuses by name a setting that would change the result and is not implemented.
-ModelDescription describe_language_model(const SortedJson& config, const std::string& file);
+/// From a config.json, and the settings that it holds.
+ModelDescription describe_language_model(const SortedJson& given, const TransformerSpec& spec);
 
 /// Its `eos_token_id` and `bos_token_id`, as far as they are below `vocabulary`.
 TextEncoding special_tokens_in(const SortedJson& config, std::size_t vocabulary);

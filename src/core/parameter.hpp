@@ -38,6 +38,8 @@ struct Parameter {
   std::size_t padding_rows = 0;  ///< Of zeros, behind it in memory, so that a matmul can take a round number of rows.
   ParameterId id = 0;
 
+  /// Its name up to the last dot.
+  std::string layer() const { return name.substr(0, name.rfind('.')); }
   bool is_frozen() const { return role == Role::frozen; }
   std::size_t size() const { return std::reduce(shape.begin(), shape.end(), std::size_t{1}, std::multiplies()); }
   std::size_t padded_size() const { return padding_rows == 0 ? size() : size() + padding_rows * shape.back(); }

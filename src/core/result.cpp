@@ -24,6 +24,7 @@ Json describe(const Evaluation& eval) {
               {"rmse", or_null(eval.rmse)},
               {"r2", or_null(eval.r2)},
               {"classes", classes}};
+  if (eval.mean_iou) fields["mean_iou"] = *eval.mean_iou;
   if (eval.perplexity) fields["perplexity"] = *eval.perplexity;
   for (const LabelScore& score : eval.labels) {
     fields["labels"].push_back({{"name", score.name},

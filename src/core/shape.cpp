@@ -6,9 +6,14 @@
 namespace lockstep {
 
 std::string Shape::text() const {
-  if (height > 0 && !is_image()) return fmt::format("{} of {}", format_count(height, "token"), channels);
+  if (is_sequence()) return fmt::format("{} of {}", format_count(height, "token"), channels);
 
   return is_image() ? fmt::format("{}x{}x{}", channels, height, width) : fmt::to_string(channels);
+}
+
+std::vector<std::size_t> axes_of(Shape shape) {
+  if (shape.is_image()) return {shape.channels, shape.height, shape.width};
+  return shape.is_sequence() ? std::vector{shape.height, shape.channels} : std::vector{shape.channels};
 }
 
 Shape parse_image_shape(std::string_view text, std::string_view what) {

@@ -82,6 +82,7 @@ std::unique_ptr<Dataset> make_array_dataset(Schema schema, Array features, Array
   }
   describe_rows(features, schema);
   schema.label_columns = labels.columns();
+  schema.label_axes.assign(labels.layout().shape.begin() + 1, labels.layout().shape.end());
   return std::make_unique<ArrayDataset>(std::move(schema), std::move(features), std::move(labels));
 }
 

@@ -42,6 +42,12 @@ std::vector<std::string> class_names(const Task& task, const Encoding& encoding)
   return names;
 }
 
+std::vector<std::string> output_names(const Task& task, const Encoding& encoding) {
+  std::vector<std::string> names = class_names(task, encoding);
+  if (names.size() == 2 && task.outputs == 1) names.erase(names.begin());  // The logit is the later class's.
+  return names;
+}
+
 std::size_t find_positive_class(const std::string& wanted, const Task& task, const Encoding& encoding) {
   if (task.class_count() != 2) {
     refuse("--positive-class is for two classes, and this model has {}; leave it out",
@@ -59,7 +65,9 @@ std::size_t find_positive_class(const std::string& wanted, const Task& task, con
 std::vector<std::vector<double>> class_counts_by_shard(std::span<const float> targets, std::size_t classes,
                                                        ReadingGroup& group) {
   std::vector<double> own(classes);
-  for (const float target : targets) ++own[class_of(target)];
+  for (const float target : targets) {
+    if (!is_ignored(target)) ++own[class_of(target)];
+  }
   return group.numbers_across_shards(own);
 }
 

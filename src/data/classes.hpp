@@ -12,8 +12,14 @@ namespace lockstep {
 /// As the user's file has them, in the order of the targets. Empty for a task without classes.
 std::vector<std::string> class_names(const Task& task, const Encoding& encoding);
 
+/// The class that each output stands for. Empty for a task without classes.
+std::vector<std::string> output_names(const Task& task, const Encoding& encoding);
+
 /// The class that `--positive-class` names.
 std::size_t find_positive_class(const std::string& wanted, const Task& task, const Encoding& encoding);
+
+/// For a target of a task with classes.
+inline bool is_ignored(float target) { return target < 0; }
 
 /// A probability as a target counts as the class that it is nearer to.
 inline std::size_t class_of(float target) {

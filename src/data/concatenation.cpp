@@ -23,6 +23,8 @@ class Concatenation final : public Dataset {
           (theirs.stored_shape != schema_.stored_shape || theirs.has_channels_last != schema_.has_channels_last)) {
         refuse("{} has rows of {}, but {} has {}", theirs.name, theirs.storage, schema_.name, schema_.storage);
       }
+      if (std::min(theirs.label_axes.size(), schema_.label_axes.size()) > 1 && theirs.label_axes != schema_.label_axes)
+        refuse("the labels in {} and in {} have different shapes", theirs.labels_name, schema_.labels_name);
       schema_.holds_doubles = schema_.holds_doubles || theirs.holds_doubles;
       schema_.mixes_types = schema_.mixes_types || theirs.holds_bytes != schema_.holds_bytes ||
                             theirs.holds_pixels != schema_.holds_pixels;

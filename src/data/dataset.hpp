@@ -30,17 +30,18 @@ struct Schema {
   std::string labels_name;  ///< For messages: where the labels came from.
   std::string storage;      ///< For people: "uint8 28x28, gzip", "float32, mapped".
   std::size_t features = 0;
-  std::size_t label_columns = 1;     ///< 0 if there are no labels, and none were needed.
-  std::size_t declared_classes = 0;  ///< Labels count from 0 up to this, if the source says so; otherwise 0.
-  bool holds_pixels = false;         ///< IDX bytes, which `--normalize auto` divides by 255.
-  bool holds_bytes = false;          ///< Any uint8 array, which may be pixels too.
-  bool mixes_types = false;          ///< Its files differ in the two fields above, which describe the first file.
-  bool holds_doubles = false;        ///< Some features may have more digits than a float holds.
-  bool is_table = false;             ///< Columns in units of their own, which `--normalize auto` standardises.
-  bool holds_conversations = false;  ///< Rows of tokens, of which `features` is the most that a sequence may have.
-  Shape stored_shape;                ///< Empty unless the source says that its rows are images.
-  bool has_channels_last = false;    ///< In those rows.
-  bool is_streamed = false;          ///< Rows are decoded as they are needed, and each has a path.
+  std::size_t label_columns = 1;        ///< 0 if there are no labels, and none were needed.
+  std::size_t declared_classes = 0;     ///< Labels count from 0 up to this, if the source says so; otherwise 0.
+  bool holds_pixels = false;            ///< IDX bytes, which `--normalize auto` divides by 255.
+  bool holds_bytes = false;             ///< Any uint8 array, which may be pixels too.
+  bool mixes_types = false;             ///< Its files differ in the two fields above, which describe the first file.
+  bool holds_doubles = false;           ///< Some features may have more digits than a float holds.
+  bool is_table = false;                ///< Columns in units of their own, which `--normalize auto` standardises.
+  bool holds_conversations = false;     ///< Rows of tokens, of which `features` is the most that a sequence may have.
+  Shape stored_shape;                   ///< Empty unless the source says that its rows are images.
+  bool has_channels_last = false;       ///< In those rows.
+  std::vector<std::size_t> label_axes;  ///< Of one sample's labels, if they are an array's.
+  bool is_streamed = false;             ///< Rows are decoded as they are needed, and each has a path.
   Encoding encoding;
   std::shared_ptr<const FileSelection> selection;  ///< Of image files.
   std::vector<std::string> kept_columns;  ///< The source's, where a name with a comma in it has been put together.
@@ -143,6 +144,7 @@ struct DataSource {
   bool has_new_labels = false;         ///< The encoding's classes do not apply.
   bool wants_images = false;           ///< Rows that the source gives a shape are to keep it.
   bool takes_any_size = false;         ///< That shape need not have the encoding's height and width.
+  bool stretches_images = false;       ///< As in `ImageEncoding`.
 
   const TextSource* text = nullptr;  ///< Null unless the data is for a language model.
   std::function<void(std::string_view)> note = [](std::string_view) {

@@ -58,6 +58,8 @@ struct ImageEncoding {
   /// The bits that 16-bit files really use, such as 12 from many cameras. 0 if training saw no such file.
   std::size_t significant_bits = 0;
 
+  bool is_stretched = false;  ///< Each side is scaled by itself, and nothing is cut off, as a ViT has it.
+
   bool operator==(const ImageEncoding&) const = default;
 };
 

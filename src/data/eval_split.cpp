@@ -126,7 +126,7 @@ SplitData hold_out(std::unique_ptr<Dataset> data, const Task& task, const SplitR
   MemoryBudget passing = memory;  // The targets are gone on return.
   std::vector<float> classes;
   if (data->schema().label_columns > 0) classes = encode_targets(*data, task, passing, monitor);
-  if (task.class_count() == 0) classes.assign(data->rows(), 0);
+  if (task.class_count() == 0 || task.positions() > 1) classes.assign(data->rows(), 0);
   std::vector<Stratum> strata = apportion(
       class_counts_by_shard(classes, std::max<std::size_t>(task.class_count(), 1), *data->schema().group), rule);
 

@@ -1,5 +1,7 @@
 #include "data/labels.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -8,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/scan.hpp"
+#include "kernels/loss.hpp"
 
 namespace lockstep {
 namespace {
@@ -100,7 +103,44 @@ Task task_without_model(const Schema& schema, const LabelSurvey& survey, Loss re
       kMaxInferredClasses, schema.labels_name);
 }
 
+bool have_same_axes(std::vector<std::size_t> one, std::vector<std::size_t> other) {
+  std::erase(one, 1);
+  std::erase(other, 1);
+  return one == other;
+}
+
+/// The axes of one sample's labels, as PyTorch has them.
+std::vector<std::size_t> label_axes_of(const Task& task) {
+  return axes_of({task.loss == Loss::ce ? 1 : task.outputs, task.height, task.width});
+}
+
+bool has_labels_with_channels_last(const Schema& schema, const Task& task) {
+  return task.loss != Loss::ce && task.shape().is_image() && !have_same_axes(schema.label_axes, label_axes_of(task)) &&
+         have_same_axes(schema.label_axes, {task.height, task.width, task.outputs});
+}
+
+// A flat row of labels is taken in PyTorch's order.
+void check_shaped_labels(const Schema& schema, const Task& task) {
+  if (schema.label_columns == task.target_columns() &&
+      (schema.label_axes.size() <= 1 || have_same_axes(schema.label_axes, label_axes_of(task)) ||
+       has_labels_with_channels_last(schema, task)))
+    return;
+  const std::string classes =
+      task.width > 0 ? fmt::format("{}x{}", task.height, task.width) : fmt::to_string(task.height);
+  refuse(
+      "the model gives {} for each sample, and {} has {} labels; ce takes {} classes, and bce and mse a value for each "
+      "output{}",
+      task.shape().text(), schema.labels_name,
+      schema.label_axes.size() > 1 ? fmt::to_string(fmt::join(schema.label_axes, "x"))
+                                   : fmt::to_string(schema.label_columns),
+      classes,
+      schema.label_columns <= task.outputs
+          ? ". For labels of a whole sample, end the model in a dense layer, such as auto, or in avgpool"
+          : "");
+}
+
 void check_fit(const Schema& schema, const Task& task) {
+  if (task.positions() > 1) check_shaped_labels(schema, task);
   if (task.loss == Loss::ce && (task.outputs < 2 || task.outputs > kMaxClasses)) {
     refuse(
         "--loss ce takes from 2 to {} outputs, one for each class, and the model has {}; one output goes with bce or "
@@ -123,11 +163,13 @@ float encode_class(const Schema& schema, const Task& task, RowId row, double lab
 
 float encode_label(const Schema& schema, const Task& task, RowId row, double label) {
   if (!task.classes.empty()) return encode_class(schema, task, row, label);
+  if (task.loss == Loss::ce && task.positions() > 1 && label == kIgnoredClass) return kIgnoredClass;
   if (task.loss == Loss::ce && !(is_whole(label) && label >= 0 && label < static_cast<double>(task.outputs))) {
-    refuse_label(schema, row, label,
-                 fmt::format("the model's {} outputs take whole numbers from 0 to {}; change its last width, or leave "
-                             "out --model to have the classes found",
-                             task.outputs, task.outputs - 1));
+    refuse_label(
+        schema, row, label,
+        fmt::format("the model's {} outputs take whole numbers from 0 to {}; {}", task.outputs, task.outputs - 1,
+                    task.positions() > 1 ? "to leave a pixel or token out of the loss, label it -100"
+                                         : "change its last width, or leave out --model to have the classes found"));
   }
   if (task.loss == Loss::bce && !is_probability(label)) {
     refuse_label(schema, row, label, "bce takes two classes, or probabilities from 0 to 1; use --loss ce or mse");
@@ -175,6 +217,19 @@ Task infer_task(const Dataset& data, Loss requested, std::optional<std::size_t> 
   return task;
 }
 
+Task infer_shaped_task(const Dataset& data, Loss requested, Shape output, Monitor& monitor) {
+  const Schema& schema = data.schema();
+  const bool are_classes = output.channels > 1 && schema.label_columns == output.pixels();
+  Task task{requested == Loss::automatic && are_classes ? Loss::ce : requested, output.channels};
+  if (output.channels == 1) task = task_for_one_output(survey_labels(data, monitor), requested);
+  if (task.loss == Loss::automatic)
+    task.loss = survey_labels(data, monitor).all(is_zero_or_one) ? Loss::bce : Loss::mse;
+  task.height = output.height;
+  task.width = output.width;
+  check_fit(schema, task);
+  return task;
+}
+
 std::vector<float> encode_targets(const Dataset& data, const Task& task, MemoryBudget& memory, Monitor& monitor) {
   const Schema& schema = data.schema();
   check_fit(schema, task);
@@ -182,12 +237,16 @@ std::vector<float> encode_targets(const Dataset& data, const Task& task, MemoryB
                  "the labels of " + schema.labels_name);
   std::vector<float> targets;
   targets.reserve(data.rows() * task.target_columns());
+  const Shape order = task.loss == Loss::ce || has_labels_with_channels_last(schema, task) ? Shape() : task.shape();
   scan_finite_labels(data, monitor, [&](RowId row, std::span<const double> labels) {
-    if (labels.size() > task.target_columns()) {
-      targets.push_back(encode_one_hot(schema, row, labels));
-    } else {
-      for (const double label : labels) targets.push_back(encode_label(schema, task, row, label));
-    }
+    if (labels.size() > task.target_columns()) return targets.push_back(encode_one_hot(schema, row, labels));
+    for (std::size_t at = 0; at < labels.size(); ++at)
+      targets.push_back(encode_label(schema, task, row, labels[place_in_pytorch(order, at)]));
+    // A batch of such rows would have no mean loss.
+    if (task.loss == Loss::ce && task.classes.empty() &&
+        std::ranges::all_of(labels, [](double label) { return label == kIgnoredClass; }))
+      refuse("row {} (counting from 0) of {} has only the label -100, and so nothing to learn; drop that row", row,
+             schema.labels_name);
   });
   return targets;
 }

@@ -150,6 +150,16 @@ Normalization Normalization::for_data(const Schema& schema) const {
   return scaled;
 }
 
+UnitPixelFigures Normalization::for_unit_pixels(std::size_t channels) const {
+  UnitPixelFigures figures{std::vector(channels, 0.0), std::vector(channels, kind == Normalize::bytes ? 1 : 1 / 255.0)};
+  for (std::size_t channel = 0; kind == Normalize::standard && channel < channels; ++channel) {
+    const double unit = is_of_unit_pixels ? 1 : 255;
+    figures.mean[channel] = mean[channel] / unit;
+    figures.stddev[channel] = stddev[channel] / unit;
+  }
+  return figures;
+}
+
 void Normalization::gather(const Dataset& data, std::span<const RowId> ids, std::span<float> inputs) const {
   if (!in_doubles) {
     data.gather(ids, inputs);

@@ -8,6 +8,12 @@
 
 namespace lockstep {
 
+/// Each channel's, for pixels that have been divided by 255.
+struct UnitPixelFigures {
+  std::vector<double> mean;
+  std::vector<double> stddev;
+};
+
 /// How stored features become a model's inputs. It is saved with the model.
 struct Normalization {
   Normalize kind = Normalize::none;  ///< Never `automatic`.
@@ -18,6 +24,9 @@ struct Normalization {
 
   /// With figures for what `schema` holds.
   Normalization for_data(const Schema& schema) const;
+
+  /// As timm and transformers would do the same.
+  UnitPixelFigures for_unit_pixels(std::size_t channels) const;
 
   /// Writes one row of inputs for each id.
   void gather(const Dataset& data, std::span<const RowId> ids, std::span<float> inputs) const;

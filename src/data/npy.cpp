@@ -153,10 +153,11 @@ ArrayLayout read_npy_header(InputFile& file) {
 }
 
 // Version 1.0: the magic, the dictionary's length, and the dictionary, padded so that the values are aligned.
-std::string npy_header(std::string_view type, std::uint64_t rows, std::size_t columns, std::string_view comment) {
+std::string npy_header(std::string_view type, std::uint64_t rows, std::span<const std::size_t> axes,
+                       std::string_view comment) {
   constexpr std::string_view kStart("\x93NUMPY\1\0", 8);
   constexpr std::size_t kLength = 128 - kStart.size() - 2;
-  const std::string shape = columns == 1 ? fmt::format("{},", rows) : fmt::format("{}, {}", rows, columns);
+  const std::string shape = fmt::format("{},{}{}", rows, axes.empty() ? "" : " ", fmt::join(axes, ", "));
   const std::string fields = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}{}{}", type, shape,
                                          comment.empty() ? "" : " # ", comment);
   return std::string(kStart) + char{kLength} + '\0' + fmt::format("{:<{}}\n", fields, kLength - 1);

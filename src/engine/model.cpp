@@ -24,22 +24,32 @@ std::vector<EmbeddedColumn> embedded_in(const Encoding& encoding) {
   return columns;
 }
 
+ModelContext context_of(const ModelDescription& model) {
+  return {model.input(), model.task.outputs, model.encoding.sparse, embedded_in(model.encoding)};
+}
+
 Network network_for(Engine& engine, const ModelSpec& spec, const ModelDescription& model, const Extensions& extensions,
                     BuildOptions options) {
   if (model.adapter) options.lora = model.adapter->lora;
   options.loss.kind = model.task.loss;
-  options.loss.custom = extensions.loss ? &extensions.loss : nullptr;
-  options.loss.monitor = &engine.job();
+  options.extensions = &extensions;
+  options.monitor = &engine.job();
   options.logit_multiple = engine.backend().preferences().logit_multiple;
   if (!engine.backend().preferences().reads_f16)
     std::erase_if(options.stored_types, [](const auto& entry) { return entry.second == Storage::f16; });
-  return build_network(spec,
-                       {model.input(), model.task.outputs, model.encoding.sparse, &extensions, &engine.job(),
-                        embedded_in(model.encoding)},
-                       options);
+  return build_network(spec, context_of(model), options);
 }
 
 }  // namespace
+
+ModelEnd find_end(const ModelDescription& model, const Extensions& extensions, Monitor& monitor) {
+  return find_end(parse_model(model.layers), context_of(model), {.extensions = &extensions, .monitor = &monitor});
+}
+
+std::string head_of(const ModelDescription& model, const Extensions& extensions, Monitor& monitor) {
+  return names_custom_model(model.layers) ? find_end(model, extensions, monitor).head
+                                          : parse_model(model.layers).head();
+}
 
 BuildOptions options_for_inference(StoredTypes stored_types) {
   return {.is_frozen = [](std::string_view) { return true; }, .stored_types = std::move(stored_types)};
@@ -49,6 +59,7 @@ Model::Model(Engine& engine, ModelDescription description, const Extensions& ext
     : engine_(engine),
       description_(std::move(description)),
       spec_(parse_model(description_.layers)),
+      has_custom_loss_(extensions.loss != nullptr),
       network_(network_for(engine, spec_, description_, extensions, std::move(options))) {}
 
 void Model::allocate(const ExchangeOptions& exchange) {

@@ -16,6 +16,10 @@ namespace lockstep {
 /// For a model that is only applied: all of it is frozen, and so stays in the types of its file.
 BuildOptions options_for_inference(StoredTypes stored_types);
 
+ModelEnd find_end(const ModelDescription& model, const Extensions& extensions, Monitor& monitor);
+/// The name of the layer that gives the outputs.
+std::string head_of(const ModelDescription& model, const Extensions& extensions, Monitor& monitor);
+
 /// Weights are read and hashed in pieces of this many values. Checkpoints hold those hashes, so it never changes.
 inline constexpr std::size_t kWeightsInAPiece = 256 << 10;
 
@@ -32,6 +36,7 @@ class Model {
   const ModelDescription& description() const { return description_; }
   const ModelSpec& spec() const { return spec_; }
   const Network& network() const { return network_; }
+  bool has_custom_loss() const { return has_custom_loss_; }
   const ParameterStore& parameters() const { return *parameters_; }
   /// Only a model that learns has one.
   Exchange& exchange() const { return *exchange_; }
@@ -83,6 +88,7 @@ class Model {
   Engine& engine_;
   ModelDescription description_;
   ModelSpec spec_;
+  bool has_custom_loss_;
   Network network_;
   std::unique_ptr<Exchange> exchange_;
   HostCopy frozen_;  ///< On a CPU.

@@ -4,6 +4,7 @@
 #include "data/classes.hpp"
 #include "data/table/cells.hpp"
 #include "data/text/text_dataset.hpp"
+#include "engine/model.hpp"
 #include "engine/option_checks.hpp"
 #include "models/model_spec.hpp"
 
@@ -22,9 +23,27 @@ void check_labels_can_be_places(const std::vector<std::string>& names, const Sch
   }
 }
 
-Task resolve_task(const ProblemOptions& options, const ModelOutline& outline, const Dataset& data, Monitor& monitor) {
-  const std::optional<std::size_t> outputs =
-      outline.spec && outline.spec->outputs() ? outline.spec->outputs() : outline.outputs;
+/// Empty unless building the model is the only way to know it.
+std::optional<Shape> output_shape_of(const ProblemOptions& options, const ModelOutline& outline, const Schema& schema,
+                                     Monitor& monitor) {
+  if (!outline.spec || (outline.spec->custom.empty() && !outline.spec->gives_images())) return {};
+  const ModelDescription model{
+      outline.spec->text(), schema.features, {.outputs = outline.spec->outputs().value_or(1)}, {}, schema.encoding};
+  return find_end(model, options.extensions, monitor).output;
+}
+
+// transformers would take a classifier with one output for a regression.
+Loss requested_loss(const ProblemOptions& options, const ModelOutline& outline, const Schema& schema) {
+  const bool has_two_classes = schema.encoding.class_names.size() == 2 || schema.declared_classes == 2;
+  return options.loss == Loss::automatic && has_two_classes && outline.spec && outline.spec->is_vision_transformer()
+             ? Loss::ce
+             : options.loss;
+}
+
+Task resolve_task(const ProblemOptions& options, const ModelOutline& outline, std::optional<Shape> shape,
+                  const Dataset& data, Monitor& monitor) {
+  std::optional<std::size_t> outputs = shape ? std::optional(shape->channels) : outline.outputs;
+  if (outline.spec && outline.spec->outputs()) outputs = outline.spec->outputs();
   const Task* const saved = outline.saved != nullptr && !outline.has_new_head ? &outline.saved->task : nullptr;
   if (saved != nullptr && saved->outputs == outputs &&
       (options.loss == Loss::automatic || options.loss == saved->loss)) {
@@ -43,22 +62,15 @@ Task resolve_task(const ProblemOptions& options, const ModelOutline& outline, co
   }
   if (data.schema().label_columns == 0)
     refuse("the weights have no tensor {}.weight, which would show their outputs; check --model", outline.spec->head());
-  return infer_task(data, options.loss, outputs, monitor);
+  if (shape && shape->pixels() > 1) return infer_shaped_task(data, options.loss, *shape, monitor);
+  return infer_task(data, outputs == 1 ? options.loss : requested_loss(options, outline, data.schema()), outputs,
+                    monitor);
 }
 
 // A checkpoint's --model has a width for the classes that were found, which does not say what they are.
 bool has_the_task_of(const ModelDescription* resumed, const ProblemOptions& options, const ModelOutline& outline) {
   return resumed != nullptr && outline.spec && outline.spec->outputs() == resumed->task.outputs &&
          options.loss == resumed->task.loss;
-}
-
-void refuse_image_targets(const ModelOutline& outline, const Schema& schema) {
-  if (!outline.spec || !outline.spec->gives_images() || schema.label_columns <= outline.spec->outputs().value_or(1))
-    return;
-  refuse(
-      "the model ends in a convolution, and so gives an image, but lockstep has no targets with a shape; to learn the "
-      "{} of each sample in {} as a flat row, end the model in auto",
-      format_count(schema.label_columns, "value"), schema.labels_name);
 }
 
 // A new model has as many positions as its context.
@@ -72,9 +84,11 @@ ModelDescription resolve_language_model(const ModelOutline& outline, const Schem
 // All but the normalisation.
 ModelDescription resolve_model(const ProblemOptions& options, const ModelOutline& outline,
                                const ModelDescription* resumed, const Dataset& data, Monitor& monitor) {
-  refuse_image_targets(outline, data.schema());
+  const std::optional<Shape> shape = output_shape_of(options, outline, data.schema(), monitor);
   Task task =
-      has_the_task_of(resumed, options, outline) ? resumed->task : resolve_task(options, outline, data, monitor);
+      has_the_task_of(resumed, options, outline) ? resumed->task : resolve_task(options, outline, shape, data, monitor);
+  task.height = shape.value_or(Shape()).height;
+  task.width = shape.value_or(Shape()).width;
   Encoding encoding = data.schema().encoding;
   const ModelDescription* const saved = outline.saved;
   if (saved != nullptr && data.schema().label_columns == 0) {
@@ -125,7 +139,7 @@ ModelOutline outline_of(Job& job, const ProblemOptions& options) {
 }
 
 ModelOutline with_text_setup(Job& job, const ProblemOptions& options, ModelOutline outline, const ModelPlace& weights) {
-  const bool is_language_model = outline.spec && outline.spec->transformer;
+  const bool is_language_model = outline.spec && outline.spec->is_language_model();
   check_fits_kind(options, is_language_model);
   if (is_language_model) outline.text = set_up_text(job, options, outline, weights);
   return outline;
@@ -139,6 +153,7 @@ DataSource source_for(const ProblemOptions& options, const ModelOutline& model) 
   source.has_foreign_weights = model.is_foreign;
   source.wants_images = model.spec && model.spec->takes_images();
   source.takes_any_size = model.spec && model.spec->takes_any_size();
+  source.stretches_images = model.spec && model.spec->is_vision_transformer();
   if (model.saved == nullptr) return source;
   source.encoding = &model.saved->encoding;
   source.features = model.saved->features;
@@ -150,6 +165,7 @@ ModelDescription resolve_applied_model(const ProblemOptions& options, const Mode
                                        Monitor& monitor) {
   if (outline.text) return resolve_language_model(outline, data.schema());
   ModelDescription model = resolve_model(options, outline, nullptr, data, monitor);
+  model.adapter = outline.adapter();
   if (auto normalization = saved_normalization(options.normalize, outline.saved, data.schema())) {
     model.normalization = std::move(*normalization);
   } else if (options.normalize == Normalize::standard) {

@@ -1,6 +1,7 @@
 #include "engine/samples.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "core/error.hpp"
@@ -31,6 +32,8 @@ Samples::Samples(std::unique_ptr<Dataset> data, const Model& model, Labels label
     refuse("the model embeds columns of a table, which {} does not have", schema.name);
   if (labels == Labels::used && target_columns_ > 0) {
     targets_ = encode_targets(*data_, description.task, memory, model.engine().job());
+    ignores_labels_ =
+        description.task.loss == Loss::ce && !model.has_custom_loss() && std::ranges::any_of(targets_, is_ignored);
   } else {
     memory.reserve(static_cast<double>(data_->rows()) * static_cast<double>(target_columns_ * sizeof(float)),
                    "the rows of " + schema.name);
@@ -51,6 +54,13 @@ void Samples::measure_conversations(Monitor& monitor) {
     lengths_.trained_tokens += losses;
     max_losses_ = std::max(max_losses_, losses);
   }
+}
+
+std::size_t Samples::ignored_losses(std::span<const RowId> rows) const {
+  std::size_t count = 0;
+  for (const RowId row : rows.first(ignores_labels_ ? rows.size() : 0))
+    count += std::ranges::count_if(targets_of(row), is_ignored);
+  return count;
 }
 
 std::vector<std::uint64_t> Samples::class_counts(const Task& task) const {
@@ -101,17 +111,18 @@ void Samples::fill(const Input& input, std::span<const RowId> rows, std::span<st
                    const BatchAugmentation& batch_augmentation) const {
   const std::span floats(reinterpret_cast<float*>(values.data()), values.size() / sizeof(float));
   const std::span ids(reinterpret_cast<std::int32_t*>(values.data()), floats.size());
+  const auto from_targets = [&](auto next, const auto& convert) {
+    for (const RowId row : rows) next = std::ranges::transform(targets_of(row), next, convert).out;
+  };
   if (input.name == kFeaturesInput) {
     gather_features(rows, floats, batch_augmentation);
   } else if (input.name == kLabelsInput && input.type == InputType::ids) {
-    std::ranges::transform(rows, ids.begin(), [&](RowId row) { return static_cast<std::int32_t>(targets_[row]); });
+    from_targets(ids.begin(), [](float target) { return static_cast<std::int32_t>(target); });
   } else if (input.name == kLabelsInput) {
-    for (std::size_t column = 0; column < target_columns_; ++column) {
-      for (std::size_t i = 0; i < rows.size(); ++i) floats[i * target_columns_ + column] = targets_of(rows[i])[column];
-    }
+    from_targets(floats.begin(), std::identity());
   } else if (input.name == kClassWeightInput) {
-    std::ranges::transform(rows, floats.begin(), [&](RowId row) {
-      return class_weights_.empty() ? 1 : class_weights_[class_of(targets_[row])];
+    from_targets(floats.begin(), [&](float target) {
+      return class_weights_.empty() || is_ignored(target) ? 1 : class_weights_[class_of(target)];
     });
   } else {
     data_->gather_ids({input.name, batch_augmentation.text_shift}, rows, ids);

@@ -40,11 +40,13 @@ class Samples {
   Range own_rows(int rank, int ranks) const;
 
   bool are_conversations() const { return data_->schema().holds_conversations; }
-  /// A row's weight in the mean loss: 1, or the number of its trained tokens.
+  /// 1, or the number of its pixels or trained tokens.
   std::size_t losses_of(RowId row) const {
     return are_conversations() ? count_trained(data_->conversation(row).tokens()) : max_losses_;
   }
   std::size_t max_losses() const { return max_losses_; }
+  /// Of those, how many have no label. They are 0, and do not count in the mean.
+  std::size_t ignored_losses(std::span<const RowId> rows) const;
 
   /// Of this rank's conversations.
   struct Lengths {
@@ -90,6 +92,7 @@ class Samples {
   std::size_t max_losses_;
   Lengths lengths_;
   std::vector<float> targets_;
+  bool ignores_labels_ = false;
   std::vector<float> class_weights_;  ///< Empty if all classes weigh the same.
   std::uint64_t total_rows_ = lockstep::total_rows(*data_);
 };

@@ -37,7 +37,7 @@ SavedModel::SavedModel(Job& job, std::optional<ModelDescription> description, Mo
   fill_vocabularies(description_->encoding, values, file, job);
 }
 
-bool SavedModel::is_language_model(const ProblemOptions& options) const {
+bool SavedModel::is_transformer(const ProblemOptions& options) const {
   const std::optional<ModelSpec> spec = sketch(options, false).spec;
   return spec && spec->transformer;
 }
@@ -52,7 +52,8 @@ ModelOutline SavedModel::sketch(const ProblemOptions& options, bool new_head) co
     if (new_head) outline.spec = outline.spec->with_new_head();
   } else if (const std::optional<TransformerSpec> saved = parse_transformer(description_->layers)) {
     if (!outline.spec->transformer)
-      refuse("{} holds a language model, which --model {} is not", place_.path, options.model);
+      refuse("{} holds a {} transformer, which --model {} is not", place_.path, saved->architecture().name,
+             options.model);
     outline.spec->transformer = outline.spec->transformer->over(*saved);
   }
   if (!outline.spec->outputs() && !new_head) outline.outputs = description_->task.outputs;
@@ -118,9 +119,15 @@ void SavedWeights::require_shapes(const Model& model, const std::string& new_hea
   const Network& network = model.network();
   // New tokens must be able to learn, or have an adapter's rows.
   const bool may_grow = network.adapters().empty() ? network.flat_size() > 0 : !network.token_adapters().empty();
-  if (files_->adapter) files_->adapter->require_fit(network.adapter_parameters(), {});
+  if (files_->adapter)
+    files_->adapter->require_fit(network.adapter_parameters(),
+                                 {new_head.empty() ? "" : std::string(kAdapterPrefix) + new_head});
+  // An adapter with a head of its own has no use for the base's.
+  const std::span<const Parameter> own_head = files_->adapter ? network.adapter_head() : std::span<const Parameter>();
+  const std::string skipped =
+      own_head.empty() ? new_head : std::string(without_adapter_prefix(own_head.front().layer()));
   if (model_file()->has_weights())
-    model_file()->require_fit(network.base_parameters(), {new_head, may_grow ? model.description().task.outputs : 0});
+    model_file()->require_fit(network.merged_parameters(), {skipped, may_grow ? model.description().task.outputs : 0});
 }
 
 void SavedWeights::require_fit(Model& model, const std::string& new_head) const {
@@ -146,8 +153,9 @@ void SavedWeights::read(const Parameter& parameter, const VisitValues& visit) co
 void SavedWeights::give_to(Model& model, const std::string& new_head) const {
   const Network& network = model.network();
   require_shapes(model, new_head);
-  for (const Parameter& parameter : model_.has_adapter() ? network.parameters() : network.base_parameters()) {
-    if (new_head.empty() || !lies_under(parameter.name, new_head)) send(parameter, model);
+  const std::vector<Parameter> of_base = network.merged_parameters();
+  for (const Parameter& parameter : model_.has_adapter() ? network.parameters() : of_base) {
+    if (new_head.empty() || !lies_under(without_adapter_prefix(parameter.name), new_head)) send(parameter, model);
   }
   model.publish();
   if (!network.adapters().empty()) model.verify_base();

@@ -19,7 +19,7 @@ class SavedModel {
 
   const std::optional<ModelDescription>& description() const { return description_; }
   bool has_adapter() const { return description_ && description_->adapter; }
-  bool is_language_model(const ProblemOptions& options) const;
+  bool is_transformer(const ProblemOptions& options) const;
 
   /// What the description and the options say of the model. It points into this object.
   ModelOutline outline(const ProblemOptions& options) const { return complete(options, sketch(options, false)); }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
 #include <set>
 
 #include "core/text.hpp"
@@ -111,8 +112,11 @@ void summarize_model(const Model& model) {
                        format_count(model.network().parameter_count(), "parameter"),
                        name_in(kNormalizeNames, description.normalization.kind)));
   summarize_frozen(model);
-  job.note(fmt::format("loss: {}, {}", name_in(kLossNames, description.task.loss),
-                       describe_task(description, model.network())));
+  const Shape output = description.task.shape();
+  job.note(fmt::format(
+      "loss: {}, {}{}", name_in(kLossNames, description.task.loss), describe_task(description, model.network()),
+      output.pixels() == 1 ? ""
+                           : " for each of " + format_count(output.pixels(), output.is_image() ? "pixel" : "token")));
 }
 
 void summarize_layers(const Model& model) {
@@ -121,7 +125,7 @@ void summarize_layers(const Model& model) {
   const Network& network = model.network();
   std::size_t multiply_adds = 0;
   for (const Node& node : network.layers()) multiply_adds += node.traits.multiply_adds;
-  if (model.spec().transformer) {  // Its blocks are all alike, and the model's line has their sizes.
+  if (model.spec().is_language_model()) {  // Its blocks are all alike, and the model's line has their sizes.
     return job.note(fmt::format("layers: {} in {}, with {} for each token", format_count(network.layers().size()),
                                 format_count(network.blocks(), "block"),
                                 format_count(multiply_adds / network.tokens_per_sample(), "multiply-add")));
@@ -156,8 +160,9 @@ void summarize_encoding(const Model& model, const Samples& samples) {
   const std::vector<std::string> names = class_names(description.task, encoding);
   const std::vector<std::uint64_t> counts = samples.class_counts(description.task);
   for (std::size_t i = 0; i < std::min(counts.size(), kMaxListed); ++i) {
-    job.note(fmt::format("  class {}: {} ({:.1f}%)", names[i], format_count(counts[i], "row"),
-                         100 * static_cast<double>(counts[i]) / static_cast<double>(samples.total_rows())));
+    job.note(fmt::format("  class {}: {} ({:.1f}%)", names[i],
+                         format_count(counts[i], description.task.positions() > 1 ? "label" : "row"),
+                         100 * static_cast<double>(counts[i]) / std::accumulate(counts.begin(), counts.end(), 0.0)));
   }
   if (counts.size() > kMaxListed) job.note(fmt::format("  and {} more", format_count(counts.size() - kMaxListed)));
 

@@ -3,7 +3,7 @@
 #include "checkpoint/run_files.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
-#include "models/transformer_spec.hpp"
+#include "models/model_spec.hpp"
 
 namespace lockstep {
 namespace {
@@ -32,6 +32,15 @@ std::filesystem::path as_folder(const std::filesystem::path& path) {
   return is_under_way ? path : folder;
 }
 
+// PEFT saves a head's tensors, but not the names of its classes, which may be others than the base's.
+void take_classes_of_head(const ModelFile& adapter, ModelDescription& model) {
+  const std::string head = std::string(kAdapterPrefix) + parse_model(model.layers).head();
+  const std::size_t outputs = adapter.outputs_of(head).value_or(model.task.outputs);
+  if (outputs == model.task.outputs) return;
+  model.task = {model.task.loss, outputs};
+  model.encoding.class_names.clear();
+}
+
 }  // namespace
 
 std::string with_rows_for_tokens(const std::string& model, const LoraConfig& lora) {
@@ -51,9 +60,11 @@ void require_base_at(const std::string& path, const std::string& owner) {
 
 void require_same_settings(const std::string& adapted, const LoraConfig& lora, const std::string& base,
                            const std::string& base_path) {
+  if (adapted == base) return;
   const std::optional<TransformerSpec> spec = parse_transformer(with_rows_for_tokens(base, lora));
-  if (!spec) refuse("{} holds no language model, so it is no base for an adapter", base_path);
-  const TransformerSpec wanted = parse_transformer(adapted).value();
+  const std::optional<TransformerSpec> own = parse_transformer(adapted);
+  if (!spec || !own) refuse("{} holds the model {}, so it is no base for an adapter of {}", base_path, base, adapted);
+  const TransformerSpec& wanted = *own;
   if (const std::string difference = spec->difference_from(wanted); !difference.empty())
     refuse("{} is not the adapter's base: it has {}, and the adapted model has {}", base_path, difference,
            wanted.difference_from(*spec));
@@ -76,6 +87,7 @@ WeightsFiles::WeightsFiles(Job& job, const std::string& path, const std::string&
         description = of_base;
         description->layers = with_rows_for_tokens(of_base->layers, own->lora);
         description->task.outputs = parse_model(description->layers).outputs().value_or(of_base->task.outputs);
+        if (own->lora.trains_head) take_classes_of_head(*adapter, *description);
       }
       require_same_settings(description->layers, own->lora, of_base->layers, model_path);
     }

@@ -24,7 +24,7 @@ std::optional<Evaluation> Evaluator::run(Interruption* interruption) {
                   data.row_in_source(row), data.schema().name, loss);
     }
     own.loss += loss;
-    own.weight += static_cast<double>(samples_.losses_of(row));
+    own.weight += static_cast<double>(samples_.losses_of(row) - samples_.ignored_losses({&row, 1}));
     scores->add(row, outputs);
   };
   const Range rows = samples_.own_rows(job.rank(), job.size());

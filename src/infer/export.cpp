@@ -78,9 +78,9 @@ void read_merged(const Model& model, const SavedWeights& saved, RoundingLoss& lo
   }
   const std::span<const Adapter> adapters = model.network().adapters();
   const auto adapter = std::ranges::find(adapters, parameter.id, &Adapter::weight);
-  if (adapter == adapters.end()) return saved.read(parameter, visit);
-  model.engine().computing("merging the adapter");
   const std::span<const Parameter> parameters = model.network().parameters();
+  if (adapter == adapters.end()) return saved.read(parameters[parameter.id], visit);  // A head has another name there.
+  model.engine().computing("merging the adapter");
   const std::vector<float> before = read_whole(saved, parameter);
   std::vector<float> weights = before;
   merge_adapter(*adapter, model.description().adapter.value().lora, read_whole(saved, parameters[adapter->a]),
@@ -101,8 +101,9 @@ void write_folder(const Model& model, const SavedWeights& saved, const ModelOutl
   std::error_code shows_in_the_write;
   create_directories(folder, shows_in_the_write);
   RoundingLoss loss(storage);
+  const std::vector<Parameter> parameters = model.network().merged_parameters();
   const ModelContents contents{merged,
-                               model.network().base_parameters(),
+                               parameters,
                                std::bind_front(read_merged, std::cref(model), std::cref(saved), std::ref(loss)),
                                {},
                                storage};
@@ -155,7 +156,7 @@ Result export_model(Job& job, const ExportOptions& options) {
     }
   }
   Engine engine(job, {.device = Device::cpu});
-  Model model(engine, description, problem.extensions, options_for_inference(saved.stored_types()));
+  Model model(engine, description, options.extensions, options_for_inference(saved.stored_types()));
   saved.require_fit(model);
   if (job.rank() == 0) write_folder(model, saved, outline, options);
   job.barrier("saving the model");

@@ -68,7 +68,7 @@ Inference::Inference(const Model& model, const Samples& samples, Range reused, R
     : model_(model),
       samples_(samples),
       reading_(reading),
-      width_(reading == Reading::outputs   ? model.network().outputs()
+      width_(reading == Reading::outputs   ? model.network().outputs() / samples.max_losses()
              : reading == Reading::nothing ? 0
                                            : 1),
       limits_(limits_for(model, samples, reused)),
@@ -112,7 +112,8 @@ void Inference::forward(Range rows, Range next, const Cancellation* cancellation
   const auto download = [&](const Buffer& target, const float* source, std::size_t count) {
     backend.download(std::as_writable_bytes(target.floats().first(count)), std::as_bytes(std::span(source, count)));
   };
-  if (reading_ == Reading::predicted_class) backend.run(op::ArgMax{outputs, classes});
+  if (reading_ == Reading::predicted_class)
+    backend.run(op::ArgMax{{outputs.data, losses, outputs.columns / samples_.max_losses()}, classes});
   download(readings_, reading_ == Reading::outputs ? outputs.data : classes, losses * width_);
   download(losses_, row_losses_.floats().data(), losses);
   engine.wait(backend.fence());

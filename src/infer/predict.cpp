@@ -36,7 +36,7 @@ class PredictionWriter {
     constexpr std::size_t kValuesInRound = std::size_t{1} << 17;
     const bool sharded = data_.schema().group->is_sharded();
     const std::size_t rows_in_round =
-        std::max<std::size_t>(kValuesInRound / model_.description().task.outputs, job_.size());
+        std::max<std::size_t>(kValuesInRound / model_.description().task.shape().size(), job_.size());
     for (int shard = 0; const std::uint64_t rows : rows_by_shard(data_)) {
       for (std::size_t first = 0; first < rows; first += rows_in_round) {
         const Range round{first, std::min(first + rows_in_round, rows)};

@@ -43,6 +43,8 @@ PredictionFormat::PredictionFormat(const PredictOptions& options, const ModelDes
       label_names_(model.encoding.several_labels),
       class_names_(class_names(model.task, model.encoding)),
       probabilities_(std::max(class_names_.size(), task_.outputs)) {
+  if (task_.positions() > 1 && !is_npy_)
+    refuse("the model gives {} for each sample, so --output must be a .npy file", task_.shape().text());
   if (!kept_columns_.empty() && data.schema().encoding.columns.empty()) {
     refuse("--keep-columns needs named columns, which {} does not have", data.schema().name);
   }
@@ -50,7 +52,9 @@ PredictionFormat::PredictionFormat(const PredictOptions& options, const ModelDes
 
 std::string PredictionFormat::header(std::uint64_t rows) const {
   const bool are_values = task_.loss == Loss::mse;
-  if (is_npy_) return npy_header(are_values ? "<f4" : "<f8", rows, probabilities_.size());
+  if (task_.positions() > 1) return npy_header("<f4", rows, axes_of(task_.shape()));
+  const std::size_t columns = probabilities_.size();
+  if (is_npy_) return npy_header(are_values ? "<f4" : "<f8", rows, {&columns, columns > 1 ? 1U : 0U});
   std::vector<std::string> names = kept_columns_;
   if (data_.schema().is_streamed) names.emplace_back("path");
   if (!class_names_.empty() || task_.outputs == 1) {
@@ -89,8 +93,23 @@ void PredictionFormat::append_blank(RowId row, std::string& bytes) const {
   }
 }
 
+// The shape is the model's, so one logit gives only the probability of the later class.
+void PredictionFormat::append_shaped(RowId row, std::span<const float> outputs, std::string& bytes) {
+  std::vector<float> values(outputs.size(), std::numeric_limits<float>::quiet_NaN());
+  for (std::size_t first = 0; first < outputs.size() && !data_.is_placeholder(row); first += task_.outputs) {
+    const std::span<const float> own = outputs.subspan(first, task_.outputs);
+    if (task_.loss != Loss::mse) find_probabilities(own);
+    const std::span<const double> probabilities = std::span(probabilities_).last(own.size());
+    for (std::size_t i = 0; i < own.size(); ++i)
+      values[place_in_pytorch(task_.shape(), first + i)] =
+          task_.loss == Loss::mse ? own[i] : static_cast<float>(probabilities[i]);
+  }
+  bytes += as_text<float>(values);
+}
+
 void PredictionFormat::append(RowId row, std::span<const float> outputs, std::string& bytes) {
   const bool are_values = task_.loss == Loss::mse;
+  if (task_.positions() > 1) return append_shaped(row, outputs, bytes);
   if (data_.is_placeholder(row)) return append_blank(row, bytes);
   if (!are_values) find_probabilities(outputs);
   if (is_npy_) {

@@ -22,6 +22,7 @@ class PredictionFormat {
   void append(RowId row, std::span<const float> outputs, std::string& bytes);
 
  private:
+  void append_shaped(RowId row, std::span<const float> outputs, std::string& bytes);
   void append_blank(RowId row, std::string& bytes) const;
   void find_probabilities(std::span<const float> logits);
 

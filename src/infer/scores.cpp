@@ -42,23 +42,54 @@ struct Counts {
   void merge(const Counts& other) { *this = {actual + other.actual, predicted + other.predicted, right + other.right}; }
 };
 
-/// For a task in which each row has one class.
-class ClassScores final : public Scores {
+/// Over the classes that occur or are predicted.
+double mean_iou(std::span<const Counts> classes) {
+  double sum = 0;
+  double count = 0;
+  for (const Counts& counts : classes) {
+    const std::optional<double> iou = ratio(counts.right, counts.actual + counts.predicted - counts.right);
+    sum += iou.value_or(0);
+    count += iou ? 1 : 0;
+  }
+  return sum / count;
+}
+
+/// Scores a row as a whole, or else each of its pixels or tokens.
+class LabelScores : public Scores {
+ public:
+  using Scores::Scores;
+
+  void add(RowId row, std::span<const float> reading) final {
+    const std::span<const float> targets = samples_.targets_of(row);
+    const std::size_t positions = samples_.max_losses();
+    const std::size_t target_count = targets.size() / positions;
+    const std::size_t reading_count = reading.size() / positions;
+    for (std::size_t at = 0; at < positions; ++at)
+      add_position(targets.subspan(at * target_count, target_count),
+                   reading.subspan(at * reading_count, reading_count));
+  }
+
+ private:
+  virtual void add_position(std::span<const float> targets, std::span<const float> outputs) = 0;
+};
+
+/// For a task in which each position has one class.
+class ClassScores final : public LabelScores {
  public:
   ClassScores(const ModelDescription& model, const Samples& samples)
-      : Scores(samples),
+      : LabelScores(samples),
         names_(class_names(model.task, model.encoding)),
         positive_(model.task.positive_class),
         counts_(names_.size()) {}
 
-  void add(RowId row, std::span<const float> outputs) override {
-    const std::span<const float> targets = samples_.targets_of(row);
+  void add_position(std::span<const float> targets, std::span<const float> outputs) override {
+    if (is_ignored(targets[0])) return;
     const std::size_t actual = class_of(targets[0]);
     const std::size_t predicted = names_.size() > 2 ? static_cast<std::size_t>(outputs[0]) : predicted_class(outputs);
     ++counts_[actual].actual;
     ++counts_[predicted].predicted;
     if (predicted == actual) ++counts_[actual].right;
-    if (names_.size() != 2) return;
+    if (!has_auc()) return;
     const float logit = outputs.size() == 2 ? outputs[1] - outputs[0] : outputs[0];
     logits_[actual].push_back(positive_ == 1 ? logit : -logit);
   }
@@ -66,15 +97,19 @@ class ClassScores final : public Scores {
   void conclude(Job& job, Evaluation& evaluation) override {
     std::uint64_t right = 0;
     std::uint64_t commonest = 0;
-    for (std::size_t index = 0; const Counts& counts : merge_ranks(job, counts_)) {
+    std::uint64_t labels = 0;
+    const std::vector<Counts> totals = merge_ranks(job, counts_);
+    for (std::size_t index = 0; const Counts& counts : totals) {
+      labels += counts.actual;
       evaluation.classes.push_back(
           {names_[index++], counts.actual, ratio(counts.right, counts.predicted), ratio(counts.right, counts.actual)});
       right += counts.right;
       commonest = std::max(commonest, counts.actual);
     }
-    evaluation.accuracy = ratio(right, evaluation.samples);
-    evaluation.baseline_accuracy = ratio(commonest, evaluation.samples);
-    if (names_.size() != 2) return;
+    evaluation.accuracy = ratio(right, labels);
+    evaluation.baseline_accuracy = ratio(commonest, labels);
+    if (samples_.max_losses() > 1) evaluation.mean_iou = mean_iou(totals);
+    if (!has_auc()) return;
     const std::vector<float> negatives = gather_logits(job, logits_[1 - positive_]);
     const std::vector<float> positives = gather_logits(job, logits_[positive_]);
     evaluation.positive_class = names_[positive_];
@@ -83,6 +118,9 @@ class ClassScores final : public Scores {
   }
 
  private:
+  // It needs all the logits on one rank, and those of all pixels would be too many.
+  bool has_auc() const { return names_.size() == 2 && samples_.max_losses() == 1; }
+
   std::vector<std::string> names_;
   std::size_t positive_;
   std::vector<Counts> counts_;
@@ -90,13 +128,15 @@ class ClassScores final : public Scores {
 };
 
 /// Each output is a yes or a no of its own.
-class AnswerScores final : public Scores {
+class AnswerScores final : public LabelScores {
  public:
   AnswerScores(const ModelDescription& model, const Samples& samples)
-      : Scores(samples), names_(model.encoding.several_labels), counts_(model.task.outputs), logits_(names_.size()) {}
+      : LabelScores(samples),
+        names_(model.encoding.several_labels),
+        counts_(model.task.outputs),
+        logits_(names_.size()) {}
 
-  void add(RowId row, std::span<const float> outputs) override {
-    const std::span<const float> targets = samples_.targets_of(row);
+  void add_position(std::span<const float> targets, std::span<const float> outputs) override {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       counts_[i].actual += class_of(targets[i]);
       if (predicted_class(outputs.subspan(i, 1)) == class_of(targets[i])) ++counts_[i].right;
@@ -105,21 +145,21 @@ class AnswerScores final : public Scores {
   }
 
   void conclude(Job& job, Evaluation& evaluation) override {
+    const std::uint64_t answers = evaluation.samples * samples_.max_losses();  // For each output.
     std::uint64_t right = 0;
     std::uint64_t commonest = 0;
     for (std::size_t i = 0; const Counts& counts : merge_ranks(job, counts_)) {
-      const std::uint64_t in_commoner = std::max(counts.actual, evaluation.samples - counts.actual);
+      const std::uint64_t in_commoner = std::max(counts.actual, answers - counts.actual);
       right += counts.right;
       commonest += in_commoner;
       if (names_.empty()) continue;
       std::vector<float> negatives = gather_logits(job, logits_[i][0]);
       const std::optional<double> auc = roc_auc(std::move(negatives), gather_logits(job, logits_[i][1]));
-      evaluation.labels.push_back({names_[i++], ratio(counts.right, evaluation.samples),
-                                   ratio(in_commoner, evaluation.samples),
+      evaluation.labels.push_back({names_[i++], ratio(counts.right, answers), ratio(in_commoner, answers),
                                    broadcast_value(job, auc, 0, "sending the AUC")});
     }
-    evaluation.accuracy = ratio(right, evaluation.samples * counts_.size());
-    evaluation.baseline_accuracy = ratio(commonest, evaluation.samples * counts_.size());
+    evaluation.accuracy = ratio(right, answers * counts_.size());
+    evaluation.baseline_accuracy = ratio(commonest, answers * counts_.size());
   }
 
  private:
@@ -147,13 +187,12 @@ struct Spread {
 };
 
 /// Each output is a value, and the metrics are means over the outputs.
-class ValueScores final : public Scores {
+class ValueScores final : public LabelScores {
  public:
   ValueScores(const ModelDescription& model, const Samples& samples)
-      : Scores(samples), names_(model.encoding.several_labels), spreads_(model.task.outputs) {}
+      : LabelScores(samples), names_(model.encoding.several_labels), spreads_(model.task.outputs) {}
 
-  void add(RowId row, std::span<const float> outputs) override {
-    const std::span<const float> targets = samples_.targets_of(row);
+  void add_position(std::span<const float> targets, std::span<const float> outputs) override {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const double error = static_cast<double>(outputs[i]) - targets[i];
       spreads_[i].merge({1, targets[i], 0, error * error});

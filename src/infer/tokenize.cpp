@@ -25,7 +25,7 @@ std::uint64_t write_documents(TextReader& reader, const DataSource& source, cons
   constexpr std::size_t kWriteBytes = 1 << 20;
   const std::size_t bytes = std::max<std::size_t>(token_bytes(source.text->vocabulary), 2);
   const auto header = [&](std::uint64_t count) {
-    return npy_header(fmt::format("<u{}", bytes), count, 1, tokenizer_record(*source.text->tokenizer));
+    return npy_header(fmt::format("<u{}", bytes), count, {}, tokenizer_record(*source.text->tokenizer));
   };
   AtomicFile file(output);
   std::string unwritten = header(0);

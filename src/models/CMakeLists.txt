@@ -1,2 +1,2 @@
 target_sources(lockstep PRIVATE architecture.cpp gpt2.cpp llama.cpp model_spec.cpp models.cpp resnet.cpp sequential.cpp
-               transformer_spec.cpp)
+               transformer_spec.cpp vit.cpp)

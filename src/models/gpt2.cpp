@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "models/transformer_spec.hpp"
-#include "nn/builder.hpp"
+#include "nn/built_in_layers.hpp"
 
 namespace lockstep {
 namespace {
@@ -29,24 +29,25 @@ struct Gpt2Config {
 };
 
 // What transformers calls Conv1D.
-LinearShape conv1d(std::size_t outputs) { return {outputs, /*has_bias=*/true, /*is_transposed=*/true}; }
+Value conv1d(const Builder& net, std::string_view name, Value x, std::size_t features,
+             double stddev = kTransformerStddev) {
+  return transposed_linear(net, name, x, features, {.stddev = stddev});
+}
 
 // Each layer adds to the residual stream twice, so these start smaller.
 Value project(Builder net, Value x, const Gpt2Config& config) {
-  LinearShape shape = conv1d(config.width);
-  shape.stddev /= std::sqrt(2 * static_cast<double>(config.layers));
-  return net.dropout("dropout", net.linear("c_proj", x, shape), config.residual_dropout);
+  const double stddev = kTransformerStddev / std::sqrt(2 * static_cast<double>(config.layers));
+  return net.dropout("dropout", conv1d(net, "c_proj", x, config.width, stddev), config.residual_dropout);
 }
 
 Value gpt2_attention(Builder net, Value x, const Gpt2Config& config) {
-  const op::Heads heads{config.heads, config.heads, config.width / config.heads};
-  x = net.linear("c_attn", x, conv1d(3 * config.width));
-  return project(net, net.attention("heads", {x}, {heads, config.attention_dropout}), config);
+  x = conv1d(net, "c_attn", x, 3 * config.width);
+  x = net.attention("heads", x, {.heads = config.heads, .causal = true, .dropout = config.attention_dropout});
+  return project(net, x, config);
 }
 
 Value gpt2_mlp(Builder net, Value x, const Gpt2Config& config) {
-  x = net.linear("c_fc", x, conv1d(config.hidden));
-  return project(net, net.activation("act", x, Activation::gelu_tanh), config);
+  return project(net, net.activation("act", conv1d(net, "c_fc", x, config.hidden), Activation::gelu_tanh), config);
 }
 
 Value gpt2_block(Builder net, Value x, const Gpt2Config& config) {
@@ -57,12 +58,12 @@ Value gpt2_block(Builder net, Value x, const Gpt2Config& config) {
 void build_gpt2(Builder net, Value tokens, const TransformerSpec& spec) {
   const Gpt2Config config(spec);
   Builder body = net.scope("transformer");
-  const Embedding embedding = body.token_embedding("wte", tokens, config.vocabulary, config.width);
-  Value x = body.add("add", embedding.vectors, body.position_embedding("wpe", tokens, config.positions, config.width));
+  const Embedding embedding = token_embedding(body, "wte", tokens, config.vocabulary, config.width);
+  Value x = body.add("add", embedding.vectors, position_embedding(body, "wpe", tokens, config.positions, config.width));
   x = body.dropout("drop", x, config.embedding_dropout);
   for (std::size_t layer = 0; layer < config.layers; ++layer)
     x = gpt2_block(body.block().scope(fmt::format("h.{}", layer)), x, config);
-  net.next_token_head("lm_head", body.layer_norm("ln_f", x), embedding, config.is_tied);
+  next_token_head(net, "lm_head", body.layer_norm("ln_f", x), embedding, config.is_tied);
 }
 
 }  // namespace
@@ -91,7 +92,7 @@ Architecture gpt2_architecture() {
                            "layer_norm_epsilon": [1e-5], "scale_attn_weights": [true],
                            "scale_attn_by_inverse_layer_idx": [false], "add_cross_attention": [false],
                            "sliding_window": []})",
-          .build = build_gpt2};
+          .build_language_model = build_gpt2};
 }
 
 }  // namespace lockstep

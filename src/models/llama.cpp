@@ -6,8 +6,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/range.hpp"
 #include "models/transformer_spec.hpp"
-#include "nn/builder.hpp"
+#include "nn/built_in_layers.hpp"
 
 namespace lockstep {
 namespace {
@@ -50,40 +51,40 @@ struct LlamaConfig {
 
   const TransformerSpec& spec;
   std::size_t layers = spec.count("layers");
-  op::Heads heads{spec.count("heads"), spec.count("kv-heads"), spec.count("head-width")};
+  std::size_t heads = spec.count("heads");
+  std::size_t kv_heads = spec.count("kv-heads");
+  std::size_t head_width = spec.count("head-width");
   std::size_t width = spec.count("width");
   std::size_t hidden = spec.count("hidden");
   std::size_t vocabulary = spec.count("vocabulary");
   bool is_tied = spec.real("tied") != 0;
-  double attention_dropout = spec.real("attention-dropout");
   float epsilon = static_cast<float>(spec.real("eps"));
   std::vector<float> frequencies = rotary_frequencies(spec);
-  std::size_t window = spec.count("window");
-  bool has_attention_biases = spec.architecture().name == "qwen2";
+  AttentionOptions attention{heads, /*causal=*/true, spec.real("attention-dropout"), spec.count("window")};
+  LinearOptions dense{.bias = false, .stddev = kTransformerStddev};
+  LinearOptions projection{.bias = spec.architecture().name == "qwen2", .stddev = kTransformerStddev};
   bool has_head_norms = spec.architecture().name == "qwen3";
 };
 
 /// The queries or the keys, whose layers' names start with `letter`.
 Value rotated(Builder net, Value x, char letter, std::size_t heads, const LlamaConfig& config) {
-  x = net.linear(fmt::format("{}_proj", letter), x, {heads * config.heads.width, config.has_attention_biases});
-  if (config.has_head_norms) x = net.rms_norm(fmt::format("{}_norm", letter), x, config.epsilon, config.heads.width);
-  return net.rotary(fmt::format("{}_rotary", letter), x, config.frequencies);
+  x = net.linear(fmt::format("{}_proj", letter), x, heads * config.head_width, config.projection);
+  if (config.has_head_norms) x = net.rms_norm(fmt::format("{}_norm", letter), x, config.epsilon, config.head_width);
+  return rotary(net, fmt::format("{}_rotary", letter), x, config.frequencies);
 }
 
 Value llama_attention(Builder net, Value x, const LlamaConfig& config) {
-  const op::Heads heads = config.heads;
-  const Value query = rotated(net, x, 'q', heads.count, config);
-  const Value key = rotated(net, x, 'k', heads.kv_count, config);
-  const Value value = net.linear("v_proj", x, {heads.kv_count * heads.width, config.has_attention_biases});
-  return net.linear("o_proj",
-                    net.attention("heads", {query, key, value}, {heads, config.attention_dropout, config.window}),
-                    {config.width});
+  const Value query = rotated(net, x, 'q', config.heads, config);
+  const Value key = rotated(net, x, 'k', config.kv_heads, config);
+  const Value value = net.linear("v_proj", x, config.kv_heads * config.head_width, config.projection);
+  return net.linear("o_proj", net.attention("heads", query, key, value, config.attention), config.width, config.dense);
 }
 
 Value swiglu(Builder net, Value x, const LlamaConfig& config) {
-  const Value gate = net.activation("act_fn", net.linear("gate_proj", x, {config.hidden}), Activation::silu);
-  const Value up = net.linear("up_proj", x, {config.hidden});
-  return net.linear("down_proj", net.multiply("gated", gate, up), {config.width});
+  const Value gate =
+      net.activation("act_fn", net.linear("gate_proj", x, config.hidden, config.dense), Activation::silu);
+  const Value up = net.linear("up_proj", x, config.hidden, config.dense);
+  return net.linear("down_proj", net.multiply("gated", gate, up), config.width, config.dense);
 }
 
 Value llama_block(Builder net, Value x, const LlamaConfig& config) {
@@ -95,11 +96,11 @@ Value llama_block(Builder net, Value x, const LlamaConfig& config) {
 void build_llama(Builder net, Value tokens, const TransformerSpec& spec) {
   const LlamaConfig config(spec);
   Builder body = net.scope("model");
-  const Embedding embedding = body.token_embedding("embed_tokens", tokens, config.vocabulary, config.width);
+  const Embedding embedding = token_embedding(body, "embed_tokens", tokens, config.vocabulary, config.width);
   Value x = embedding.vectors;
   for (std::size_t layer = 0; layer < config.layers; ++layer)
     x = llama_block(body.block().scope(fmt::format("layers.{}", layer)), x, config);
-  net.next_token_head("lm_head", body.rms_norm("norm", x, config.epsilon), embedding, config.is_tied);
+  next_token_head(net, "lm_head", body.rms_norm("norm", x, config.epsilon), embedding, config.is_tied);
 }
 
 double default_head_width(const TransformerSpec& spec) { return std::floor(spec.real("width") / spec.real("heads")); }
@@ -141,7 +142,7 @@ Architecture relative_of_llama(std::string_view name, std::string_view hub_class
           .settings = std::move(settings),
           .hub_defaults = hub_defaults,
           .hub_constants = fmt::format("{{{}{}{}}}", kSharedConstants, hub_constants.empty() ? "" : ",", hub_constants),
-          .build = build_llama};
+          .build_language_model = build_llama};
 }
 
 }  // namespace

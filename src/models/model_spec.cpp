@@ -170,20 +170,20 @@ std::string LayerSpec::text() const {
 
 std::string ModelSpec::text() const {
   if (transformer) return transformer->text();
-
+  if (!custom.empty()) return "@" + custom;
   return resnet_depth > 0 ? fmt::format("resnet{}", resnet_depth) : layers_text(layers);
 }
 
 std::optional<std::size_t> ModelSpec::outputs() const {
   if (transformer)
     return transformer->has("vocabulary") ? std::optional(transformer->count("vocabulary")) : std::nullopt;
-  if (resnet_depth > 0 || is_auto(layers[head_index(layers)])) return {};
+  if (layers.empty() || is_auto(layers[head_index(layers)])) return {};
   return layers[head_index(layers)].width;
 }
 
 ModelSpec ModelSpec::with_outputs(std::size_t outputs) const {
   ModelSpec sized = *this;
-  if (transformer) sized.transformer->set("vocabulary", static_cast<double>(outputs));
+  if (sized.transformer && is_language_model()) sized.transformer->set("vocabulary", static_cast<double>(outputs));
   if (!layers.empty()) sized.layers[head_index(layers)].width = outputs;
   return sized;
 }
@@ -197,29 +197,37 @@ bool ModelSpec::gives_images() const {
 }
 
 ModelSpec ModelSpec::with_new_head() const {
-  if (transformer) refuse("--new-head is not for language models, whose head follows their vocabulary");
-  if (resnet_depth > 0 || layers[head_index(layers)].kind == LayerKind::dense) return with_outputs(0);
+  if (is_language_model()) refuse("--new-head is not for language models, whose head follows their vocabulary");
+  if (layers.empty() || layers[head_index(layers)].kind == LayerKind::dense) return with_outputs(0);
   refuse("--new-head sizes a last dense layer, and {} has none; give --model with the channels that the labels need",
          text());
 }
 
 std::string ModelSpec::head() const {
   if (transformer) return transformer->head();
+  if (!custom.empty()) return "";
   return resnet_depth > 0 ? "fc" : std::to_string(head_index(layers));
 }
 
 bool ModelSpec::takes_images() const {
-  return resnet_depth > 0 || any_layer(before_first_dense(layers), [](const LayerSpec& layer) {
-           return needs_images(layer) || layer.kind == LayerKind::flatten || layer.kind == LayerKind::batchnorm;
-         });
+  if (layers.empty()) return !is_language_model();
+  return any_layer(before_first_dense(layers), [](const LayerSpec& layer) {
+    return needs_images(layer) || layer.kind == LayerKind::flatten || layer.kind == LayerKind::batchnorm;
+  });
 }
 
 bool ModelSpec::takes_any_size() const {
-  return resnet_depth > 0 || std::ranges::count(layers, LayerKind::avgpool, &LayerSpec::kind) > 0;
+  return resnet_depth > 0 || !custom.empty() || gives_images() ||
+         std::ranges::count(layers, LayerKind::avgpool, &LayerSpec::kind) > 0;
+}
+
+bool names_custom_model(std::string_view text) {
+  return text.size() > 1 && text.starts_with('@') && text.find(',') == text.npos;
 }
 
 ModelSpec parse_model(std::string_view text) {
   const std::string_view trimmed = trim(text);
+  if (names_custom_model(trimmed)) return {.custom = std::string(trimmed.substr(1))};
   if (std::ranges::count(trimmed, ',') + (trimmed.ends_with(',') ? 0U : 1U) > std::ptrdiff_t{kMaxLayers})
     refuse("--model has more than the limit of {} layers", format_count(kMaxLayers));
   if (const auto transformer = parse_transformer(trimmed)) return {.transformer = transformer};

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/activation_kind.hpp"
+#include "lockstep/activation.hpp"
 #include "lockstep/choices.hpp"
 #include "models/transformer_spec.hpp"
 
@@ -41,22 +41,26 @@ struct LayerSpec {
   std::string text() const;
 };
 
-/// What `--model` names: a Sequential's layers, or an architecture.
+/// What `--model` names: a Sequential's layers, an architecture, or a program's own model.
 struct ModelSpec {
   std::vector<LayerSpec> layers;
   std::size_t resnet_depth = 0;                ///< In place of the layers.
   std::optional<TransformerSpec> transformer;  ///< In place of the layers.
+  std::string custom;  ///< In place of the layers: the name of a program's own model, without its @.
 
   std::string text() const;
 
-  /// Empty if the data decides. A language model has one for each token of its vocabulary.
+  bool is_language_model() const { return transformer && transformer->architecture().is_language_model(); }
+  bool is_vision_transformer() const { return transformer && !is_language_model(); }
+
+  /// Empty if the data or a program's code decides. A language model has one for each token of its vocabulary.
   std::optional<std::size_t> outputs() const;
 
   /// With a width for `auto`; or, to undo that, with `auto` for the head's.
   ModelSpec with_outputs(std::size_t outputs) const;
   ModelSpec with_new_head() const;
 
-  /// The name of the last layer with a matrix, which gives the outputs.
+  /// The name of the last layer with a matrix, which gives the outputs. For a program's own model, see `find_end`.
   std::string head() const;
 
   /// Whether it would treat an image otherwise than a flat row.
@@ -68,6 +72,9 @@ struct ModelSpec {
   /// Whether its weights fit images of any size.
   bool takes_any_size() const;
 };
+
+/// Whether `text`, as in `--model`, names a program's own model.
+bool names_custom_model(std::string_view text);
 
 ModelSpec parse_model(std::string_view text);
 

@@ -1,14 +1,7 @@
-#include "core/error.hpp"
 #include "models/models.hpp"
 
 namespace lockstep {
 namespace {
-
-Value custom_layer(Builder net, const std::string& name, Value x, const LayerSpec& layer, const ModelContext& context) {
-  if (context.extensions == nullptr || !context.extensions->layers.contains(layer.name))
-    refuse("the model has the layer {}, which only a program that defines it on the library can run", layer.text());
-  return net.custom(name, x, *context.extensions->layers.at(layer.name), layer.text(), *context.monitor);
-}
 
 // `outer_key` is 0 at the top, where a dropout's key is its index.
 Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64_t outer_key,
@@ -18,10 +11,10 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
     const std::string name = std::to_string(index);
     switch (layer.kind) {
       case LayerKind::dense:
-        x = net.dense(name, x, layer.width);
+        x = net.linear(name, net.flatten(name, x), layer.width);
         break;
       case LayerKind::conv:
-        x = net.conv(name, x, {layer.width, layer.size, layer.stride});
+        x = net.conv(name, x, layer.width, {layer.size, layer.stride, /*padding=*/layer.size / 2});
         break;
       case LayerKind::maxpool:
         x = net.max_pool(name, x, {layer.size, layer.stride});
@@ -39,7 +32,7 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
         x = net.activation(name, x, layer.activation);
         break;
       case LayerKind::dropout:
-        x = net.dropout(name, x, layer.rate, outer_key + index);
+        x = keyed_dropout(net, name, x, layer.rate, outer_key + index);
         break;
       case LayerKind::flatten:
         x = net.flatten(name, x);
@@ -50,10 +43,10 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
         break;
       }
       case LayerKind::interact:
-        x = net.interact(name, x, context.embedded);
+        x = interact(net, name, x, context.embedded);
         break;
       case LayerKind::custom:
-        x = custom_layer(net, name, x, layer, context);
+        x = net.custom(name, x, layer.name);
         break;
     }
   }
@@ -62,9 +55,8 @@ Value chain(Builder net, Value x, std::span<const LayerSpec> layers, std::uint64
 
 }  // namespace
 
-Value sequential(Builder net, Value x, std::span<const LayerSpec> layers, const ModelContext& context) {
-  if (!context.embedded.empty()) x = net.embed_columns("embed", x, context.embedded);
-  return chain(std::move(net), x, layers, 0, context);
+Value sequential(const Builder& net, std::span<const LayerSpec> layers, const ModelContext& context) {
+  return chain(net, net.input(), layers, 0, context);
 }
 
 }  // namespace lockstep

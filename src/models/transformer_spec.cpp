@@ -77,6 +77,7 @@ void TransformerSpec::require(bool holds, std::string_view rule) const {
 }
 
 std::string TransformerSpec::head() const {
+  if (!architecture_->is_language_model()) return "classifier";
   return std::string(real("tied") == 0 ? "lm_head" : architecture_->embedding);
 }
 

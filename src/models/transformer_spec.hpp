@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// A language model: "gpt2:layers=4,width=128".
+/// A transformer: "gpt2:layers=4,width=128".
 class TransformerSpec {
  public:
   explicit TransformerSpec(const Architecture& architecture) : architecture_(&architecture) {}
@@ -42,7 +42,7 @@ class TransformerSpec {
   std::map<std::string, double, std::less<>> given_;
 };
 
-/// Empty if `text` names no language model.
+/// Empty if `text` names no transformer.
 std::optional<TransformerSpec> parse_transformer(std::string_view text);
 
 }  // namespace lockstep

@@ -21,9 +21,9 @@ void remove_nodes(std::vector<Node>& nodes, const std::vector<bool>& absorbed) {
   std::vector<Value> outputs;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     for (Value& input : nodes[i].inputs) {
-      if (!input.is_input) input = {outputs[input.index].index, input.shape, outputs[input.index].is_input};
+      if (!input.is_input) input = {input.shape, outputs[input.index].index, outputs[input.index].is_input};
     }
-    outputs.push_back(absorbed[i] ? nodes[i].inputs.front() : Value{kept.size()});
+    outputs.push_back(absorbed[i] ? nodes[i].inputs.front() : Value{.index = kept.size()});
     if (!absorbed[i]) kept.push_back(std::move(nodes[i]));
   }
   nodes = std::move(kept);
@@ -34,7 +34,7 @@ std::vector<bool> feeds_only_the_next(const std::vector<Node>& nodes) {
   const std::vector<std::size_t> readers = count_readers(nodes);
   std::vector<bool> chained(nodes.size());
   for (std::size_t i = 0; i + 1 < nodes.size(); ++i)
-    chained[i] = readers[i] == 1 && nodes[i + 1].inputs.front().is_output_of(i);
+    chained[i] = readers[i] == 1 && !nodes[i + 1].inputs.empty() && is_output_of(nodes[i + 1].inputs.front(), i);
   return chained;
 }
 
@@ -42,6 +42,7 @@ void move_relus_behind_pools(std::vector<Node>& nodes) {
   const std::vector<bool> chained = feeds_only_the_next(nodes);
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     if (!chained[i] || !nodes[i].traits.is_relu || !nodes[i + 1].traits.commutes_with_relu) continue;
+    if (nodes[i + 1].inputs.front().shape != nodes[i].shape) continue;  // It was reshaped between them.
     std::swap(nodes[i], nodes[i + 1]);
     std::swap(nodes[i].inputs, nodes[i + 1].inputs);
     std::swap(nodes[i].block, nodes[i + 1].block);
@@ -65,8 +66,9 @@ void absorb_silus(std::vector<Node>& nodes) {
   const std::vector<std::size_t> readers = count_readers(nodes);
   std::vector<bool> absorbed(nodes.size());
   for (Node& node : nodes) {
+    if (!node.traits.can_apply_silu) continue;
     const Value& gate = node.inputs.front();
-    if (node.traits.can_apply_silu && !gate.is_input && nodes[gate.index].traits.is_silu && readers[gate.index] == 1)
+    if (!gate.is_input && nodes[gate.index].traits.is_silu && readers[gate.index] == 1)
       node.wiring.applies_silu = absorbed[gate.index] = true;
   }
   remove_nodes(nodes, absorbed);

@@ -1,8 +1,22 @@
 #include "nn/graph.hpp"
 
+#include <algorithm>
+
 #include "core/memory.hpp"
 
 namespace lockstep {
+
+Value Graph::add_input(const Input& input) {
+  inputs.push_back(input);
+  return {input.shape, inputs.size() - 1, /*is_input=*/true};
+}
+
+Node* Graph::head() {
+  const auto last = std::ranges::find_if(nodes.rbegin(), nodes.rend(), [&](const Node& node) {
+    return node.traits.multiply_adds > 0 && !node.parameters.empty();
+  });
+  return last == nodes.rend() ? nullptr : &*last;
+}
 
 Parameter& Graph::add_parameter(Node& node, Parameter parameter, Initializer initialize) {
   const bool has_the_latest = !node.parameters.empty() && node.parameters.back() + 1 == parameters.size();

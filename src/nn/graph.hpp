@@ -9,23 +9,19 @@
 #include "core/input.hpp"
 #include "core/norm_groups.hpp"
 #include "core/parameter.hpp"
+#include "lockstep/builder.hpp"
 #include "nn/layer.hpp"
 
 namespace lockstep {
 
-/// A tensor in a graph: the output of a node, or one of the graph's inputs.
-struct Value {
-  std::size_t index = 0;  ///< Among the nodes, or among the inputs.
-  Shape shape;
-  bool is_input = false;
-
-  bool is_output_of(std::size_t node) const { return !is_input && index == node; }
-};
+/// Whether `value` is the output of that node. A value's index counts the nodes, or else the graph's inputs.
+inline bool is_output_of(const Value& value, std::size_t node) { return !value.is_input && value.index == node; }
 
 /// A layer in its place in a graph.
 struct Node {
   std::unique_ptr<Layer> layer;
-  std::string name;  ///< For messages: "layer 2 (dense, 128 wide)".
+  std::string name;    ///< For messages: "layer 2 (dense, 128 wide)".
+  std::string module;  ///< A linear layer's name in PEFT, which LoRA's targets and tensors go by.
   std::vector<Value> inputs;
   Shape shape;
   Traits traits;
@@ -46,6 +42,7 @@ struct Adapter {
   ParameterId a = 0;
   ParameterId b = 0;
   bool is_transposed = false;  ///< The weight is [inputs x outputs].
+  std::string module;          ///< As in `Node`.
 };
 
 /// The rows that an adapter trains in place of some of a frozen table of tokens.
@@ -77,10 +74,23 @@ struct Graph {
   std::size_t flat_size = 0;              ///< The floats in a flat buffer, padding included.
   std::vector<std::size_t> cache_widths;  ///< For each attention layer, the keys and values of one position.
 
+  std::size_t head_tensors = 0;         ///< Of a classifier's head that an adapter trains whole. They come last.
+  Value sample;                         ///< What `Builder::input` gives, whole or in parts.
+  std::size_t sample_values_taken = 0;  ///< By those parts.
+
+  /// `options` must outlive the result.
+  Builder builder(const BuildOptions& options) { return {*this, options}; }
+
+  /// Declares something that the data must supply.
+  Value add_input(const Input& input);
+
   std::size_t cache_floats() const { return std::reduce(cache_widths.begin(), cache_widths.end()); }
 
   /// Gives `parameter` to `node`, and unless it is frozen, a place at the end of the flat buffers.
   Parameter& add_parameter(Node& node, Parameter parameter, Initializer initialize);
+
+  /// The last node with a weight matrix or filters, which gives the outputs. Null if there is none.
+  Node* head();
 };
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "nn/graph.hpp"
 
@@ -26,6 +27,16 @@ inline Initializer uniform_values(std::size_t inputs, std::uint64_t skipped = 0)
     for (std::uint64_t drawn = skipped; float& value : values) value = (2 * key.uniform(drawn++) - 1) * bound;
   };
 }
+
+/// The starting values of a linear layer or a convolution: PyTorch's, or else normal weights and a bias of 0.
+struct LayerStart {
+  std::size_t fan_in;
+  std::size_t weights;
+  std::optional<double> stddev;
+
+  Initializer weight() const { return stddev ? normal_values(*stddev) : uniform_values(fan_in); }
+  Initializer bias() const { return stddev ? Initializer() : uniform_values(fan_in, weights); }
+};
 
 inline Initializer ones() {
   return [](RandomKey /*key*/, std::span<float> values) { std::ranges::fill(values, 1.0F); };

@@ -103,6 +103,8 @@ struct Tensors : Wiring {
 
   ConstTensor input() const { return inputs[0]; }
   Tensor input_gradient() const { return input_gradients[0]; }
+  /// The second parameter, or a view of nothing.
+  ParameterView bias() const { return parameters.size() > 1 ? parameters[1] : ParameterView(); }
 
   /// Unless the batch is packed, each sample is a sequence, and one segment stands for them all. So does one for a
   /// back end that takes all segments at once, unless the caller needs them `apart`.
@@ -133,7 +135,7 @@ struct Traits {
   bool is_silu = false;
   bool can_apply_silu = false;  ///< As `Wiring::applies_silu`.
 
-  bool is_linear = false;              ///< A dense layer on each token, which LoRA can adapt.
+  bool is_linear = false;              ///< A dense layer, which LoRA can adapt.
   bool has_token_rows = false;         ///< Its weight has a row for each token, of which an adapter may train some.
   bool has_transposed_weight = false;  ///< As in `op::DenseView`.
 

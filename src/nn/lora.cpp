@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/hash.hpp"
@@ -88,13 +89,12 @@ class LoraLayer final : public Layer {
   std::uint64_t dropout_key_;
 };
 
-std::string layer_of(const Parameter& weight) { return weight.name.substr(0, weight.name.rfind('.')); }
 std::string last_word_of(const std::string& layer) { return layer.substr(layer.rfind('.') + 1); }
 
-std::vector<std::string> linear_layers(std::span<const Node> nodes, std::span<const Parameter> parameters) {
+std::vector<std::string> linear_layers(std::span<const Node> nodes) {
   std::vector<std::string> layers;
   for (const Node& node : nodes) {
-    if (node.traits.is_linear) layers.push_back(layer_of(parameters[node.parameters.front()]));
+    if (node.traits.is_linear) layers.push_back(node.module);
   }
   return layers;
 }
@@ -111,7 +111,7 @@ bool any_names(std::span<const std::string> targets, const std::string& layer) {
 
 void adapt(Graph& graph, Node& node, const LoraConfig& config, Role role) {
   const ParameterId weight = node.parameters.front();
-  const std::string layer = layer_of(graph.parameters[weight]);
+  const std::string& layer = node.module;
   const Shape input = node.inputs.front().shape;
   const auto add = [&](std::string_view suffix, std::vector<std::size_t> shape, Initializer initialize) {
     const std::string name = fmt::format("{}{}{}", kAdapterPrefix, layer, suffix);
@@ -119,10 +119,11 @@ void adapt(Graph& graph, Node& node, const LoraConfig& config, Role role) {
   };
   const ParameterId a = add(kLoraASuffix, {config.rank, input.channels}, uniform_values(input.channels));
   const ParameterId b = add(kLoraBSuffix, {node.shape.channels, config.rank}, {});
-  graph.adapters.push_back({weight, a, b, node.traits.has_transposed_weight});
+  graph.adapters.push_back({weight, a, b, node.traits.has_transposed_weight, layer});
   node.layer = std::make_unique<LoraLayer>(std::move(node.layer), config, hash_text(layer));
   const std::size_t low_rank_floats = config.rank * input.pixels();
   node.traits.backward_reads_input = node.traits.skips_frozen_gradients = true;
+  node.traits.can_apply_relu = node.traits.can_undo_relu = false;  // The adapter adds its part after the matmul.
   node.traits.saved_floats = low_rank_floats;
   node.traits.scratch_floats = low_rank_floats + (config.dropout > 0 ? input.size() : 0);
   node.traits.multiply_adds += config.rank * (input.size() + node.shape.size());
@@ -137,10 +138,43 @@ void add_token_rows(Graph& graph, Node& node, std::size_t tokens, Role role) {
     node.wiring.learns = is_learnt(role);
     return;
   }
-  const std::string name = fmt::format("{}{}{}", kAdapterPrefix, layer_of(graph.parameters[table]), kTokenRowsSuffix);
+  const std::string name = fmt::format("{}{}{}", kAdapterPrefix, graph.parameters[table].layer(), kTokenRowsSuffix);
   const ParameterId rows =
       graph.add_parameter(node, {name, {tokens, graph.parameters[table].shape.back()}, {}, role}, {}).id;
   graph.token_adapters.push_back({table, rows});
+}
+
+struct HeadTensor {
+  Parameter parameter;
+  Initializer initialize;
+};
+
+/// Takes the head's frozen tensors out of the base, since the adapter's stand in for them.
+std::vector<HeadTensor> remove_tensors(Graph& graph, Node& head) {
+  const std::vector<ParameterId> ids = std::exchange(head.parameters, {});
+  std::vector<HeadTensor> tensors;
+  for (const ParameterId id : ids) tensors.push_back({graph.parameters[id], graph.starts[id].initialize});
+  const auto first = static_cast<std::ptrdiff_t>(ids.front());
+  graph.parameters.erase(graph.parameters.begin() + first, graph.parameters.begin() + first + std::ssize(ids));
+  graph.starts.erase(graph.starts.begin() + first, graph.starts.begin() + first + std::ssize(ids));
+  for (Node& node : graph.nodes) {
+    for (ParameterId& id : node.parameters) {
+      if (id > ids.back()) graph.parameters[id -= ids.size()].id -= ids.size();
+    }
+  }
+  return tensors;
+}
+
+void add_head_tensors(Graph& graph, Node& head, std::vector<HeadTensor> tensors, bool learns) {
+  for (HeadTensor& tensor : tensors) {
+    const Role role = tensor.parameter.shape.size() > 1 ? Role::matrix : Role::vector;
+    graph.add_parameter(
+        head,
+        {std::string(kAdapterPrefix) + tensor.parameter.name, tensor.parameter.shape, {}, learns ? role : Role::frozen},
+        std::move(tensor.initialize));
+  }
+  graph.head_tensors = tensors.size();
+  head.traits.backward_reads_input = true;
 }
 
 }  // namespace
@@ -162,7 +196,11 @@ bool names_layer(std::string_view target, std::string_view layer) {
 }
 
 void add_lora(Graph& graph, const LoraConfig& config, bool learns) {
-  const std::vector<std::string> layers = linear_layers(graph.nodes, graph.parameters);
+  Node* const head = graph.head();
+  if (head != nullptr) head->traits.is_linear = false;
+  const std::vector<std::string> layers = linear_layers(graph.nodes);
+  if (head == nullptr || layers.empty())
+    refuse("--lora adapts linear layers, and the model has none before its head; to train part of it, see --freeze");
   for (const std::string& target : config.targets) {
     if (std::ranges::any_of(layers, [&](const std::string& layer) { return names_layer(target, layer); })) continue;
     refuse(
@@ -171,20 +209,21 @@ void add_lora(Graph& graph, const LoraConfig& config, bool learns) {
         target, format_list(last_words_of(layers), 16), layers.front());
   }
   const Role role = learns ? Role::matrix : Role::frozen;
-  for (auto layer = layers.begin(); Node & node : graph.nodes) {
+  std::vector<HeadTensor> head_tensors = config.trains_head ? remove_tensors(graph, *head) : std::vector<HeadTensor>();
+  for (Node& node : graph.nodes) {
     if (node.traits.has_token_rows && !config.trainable_tokens.empty())
       add_token_rows(graph, node, config.trainable_tokens.size(), role);
-    if (!node.traits.is_linear) continue;
-    if (config.targets.empty() || any_names(config.targets, *layer)) adapt(graph, node, config, role);
-    ++layer;
+    if (node.traits.is_linear && (config.targets.empty() || any_names(config.targets, node.module)))
+      adapt(graph, node, config, role);
   }
+  if (config.trains_head) add_head_tensors(graph, *head, std::move(head_tensors), learns);
 }
 
 std::vector<std::string> lora_targets_of(const Network& network) {
   std::vector<std::string> adapted;
-  for (const Adapter& adapter : network.adapters()) adapted.push_back(layer_of(network.parameters()[adapter.weight]));
+  for (const Adapter& adapter : network.adapters()) adapted.push_back(adapter.module);
   const std::vector<std::string> words = last_words_of(adapted);
-  const std::size_t named = std::ranges::count_if(linear_layers(network.nodes(), network.parameters()),
+  const std::size_t named = std::ranges::count_if(linear_layers(network.nodes()),
                                                   [&](const std::string& layer) { return any_names(words, layer); });
   return named == adapted.size() ? words : adapted;
 }

@@ -32,11 +32,17 @@ struct LoraConfig {
   /// The tokens whose rows in the embedding learn whole, such as new ones. They ascend.
   std::vector<std::int32_t> trainable_tokens;
   bool trains_tokens_of_head = true;  ///< Their rows in a head that is not tied learn too.
+  bool trains_head =
+      false;  ///< A classifier's head learns whole, and is saved with the adapter, as in modules_to_save.
 
   float scale() const;
   /// Whether the numbers are in their ranges.
   bool is_valid() const;
 };
+
+inline std::string_view without_adapter_prefix(std::string_view tensor) {
+  return tensor.substr(tensor.starts_with(kAdapterPrefix) ? kAdapterPrefix.size() : 0);
+}
 
 /// Whether `target` is the name of `layer`, or what follows one of its dots.
 bool names_layer(std::string_view target, std::string_view layer);

@@ -64,7 +64,7 @@ class Liveness {
       tensors.saved = read(own.saved);
       tensors.output_gradient = read(own.gradient);
     } else {
-      if (!node.traits.is_loss) tensors.output = own.output = write(floats_for({instruction.node, node.shape}));
+      if (!node.traits.is_loss) tensors.output = own.output = write(floats_for({node.shape, instruction.node}));
       tensors.saved = own.saved = write(node.traits.saved_floats);
     }
     tensors.scratch = write(node.traits.scratch_floats);
@@ -107,9 +107,9 @@ class Liveness {
     if (which == 0) return true;
     const Node& before = nodes_[index - 1];
     const auto is_first_input = [&](const Value& value) {
-      return !value.is_input && node.inputs[0].is_output_of(value.index);
+      return !value.is_input && is_output_of(node.inputs[0], value.index);
     };
-    return node.inputs[which].is_output_of(index - 1) && !is_first_input(node.inputs[which]) &&
+    return is_output_of(node.inputs[which], index - 1) && !is_first_input(node.inputs[which]) &&
            !before.backward_undoes_relu() && !before.traits.passes_gradient_on &&
            std::ranges::none_of(before.inputs, is_first_input);
   }

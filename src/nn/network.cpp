@@ -4,6 +4,7 @@
 
 #include "core/memory.hpp"
 #include "nn/fusion.hpp"
+#include "nn/lora.hpp"
 
 namespace lockstep {
 
@@ -18,8 +19,15 @@ std::span<const Node> Network::layers() const {
 
 std::optional<Value> Network::output() const {
   const Node& last = nodes().back();
-  if (!last.traits.is_loss) return Value{nodes().size() - 1, last.shape};
+  if (!last.traits.is_loss) return Value{last.shape, nodes().size() - 1};
   return last.parameters.empty() ? std::optional(last.inputs.front()) : std::nullopt;
+}
+
+std::vector<Parameter> Network::merged_parameters() const {
+  std::vector<Parameter> merged(base_parameters().begin(), base_parameters().end());
+  for (const Parameter& parameter : adapter_head())
+    merged.emplace_back(parameter).name = without_adapter_prefix(parameter.name);
+  return merged;
 }
 
 std::size_t Network::parameter_count() const {

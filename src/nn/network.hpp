@@ -29,7 +29,7 @@ class Network {
   /// What the model predicts. Nothing if its head is also its loss, since the logits then never all exist.
   std::optional<Value> output() const;
   std::size_t outputs() const { return output().value_or(Value()).shape.size(); }
-  /// One, or one for each token. It is a sample's weight in the mean loss.
+  /// One, or one for each token or pixel. It is a sample's weight in the mean loss.
   std::size_t losses_per_sample() const { return nodes().back().shape.size(); }
   NormGroups groups() const { return graph_.groups; }
   std::size_t blocks() const { return graph_.blocks; }
@@ -40,11 +40,15 @@ class Network {
   std::span<const Adapter> adapters() const { return graph_.adapters; }
   std::span<const TokenAdapter> token_adapters() const { return graph_.token_adapters; }
   std::span<const Parameter> adapter_parameters() const {
-    return parameters().last(2 * adapters().size() + token_adapters().size());
+    return parameters().last(2 * adapters().size() + token_adapters().size() + graph_.head_tensors);
   }
+  /// Of those, the tensors of a classifier's head, which stand in for the base's.
+  std::span<const Parameter> adapter_head() const { return parameters().last(graph_.head_tensors); }
   std::span<const Parameter> base_parameters() const {
     return parameters().first(parameters().size() - adapter_parameters().size());
   }
+  /// The base's, and the adapter's head under the base's names: what a merged model has.
+  std::vector<Parameter> merged_parameters() const;
   /// Those that a run stores: the adapter's, if there is one, and otherwise all.
   std::span<const Parameter> saved_parameters() const {
     return adapters().empty() ? parameters() : adapter_parameters();

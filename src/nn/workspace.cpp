@@ -48,8 +48,8 @@ Workspace::Workspace(const Network& network, const Instructions& list, Backend& 
     const Node& node = network.nodes()[instruction.node];
     Call& call = calls_.emplace_back(Call{instruction, &node, {node.wiring}});
     Tensors& tensors = call.tensors;
-    tensors.output = tensor_of({instruction.node, node.shape}, slots->output);
-    tensors.output_gradient = tensor_of({instruction.node, node.shape}, slots->output_gradient);
+    tensors.output = tensor_of({node.shape, instruction.node}, slots->output);
+    tensors.output_gradient = tensor_of({node.shape, instruction.node}, slots->output_gradient);
     tensors.input_write = slots->input_write;
     tensors.ends_output_gradient = slots->ends_output_gradient;
     tensors.saved = memory_of(slots->saved);

@@ -159,7 +159,7 @@ void declare_model(OptionTable& table, ProblemOptions& options) {
   table.group("Model");
   table
       .add("model", "LAYERS",
-           fmt::format("An architecture: gpt2, llama, qwen2, qwen3 or mistral, with settings as in "
+           fmt::format("An architecture: gpt2, llama, qwen2, qwen3, mistral or vit, with settings as in "
                        "gpt2:layers=4,heads=4,width=128; resnet18, resnet34 or resnet50. Or a list of layers: a linear "
                        "layer's width or auto, conv:C[:K[:S]], maxpool[:K], avgpool, flatten, {}, dropout:RATE, "
                        "layernorm, batchnorm, interact and residual(LAYERS) "

@@ -11,11 +11,12 @@ void declare(OptionTable& table, ComputeOptions& options) {
   table.add("device", "Where to compute", options.device, kDeviceNames).must_match(ranks);
   table
       .add("precision",
-           "What the factors of matmuls and convolutions are rounded to; bf16-mixed keeps activations so too",
+           "Mixed precision: the type of the inputs of matmuls and convolutions; bf16-mixed also stores activations in "
+           "bf16",
            options.precision, kPrecisionNames)
       .must_match(checkpoints_always);
   table.add("threads", "Threads in each rank (default: the rank's share of its cores)", options.threads);
-  table.add("collective", "How ranks reduce", options.collective, kTransportNames).must_match(ranks);
+  table.add("collective", "The transport of the all-reduce", options.collective, kTransportNames).must_match(ranks);
   table
       .add(
           "memory-limit", "SIZE", "The most memory for each rank, as in 2G (default: its share of the host or the GPU)",
@@ -29,8 +30,10 @@ void declare(OptionTable& table, ComputeOptions& options) {
 void declare_memory(OptionTable& table, TrainOptions& options) {
   table.group("Memory");
   table
-      .add("sharding", "What each rank keeps only a share of; auto is full if nothing else fits", options.sharding,
-           kShardingNames)
+      .add("sharding",
+           "Shard the optimizer state (ZeRO-1), or with full the weights and gradients too (ZeRO-3); auto is full if "
+           "nothing else fits",
+           options.sharding, kShardingNames)
       .must_match(Match::ranks)
       .keep_on_resume();
   table

@@ -139,6 +139,7 @@ void MetricsLog::record(std::uint64_t steps_done, const Evaluation& evaluation) 
                {"eval_pr_auc", or_null(evaluation.pr_auc)},
                {"eval_rmse", or_null(evaluation.rmse)},
                {"eval_r2", or_null(evaluation.r2)},
+               {"eval_mean_iou", or_null(evaluation.mean_iou)},
                {"eval_perplexity", or_null(evaluation.perplexity)}}));
   flush();
 }

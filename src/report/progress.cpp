@@ -96,6 +96,7 @@ std::string describe(const Evaluation& evaluation) {
   if (evaluation.perplexity) text += fmt::format(", perplexity {:.4g}", *evaluation.perplexity);
   if (evaluation.accuracy) text += fmt::format(", accuracy {:.4f}", *evaluation.accuracy);
   if (evaluation.baseline_accuracy) text += fmt::format(" (baseline {:.4f})", *evaluation.baseline_accuracy);
+  if (evaluation.mean_iou) text += fmt::format(", mean IoU {:.4f}", *evaluation.mean_iou);
   if (evaluation.auc) text += fmt::format(", AUC {:.4f}", *evaluation.auc);
   if (evaluation.pr_auc) text += fmt::format(", PR AUC {:.4f}", *evaluation.pr_auc);
   if (evaluation.rmse) text += fmt::format(", RMSE {:.4g}", *evaluation.rmse);

@@ -102,6 +102,7 @@ std::size_t BatchPass::own_losses(std::uint64_t step) {
   for (const BatchShard& shard : batch_shards_) {
     draw_rows(step, shard, rows);
     for (const RowId row : rows) losses += samples_.losses_of(row);
+    losses -= samples_.ignored_losses(rows);
   }
   return losses;
 }
@@ -166,6 +167,7 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
   for (SparseGradient& gradient : shard.sparse_gradients) gradient.clear();
   WeightsListener before_the_last(hooks.listener);
   std::size_t losses = 0;
+  std::size_t ignored = 0;
   for (const MicroBatch& micro_batch : micro_batches) {
     const bool is_first = &micro_batch == &micro_batches.front();
     if (!is_first && !micro_batch.continues_sample && hooks.slicer != nullptr && !hooks.slicer->should_continue()) {
@@ -185,11 +187,12 @@ void BatchPass::run_shard(std::uint64_t step, const BatchShard& shard, Worker& w
     run_micro_batch(pass, micro_batch, worker,
                     {&micro_batch == &micro_batches.back() ? hooks.listener : before_the_last, hooks.observer});
     losses = micro_batch.losses.end;
+    ignored += samples_.ignored_losses(slice(std::span(worker.rows), micro_batch.samples));
     worker.tokens += micro_batch.tokens;
   }
   worker.backend.run(op::Sum{worker.losses.floats().first(losses), shard.loss});
   if (worker.has_padded_batches()) worker.backend.fence();
-  worker.loss_weight += losses;
+  worker.loss_weight += losses - ignored;
 }
 
 void BatchPass::run_micro_batch(const Pass& pass, const MicroBatch& micro_batch, Worker& worker, PassHooks hooks) {

@@ -51,7 +51,7 @@ void take_checkpoint_options(TrainOptions& options, const Checkpoint& checkpoint
 
 void take_fine_tuning_defaults(TrainOptions& options, bool has_adapter) {
   if (options.problem.data.empty() && !options.plan_ranks)
-    refuse("--data is missing; give the text on which to fine-tune {}, or --data synthetic", options.init);
+    refuse("--data is missing; give the data on which to fine-tune {}, or --data synthetic", options.init);
   if (!options.optimizer.learning_rate.is_set()) options.optimizer.learning_rate = has_adapter ? 2e-4 : 2e-5;
   if (!options.epochs.is_set()) options.epochs = 3;
   if (!options.batch_size.is_set()) options.batch_size = 8;

@@ -158,7 +158,7 @@ class Chooser {
     }
     const std::size_t rows =
         rows_in(options_.compute.reproducible ? kReproducibleBytes : total_memory_share(engine_.ranks_on_host()) / 3);
-    if (network_.adapters().empty() && !network_.is_packed()) return rows;
+    if (network_.tokens_per_sample() == 0 || (network_.adapters().empty() && !network_.is_packed())) return rows;
     // A CPU gains no speed from more tokens than this. Activations are most of what an adapter costs, and it has no
     // large gradient to add to in each micro-batch.
     const std::size_t enough_tokens = network_.adapters().empty() ? 1024 : 512;

@@ -4,7 +4,6 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "models/model_spec.hpp"
 
 namespace lockstep {
 namespace {
@@ -15,9 +14,10 @@ bool is_frozen_by(std::string_view word, std::string_view tensor, std::string_vi
 
 }  // namespace
 
-BuildOptions build_options_for(const TrainingProblem& problem, const TrainOptions& options, StoredTypes stored_types) {
+BuildOptions build_options_for(const TrainingProblem& problem, const TrainOptions& options, StoredTypes stored_types,
+                               Monitor& monitor) {
   const ModelDescription& model = problem.model;
-  const auto is_frozen = [&words = options.freeze, head = parse_model(model.layers).head(),
+  const auto is_frozen = [&words = options.freeze, head = head_of(model, options.problem.extensions, monitor),
                           has_adapter = model.adapter.has_value()](std::string_view tensor) {
     if (has_adapter) return !tensor.starts_with(kAdapterPrefix);
     return std::ranges::any_of(words, [&](const std::string& word) { return is_frozen_by(word, tensor, head); });
@@ -49,6 +49,8 @@ void check_model_choices(const Model& model, const TrainOptions& options) {
     refuse("a language model has no use for --new-head, --class-weight or --eval-labels; leave it out");
   if (!options.augment.empty() && !model.network().sample_shape().is_image())
     refuse("--augment needs images; give the shape of the rows with --input-shape, as in 1x28x28");
+  if (!options.augment.empty() && model.description().task.positions() > 1)
+    refuse("--augment would move the images, and not the labels of their pixels; leave it out");
 }
 
 void warn_of_norm_groups(const Model& model, const BatchPlan& plan, const TrainOptions& options) {

@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-BuildOptions build_options_for(const TrainingProblem& problem, const TrainOptions& options, StoredTypes stored_types);
+BuildOptions build_options_for(const TrainingProblem& problem, const TrainOptions& options, StoredTypes stored_types,
+                               Monitor& monitor);
 
 /// Refuses those that do not fit the model.
 void check_model_choices(const Model& model, const TrainOptions& options);

@@ -30,6 +30,14 @@ std::vector<TokenId> tokens_to_train(const ModelDescription& model, const TextSe
   return {ids.begin(), ids.end()};
 }
 
+void require_no_new_tokens(const LoraConfig& adapter, const TextSetup& text) {
+  for (const TokenId id : text.new_tokens) {
+    if (std::ranges::binary_search(adapter.trainable_tokens, id)) continue;
+    refuse("the token '{}' is new, and an adapter that exists cannot gain one; merge it first with lockstep export",
+           text.source.tokenizer->spellings[id]);
+  }
+}
+
 // An adapter's rows start as those that they replace.
 void copy_rows_of_new_tokens(Model& model) {
   const Network& network = model.network();
@@ -62,7 +70,7 @@ StartingPoint::StartingPoint(Job& job, const TrainOptions& options, CheckpointMa
   } else if (checkpoint_ != nullptr && options.lora.rank) {
     refuse("the run in {} has no adapter, so --lora needs another --out", options.out);
   } else if (options.init.empty()) {
-    if (options.lora.rank) refuse("--lora needs --init, the language model that it adapts");
+    if (options.lora.rank) refuse("--lora needs --init, the model that it adapts");
     if (!options.base.empty())
       refuse("--base is for an adapter, as --init or in the checkpoint of --out; leave it out");
     if (options.new_head && checkpoint_ == nullptr) refuse("--new-head needs --init, whose last layer it replaces");
@@ -86,7 +94,7 @@ void StartingPoint::open_base(const AdapterDescription& adapter) {
 }
 
 bool StartingPoint::begins_fine_tuning() const {
-  return weights_ && checkpoint_ == nullptr && weights_->model().is_language_model(options_.problem);
+  return weights_ && checkpoint_ == nullptr && weights_->model().is_transformer(options_.problem);
 }
 
 bool StartingPoint::has_adapter() const {
@@ -96,8 +104,8 @@ bool StartingPoint::has_adapter() const {
 
 // A checkpoint stands in for --init, and its folder for --tokenizer. Other models are worked out from the data again.
 ModelOutline StartingPoint::outline() {
-  if (checkpoint_ != nullptr &&
-      (checkpoint_->settings().contains(kInitSetting) || checkpoint_->model().is_language_model())) {
+  if (checkpoint_ != nullptr && (checkpoint_->settings().contains(kInitSetting) || checkpoint_->model().adapter ||
+                                 checkpoint_->model().is_language_model())) {
     return resumed_
         .emplace(job_, checkpoint_->model(), ModelPlace{checkpoint_->name(), checkpoints_.found().value().sender})
         .outline_to_resume(options_.problem);
@@ -119,12 +127,16 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
     return {};
   }
   const SavedWeights& weights = weights_.value();
-  if (!model.is_language_model()) refuse("--lora is for language models; to train part of another, see --freeze");
+  if (!outline.spec || (!outline.spec->transformer && outline.spec->custom.empty()))
+    refuse("--lora is for transformers and a program's own models; to train part of another, see --freeze");
   if (!options_.freeze.empty())
     refuse("an adapter's base is all frozen, so leave out --freeze; --lora-targets chooses what learns");
-  if (!model.adapter) {
-    const LoraConfig defaults{.alpha = 2 * static_cast<double>(given.rank.value_or(1)),
-                              .trainable_tokens = tokens_to_train(model, outline.text.value())};
+  const std::optional<AdapterDescription> saved = outline.adapter();
+  if (!saved) {
+    const LoraConfig defaults{
+        .alpha = 2 * static_cast<double>(given.rank.value_or(1)),
+        .trainable_tokens = outline.text ? tokens_to_train(model, *outline.text) : std::vector<TokenId>(),
+        .trains_head = !outline.text};
     if (defaults.trainable_tokens.size() > kMaxTrainableTokens) {
       refuse("the tokenizer has {} that the model lacks, and an adapter can learn up to {}; leave out --lora",
              format_count(defaults.trainable_tokens.size(), "token"), format_count(kMaxTrainableTokens));
@@ -133,12 +145,9 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
     weights.require_lasting_base();
     return AdapterDescription{with_options(defaults, given), weights.model_path()};
   }
-  const LoraConfig& own = model.adapter->lora;
-  for (const TokenId id : outline.text.value().new_tokens) {
-    if (std::ranges::binary_search(own.trainable_tokens, id)) continue;
-    refuse("the token '{}' is new, and an adapter that exists cannot gain one; merge it first with lockstep export",
-           outline.text->source.tokenizer->spellings[id]);
-  }
+  LoraConfig own = saved->lora;
+  own.trains_head = own.trains_head || (options_.new_head && !outline.text);
+  if (outline.text) require_no_new_tokens(own, *outline.text);
   require_unchanged_base(model, own, weights);
   const LoraConfig config = with_options(own, given);
   if (config.rank != own.rank || config.alpha != own.alpha) {
@@ -147,7 +156,7 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
         "For a new adapter on top of it, merge it first with lockstep export",
         checkpoint_ != nullptr ? options_.out : options_.init, own.rank, own.alpha);
   }
-  return AdapterDescription{config, weights.model_path(), model.adapter->base_hash};
+  return AdapterDescription{config, weights.model_path(), saved->base_hash};
 }
 
 // PEFT's folder has only the adapter, so any change to the base would be lost there.
@@ -155,7 +164,7 @@ void StartingPoint::require_unchanged_base(const ModelDescription& model, const 
                                            const SavedWeights& weights) const {
   const std::optional<ModelDescription>& base = weights.model().description();
   if (!base) return;
-  if (!options_.problem.model.empty() && checkpoint_ == nullptr && base->is_language_model()) {
+  if (!options_.problem.model.empty() && checkpoint_ == nullptr && parse_transformer(base->layers)) {
     const std::string changed =
         parse_transformer(model.layers)
             .value()
@@ -171,8 +180,14 @@ StoredTypes StartingPoint::stored_types() const {
   return weights_ ? weights_->stored_types() : StoredTypes();
 }
 
+// A checkpoint has an adapter's head, which may be for other classes than the base's.
+std::string StartingPoint::head_to_skip(const Model& model) const {
+  if (!options_.new_head && (checkpoint_ == nullptr || model.network().adapter_head().empty())) return "";
+  return head_of(model.description(), options_.problem.extensions, job_);
+}
+
 std::string StartingPoint::require_fit(Model& model) const {
-  if (weights_) weights_->require_fit(model, options_.new_head ? model.spec().head() : "");
+  if (weights_) weights_->require_fit(model, head_to_skip(model));
   return checkpoint_ == nullptr ? "" : setting_in(*checkpoint_, kInitSetting);
 }
 
@@ -185,9 +200,10 @@ std::string StartingPoint::give_to(Model& model, const Samples& samples) {
     return "";
   }
   const bool has_only_the_base = has_adapter() && !weights_->model().has_adapter();
-  const std::string new_head = options_.new_head ? model.spec().head() : "";
+  const std::string new_head = head_to_skip(model);
   if (has_only_the_base) draw_starting_weights(model, samples, options_, kAdapterPrefix);
-  if (options_.new_head) draw_starting_weights(model, samples, options_, new_head);
+  if (options_.new_head)
+    draw_starting_weights(model, samples, options_, std::string(has_adapter() ? kAdapterPrefix : "") + new_head);
   weights_->give_to(model, new_head);
   weights_.reset();
   if (has_only_the_base) copy_rows_of_new_tokens(model);

@@ -36,6 +36,8 @@ class StartingPoint {
  private:
   bool exists_on_rank_0(const std::string& path) const;
   void require_unchanged_base(const ModelDescription& model, const LoraConfig& lora, const SavedWeights& weights) const;
+  /// Empty unless the head's weights are not to be read.
+  std::string head_to_skip(const Model& model) const;
   void open_base(const AdapterDescription& adapter);
 
   Job& job_;

@@ -10,8 +10,9 @@ namespace {
 bool predicts_values_from_standard_features(const Model& model, const TrainOptions& options) {
   const ModelDescription& description = model.description();
   const std::vector<LayerSpec>& layers = model.spec().layers;
-  return description.task.loss == Loss::mse && description.normalization.kind == Normalize::standard &&
-         (layers.empty() || layers.back().kind == LayerKind::dense) && !options.problem.extensions.loss;
+  const bool ends_in_dense = layers.empty() ? model.spec().custom.empty() : layers.back().kind == LayerKind::dense;
+  return description.task.loss == Loss::mse && description.normalization.kind == Normalize::standard && ends_in_dense &&
+         !options.problem.extensions.loss;
 }
 
 // Adam moves a weight by about the learning rate in a step, so it would never climb to labels such as prices. With the

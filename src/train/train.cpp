@@ -163,7 +163,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
                                              std::move(loaded.data), engine.memory(), job);
   problem.model.adapter = start.adapter_for(problem.model, outline);
   Model model(engine, problem.model, options.problem.extensions,
-              build_options_for(problem, options, start.stored_types()));
+              build_options_for(problem, options, start.stored_types(), job));
   check_model_choices(model, options);
   Samples samples(std::move(problem.data.training), model);
   if (options.class_weight == ClassWeight::balanced) samples.balance_classes(model.description().task);

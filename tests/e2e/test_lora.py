@@ -119,7 +119,7 @@ def test_refusals_name_their_cause_and_lose_nothing():
         (f"train {LORA} --init tuned", "is a checkpoint"),
         (f"train {LORA} --model gpt2:heads=4", "cannot change that setting"),
         (f"train {DATA} --init run --tokenizer bytes", "cannot gain one"),
-        ("train --init dense --lora 4", "for language models"),
+        ("train --init dense --lora 4", "for transformers"),
         (f"train {LORA} --lora 0", "from 1 to 4096"),
         (f"train {LORA} --lora-dropout 1", "below 1"),
         (f"train {LORA} --lora-targets c_atn", "which are c_attn, c_fc, c_proj"),

@@ -1,5 +1,7 @@
 // A tokenizer.json, a config.json, or a file of text, JSON lines or tokens.
 
+#include "checkpoint/image_classifier_files.hpp"
+#include "checkpoint/transformers_config.hpp"
 #include "checkpoint/transformers_files.hpp"
 #include "data/text/documents.hpp"
 #include "data/text/text_dataset.hpp"
@@ -38,7 +40,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   });
   file.try_to([&](const std::string&, MemoryBudget&) {
     try {
-      transformers_files(describe_language_model(parse_json(text, "config.json"), "config.json"), {}, nullptr);
+      const SortedJson config = parse_json(text, "config.json");
+      const TransformerSpec spec = spec_in_config(config, "config.json");
+      if (spec.architecture().is_language_model()) {
+        transformers_files(describe_language_model(config, spec), {}, nullptr);
+      } else {
+        describe_image_classifier(config, spec, config, "config.json");  // It serves as the preprocessor too.
+      }
     } catch (const SortedJson::exception& error) {
       throw Error(FailureKind::input, error.what());
     }

@@ -49,6 +49,10 @@ endif()
 add_executable(deferred-train deferred_train.cpp)
 target_link_libraries(deferred-train PRIVATE deferred-backend lockstep-cli)
 
+add_executable(custom-models custom_models.cpp)
+target_include_directories(custom-models PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(custom-models PRIVATE lockstep-cli lockstep-internals)
+
 add_executable(library-user library_user.cpp)
 target_link_libraries(library-user PRIVATE lockstep MPI::MPI_CXX)
 

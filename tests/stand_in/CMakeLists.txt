@@ -39,6 +39,7 @@ endfunction()
 add_on_stand_in(lockstep-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
 add_on_stand_in(allreduce-bench-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/src/cli/allreduce_bench_main.cpp)
 add_on_stand_in(endless-kernel-on-stand-in-gpu ../programs/endless_kernel.cpp)
+add_on_stand_in(unet-on-stand-in-gpu ${PROJECT_SOURCE_DIR}/examples/unet.cpp)
 add_on_stand_in(dry-train dry_train.cpp)
 
 file(GLOB conformance_sources CONFIGURE_DEPENDS ../unit/backend_*_test.cpp ../unit/cuda_*_test.cpp)

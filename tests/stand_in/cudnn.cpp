@@ -95,7 +95,7 @@ void compute(const CudnnAttention& problem, const std::vector<DeviceMatrix>& mat
     };
     const auto product = [](const Floats& left, const Floats& right) -> Floats { return left * right; };
     Floats scores = scale * product(head(query), head(key).transpose());
-    scores.triangularView<Eigen::StrictlyUpper>().setConstant(-INFINITY);
+    if (problem.is_causal) scores.triangularView<Eigen::StrictlyUpper>().setConstant(-INFINITY);
     const auto exponentials = [&](const Eigen::VectorXf& offsets) -> Floats {
       return (scores.colwise() - offsets).unaryExpr([](float score) { return std::exp(score); });
     };

@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu_backend.hpp"
 #include "core/text.hpp"
 #include "models/models.hpp"
+#include "support/custom_models.hpp"
 #include "support/gpu.hpp"
 #include "support/network_rig.hpp"
 
@@ -42,6 +43,12 @@ const auto kPrecisionCases = std::to_array<PrecisionCase>({
     {"Llama", "llama:layers=2,heads=4,kv-heads=2,width=64", {16}, 29, 2},
     {"GptWithLora", "gpt2:layers=2,heads=2,width=32", {16}, 67, 3, false, true},
     {"LlamaWithLora", "llama:layers=1,heads=4,kv-heads=2,width=200", {150}, 29, 2, false, true},
+    {"Vit", "vit:layers=1,heads=2,width=16,patch=2", {3, 6, 4}, 3, 3},
+    {"LongVitWithDropout", "vit:layers=1,heads=1,width=16,patch=1,dropout=0.2", {3, 16, 17}, 3, 2},
+    {"VitWithLora", "vit:layers=1,heads=2,width=16,patch=2", {3, 6, 4}, 3, 3, false, true},
+    {"Pixels", "@pixels", {2, 6, 10}, 3, 3},
+    {"Mixed", "@mixed", {56}, 3, 9, true},
+    {"Tagger", "@tagger", {40}, 3, 4},
 });
 
 using NamedResults = std::vector<std::pair<std::string, Floats>>;
@@ -77,16 +84,16 @@ class ResultRecorder final : public LayerObserver {
 // them runs as a graph.
 NamedResults run_passes(BackendRig& rig, const PrecisionCase& c) {
   ModelSpec model = parse_model(c.model);
-  if (model.transformer) {
+  if (model.transformer && model.is_language_model()) {
     model.transformer->set("vocabulary", static_cast<double>(c.outputs));
     model.transformer->set("positions", static_cast<double>(c.input.channels));
   }
-  BuildOptions options{.norm_group = 4};
+  BuildOptions options{.norm_group = 4, .extensions = &custom_models::kExtensions};
   if (c.has_lora) {
     const Network base = build_network(model, {c.input, c.outputs});
     for (const Parameter& parameter : base.parameters()) options.stored_types[parameter.name] = Storage::bf16;
     options.is_frozen = [](std::string_view name) { return !name.starts_with(kAdapterPrefix); };
-    options.lora = {.rank = 5, .alpha = 2, .dropout = 0.1};
+    options.lora = {.rank = 5, .alpha = 2, .dropout = 0.1, .trains_head = !model.is_language_model()};
   }
   const Network network = build_network(model, {c.input, c.outputs}, options);
   const NetworkRig model_rig(rig, network, c.rows, c.outputs);

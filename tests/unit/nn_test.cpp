@@ -99,7 +99,7 @@ TEST(Network, RefusesLayersThatDoNotFit) {
   refused("maxpool,maxpool,maxpool,2", {1, 7, 7}, "layer 2 (maxpool) gets an image of 1x1x1");
   refused("residual(conv:4),2", {3, 8, 8}, "adds 4x8x8 to its input of 3x8x8");
   refused("conv:4,layernorm,2", {1, 8, 8}, "put flatten before it");
-  refused("conv:4", {1, 8, 8}, "gives 4x8x8");
+  refused("conv:4,flatten", {1, 8, 8}, "gives 256 for each sample");
 }
 
 TEST(Network, FusesAReluWithTheLayerThatAloneFeedsIt) {

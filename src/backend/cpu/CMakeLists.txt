@@ -1,4 +1,5 @@
-set(element_sources attention.cpp batch_norm.cpp elementwise.cpp layer_norm.cpp losses.cpp positions.cpp sums.cpp update.cpp)
+set(element_sources attention.cpp batch_norm.cpp elementwise.cpp group_norm.cpp layer_norm.cpp losses.cpp positions.cpp
+                    resizing.cpp sums.cpp update.cpp)
 set(simd_sources simd/block_kernel.cpp simd/exponential_kernels.cpp simd/pack_kernels.cpp simd/thin_kernel.cpp)
 target_sources(lockstep PRIVATE blocked_matmul.cpp convolution.cpp cores.cpp cpu_backend.cpp dense.cpp eigen_matmul.cpp
                                 plain_convolver.cpp pooling.cpp matmul.cpp team.cpp winograd_convolver.cpp

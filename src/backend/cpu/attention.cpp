@@ -29,13 +29,14 @@ struct QueryBlock {
   std::size_t position(std::size_t i) const { return inputs.sequences.first_position + queries.begin + i; }
   /// The position of the first key that any of its queries sees. Its scores start there.
   std::size_t first_key() const { return op::first_in_window(position(0), inputs.window); }
-  std::size_t keys() const { return position(queries.size()) - first_key(); }
+  std::size_t last_key(std::size_t i) const { return inputs.is_causal ? position(i) : inputs.sequences.length - 1; }
+  std::size_t keys() const { return last_key(queries.size() - 1) + 1 - first_key(); }
 
   /// Of the scores. Whole lanes, so that no row has a tail.
   std::size_t stride() const { return round_up(queries.size(), kLanes); }
   Scores shape() const {
     const std::size_t window = inputs.window > 0 ? inputs.window : std::numeric_limits<std::size_t>::max();
-    return {keys(), stride(), position(0) - first_key(), window, scale()};
+    return {keys(), stride(), last_key(0) - first_key(), window, scale()};
   }
 
   std::size_t first_row() const { return sample * inputs.sequences.length + queries.begin; }
@@ -76,7 +77,7 @@ struct QueryBlock {
     for (std::size_t i = 0; mask.rate > 0 && i < queries.size(); ++i) {
       const std::size_t start =
           ((sample * inputs.heads.count + head) * length + queries.begin + i) * length + first_key();
-      const std::size_t count = position(i) + 1 - first_key();
+      const std::size_t count = last_key(i) + 1 - first_key();
       for (std::size_t key = 0; key < count; ++key) scores[key * step + i] *= mask.factor(start + key, in_sample);
     }
   }

@@ -33,6 +33,9 @@ class CpuBackend final : public Backend {
   void compute(const op::Dense& call);
   void compute(const op::DenseParameterGradients& call);
   void compute(const op::DenseInputGradient& call);
+  void compute(const op::AddBias& call);
+  void compute(const op::SumColumns& call);
+  void compute(const op::BatchMatmul& call);
   void compute(const op::Activate& call);
   void compute(const op::ActivationGradient& call);
   void compute(const op::Dropout& call);
@@ -40,6 +43,12 @@ class CpuBackend final : public Backend {
   void compute(const op::Scale& call);
   void compute(const op::ScaleRows& call);
   void compute(const op::Transpose& call);
+  void compute(const op::Paste& call);
+  void compute(const op::Upsample& call);
+  void compute(const op::GroupNorm& call);
+  void compute(const op::GroupNormGradients& call);
+  void compute(const op::Softmax& call);
+  void compute(const op::SoftmaxGradient& call);
   void compute(const op::LayerNorm& call);
   void compute(const op::LayerNormGradients& call);
   void compute(const op::BatchNorm& call);

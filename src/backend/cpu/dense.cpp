@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "backend/cpu/cpu_backend_class.hpp"
 
@@ -58,14 +59,38 @@ void CpuBackend::compute(const op::Dense& call) {
   multiply_on(team_, engines_, matmul);
 }
 
+void CpuBackend::compute(const op::AddBias& call) {
+  team_.run({call.values.rows, call.values.columns}, [&](Range rows) {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      float* const values = call.values.row(row);
+      std::transform(values, values + call.values.columns, call.bias, values, std::plus());
+    }
+  });
+}
+
+void CpuBackend::compute(const op::SumColumns& call) {
+  team_.run({call.values.columns, call.values.rows, kCacheLineFloats}, [&](Range columns) {
+    columns = sum_columns<4 * kCacheLineFloats>(call.values, columns, call.write, call.sums);
+    columns = sum_columns<kCacheLineFloats>(call.values, columns, call.write, call.sums);
+    sum_columns<1>(call.values, columns, call.write, call.sums);
+  });
+}
+
+void CpuBackend::compute(const op::BatchMatmul& call) {
+  const std::size_t cost = ceil_div(call.output.columns * call.depth(), kMultiplyAddsPerCost);
+  team_.run_members({call.output.rows, cost}, [&](Range samples, std::size_t member) {
+    for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
+      const Range one{sample, sample + 1};
+      engines_[member]->multiply(matmul_into(
+          call.output.part(one).tokens(), (call.transposes_left ? transposed : plain)(call.left.part(one).tokens()),
+          (call.transposes_right ? transposed : plain)(call.right.part(one).tokens()), call.depth()));
+    }
+  });
+}
+
 void CpuBackend::compute(const op::DenseParameterGradients& call) {
   const ConstMatrix gradient = call.output_gradient;
-  team_.run({gradient.columns, gradient.rows, kCacheLineFloats}, [&](Range columns) {
-    if (call.gradients.bias == nullptr) return;
-    columns = sum_columns<4 * kCacheLineFloats>(gradient, columns, call.write, call.gradients.bias);
-    columns = sum_columns<kCacheLineFloats>(gradient, columns, call.write, call.gradients.bias);
-    sum_columns<1>(gradient, columns, call.write, call.gradients.bias);
-  });
+  if (call.gradients.bias != nullptr) compute(op::SumColumns{gradient, call.gradients.bias, call.write});
   if (gradient.rows == 0) {
     if (call.write == Write::replace) std::ranges::fill(call.gradients.weight.values(), 0.0F);
     return;

@@ -82,6 +82,31 @@ void CpuBackend::compute(const op::ComputeLoss& call) {
             [&](Range rows) { compute_rows(kernels_, call, rows); });
 }
 
+void CpuBackend::compute(const op::Softmax& call) {
+  const Range columns{0, call.input.columns};
+  team_.run({call.input.rows, kTranscendentalCost * columns.size()}, [&](Range rows) {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      const std::span input(call.input.row(row), columns.size());
+      float* const output = call.output.row(row);
+      const float share = 1 / kernels_.sum_exponentials(input, largest_of(input), output);
+      map_lanes(
+          columns, output, [=](const Lanes& term) -> Lanes { return term * share; }, output);
+    }
+  });
+}
+
+void CpuBackend::compute(const op::SoftmaxGradient& call) {
+  const Range columns{0, call.output.columns};
+  team_.run({call.output.rows, 2 * columns.size()}, [&](Range rows) {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      const auto product = [](const Lanes& output, const Lanes& gradient) -> Lanes { return output * gradient; };
+      const float mean = sum_lanes(columns, product, call.output.row(row), call.output_gradient.row(row));
+      const auto own = [=](const Lanes& output, const Lanes& gradient) -> Lanes { return output * (gradient - mean); };
+      map_lanes(columns, call.input_gradient.row(row), own, call.output.row(row), call.output_gradient.row(row));
+    }
+  });
+}
+
 void CpuBackend::compute(const op::ArgMax& call) {
   for (std::size_t row = 0; row < call.values.rows; ++row) {
     const float* const values = call.values.row(row);

@@ -2,8 +2,8 @@
 if(LOCKSTEP_HAS_CUDA_HEADERS)
   add_library(lockstep-cuda-host OBJECT attention.cpp command_queue.cpp context.cpp cublas_lt.cpp cuda_backend.cpp
               cudnn_problems.cpp dense.cpp device_memory.cpp elementwise.cpp find_gpu.cpp images.cpp matmul.cpp
-              multiplier.cpp norms.cpp padded_attention.cpp plain_attention.cpp positions.cpp profile.cpp runtime.cpp
-              step.cpp sums.cpp trial.cpp)
+              multiplier.cpp norms.cpp padded_attention.cpp plain_attention.cpp positions.cpp profile.cpp
+              resizing.cpp runtime.cpp step.cpp sums.cpp trial.cpp)
   target_include_directories(lockstep-cuda-host PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(lockstep-cuda-host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(lockstep-cuda-host PRIVATE lockstep-internals)
@@ -13,7 +13,7 @@ endif()
 
 if(LOCKSTEP_HAS_CUDA)
   add_library(lockstep-kernels OBJECT ${PROJECT_SOURCE_DIR}/kernels/launch.cu)
-  target_include_directories(lockstep-kernels PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(lockstep-kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   # The library too: Makefiles work out flags for the objects that it takes in, and CMake 3.25.1 has none for CUDA 20.
   set_target_properties(lockstep-kernels lockstep PROPERTIES CUDA_STANDARD 17)
   # Without fused multiply-adds the element maths rounds as on the CPU. Memory bounds these kernels anyway.

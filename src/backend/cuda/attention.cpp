@@ -22,8 +22,13 @@ void take_gradients_with_cudnn(CudaContext& context, const LibraryPlan& plan, co
 }
 
 CudnnAttention problem_of(const op::AttentionInputs& inputs, std::size_t samples, bool gradients) {
-  return {
-      gradients, samples, inputs.sequences.length, inputs.heads, inputs.values.query_stride, inputs.values.key_stride};
+  return {gradients,
+          samples,
+          inputs.sequences.length,
+          inputs.heads,
+          inputs.values.query_stride,
+          inputs.values.key_stride,
+          inputs.is_causal};
 }
 
 /// Null if there is none.
@@ -41,11 +46,12 @@ const char* obstacle_to_cudnn(const CudaContext& context, const op::AttentionInp
 }
 
 /// Null if this attention is not for cuDNN.
-const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& inputs, std::size_t rows,
+const LibraryPlan* cudnn_plan(CudaContext& context, const op::AttentionInputs& inputs, ConstMatrix output,
                               bool gradients) {
-  if (!context.settings().tunes) return nullptr;
+  // A model's last layer gives fp32, whatever it takes.
+  if (!context.settings().tunes || output.storage != inputs.values.storage) return nullptr;
   const char* const obstacle = obstacle_to_cudnn(context, inputs);
-  if (obstacle == nullptr) return context.plan(problem_of(inputs, rows / inputs.sequences.length, gradients));
+  if (obstacle == nullptr) return context.plan(problem_of(inputs, output.rows / inputs.sequences.length, gradients));
   context.note(std::string("attention runs on matmuls, which is slower, since ") + obstacle);
   return nullptr;
 }
@@ -130,7 +136,7 @@ void try_attention_gradients(CudaContext& context, Trial& trial, const LibraryPl
 
 void attend(CudaContext& context, const op::Attend& call) {
   const LibraryPlan* const plan =
-      call.cache == nullptr ? cudnn_plan(context, call.inputs, call.output.rows, false) : nullptr;
+      call.cache == nullptr ? cudnn_plan(context, call.inputs, call.output, false) : nullptr;
   if (plan != nullptr &&
       Trial::accepts(context, *plan, [&](Trial& trial) { try_attention(context, trial, *plan, call); }))
     return attend_with_cudnn(context, *plan, call);
@@ -140,8 +146,7 @@ void attend(CudaContext& context, const op::Attend& call) {
 void take_gradients(CudaContext& context, const op::AttentionGradients& call) {
   const bool wants_all =
       call.gradients.query != nullptr && call.gradients.key != nullptr && call.gradients.value != nullptr;
-  const LibraryPlan* const plan =
-      wants_all ? cudnn_plan(context, call.inputs, call.output_gradient.rows, true) : nullptr;
+  const LibraryPlan* const plan = wants_all ? cudnn_plan(context, call.inputs, call.output_gradient, true) : nullptr;
   if (plan != nullptr &&
       Trial::accepts(context, *plan, [&](Trial& trial) { try_attention_gradients(context, trial, *plan, call); }))
     return take_gradients_with_cudnn(context, *plan, call);

@@ -151,8 +151,10 @@ class OperandGraph {
     const GraphTensor k = input(1, keys);
     const GraphTensor v = input(2, keys);
     if (!problem.gradients) {
-      const auto [o, stats] = graph.sdpa(
-          q, k, v, fe::graph::SDPA_attributes().set_generate_stats(true).set_attn_scale(scale).set_causal_mask(true));
+      const auto [o, stats] =
+          graph.sdpa(q, k, v,
+                     fe::graph::SDPA_attributes().set_generate_stats(true).set_attn_scale(scale).set_causal_mask(
+                         problem.is_causal));
       output(o, 3, outputs);
       output(stats, 4, sums);
       stats->set_data_type(fe::DataType_t::FLOAT);
@@ -160,10 +162,11 @@ class OperandGraph {
     }
     const GraphTensor stats = input(4, sums);
     stats->set_data_type(fe::DataType_t::FLOAT);
-    const auto [dq, dk, dv] = graph.sdpa_backward(
-        q, k, v, input(3, outputs), input(5, outputs), stats,
-        fe::graph::SDPA_backward_attributes().set_attn_scale(scale).set_causal_mask(true).set_deterministic_algorithm(
-            true));
+    const auto [dq, dk, dv] = graph.sdpa_backward(q, k, v, input(3, outputs), input(5, outputs), stats,
+                                                  fe::graph::SDPA_backward_attributes()
+                                                      .set_attn_scale(scale)
+                                                      .set_causal_mask(problem.is_causal)
+                                                      .set_deterministic_algorithm(true));
     output(dq, 6, queries);
     output(dk, 7, keys);
     output(dv, 8, keys);

@@ -34,6 +34,7 @@ struct CudnnAttention {
   op::Heads heads;
   std::size_t query_stride;
   std::size_t key_stride;
+  bool is_causal = true;
 
   auto operator<=>(const CudnnAttention&) const = default;
 };

@@ -29,6 +29,35 @@ bool compute_fused(CudaContext& context, const op::Dense& first, const op::Activ
   return true;
 }
 
+void compute(CudaContext& context, const op::AddBias& call) {
+  const Matrix values = call.values;
+  context.launch(row_packs(values),
+                 ResizeKernel{{}, in(values), values.rows, values.columns, out(values), values.columns, {call.bias}});
+}
+
+void compute(CudaContext& context, const op::SumColumns& call) {
+  sum_columns(context, call.values, call.sums, call.write);
+}
+
+// cuBLASLt takes both factors in one type, and gives bf16 only from bf16.
+void compute(CudaContext& context, const op::BatchMatmul& call) {
+  if (call.output.rows == 0) return;
+  const Storage storage = call.left.storage == call.output.storage ? call.left.storage : Storage::bf16;
+  const auto values_of = [&](ConstMatrix factor) {
+    return context.resized(factor, factor.rows, factor.columns, storage).data;
+  };
+  const Shape output = call.output.shape;
+  multiply(context,
+           {output.pixels(),
+            output.channels,
+            call.depth(),
+            {storage, call.left.shape.channels, call.left.columns, call.transposes_left},
+            {storage, call.right.shape.channels, call.right.columns, call.transposes_right},
+            {call.output.storage, output.channels, output.size()},
+            call.output.rows},
+           {values_of(call.left), values_of(call.right), call.output.data});
+}
+
 void compute(CudaContext& context, const op::DenseParameterGradients& call) {
   const auto [left, right] = call.gradients.is_transposed ? std::pair(call.input, call.output_gradient)
                                                           : std::pair(call.output_gradient, call.input);

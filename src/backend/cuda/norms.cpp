@@ -3,10 +3,14 @@
 namespace lockstep {
 namespace {
 
-constexpr RowNormRule kLayerNormRule{true, kLayerNormEpsilon};
-
 RowNormKernel kernel_of(const op::LayerNorm& call) {
-  return {{}, kLayerNormRule, in(call.input), call.layer.weight, call.layer.bias, call.input.columns, out(call.output)};
+  return {{},
+          {true, call.epsilon},
+          in(call.input),
+          call.layer.weight,
+          call.layer.bias,
+          call.input.columns,
+          out(call.output)};
 }
 
 RowNormKernel kernel_of(const op::RmsNorm& call) {
@@ -82,11 +86,43 @@ bool compute_fused(CudaContext& context, const op::Add& first, const op::RmsNorm
 }
 
 void compute(CudaContext& context, const op::LayerNormGradients& call) {
-  take_row_norm_gradients(context, kLayerNormRule, call);
+  take_row_norm_gradients(context, {true, call.epsilon}, call);
 }
 
 void compute(CudaContext& context, const op::RmsNormGradients& call) {
   take_row_norm_gradients(context, {false, call.epsilon}, call.as_layer_norm());
+}
+
+void compute(CudaContext& context, const op::GroupNorm& call) {
+  const ChannelGroups layout{call.input.shape.pixels(), call.input.shape.channels, call.groups};
+  context.launch(
+      call.input.rows * call.groups,
+      GroupNormKernel{
+          {}, layout, in(call.input), call.layer.weight, call.layer.bias, call.epsilon, out(call.output), call.saved});
+}
+
+void compute(CudaContext& context, const op::GroupNormGradients& call) {
+  const ChannelGroups layout{call.input.shape.pixels(), call.input.shape.channels, call.groups};
+  const ConstMatrix gradient = call.output_gradient.tokens();
+  const bool learns = call.gradients.weight != nullptr;
+  const Matrix terms = learns ? context.scratch(gradient.rows, gradient.columns, Storage::fp32) : Matrix();
+  context.launch(
+      call.input.rows * call.groups,
+      GroupNormGradientKernel{
+          {}, layout, in(call.input), call.weight, call.saved, in(gradient), out(call.input_gradient), out(terms)});
+  if (!learns) return;
+  sum_columns(context, terms, call.gradients.weight, call.write);
+  sum_columns(context, gradient, call.gradients.bias, call.write);
+}
+
+void compute(CudaContext& context, const op::Softmax& call) {
+  context.launch(call.input.rows, SoftmaxKernel{{}, in(call.input), call.input.columns, out(call.output)});
+}
+
+void compute(CudaContext& context, const op::SoftmaxGradient& call) {
+  context.launch(call.output.rows,
+                 SoftmaxGradientKernel{
+                     {}, in(call.output), in(call.output_gradient), call.output.columns, out(call.input_gradient)});
 }
 
 void compute(CudaContext& context, const op::BatchNorm& call) {

@@ -10,6 +10,9 @@ namespace lockstep {
 void compute(CudaContext& context, const op::Dense& call);
 void compute(CudaContext& context, const op::DenseParameterGradients& call);
 void compute(CudaContext& context, const op::DenseInputGradient& call);
+void compute(CudaContext& context, const op::AddBias& call);
+void compute(CudaContext& context, const op::SumColumns& call);
+void compute(CudaContext& context, const op::BatchMatmul& call);
 
 // elementwise.cpp
 void compute(CudaContext& context, const op::Activate& call);
@@ -30,6 +33,14 @@ void compute(CudaContext& context, const op::RmsNorm& call);
 void compute(CudaContext& context, const op::RmsNormGradients& call);
 void compute(CudaContext& context, const op::BatchNorm& call);
 void compute(CudaContext& context, const op::BatchNormGradients& call);
+void compute(CudaContext& context, const op::GroupNorm& call);
+void compute(CudaContext& context, const op::GroupNormGradients& call);
+void compute(CudaContext& context, const op::Softmax& call);
+void compute(CudaContext& context, const op::SoftmaxGradient& call);
+
+// resizing.cpp
+void compute(CudaContext& context, const op::Paste& call);
+void compute(CudaContext& context, const op::Upsample& call);
 
 // images.cpp
 void compute(CudaContext& context, const op::Convolve& call);

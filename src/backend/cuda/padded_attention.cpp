@@ -33,7 +33,7 @@ class PaddedLayout {
   }
 
   op::AttentionInputs pad_inputs() const {
-    const auto& [heads, sequences, values, mask, window] = inputs_;
+    const auto& [heads, sequences, values, mask, window, is_causal] = inputs_;
     const Matrix query = pad(values.query, values.query_stride, heads.count);
     const Matrix key = pad(values.key, values.key_stride, heads.kv_count);
     const Matrix value = pad(values.value, values.key_stride, heads.kv_count);
@@ -41,7 +41,8 @@ class PaddedLayout {
             {sequences.length},
             {query.data, key.data, value.data, query.columns, key.columns, values.storage},
             mask,
-            window};
+            window,
+            is_causal};
   }
 
  private:

@@ -114,9 +114,10 @@ class PlainAttention {
     for (std::size_t index = ceil_div(length_, kBlockQueries); index-- > 0;) {
       const std::size_t first = index * kBlockQueries;
       const std::size_t end = std::min(first + kBlockQueries, length_);
-      const std::size_t keys = end == length_ ? padded_keys_ : round_up(inputs_.sequences.first_position + end, kPack);
-      const ScoreBlock block{
-          inputs_.sequences, inputs_.heads.count, first, end - first, keys, scale, inputs_.window, nullptr};
+      const std::size_t keys =
+          end == length_ || !inputs_.is_causal ? padded_keys_ : round_up(inputs_.sequences.first_position + end, kPack);
+      const ScoreBlock block{inputs_.sequences, inputs_.heads.count, first,  end - first, keys, scale,
+                             inputs_.window,    inputs_.is_causal,   nullptr};
       const CudaContext::ScratchScope scope(context_);
       body(block, score(block, query_, key_));
     }

@@ -40,4 +40,27 @@ struct DenseInputGradient {
   Write write = Write::replace;
 };
 
+/// Adds `bias` to each row.
+struct AddBias {
+  const float* bias;
+  Matrix values;
+};
+
+struct SumColumns {
+  ConstMatrix values;
+  float* sums;
+  Write write = Write::replace;
+};
+
+/// For each sample, output = left * right. Each is a matrix with a row for each token. At most one is transposed.
+struct BatchMatmul {
+  ConstTensor left;
+  bool transposes_left;
+  ConstTensor right;
+  bool transposes_right;
+  Tensor output;
+
+  std::size_t depth() const { return transposes_left ? left.shape.pixels() : left.shape.channels; }
+};
+
 }  // namespace lockstep::op

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backend/tensor.hpp"
-#include "kernels/activation_kind.hpp"
 #include "kernels/dropout.hpp"
+#include "lockstep/activation.hpp"
 
 namespace lockstep::op {
 

@@ -4,6 +4,7 @@
 
 #include "backend/tensor.hpp"
 #include "core/norm_groups.hpp"
+#include "kernels/layer_norm.hpp"
 
 namespace lockstep::op {
 
@@ -18,6 +19,7 @@ struct LayerNorm {
   ConstMatrix input;
   NormView<const float> layer;
   Matrix output;
+  float epsilon = kLayerNormEpsilon;
 };
 
 struct LayerNormGradients {
@@ -28,6 +30,7 @@ struct LayerNormGradients {
   Matrix input_gradient;
   Write write = Write::replace;  ///< Of the parameters' gradients.
   Write input_write = Write::replace;
+  float epsilon = kLayerNormEpsilon;
 };
 
 /// output = input / sqrt(the row's mean square + epsilon) * weight
@@ -50,8 +53,41 @@ struct RmsNormGradients {
 
   /// One routine serves both norms. To it, this is a layer norm without a bias.
   LayerNormGradients as_layer_norm() const {
-    return {input, weight, output_gradient, {weight_gradient}, input_gradient, write, input_write};
+    return {input, weight, output_gradient, {weight_gradient}, input_gradient, write, input_write, epsilon};
   }
+};
+
+/// As torch.nn.GroupNorm: each sample's channels are normalised in `groups` runs, over all its pixels.
+struct GroupNorm {
+  ConstTensor input;
+  std::size_t groups;
+  NormView<const float> layer;
+  float epsilon;
+  Tensor output;
+  RowNorm* saved;  ///< For each group of each sample.
+};
+
+struct GroupNormGradients {
+  ConstTensor input;
+  std::size_t groups;
+  const float* weight;
+  const RowNorm* saved;
+  ConstTensor output_gradient;
+  NormView<float> gradients;  ///< Null if they are not wanted, like the input's.
+  Tensor input_gradient;
+  Write write = Write::replace;
+};
+
+/// Over each row.
+struct Softmax {
+  ConstMatrix input;
+  Matrix output;
+};
+
+struct SoftmaxGradient {
+  ConstMatrix output;
+  ConstMatrix output_gradient;
+  Matrix input_gradient;
 };
 
 /// A mean and a variance for each channel, or sums of them.

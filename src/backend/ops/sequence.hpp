@@ -57,8 +57,8 @@ struct QueryKeyValue {
   T* key = nullptr;
   T* value = nullptr;
   std::size_t query_stride = 0;
-  std::size_t key_stride = 0;       ///< Of the values too.
-  Storage storage = Storage::fp32;  ///< Of the output and its gradient too.
+  std::size_t key_stride = 0;  ///< Of the values too.
+  Storage storage = Storage::fp32;
 };
 
 struct AttentionInputs {
@@ -67,9 +67,10 @@ struct AttentionInputs {
   QueryKeyValue<const float> values;
   DropoutMask mask;        ///< Of each sample's [heads x length x length] probabilities.
   std::size_t window = 0;  ///< As in `first_in_window`.
+  bool is_causal = true;   ///< Otherwise each query sees its whole sequence, and there is no window or cache.
 };
 
-/// Causal, and scaled by 1 / sqrt(width). If the sequences have `places`, there is no dropout, and `logsumexps` has
+/// The scores are scaled by 1 / sqrt(width). If the sequences have `places`, there is no dropout, and `logsumexps` has
 /// room for [count x length] rows.
 struct Attend {
   AttentionInputs inputs;

@@ -43,9 +43,9 @@ Shape shape_of_most(const DataSource& source, std::span<const ImageFile> files, 
     return *shapes.begin();
   std::ranges::sort(sides);
   const std::size_t side = std::min(sides[sides.size() / 2], kMaxChosenSide);
-  notes.push_back(
-      fmt::format("the images are {0}, so they are scaled and cut to {1}x{1}; --image-size gives another size",
-                  shapes.size() == 1 ? "large" : "of different sizes", side));
+  notes.push_back(fmt::format("the images are {0}, so they are scaled{2} to {1}x{1}; --image-size gives another size",
+                              shapes.size() == 1 ? "large" : "of different sizes", side,
+                              source.stretches_images ? "" : " and cut"));
   return {3, side, side};
 }
 
@@ -87,6 +87,7 @@ ImageEncoding resolve_images(const DataSource& source, const ImageCheck& check, 
   if (!image.shape.is_image() && !source.is_for_training)
     refuse("the weights do not say what size of image they take; give --image-size N or --input-shape CxHxW");
   if (!image.shape.is_image()) image.shape = shape_of_most(source, files, monitor, notes);
+  image.is_stretched = saved.is_stretched || source.stretches_images;
   image.significant_bits = significant_bits_for(source, saved.significant_bits, check.significant_bits, notes);
   if (image.shape.channels == 1 || image.shape.channels == 3) return image;
   refuse("image files give 1 or 3 channels, and the model takes {}", image.shape.text());

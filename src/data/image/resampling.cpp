@@ -92,11 +92,12 @@ std::vector<std::uint8_t> fit_picture(const Picture& picture, const ImageEncodin
       std::max(shape.height, static_cast<std::size_t>(static_cast<double>(shape.height) / encoding.kept_share));
   std::size_t width =
       std::max(shape.width, static_cast<std::size_t>(static_cast<double>(shape.width) / encoding.kept_share));
-  // The picture keeps its proportions, and just covers that.
-  if (picture.width * height > width * picture.height) {
-    width = picture.width * height / picture.height;
-  } else {
-    height = picture.height * width / picture.width;
+  if (!encoding.is_stretched) {  // The picture keeps its proportions, and just covers that.
+    if (picture.width * height > width * picture.height) {
+      width = picture.width * height / picture.height;
+    } else {
+      height = picture.height * width / picture.width;
+    }
   }
   const bool fits = picture.height == shape.height && picture.width == shape.width && height == shape.height;
   const std::vector<std::uint8_t> rgb =

@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "nn/builder.hpp"
+#include "nn/built_in_layers.hpp"
 #include "nn/initializers.hpp"
+#include "nn/layer_draft.hpp"
 
 namespace lockstep {
 namespace {
@@ -94,8 +95,10 @@ class Interactions final : public Layer {
 
 }  // namespace
 
-Value Builder::embed_columns(std::string_view name, Value features, std::span<const EmbeddedColumn> columns) {
-  Draft draft(*this, name, format_count(columns.size(), "embedded column"));
+Value embed_columns(const Builder& net, std::string_view name, Value features,
+                    std::span<const EmbeddedColumn> columns) {
+  LayerDraft draft(net, name, format_count(columns.size(), "embedded column"), {features});
+  draft.add_input({kColumnsInput, InputType::ids, {columns.size()}});
   std::size_t width = features.shape.size();
   for (std::size_t index = 0; const EmbeddedColumn& column : columns) {
     draft.make_sparse(draft.parameter(column.name + ".weight", {column.rows, column.width}, Role::matrix,
@@ -103,13 +106,12 @@ Value Builder::embed_columns(std::string_view name, Value features, std::span<co
                       column.width);
     width += column.width;
   }
-  return draft.finish(std::make_unique<ColumnEmbeddings>(),
-                      {features, input({kColumnsInput, InputType::ids, {columns.size()}})}, {width},
-                      {.skips_frozen_gradients = true});
+  return draft.finish(std::make_unique<ColumnEmbeddings>(), {width}, {.skips_frozen_gradients = true});
 }
 
-Value Builder::interact(std::string_view name, Value x, std::span<const EmbeddedColumn> columns) {
-  std::vector<std::size_t> starts{graph_->inputs.front().shape.size()};
+Value interact(const Builder& net, std::string_view name, Value x, std::span<const EmbeddedColumn> columns) {
+  LayerDraft draft(net, name, "interact", {x});
+  std::vector<std::size_t> starts{draft.graph().inputs.front().shape.size()};
   for (const EmbeddedColumn& column : columns) starts.push_back(starts.back() + column.width);
   std::vector<VectorPair> pairs;
   std::size_t multiply_adds = 0;
@@ -122,9 +124,8 @@ Value Builder::interact(std::string_view name, Value x, std::span<const Embedded
   }
   if (pairs.empty()) refuse("interact needs two embedded columns of one width, as with --embed user:16,item:16");
   const Shape output{x.shape.size() + pairs.size()};
-  return Draft(*this, name, "interact")
-      .finish(std::make_unique<Interactions>(std::move(pairs)), {x}, output,
-              {.backward_reads_input = true, .multiply_adds = multiply_adds});
+  return draft.finish(std::make_unique<Interactions>(std::move(pairs)), output,
+                      {.backward_reads_input = true, .multiply_adds = multiply_adds});
 }
 
 }  // namespace lockstep

@@ -1,7 +1,7 @@
-// The layers that only change or move single values.
+// The layers that keep their input's shape, and have no weights.
 
-#include "core/error.hpp"
-#include "nn/builder.hpp"
+#include "nn/built_in_layers.hpp"
+#include "nn/layer_draft.hpp"
 
 namespace lockstep {
 namespace {
@@ -40,14 +40,36 @@ class DropoutLayer final : public Layer {
   std::uint64_t key_;
 };
 
-class FlattenLayer final : public Layer {
+class ScaleLayer final : public Layer {
  public:
+  explicit ScaleLayer(float factor) : factor_(factor) {}
+
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Transpose{tensors.input(), tensors.input().shape.channels, tensors.output});
+    scale(pass, tensors.input(), tensors.output);
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::Transpose{tensors.output_gradient, tensors.input().shape.pixels(), tensors.input_gradient()});
+    scale(pass, tensors.output_gradient, tensors.input_gradient());
+  }
+
+ private:
+  void scale(const Pass& pass, ConstMatrix input, Matrix output) const {
+    pass.backend.run(op::Add{input, {}, Fused::nothing, output});
+    pass.backend.run(op::Scale{factor_, output});
+  }
+
+  float factor_;
+};
+
+class SoftmaxLayer final : public Layer {
+ public:
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::Softmax{tensors.input().tokens(), tensors.output.tokens()});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::SoftmaxGradient{tensors.output.tokens(), tensors.output_gradient.tokens(),
+                                         tensors.input_gradient().tokens()});
   }
 };
 
@@ -88,38 +110,45 @@ class MultiplyLayer final : public Layer {
 }  // namespace
 
 Value Builder::activation(std::string_view name, Value x, Activation kind) {
-  return Draft(*this, name, kActivationNames[static_cast<std::size_t>(kind)])
-      .finish(std::make_unique<ActivationLayer>(kind), {x}, x.shape,
+  return LayerDraft(*this, name, kActivationNames[static_cast<std::size_t>(kind)], {x})
+      .finish(std::make_unique<ActivationLayer>(kind), x.shape,
               {.backward_reads_input = true,
                .backward_reads_output = true,
                .is_relu = kind == Activation::relu,
                .is_silu = kind == Activation::silu});
 }
 
-Value Builder::dropout(std::string_view name, Value x, double rate, std::uint64_t key) {
-  return Draft(*this, name, fmt::format("dropout:{}", rate))
-      .finish(std::make_unique<DropoutLayer>(static_cast<float>(rate), key), {x}, x.shape);
+Value keyed_dropout(const Builder& net, std::string_view name, Value x, double rate, std::uint64_t key) {
+  LayerDraft draft(net, name, fmt::format("dropout:{}", rate), {x});
+  draft.require_rate(rate);
+  return draft.finish(std::make_unique<DropoutLayer>(static_cast<float>(rate), key), x.shape);
 }
 
-Value Builder::flatten(std::string_view name, Value x) {
-  if (x.shape.channels == 1 || x.shape.pixels() == 1)
-    return {x.index, {x.shape.size()}, x.is_input};  // It lies in that order already.
-  return Draft(*this, name, "flatten").finish(std::make_unique<FlattenLayer>(), {x}, {x.shape.size()});
+Value Builder::dropout(std::string_view name, Value x, double rate) {
+  return rate == 0 ? x : keyed_dropout(*this, name, x, rate, graph_->nodes.size());
+}
+
+Value Builder::softmax(std::string_view name, Value x) {
+  return LayerDraft(*this, name, "softmax", {x})
+      .finish(std::make_unique<SoftmaxLayer>(), x.shape, {.backward_reads_output = true});
+}
+
+Value Builder::scale(std::string_view name, Value x, float factor) {
+  return LayerDraft(*this, name, "scale", {x}).finish(std::make_unique<ScaleLayer>(factor), x.shape);
 }
 
 Value Builder::add(std::string_view name, Value x, Value y) {
-  Draft draft(*this, name, "residual");
-  if (x.shape != y.shape)
-    refuse("{} adds {} to its input of {}; its layers must keep the shape", draft.name(), y.shape.text(),
-           x.shape.text());
-  return draft.finish(std::make_unique<AddLayer>(), {x, y}, x.shape,
-                      {.passes_gradient_on = true, .can_apply_relu = true});
+  LayerDraft draft(*this, name, "add", {x, y});
+  draft.require(x.shape == y.shape, "adds {} to its input of {}; both must have one shape", y.shape.text(),
+                x.shape.text());
+  return draft.finish(std::make_unique<AddLayer>(), x.shape, {.passes_gradient_on = true, .can_apply_relu = true});
 }
 
 Value Builder::multiply(std::string_view name, Value x, Value y) {
-  return Draft(*this, name, "gate")
-      .finish(std::make_unique<MultiplyLayer>(), {x, y}, x.shape,
-              {.backward_reads_input = true, .can_apply_silu = true});
+  LayerDraft draft(*this, name, "multiply", {x, y});
+  draft.require(x.shape == y.shape, "multiplies {} by {}; both must have one shape", x.shape.text(), y.shape.text());
+  return draft.finish(std::make_unique<MultiplyLayer>(), x.shape,
+                      {.backward_reads_input = true, .can_apply_silu = true});
 }
 
 }  // namespace lockstep

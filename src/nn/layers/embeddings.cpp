@@ -1,9 +1,11 @@
-// Tables with a vector for each token, or for each position.
+// Tables with a vector for each token or for each position, and bare parameters, which are such tables too.
 
 #include <fmt/format.h>
 
-#include "nn/builder.hpp"
+#include "nn/built_in_layers.hpp"
 #include "nn/initializers.hpp"
+#include "nn/layer_draft.hpp"
+#include "nn/layers/embeddings.hpp"
 
 namespace lockstep {
 namespace {
@@ -59,25 +61,59 @@ class PositionEmbedding final : public Layer {
   }
 };
 
+/// Gives each sample the same tensor, as a table with a row for each of its tokens.
+class ParameterLayer final : public Layer {
+ public:
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    const Shape shape = tensors.output.shape;
+    const ConstMatrix table{tensors.parameters[0].weight.data, shape.pixels(), shape.channels};
+    pass.backend.run(op::Embed{{nullptr, {shape.pixels()}}, table, tensors.output.tokens()});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::SumColumns{tensors.output_gradient, tensors.parameters[0].gradient.data, pass.write});
+  }
+};
+
 }  // namespace
 
-Embedding Builder::token_embedding(std::string_view name, Value tokens, std::size_t vocabulary, std::size_t width) {
-  Draft draft(*this, name, fmt::format("embedding of {} tokens", vocabulary));
-  const ParameterId table = draft.token_table(vocabulary, width);
-  return {draft.finish(std::make_unique<TokenEmbedding>(options_->trainable_tokens()), {tokens},
-                       {width, tokens.shape.size()}, {.has_token_rows = true}),
+Value Builder::parameter(std::string_view name, Shape shape, ParameterOptions options) {
+  LayerDraft draft(*this, name, "parameter", {});
+  draft.require_shape(shape);
+  std::vector<std::size_t> axes = axes_of(shape);
+  if (options.batch_axis) axes.insert(axes.begin(), 1);
+  draft.parameter("", axes, Role::vector, [options](RandomKey key, std::span<float> values) {
+    normal_values(options.stddev)(key, values);
+    for (float& value : values) value += static_cast<float>(options.mean);
+  });
+  // An image is stored in PyTorch's order.
+  return reshape(name, draft.finish(std::make_unique<ParameterLayer>(), shape.is_image() ? Shape{shape.size()} : shape),
+                 shape);
+}
+
+ParameterId add_token_table(LayerDraft& draft, std::size_t vocabulary, std::size_t width) {
+  return draft.weight_matrix({vocabulary, width}, normal_values(kTransformerStddev), draft.options().logit_multiple);
+}
+
+Embedding token_embedding(const Builder& net, std::string_view name, Value tokens, std::size_t vocabulary,
+                          std::size_t width) {
+  LayerDraft draft(net, name, fmt::format("embedding of {} tokens", vocabulary), {tokens});
+  const ParameterId table = add_token_table(draft, vocabulary, width);
+  return {draft.finish(std::make_unique<TokenEmbedding>(draft.options().trainable_tokens()),
+                       Shape::sequence(tokens.shape.size(), width), {.has_token_rows = true}),
           table};
 }
 
-Value Builder::position_embedding(std::string_view name, Value tokens, std::size_t positions, std::size_t width) {
-  Draft draft(*this, name, fmt::format("embedding of {} positions", positions));
-  draft.weight_matrix({positions, width}, normal_values(LinearShape().stddev));
-  return draft.finish(std::make_unique<PositionEmbedding>(), {tokens}, {width, tokens.shape.size()});
+Value position_embedding(const Builder& net, std::string_view name, Value tokens, std::size_t positions,
+                         std::size_t width) {
+  LayerDraft draft(net, name, fmt::format("embedding of {} positions", positions), {tokens});
+  draft.weight_matrix({positions, width}, normal_values(kTransformerStddev));
+  return draft.finish(std::make_unique<PositionEmbedding>(), Shape::sequence(tokens.shape.size(), width));
 }
 
-void Builder::tie(const Embedding& embedding, Draft& head) {
+void tie(const Embedding& embedding, LayerDraft& head) {
   head.borrow(embedding.table);
-  dynamic_cast<TokenEmbedding&>(*graph_->nodes[embedding.vectors.index].layer).tie();
+  dynamic_cast<TokenEmbedding&>(*head.graph().nodes[embedding.vectors.index].layer).tie();
 }
 
 }  // namespace lockstep

@@ -1,25 +1,20 @@
-// The layers that multiply by a matrix: dense, on tokens or sparse input too, and convolution.
+// The layers that multiply by a matrix: dense, on tokens or sparse input too, and the matmul of two values.
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/sparse_rows.hpp"
-#include "nn/builder.hpp"
+#include "nn/built_in_layers.hpp"
 #include "nn/initializers.hpp"
+#include "nn/layer_draft.hpp"
 
 namespace lockstep {
 namespace {
 
-/// The layer's second parameter, or a view of nothing.
-ParameterView bias_of(const Tensors& tensors) {
-  return tensors.parameters.size() > 1 ? tensors.parameters[1] : ParameterView();
-}
-
 class DenseLayer final : public Layer {
  public:
-  explicit DenseLayer(bool is_transposed = false) : is_transposed_(is_transposed) {}
+  explicit DenseLayer(bool is_transposed) : is_transposed_(is_transposed) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
     pass.backend.run(op::Dense{tensors.input().tokens(), weights(tensors), tensors.after, tensors.output.tokens()});
@@ -29,11 +24,8 @@ class DenseLayer final : public Layer {
     const ConstMatrix input = tensors.input().tokens();
     const ConstMatrix gradient = tensors.output_gradient.tokens();
     if (tensors.learns) {
-      pass.backend.run(
-          op::DenseParameterGradients{input,
-                                      gradient,
-                                      {tensors.parameters[0].gradient, bias_of(tensors).gradient.data, is_transposed_},
-                                      pass.write});
+      pass.backend.run(op::DenseParameterGradients{
+          input, gradient, {tensors.parameters[0].gradient, tensors.bias().gradient.data, is_transposed_}, pass.write});
     }
     if (tensors.input_gradient().data == nullptr) return;
     pass.backend.run(op::DenseInputGradient{input, tensors.before, weights(tensors), gradient,
@@ -42,7 +34,7 @@ class DenseLayer final : public Layer {
 
  private:
   op::DenseView<const float> weights(const Tensors& tensors) const {
-    return {tensors.parameters[0].weight, bias_of(tensors).weight.data, is_transposed_};
+    return {tensors.parameters[0].weight, tensors.bias().weight.data, is_transposed_};
   }
 
   bool is_transposed_;
@@ -55,7 +47,7 @@ class SparseLayer final : public Layer {
   void forward(const Pass& pass, const Tensors& tensors) const override {
     const Matrix output = tensors.output;
     const op::DenseView<const float> layer{{tensors.parameters[0].weight.data, tensors.input().columns, output.columns},
-                                           bias_of(tensors).weight.data,
+                                           tensors.bias().weight.data,
                                            /*is_transposed=*/true};
     const SparseRows* const input = tensors.inputs[0].sparse_rows;
     if (input == nullptr) return pass.backend.run(op::Dense{tensors.input(), layer, tensors.after, output});
@@ -71,7 +63,7 @@ class SparseLayer final : public Layer {
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
     const ConstMatrix gradient = tensors.output_gradient;
-    if (const Matrix bias = bias_of(tensors).gradient; bias.data != nullptr) {
+    if (const Matrix bias = tensors.bias().gradient; bias.data != nullptr) {
       if (pass.write == Write::replace) std::ranges::fill(bias.values(), 0.0F);
       for (std::size_t row = 0; row < gradient.rows; ++row) {
         for (std::size_t unit = 0; unit < gradient.columns; ++unit) bias.data[unit] += gradient.row(row)[unit];
@@ -87,89 +79,70 @@ class SparseLayer final : public Layer {
   }
 };
 
-class ConvLayer final : public Layer {
+class MatmulLayer final : public Layer {
  public:
-  explicit ConvLayer(Window window) : window_(window) {}
-
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    const op::FilterView<const float> filters{tensors.parameters[0].weight.data, bias_of(tensors).weight.data};
-    pass.backend.run(op::Convolve{tensors.input(), window_, filters, tensors.after, tensors.output});
+    pass.backend.run(op::BatchMatmul{tensors.inputs[0], false, tensors.inputs[1], false, tensors.output});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    const ParameterView& filters = tensors.parameters[0];
-    if (tensors.learns) {
-      pass.backend.run(op::ConvolutionParameterGradients{tensors.input(),
-                                                         window_,
-                                                         tensors.output_gradient,
-                                                         {filters.gradient.data, bias_of(tensors).gradient.data},
-                                                         pass.write});
-    }
-    if (tensors.input_gradient().data == nullptr) return;
-    pass.backend.run(
-        op::ConvolutionInputGradient{window_, filters.weight.data, tensors.output_gradient, tensors.input_gradient()});
+    const ConstTensor gradient = tensors.output_gradient;
+    if (const Tensor of_left = tensors.input_gradients[0]; of_left.data != nullptr)
+      pass.backend.run(op::BatchMatmul{gradient, false, tensors.inputs[1], true, of_left});
+    if (const Tensor of_right = tensors.input_gradients[1]; of_right.data != nullptr)
+      pass.backend.run(op::BatchMatmul{tensors.inputs[0], true, gradient, false, of_right});
   }
-
- private:
-  Window window_;
 };
 
-}  // namespace
-
-Value Builder::dense(std::string_view name, Value x, std::size_t outputs) {
-  x = flatten(name, x);
-  Draft draft(*this, name, fmt::format("dense, {} wide", outputs));
-  const std::size_t inputs = x.shape.size();
-  const bool is_sparse = x.is_input && graph_->inputs[x.index].type == InputType::sparse_rows;
+Value add_linear(const Builder& net, std::string_view name, Value x, std::size_t features, const LinearOptions& options,
+                 bool is_transposed) {
+  LayerDraft draft(net, name, fmt::format("dense, {} wide", features), {x});
+  draft.require(!x.shape.is_image(), "needs a row or a sequence, and gets an image of {}; flatten it first",
+                x.shape.text());
+  draft.require_size("the features", features);
+  const std::size_t inputs = x.shape.channels;
+  const LayerStart start{inputs, features * inputs, options.stddev};
+  const bool is_sparse = x.is_input && draft.graph().inputs[x.index].type == InputType::sparse_rows;
   std::unique_ptr<Layer> layer;
   if (is_sparse) {
-    Parameter& weight = draft.parameter("weight", {outputs, inputs}, Role::matrix, uniform_values(inputs));
-    weight.is_transposed = outputs > 1;
-    draft.make_sparse(weight, outputs);
+    Parameter& weight = draft.parameter("weight", {features, inputs}, Role::matrix, start.weight());
+    weight.is_transposed = features > 1;
+    draft.make_sparse(weight, features);
     layer = std::make_unique<SparseLayer>();
   } else {
-    draft.weight_matrix({outputs, inputs}, uniform_values(inputs));
-    layer = std::make_unique<DenseLayer>();
+    draft.weight_matrix(is_transposed ? std::vector{inputs, features} : std::vector{features, inputs}, start.weight());
+    layer = std::make_unique<DenseLayer>(is_transposed);
   }
-  draft.parameter("bias", {outputs}, Role::vector, uniform_values(inputs, outputs * inputs));
-  return draft.finish(std::move(layer), {x}, {outputs},
+  if (options.bias) draft.parameter("bias", {features}, Role::vector, start.bias());
+  return draft.finish(std::move(layer), {features, x.shape.height},
                       {.backward_reads_input = draft.learns(),
                        .can_add_input_gradient = true,
                        .can_apply_relu = true,
                        .can_undo_relu = true,
+                       .is_linear = !is_sparse,
+                       .has_transposed_weight = is_transposed,
                        .skips_frozen_gradients = is_sparse,
-                       .multiply_adds = outputs * inputs});
+                       .multiply_adds = features * x.shape.size()});
 }
 
-Value Builder::linear(std::string_view name, Value x, LinearShape shape) {
-  Draft draft(*this, name, fmt::format("dense, {} wide", shape.outputs));
-  std::vector sizes{shape.outputs, x.shape.channels};
-  if (shape.is_transposed) std::ranges::reverse(sizes);
-  draft.weight_matrix(sizes, normal_values(shape.stddev));
-  if (shape.has_bias) draft.parameter("bias", {shape.outputs}, Role::vector);
-  return draft.finish(std::make_unique<DenseLayer>(shape.is_transposed), {x}, {shape.outputs, x.shape.height},
-                      {.backward_reads_input = draft.learns(),
-                       .can_add_input_gradient = true,
-                       .is_linear = true,
-                       .has_transposed_weight = shape.is_transposed,
-                       .multiply_adds = shape.outputs * x.shape.size()});
+}  // namespace
+
+Value Builder::linear(std::string_view name, Value x, std::size_t features, LinearOptions options) {
+  return add_linear(*this, name, x, features, options, /*is_transposed=*/false);
 }
 
-Value Builder::conv(std::string_view name, Value x, ConvShape shape) {
-  Draft draft(*this, name, fmt::format("conv, {0} of {1}x{1}", shape.channels, shape.size));
-  const Window window{shape.size, shape.stride, shape.size / 2};
-  Shape output = draft.windowed(x.shape, window);
-  output.channels = shape.channels;
-  const std::size_t area = shape.size * shape.size;
-  const std::size_t inputs = x.shape.channels * area;
-  const std::size_t weights = shape.channels * inputs;
-  draft.parameter("weight", {shape.channels, x.shape.channels, shape.size, shape.size}, Role::matrix,
-                  shape.feeds_norm ? normal_values(std::sqrt(2 / static_cast<double>(shape.channels * area)))
-                                   : uniform_values(inputs));
-  if (!shape.feeds_norm) draft.parameter("bias", {shape.channels}, Role::vector, uniform_values(inputs, weights));
-  return draft.finish(
-      std::make_unique<ConvLayer>(window), {x}, output,
-      {.backward_reads_input = draft.learns(), .can_apply_relu = true, .multiply_adds = weights * output.pixels()});
+Value transposed_linear(const Builder& net, std::string_view name, Value x, std::size_t features,
+                        LinearOptions options) {
+  return add_linear(net, name, x, features, options, /*is_transposed=*/true);
+}
+
+Value Builder::matmul(std::string_view name, Value x, Value y) {
+  LayerDraft draft(*this, name, "matmul", {x, y});
+  draft.require(!x.shape.is_image() && y.shape.is_sequence() && x.shape.channels == y.shape.height,
+                "gets {} and {}; the second must be a sequence with a token for each feature of the first",
+                x.shape.text(), y.shape.text());
+  return draft.finish(std::make_unique<MatmulLayer>(), {y.shape.channels, x.shape.height},
+                      {.backward_reads_input = true, .multiply_adds = x.shape.size() * y.shape.channels});
 }
 
 }  // namespace lockstep

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "nn/builder.hpp"
-#include "nn/custom_parts.hpp"
+#include "nn/built_in_layers.hpp"
+#include "nn/layer_draft.hpp"
+#include "nn/layers/custom.hpp"
+#include "nn/layers/embeddings.hpp"
 #include "nn/layers/head.hpp"
 
 namespace lockstep {
@@ -12,34 +14,43 @@ namespace {
 
 class LossLayer : public Layer {
  public:
-  explicit LossLayer(const LossOptions& options) : options_(options) {}
+  explicit LossLayer(const BuildOptions& options)
+      : options_(options.loss),
+        custom_(options.extensions != nullptr && options.extensions->loss ? &options.extensions->loss : nullptr),
+        monitor_(options.monitor) {}
 
   void backward(const Pass& /*pass*/, const Tensors& /*tensors*/) const final {}
 
  protected:
-  void compute(const Pass& pass, ConstMatrix outputs, op::Targets targets, float* losses, Matrix gradient,
+  /// A program's own loss is called with the rows of one `sample` at a time.
+  void compute(const Pass& pass, ConstMatrix outputs, Shape sample, op::Targets targets, float* losses, Matrix gradient,
                std::size_t padding = 0) const {
     const float smoothing = pass.training() ? options_.smoothing : 0;
     const op::ComputeLoss call{options_.kind, outputs, targets, losses, gradient, smoothing, padding};
-    options_.custom != nullptr ? run_custom_loss(*options_.custom, call, *options_.monitor) : pass.backend.run(call);
+    custom_ != nullptr ? run_custom_loss(*custom_, call, sample, *monitor_) : pass.backend.run(call);
   }
 
  private:
   LossOptions options_;
+  const CustomLoss* custom_;  ///< Replaces the built-in maths, unless it is null.
+  Monitor* monitor_;
 };
 
-/// Its inputs are the model's outputs, the labels, and perhaps each sample's class weight.
+/// Its inputs are the model's outputs, the labels, and perhaps their class weights. It gives a loss for each sample, or
+/// for each pixel or token of one.
 class LabelLoss final : public LossLayer {
  public:
   using LossLayer::LossLayer;
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
     const Operand& labels = tensors.inputs[1];
-    compute(pass, tensors.input(), {labels.ids, labels.data}, tensors.output.data, tensors.input_gradient());
+    const Matrix gradient = tensors.input_gradient().tokens();
+    compute(pass, tensors.input().tokens(), tensors.input().shape, {labels.ids, labels.data}, tensors.output.data,
+            gradient);
     const float* const weights = tensors.inputs[2].data;
     if (weights == nullptr || !pass.training()) return;
-    pass.backend.run(op::ScaleRows{weights, tensors.output});
-    pass.backend.run(op::ScaleRows{weights, tensors.input_gradient()});
+    pass.backend.run(op::ScaleRows{weights, tensors.output.tokens()});
+    pass.backend.run(op::ScaleRows{weights, gradient});
   }
 };
 
@@ -47,7 +58,7 @@ class LabelLoss final : public LossLayer {
 /// tokens' vectors, the ids of the next tokens, and for a packed batch the rows that those follow.
 class NextTokenLoss final : public LossLayer {
  public:
-  NextTokenLoss(const LossOptions& options, Head head, std::size_t chunk_tokens)
+  NextTokenLoss(const BuildOptions& options, Head head, std::size_t chunk_tokens)
       : LossLayer(options), head_(std::move(head)), chunk_tokens_(chunk_tokens) {}
 
   void forward(const Pass& pass, const Tensors& tensors) const override {
@@ -70,7 +81,7 @@ class NextTokenLoss final : public LossLayer {
       head_.forward(pass, tensors, scored.part(chunk), logits);
       if (pass.predicted_tokens != nullptr)
         pass.backend.run(op::ArgMax{logits, pass.predicted_tokens + chunk.begin, columns - vocabulary});
-      compute(pass, logits, {tensors.inputs[1].ids + chunk.begin}, tensors.output.data + chunk.begin,
+      compute(pass, logits, {columns}, {tensors.inputs[1].ids + chunk.begin}, tensors.output.data + chunk.begin,
               pass.training() ? logits : Matrix(), columns - vocabulary);
       if (!pass.training()) continue;
       head_.backward(pass, tensors, scored.part(chunk), logits, index == 0 ? pass.write : Write::add,
@@ -103,39 +114,40 @@ class LogitsLayer final : public Layer {
 
 }  // namespace
 
-Value Builder::loss(Value outputs) {
-  const LossOptions& options = options_->loss;
-  const Input labels = options.kind == Loss::ce ? Input{kLabelsInput, InputType::ids, {1}}
-                                                : Input{kLabelsInput, InputType::floats, {outputs.shape.size()}};
-  std::vector inputs{outputs, input(labels)};
-  if (options.has_class_weights) inputs.push_back(input({kClassWeightInput, InputType::floats, {1}}));
-  return Draft(*this, "loss", "loss").finish(std::make_unique<LabelLoss>(options), inputs, {1}, {.is_loss = true});
+Value label_loss(const Builder& net, Value outputs) {
+  LayerDraft draft(net, "loss", "loss", {outputs});
+  const LossOptions& options = draft.options().loss;
+  const std::size_t positions = outputs.shape.pixels();
+  draft.add_input(options.kind == Loss::ce ? Input{kLabelsInput, InputType::ids, {positions}}
+                                           : Input{kLabelsInput, InputType::floats, {outputs.shape.size()}});
+  if (options.has_class_weights) draft.add_input({kClassWeightInput, InputType::floats, {positions}});
+  return draft.finish(std::make_unique<LabelLoss>(draft.options()), Shape::sequence(positions, 1), {.is_loss = true});
 }
 
-Value Builder::next_token_head(std::string_view name, Value x, const Embedding& embedding, bool tied) {
+Value next_token_head(const Builder& net, std::string_view name, Value x, const Embedding& embedding, bool tied) {
   // Each chunk reads all the weights, so it should be long.
   constexpr std::size_t kMaxChunkTokens = 512;
   constexpr std::size_t kMaxLogits = std::size_t{16} << 20;
-  Draft draft(*this, name, tied ? "tied head" : "head");
-  const std::size_t vocabulary = graph_->parameters[embedding.table].shape.front();
+  LayerDraft draft(net, name, tied ? "tied head" : "head", {x});
+  const BuildOptions& options = draft.options();
+  const std::size_t vocabulary = draft.graph().parameters[embedding.table].shape.front();
   if (tied) tie(embedding, draft);
-  if (!tied) draft.token_table(vocabulary, x.shape.channels);
+  if (!tied) add_token_table(draft, vocabulary, x.shape.channels);
   const std::size_t tokens = x.shape.height;
-  const bool trains_tokens = tied || (options_->lora && options_->lora->trains_tokens_of_head);
-  Head head(trains_tokens ? options_->trainable_tokens() : std::vector<std::int32_t>());
-  Traits traits{.scratch_floats = tokens * head.scratch_floats(x.shape.channels, options_->is_packed),
+  const bool trains_tokens = tied || (options.lora && options.lora->trains_tokens_of_head);
+  Head head(trains_tokens ? options.trainable_tokens() : std::vector<std::int32_t>());
+  Traits traits{.scratch_floats = tokens * head.scratch_floats(x.shape.channels, options.is_packed),
                 .has_token_rows = trains_tokens,
                 .multiply_adds = vocabulary * x.shape.size()};
-  std::vector inputs{x};
-  if (!options_->generates) inputs.push_back(input({kNextTokensInput, InputType::ids, {tokens}}));
-  if (options_->is_packed) inputs.push_back(input({kScoredRowsInput, InputType::ids, {tokens}}));
-  if (options_->generates)
-    return draft.finish(std::make_unique<LogitsLayer>(std::move(head)), inputs, {vocabulary, tokens}, traits);
+  if (!options.generates) draft.add_input({kNextTokensInput, InputType::ids, {tokens}});
+  if (options.is_packed) draft.add_input({kScoredRowsInput, InputType::ids, {tokens}});
+  if (options.generates)
+    return draft.finish(std::make_unique<LogitsLayer>(std::move(head)), Shape::sequence(tokens, vocabulary), traits);
   const std::size_t chunk_tokens = std::clamp<std::size_t>(kMaxLogits / vocabulary, 1, kMaxChunkTokens);
   traits.chunk_floats = chunk_tokens * vocabulary;
   traits.is_loss = true;
-  return draft.finish(std::make_unique<NextTokenLoss>(options_->loss, std::move(head), chunk_tokens), inputs,
-                      {1, tokens}, traits);
+  return draft.finish(std::make_unique<NextTokenLoss>(options, std::move(head), chunk_tokens),
+                      Shape::sequence(tokens, 1), traits);
 }
 
 }  // namespace lockstep

@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "nn/builder.hpp"
 #include "nn/initializers.hpp"
+#include "nn/layer_draft.hpp"
 
 namespace lockstep {
 namespace {
@@ -19,15 +18,42 @@ op::NormView<float> norm_gradients(const Tensors& tensors) {
 
 class LayerNormLayer final : public Layer {
  public:
+  explicit LayerNormLayer(float epsilon) : epsilon_(epsilon) {}
+
   void forward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::LayerNorm{tensors.input().tokens(), norm_weights(tensors), tensors.output.tokens()});
+    pass.backend.run(op::LayerNorm{tensors.input().tokens(), norm_weights(tensors), tensors.output.tokens(), epsilon_});
   }
 
   void backward(const Pass& pass, const Tensors& tensors) const override {
-    pass.backend.run(op::LayerNormGradients{tensors.input().tokens(), norm_weights(tensors).weight,
-                                            tensors.output_gradient.tokens(), norm_gradients(tensors),
-                                            tensors.input_gradient().tokens(), pass.write, tensors.input_write});
+    pass.backend.run(op::LayerNormGradients{
+        tensors.input().tokens(), norm_weights(tensors).weight, tensors.output_gradient.tokens(),
+        norm_gradients(tensors), tensors.input_gradient().tokens(), pass.write, tensors.input_write, epsilon_});
   }
+
+ private:
+  float epsilon_;
+};
+
+class GroupNormLayer final : public Layer {
+ public:
+  GroupNormLayer(std::size_t groups, float epsilon) : groups_(groups), epsilon_(epsilon) {}
+
+  void forward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(
+        op::GroupNorm{tensors.input(), groups_, norm_weights(tensors), epsilon_, tensors.output, saved(tensors)});
+  }
+
+  void backward(const Pass& pass, const Tensors& tensors) const override {
+    pass.backend.run(op::GroupNormGradients{tensors.input(), groups_, norm_weights(tensors).weight, saved(tensors),
+                                            tensors.output_gradient, norm_gradients(tensors), tensors.input_gradient(),
+                                            pass.write});
+  }
+
+ private:
+  static RowNorm* saved(const Tensors& tensors) { return reinterpret_cast<RowNorm*>(tensors.saved); }
+
+  std::size_t groups_;
+  float epsilon_;
 };
 
 class RmsNormLayer final : public Layer {
@@ -88,38 +114,58 @@ class BatchNormLayer final : public Layer {
   NormGroups groups_;
 };
 
+void add_weight_and_bias(LayerDraft& draft, std::size_t channels) {
+  draft.parameter("weight", {channels}, Role::vector, ones());
+  draft.parameter("bias", {channels}, Role::vector);
+}
+
+void require_features(const LayerDraft& draft, Shape input) {
+  draft.require(!input.is_image(),
+                "needs a row of features, and gets an image of {}; put flatten before it, or use batchnorm",
+                input.text());
+}
+
 }  // namespace
 
-Value Builder::layer_norm(std::string_view name, Value x) {
-  Draft draft(*this, name, "layernorm");
-  if (x.shape.is_image())
-    refuse("{} needs a row of features, and gets an image; put flatten before it, or use batchnorm", draft.name());
-  draft.parameter("weight", {x.shape.channels}, Role::vector, ones());
-  draft.parameter("bias", {x.shape.channels}, Role::vector);
-  return draft.finish(std::make_unique<LayerNormLayer>(), {x}, x.shape,
+Value Builder::layer_norm(std::string_view name, Value x, float epsilon) {
+  LayerDraft draft(*this, name, "layernorm", {x});
+  require_features(draft, x.shape);
+  add_weight_and_bias(draft, x.shape.channels);
+  return draft.finish(std::make_unique<LayerNormLayer>(epsilon), x.shape,
                       {.backward_reads_input = true, .can_add_input_gradient = true});
 }
 
 Value Builder::rms_norm(std::string_view name, Value x, float epsilon, std::size_t width) {
-  Draft draft(*this, name, "RMS norm");
+  LayerDraft draft(*this, name, "RMS norm", {x});
+  require_features(draft, x.shape);
   if (width == 0) width = x.shape.channels;
+  draft.require(x.shape.channels % width == 0, "has the width {}, into which {} do not divide", width, x.shape.text());
   draft.parameter("weight", {width}, Role::vector, ones());
-  return draft.finish(std::make_unique<RmsNormLayer>(epsilon, width), {x}, x.shape,
+  return draft.finish(std::make_unique<RmsNormLayer>(epsilon, width), x.shape,
                       {.backward_reads_input = true, .can_add_input_gradient = true});
 }
 
+Value Builder::group_norm(std::string_view name, Value x, std::size_t groups, float epsilon) {
+  LayerDraft draft(*this, name, "group norm", {x});
+  draft.require_size("the groups", groups);
+  draft.require(x.shape.channels % groups == 0, "has {} groups, into which the channels of {} do not divide", groups,
+                x.shape.text());
+  add_weight_and_bias(draft, x.shape.channels);
+  return draft.finish(std::make_unique<GroupNormLayer>(groups, epsilon), x.shape,
+                      {.backward_reads_input = true, .saved_floats = groups * sizeof(RowNorm) / sizeof(float)});
+}
+
 Value Builder::batch_norm(std::string_view name, Value x) {
-  Draft draft(*this, name, "batchnorm");
+  LayerDraft draft(*this, name, "batchnorm", {x});
   const std::size_t channels = x.shape.channels;
-  draft.parameter("weight", {channels}, Role::vector, ones());
-  draft.parameter("bias", {channels}, Role::vector);
+  add_weight_and_bias(draft, channels);
   draft.parameter("running_mean", {channels}, Role::statistic);
   draft.parameter("running_var", {channels}, Role::statistic, ones());
   draft.parameter("num_batches_tracked", {}, Role::counter);
   const NormGroups groups{options_->norm_group};
   if (draft.learns()) graph_->groups = groups;
   // A group saves two floats for each channel, and has two samples at least.
-  return draft.finish(std::make_unique<BatchNormLayer>(groups), {x}, x.shape,
+  return draft.finish(std::make_unique<BatchNormLayer>(groups), x.shape,
                       {.backward_reads_input = true, .saved_floats = channels, .can_apply_relu = true});
 }
 

@@ -1,4 +1,4 @@
-#include "nn/builder.hpp"
+#include "nn/layer_draft.hpp"
 
 namespace lockstep {
 namespace {
@@ -34,17 +34,19 @@ class AveragePoolLayer final : public Layer {
 
 }  // namespace
 
-Value Builder::max_pool(std::string_view name, Value x, Window window) {
-  Draft draft(*this, name, "maxpool");
+Value Builder::max_pool(std::string_view name, Value x, PoolOptions options) {
+  LayerDraft draft(*this, name, "maxpool", {x});
+  const Window window{options.size, options.stride, options.padding};
   const Shape output = draft.windowed(x.shape, window);
-  return draft.finish(std::make_unique<MaxPoolLayer>(window), {x}, output,
+  return draft.finish(std::make_unique<MaxPoolLayer>(window), output,
                       {.saved_floats = output.size(), .can_apply_relu = true, .commutes_with_relu = true});
 }
 
 Value Builder::average_pool(std::string_view name, Value x) {
-  Draft draft(*this, name, "avgpool");
+  LayerDraft draft(*this, name, "avgpool", {x});
+  if (x.shape.is_sequence()) return draft.finish(std::make_unique<AveragePoolLayer>(), {x.shape.channels});
   draft.require_image(x.shape);
-  return draft.finish(std::make_unique<AveragePoolLayer>(), {x}, {x.shape.channels, 1, 1});
+  return draft.finish(std::make_unique<AveragePoolLayer>(), {x.shape.channels, 1, 1});
 }
 
 }  // namespace lockstep

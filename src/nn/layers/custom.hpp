@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-/// Does the work of `call` with a program's own loss, in place of `Backend::run`.
-void run_custom_loss(const CustomLoss& loss, const op::ComputeLoss& call, Monitor& monitor);
+/// Does the work of `call` with a program's own loss, in place of `Backend::run`. The loss gets a whole `sample` at
+/// a time, which has a row of the call for each of its pixels or tokens.
+void run_custom_loss(const CustomLoss& loss, const op::ComputeLoss& call, Shape sample, Monitor& monitor);
 
 }  // namespace lockstep
