@@ -6,6 +6,7 @@ a number stands for any number, and `...` for any text. A comment on the line be
     <!-- test: skip -->       The block needs a program that is not ours, and is not run.
     <!-- test: exit 75 -->    The block ends with this exit code.
     <!-- test: varies -->     The text depends on a model's weights, so only lockstep's log lines are compared.
+    <!-- test: save FILE -->  The block is a file that the reader saves.
     <!-- test: COMMAND -->    The test runs this first, to stage a fault or to wait as a reader would.
 """
 
@@ -48,6 +49,9 @@ class Step:
 def steps_of(guide):
     steps = []
     for note, language, body in BLOCK.findall((GUIDES / guide).read_text()):
+        if note.startswith("save "):
+            steps.append(Step(f"cat >{note.split()[1]} <<'END'\n{body}END\n", ""))
+            continue
         assert language in ("sh", "text"), f"{guide} has a block that is neither commands nor output:\n{body}"
         if language == "sh":
             steps.append(Step(body, note))
