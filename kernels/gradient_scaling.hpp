@@ -40,14 +40,14 @@ struct GradientScaling {
 /// A `clip_norm` of 0 turns clipping off.
 LOCKSTEP_HOST_DEVICE void compute_scaling(const StepSums& sums, float clip_norm, GradientScaling& scaling) {
   scaling.loss_sum = sums.loss;
-  scaling.loss_weight = sums.loss_weight;
+  scaling.loss_weight = sums.loss_weight > 0 ? sums.loss_weight : 1;  // A batch may have only ignored labels.
   scaling.tokens = sums.tokens;
   scaling.votes = sums.votes;
-  scaling.gradient_norm = std::sqrt(sums.gradient_squares) / sums.loss_weight;
+  scaling.gradient_norm = std::sqrt(sums.gradient_squares) / scaling.loss_weight;
   scaling.skips_update = scaling.skips_update || sums.votes.abandon > 0 || !std::isfinite(sums.loss) ||
                          !std::isfinite(sums.gradient_squares);
   const float clip = clip_norm / (scaling.gradient_norm + 1e-6F);
-  scaling.scale = (clip_norm > 0 && clip < 1 ? clip : 1) / sums.loss_weight;
+  scaling.scale = (clip_norm > 0 && clip < 1 ? clip : 1) / scaling.loss_weight;
 }
 
 }  // namespace lockstep

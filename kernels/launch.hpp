@@ -6,6 +6,7 @@
 
 #include <variant>
 
+#include "kernels/attention_kernels.hpp"
 #include "kernels/column_kernels.hpp"
 #include "kernels/element_kernels.hpp"
 #include "kernels/group_norm_kernels.hpp"

@@ -2,8 +2,10 @@
 
 // Defines a model, layer by layer. docs/guides/write-a-model.md has an example, and docs/model-builder.md the rules.
 
+#include <array>
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,8 +73,14 @@ class Builder {
  public:
   /// The whole sample, in the data's shape.
   Value input() const;
-  /// One of several inputs. Each takes the sample's next `shape.size()` values, in PyTorch's order.
-  Value input(std::string_view name, Shape shape);
+  /// The sample as several inputs, which take its values one after another, each in PyTorch's order:
+  ///   const auto [image, age] = net.inputs({{3, 32, 32}, {1}});
+  template <std::size_t Count>
+  std::array<Value, Count> inputs(const Shape (&shapes)[Count]) {
+    std::array<Value, Count> values;
+    split_input(shapes, values);
+    return values;
+  }
 
   /// Its layers' names start with `name` and a dot.
   Builder scope(std::string_view name) const;
@@ -141,6 +149,8 @@ class Builder {
   friend struct Graph;
 
   Builder(Graph& graph, const BuildOptions& options) : graph_(&graph), options_(&options) {}
+
+  void split_input(std::span<const Shape> shapes, std::span<Value> values);
 
   Graph* graph_;
   const BuildOptions* options_;

@@ -43,6 +43,8 @@ struct Preferences {
   std::size_t chunk_factor = 1;         ///< Multiplies the number of tokens whose logits are computed at once.
   bool reads_f16 = false;               ///< Frozen matrices may stay in f16. Every back end reads those in bf16.
   std::size_t length_multiple = 1;      ///< A packed batch is padded to this at least, so that few shapes occur.
+
+  bool wants_few_shapes() const { return length_multiple > 1; }
 };
 
 /// One rank's share of a device's memory, in bytes.

@@ -15,8 +15,8 @@ constexpr int kBilinear = 2;
 constexpr int kBicubic = 3;
 
 /// transformers takes null for a key's absence.
-SortedJson setting_or(const SortedJson& json, const char* key, SortedJson default_value) {
-  return json.contains(key) && !json[key].is_null() ? json[key] : std::move(default_value);
+SortedJson setting_or(const SortedJson& json, const char* key, const SortedJson& default_value) {
+  return json.contains(key) && !json[key].is_null() ? json[key] : default_value;
 }
 
 /// A size is one number, a list of two, or a table with a height and a width.

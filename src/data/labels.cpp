@@ -128,7 +128,8 @@ void check_shaped_labels(const Schema& schema, const Task& task) {
   const std::string classes =
       task.width > 0 ? fmt::format("{}x{}", task.height, task.width) : fmt::to_string(task.height);
   refuse(
-      "the model gives {} for each sample, and {} has {} labels; ce takes {} classes, and bce and mse a value for each "
+      "the model gives {} for each sample, and {} has {} labels; ce takes the shape {}, with a class in each, and bce "
+      "and mse a value for each "
       "output{}",
       task.shape().text(), schema.labels_name,
       schema.label_axes.size() > 1 ? fmt::to_string(fmt::join(schema.label_axes, "x"))
@@ -137,6 +138,16 @@ void check_shaped_labels(const Schema& schema, const Task& task) {
       schema.label_columns <= task.outputs
           ? ". For labels of a whole sample, end the model in a dense layer, such as auto, or in avgpool"
           : "");
+}
+
+// A mask with a third value, or an image in bytes, would silently become the target of a regression.
+void refuse_whole_numbers(const Schema& schema, const LabelSurvey& survey, Shape output) {
+  if (!survey.whole || survey.all(is_zero_or_one) || (output.channels == 1 && survey.values.size() <= 2)) return;
+  refuse(
+      "the model gives {}, and the labels in {} are whole numbers such as {} and {}. For classes, of which -100 is "
+      "left "
+      "out, give the model an output for each. For quantities, add --loss mse, and scale pixels to between 0 and 1",
+      output.text(), schema.labels_name, *survey.values.begin(), *survey.values.rbegin());
 }
 
 void check_fit(const Schema& schema, const Task& task) {
@@ -168,8 +179,9 @@ float encode_label(const Schema& schema, const Task& task, RowId row, double lab
     refuse_label(
         schema, row, label,
         fmt::format("the model's {} outputs take whole numbers from 0 to {}; {}", task.outputs, task.outputs - 1,
-                    task.positions() > 1 ? "to leave a pixel or token out of the loss, label it -100"
-                                         : "change its last width, or leave out --model to have the classes found"));
+                    task.positions() > 1
+                        ? "renumber the classes, or to leave a pixel or token out of the loss, label it -100"
+                        : "renumber the classes, or change the width of the model's last layer"));
   }
   if (task.loss == Loss::bce && !is_probability(label)) {
     refuse_label(schema, row, label, "bce takes two classes, or probabilities from 0 to 1; use --loss ce or mse");
@@ -221,9 +233,12 @@ Task infer_shaped_task(const Dataset& data, Loss requested, Shape output, Monito
   const Schema& schema = data.schema();
   const bool are_classes = output.channels > 1 && schema.label_columns == output.pixels();
   Task task{requested == Loss::automatic && are_classes ? Loss::ce : requested, output.channels};
-  if (output.channels == 1) task = task_for_one_output(survey_labels(data, monitor), requested);
-  if (task.loss == Loss::automatic)
-    task.loss = survey_labels(data, monitor).all(is_zero_or_one) ? Loss::bce : Loss::mse;
+  if (task.loss != Loss::ce) {
+    const LabelSurvey survey = survey_labels(data, monitor);
+    if (requested == Loss::automatic) refuse_whole_numbers(schema, survey, output);
+    if (output.channels == 1) task = task_for_one_output(survey, requested);
+    if (task.loss == Loss::automatic) task.loss = survey.all(is_zero_or_one) ? Loss::bce : Loss::mse;
+  }
   task.height = output.height;
   task.width = output.width;
   check_fit(schema, task);
@@ -242,12 +257,10 @@ std::vector<float> encode_targets(const Dataset& data, const Task& task, MemoryB
     if (labels.size() > task.target_columns()) return targets.push_back(encode_one_hot(schema, row, labels));
     for (std::size_t at = 0; at < labels.size(); ++at)
       targets.push_back(encode_label(schema, task, row, labels[place_in_pytorch(order, at)]));
-    // A batch of such rows would have no mean loss.
-    if (task.loss == Loss::ce && task.classes.empty() &&
-        std::ranges::all_of(labels, [](double label) { return label == kIgnoredClass; }))
-      refuse("row {} (counting from 0) of {} has only the label -100, and so nothing to learn; drop that row", row,
-             schema.labels_name);
   });
+  const auto is_left_out = [](float target) { return target == kIgnoredClass; };
+  if (task.loss == Loss::ce && !targets.empty() && std::ranges::all_of(targets, is_left_out))
+    refuse("{} has only the label -100, and so nothing to learn or score", schema.labels_name);
   return targets;
 }
 

@@ -1,5 +1,7 @@
 #include "data/npy.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>

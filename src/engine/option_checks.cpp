@@ -27,6 +27,8 @@ void check_range(double value, std::string_view option, double minimum, std::str
 
 void check_problem(const ProblemOptions& options) {
   if (options.data.empty()) refuse("--data is missing; give a file, a folder or synthetic");
+  if (options.extensions.models.contains(options.model))
+    refuse("the model is {0}; the program's own is written @{0}", options.model);
   if (!options.model.empty()) parse_model(options.model);
   parse_embed(options.read.embed);
   parse_separator(options.read.separator);

@@ -51,8 +51,9 @@ Task resolve_task(const ProblemOptions& options, const ModelOutline& outline, st
     if (names == 0 && data.schema().label_columns > 0)
       check_labels_can_be_places(outline.saved->encoding.class_names, data.schema());
     if (names == 0 || names == saved->class_count()) return *saved;
-    refuse("{} has {}, and the weights have {}; to train on those, add --new-head", data.schema().name,
-           format_count(names, "class"), format_count(saved->outputs, "output"));
+    refuse("{} has {}, and the weights have {}{}; to train on those, add --new-head", data.schema().name,
+           format_count(names, "class"), format_count(saved->outputs, "output"),
+           saved->class_count() == 0 ? " that are not one class each" : "");
   }
   if (outputs && data.schema().label_columns == 0) {
     if (options.loss == Loss::automatic)

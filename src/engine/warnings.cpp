@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "models/model_spec.hpp"
 
@@ -17,6 +18,16 @@ bool look_like_quantities(const std::vector<double>& labels, std::uint64_t rows)
   const bool are_numbered = (labels.front() == 0 || labels.front() == 1) &&
                             labels.back() - labels.front() + 1 == static_cast<double>(labels.size());
   return !are_numbered && (labels.size() > kFewClasses || 2 * labels.size() > rows);
+}
+
+/// Of the features of the first rows, as they are stored.
+float largest_first_value(const Dataset& data) {
+  constexpr std::size_t kValuesToLookAt = std::size_t{1} << 16;
+  std::vector<RowId> rows(std::min(ceil_div(kValuesToLookAt, data.schema().features), data.rows()));
+  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<float> values(rows.size() * data.schema().features);
+  data.gather(rows, values);
+  return values.empty() ? 0 : std::ranges::max(values);
 }
 
 }  // namespace
@@ -39,24 +50,33 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
   if (classes == task.outputs || (!is_typed && 2 * classes > task.outputs)) return;
   job.note(fmt::format("warning: the model has {}, and the labels only {}; {}", format_count(task.outputs, "output"),
                        format_count(classes, "class"),
-                       is_typed ? "check the last width in --model, or leave that option out"
-                                : "if these are other classes than it had, add --new-head"));
+                       is_typed                       ? "check the last width in --model, or leave that option out"
+                       : !model.spec().custom.empty() ? "check the model's last layer"
+                                                      : "if these are other classes than it had, add --new-head"));
 }
 
 void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options) {
   constexpr float kMinBrightPixel = 32;  // Flags and small counts need no scaling.
-  constexpr std::size_t kValuesToLookAt = std::size_t{1} << 16;
   const Schema& schema = samples.data().schema();
   if (!schema.holds_bytes || options.normalize != Normalize::automatic ||
-      model.description().normalization.kind != Normalize::none)
+      model.description().normalization.kind != Normalize::none ||
+      largest_first_value(samples.data()) < kMinBrightPixel)
     return;
-  std::vector<RowId> rows(std::min(ceil_div(kValuesToLookAt, schema.features), samples.data().rows()));
-  std::iota(rows.begin(), rows.end(), 0);
-  std::vector<float> values(rows.size() * schema.features);
-  samples.gather_features(rows, values);
-  if (values.empty() || std::ranges::max(values) < kMinBrightPixel) return;
   model.engine().job().note(fmt::format(
       "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));
+}
+
+void refuse_scaling_twice(const Model& model, const Samples& samples, const ProblemOptions& options) {
+  const Schema& schema = samples.data().schema();
+  if (schema.holds_bytes || !schema.encoding.image.shape.is_image() || options.normalize != Normalize::automatic ||
+      model.description().normalization.kind != Normalize::bytes)
+    return;
+  if (const float largest = largest_first_value(samples.data()); largest > 0 && largest <= 1) {
+    refuse(
+        "the model divides pixels by 255, and those of {} seem to be from 0 to 1 already; give --normalize none, or "
+        "else bytes",
+        schema.name);
+  }
 }
 
 // Over the run's last tenth. A loss near 0 keeps falling by large shares, so the fall must also show beside the

@@ -17,6 +17,9 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
 
 void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options);
 
+/// For a model that was trained on bytes, and images in floats.
+void refuse_scaling_twice(const Model& model, const Samples& samples, const ProblemOptions& options);
+
 /// The evaluation losses of a run.
 class LossHistory {
  public:

@@ -38,7 +38,8 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   model_->allocate();
   saved.give_to(*model_);
   summarize_model(*model_);
-  if (outline.saved == nullptr || samples_->data().schema().is_streamed)
+  refuse_scaling_twice(*model_, *samples_, options.problem);
+  if (outline.saved == nullptr || model_->description().input().is_image())
     warn_of_unscaled_bytes(*model_, *samples_, options.problem);
 }
 

@@ -48,7 +48,7 @@ struct Architecture {
   std::vector<Renaming> renamings;
 
   // It has one of these two. They refuse settings that are missing, or that do not fit together.
-  void (*build_language_model)(Builder net, Value tokens, const TransformerSpec& spec) = nullptr;
+  void (*build_language_model)(const Builder& net, Value tokens, const TransformerSpec& spec) = nullptr;
   Value (*build_image_classifier)(Builder net, const TransformerSpec& spec, std::size_t classes) = nullptr;
 
   bool is_language_model() const { return build_language_model != nullptr; }

@@ -55,7 +55,7 @@ Value gpt2_block(Builder net, Value x, const Gpt2Config& config) {
   return net.add("add_2", x, gpt2_mlp(net.scope("mlp"), net.layer_norm("ln_2", x), config));
 }
 
-void build_gpt2(Builder net, Value tokens, const TransformerSpec& spec) {
+void build_gpt2(const Builder& net, Value tokens, const TransformerSpec& spec) {
   const Gpt2Config config(spec);
   Builder body = net.scope("transformer");
   const Embedding embedding = token_embedding(body, "wte", tokens, config.vocabulary, config.width);

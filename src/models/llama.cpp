@@ -93,7 +93,7 @@ Value llama_block(Builder net, Value x, const LlamaConfig& config) {
   return net.add("add_2", x, swiglu(net.scope("mlp"), net.rms_norm("post_attention_layernorm", x, epsilon), config));
 }
 
-void build_llama(Builder net, Value tokens, const TransformerSpec& spec) {
+void build_llama(const Builder& net, Value tokens, const TransformerSpec& spec) {
   const LlamaConfig config(spec);
   Builder body = net.scope("model");
   const Embedding embedding = token_embedding(body, "embed_tokens", tokens, config.vocabulary, config.width);

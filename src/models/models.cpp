@@ -13,9 +13,6 @@ namespace {
 void check_custom_model(const Graph& graph, const Value& output, const std::string& model) {
   require_own_value(graph, output, "the output of " + model);
   if (graph.parameters.empty()) refuse("the model {} has no layer with weights", model);
-  if (const std::size_t taken = graph.sample_values_taken; taken > 0 && taken != graph.sample.shape.size())
-    refuse("the inputs of {} take {}, and the data's samples are {}", model, format_count(taken, "value"),
-           graph.sample.shape.text());
   std::vector<bool> is_read(graph.nodes.size());
   if (!output.is_input) is_read[output.index] = true;
   for (std::size_t index = graph.nodes.size(); index-- > 0;) {
@@ -37,8 +34,14 @@ void check_custom_model(const Graph& graph, const Value& output, const std::stri
 }
 
 Value custom_model(Graph& graph, const ModelSpec& model, const BuildOptions& options) {
-  if (options.extensions == nullptr || !options.extensions->models.contains(model.custom))
+  if (options.extensions == nullptr || options.extensions->models.empty())
     refuse("the model is {}, which only a program that defines it in its extensions' models can run", model.text());
+  if (!options.extensions->models.contains(model.custom)) {
+    std::vector<std::string> names;
+    for (const auto& entry : options.extensions->models) names.push_back("@" + entry.first);
+    refuse("the model is {}, and this program defines only {}", model.text(), format_list(names));
+  }
+  if (options.monitor != nullptr) options.monitor->phase("defining the model " + model.text());
   const Value output = options.extensions->models.at(model.custom)(graph.builder(options));
   check_custom_model(graph, output, model.text());
   return output;

@@ -34,6 +34,11 @@ struct BuildOptions {
   const Extensions* extensions = nullptr;
   Monitor* monitor = nullptr;
 
+  /// Null if the loss is the built-in one.
+  const CustomLoss* custom_loss() const {
+    return extensions != nullptr && extensions->loss ? &extensions->loss : nullptr;
+  }
+
   std::vector<std::int32_t> trainable_tokens() const {
     return lora ? lora->trainable_tokens : std::vector<std::int32_t>();
   }

@@ -2,6 +2,8 @@
 
 #include "lockstep/builder.hpp"
 
+#include <fmt/ranges.h>
+
 #include "nn/layer_draft.hpp"
 
 namespace lockstep {
@@ -21,19 +23,35 @@ Builder Builder::block() const {
 Value Builder::input() const { return graph_->sample; }
 
 // Several inputs are parts of one sample, so that every reader, normalisation and cache serves them as it is.
-Value Builder::input(std::string_view name, Shape shape) {
-  const LayerDraft draft(*this, name, "input", {});
-  const Value sample = input();
-  const std::size_t begin = graph_->sample_values_taken;
-  draft.require_shape(shape);
-  const bool has_other_sides = shape.is_image() && sample.shape.is_image() &&
-                               (shape.height != sample.shape.height || shape.width != sample.shape.width);
-  draft.require(!has_other_sides && begin + shape.size() <= sample.shape.size(),
-                "takes {}{}, and the data's samples are {}", shape.text(),
-                begin > 0 ? " behind " + format_count(begin, "value") : "", sample.shape.text());
-  const std::size_t end = graph_->sample_values_taken += shape.size();
-  if (shape.size() == sample.shape.size()) return reshape(name, sample, shape);
-  return reshape(name, slice(name, flatten(name, sample), Axis::features, begin, end), shape);
+void Builder::split_input(std::span<const Shape> shapes, std::span<Value> values) {
+  const LayerDraft draft(*this, "inputs", "inputs", {});
+  const Shape sample = input().shape;
+  std::vector<std::string> texts;
+  std::size_t size = 0;
+  bool has_other_sides = false;
+  for (const Shape shape : shapes) {
+    draft.require_shape(shape);
+    texts.push_back(shape.text());
+    size += shape.size();
+    has_other_sides = has_other_sides || (shape.is_image() && sample.is_image() &&
+                                          (shape.height != sample.height || shape.width != sample.width));
+  }
+  // An array of sequences looks like one of grey images.
+  if (shapes.size() == 1 && shapes[0].is_sequence() && sample.is_image() && sample.channels == 1)
+    has_other_sides = shapes[0] != Shape::sequence(sample.height, sample.width);
+  if (has_other_sides || size != sample.size()) {
+    refuse("the model's inputs are {}, which is {}, and the data's samples are {}", fmt::join(texts, " and "),
+           format_count(size, "value"), sample.text());
+  }
+  if (shapes.size() == 1) {
+    values[0] = reshape("inputs", input(), shapes[0]);
+    return;
+  }
+  const Value row = flatten("inputs", input());
+  for (std::size_t index = 0, begin = 0; index < shapes.size(); begin += shapes[index++].size()) {
+    const std::string name = fmt::format("inputs.{}", index);
+    values[index] = reshape(name, slice(name, row, Axis::features, begin, begin + shapes[index].size()), shapes[index]);
+  }
 }
 
 }  // namespace lockstep

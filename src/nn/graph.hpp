@@ -74,9 +74,8 @@ struct Graph {
   std::size_t flat_size = 0;              ///< The floats in a flat buffer, padding included.
   std::vector<std::size_t> cache_widths;  ///< For each attention layer, the keys and values of one position.
 
-  std::size_t head_tensors = 0;         ///< Of a classifier's head that an adapter trains whole. They come last.
-  Value sample;                         ///< What `Builder::input` gives, whole or in parts.
-  std::size_t sample_values_taken = 0;  ///< By those parts.
+  std::size_t head_tensors = 0;  ///< Of a classifier's head that an adapter trains whole. They come last.
+  Value sample;                  ///< What `Builder::input` gives.
 
   /// `options` must outlive the result.
   Builder builder(const BuildOptions& options) { return {*this, options}; }

@@ -139,6 +139,8 @@ struct Traits {
   bool has_token_rows = false;         ///< Its weight has a row for each token, of which an adapter may train some.
   bool has_transposed_weight = false;  ///< As in `op::DenseView`.
 
+  bool gives_probabilities = false;  ///< So it must not feed a loss that takes logits.
+
   /// It is the last layer. Its output has the sample's losses, and its forward pass already writes its gradients.
   bool is_loss = false;
   /// Otherwise a layer that learns writes the gradients of all its parameters, and those of frozen ones are discarded.

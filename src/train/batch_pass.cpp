@@ -57,7 +57,7 @@ BatchPass::BatchPass(const Model& model, const Samples& samples, const BatchPlan
     std::unique_ptr<Feeder> feeder = make_feeder(network, samples, limits, *backend, memory);
     Workspace workspace(network, instructions, *backend, feeder->max_rows(), memory);
     Buffer losses = backend->allocate(feeder->max_losses() * sizeof(float));
-    const bool is_padded = network.is_packed() && backend->preferences().length_multiple > 1;
+    const bool is_padded = network.is_packed() && backend->preferences().wants_few_shapes();
     Buffer padded_losses = is_padded ? backend->allocate(feeder->max_rows() * sizeof(float)) : Buffer();
     workers_.emplace_back(new Worker{*backend, std::move(feeder), std::move(workspace),
                                      std::vector<RowId>(limits.samples), std::move(losses), std::move(padded_losses)});

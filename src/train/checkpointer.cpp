@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <map>
 
@@ -23,9 +24,19 @@ void require_tensors(const Checkpoint& checkpoint, std::span<const CheckpointEnt
   for (const StoredTensor& tensor : checkpoint.tensors()) stored[tensor.name] = &tensor;
   for (const CheckpointEntry& entry : entries) {
     const auto tensor = stored.find(entry.name);
-    if (tensor == stored.end() || tensor->second->type != element_type_of(storage_for(tensor->second->type)) ||
-        tensor->second->shape != entry.parameter->shape)
-      refuse("{} lacks the tensor {}, or has it in another shape or type", checkpoint.name(), entry.name);
+    if (tensor == stored.end() || tensor->second->type != element_type_of(storage_for(tensor->second->type)))
+      refuse("{} lacks the tensor {}, or has it in another type", checkpoint.name(), entry.name);
+    if (tensor->second->shape != entry.parameter->shape) {
+      refuse("{} holds {} with the shape [{}], but the model needs [{}]", checkpoint.name(), entry.name,
+             fmt::join(tensor->second->shape, ", "), fmt::join(entry.parameter->shape, ", "));
+    }
+    stored.erase(tensor);
+  }
+  // A program's model may have lost a layer since, whose weights the next save would throw away.
+  for (const auto& entry : stored) {
+    if (!entry.first.starts_with(kRunStatePrefix))
+      refuse("{} has the tensor {}, for which the model has no place; restore that layer, or choose another --out",
+             checkpoint.name(), entry.first);
   }
 }
 

@@ -93,14 +93,14 @@ Need MemoryNeeds::weights(const ExchangeOptions& exchange, double ranks) const {
   const bool is_full = exchange.sharding == Sharding::full;
   const double gathered = is_full ? sizes_.weight_slots : exchange.sharding == Sharding::optimizer ? sizes_.dense : 0;
   const double frozen = sizes_.frozen - (is_full ? sizes_.frozen_in_units : 0);
-  Need need{.what = "weights", .own = sizes_.sparse, .is_on_gpu = is_on_gpu_};
+  Need need{.what = "weights", .own = sizes_.sparse, .is_on_gpu = gpu_.has_value()};
   if (is_full) need.own += (sizes_.dense + sizes_.frozen_in_units) / ranks;
   if (exchange.sharding == Sharding::none) need.own += sizes_.dense;
   (engine_.collective().shares_gathered() ? need.shared : need.own) += gathered;
-  (is_on_gpu_ ? need.own : need.shared) += frozen;
+  (gpu_ ? need.own : need.shared) += frozen;
   // A GPU's matmuls read a copy in bf16.
   const Precision precision = engine_.backend().precision();
-  if (is_on_gpu_ && (precision == Precision::bf16 || precision == Precision::bf16_mixed))
+  if (gpu_ && (precision == Precision::bf16 || precision == Precision::bf16_mixed))
     need.own += (is_full ? gathered : sizes_.dense + sizes_.frozen_in_fp32) / 2;
   if (exchange.delay > 0) need.own += static_cast<double>(exchange.steps_kept()) * sizes_.dense;
   return need;
@@ -108,7 +108,7 @@ Need MemoryNeeds::weights(const ExchangeOptions& exchange, double ranks) const {
 
 Need MemoryNeeds::gradients(const ExchangeOptions& exchange, std::size_t ranks) const {
   const auto steps = static_cast<double>(exchange.steps_kept());
-  Need need{.what = "gradients", .is_on_gpu = is_on_gpu_};
+  Need need{.what = "gradients", .is_on_gpu = gpu_.has_value()};
   if (exchange.pieces > 0) {
     const std::size_t pieces =
         exchange.carries_times ? max_balanced_chunks(exchange.pieces, ranks) : ceil_div(exchange.pieces, ranks);
@@ -182,9 +182,9 @@ std::vector<Need> MemoryNeeds::of(const MemoryChoices& choices, std::size_t rows
       gradients(choices.exchange, ranks),
       {.what = "the optimizer's state",
        .own = static_cast<double>(state_names_of(run_.options.optimizer).size()) * owned,
-       .is_on_gpu = is_on_gpu_},
-      {.what = "activations", .own = static_cast<double>(choices.workers) * activations, .is_on_gpu = is_on_gpu_},
-      {.what = "evaluation", .own = evaluation_bytes_, .is_on_gpu = is_on_gpu_},
+       .is_on_gpu = gpu_.has_value()},
+      {.what = "activations", .own = static_cast<double>(choices.workers) * activations, .is_on_gpu = gpu_.has_value()},
+      {.what = "evaluation", .own = evaluation_bytes_, .is_on_gpu = gpu_.has_value()},
       gpu_buffers(choices, rows),
       {.what = "the best weights", .own = run_.options.patience ? owned : 0},
       saving(choices, count)};

@@ -100,7 +100,6 @@ class MemoryNeeds {
   Run run_;
   const Engine& engine_;
   std::optional<DeviceShare> gpu_;
-  bool is_on_gpu_ = gpu_.has_value();
   ResidentMemory resident_;
   Sizes sizes_;
   std::array<PassBytes, 2> passes_;  ///< Without activation checkpointing, and with it.

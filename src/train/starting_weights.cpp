@@ -9,8 +9,11 @@ namespace {
 
 bool predicts_values_from_standard_features(const Model& model, const TrainOptions& options) {
   const ModelDescription& description = model.description();
-  const std::vector<LayerSpec>& layers = model.spec().layers;
-  const bool ends_in_dense = layers.empty() ? model.spec().custom.empty() : layers.back().kind == LayerKind::dense;
+  const Network& network = model.network();
+  const Node& last = network.layers().back();
+  const bool ends_in_dense = last.parameters.size() == 2 &&
+                             network.parameters()[last.parameters[0]].shape.size() == 2 &&
+                             last.wiring.after == Fused::nothing && description.task.positions() == 1;
   return description.task.loss == Loss::mse && description.normalization.kind == Normalize::standard && ends_in_dense &&
          !options.problem.extensions.loss;
 }

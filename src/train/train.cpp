@@ -86,7 +86,8 @@ void preview_language_model(const Model& model, const Samples& samples, const Te
 void introduce_run(const Model& model, const Samples& samples, const RunPlan& plan, const TrainOptions& options) {
   summarize_model(model);
   warn_of_labels(model, samples, options.problem);
-  if (options.init.empty() || samples.data().schema().is_streamed)
+  if (!options.init.empty()) refuse_scaling_twice(model, samples, options.problem);
+  if (options.init.empty() || model.description().input().is_image())
     warn_of_unscaled_bytes(model, samples, options.problem);
   warn_of_norm_groups(model, plan.batches, options);
   if (options.dry_run) {

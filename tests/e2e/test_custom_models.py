@@ -132,6 +132,44 @@ def test_a_resumed_run_on_other_ranks_ends_with_the_same_bits():
     assert "only a program that defines it" in refusal("eval --weights run", job[0])
 
 
+def test_a_model_that_has_lost_layers_does_not_resume():
+    job = ["train", Case("@mixed").data, "--model @mixed --out run"]
+    custom(job, "--steps 1")
+    saved = Path("run/model.safetensors").read_bytes()
+    assert "has no place" in custom(job, "--steps 2", env={"CUSTOM_PART": "shortened"}, code=2)["failure"]["message"]
+    assert Path("run/model.safetensors").read_bytes() == saved
+
+
+def test_a_batch_without_any_label_changes_nothing():
+    case = Case("@pixels")
+    case.y[:BATCH] = -100
+    custom("train", case.start, save_npy(case.x, case.y), SGD, "--out run", ranks=2)
+    case.x, case.y = case.x[BATCH:], case.y[BATCH:]
+    assert_tensors_close(load_weights("run"), case.trained_weights(), atol=2e-5)
+
+
+def test_a_mask_with_a_third_value_is_not_taken_for_quantities():
+    case = Case(CONVOLUTIONS, "bce")
+    case.y[:, 0, 0, 0] = 255
+    assert "whole numbers such as 0 and 255" in refusal("train", case.start, save_npy(case.x, case.y))
+
+
+def test_pixels_are_not_scaled_twice():
+    case = Case("@pixels")
+    pixels = np.random.default_rng(0).integers(256, size=case.x.shape, dtype=np.uint8)
+    custom("train --model @pixels --steps 1 --out run", save_npy(pixels, case.y))
+    loss = custom("eval --weights run", case.data)["eval"]["loss"]
+    scaled = ["eval --weights run", save_npy(pixels / np.float32(255), case.y)]
+    assert "--normalize none" in custom(scaled, code=2)["failure"]["message"]
+    assert custom(scaled, "--normalize none")["eval"]["loss"] == pytest.approx(loss)
+
+
+def test_the_head_starts_at_the_mean_of_large_targets():
+    case = Case("@mixed", "mse")
+    job = "train --model @mixed --normalize standard --steps 1"
+    assert custom(job, save_npy(case.x, case.y + 1000))["train_loss"] < 10
+
+
 def test_lora_trains_an_adapter_and_the_head_and_merges_them():
     case = Case("@mixed")
     custom("train", case.start, "--lr 0 --steps 1 --out base")

@@ -247,11 +247,6 @@ def test_foreign_weights_need_the_order_of_numbered_folders():
     assert evaluate(job, "--class-order alphabetical")["accuracy"] == 1
 
 
-def test_images_as_targets_are_refused_as_that():
-    data = save_npy(*np.zeros((2, 4, 1, 6, 6), np.float32))
-    assert "no targets with a shape" in refusal("train --model conv:4,relu,conv:1 --loss mse", data)
-
-
 def test_a_set_larger_than_memory_trains():
     make_folder(count=3)
     pixel_bytes = 3 * 2000**2

@@ -1,5 +1,5 @@
 // lockstep's train, eval, predict and export, with the models of support/custom_models.hpp.
-// CUSTOM_PART=layer or loss adds a part that runs only on the host.
+// CUSTOM_PART=layer or loss adds a part that runs only on the host, and CUSTOM_PART=shortened changes a model.
 
 #include "support/custom_models.hpp"
 
@@ -18,6 +18,11 @@ Extensions chosen_extensions() {
   if (part == "loss") extensions.loss = custom_models::dice_of_first_channel;
   if (part == "layer") extensions.layers["gate"] = std::make_shared<custom_models::Gate>();
   extensions.models["gated"] = custom_models::gated;
+  // Only the head of "mixed" is left.
+  if (part == "shortened")
+    extensions.models["mixed"] = [](Builder net) {
+      return net.linear("head", net.slice("some", net.input(), Axis::features, 0, 7), 3);
+    };
   return extensions;
 }
 

@@ -2,7 +2,6 @@
 
 // Models on the public builder. Between them they have each of its layers. e2e/custom_twins.py has their twins.
 
-#include <algorithm>
 #include <cmath>
 
 #include "lockstep/builder.hpp"
@@ -35,9 +34,7 @@ inline Value pixels(Builder net) {
 
 /// From five tokens of 8, an image of 2x2x3 and a row of 4 to three outputs.
 inline Value mixed(Builder net) {
-  Value x = net.input("tokens", Shape::sequence(5, 8));
-  const Value image = net.input("image", {2, 2, 3});
-  const Value row = net.input("row", {4});
+  auto [x, image, row] = net.inputs({Shape::sequence(5, 8), {2, 2, 3}, {4}});
   x = net.attention("smoothed", x, x, x, {.heads = 1});
   const Value patches =
       net.transpose("turned", net.reshape("patches", net.conv("conv", image, 8, {.size = 1}), Shape::sequence(8, 6)));
@@ -64,7 +61,7 @@ inline Value mixed(Builder net) {
 
 /// From five tokens of 8 to three outputs for each.
 inline Value tagger(Builder net) {
-  return net.attention("heads", net.linear("qkv", net.input("tokens", Shape::sequence(5, 8)), 9), {.heads = 1});
+  return net.attention("heads", net.linear("qkv", net.inputs({Shape::sequence(5, 8)})[0], 9), {.heads = 1});
 }
 
 /// The first half of its input, times the tanh of the second half and a learnt gain.
@@ -102,7 +99,6 @@ inline Value gated(Builder net) {
 inline float dice_of_first_channel(std::span<const float> outputs, std::span<const float> targets,
                                    std::span<float> gradient) {
   const std::size_t pixels = outputs.size() / 3;
-  std::ranges::fill(gradient, 0.0F);
   const auto probability = [&](std::size_t at) { return 1 / (1 + std::exp(-outputs[at])); };
   float shared = 0;
   float total = 0;

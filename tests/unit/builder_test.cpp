@@ -38,8 +38,8 @@ TEST(Builder, NamesTheLayerAndTheShapesThatDoNotFit) {
   refused(kImage, "has the channels 0", [](Builder net, Value x) { return net.conv_transpose("c", x, 0); });
   refused(kImage, "flatten it first", [](Builder net, Value x) { return net.linear("l", x, 2); });
   refused(kImage, "has the dropout 1", [](Builder net, Value x) { return net.dropout("d", x, 1); });
-  refused(kImage, "takes 4x3x12, and the data's samples are 4x6x6", [](Builder net, Value) {
-    return net.input("i", {4, 3, 12});
+  refused(kImage, "are 4x3x12, which is 144 values, and the data's samples are 4x6x6", [](Builder net, Value) {
+    return net.inputs({{4, 3, 12}})[0];
   });
   refused(kTokens, "gets 5 tokens of 6 and 5 tokens of 6", [](Builder net, Value x) { return net.matmul("m", x, x); });
   refused(kTokens, "do not divide into its heads",
@@ -60,13 +60,32 @@ TEST(Builder, RefusesAModelThatCouldNotLearnOrBeSaved) {
       {4}, [](Builder net) { return net.linear("l", net.linear("l", net.input(), 2), 2); },
       "two layers of @own have the tensor l.weight");
   expect_model_refused(
-      {4}, [](Builder net) { return net.linear("l", net.input("part", {3}), 2); },
-      "take 3 values, and the data's samples are 4");
+      {4},
+      [](Builder net) {
+        return net.linear("l", net.inputs({{1}, {2}})[0], 2);
+      },
+      "are 1 and 2, which is 3 values, and the data's samples are 4");
+  expect_model_refused(
+      {1, 6, 10}, [](Builder net) { return net.inputs({Shape::sequence(10, 6)})[0]; }, "samples are 1x6x10");
   const auto forgets = [](Builder net) {
     net.linear("spare", net.input(), 2);
     return net.linear("head", net.input(), 2);
   };
   expect_model_refused({4}, forgets, "does not depend on layer spare");
+}
+
+TEST(Builder, RefusesProbabilitiesWhereTheLossTakesLogits) {
+  const Extensions extensions{.models{
+      {"softmax", [](Builder net) { return net.softmax("last", net.linear("head", net.input(), 2)); }},
+      {"sigmoid",
+       [](Builder net) { return net.activation("last", net.linear("head", net.input(), 2), Activation::sigmoid); }}}};
+  for (const char* const model : {"@softmax", "@sigmoid"}) {
+    const auto build = [&](Loss loss) {
+      build_network(parse_model(model), {{4}, 2}, {.loss{loss}, .extensions = &extensions});
+    };
+    for (const Loss loss : {Loss::ce, Loss::bce}) expect_refusal([&] { build(loss); }, "works on logits");
+    EXPECT_NO_THROW(build(Loss::mse));
+  }
 }
 
 enum class Mistake { none, wrong_slope, forgets_gain, adds_to_input, replaces_parameter };

@@ -86,6 +86,7 @@ void run_custom_loss(const CustomLoss& loss, const op::ComputeLoss& call, Shape 
     } else {
       to_pytorch(call.targets.values + row * sample.channels, targets);
     }
+    std::ranges::fill(gradient, 0.0F);
     std::fill_n(call.row_losses + row, positions, loss(outputs, targets, gradient));
     for (std::size_t at = 0; call.gradient.data != nullptr && at < gradient.size(); ++at)
       call.gradient.row(row)[at] = gradient[place_in_pytorch(sample, at)] * static_cast<float>(positions);

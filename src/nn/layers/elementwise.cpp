@@ -115,7 +115,8 @@ Value Builder::activation(std::string_view name, Value x, Activation kind) {
               {.backward_reads_input = true,
                .backward_reads_output = true,
                .is_relu = kind == Activation::relu,
-               .is_silu = kind == Activation::silu});
+               .is_silu = kind == Activation::silu,
+               .gives_probabilities = kind == Activation::sigmoid});
 }
 
 Value keyed_dropout(const Builder& net, std::string_view name, Value x, double rate, std::uint64_t key) {
@@ -130,7 +131,7 @@ Value Builder::dropout(std::string_view name, Value x, double rate) {
 
 Value Builder::softmax(std::string_view name, Value x) {
   return LayerDraft(*this, name, "softmax", {x})
-      .finish(std::make_unique<SoftmaxLayer>(), x.shape, {.backward_reads_output = true});
+      .finish(std::make_unique<SoftmaxLayer>(), x.shape, {.backward_reads_output = true, .gives_probabilities = true});
 }
 
 Value Builder::scale(std::string_view name, Value x, float factor) {
@@ -146,7 +147,8 @@ Value Builder::add(std::string_view name, Value x, Value y) {
 
 Value Builder::multiply(std::string_view name, Value x, Value y) {
   LayerDraft draft(*this, name, "multiply", {x, y});
-  draft.require(x.shape == y.shape, "multiplies {} by {}; both must have one shape", x.shape.text(), y.shape.text());
+  draft.require(x.shape == y.shape, "multiplies {} by {}; both must have one shape, which expand can give",
+                x.shape.text(), y.shape.text());
   return draft.finish(std::make_unique<MultiplyLayer>(), x.shape,
                       {.backward_reads_input = true, .can_apply_silu = true});
 }

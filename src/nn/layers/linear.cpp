@@ -97,7 +97,8 @@ class MatmulLayer final : public Layer {
 Value add_linear(const Builder& net, std::string_view name, Value x, std::size_t features, const LinearOptions& options,
                  bool is_transposed) {
   LayerDraft draft(net, name, fmt::format("dense, {} wide", features), {x});
-  draft.require(!x.shape.is_image(), "needs a row or a sequence, and gets an image of {}; flatten it first",
+  draft.require(!x.shape.is_image(),
+                "needs a row or a sequence, and gets an image of {}; flatten it first, or reshape it into a sequence",
                 x.shape.text());
   draft.require_size("the features", features);
   const std::size_t inputs = x.shape.channels;

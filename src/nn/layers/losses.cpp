@@ -15,9 +15,7 @@ namespace {
 class LossLayer : public Layer {
  public:
   explicit LossLayer(const BuildOptions& options)
-      : options_(options.loss),
-        custom_(options.extensions != nullptr && options.extensions->loss ? &options.extensions->loss : nullptr),
-        monitor_(options.monitor) {}
+      : options_(options.loss), custom_(options.custom_loss()), monitor_(options.monitor) {}
 
   void backward(const Pass& /*pass*/, const Tensors& /*tensors*/) const final {}
 
@@ -74,7 +72,7 @@ class NextTokenLoss final : public LossLayer {
     // Without tokens there is still a chunk, which writes its zeros.
     const std::size_t chunks = std::max<std::size_t>(ceil_div(scored.rows, fitting), 1);
     // A back end that wants few shapes gets full chunks, and then the rest.
-    const std::size_t unit = preferences.length_multiple > 1 ? fitting : 1;
+    const std::size_t unit = preferences.wants_few_shapes() ? fitting : 1;
     for (std::size_t index = 0; index < chunks; ++index) {
       const Range chunk = part_of({0, scored.rows}, index, chunks, unit);
       const Matrix logits{tensors.chunk, chunk.size(), columns, preferences.activations};
@@ -117,6 +115,10 @@ class LogitsLayer final : public Layer {
 Value label_loss(const Builder& net, Value outputs) {
   LayerDraft draft(net, "loss", "loss", {outputs});
   const LossOptions& options = draft.options().loss;
+  const Node& last = draft.graph().nodes.back();
+  if (last.traits.gives_probabilities && options.kind != Loss::mse && draft.options().custom_loss() == nullptr)
+    refuse("the model ends in {}, but the loss, {}, works on logits; remove that layer", last.name,
+           name_in(kLossNames, options.kind));
   const std::size_t positions = outputs.shape.pixels();
   draft.add_input(options.kind == Loss::ce ? Input{kLabelsInput, InputType::ids, {positions}}
                                            : Input{kLabelsInput, InputType::floats, {outputs.shape.size()}});
