@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 set_target_properties(lockstep-program lockstep-allreduce-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS lockstep lockstep-program lockstep-allreduce-bench)
 install(DIRECTORY include/lockstep TYPE INCLUDE)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples mpirun-examples TYPE DOC USE_SOURCE_PERMISSIONS)
 
 set(linked_libraries ${MPI_CXX_LIBRARIES} $<TARGET_LINKER_FILE:fmt::fmt> ${ZLIB_LIBRARIES} ${XXHASH_LINK_LIBRARIES}

@@ -181,7 +181,7 @@ def test_model_overrides_only_the_keys_that_it_gives():
         ("--model gpt2:heads=5,width=16", "multiple of its heads"),
         ("--model llama:layers=1,heads=4,width=16,kv-heads=3", "multiple of its kv-heads"),
         ("--model gpt2:kv-heads=2", "kv-heads"),
-        ("--model gpt2:layers=1000,width=12000000", "not enough memory"),
+        ("--model gpt2:layers=1000,width=3600000", "not enough memory"),
         (f"{TINY} --normalize standard", "--normalize"),
         (f"{TINY} --class-weight balanced", "--class-weight"),
         ("--context 8", "are for a language model"),
