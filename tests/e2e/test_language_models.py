@@ -109,7 +109,8 @@ def test_folders_in_parts_in_half_precision_and_with_older_names(hugging_face):
 
     expected = evaluate("--data ids.npy --weights hub")
     tensors = {name.removeprefix("transformer."): values for name, values in load_weights("hub").items()}
-    save_tensors("hub/model.safetensors", tensors | {"h.0.attn.bias": [1], "lm_head.weight": tensors["wte.weight"]})
+    mask = np.tril(np.ones((1, 1, 96, 96)))
+    save_tensors("hub/model.safetensors", tensors | {"h.0.attn.bias": mask, "lm_head.weight": tensors["wte.weight"]})
     assert evaluate("--data ids.npy --weights hub") == expected
     save_tensors("hub/model.safetensors", tensors | {"lm_head.weight": 2 * tensors["wte.weight"]})
     assert evaluate("--data ids.npy --weights hub") == evaluate("--data ids.npy --weights hub --model gpt2:tied=0")
