@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sysconfig
 import threading
 import zlib
@@ -39,6 +40,17 @@ def open_watcher() -> None:
     _python.PyThreadState_Get.restype = ctypes.c_void_p
     main_thread = _python.PyThreadState_Get() if threading.get_ident() == threading.main_thread().ident else None
     _call("open", ctypes.c_void_p(main_thread), sysconfig.get_path("stdlib"))
+
+
+def is_runnable(native_id: int) -> bool:
+    """Whether that thread runs, or waits for a core. Python's own reads would release the GIL, and so let it start."""
+    stat = ctypes.create_string_buffer(128)
+    file = _python.open(f"/proc/self/task/{native_id}/stat".encode(), os.O_RDONLY | os.O_CLOEXEC)
+    if file < 0:
+        return False
+    _python.read(file, stat, ctypes.c_size_t(len(stat) - 1))
+    _python.close(file)
+    return stat.value.rpartition(b") ")[2].startswith(b"R")
 
 
 def attach(agent: str) -> bool:

@@ -3,8 +3,10 @@
 import enum
 import re
 import sys
+import threading
 import time
 
+from lockstep import _native
 from lockstep._framework import Sample, all_ranks
 from lockstep._recorder import Pending, Progress, Recorder
 from lockstep._stacks import Place
@@ -49,6 +51,7 @@ class Collectives:
     def __init__(self, rank: int, ranks: int, *, uses_gpus: bool) -> None:
         self._rank, self._ranks, self._uses_gpus = rank, ranks, uses_gpus
         self._recorder = Recorder()
+        self._script_thread = threading.get_native_id()
         self._progress: Progress = {}
         self._progressed_at = 0.0
         self._read_progress: Progress | None = None
@@ -56,12 +59,21 @@ class Collectives:
 
     def progress(self) -> Progress:
         """This is cheap."""
+        return self._renew_progress() if self._is_safe_to_dump() else self._progress
+
+    def _is_safe_to_dump(self) -> bool:
+        """PyTorch adds a group's status at its first collective, with no lock or GIL. A dump just then crashes."""
+        return not (self._recorder.awaits_a_group(self._progress) and _native.is_runnable(self._script_thread))
+
+    def _renew_progress(self) -> Progress:
         if (progress := self._recorder.progress()) != self._progress:
             self._progress, self._progressed_at = progress, time.monotonic()
             self._uses_gpus = self._uses_gpus or any(backend == "nccl" for backend, _ in progress)
         return progress
 
     def wait_of(self, sample: Sample, state: State) -> Wait:
+        if sample.is_parked:  # A wait for a GPU spins, but is long past its entry.
+            self._renew_progress()
         blocking = _blocking_of(sample.places[-1]) if sample.places else Blocking.OTHER
         is_open = any(enqueued != completed for enqueued, completed in self._progress.values())
         state.meetings = self._recorder.meetings(self._progress)
@@ -70,7 +82,7 @@ class Collectives:
             state.waited_seconds += min(sample.seconds, 2 * state.sample_seconds)
         # A wait in Gloo takes no CPU time, but a wait for a GPU spins.
         is_blocked = sample.is_parked and (self._uses_gpus or not sample.thread_computes)
-        if self._is_time_to_read(sample, is_blocked):
+        if self._is_time_to_read(sample, is_blocked) and (sample.is_parked or self._is_safe_to_dump()):
             self._read(state)
         state.ledgers_are_current = self._progress == self._read_progress
         if is_blocked and self._uses_gpus and not state.ledgers_are_current and is_open:
@@ -82,7 +94,7 @@ class Collectives:
         self._recorder.forget_groups()
 
     def read_at_the_end(self, state: State) -> None:
-        self.progress()
+        self._renew_progress()
         state.ledgers_are_current = not self._uses_gpus
         if state.ledgers_are_current:
             self._read(state)

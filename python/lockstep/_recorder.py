@@ -74,6 +74,10 @@ class Recorder:
             for group, status in json.loads(_dump(backend, "_json", includeCollectives=False))["pg_status"].items()
         }
 
+    def awaits_a_group(self, progress: Progress) -> bool:
+        """Whether some group has yet to record its first collective."""
+        return len(progress.keys() - self._former_ids) < len(distributed_c10d._world.pg_names)
+
     def meetings(self, progress: Progress) -> int:
         return sum(max(progress[group][1], 0) for group in self._ids_of_all & progress.keys())
 
