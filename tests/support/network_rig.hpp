@@ -1,10 +1,17 @@
 #pragma once
 
+#include <cmath>
+#include <numeric>
+
 #include "core/conversion.hpp"
 #include "nn/workspace.hpp"
 #include "support/backend_conformance.hpp"
 
 namespace lockstep {
+
+inline double length_of(std::span<const float> values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
 
 /// A network's seeded weights and inputs, in a back end's memory. Ids stay below `classes`.
 struct NetworkRig {
@@ -47,6 +54,26 @@ struct NetworkRig {
   Workspace workspace(const Instructions& list) const {
     MemoryBudget unlimited(kInfinity);
     return {network, list, *rig.operator->(), batch.rows, unlimited};
+  }
+
+  /// Forward and backward over all the rows; gives the sum of their losses.
+  double loss_by(const Instructions& list) const {
+    Workspace space = workspace(list);
+    run(space, {0, batch.rows}, 1, Write::replace);
+    const Floats each = rig.get(losses);
+    return std::accumulate(each.begin(), each.end(), 0.0);
+  }
+
+  /// Sets the weights to `start`, with one tensor moved along its gradient, or along ones where that is zero.
+  void move_weights(const Floats& start, const Parameter& parameter, std::span<const float> gradient,
+                    double distance) const {
+    const double length = length_of(gradient);
+    rig->upload(std::as_writable_bytes(weights), [&](std::span<std::byte> bytes) {
+      auto* const moved = reinterpret_cast<float*>(bytes.data());
+      std::ranges::copy(start, moved);
+      for (std::size_t i = 0; i < gradient.size(); ++i)
+        moved[parameter.range.begin + i] += static_cast<float>(distance * (length > 0 ? gradient[i] / length : 1));
+    });
   }
 
   BackendRig& rig;

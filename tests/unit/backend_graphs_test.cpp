@@ -1,7 +1,5 @@
 // Seeded graphs on the public builder. Their values have any number of readers, and one layer may read a value twice.
 
-#include <numeric>
-
 #include "models/models.hpp"
 #include "support/network_rig.hpp"
 
@@ -76,30 +74,19 @@ TEST_P(ModelConformance, SeededGraphsHaveTheGradientsOfTheirLoss) {
                                           {.is_frozen = is_frozen, .extensions = &extensions});
     const NetworkRig model(rig_, network, 2, 2);
     const Instructions list = training_instructions(network);
-    const auto loss_by = [&](const Instructions& instructions) {
-      Workspace workspace = model.workspace(instructions);
-      model.run(workspace, {0, 2}, 1, Write::replace);
-      const Floats losses = rig_.get(model.losses);
-      return std::accumulate(losses.begin(), losses.end(), 0.0);
-    };
-    loss_by(list);
+    model.loss_by(list);
     const Floats gradients = rig_.get(model.gradients);
-    loss_by(with_activation_checkpointing(network, list));
+    model.loss_by(with_activation_checkpointing(network, list));
     ASSERT_EQ(rig_.get(model.gradients), gradients) << seed;
 
     // The slope of the loss along each tensor's gradient is that gradient's length.
     const Floats weights = rig_.get(model.weights);
     for (const Parameter& parameter : network.parameters()) {
       const std::span<const float> own = slice(std::span(gradients), parameter.range);
-      const double length = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
+      const double length = length_of(own);
       const auto loss_at = [&](double distance) {
-        rig_->upload(std::as_writable_bytes(model.weights), [&](std::span<std::byte> bytes) {
-          auto* const moved = reinterpret_cast<float*>(bytes.data());
-          std::ranges::copy(weights, moved);
-          for (std::size_t i = 0; i < own.size(); ++i)
-            moved[parameter.range.begin + i] += static_cast<float>(distance * (length > 0 ? own[i] / length : 1));
-        });
-        return loss_by(list);
+        model.move_weights(weights, parameter, own, distance);
+        return model.loss_by(list);
       };
       // At a kink the gradient may lie anywhere between the slopes on its two sides.
       constexpr double kNudge = 2e-3;

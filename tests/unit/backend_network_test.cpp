@@ -1,4 +1,3 @@
-#include <numeric>
 
 #include "core/hash.hpp"
 #include "models/models.hpp"
@@ -43,30 +42,20 @@ TEST_P(ModelConformance, LoraHasTheGradientsOfItsLossWithAndWithoutCheckpointing
                          .lora = LoraConfig{.rank = 3, .alpha = 1.5, .dropout = dropout}});
       const NetworkRig model_rig(rig_, network, 2, 5);
       const Instructions list = training_instructions(network);
-      const auto loss_by = [&](const Instructions& instructions) {
-        Workspace workspace = model_rig.workspace(instructions);
-        model_rig.run(workspace, {0, 2}, 1, Write::replace);
-        const Floats losses = rig_.get(model_rig.losses);
-        return std::accumulate(losses.begin(), losses.end(), 0.0);
-      };
-      loss_by(list);
+      model_rig.loss_by(list);
       const Floats gradients = rig_.get(model_rig.gradients);
-      loss_by(with_activation_checkpointing(network, list));
+      model_rig.loss_by(with_activation_checkpointing(network, list));
       EXPECT_EQ(rig_.get(model_rig.gradients), gradients) << model;
 
       // The slope of the loss along each tensor's gradient is that gradient's length.
       const Floats weights = rig_.get(model_rig.weights);
       for (const Parameter& parameter : network.adapter_parameters()) {
         const std::span<const float> own = slice(std::span(gradients), parameter.range);
-        const double length = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
+        const double length = length_of(own);
+        ASSERT_GT(length, 0) << parameter.name;
         const auto loss_at = [&](double distance) {
-          rig_->upload(std::as_writable_bytes(model_rig.weights), [&](std::span<std::byte> bytes) {
-            auto* const moved = reinterpret_cast<float*>(bytes.data());
-            std::ranges::copy(weights, moved);
-            for (std::size_t i = 0; i < own.size(); ++i)
-              moved[parameter.range.begin + i] += static_cast<float>(distance * own[i] / length);
-          });
-          return loss_by(list);
+          model_rig.move_weights(weights, parameter, own, distance);
+          return model_rig.loss_by(list);
         };
         constexpr double kNudge = 0.01;
         EXPECT_NEAR((loss_at(kNudge) - loss_at(-kNudge)) / (2 * kNudge), length, 2e-4 + 0.02 * length)
