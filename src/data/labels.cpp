@@ -129,8 +129,7 @@ void check_shaped_labels(const Schema& schema, const Task& task) {
       task.width > 0 ? fmt::format("{}x{}", task.height, task.width) : fmt::to_string(task.height);
   refuse(
       "the model gives {} for each sample, and {} has {} labels; ce takes the shape {}, with a class in each, and bce "
-      "and mse a value for each "
-      "output{}",
+      "and mse a value for each output{}",
       task.shape().text(), schema.labels_name,
       schema.label_axes.size() > 1 ? fmt::to_string(fmt::join(schema.label_axes, "x"))
                                    : fmt::to_string(schema.label_columns),
@@ -145,8 +144,8 @@ void refuse_whole_numbers(const Schema& schema, const LabelSurvey& survey, Shape
   if (!survey.whole || survey.all(is_zero_or_one) || (output.channels == 1 && survey.values.size() <= 2)) return;
   refuse(
       "the model gives {}, and the labels in {} are whole numbers such as {} and {}. For classes, of which -100 is "
-      "left "
-      "out, give the model an output for each. For quantities, add --loss mse, and scale pixels to between 0 and 1",
+      "left out, give the model an output for each. For quantities, add --loss mse, and scale pixels to between 0 and "
+      "1",
       output.text(), schema.labels_name, *survey.values.begin(), *survey.values.rbegin());
 }
 
