@@ -109,8 +109,10 @@ def peak_gflops() -> float:
 
 
 def slowed(times: int, rank: int | str) -> list[str]:
-    """What goes before a rank's command to make `rank`, or a "random" one, that many times slower."""
-    return ["env", f"LD_PRELOAD={BIN.resolve() / 'slow-rank.so'}", f"SLOW_TIMES={times}", f"SLOW_RANK={rank}"]
+    """What goes before every rank's command to make `rank`, or a "random" one, that many times slower."""
+    slow = [f"LD_PRELOAD={BIN.resolve() / 'slow-rank.so'}", f"SLOW_TIMES={times}", f"SLOW_RANK={rank}"]
+    # A rank that yielded its core at each poll of MPI would keep the pace of a slow rank that shares the core.
+    return ["env", *slow, "OMPI_MCA_mpi_yield_when_idle=0"]
 
 
 def train_command(*options: str) -> list[str | Path]:

@@ -22,7 +22,8 @@ SGD = "--optimizer sgd --lr 0.02 --threads 1"
 ON_NCCL = ["env", f"LD_LIBRARY_PATH={BIN / 'stand-in-nccl'}:{BIN / 'stand-in-cuda'}", BIN / "deferred-train"]
 
 
-def with_a_slow_rank(*options, ranks=2, times=5, program=(LOCKSTEP, "train")):
+def with_a_slow_rank(*options, ranks=2, times=20, program=(LOCKSTEP, "train")):
+    """So slow that it is still the slowest when the other ranks share their cores with several other tests."""
     return launch(slowed(times, 1), program, "--json", options, ranks=ranks).expect(0)
 
 
@@ -46,7 +47,7 @@ def test_balance_moves_whole_pieces_and_keeps_the_bits():
 
 
 def test_the_stragglers_line_recommends_balance():
-    said = with_a_slow_rank(DENSE, SGD, "--steps 80", times=10).stderr
+    said = with_a_slow_rank(DENSE, SGD, "--steps 80").stderr
     assert "kept the others waiting" in said
     assert "try --balance" in said
 

@@ -166,7 +166,7 @@ def slow_rank(rig: Rig) -> str:
     trainer = [*rig.trainer("nccl"), *job, "--lr=1"]
 
     def with_option(*options: str) -> Command:
-        return rig.run(*two_ranks([*trainer, *options], [*slowed(5, 1), *trainer, *options])).expect()
+        return rig.run(*two_ranks([*slowed(5, 1), *trainer, *options])).expect()
 
     balanced = with_option("--balance", "--out=gpu")
     slices = balanced.result()["slices"]
