@@ -16,14 +16,14 @@ namespace {
 constexpr std::uint64_t kStretches = 20;
 constexpr std::uint64_t kStepsInAStretch = 8;  // Two epochs, with their short last batches.
 
-// Other threads allocate now and then, and they are counted too. What a step allocates shows in every stretch.
+// Open MPI grows its free lists now and then. What a step allocates shows in every stretch.
 template <class Call>
 std::size_t fewest_allocations_in_a_stretch(Call run) {
   std::size_t fewest = std::numeric_limits<std::size_t>::max();
   for (std::uint64_t stretch = 0; stretch < kStretches; ++stretch) {
-    const std::size_t before = heap_allocations();
+    const std::size_t before = heap_allocations_of_this_thread();
     for (std::uint64_t i = 0; i < kStepsInAStretch; ++i) run(stretch * kStepsInAStretch + i);
-    fewest = std::min(fewest, heap_allocations() - before);
+    fewest = std::min(fewest, heap_allocations_of_this_thread() - before);
   }
   return fewest;
 }
