@@ -48,10 +48,11 @@ def observe(options):
         if not reported_at and re.search(r"^[ \0]?(lockstep: )?error: ", said, re.MULTILINE):
             reported_at = time.time()
             deadline = reported_at + SECONDS_TO_END
-        if not ended_at and (started or job.poll() is not None) and not any(Path(f"/proc/{p}").exists() for p in pids):
+        if not ended_at and (job.poll() is not None or started) and not any(Path(f"/proc/{p}").exists() for p in pids):
             ended_at = time.time()
             deadline = ended_at + SECONDS_TO_END
-        if ended_at and (options.launcher_hangs or living_processes().keys() <= before.keys()):
+        has_result = Path("stdout").read_text(errors="replace").endswith("\n")
+        if ended_at and ((options.launcher_hangs and has_result) or living_processes().keys() <= before.keys()):
             break
     if options.launcher_hangs:
         time.sleep(0.3)  # For it to pass on the last words.

@@ -27,6 +27,11 @@ within_10_s() { local since=$SECONDS; "$@"; [ $((SECONDS - since)) -le 10 ]; }
 trains() { grep -q ' step [0-9].* loss' "$@"; }
 attempt_trains() { sed -n "/restart $1, on/,\$p" log | trains; }
 saved() { ls run/checkpoint-* >/dev/null 2>&1; }
+# Whether metrics.jsonl of that run's folder gains lines from now on.
+advances() { local lines; lines=$(wc -l <"$1/metrics.jsonl"); await has_more_lines "$1/metrics.jsonl" "$lines"; }
+has_more_lines() { [ "$(wc -l <"$1")" -gt "$2" ]; }
+# A rank starts its watchdog once its signal handlers are set.
+is_watched() { grep -qx watchdog /proc/"$1"/task/*/comm; }
 says() { grep -q -- "$*" log; }
 status_is() { "$LOCKSTEP" status run --json 2>/dev/null | grep -q "^{.state.:.$1"; }
 # Whether the attempt that followed the last such line has trained, and saved a checkpoint.

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
+from common import slowed
 from files import classification, save_npy
-from harness import BIN, train
+from harness import train
 from scenarios import scenario
 
 pytestmark = pytest.mark.cluster
@@ -85,7 +86,7 @@ def test_a_host_with_other_data_is_tried_and_costs_no_step():
 
 
 def test_balance_starts_from_what_it_knew():
-    slow = f"env LD_PRELOAD={BIN / 'slow-rank.so'} SLOW_TIMES=4 SLOW_RANK=1 $LOCKSTEP"
+    slow = " ".join([*slowed(20, 1), "$LOCKSTEP"])
     job = "train --json --out run --steps 999999999 --eval-every 0 --checkpoint-every 300ms --threads 1 --balance"
     ended = scenario(
         f"""printf 'host1\\nhost2\\n' >hosts

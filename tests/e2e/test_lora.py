@@ -190,16 +190,16 @@ def test_a_base_on_one_host_alone_reaches_all_and_needs_no_room_in_dev_shm():
 @pytest.mark.cluster
 def test_the_ranks_of_a_host_share_one_base_and_a_kill_loses_neither_work_nor_memory():
     make_base()
-    job = f"{LORA} --reproducible --steps 600"
+    job = f"{LORA} --reproducible --eval-every 0"
     ended = scenario(
         f"""ours() {{ for pid in "$@"; do grep SYSV /proc/$pid/maps | cut -d ' ' -f 2,5; done; }}
-        start -n 2 -- ./noted $LOCKSTEP train --json {job} --out run --checkpoint-every 50
-        await sh -c 'ls run/checkpoint-* >/dev/null 2>&1'; ours $(cat pid0 pid1) >segments
-        kill -KILL $(cat pid0); finish; await gone
+        start -n 2 -- ./noted $LOCKSTEP train --json {job} --steps 999999999 --out run --checkpoint-every 50
+        await saved; ours $(cat pid0 pid1) >segments
+        kill -KILL $(cat pid0); await says 'resuming from'; kill -USR1 $job; finish; await gone
         awk '{{ print $2 }}' /proc/sysvipc/shm >left"""
     )
-    result = ended.expect(0).result
-    assert (result["restarts"], result["weights_hash"]) == (1, train(job)["weights_hash"])
+    result = ended.expect(75).result
+    assert (result["restarts"], result["weights_hash"]) == (1, train(job, "--steps", result["steps"])["weights_hash"])
     (writer, segment), reader = (line.split() for line in Path("segments").read_text().splitlines())
     assert (writer, reader) == ("rw-s", ["r--s", segment])
     assert segment not in Path("left").read_text().split()

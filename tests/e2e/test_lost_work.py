@@ -88,6 +88,7 @@ def test_an_error_in_the_data_saves_the_weights_first(launcher):
     for index in range(3000):
         Path(f"pets/cat/link-{index}.png").symlink_to("0.png")
     job = f"{launcher} $LOCKSTEP {ENDLESS} --model maxpool:100,auto --data pets --image-size 1000 --batch-size 2"
+    job += " --memory-limit 2G"
     ended = scenario(f"{job} >result 2>log & job=$!; await trains log; mv pets/cat/0.png .; finish")
     assert "cannot read pets/cat/" in ended.expect(2).result["failure"]["message"]
     Path("0.png").rename("pets/cat/0.png")

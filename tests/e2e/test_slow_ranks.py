@@ -24,7 +24,7 @@ ON_NCCL = ["env", f"LD_LIBRARY_PATH={BIN / 'stand-in-nccl'}:{BIN / 'stand-in-cud
 
 def with_a_slow_rank(*options, ranks=2, times=20, program=(LOCKSTEP, "train")):
     """So slow that it is still the slowest when the other ranks share their cores with several other tests."""
-    return launch(slowed(times, 1), program, "--json", options, ranks=ranks).expect(0)
+    return launch(slowed(times, 1), program, "--json", options, ranks=ranks, limit_s=150).expect(0)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -159,20 +159,21 @@ def test_each_works_over_nccl(option):
     ("option", "signal"), [("--staleness 2", "KILL"), ("--staleness 2", "STOP"), ("--backup-ranks 1", "STOP")]
 )
 def test_a_lost_rank_is_a_fault_and_leads_to_a_restart(option, signal):
-    job = f"--model 16,tanh,1 --threads 1 --steps 4000 --timeout 2 {option}"
+    job = f"--model 16,tanh,1 --threads 1 --timeout 2 {option}"
+    endless = "--steps 999999999 --eval-every 0 --checkpoint-every 50"
     ended = scenario(
-        f"""start --hosts host1,host2 -- ./noted $LOCKSTEP train --json {job} --out run --checkpoint-every 50
-        saved() {{ ls run/checkpoint-* >/dev/null 2>&1; }}
-        await saved; kill -{signal} $(cat pid1); finish""",
+        f"""start --hosts host1,host2 -- ./noted $LOCKSTEP train --json {job} --out run {endless}
+        await saved; kill -{signal} $(cat pid1); await says 'resuming from'; kill -USR1 $job; finish""",
         hosts=2,
     )
-    result = ended.expect(0).result
+    result = ended.expect(75).result
     assert [culprit["rank"] for culprit in result["failures_survived"][0]["culprits"]] == [1]
     assert result["resumed_from_step"] > 0
     if "backup" in option:
-        assert result["samples"] + result["dropped_samples"] == 4000 * 32
+        assert result["samples"] + result["dropped_samples"] == result["steps"] * 32
     else:
-        train(job, "--out calm", ranks=2)
+        for folder in ("run", "calm"):
+            train(job, "--eval-every 0 --steps", result["steps"] + 10, "--out", folder, ranks=2)
         assert_tensors_close(load_weights("run"), load_weights("calm"), atol=1e-5)
 
 

@@ -88,6 +88,7 @@ def test_it_survives_a_lost_host(unet):
     ended = scenario(
         f"""start --json --hosts host1,host2,host3 -- ./noted {unet} {FILES} run
         await grep -q 'batch:' log
+        kill -STOP $(cat pid1); sleep 5; kill -CONT $(cat pid1); sleep 0.01
         until saved; do kill -STOP $(cat pid1); sleep 0.5; kill -CONT $(cat pid1); sleep 0.01; done
         $ON_HOST host2 ip link set eth0 down; kill -KILL $(cat pid1)
         finish""",

@@ -34,8 +34,6 @@ if strikes("never-joins"):
     time.sleep(1000)
 if strikes("ends-before-joining"):
     sys.exit()
-if strikes("raises-before-joining"):
-    raise FileNotFoundError("no data here")
 if BEHAVIOUR == "private-calls-change":
     del torch._C._distributed_c10d._dump_fr_trace_json
 
