@@ -46,6 +46,11 @@ def test_every_link_resolves():
     assert [link for page in PAGES for link in broken_links(page)] == []
 
 
+def test_links_stay_within_what_is_installed():
+    installed = {"CHANGELOG.md", "LICENSE", "README.md", "docs", "examples", "mpirun-examples"}
+    assert {file.relative_to(ROOT).parts[0] for page in PAGES for file, _ in links(page)} <= installed
+
+
 def test_the_readme_lists_every_page():
     assert set(ROOT.glob("docs/**/*.md")) - {file for file, _ in links(ROOT / "README.md")} == set()
 
