@@ -109,6 +109,8 @@ def train_with_peak(*options: str) -> tuple[Any, int]:
         while job.poll() is None:
             peak = max(peak, proportional_bytes(job.pid))
             time.sleep(0.5)
+        if job.returncode != 0:
+            raise subprocess.CalledProcessError(job.returncode, command)
         return json.loads(job.communicate()[0]), peak
 
 

@@ -67,7 +67,7 @@ struct ResizeKernel : ThreadPerItem {
   }
 };
 
-/// It may work in place, as may all down to `AddKernel`.
+/// The activation, dropout, scale, multiply, SwiGLU and add kernels may work in place.
 template <Activation Kind>
 struct ActivationKernel : ThreadPerItem {
   In input;
@@ -230,7 +230,7 @@ struct TransposeKernel : ThreadPerItem {
 };
 
 /// Where a matrix of a batch has its values.
-struct MatrixSteps {
+struct MatrixStrides {
   std::size_t row, column, batch;
 
   LOCKSTEP_HOST_DEVICE std::size_t at(std::size_t index, std::size_t down, std::size_t across) const {
@@ -242,21 +242,21 @@ struct MatrixSteps {
 struct MatmulKernel : ThreadPerItem {
   std::size_t rows, columns, depth;
   In left;
-  MatrixSteps left_steps;
+  MatrixStrides left_strides;
   In right;
-  MatrixSteps right_steps;
+  MatrixStrides right_strides;
   Out result;
-  MatrixSteps result_steps;
+  MatrixStrides result_strides;
   bool adds;
 
   LOCKSTEP_HOST_DEVICE void operator()(std::size_t item) const {
     const std::size_t batch = item / columns / rows;
     const std::size_t row = item / columns % rows;
     const std::size_t column = item % columns;
-    const std::size_t at = result_steps.at(batch, row, column);
+    const std::size_t at = result_strides.at(batch, row, column);
     float sum = adds ? In(result)[at] : 0;
     for (std::size_t k = 0; k < depth; ++k)
-      sum += left[left_steps.at(batch, row, k)] * right[right_steps.at(batch, k, column)];
+      sum += left[left_strides.at(batch, row, k)] * right[right_strides.at(batch, k, column)];
     result.set(at, sum);
   }
 };

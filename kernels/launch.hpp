@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "kernels/attention_kernels.hpp"
+#include "kernels/batch_norm_kernels.hpp"
 #include "kernels/column_kernels.hpp"
 #include "kernels/element_kernels.hpp"
 #include "kernels/group_norm_kernels.hpp"

@@ -20,7 +20,7 @@ stage() {
 }
 
 # Installs whichever of the listed packages, and of the arguments, are missing.
-# Where it cannot, it names them and goes on: CMake may find a cluster's own copies.
+# Where it cannot, it names them and continues: CMake may find a cluster's own copies.
 install_packages() {
   have apt-get || return 0
   local wanted package missing=() as_root=()

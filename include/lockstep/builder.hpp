@@ -57,7 +57,7 @@ struct AttentionOptions {
 };
 
 struct ParameterOptions {
-  double mean = 0;  ///< Its starting values are normal.
+  double mean = 0;  ///< The starting values are drawn from a normal distribution. By default all are 0.
   double stddev = 0;
   bool batch_axis = false;  ///< Files have it with a first axis of size 1, as in torch.zeros(1, 197, 768).
 };
@@ -67,6 +67,9 @@ struct Graph;
 
 /// Records a model's layers in the order in which they run. It is cheap to copy, and lasts as long as the call of the
 /// model's function. A layer that does not fit its input throws an `Error` with the layer's name and the shapes.
+///
+/// That order decides the starting weights. C++ does not fix the order of a call's arguments, so record at most one
+/// layer among them.
 ///
 /// A layer's `name`, behind its scopes, starts the names of its tensors, as a module's name does in PyTorch.
 class Builder {
@@ -99,7 +102,8 @@ class Builder {
   Value batch_norm(std::string_view name, Value x);
   Value group_norm(std::string_view name, Value x, std::size_t groups, float epsilon = 1e-5F);
   Value layer_norm(std::string_view name, Value x, float epsilon = 1e-5F);
-  /// With a `width`, it treats each run of that many features alike and apart, such as each head's.
+  /// With a `width`, each run of that many features, such as one attention head, is normalised separately, and all
+  /// runs share one weight of that size.
   Value rms_norm(std::string_view name, Value x, float epsilon, std::size_t width = 0);
 
   // Arithmetic.

@@ -32,7 +32,7 @@ class CustomLayer {
   /// `width` is the number of values in the input.
   virtual std::size_t parameter_count(std::size_t /*width*/) const { return 0; }
 
-  /// They start as zeros. All ranks must write the same.
+  /// Writes the parameters' starting values, which are zeros until then. All ranks must write the same.
   virtual void initialize(std::span<float> /*parameters*/) const {}
 
   virtual void forward(std::span<const float> parameters, std::span<const float> input,

@@ -43,7 +43,10 @@ def open_watcher() -> None:
 
 
 def is_runnable(native_id: int) -> bool:
-    """Whether that thread runs, or waits for a core. Python's own reads would release the GIL, and so let it start."""
+    """Whether that thread runs, or waits for a core.
+
+    It reads through PyDLL to keep the GIL. Otherwise the thread could enter native code after being seen asleep.
+    """
     stat = ctypes.create_string_buffer(128)
     file = _python.open(f"/proc/self/task/{native_id}/stat".encode(), os.O_RDONLY | os.O_CLOEXEC)
     if file < 0:

@@ -72,7 +72,8 @@ class Collectives:
         return progress
 
     def wait_of(self, sample: Sample, state: State) -> Wait:
-        if sample.is_parked:  # A wait for a GPU spins, but is long past its entry.
+        # A wait for a GPU spins, and so never looks safe. It is past its entry, unless it is NCCL's first set-up.
+        if sample.is_parked:
             self._renew_progress()
         blocking = _blocking_of(sample.places[-1]) if sample.places else Blocking.OTHER
         is_open = any(enqueued != completed for enqueued, completed in self._progress.values())

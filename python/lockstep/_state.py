@@ -9,7 +9,7 @@ RankRanges = list[list[int]]
 def as_ranges(ranks: Iterable[int]) -> RankRanges:
     """Each is a start, a stop and a step."""
     ranges: RankRanges = []
-    for rank in sorted(ranks):
+    for rank in sorted(map(int, ranks)):  # PyTorch keeps a script's own objects, such as NumPy's integers.
         if ranges:
             start, stop, step = ranges[-1]
             gap = rank - (stop - 1)

@@ -53,7 +53,8 @@ std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path&
   if (!is_directory(path, shows_when_opened)) return {path};
   if (const auto file = path / weights_name_in(path); exists(file, shows_when_opened))
     return file.filename() == kModelIndexName ? parts_in_index(file, monitor) : std::vector{file};
-  if (exists(path / kManifestName, shows_when_opened)) refuse("the run in {} has saved no weights yet", path.string());
+  if (exists(path / kOwnedFilesName, shows_when_opened))
+    refuse("the run in {} has saved no weights yet", path.string());
   if (exists(path / kAdapterConfigName, shows_when_opened))
     refuse("{} has no {}; save the adapter again with safe_serialization=True", path.string(), kAdapterName);
   refuse("{} is a folder without a model.safetensors; name a file, or download that one into it", path.string());

@@ -1,9 +1,10 @@
+#include "checkpoint/model_description.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <limits>
 
-#include "checkpoint/model_file.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"

@@ -100,7 +100,7 @@ bool model_is_current(const std::filesystem::path& folder, std::uint64_t checkpo
   std::error_code missing;
   if (!exists(folder / weights_name_in(folder), missing)) return false;
   if (const std::optional<std::uint64_t> steps = steps_of_model_in(folder, monitor)) return *steps >= checkpoint_steps;
-  return !exists(folder / kResultName, missing) && !exists(folder / kManifestName, missing);
+  return !exists(folder / kResultName, missing) && !exists(folder / kOwnedFilesName, missing);
 }
 
 /// A run's newest checkpoint, if that is ahead of its model file. Otherwise `path`.
@@ -234,7 +234,7 @@ std::optional<ModelFile> ModelFile::of_config(const std::filesystem::path& path,
   const bool is_config = path.filename() == kHubConfigName;
   const std::filesystem::path folder = is_config ? path.parent_path() : path;
   std::error_code missing;
-  if (!is_config && (exists(folder / weights_name_in(folder), missing) || exists(folder / kManifestName, missing)))
+  if (!is_config && (exists(folder / weights_name_in(folder), missing) || exists(folder / kOwnedFilesName, missing)))
     return {};
   ModelFile file;
   file.description_ = read_hub_config(folder, monitor);
@@ -262,7 +262,7 @@ ModelFile::ModelFile(const std::filesystem::path& path, MemoryBudget& memory, Mo
     return;
   }
   // A Sequential's file may well lie beside a config.json that has nothing to do with it.
-  if (!description_ && (is_folder || (path.filename() == "model.safetensors" && !input_width()))) {
+  if (!description_ && (is_folder || (path.filename() == kModelName && !input_width()))) {
     description_ = read_hub_config(is_folder ? path : path.parent_path(), monitor);
   } else if (description_ && description_->is_language_model() && is_folder) {
     follow_config(read_hub_config(path, monitor), *description_);

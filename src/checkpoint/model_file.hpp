@@ -1,51 +1,24 @@
 #pragma once
 
-// model.safetensors: the weights under PyTorch's names, and in the metadata what `eval` needs to use them.
+// model.safetensors: the weights under PyTorch's names, and in the metadata their `ModelDescription`.
 
 #include <deque>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "checkpoint/model_description.hpp"
 #include "checkpoint/safetensors.hpp"
 #include "core/parameter.hpp"
-#include "data/labels.hpp"
-#include "data/normalization.hpp"
-#include "nn/lora.hpp"
 
 namespace lockstep {
 
 class Checkpoint;
 
-struct AdapterDescription {
-  LoraConfig lora;
-  std::string base_path;
-  std::string base_hash;  ///< Of the base's weights. Empty until they are read, unless lockstep trained the adapter.
-};
-
-struct ModelDescription {
-  std::string layers;  ///< As in `--model`.
-  std::size_t features = 0;
-  Task task;
-  Normalization normalization;
-  Encoding encoding;
-  std::optional<AdapterDescription> adapter;  ///< The file then has only its tensors.
-
-  Shape input() const { return encoding.image.shape.is_image() ? encoding.image.shape : Shape{features}; }
-  bool is_language_model() const { return encoding.text.context > 0; }
-};
-
 /// After how many steps the model in a run's folder was saved, if that is known.
 std::optional<std::uint64_t> steps_of_model_in(const std::filesystem::path& folder, Monitor& monitor);
-
-std::string to_json_text(const ModelDescription& description);
-/// `origin` names the file in messages.
-ModelDescription parse_model_description(std::string_view json, const std::string& origin);
-
-[[noreturn]] void refuse_description(const std::string& origin, std::string_view cause);
 
 /// Empty for a file that lockstep did not write. Refuses one that does not fit the file's tensors.
 std::optional<ModelDescription> description_in(const std::string& file, const Metadata& metadata,
@@ -60,31 +33,6 @@ Metadata model_metadata(const ModelDescription& description);
 
 using TensorsByName = std::map<std::string_view, const StoredTensor*>;
 StoredTypes stored_types_of(const TensorsByName& tensors);
-
-using VisitValues = std::function<void(std::span<const float>)>;
-/// Shows a parameter's values in the order of a file, a piece at a time.
-using ReadParameter = std::function<void(const Parameter&, const VisitValues&)>;
-
-struct ModelContents {
-  const ModelDescription& description;
-  std::span<const Parameter> parameters;
-  ReadParameter read;
-  std::optional<std::uint64_t> steps;  ///< That the run has taken.
-  Storage storage = Storage::fp32;
-};
-
-/// Commits the file, and never holds more than a piece of it. Throws a `storage` error.
-void save_model(AtomicFile&& file, const ModelContents& contents, Monitor& monitor);
-
-/// What a folder needs for a model: model.safetensors; or past `max_shard_size`, the hub's shards and then their index.
-std::vector<std::string> model_file_names(const ModelContents& contents, std::uint64_t max_shard_size);
-
-/// Calls `fill` with the file of that name, as `RunFolder::write` does.
-using WriteFile = std::function<void(const std::string& name, const std::function<void(AtomicFile&&)>& fill)>;
-
-/// Writes those files, in that order.
-void save_model_files(const WriteFile& write, const ModelContents& contents, std::uint64_t max_shard_size,
-                      Monitor& monitor);
 
 /// A weights file, ours or PyTorch's, or a folder that has one, or several and their index. Of a run's folder
 /// it is the newest weights, which may be a checkpoint's.

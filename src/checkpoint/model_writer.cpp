@@ -1,3 +1,5 @@
+#include "checkpoint/model_writer.hpp"
+
 #include <algorithm>
 #include <cmath>
 

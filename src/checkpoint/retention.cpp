@@ -23,6 +23,13 @@ std::vector<fs::path> checkpoints_up_to(const fs::path& folder, std::uint64_t st
   return paths;
 }
 
+/// Those after `sound_step`, except that of `step`.
+std::vector<std::uint64_t> damaged_steps(const fs::path& folder, std::uint64_t sound_step, std::uint64_t step) {
+  std::vector<std::uint64_t> steps = checkpoint_steps_in(folder);
+  std::erase_if(steps, [&](std::uint64_t other) { return other <= sound_step || other == step; });
+  return steps;
+}
+
 bool remove_checkpoint(const fs::path& path) {
   std::error_code left_for_next_time;
   if (!fs::remove(path, left_for_next_time)) return false;
@@ -65,7 +72,10 @@ void remove_stray_parts(const fs::path& folder, std::uint64_t step, int ranks) {
 
 }  // namespace
 
-void Retention::prune(const fs::path& folder, std::uint64_t step, int ranks) const {
+void Retention::prune(const fs::path& folder, std::uint64_t sound_step, std::uint64_t step, int ranks) const {
+  for (const std::uint64_t damaged : damaged_steps(folder, sound_step, step)) {
+    if (damaged < step) remove_checkpoint(folder / checkpoint_name(damaged));
+  }
   if (seconds_apart > 0) thin_out(checkpoints_up_to(folder, step), seconds_apart);
   for (std::uint64_t kept = 0; const fs::path& path : checkpoints_up_to(folder, step)) {
     if (++kept > count) remove_checkpoint(path);
@@ -73,8 +83,10 @@ void Retention::prune(const fs::path& folder, std::uint64_t step, int ranks) con
   remove_stray_parts(folder, step, ranks);
 }
 
-bool remove_oldest_checkpoint(const fs::path& folder, std::uint64_t step) {
-  const std::vector<fs::path> paths = checkpoints_up_to(folder, step);
+bool remove_least_useful_checkpoint(const fs::path& folder, std::uint64_t sound_step, std::uint64_t step) {
+  if (const std::vector<std::uint64_t> damaged = damaged_steps(folder, sound_step, step); !damaged.empty())
+    return remove_checkpoint(folder / checkpoint_name(damaged.front()));
+  const std::vector<fs::path> paths = checkpoints_up_to(folder, sound_step);
   return paths.size() > 1 && remove_checkpoint(paths.back());
 }
 

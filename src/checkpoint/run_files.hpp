@@ -21,7 +21,7 @@ inline constexpr const char* kResultName = "result.json";
 /// Has the `FileLists` of the run's data.
 inline constexpr const char* kSourcesName = ".sources";
 /// Lists the files that the run may replace.
-inline constexpr const char* kManifestName = ".files";
+inline constexpr const char* kOwnedFilesName = ".files";
 
 /// The first that the folder has of `kModelName`, `kModelIndexName` and `kAdapterName`; otherwise `kModelName`.
 const char* weights_name_in(const std::filesystem::path& folder);

@@ -23,17 +23,17 @@ bool is_first_to_name(Job& job, const fs::path& path) {
 }
 
 /// The job that last claimed a folder, and the files that it may have written there.
-struct Manifest {
+struct OwnedFiles {
   std::string job;
   std::set<std::string> names;
 };
 
-Manifest read_manifest(const fs::path& folder) {
-  Manifest manifest;
-  std::ifstream file(folder / kManifestName);
-  std::getline(file, manifest.job);
-  for (std::string name; std::getline(file, name);) manifest.names.insert(name);
-  return manifest;
+OwnedFiles read_owned_files(const fs::path& folder) {
+  OwnedFiles owned;
+  std::ifstream file(folder / kOwnedFilesName);
+  std::getline(file, owned.job);
+  for (std::string name; std::getline(file, name);) owned.names.insert(name);
+  return owned;
 }
 
 }  // namespace
@@ -79,13 +79,14 @@ bool RunFolder::restore() {
   const std::lock_guard lock(restoring_);
   if (!lock_ || !lock_->restore()) return false;
   say(fmt::format("warning: {} was deleted, and is made again", path_.string()));
-  if (!manifest_.empty()) write_manifest();
+  if (!owned_files_text_.empty()) write_owned_files();
   return true;
 }
 
 void RunFolder::require_own(const std::set<std::string>& names, bool resumes) const {
-  const Manifest earlier = read_manifest(path_);
-  // Earlier releases kept no manifest, so a checkpoint on this disk is all that shows the folder to be the run's.
+  const OwnedFiles earlier = read_owned_files(path_);
+  // Earlier releases kept no list of their files, so a checkpoint on this disk is all that shows the folder to be the
+  // run's.
   if (resumes && earlier.job.empty() && !checkpoint_steps_in(path_).empty()) return;
   if (holds(weights_name_in(path_)) && !resumes && earlier.job != job_name_) {
     refuse(
@@ -101,20 +102,20 @@ void RunFolder::require_own(const std::set<std::string>& names, bool resumes) co
 }
 
 void RunFolder::claim(std::set<std::string> names, bool resumes) {
-  for (const std::string& name : read_manifest(path_).names) {
+  for (const std::string& name : read_owned_files(path_).names) {
     std::error_code stays;
     // What a launch without weights left, such as another model's tokenizer, would be taken for this run's.
     if (!resumes && !names.contains(name) && name.find("..") == name.npos && !name.starts_with('/'))
       fs::remove(path_ / name, stays);
     if (resumes) names.insert(name);
   }
-  manifest_ = fmt::format("{}\n{}\n", job_name_, fmt::join(names, "\n"));
-  write_manifest();
+  owned_files_text_ = fmt::format("{}\n{}\n", job_name_, fmt::join(names, "\n"));
+  write_owned_files();
 }
 
-void RunFolder::write_manifest() const {
-  AtomicFile file(path_ / kManifestName, workplace_);
-  file.write(manifest_);
+void RunFolder::write_owned_files() const {
+  AtomicFile file(path_ / kOwnedFilesName, workplace_);
+  file.write(owned_files_text_);
   file.commit();
 }
 

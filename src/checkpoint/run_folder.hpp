@@ -59,12 +59,12 @@ class RunFolder {
   std::uint64_t free_bytes() const;
 
  private:
-  void write_manifest() const;
+  void write_owned_files() const;
 
   std::filesystem::path path_;
   std::filesystem::path workplace_;
   std::string job_name_;  ///< The same in all attempts of `lockstep run`.
-  std::string manifest_;
+  std::string owned_files_text_;
   std::optional<FolderLock> lock_;
   std::mutex restoring_;
   bool writes_here_ = false;

@@ -33,7 +33,7 @@ void CheckpointStore::stage_whole(std::uint64_t step, const Contents& contents, 
   snapshot_bytes_ = takes_snapshot ? contents.bytes : 0;
   files_under_way_ = 1;
   if (!folder_.writes_here()) return contents.produce({});
-  if (!takes_snapshot) make_room(step, contents.bytes + reserved_bytes_);
+  if (!takes_snapshot) make_room(contents.bytes + reserved_bytes_);
   StagedFile& file = staged_.try_emplace(0, folder_, checkpoint_name(step), job_, snapshot_bytes_).first->second;
   contents.produce(std::bind_front(&StagedFile::add, &file));
 }
@@ -47,7 +47,7 @@ void CheckpointStore::stage_parts(std::uint64_t step, const Contents& own_part, 
   if (folder_.writes_here()) {
     folder_.restore();
     const double bytes_here = static_cast<double>(own_part.bytes) * job_.size() * share_of_parts();
-    make_room(step, static_cast<std::uint64_t>(bytes_here) + reserved_bytes_);
+    make_room(static_cast<std::uint64_t>(bytes_here) + reserved_bytes_);
   }
   PartCopies copies(job_, folder_, name, all_gather_value(job_, own_part.bytes, "sizing a checkpoint's parts"));
   StagedFile own(folder_, part_path(name, job_.rank(), job_.size()), job_, takes_snapshot ? own_part.bytes : 0);
@@ -73,9 +73,9 @@ CheckpointStore::Written CheckpointStore::write(std::map<int, StagedFile> files,
   Written written;
   for (auto& [place, file] : files) {
     try {
-      if (snapshot_bytes_ > 0) make_room(step_, snapshot_bytes_ + reserved_bytes_);
+      if (snapshot_bytes_ > 0) make_room(snapshot_bytes_ + reserved_bytes_);
       written.checksums[place] = file.commit(monitor);
-      if (ends_checkpoint) retention_.prune(folder_.path(), step_, job_.size());
+      if (ends_checkpoint) retention_.prune(folder_.path(), sound_step_, step_, job_.size());
     } catch (const Error&) {
       written.failure = std::current_exception();
     }
@@ -105,7 +105,10 @@ std::optional<CheckpointStore::Outcome> CheckpointStore::complete(bool waits) {
 
   const Manifest manifest = std::exchange(manifest_, nullptr);
   if (!outcome_.is_saved || !manifest) {
-    if (outcome_.is_saved) warn_of(std::exchange(outcome_.failure, nullptr));
+    if (outcome_.is_saved) {
+      sound_step_ = step_;
+      warn_of(std::exchange(outcome_.failure, nullptr));
+    }
     return std::exchange(outcome_, {});
   }
   files_under_way_ = 1;
@@ -135,9 +138,9 @@ void CheckpointStore::wait_for_write() {
   write_.wait();
 }
 
-bool CheckpointStore::make_room(std::uint64_t step, std::uint64_t bytes) const {
+bool CheckpointStore::make_room(std::uint64_t bytes) const {
   while (folder_.free_bytes() < bytes) {
-    if (!remove_oldest_checkpoint(folder_.path(), step)) return false;
+    if (!remove_least_useful_checkpoint(folder_.path(), sound_step_, step_)) return false;
   }
   return true;
 }

@@ -35,14 +35,17 @@ class CheckpointStore {
 
   CheckpointStore(Job& job, RunFolder& folder) : job_(job), folder_(folder) {}
 
-  /// Fewer stay if that leaves `free_bytes` of the disk free. Not during a write.
+  /// The folder's checkpoints after that step could not be read.
+  void resume_from(std::uint64_t step) { sound_step_ = step; }
+
+  /// Sets which checkpoints stay. Older ones are also removed to leave `free_bytes` free. Not during a write.
   void keep(Retention retention, std::uint64_t free_bytes) {
     retention_ = retention;
     reserved_bytes_ = free_bytes;
   }
 
-  /// Removes old checkpoints until `bytes` are free, and returns whether they are. The newest up to `step` stays.
-  bool make_room(std::uint64_t step, std::uint64_t bytes) const;
+  /// Removes old checkpoints until `bytes` are free, and returns whether they are. The newest sound one stays.
+  bool make_room(std::uint64_t bytes) const;
 
   /// About how much of a sharded checkpoint lies on this rank's disk.
   double share_of_parts() const;
@@ -64,7 +67,7 @@ class CheckpointStore {
   /// From the staging until the outcome.
   bool is_under_way() const { return files_under_way_ > 0; }
   bool has_staged() const { return !staged_.empty(); }
-  /// What the disk has yet to take of it.
+  /// The bytes of a whole checkpoint's snapshot. 0 for parts, whose room is made when they are staged.
   std::uint64_t bytes_to_commit() const { return snapshot_bytes_; }
   void commit();
   void discard() { staged_.clear(); }
@@ -88,6 +91,7 @@ class CheckpointStore {
   Retention retention_;
   std::uint64_t reserved_bytes_ = 0;
   bool disk_has_failed_ = false;
+  std::uint64_t sound_step_ = 0;  ///< Of the checkpoint that the run resumed from, or that it saved last.
 
   // Of the latest checkpoint.
   std::uint64_t step_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/run_files.hpp"
+#include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
 #include "core/input_file.hpp"
 
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMaxTokenizerFileBytes = std::size_t{64} << 20;
 
 std::vector<std::string> names_beside_tokenizer(const fs::path& folder) {
-  const fs::path templates = "additional_chat_templates";
+  const fs::path templates = kChatTemplatesFolder;
   std::vector<std::string> names{kTokenizerConfigName, kSpecialTokensName,    "added_tokens.json",
                                  kChatTemplateName,    kGenerationConfigName, kHubConfigName};
   std::error_code missing;

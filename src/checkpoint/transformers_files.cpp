@@ -68,10 +68,10 @@ std::optional<TokenId> named_token(const TextFiles& files, const char* key, cons
 }
 
 ChatTemplateFiles chat_template_in(const TextFiles& files, const std::filesystem::path& folder) {
-  const auto text_of = [&](const char* name) { return files.contains(name) ? files.at(name) : ""; };
+  const auto text_of = [&](const std::string& name) { return files.contains(name) ? files.at(name) : ""; };
   if (files.contains(kChatTemplateName))
     return {folder / kChatTemplateName, text_of(kChatTemplateName),
-            text_of("additional_chat_templates/tool_use.jinja")};
+            text_of(fmt::format("{}/tool_use.jinja", kChatTemplatesFolder))};
   ChatTemplateFiles found{"the chat_template in " + (folder / kTokenizerConfigName).string()};
   SortedJson listed = object_in(files, kTokenizerConfigName)["chat_template"];
   if (listed.is_string()) found.text = listed;

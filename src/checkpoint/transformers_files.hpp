@@ -26,6 +26,8 @@ inline constexpr const char* kChatTemplateName = "chat_template.jinja";
 /// By default a sample is as long as the model allows, up to this.
 inline constexpr std::size_t kMaxDefaultContext = 1024;
 
+inline constexpr const char* kChatTemplatesFolder = "additional_chat_templates";
+
 /// From a config.json, and the settings that it holds.
 ModelDescription describe_language_model(const SortedJson& given, const TransformerSpec& spec);
 

@@ -42,8 +42,8 @@ void declare_bench(OptionTable& table, BenchOptions& options) {
             one_or_all(options.types, kDataTypeNames));
   static constexpr auto kTimeNames = std::to_array<std::string_view>({"0", "1", "2", "3"});
   table.add("a,average", "Rank 0's time, the average, the least or the greatest", options.time_of, kTimeNames);
-  static constexpr auto kPlacementNames = std::to_array<std::string_view>({"transport", "ordinary"});
-  table.add("buffers", "Whose memory the buffers are in", options.placement, kPlacementNames);
+  static constexpr auto kBuffersNames = std::to_array<std::string_view>({"transport", "ordinary"});
+  table.add("buffers", "Whose memory the buffers are in", options.buffers, kBuffersNames);
   table.add("min-busbw", "Fail if the average bus bandwidth, in GB/s, is lower", options.min_bus_gb_per_second);
   table.add("g,ngpus", "1", "Devices in a rank", require_one);
   table.add("t,nthreads", "1", "Threads that call the all-reduce in a rank", require_one);

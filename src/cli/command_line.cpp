@@ -8,6 +8,7 @@
 
 #include "core/console.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "watch/launcher.hpp"
 
 namespace lockstep {
@@ -73,6 +74,14 @@ ParsedArguments parse_arguments(const OptionTable& table, Arguments arguments) {
     refuse("unexpected argument '{}': a value follows its option, in quotes if it has spaces; see --help", argument);
   }
   return parsed;
+}
+
+bool asks_for_json(Arguments arguments) {
+  bool json = false;
+  for (const std::string& word : arguments) {
+    if (word == "--json" || word.starts_with("--json=")) json = lower_case(word) != "--json=false";
+  }
+  return json;
 }
 
 bool asks_for_help(Arguments arguments) {

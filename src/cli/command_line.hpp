@@ -26,6 +26,8 @@ struct ParsedArguments {
 /// Sets the table's variables, or refuses. Of an option given twice, the last counts.
 ParsedArguments parse_arguments(const OptionTable& table, Arguments arguments);
 
+/// It also serves for arguments that do not parse.
+bool asks_for_json(Arguments arguments);
 bool asks_for_help(Arguments arguments);
 std::string help_for(const OptionTable& table, const Usage& usage);
 

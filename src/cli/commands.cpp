@@ -135,7 +135,7 @@ class DoctorCommand final : public JobCommand {
       : JobCommand({"[mpirun ...] lockstep doctor [options]",
                     "Finds out why a job would hang or crawl on these hosts. Launch it as you launch the job.",
                     "mpirun --hostfile hosts lockstep doctor"},
-                   {.timeout_seconds = 10, .startup_timeout_seconds = 15}) {
+                   {.timeout_seconds = 10, .startup_timeout_seconds = kDoctorStartupSeconds}) {
     declare_job();
   }
 

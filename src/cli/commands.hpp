@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+inline constexpr double kDoctorStartupSeconds = 15;
+
 struct Command {
   std::string_view name;
   std::string_view summary;

@@ -14,7 +14,7 @@ int JobCommand::run(Arguments arguments) {
     arguments_ = with_config_expanded(table_, arguments);
     parsed_ = parse_arguments(table_, arguments_);
   } catch (const Error& error) {
-    job_.json = std::ranges::count(arguments, "--json") > 0;
+    job_.json = asks_for_json(arguments);
     return run_job(job_, [&](Job&) -> Result { throw error; });
   }
   const auto warn_and_work = [this](Job& job) {

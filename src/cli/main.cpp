@@ -30,7 +30,7 @@ std::string version_text() {
 int refuse_command(Arguments arguments) {
   const std::vector<std::string_view> names = command_names();
   const std::string given = arguments.empty() ? "no command" : fmt::format("unknown command '{}'", arguments.front());
-  const JobOptions options{.json = std::ranges::find(arguments, "--json") != arguments.end()};
+  const JobOptions options{.json = asks_for_json(arguments)};
   return run_job(options, [&](Job&) -> Result {
     refuse("{}; the commands are {}. See lockstep --help", given, fmt::join(names, ", "));
   });

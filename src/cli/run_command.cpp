@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iomanip>
-#include <sstream>
+#include <cctype>
+#include <utility>
 
 #include "backend/cpu/cores.hpp"
 #include "cli/commands.hpp"
@@ -19,12 +19,10 @@
 #include "launch/script_rank.hpp"
 #include "launch/slurm.hpp"
 #include "watch/launcher.hpp"
-#include "watch/script/script_watchdog.hpp"
+#include "watch/script/script_policy.hpp"
 
 namespace lockstep {
 namespace {
-
-constexpr double kDoctorStartupSeconds = 15;
 
 struct RunOptions {
   std::optional<std::uint64_t> ranks;
@@ -47,6 +45,25 @@ Usage usage_of_run() {
           "lockstep run -n 4 --hosts a,b -- train --data x.npy --labels y.npy --out runs/a"};
 }
 
+// As a shell does with double quotes, which may begin inside a word.
+std::vector<std::string> split_mpirun_args(std::string_view text) {
+  std::vector<std::string> words;
+  bool is_in_word = false;
+  bool is_in_quotes = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool separates = !is_in_quotes && std::isspace(static_cast<unsigned char>(text[at])) != 0;
+    if (!std::exchange(is_in_word, !separates) && is_in_word) words.emplace_back();
+    if (text[at] == '"') {
+      is_in_quotes = !is_in_quotes;
+    } else if (is_in_word) {
+      const bool escapes = is_in_quotes && text[at] == '\\' && at + 1 < text.size();
+      words.back() += text[escapes ? ++at : at];
+    }
+  }
+  if (is_in_quotes) refuse("--mpirun-args has a quote that is not closed");
+  return words;
+}
+
 OptionTable option_table(RunOptions& options) {
   OptionTable table;
   table.group("Launch");
@@ -62,9 +79,7 @@ OptionTable option_table(RunOptions& options) {
   table.add("mpirun", "PROGRAM", "Open MPI's launcher", options.mpirun);
   table.add("mpirun-args", "TEXT", "More arguments for it; double quotes keep words together",
             [&](const std::string& value, const std::string&) {
-              std::istringstream words(value);
-              for (std::string word; words >> std::quoted(word);) options.mpirun_arguments.push_back(word);
-              if (std::ranges::count(value, '"') % 2 != 0) refuse("--mpirun-args has a quote that is not closed");
+              std::ranges::move(split_mpirun_args(value), std::back_inserter(options.mpirun_arguments));
             });
   table.add_flag("json", "Print the result as the last line of standard output", options.json);
   table.group("Python scripts");
@@ -115,12 +130,16 @@ std::vector<std::string> resolve(Arguments command, std::string_view path) {
   if (const Command* const own = find_command(name)) {
     if (own->make == nullptr)
       refuse("lockstep run cannot run {}", name == "run" ? "itself" : name + ", which needs no ranks");
+    if (name == "chat") refuse("chat reads standard input, and needs no launcher; start it as: lockstep chat");
     // Here, so that the other hosts need not have the file.
     words = with_config_expanded(own->make()->options(), command.subspan(1));
     words.insert(words.begin(), {self.string(), name});
   } else if (const auto python = find_program(name, path); python && name.starts_with("python")) {
     words[0] = *python;  // The caller's, and not the one that is installed beside lockstep.
   } else if (const auto program = find_program(name, fmt::format("{}:{}", self.parent_path().string(), path))) {
+    if (std::error_code other;
+        command.size() > 1 && find_command(command[1]) != nullptr && equivalent(self, *program, other))
+      return resolve(command.subspan(1), path);
     words[0] = *program;
   } else if (!name.starts_with('/')) {  // A whole path may exist on the other hosts alone.
     if (name.ends_with(".py")) refuse("'{0}' cannot be run by itself; write: python {0}", name);
@@ -129,14 +148,6 @@ std::vector<std::string> resolve(Arguments command, std::string_view path) {
            closest.empty() ? "" : fmt::format("; did you mean {}?", closest));
   }
   return words;
-}
-
-bool asks_for_json(Arguments arguments) {
-  bool json = false;
-  for (const std::string& word : arguments) {
-    if (word == "--json" || word.starts_with("--json=")) json = lower_case(word) != "--json=false";
-  }
-  return json;
 }
 
 double startup_timeout_of(Arguments words) {
@@ -167,7 +178,8 @@ HostLayout layout_for(Arguments command) {
   if (own->name != "train" && own->name != "eval" && own->name != "predict" && own->name != "doctor") return {};
   const std::unique_ptr<JobCommand> job = own->make();
   OptionValues given = parse_arguments(job->options(), command.subspan(2)).given;
-  return choose_host_layout(lower_case(given["device"]) != "cpu" && !given.contains("reproducible"));
+  const bool is_reproducible = given.contains("reproducible") && lower_case(given["reproducible"]) != "false";
+  return choose_host_layout(lower_case(given["device"]) != "cpu" && !is_reproducible);
 }
 
 void plan_own_job(const RunOptions& options, Plan& plan) {

@@ -88,7 +88,7 @@ class TrainCommand final : public JobCommand {
     std::error_code missing;
     if (!exists(folder / kConfigName, missing)) return {};
     if (!checkpoint_steps_in(folder).empty()) return options_in_config(folder / kConfigName);
-    if (options_.problem.data.empty() && exists(folder / kManifestName, missing) &&
+    if (options_.problem.data.empty() && exists(folder / kOwnedFilesName, missing) &&
         options_in_config(folder / kConfigName).contains("data")) {
       refuse("{} has no checkpoint to resume from; to start that run again, give --config {}", options_.out,
              (folder / kConfigName).string());

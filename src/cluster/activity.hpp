@@ -33,6 +33,13 @@ class Activity final : public Watched {
 
   void begin_phase(std::string_view name, Renewal renewal);
 
+  /// As `begin_phase` was given it. For the job's thread.
+  struct Phase {
+    decltype(Position::phase) name;
+    Renewal renewal;
+  };
+  Phase phase() const { return {position_.phase, position_.renewal}; }
+
   /// While this is on, using the CPU is progress in any phase.
   void renew_by_cpu_time(bool renews);
   void begin_step(std::uint64_t steps_done, std::uint64_t samples_done);
@@ -85,6 +92,24 @@ class LibraryScope {
 
  private:
   Activity& activity_;
+};
+
+/// A phase within another, in which only calls of `advance` are progress.
+class PhaseScope {
+ public:
+  PhaseScope(Activity& activity, std::string_view name) : activity_(activity), outer_(activity.phase()) {
+    activity_.begin_phase(name, Renewal::by_progress);
+  }
+  PhaseScope(const PhaseScope&) = delete;
+  PhaseScope& operator=(const PhaseScope&) = delete;
+  /// A phase that throws is left in place for the report.
+  ~PhaseScope() {
+    if (std::uncaught_exceptions() == 0) activity_.begin_phase(outer_.name.view(), outer_.renewal);
+  }
+
+ private:
+  Activity& activity_;
+  Activity::Phase outer_;
 };
 
 /// Marks the time in which a rank waits for others.

@@ -31,7 +31,7 @@ std::vector<std::string> gather(std::string_view text, MPI_Comm communicator, bo
                                     communicator)
                    : MPI_Gatherv(text.data(), count, MPI_BYTE, all.data(), counts.data(), starts.data(), MPI_BYTE, 0,
                                  communicator),
-            "MPI_Gatherv");
+            to_all ? "MPI_Allgatherv" : "MPI_Gatherv");
   std::vector<std::string> texts;
   for (std::size_t i = 0; receives && i < sizes.size(); ++i) texts.push_back(all.substr(starts[i], counts[i]));
   return texts;

@@ -59,7 +59,7 @@ std::vector<std::string> gather_texts(std::string_view text, MPI_Comm communicat
 /// "Open MPI v4.1.4". It may be called before MPI starts.
 std::string mpi_version();
 
-/// Reads MPI's settings, wherever the user has made them. It works before MPI starts, but takes as long.
+/// Reads MPI's settings, wherever the user has made them. Before MPI_Init, it takes as long as that does.
 class MpiSettings {
  public:
   MpiSettings();

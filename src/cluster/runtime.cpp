@@ -39,7 +39,7 @@ OwnError describe(const std::exception_ptr& error, int rank) {
     return {Fate::failed, ours.kind(), ours.what()};
   } catch (const std::bad_alloc&) {
     return {Fate::failed, FailureKind::input,
-            "not enough memory; use a smaller model, batch or data set, or fewer ranks on a host"};
+            fmt::format("{}; use a smaller model, batch or data set, or fewer ranks on a host", kNotEnoughMemory)};
   } catch (const std::exception& other) {
     return {Fate::failed, FailureKind::internal, other.what()};
   } catch (...) {
@@ -66,7 +66,7 @@ void Runtime::watch_as(int rank, int size) {
   rank_ = rank;
   size_ = size;
   watchdog_.reset();
-  const bool one_host = launch_ && launch_->size && launch_->size_on_host == launch_->size;
+  const bool one_host = launch_ && launch_->is_on_one_host();
   const Timeouts timeouts{options_.timeout_seconds, options_.startup_timeout_seconds, seconds_after_sigterm(launch_)};
   watchdog_ = std::make_unique<Watchdog>(WatchdogOptions{rank, size, one_host, timeouts, options_.json}, activity_);
 }
@@ -120,7 +120,7 @@ std::vector<Contact> Runtime::introduce(const std::vector<std::string>& texts) {
 }
 
 bool Runtime::is_on_one_host() const {
-  if (!roll_call_) return !launch_ || (launch_->size && launch_->size_on_host == launch_->size);
+  if (!roll_call_) return !launch_ || launch_->is_on_one_host();
   const auto& hosts = roll_call_->hosts();
   return std::ranges::count(hosts, hosts.front()) == std::ssize(hosts) && !hosts.front().empty();
 }
@@ -280,7 +280,7 @@ StopOnSigterm::StopOnSigterm(Job& job)
 // In this order, so that the watchdog never sees a signal that has been obeyed as one that nobody will obey.
 StopOnSigterm::~StopOnSigterm() {
   if (stopped_before_) return;
-  Traps::take_sigterm_for_sigusr1();
+  Traps::treat_sigterm_as_stop_request();
   activity_.stop_on_sigterm(false);
 }
 

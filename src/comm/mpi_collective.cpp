@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kPieceFloats = std::size_t{2} << 20;  // Each renews the deadline.
+constexpr std::size_t kPieceFloats = MpiReducer::kPieceBytes / sizeof(float);
 
 /// Sums that do not block, a piece at a time and in order. MPI moves them only while it is asked about them.
 class SumQueue final : public WorkQueue {
@@ -83,7 +83,7 @@ class MpiCollective final : public Collective {
   Range own_part(Range run) const override { return part_for(runtime_.rank(), run); }
 
   Request reduce_scatter(std::span<float> addends, std::string_view label) override {
-    const std::span<float> own = slice(addends, cut_into_parts(addends.size()));
+    const std::span<float> own = slice(addends, partition(addends.size()));
     // In place, MPI leaves each rank's sum at the start of the buffer.
     runtime_.blocking(label, addends.size_bytes(), [&] {
       check_mpi(MPI_Reduce_scatter(MPI_IN_PLACE, addends.data(), counts_.data(), MPI_FLOAT, MPI_SUM, world_.get()),
@@ -94,7 +94,7 @@ class MpiCollective final : public Collective {
   }
 
   Request all_gather(std::span<float> gathered, const float* own, std::string_view label) override {
-    const std::span<float> place = slice(gathered, cut_into_parts(gathered.size()));
+    const std::span<float> place = slice(gathered, partition(gathered.size()));
     if (own != nullptr) std::copy_n(own, place.size(), place.begin());
     runtime_.blocking(label, gathered.size_bytes(), [&] {
       check_mpi(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_FLOAT, gathered.data(), counts_.data(), starts_.data(), MPI_FLOAT,
@@ -108,7 +108,7 @@ class MpiCollective final : public Collective {
   Range part_for(int rank, Range run) const { return part_of(run, rank, runtime_.size(), kCacheLineFloats); }
 
   /// Returns this rank's.
-  Range cut_into_parts(std::size_t floats) {
+  Range partition(std::size_t floats) {
     for (int rank = 0; rank < runtime_.size(); ++rank) {
       starts_[rank] = static_cast<int>(part_for(rank, {0, floats}).begin);
       counts_[rank] = static_cast<int>(part_for(rank, {0, floats}).size());

@@ -5,9 +5,6 @@
 namespace lockstep {
 namespace {
 
-// Each piece renews the deadline, so a long reduction on a slow link is not taken for a stuck one.
-constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
-
 MPI_Datatype mpi_type(DataType type) {
   const std::array<MPI_Datatype, kDataTypeNames.size()> types{MPI_INT8_T,  MPI_UINT8_T,  MPI_INT32_T,  MPI_UINT32_T,
                                                               MPI_INT64_T, MPI_UINT64_T, MPI_UINT16_T, MPI_FLOAT,

@@ -12,6 +12,9 @@ namespace lockstep {
 /// MPI_Allreduce at any length, and on the 16-bit floats that MPI lacks.
 class MpiReducer {
  public:
+  /// Each piece renews the deadline, so a long reduction on a slow link is not taken for a stuck one.
+  static constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
+
   explicit MpiReducer(Activity& activity) : activity_(activity) {}
 
   /// Blocks.

@@ -105,7 +105,7 @@ class ShmCollective final : public Collective {
             memory_.allocate(gathered_bytes, Copies::one_for_the_host)};
   }
 
-  std::size_t min_floats() const override { return 64 << 10; }
+  std::size_t min_floats() const override { return fallback_ ? fallback_->min_floats() : 64 << 10; }
   std::size_t max_floats() const override { return fallback_ ? fallback_->max_floats() : piece_bytes_ / sizeof(float); }
 
   Range own_part(Range run) const override {
@@ -119,7 +119,8 @@ class ShmCollective final : public Collective {
     return enqueue(Transfer::Kind::reduce_scatter, addends, label);
   }
 
-  // Each rank of a host takes up its transfers in order, so an empty one that all have taken up shows it.
+  // Each rank of a host starts its transfers in order. So once all have reached this empty all-gather, none still
+  // reads the addends of an earlier reduce-scatter.
   Request end_reads(Request latest) override {
     if (fallback_) return latest;
     return enqueue(Transfer::Kind::all_gather, staging_.floats().first(0), "end of a reduction");

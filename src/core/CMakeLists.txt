@@ -1,6 +1,7 @@
 # The files that the watchdog needs are compiled with it, in watch/.
-target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp conversion.cpp gzip_reader.cpp hash.cpp input_file.cpp json.cpp memory.cpp
-               shape.cpp stored_bytes.cpp text_decoder.cpp tfrecord.cpp trace.cpp version.cpp)
+target_sources(lockstep PRIVATE atomic_file.cpp cgroup.cpp conversion.cpp gzip_reader.cpp hash.cpp input_file.cpp
+               json.cpp memory.cpp shape.cpp stored_bytes.cpp text_decoder.cpp tfrecord.cpp trace.cpp unicode.cpp
+               version.cpp)
 target_link_libraries(lockstep PRIVATE Iconv::Iconv)
 
 add_custom_target(lockstep-source-hash BYPRODUCTS source_hash.h VERBATIM

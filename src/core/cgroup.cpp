@@ -44,7 +44,8 @@ CgroupLimits read_cgroup_limits(const std::filesystem::path& membership, const s
     if (fields.size() < 3) continue;
     std::filesystem::path group = mount / fields[1];
     tighten(limits, group);
-    for (const auto& name : std::filesystem::path(fields[2]).relative_path()) tighten(limits, group /= name);
+    const std::filesystem::path path(fields[2].data());  // To the line's end, since a path may hold colons.
+    for (const auto& name : path.relative_path()) tighten(limits, group /= name);
   }
   return limits;
 }

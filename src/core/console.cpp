@@ -68,7 +68,7 @@ std::string_view erase_status() { return status_is_shown.exchange(false) ? kEras
 
 }  // namespace
 
-// For reading alone, so that writes fail as they would have.
+// /dev/null is opened read-only, so that a write to a closed stream still fails.
 void reserve_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) require_call(open("/dev/null", O_RDONLY) >= 0, "open /dev/null");

@@ -23,6 +23,9 @@ template <class... Args>
   throw_error(FailureKind::input, message, std::forward<Args>(args)...);
 }
 
+/// Every message of that kind holds these words, by which `lockstep run` knows that a later restart may succeed.
+inline constexpr std::string_view kNotEnoughMemory = "not enough memory";
+
 /// The text of the current errno.
 std::string errno_text();
 

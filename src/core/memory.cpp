@@ -71,7 +71,7 @@ MemoryBudget MemoryBudget::share_of_host(int ranks_on_host) {
 
 void MemoryBudget::reserve(double bytes, std::string_view what) {
   if (bytes > left_bytes()) {
-    refuse("not enough memory for {}: that needs {}, and {} has {} left", what, format_bytes(bytes),
+    refuse("{} for {}: that needs {}, and {} has {} left", kNotEnoughMemory, what, format_bytes(bytes),
            left_bytes() < left_bytes_ ? "--memory-limit" : fmt::format("this rank's share of its {}", place_),
            format_bytes(left_bytes()));
   }

@@ -8,10 +8,10 @@
 
 namespace lockstep {
 
-// "7 (a name) T 1 ...", where the name may itself hold brackets.
+// "7 (a name) T 1 ...", where the name may itself hold brackets and line breaks.
 std::optional<ProcessStatus> read_process_status(pid_t process) {
   std::string line;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), line);
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), line, '\0');
   const std::size_t open = line.find('(');
   const std::size_t close = line.rfind(')');
   if (close == std::string::npos) return {};

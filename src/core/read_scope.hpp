@@ -18,7 +18,7 @@ class ReadScope {
 
   bool has_lost_pages() const { return has_lost_pages_ != 0; }
 
-  /// Of the latest scope that is still open, or nothing.
+  /// The file of the scope that was opened last, or empty once that scope has closed.
   static std::string current_file();
 
   /// For the handler of SIGBUS. Returns whether the thread can continue.

@@ -13,7 +13,7 @@ class WorkQueue {
   virtual bool finished(std::uint64_t ticket) = 0;
 };
 
-/// A place in a queue of work, for `Job::wait`. It owns nothing and may be dropped. The default one is finished.
+/// A place in a queue of work, for `Runtime::wait`. It owns nothing and may be dropped. The default one is finished.
 struct Request {
   WorkQueue* queue = nullptr;
   std::uint64_t ticket = 0;

@@ -33,7 +33,7 @@ class SparseGradient {
 
   void clear() { count_ = 0; }
 
-  /// For as many more calls of `add`. It must follow `clear`.
+  /// Reserves room for that many more calls of `add`. After `clear`, it must come before any `add`.
   void make_room(std::size_t additions) {
     const std::size_t maximum = std::min(count_ + additions, tensor_.rows());
     rows_.resize(maximum);

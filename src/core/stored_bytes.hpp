@@ -41,7 +41,8 @@ class StoredBytes {
     require_unchanged(scope);
   }
 
-  /// Takes those pages of a mapped file out of the resident set, until they are read again.
+  /// Takes those pages of a mapped file out of the resident set, until they are read again. `bytes` counts from the
+  /// file's start, and begins on a page's boundary.
   void release(Range bytes) const;
 
   /// Leaves a mapped file's pages out of the resident set.

@@ -35,6 +35,7 @@ class BatchPlan {
 
   /// The rest of that epoch is cut into batches from there on. Earlier steps may no longer be asked for.
   void start_at(BatchOrigin origin) { origin_ = origin; }
+  BatchOrigin origin() const { return origin_; }
 
   std::uint64_t rows() const { return rows_; }
   std::size_t rows_in_full_batch() const { return std::min(batch_size_, rows_); }

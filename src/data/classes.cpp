@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 
 namespace lockstep {
@@ -56,7 +57,7 @@ std::size_t find_positive_class(const std::string& wanted, const Task& task, con
   const std::vector<std::string> names = class_names(task, encoding);
   if (const auto found = std::ranges::find(names, wanted); found != names.end()) return found - names.begin();
   for (const std::size_t index : {0, 1}) {
-    if (caseless(names[index]) == caseless(trim(wanted)) || '\'' + names[index] + '\'' == wanted) return index;
+    if (casefold(names[index]) == casefold(trim(wanted)) || '\'' + names[index] + '\'' == wanted) return index;
     if (encoding.class_names.empty() && is_number(wanted, label_of(task, index))) return index;
   }
   refuse("--positive-class is '{}', but the classes are '{}' and '{}'", wanted, names[0], names[1]);

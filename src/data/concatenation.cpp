@@ -42,10 +42,6 @@ class Concatenation final : public Dataset {
     gather_each(&Dataset::gather, ids, features, schema_.features);
   }
 
-  void gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const override {
-    gather_each(&Dataset::gather_bytes, ids, features, schema_.features);
-  }
-
   void gather_doubles(std::span<const RowId> ids, std::span<double> features) const override {
     gather_each(&Dataset::gather_doubles, ids, features, schema_.features);
   }

@@ -22,7 +22,8 @@ void Dataset::gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> f
 }
 
 void Dataset::gather_doubles(std::span<const RowId> ids, std::span<double> features) const {
-  std::vector<float> floats(features.size());
+  thread_local std::vector<float> floats;
+  floats.resize(features.size());
   gather(ids, floats);
   std::ranges::copy(floats, features.begin());
 }

@@ -62,7 +62,7 @@ class Dataset {
   virtual const Schema& schema() const = 0;
   virtual std::uint64_t rows() const = 0;
 
-  /// Writes one row of `features` floats for each id. Allocates nothing.
+  /// Writes one row of `features` floats for each id. Allocates nothing, unless the schema `is_streamed`.
   virtual void gather(std::span<const RowId> ids, std::span<float> features) const = 0;
 
   /// Like `gather`, if the schema `holds_pixels`.

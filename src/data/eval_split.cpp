@@ -61,8 +61,6 @@ class Subset final : public Dataset {
 
   ConversationTokens conversation(RowId id) const override { return whole_->conversation(ids_[id]); }
   void forget_old_prefetches() const override { whole_->forget_old_prefetches(); }
-  std::string path_of(RowId id) const override { return whole_->path_of(ids_[id]); }
-  std::string kept_text(RowId id, std::size_t column) const override { return whole_->kept_text(ids_[id], column); }
   RowId row_in_source(RowId id) const override { return whole_->row_in_source(ids_[id]); }
 
   std::uint64_t content_hash(Monitor& monitor) const override {

@@ -31,10 +31,12 @@ bool is_one_hot(std::span<const double> labels) {
   refuse("{} has the label {} in row {} (counting from 0), but {}", schema.labels_name, label, row, reason);
 }
 
+/// `visit` gets each row's number in its file, for messages.
 template <class Visit>
 void scan_finite_labels(const Dataset& data, Monitor& monitor, Visit visit) {
   monitor.phase("checking the labels of " + data.schema().labels_name);
-  scan_labels(data, monitor, [&](RowId row, std::span<const double> labels) {
+  scan_labels(data, monitor, [&](RowId id, std::span<const double> labels) {
+    const RowId row = data.row_in_source(id);
     for (const double label : labels) {
       if (std::abs(label) <= std::numeric_limits<float>::max()) continue;
       refuse_label(data.schema(), row, label, "a label must be a finite float32; fill in or drop that row");

@@ -114,12 +114,7 @@ std::unique_ptr<Dataset> open_files(const DataSource& source, MemoryBudget& memo
 std::unique_ptr<Dataset> open_parquet_folder(const DataSource& source, const std::vector<std::string>& parts,
                                              MemoryBudget& memory, Monitor& monitor) {
   refuse_second_labels(source);
-  const std::vector<std::string> chosen = source.lists_by_legacy_rules ? parts : parts_of_split(parts, source.split);
-  if (chosen.size() < parts.size()) {
-    source.note(fmt::format("{} has the parts of several splits, so only these are read: {}", source.data,
-                            format_list(chosen)));
-  }
-  return open_tables(source, DataFormat::parquet, chosen, memory, monitor);
+  return open_tables(source, DataFormat::parquet, parts_to_read(source, parts), memory, monitor);
 }
 
 std::string image_folder_for(const DataSource& source) {
@@ -180,6 +175,11 @@ std::unique_ptr<Dataset> open_dataset(const DataSource& source, MemoryBudget& me
   if (const std::string_view option = option_for_tables(source.read);
       !option.empty() && source.is_for_training && !data->schema().is_table) {
     refuse("{} is for CSV and Parquet files, and {} is none; leave it out", option, source.data);
+  }
+  const ReadOptions& read = source.read;
+  if ((!read.columns.empty() || !read.ignore_columns.empty() || !read.label_column.empty()) && source.is_for_training &&
+      source.resumed == nullptr && !data->schema().is_table && data->schema().encoding.columns.empty()) {
+    refuse("{} has no named columns; leave out --columns, --ignore-columns and --label-column", source.data);
   }
   return data->schema().is_streamed ? std::move(data) : with_image_shape(std::move(data), source);
 }

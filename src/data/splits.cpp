@@ -22,11 +22,12 @@ constexpr auto kLegacyEvaluation = std::to_array<std::string_view>({"val", "vali
 
 enum class NameMatch { whole, word };
 
-/// The `paths` whose last part has one of `names`, in the order of those.
+/// The `paths` whose last part has one of `names`, in the order of those, and each once.
 std::vector<std::string> named(const std::vector<std::string>& paths, Names names, NameMatch match) {
   std::vector<std::string> found;
   for (const std::string_view name : names) {
     std::ranges::copy_if(paths, std::back_inserter(found), [&](const std::string& path) {
+      if (std::ranges::count(found, path) > 0) return false;
       const std::string own = fs::path(path).filename();
       return match == NameMatch::whole ? lower_case(own) == name : std::ranges::count(words_in_name(own), name) > 0;
     });
@@ -83,6 +84,21 @@ std::string without_repeated_name(const std::string& folder) {
   return repeats ? inner[0] : folder;
 }
 
+std::vector<std::string> parts_of_split(const std::vector<std::string>& parts, Split split) {
+  std::vector<std::string> training = named(parts, kTraining, NameMatch::word);
+  // In training_data_test.parquet the word for evaluation decides, if that leaves something to train on.
+  const std::vector<std::string> of_both = named(training, kEvaluation, NameMatch::word);
+  if (of_both.size() < training.size())
+    std::erase_if(training, [&](const std::string& part) { return std::ranges::count(of_both, part) > 0; });
+  if (training.empty()) return parts;
+  for (const std::string_view& name : split == Split::test ? Names(kEvaluation) : Names()) {
+    std::vector<std::string> found = named(parts, {&name, 1}, NameMatch::word);
+    std::erase_if(found, [&](const std::string& part) { return std::ranges::count(training, part) > 0; });
+    if (!found.empty()) return found;
+  }
+  return training;
+}
+
 }  // namespace
 
 ImageSplits find_image_splits(const std::string& folder, bool is_legacy) {
@@ -105,15 +121,13 @@ ImageSplits find_image_splits(const std::string& folder, bool is_legacy) {
   return splits;
 }
 
-std::vector<std::string> parts_of_split(const std::vector<std::string>& parts, Split split) {
-  const std::vector<std::string> training = named(parts, kTraining, NameMatch::word);
-  if (training.empty()) return parts;
-  for (const std::string_view& name : split == Split::test ? Names(kEvaluation) : Names()) {
-    std::vector<std::string> found = named(parts, {&name, 1}, NameMatch::word);
-    std::erase_if(found, [&](const std::string& part) { return std::ranges::binary_search(training, part); });
-    if (!found.empty()) return found;
+std::vector<std::string> parts_to_read(const DataSource& source, const std::vector<std::string>& parts) {
+  std::vector<std::string> chosen = source.lists_by_legacy_rules ? parts : parts_of_split(parts, source.split);
+  if (chosen.size() < parts.size()) {
+    source.note(fmt::format("{} has the parts of several splits, so only these are read: {}", source.data,
+                            format_list(chosen)));
   }
-  return training;
+  return chosen;
 }
 
 bool has_validation_parts(const std::vector<std::string>& parts) {

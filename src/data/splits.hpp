@@ -18,9 +18,9 @@ struct ImageSplits {
 /// Refuses a layout in which splits cannot be told from classes. `is_legacy` is as `lists_by_legacy_rules`.
 ImageSplits find_image_splits(const std::string& folder, bool is_legacy);
 
-/// Of files named as on the Hugging Face hub, such as train-00000-of-00001.parquet, those of one split. All of them, if
-/// none is named for training.
-std::vector<std::string> parts_of_split(const std::vector<std::string>& parts, Split split);
+/// Of files named as on the Hugging Face hub, such as train-00000-of-00001.parquet, those of the source's split. All of
+/// them, if none is named for training. It says so if it leaves some out.
+std::vector<std::string> parts_to_read(const DataSource& source, const std::vector<std::string>& parts);
 
 /// Whether some of them are named for validation. A part named `test` often has no real labels.
 bool has_validation_parts(const std::vector<std::string>& parts);

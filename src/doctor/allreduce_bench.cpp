@@ -54,17 +54,18 @@ auto facts_of(const BenchOptions& options) {
                     fact("-c", options.checks),
                     Fact{"-d", names_of(options.types, kDataTypeNames)},
                     Fact{"-o", names_of(options.ops, kReduceOpNames)},
-                    Fact{"--buffers", options.placement == Placement::transport ? "transport" : "ordinary"},
+                    Fact{"--buffers", options.buffers == BenchBuffers::transport ? "transport" : "ordinary"},
                     Fact{"--min-busbw", fmt::format("{}", options.min_bus_gb_per_second)}};
 }
 
 class Bench {
  public:
   Bench(Job& job, const BenchOptions& options) : job_(job), options_(options), engine_(job, options.compute) {
-    engine_.memory().reserve(2 * static_cast<double>(options.max_bytes), "two buffers of the size that -e gives");
+    engine_.backend_memory().reserve(2 * static_cast<double>(options.max_bytes),
+                                     "two buffers of the size that -e gives");
     for (Buffer* const buffer : {&source_, &target_}) {
-      *buffer = options.placement == Placement::transport ? engine_.collective().allocate(options.max_bytes)
-                                                          : engine_.backend().allocate(options.max_bytes);
+      *buffer = options.buffers == BenchBuffers::transport ? engine_.collective().allocate(options.max_bytes)
+                                                           : engine_.backend().allocate(options.max_bytes);
     }
   }
 
@@ -79,8 +80,9 @@ class Bench {
     print(fmt::format(
         "# {} on {}, through {}, with buffers in {} memory; {} warm-up, {} timed and {} checked iterations\n{}",
         format_count(job_.size(), "rank"), format_count(job_.runtime().layout().hosts.size(), "host"),
-        engine_.collective().description(), options_.placement == Placement::transport ? "the transport's" : "ordinary",
-        options_.warmups, options_.iterations, options_.checks, table_header()));
+        engine_.collective().description(),
+        options_.buffers == BenchBuffers::transport ? "the transport's" : "ordinary", options_.warmups,
+        options_.iterations, options_.checks, table_header()));
   }
 
   BenchRow measure_row(DataType type, ReduceOp op, std::uint64_t bytes) {

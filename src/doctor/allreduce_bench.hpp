@@ -13,7 +13,7 @@ namespace lockstep {
 enum class TimeOf { rank_zero, average, fastest, slowest };
 
 /// Whether the buffers are where the transport is fastest, as a step's gradients are, or are ordinary memory.
-enum class Placement { transport, ordinary };
+enum class BenchBuffers { transport, ordinary };
 
 struct BenchOptions {
   std::uint64_t min_bytes = std::uint64_t{32} << 20;
@@ -26,7 +26,7 @@ struct BenchOptions {
   std::vector<DataType> types{DataType::float32};
   std::vector<ReduceOp> ops{ReduceOp::sum};
   TimeOf time_of = TimeOf::average;
-  Placement placement = Placement::transport;
+  BenchBuffers buffers = BenchBuffers::transport;
   double min_bus_gb_per_second = 0;
   ComputeOptions compute;
 };

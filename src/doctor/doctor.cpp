@@ -10,15 +10,16 @@
 #include "core/text.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/link_speed.hpp"
-#include "doctor/nccl_trial.hpp"
+#include "doctor/nccl_checks.hpp"
 
 namespace lockstep {
 
 void Doctor::before_mpi(Runtime& runtime) {
   if (!runtime.has_roll_call()) return;
   examine(runtime, [&](const auto& topic, const auto& text) { return runtime.all_gather_by_launcher(topic, text); });
-  // MPI would only stick.
-  if (std::ranges::count(findings_, "mtu", &Finding::check) > 0) fail_if_a_check_did();
+  // With a wrong MTU, starting MPI would hang.
+  const auto has_wrong_mtu = [](const Finding& one) { return one.check == "mtu" && one.level == Level::failed; };
+  if (std::ranges::any_of(findings_, has_wrong_mtu)) fail_if_a_check_did();
   runtime.activity().begin_phase("starting MPI", Renewal::by_progress);
 }
 

@@ -2,6 +2,7 @@
 
 // What the doctor gathers. The checks are pure functions of these.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -71,6 +72,8 @@ struct HostFacts {
   Iommu iommu = Iommu::off;
   Acs acs;
   ProbeContact contact;
+
+  bool has_active_rdma() const { return std::ranges::any_of(rdma_ports, &RdmaPort::active); }
 };
 
 /// One host's try at one address of another. Hosts go by their place in the survey.
@@ -105,6 +108,12 @@ struct Survey {
   std::vector<RankFacts> ranks;
   std::vector<SurveyedHost> hosts;  ///< In the order of their first ranks.
   std::vector<Probe> probes;
+
+  /// Its place in `hosts`. MPI may group the ranks into hosts otherwise.
+  int host_of(int rank) const {
+    const auto has_rank = [&](const SurveyedHost& host) { return std::ranges::count(host.ranks, rank) > 0; };
+    return static_cast<int>(std::ranges::find_if(hosts, has_rank) - hosts.begin());
+  }
 };
 
 /// As text without zero bytes, for `RankFacts`, `HostFacts`, and vectors of `Probe` and `Link`.

@@ -4,13 +4,13 @@
 #include <map>
 #include <set>
 
+#include "comm/shm/shared_memory.hpp"
 #include "core/text.hpp"
 #include "doctor/checks.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kMpiShmBytesPerRank = 4 << 20;  // Open MPI's btl_vader_segment_size.
 constexpr std::uint64_t kAmpleShmBytes = 1 << 30;
 
 std::string describe_binding(const SurveyedHost& host, const Survey& survey) {
@@ -120,10 +120,7 @@ Findings check_shared_memory(const Survey& survey) {
 }
 
 Findings check_rdma(const Survey& survey) {
-  const auto is_connected = [](const SurveyedHost& host) {
-    return std::ranges::any_of(host.facts.rdma_ports, &RdmaPort::active);
-  };
-  const bool some_are = std::ranges::any_of(survey.hosts, is_connected);
+  const bool some_are = std::ranges::any_of(survey.hosts, &HostFacts::has_active_rdma, &SurveyedHost::facts);
   Findings findings;
   for (int index = 0; const SurveyedHost& host : survey.hosts) {
     std::vector<std::string> ports;
@@ -131,7 +128,7 @@ Findings check_rdma(const Survey& survey) {
       ports.push_back(fmt::format("{} {} ({}, {})", port.name, port.state, port.link_layer, port.rate));
     }
     Finding finding{"rdma", Level::ok, ports.empty() ? "no ports" : format_list(ports, ports.size())};
-    if (survey.hosts.size() > 1 && !is_connected(host) && (some_are || !ports.empty())) {
+    if (survey.hosts.size() > 1 && !host.facts.has_active_rdma() && (some_are || !ports.empty())) {
       finding.level = Level::warning;
       finding.message += some_are ? "; other hosts have an active port" : "; none is active";
       finding.fix =

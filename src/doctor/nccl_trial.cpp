@@ -13,7 +13,6 @@
 #include <cstdio>
 #include <set>
 
-#include "cluster/gather.hpp"
 #include "cluster/runtime.hpp"
 #include "comm/known_answer.hpp"
 #include "comm/nccl/nccl.hpp"
@@ -21,6 +20,7 @@
 #include "core/console.hpp"
 #include "core/error.hpp"
 #include "core/file_descriptor.hpp"
+#include "core/process_status.hpp"
 #include "core/text.hpp"
 #include "doctor/cuda_driver.hpp"
 
@@ -38,16 +38,6 @@ struct Orders {
   int rank;
   int ranks;
   int gpu;
-};
-
-/// Over all ranks.
-struct Outcome {
-  std::string transports;
-  bool stuck = false;
-  std::string error;  ///< Of the first rank that had one.
-  int error_rank = 0;
-
-  bool right() const { return !stuck && error.empty(); }
 };
 
 pid_t spawn_child(int input, int output, std::vector<std::string> environment) {
@@ -114,50 +104,15 @@ std::pair<std::string, std::string> run_child(Job& job, const Orders& orders, st
     verdict = verdict_in(log);
     if (!joined && log.find(kJoinedMark) != std::string::npos) std::tie(joined, since) = std::pair(true, now_seconds());
     const double limit = joined ? options.timeout_seconds : seconds_to_join(options);
-    if (verdict.empty() && end.si_pid != 0) verdict = fmt::format("its process died with status {}", end.si_status);
+    if (verdict.empty() && end.si_pid != 0) {
+      verdict = end.si_code == CLD_EXITED ? fmt::format("its process exited with {}", end.si_status)
+                                          : "its process died of " + name_signal(end.si_status);
+    }
     if (verdict.empty() && limit > 0 && now_seconds() > since + limit) verdict = kStuck;
   }
   job.barrier("the end of NCCL's trial");
   require_call(kill(child, SIGKILL) == 0 && waitpid(child, nullptr, 0) == child, "end the NCCL trial");
   return {verdict, contents_of(output.get())};
-}
-
-Outcome hold_trial(Job& job, int gpu, std::vector<std::string> environment) {
-  const auto [verdict, log] = run_child(job, {share_nccl_id(job), job.rank(), job.size(), gpu}, std::move(environment));
-  std::string own_transports;
-  for (const std::string& name : transports_in(log)) own_transports += fmt::format("Channel via {}\n", name);
-  const std::vector<std::string> names =
-      transports_in(fmt::format("{}", fmt::join(job.all_gather_text(own_transports, "NCCL's transports"), "")));
-  Outcome outcome{names.empty() ? "a transport that NCCL did not name" : fmt::format("{}", fmt::join(names, " and "))};
-  for (int rank = 0; const std::string& theirs : job.all_gather_text(verdict, "the verdicts on NCCL")) {
-    if (theirs == kStuck) outcome.stuck = true;
-    if (theirs != kStuck && theirs != kRight && outcome.error.empty()) {
-      std::tie(outcome.error, outcome.error_rank) = std::pair(theirs, rank);
-    }
-    ++rank;
-  }
-  return outcome;
-}
-
-Finding judge_trials(Job& job, int gpu) {
-  const Outcome first = hold_trial(job, gpu, {});
-  if (first.right()) return {"nccl", Level::ok, fmt::format("an all-reduce came out right, over {}", first.transports)};
-  if (!first.error.empty()) {
-    return {"nccl",
-            Level::failed,
-            fmt::format("an all-reduce failed on rank {}: {}", first.error_rank, first.error),
-            "Run lockstep-allreduce-bench --device cuda with NCCL_DEBUG=INFO for NCCL's own account.",
-            {job.runtime().layout().host_of_rank[first.error_rank]},
-            FailureKind::internal};
-  }
-  const std::string stuck = fmt::format("an all-reduce over {} was stuck", first.transports);
-  const Outcome second = hold_trial(job, gpu, {"NCCL_P2P_DISABLE=1"});
-  if (second.right()) {
-    return {"nccl", Level::failed, fmt::format("{}; NCCL_P2P_DISABLE=1 cures it, over {}", stuck, second.transports),
-            "Set NCCL_P2P_DISABLE=1 on all ranks for now, and see the iommu and acs checks for the cause."};
-  }
-  return {"nccl", Level::failed, stuck + "; NCCL_P2P_DISABLE=1 does not cure it",
-          "Name an interface that joins all hosts in NCCL_SOCKET_IFNAME, or try NCCL_IB_DISABLE=1."};
 }
 
 }  // namespace
@@ -175,39 +130,22 @@ std::vector<std::string> transports_in(std::string_view log) {
   return {names.begin(), names.end()};
 }
 
-Findings check_nccl(Job& job, const Survey& survey) {
-  // The check of the GPUs has already spoken of ranks that have none, or that share one.
-  const auto lacks_gpus = [](const RankFacts& rank) { return rank.gpu_view.gpus.empty(); };
-  if (job.size() == 1 || std::ranges::any_of(survey.ranks, lacks_gpus)) return {};
-  const Host& host = job.runtime().host();
-  const std::vector<Gpu>& gpus = survey.ranks[job.rank()].gpu_view.gpus;
-  const std::size_t gpu = job.runtime().place_on_host() % gpus.size();
-  const char* const host_id = std::getenv("NCCL_HOSTID");
-  const std::vector<std::string> places = job.all_gather_text(
-      fmt::format("{} {} {}", host.ranks.front(), host_id ? host_id : "", gpus[gpu].bus_id), "comparing the GPUs");
-  if (std::set(places.begin(), places.end()).size() < places.size()) return {};
-
-  Findings findings;
-  for (int rank = 0; const std::string& problem : job.all_gather_text(why_no_nccl(), "looking for NCCL")) {
-    const int place = job.runtime().layout().host_of_rank[rank++];
-    if (problem.empty()) continue;
-    add_for_host(findings, place,
-                 {"nccl", Level::warning, problem, "Install NCCL, or add its folder to LD_LIBRARY_PATH."});
+NcclTrial hold_nccl_trial(Job& job, int gpu, std::vector<std::string> environment) {
+  const auto [verdict, log] = run_child(job, {share_nccl_id(job), job.rank(), job.size(), gpu}, std::move(environment));
+  std::string own_transports;
+  for (const std::string& name : transports_in(log)) own_transports += fmt::format("Channel via {}\n", name);
+  const std::vector<std::string> names =
+      transports_in(fmt::format("{}", fmt::join(job.all_gather_text(own_transports, "NCCL's transports"), "")));
+  NcclTrial outcome{names.empty() ? "a transport that NCCL did not name"
+                                  : fmt::format("{}", fmt::join(names, " and "))};
+  for (int rank = 0; const std::string& theirs : job.all_gather_text(verdict, "the verdicts on NCCL")) {
+    if (theirs == kStuck) outcome.stuck = true;
+    if (theirs != kStuck && theirs != kRight && outcome.error.empty()) {
+      std::tie(outcome.error, outcome.error_rank) = std::pair(theirs, rank);
+    }
+    ++rank;
   }
-  if (!findings.empty()) return findings;
-  const std::vector<std::string> versions = job.all_gather_text(nccl_version(), "comparing NCCL's versions");
-  if (const std::set distinct(versions.begin(), versions.end()); distinct.size() > 1) {
-    return {{"nccl", Level::warning, fmt::format("the ranks have NCCL {}", fmt::join(distinct, " and ")),
-             "Install one version on all hosts. Until then, gradients go through the host."}};
-  }
-  if (const std::string fault = known_fault_of_nccl(versions.front()); !fault.empty())
-    findings.push_back({"nccl", Level::warning, fault, "Until then, gradients go through the host."});
-  const bool hidden = launcher_hides_other_gpus() && host.ranks.size() > 1;
-  if (!ranks_where(job, hidden, "looking at Slurm's GPUs").empty()) {
-    findings.push_back({"nccl", Level::warning, kHiddenGpus, kHiddenGpusFix});
-  }
-  findings.push_back(judge_trials(job, static_cast<int>(gpu)));
-  return findings;
+  return outcome;
 }
 
 void run_nccl_trial() {

@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "doctor/finding.hpp"
 #include "lockstep/job.hpp"
 
 namespace lockstep {
@@ -14,8 +13,18 @@ namespace lockstep {
 /// The argument of `lockstep doctor` that makes it such a child.
 inline constexpr const char* kNcclTrialArgument = "--nccl-trial";
 
-/// Tries an all-reduce through NCCL, if there are several ranks and each has a GPU. All ranks call it.
-Findings check_nccl(Job& job, const Survey& survey);
+/// How a trial ended, over all ranks.
+struct NcclTrial {
+  std::string transports;
+  bool stuck = false;
+  std::string error;  ///< Of the first rank that had one.
+  int error_rank = 0;
+
+  bool right() const { return !stuck && error.empty(); }
+};
+
+/// Tries an all-reduce through NCCL on `gpu`, with these settings added to the environment. All ranks call it.
+NcclTrial hold_nccl_trial(Job& job, int gpu, std::vector<std::string> environment);
 
 /// The child's whole work. It reads its orders from standard input, and exits.
 [[noreturn]] void run_nccl_trial();

@@ -148,16 +148,22 @@ Finding describe_group(const std::vector<Target>& group, const Survey& survey) {
   return {"interfaces", Level::ok, message, "", {hosts.begin(), hosts.end()}};
 }
 
+// Where every host has RDMA, MPI may never open a TCP connection.
+Level level_of_tcp_trouble(const Survey& survey) {
+  return std::ranges::all_of(survey.hosts, &HostFacts::has_active_rdma, &SurveyedHost::facts) ? Level::warning
+                                                                                              : Level::failed;
+}
+
+const Interface& interface_tried_by(const Probe& probe, const Survey& survey) {
+  return *std::ranges::find(survey.hosts[probe.to].place.interfaces, probe.address, &Interface::address);
+}
+
 }  // namespace
 
 Findings check_interfaces(const Survey& survey) {
   const std::vector<Target> targets = list_targets(survey);
   const std::string fix = fix_for_interfaces(targets, survey);
-  // Where every host has RDMA, MPI may never open a TCP connection.
-  const bool has_rdma = std::ranges::all_of(survey.hosts, [](const SurveyedHost& host) {
-    return std::ranges::any_of(host.facts.rdma_ports, &RdmaPort::active);
-  });
-  const Level trouble = has_rdma ? Level::warning : Level::failed;
+  const Level trouble = level_of_tcp_trouble(survey);
 
   std::map<std::tuple<std::string, Reach, bool>, std::vector<Target>> groups;
   std::set<int> connected;
@@ -180,14 +186,21 @@ Findings check_interfaces(const Survey& survey) {
 
 Findings check_packet_sizes(const Survey& survey) {
   const auto drops_large = [](const Probe& probe) { return probe.tcp && !probe.large; };
-  const auto bad = std::ranges::find_if(survey.probes, drops_large);
+  const auto stops_mpi = [&](const Probe& probe) {
+    return drops_large(probe) && is_used_by_mpi(interface_tried_by(probe, survey), survey.hosts[probe.to].facts);
+  };
+  auto bad = std::ranges::find_if(survey.probes, stops_mpi);
+  if (bad == survey.probes.end()) bad = std::ranges::find_if(survey.probes, drops_large);
   if (bad == survey.probes.end()) return {};
-  const auto back =
-      std::ranges::find_if(survey.probes, [&](const Probe& probe) { return probe.from == bad->to && probe.mtu > 0; });
+  const std::string subnet = subnet_of(interface_tried_by(*bad, survey));
+  const auto back = std::ranges::find_if(survey.probes, [&](const Probe& probe) {
+    return probe.from == bad->to && probe.to == bad->from && probe.mtu > 0 &&
+           is_in_subnet(interface_tried_by(probe, survey), subnet);
+  });
   const std::string& from = survey.hosts[bad->from].place.host;
   const std::string& to = survey.hosts[bad->to].place.host;
   return {{"mtu",
-           Level::failed,
+           stops_mpi(*bad) ? level_of_tcp_trouble(survey) : Level::warning,
            fmt::format("small packets pass from {} to {} at {}, and large ones do not; the MTU is {} on {}{}", from, to,
                        format_address(bad->address), bad->mtu, from,
                        back == survey.probes.end() ? "" : fmt::format(" and {} on {}", back->mtu, to)),

@@ -8,6 +8,7 @@
 
 #include "backend/cpu/cores.hpp"
 #include "cluster/runtime.hpp"
+#include "comm/shm/shared_memory.hpp"
 #include "core/cgroup.hpp"
 #include "core/version.hpp"
 #include "doctor/cuda_driver.hpp"
@@ -31,19 +32,13 @@ class ActivityMonitor final : public Monitor {
   Activity& activity_;
 };
 
-std::uint64_t room_in(const char* folder) {
-  std::error_code error;
-  const std::filesystem::space_info space = std::filesystem::space(folder, error);
-  return error || access(folder, W_OK) != 0 ? 0 : space.available;
-}
-
 HostFacts look_at_host() {
   const std::filesystem::path sys = "/sys";
   const double quota = read_cgroup_limits().cores;
   const MpiSettings settings;
   return {.cores = count_cores(sys),
           .quota_cores = std::isfinite(quota) ? quota : 0,
-          .shm_free_bytes = room_in("/dev/shm"),
+          .shm_free_bytes = shm_free_bytes(),
           .tcp_include = settings.text("btl_tcp_if_include").value_or(""),
           .tcp_exclude = settings.text("btl_tcp_if_exclude").value_or(""),
           .rdma_ports = read_rdma_ports(sys),

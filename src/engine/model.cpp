@@ -34,6 +34,7 @@ Network network_for(Engine& engine, const ModelSpec& spec, const ModelDescriptio
   options.loss.kind = model.task.loss;
   options.extensions = &extensions;
   options.monitor = &engine.job();
+  options.activity = &engine.activity();
   options.logit_multiple = engine.backend().preferences().logit_multiple;
   if (!engine.backend().preferences().reads_f16)
     std::erase_if(options.stored_types, [](const auto& entry) { return entry.second == Storage::f16; });
@@ -107,7 +108,7 @@ void Model::serve() const {
 
 std::vector<HeldRun> Model::share_of(const Parameter& parameter) const {
   if (!parameter.is_frozen()) return held_of(exchange_->held_weights(), parameter.range);
-  if (has_only_its_share(parameter)) return exchange_->placement().share_of_frozen(parameter);
+  if (has_only_its_share(parameter)) return exchange_->placement().shard_of_frozen(parameter);
   if (!frozen_.is_written_here) return {};
   return {{{0, parameter.size()}, parameters_->values(parameter.id).data}};
 }

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "checkpoint/model_file.hpp"
+#include "checkpoint/model_writer.hpp"
 #include "comm/shm/host_copy.hpp"
 #include "engine/engine.hpp"
 #include "exchange/exchange.hpp"

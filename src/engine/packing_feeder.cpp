@@ -1,5 +1,7 @@
 #include "engine/packing_feeder.hpp"
 
+#include <fmt/format.h>
+
 #include "core/text.hpp"
 #include "engine/packed_batch.hpp"
 #include "kernels/loss.hpp"

@@ -100,7 +100,6 @@ ModelDescription resolve_model(const ProblemOptions& options, const ModelOutline
   if (!options.positive_class.empty())
     task.positive_class = find_positive_class(options.positive_class, task, encoding);
   const ModelSpec model = outline.spec.value_or(default_model(encoding.sparse)).with_outputs(task.outputs);
-  check_fits_loss(model, task.loss);
   const bool keeps_features = saved != nullptr && !encoding.image.shape.is_image();
   return {model.text(), keeps_features ? saved->features : data.schema().features, task, {}, encoding};
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/model_file.hpp"
+#include "checkpoint/model_writer.hpp"
 #include "engine/model.hpp"
 #include "engine/problem.hpp"
 #include "engine/weights_files.hpp"

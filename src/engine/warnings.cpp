@@ -55,58 +55,31 @@ void warn_of_labels(const Model& model, const Samples& samples, const ProblemOpt
                                                       : "if these are other classes than it had, add --new-head"));
 }
 
-void warn_of_unscaled_bytes(const Model& model, const Samples& samples, const ProblemOptions& options) {
+void check_pixel_scale(const Model& model, const Samples& samples, const ProblemOptions& options, bool inherits_scale) {
   constexpr float kMinBrightPixel = 32;  // Flags and small counts need no scaling.
+  if (options.normalize != Normalize::automatic) return;
   const Schema& schema = samples.data().schema();
-  if (!schema.holds_bytes || options.normalize != Normalize::automatic ||
-      model.description().normalization.kind != Normalize::none ||
-      largest_first_value(samples.data()) < kMinBrightPixel)
-    return;
-  model.engine().job().note(fmt::format(
-      "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));
-}
-
-void refuse_scaling_twice(const Model& model, const Samples& samples, const ProblemOptions& options) {
-  const Schema& schema = samples.data().schema();
-  if (schema.holds_bytes || !schema.encoding.image.shape.is_image() || options.normalize != Normalize::automatic ||
-      model.description().normalization.kind != Normalize::bytes)
-    return;
+  const Normalize kind = model.description().normalization.kind;
+  const bool takes_images = model.description().input().is_image();
+  if (schema.holds_bytes && kind == Normalize::none && largest_first_value(samples.data()) >= kMinBrightPixel) {
+    if (inherits_scale && takes_images) {
+      refuse(
+          "the model was trained on pixels that it did not scale, and those of {} are from 0 to 255; give --normalize "
+          "bytes if it learnt from pixels of 0 to 1, or else none",
+          schema.name);
+    }
+    if (!inherits_scale) {
+      model.engine().job().note(fmt::format(
+          "warning: {} holds uint8 values, which are left unscaled; for images add --normalize bytes", schema.name));
+    }
+  }
+  if (schema.holds_bytes || !takes_images || kind != Normalize::bytes || !inherits_scale) return;
   if (const float largest = largest_first_value(samples.data()); largest > 0 && largest <= 1) {
     refuse(
         "the model divides pixels by 255, and those of {} seem to be from 0 to 1 already; give --normalize none, or "
         "else bytes",
         schema.name);
   }
-}
-
-// Over the run's last tenth. A loss near 0 keeps falling by large shares, so the fall must also show beside the
-// first.
-std::optional<std::uint64_t> LossHistory::rising_since() const {
-  constexpr std::size_t kEvaluations = 3;
-  constexpr double kMinRise = 0.02;
-  constexpr double kMinShareOfTheFirst = 0.01;  // A loss near 0 wavers by more than its size.
-  if (points_.size() <= kEvaluations) return {};
-  const Point lowest = std::ranges::min(points_, {}, &Point::loss);
-  const std::span latest = std::span(points_).last(kEvaluations);
-  const double rise = std::ranges::min(latest, {}, &Point::loss).loss - lowest.loss;
-  const bool is_clear = rise > kMinRise * lowest.loss && rise > kMinShareOfTheFirst * points_.front().loss;
-  return is_clear && latest.back().loss > latest.front().loss ? std::optional(lowest.steps) : std::nullopt;
-}
-
-bool LossHistory::is_falling_fast() const {
-  constexpr double kMinShareOfItself = 0.03;
-  constexpr double kMinShareOfTheFirst = 0.01;
-  if (points_.size() < 2) return false;
-  const Point& last = points_.back();
-  const double tenth = static_cast<double>(last.steps) / 10;
-  const auto steps_since = [&](const Point& point) { return static_cast<double>(last.steps - point.steps); };
-  const auto earlier = std::ranges::find_if(points_.rbegin(), points_.rend(),
-                                            [&](const Point& point) { return steps_since(point) >= tenth; });
-  if (earlier == points_.rend() || std::ranges::min(points_, {}, &Point::loss).loss < last.loss) return false;
-  // From the lowest before, so that noise does not pass for a fall.
-  const double before = std::ranges::min_element(earlier, points_.rend(), {}, &Point::loss)->loss;
-  const double fall = (before - last.loss) * tenth / steps_since(*earlier);
-  return fall > kMinShareOfItself * before && fall > kMinShareOfTheFirst * points_.front().loss;
 }
 
 }  // namespace lockstep

@@ -28,7 +28,7 @@ std::filesystem::path as_folder(const std::filesystem::path& path) {
   const std::filesystem::path folder = path.parent_path();
   std::error_code missing;
   if (path.filename() != kModelName || !exists(folder / kHubConfigName, missing)) return path;
-  const bool is_under_way = exists(folder / kManifestName, missing) && !steps_of_finished_run(folder);
+  const bool is_under_way = exists(folder / kOwnedFilesName, missing) && !steps_of_finished_run(folder);
   return is_under_way ? path : folder;
 }
 

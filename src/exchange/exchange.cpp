@@ -103,7 +103,7 @@ std::span<const SparseGradient> Exchange::sparse_gradients() const {
 
 void Exchange::rewind_to(std::uint64_t step) {
   placement_->await_weights();
-  turn_to(step);
+  select_step(step);
   if (latest_sent_ == nullptr) return;
   latest_sent_->reducer->reduce();
   backend_.copy(held_weights_.front().span(), current_->weights_seen.floats().data());

@@ -56,8 +56,8 @@ class Exchange final : public PassListener {
   /// Whether a pass must replace the gradients, since they leave after each one.
   bool reduces_each_pass() const { return options_.sharding == Sharding::full && options_.pieces == 0; }
 
-  /// The rest is from now on about `step`.
-  void turn_to(std::uint64_t step) { current_ = &steps_[step % steps_.size()]; }
+  /// Selects the ring's slot for `step`. The methods below act on that slot.
+  void select_step(std::uint64_t step) { current_ = &steps_[step % steps_.size()]; }
 
   /// As for a `Reducer`.
   void assign_shards(const Partition& partition, int rank, std::vector<BatchShard>& batch_shards);
@@ -80,7 +80,7 @@ class Exchange final : public PassListener {
   std::span<const OwnedRun> owned() const { return current_->owned; }
   std::span<const SparseGradient> sparse_gradients() const;
 
-  /// Like `turn_to`, and the weights go back to what that step saw. Training cannot continue after it.
+  /// Like `select_step`, and the weights go back to what that step saw. Training cannot continue after it.
   void rewind_to(std::uint64_t step);
 
   /// The gradients that are still to be applied after that many `steps`, once they have been reduced.

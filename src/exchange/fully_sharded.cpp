@@ -17,16 +17,16 @@ Collective::ShardedBuffers allocate_slots(const PlacementParts& parts, const Uni
 /// A pass visits the units in order, and in training then goes back to the first that learns.
 ///
 /// Ranks may have different numbers of passes, or abandon one. So before each pass or fetch all ranks say what they
-/// want next, and all do the collectives of the highest wish, whether it is theirs or not.
+/// want next, and all do the collectives of the greatest need, whether it is theirs or not.
 class FullySharded final : public Placement {
  public:
   explicit FullySharded(const PlacementParts& parts)
       : parts_(parts),
         units_(parts.network),
         slots_(allocate_slots(parts, units_)),
-        shares_(units_, parts.collective),
+        shards_(units_, parts.collective),
         // Never empty, since a null part would mean one that is in place.
-        share_(parts.backend.allocate(shares_.floats * sizeof(float) + kCacheLineBytes)),
+        shard_(parts.backend.allocate(shards_.floats * sizeof(float) + kCacheLineBytes)),
         contents_(units_.slots.size()) {
     const auto learns = [](const Node& node) { return node.wiring.learns; };
     const std::span<const Node> nodes = parts.network.nodes();
@@ -46,7 +46,7 @@ class FullySharded final : public Placement {
     std::vector<HeldRun> runs;
     for (const Parameter& parameter : parts_.network.parameters()) {
       if (parameter.is_frozen()) continue;
-      for (const HeldRun& run : share_in_floats(parameter)) {
+      for (const HeldRun& run : shard_in_floats(parameter)) {
         const Range range{parameter.range.begin + run.range.begin, parameter.range.begin + run.range.end};
         if (!runs.empty() && runs.back().range.end == range.begin && runs.back().within(range).values == run.values) {
           runs.back().range.end = range.end;
@@ -58,22 +58,22 @@ class FullySharded final : public Placement {
     return runs;
   }
 
-  std::vector<HeldRun> share_of_frozen(const Parameter& parameter) const override {
+  std::vector<HeldRun> shard_of_frozen(const Parameter& parameter) const override {
     const std::size_t in_a_float = sizeof(float) / bytes_of(parameter.storage);
-    std::vector<HeldRun> runs = share_in_floats(parameter);
+    std::vector<HeldRun> runs = shard_in_floats(parameter);
     for (HeldRun& run : runs)
       run.range = overlap({run.range.begin * in_a_float, run.range.end * in_a_float}, {0, parameter.size()});
     return runs;
   }
 
   std::unique_ptr<Reducer> make_reducer(std::size_t sums_bytes) override {
-    auto reducer = std::make_unique<UnitReducer>(parts_, units_, shares_, slots_.addends.floats(), owned(),
-                                                 share_.floats().data(), sums_bytes);
+    auto reducer = std::make_unique<UnitReducer>(parts_, units_, shards_, slots_.addends.floats(), owned(),
+                                                 shard_.floats().data(), sums_bytes);
     reducer_ = reducer.get();
     return reducer;
   }
 
-  void begin_pass(bool is_training) override { ask_for(is_training ? kTraining : kEvaluation); }
+  void begin_pass(bool is_training) override { request(is_training ? kTraining : kEvaluation); }
 
   void before_node(std::size_t node, bool is_backward) override {
     visit_until(is_backward ? 2 * last_unit() - units_.of_node[node] : units_.of_node[node]);
@@ -83,17 +83,17 @@ class FullySharded final : public Placement {
 
   void fetch(const Parameter& parameter) override {
     const std::optional<Units::Member>& member = units_.members[parameter.id];
-    if (member && content_for(member->unit).unit != member->unit) ask_for(kFirstUnit + member->unit);
+    if (member && content_for(member->unit).unit != member->unit) request(kFirstUnit + member->unit);
   }
 
-  void serve() override { ask_for(kNothing); }
+  void serve() override { request(kNothing); }
 
  private:
-  using Wish = std::uint64_t;
-  static constexpr Wish kNothing = 0;
-  static constexpr Wish kEvaluation = 1;
-  static constexpr Wish kTraining = 2;
-  static constexpr Wish kFirstUnit = 3;
+  using Need = std::uint64_t;
+  static constexpr Need kNothing = 0;
+  static constexpr Need kEvaluation = 1;
+  static constexpr Need kTraining = 2;
+  static constexpr Need kFirstUnit = 3;
 
   /// Of a slot.
   struct Content {
@@ -110,33 +110,33 @@ class FullySharded final : public Placement {
                                             units_.list[unit].floats);
   }
 
-  std::vector<HeldRun> share_in_floats(const Parameter& parameter) const {
+  std::vector<HeldRun> shard_in_floats(const Parameter& parameter) const {
     const std::optional<Units::Member>& member = units_.members[parameter.id];
     if (!member) return {};
     std::vector<HeldRun> runs;
-    for (const UnitShares::Bucket& bucket : shares_.buckets[member->unit])
-      runs.push_back({bucket.own, &share_.floats()[bucket.share_offset]});
+    for (const UnitShards::Bucket& bucket : shards_.buckets[member->unit])
+      runs.push_back({bucket.own, &shard_.floats()[bucket.shard_offset]});
     return held_of(runs, member->floats);
   }
 
-  void ask_for(Wish own) {
+  void request(Need own) {
     while (begin_highest(own) != own) continue;
   }
 
   // The host blocks in MPI only once its GPU is idle, since it could not see NCCL's errors from there.
-  Wish begin_highest(Wish wish) {
+  Need begin_highest(Need need) {
     finish_pass();
     parts_.job.runtime().wait(parts_.backend.fence());
-    parts_.job.all_reduce(std::span(&wish, 1), "choice of the next weights to gather", ReduceOp::max);
-    if (wish >= kFirstUnit) {
-      gather(wish - kFirstUnit);
-      await(wish - kFirstUnit);
-    } else if (wish != kNothing) {
+    parts_.job.all_reduce(std::span(&need, 1), "choice of the next weights to gather", ReduceOp::max);
+    if (need >= kFirstUnit) {
+      gather(need - kFirstUnit);
+      await(need - kFirstUnit);
+    } else if (need != kNothing) {
       next_visit_ = 0;
-      visits_ = wish == kTraining ? visits_in_training_ : units_.list.size();
-      reduces_ = wish == kTraining && reducer_ != nullptr;
+      visits_ = need == kTraining ? visits_in_training_ : units_.list.size();
+      reduces_ = need == kTraining && reducer_ != nullptr;
     }
-    return wish;
+    return need;
   }
 
   void finish_pass() {
@@ -164,9 +164,9 @@ class FullySharded final : public Placement {
   void gather(std::size_t unit) {
     Content& content = content_for(unit);
     if (std::exchange(content.unit, unit) == unit) return;
-    for (const UnitShares::Bucket& bucket : shares_.buckets[unit]) {
+    for (const UnitShards::Bucket& bucket : shards_.buckets[unit]) {
       content.arrival = parts_.collective.all_gather(slice(weights_of(unit), bucket.floats),
-                                                     &share_.floats()[bucket.share_offset], "all-gather of a block");
+                                                     &shard_.floats()[bucket.shard_offset], "all-gather of a block");
     }
   }
 
@@ -180,8 +180,8 @@ class FullySharded final : public Placement {
   PlacementParts parts_;
   Units units_;
   Collective::ShardedBuffers slots_;
-  UnitShares shares_;
-  Buffer share_;
+  UnitShards shards_;
+  Buffer shard_;
   std::vector<Content> contents_;
   std::size_t visits_in_training_ = 0;
   UnitReducer* reducer_ = nullptr;

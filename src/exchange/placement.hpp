@@ -22,8 +22,8 @@ class Placement : public PassListener {
   /// The weights that this rank writes, ascending.
   virtual std::vector<HeldRun> owned() const = 0;
 
-  /// This rank's share of a frozen parameter that has a place here, by its elements.
-  virtual std::vector<HeldRun> share_of_frozen(const Parameter& /*parameter*/) const { return {}; }
+  /// This rank's shard of a frozen parameter that has a place here, by its elements.
+  virtual std::vector<HeldRun> shard_of_frozen(const Parameter& /*parameter*/) const { return {}; }
 
   /// The fastest one for this placement, which adds in the transport's order. `sums_bytes` start with the `StepSums`.
   /// Only a replicated placement can make several.
@@ -64,7 +64,7 @@ std::unique_ptr<Placement> make_replicated(const PlacementParts& parts, bool is_
 /// Gradients leave during the backward pass, and weights arrive during the next forward pass.
 std::unique_ptr<Placement> make_sharded_optimizer(const PlacementParts& parts);
 
-/// ZeRO-3. A rank keeps only its share of the weights and gradients, and gathers one unit ahead of a pass.
+/// ZeRO-3. A rank keeps only its shard of the weights and gradients, and gathers one unit ahead of a pass.
 std::unique_ptr<Placement> make_fully_sharded(const PlacementParts& parts);
 
 }  // namespace lockstep

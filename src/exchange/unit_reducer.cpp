@@ -2,16 +2,16 @@
 
 namespace lockstep {
 
-UnitReducer::UnitReducer(const PlacementParts& parts, const Units& units, const UnitShares& shares,
+UnitReducer::UnitReducer(const PlacementParts& parts, const Units& units, const UnitShards& shards,
                          std::span<float> slots, std::span<const HeldRun> owned, const float* weights,
                          std::size_t sums_bytes)
     : backend_(parts.backend),
       collective_(parts.collective),
       units_(units),
-      shares_(shares),
+      shards_(shards),
       slots_(slots),
       weights_(weights),
-      share_(backend_.allocate(shares.trainable_floats * sizeof(float))),
+      shard_(backend_.allocate(shards.trainable_floats * sizeof(float))),
       sums_(backend_.allocate(sums_bytes)),
       norm_(parts.network, sums_of(owned), backend_),
       pending_(units.slots.size()) {}
@@ -32,14 +32,14 @@ void UnitReducer::assign_shards(const Partition& partition, int rank, std::vecto
 }
 
 void UnitReducer::open(std::size_t unit) {
-  add_to_share(pending_[units_.list[unit].slot]);
+  add_to_shard(pending_[units_.list[unit].slot]);
   if (!gradients_of(unit).empty()) backend_.copy(gradients_of(unit), nullptr);
 }
 
 void UnitReducer::close(std::size_t unit) {
   if (gradients_of(unit).empty()) return;
   Request latest;
-  for (const UnitShares::Bucket& bucket : shares_.buckets[unit]) {
+  for (const UnitShards::Bucket& bucket : shards_.buckets[unit]) {
     if (bucket.is_trainable)
       latest = collective_.reduce_scatter(slice(gradients_of(unit), bucket.floats), "reduction of a block's gradients");
   }
@@ -47,16 +47,16 @@ void UnitReducer::close(std::size_t unit) {
 }
 
 void UnitReducer::end_pass() {
-  for (std::optional<Pending>& pending : pending_) add_to_share(pending);
+  for (std::optional<Pending>& pending : pending_) add_to_shard(pending);
   is_first_pass_ = false;
 }
 
-void UnitReducer::add_to_share(std::optional<Pending>& pending) {
+void UnitReducer::add_to_shard(std::optional<Pending>& pending) {
   if (!pending) return;
   collective_.await(pending->request);
-  for (const UnitShares::Bucket& bucket : shares_.buckets[pending->unit]) {
+  for (const UnitShards::Bucket& bucket : shards_.buckets[pending->unit]) {
     if (!bucket.is_trainable || bucket.own.empty()) continue;
-    const Matrix total{&share_.floats()[bucket.share_offset], bucket.own.size() / kCacheLineFloats, kCacheLineFloats};
+    const Matrix total{&shard_.floats()[bucket.shard_offset], bucket.own.size() / kCacheLineFloats, kCacheLineFloats};
     const ConstMatrix addend{&gradients_of(pending->unit)[bucket.own.begin], total.rows, total.columns};
     if (is_first_pass_) {
       backend_.copy(total.values(), addend.data);

@@ -7,16 +7,16 @@
 namespace lockstep {
 
 /// The reducer of full sharding. Each pass writes a unit's gradients into its slot, from where they are
-/// reduce-scattered and added to their owners' shares.
+/// reduce-scattered and added to their owners' shards.
 class UnitReducer final : public Reducer {
  public:
-  /// `owned` lie in the share of the weights that starts at `weights`.
-  UnitReducer(const PlacementParts& parts, const Units& units, const UnitShares& shares, std::span<float> slots,
+  /// `owned` lie in the shard of the weights that starts at `weights`.
+  UnitReducer(const PlacementParts& parts, const Units& units, const UnitShards& shards, std::span<float> slots,
               std::span<const HeldRun> owned, const float* weights, std::size_t sums_bytes);
 
   std::span<float> gradients() const override { return slots_; }
   StepSums* sums() const override { return sums_.as<StepSums>().data(); }
-  float* sum_of(const HeldRun& weights) const override { return share_.floats().data() + (weights.values - weights_); }
+  float* sum_of(const HeldRun& weights) const override { return shard_.floats().data() + (weights.values - weights_); }
   void assign_shards(const Partition& partition, int rank, std::vector<BatchShard>& batch_shards) override;
   void reduce() override;
 
@@ -36,15 +36,15 @@ class UnitReducer final : public Reducer {
 
   std::vector<HeldRun> sums_of(std::span<const HeldRun> owned) const;
   std::span<float> gradients_of(std::size_t unit) const;
-  void add_to_share(std::optional<Pending>& pending);
+  void add_to_shard(std::optional<Pending>& pending);
 
   Backend& backend_;
   Collective& collective_;
   const Units& units_;
-  const UnitShares& shares_;
+  const UnitShards& shards_;
   std::span<float> slots_;
   const float* weights_;
-  Buffer share_;
+  Buffer shard_;
   Buffer sums_;
   GradientNorm norm_;
   std::vector<std::optional<Pending>> pending_;  ///< For each slot.

@@ -85,7 +85,7 @@ Units::Units(const Network& network) : of_node(network.nodes().size()), members(
   assign_slots(*this);
 }
 
-UnitShares::UnitShares(const Units& units, const Collective& collective) : buckets(units.list.size()) {
+UnitShards::UnitShards(const Units& units, const Collective& collective) : buckets(units.list.size()) {
   for (const bool is_trainable : {true, false}) {
     for (std::size_t index = 0; const Unit& unit : units.list) {
       const Range whole = is_trainable ? Range{0, unit.trainable_floats} : Range{unit.trainable_floats, unit.floats};

@@ -43,18 +43,18 @@ struct Units {
 };
 
 /// What this rank keeps of the units, which are cut into the transport's messages.
-struct UnitShares {
+struct UnitShards {
   struct Bucket {
     Range floats;                  ///< Within the unit.
     Range own;                     ///< Within the unit.
-    std::size_t share_offset = 0;  ///< Of `own`, in this rank's memory.
+    std::size_t shard_offset = 0;  ///< Of `own`, in this rank's memory.
     bool is_trainable = false;
   };
 
-  UnitShares(const Units& units, const Collective& collective);
+  UnitShards(const Units& units, const Collective& collective);
 
   std::vector<std::vector<Bucket>> buckets;  ///< Of each unit.
-  std::size_t trainable_floats = 0;          ///< They come first, so that the gradients' share has the same offsets.
+  std::size_t trainable_floats = 0;          ///< They come first, so that the gradients' shard has the same offsets.
   std::size_t floats = 0;
 };
 

@@ -38,9 +38,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
   model_->allocate();
   saved.give_to(*model_);
   summarize_model(*model_);
-  refuse_scaling_twice(*model_, *samples_, options.problem);
-  if (outline.saved == nullptr || model_->description().input().is_image())
-    warn_of_unscaled_bytes(*model_, *samples_, options.problem);
+  check_pixel_scale(*model_, *samples_, options.problem, /*inherits_scale=*/outline.saved != nullptr);
 }
 
 }  // namespace lockstep

@@ -54,7 +54,8 @@ class Chat {
     const std::ptrdiff_t first = options_.system.empty() ? 0 : 1;
     Json& messages = conversation_.messages;
     std::vector<TokenId> ids = format_.encode_prompt(conversation_, encoder_);
-    if (ids.size() > limit && !std::exchange(has_overflowed_, true))
+    const bool forgets = ids.size() > (std::ssize(messages) > first + 1 ? limit : positions);
+    if (forgets && !std::exchange(has_overflowed_, true))
       job_.note(fmt::format("warning: the chat has outgrown the model's {}, so its start is forgotten",
                             format_count(positions, "position")));
     while (ids.size() > limit && std::ssize(messages) > first + 1) {
@@ -70,7 +71,7 @@ class Chat {
   ChatFormat format_;
   Encoder encoder_;
   Decoder decoder_;
-  CachedText cache_;
+  SequenceCache cache_;
   Conversation conversation_;
   Json answers_ = Json::array();
   std::uint64_t tokens_ = 0;

@@ -21,13 +21,13 @@ class Continuation {
 
   std::span<const TokenId> ids() const { return ids_; }
   bool has_ended() const { return has_stopped_ || was_cut(); }
-  /// By the limit of tokens, before the model had finished.
+  /// Whether --tokens ended it before the model had finished.
   bool was_cut() const { return !has_stopped_ && tokens_ == options_->tokens; }
 
   /// Chooses the next token. Returns the whole characters that this adds to `text`.
   std::string advance(std::span<const float> logits);
 
-  // Neither has the prompt, or what ended it.
+  // The generated text and its number of tokens, without the prompt or the stop token.
   const std::string& text() const { return text_; }
   std::uint64_t tokens() const { return tokens_; }
 

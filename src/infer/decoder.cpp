@@ -17,9 +17,10 @@ Decoder::Decoder(const LanguageModel& model)
                  engine_.backend_memory()),
       batch_(model_.network(), engine_.backend(), kTokensAtOnce) {}
 
-// Each key depends on all before it, so a full cache starts again. Keeping half makes that rare.
+// Cached keys depend on all earlier tokens, so a full KV cache is recomputed from a later start. Keeping only the
+// last half of the text makes that rare.
 void Decoder::rewind(const Request& request) const {
-  CachedText& cache = *request.cache;
+  SequenceCache& cache = *request.cache;
   const std::size_t size = request.text.size();
   if (size <= positions_) {
     cache.skipped = 0;
@@ -30,8 +31,8 @@ void Decoder::rewind(const Request& request) const {
   cache.tokens.erase(std::ranges::mismatch(cache.tokens, reusable).in1, cache.tokens.end());
 }
 
-// It doubles, since a cache for all of a model's positions may be larger than the model.
-void Decoder::make_room(CachedText& cache, std::size_t positions) const {
+// The KV cache grows by doubling, since one for all of a model's positions may be larger than the model.
+void Decoder::make_room(SequenceCache& cache, std::size_t positions) const {
   constexpr std::size_t kPositionsToSpare = 64;
   if (positions <= cache.capacity) return;
   const Network& network = model_.network();
@@ -54,7 +55,7 @@ std::vector<float> Decoder::logits_after(std::span<const Request> requests) {
   std::vector<float> logits;
   for (const Request& request : requests) {
     rewind(request);
-    CachedText& cache = *request.cache;
+    SequenceCache& cache = *request.cache;
     make_room(cache, request.text.size() - cache.skipped);
     for (std::span<const TokenId> rest = request.text.subspan(cache.skipped + cache.tokens.size()); !rest.empty();) {
       const std::size_t first = batch_.tokens.size();

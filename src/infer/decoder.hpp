@@ -8,8 +8,8 @@
 
 namespace lockstep {
 
-/// The keys and values that a model has computed for one text.
-struct CachedText {
+/// The KV cache of one sequence.
+struct SequenceCache {
   Buffer memory;
   std::size_t capacity = 0;     ///< In positions.
   std::size_t skipped = 0;      ///< The text's first tokens, for which the model has no positions left.
@@ -21,7 +21,7 @@ class Decoder {
  public:
   struct Request {
     std::span<const TokenId> text;  ///< Not empty.
-    CachedText* cache;              ///< It is used as far as it agrees with the text.
+    SequenceCache* cache;           ///< It is used as far as it agrees with the text.
   };
 
   explicit Decoder(const LanguageModel& model);
@@ -31,7 +31,7 @@ class Decoder {
 
  private:
   void rewind(const Request& request) const;
-  void make_room(CachedText& cache, std::size_t positions) const;
+  void make_room(SequenceCache& cache, std::size_t positions) const;
   void run_batch(std::vector<float>& logits);
 
   const Model& model_;

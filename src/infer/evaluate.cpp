@@ -3,7 +3,7 @@
 #include "infer/applied_model.hpp"
 #include "infer/evaluator.hpp"
 #include "lockstep/train.hpp"
-#include "report/progress.hpp"
+#include "report/evaluation_text.hpp"
 
 namespace lockstep {
 

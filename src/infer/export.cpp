@@ -2,7 +2,9 @@
 #include <filesystem>
 #include <functional>
 
+#include "checkpoint/model_writer.hpp"
 #include "checkpoint/run_files.hpp"
+#include "checkpoint/transformers_files.hpp"
 #include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "engine/agreement.hpp"
@@ -79,7 +81,8 @@ void read_merged(const Model& model, const SavedWeights& saved, RoundingLoss& lo
   const std::span<const Adapter> adapters = model.network().adapters();
   const auto adapter = std::ranges::find(adapters, parameter.id, &Adapter::weight);
   const std::span<const Parameter> parameters = model.network().parameters();
-  if (adapter == adapters.end()) return saved.read(parameters[parameter.id], visit);  // A head has another name there.
+  // `merged_parameters` renames the head, so it is read under its saved name.
+  if (adapter == adapters.end()) return saved.read(parameters[parameter.id], visit);
   model.engine().computing("merging the adapter");
   const std::vector<float> before = read_whole(saved, parameter);
   std::vector<float> weights = before;
@@ -89,7 +92,7 @@ void read_merged(const Model& model, const SavedWeights& saved, RoundingLoss& lo
   visit(weights);
 }
 
-// The weights come first, and a failure among them leaves the folder empty.
+// A failure leaves the folder empty, so that the same command can be tried again.
 void write_folder(const Model& model, const SavedWeights& saved, const ModelOutline& outline,
                   const ExportOptions& options) {
   const Storage storage = options.dtype == WeightType::fp32   ? Storage::fp32
@@ -107,19 +110,22 @@ void write_folder(const Model& model, const SavedWeights& saved, const ModelOutl
                                std::bind_front(read_merged, std::cref(model), std::cref(saved), std::ref(loss)),
                                {},
                                storage};
+  const auto other_files = files_beside_weights(model, merged, outline, storage);
   try {
     save_model_files([&](const std::string& name, const auto& fill) { fill(AtomicFile(folder / name)); }, contents,
                      options.max_shard_size, model.engine().job());
+    for (const auto& [name, text] : other_files) {
+      create_directories((folder / name).parent_path(), shows_in_the_write);
+      AtomicFile file(folder / name);
+      file.write(text);
+      file.commit();
+    }
   } catch (const Error&) {
     for (const std::string& name : model_file_names(contents, options.max_shard_size))
       remove(folder / name, shows_in_the_write);
+    for (const auto& file : other_files) remove(folder / file.first, shows_in_the_write);
+    remove(folder / kChatTemplatesFolder, shows_in_the_write);
     throw;
-  }
-  for (const auto& [name, text] : files_beside_weights(model, merged, outline, storage)) {
-    create_directories((folder / name).parent_path(), shows_in_the_write);
-    AtomicFile file(folder / name);
-    file.write(text);
-    file.commit();
   }
   if (constexpr double kHarmlessShare = 0.05; loss.share() > kHarmlessShare) {
     model.engine().job().note(

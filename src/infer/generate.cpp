@@ -34,7 +34,7 @@ Continuation continue_prompt(Job& job, const LanguageModel& model, const Generat
     job.note(
         fmt::format("warning: the model sees only the prompt's last {}", format_count(model.positions(), "token")));
   Decoder decoder(model);
-  CachedText cache;
+  SequenceCache cache;
   const auto show = [&](const std::string& text) { return !options.on_text || options.on_text(text); };
   for (bool is_wanted = show(options.prompt); is_wanted && !continuation.has_ended();)
     is_wanted =

@@ -27,8 +27,8 @@ double workspace_bytes(const Model& model, std::size_t rows) {
   return static_cast<double>(floats * sizeof(float) + chunk_bytes(network, preferences, rows));
 }
 
-// The weights, and perhaps training, may need nearly all of a GPU. What is free is no guide: it would make the last
-// bits vary.
+// Halves `rows` until the workspace fits in a small share of the GPU, since the weights may need nearly all of it.
+// Free memory is ignored, since a varying batch size would change the results' last bits.
 std::size_t within_share_of_gpu(const Model& model, std::size_t rows) {
   constexpr double kShareOfGpu = 1.0 / 32;
   if (!model.engine().backend().device_share()) return rows;

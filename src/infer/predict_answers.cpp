@@ -5,6 +5,7 @@
 #include "cluster/activity.hpp"
 #include "cluster/gather.hpp"
 #include "core/atomic_file.hpp"
+#include "core/conversion.hpp"
 #include "core/error.hpp"
 #include "data/chat/chat_format.hpp"
 #include "data/source_files.hpp"
@@ -55,7 +56,7 @@ class Answerer {
       : model_(model), format_(format), options_(options), decoder_(model) {}
 
   /// `prompts` are pairs of a row's number and its tokens. Each answer is a row's number, its text, its count of
-  /// tokens, and whether it was cut off.
+  /// tokens, and whether it was cut off. The text is null if the model gave NaN or infinity.
   SortedJson answer(const SortedJson& prompts) {
     SortedJson answers = SortedJson::array();
     std::list<Active> active;
@@ -64,8 +65,9 @@ class Answerer {
         active.push_back(start(next->at(0), next->at(1)));
       advance(active);
       active.remove_if([&](Active& one) {
-        if (!one.text.has_ended()) return false;
-        answers.push_back({one.row, one.text.text(), one.text.tokens(), one.text.was_cut()});
+        if (!one.text.has_ended() && one.is_finite) return false;
+        answers.push_back({one.row, one.is_finite ? SortedJson(one.text.text()) : SortedJson(), one.text.tokens(),
+                           one.text.was_cut()});
         spare_caches_.push_back(std::move(one.cache));
         return true;
       });
@@ -77,7 +79,8 @@ class Answerer {
   struct Active {
     std::size_t row;
     Continuation text;
-    CachedText cache;
+    SequenceCache cache;
+    bool is_finite = true;
   };
 
   // A cache that is used again already has the start that prompts share, such as a system message.
@@ -107,8 +110,10 @@ class Answerer {
     for (Active& one : active) requests.push_back({one.text.ids(), &one.cache});
     const std::vector<float> logits = decoder_.logits_after(requests);
     for (std::size_t index = 0; Active & one : active) {
-      const Range own = part_of({0, logits.size()}, index++, active.size());
-      if (!one.text.has_ended()) one.text.advance(slice(std::span(logits), own));
+      const std::span own = slice(std::span(logits), part_of({0, logits.size()}, index++, active.size()));
+      if (one.text.has_ended()) continue;
+      one.is_finite = all_finite(own);
+      if (one.is_finite) one.text.advance(own);
     }
   }
 
@@ -118,7 +123,7 @@ class Answerer {
   Decoder decoder_;
   double free_bytes_ = model_.model().engine().backend_memory().left_bytes();
   std::size_t longest_ = 0;
-  std::vector<CachedText> spare_caches_;
+  std::vector<SequenceCache> spare_caches_;
 };
 
 /// The prompts of a round that fall to this rank.
@@ -155,6 +160,11 @@ Result predict_answers(Job& job, const PredictOptions& options) {
     for (const std::string& theirs :
          job.gather_text(answerer.answer(own_prompts(job, questions, round)).dump(), "gathering the answers")) {
       for (const SortedJson& answer : SortedJson::parse(theirs)) {
+        // Rank 0 is the one to fail, so that it takes its unfinished file away.
+        if (answer[1].is_null()) {
+          throw_error(FailureKind::non_finite, "row {} of {} (counting from 0) gives NaN or infinity", answer[0].dump(),
+                      options.problem.data);
+        }
         predictions[answer[0]] = answer[1];
         tokens += answer[2].get<std::uint64_t>();
         cut_off += answer[3] == true ? 1 : 0;
@@ -169,7 +179,7 @@ Result predict_answers(Job& job, const PredictOptions& options) {
       job.note(fmt::format("answered {} of {}", format_count(round.end), format_count(rows, "row")));
   }
   job.phase("saving the predictions");
-  if (file) file->commit();
+  if (file) file->commit(job);
   job.broadcast(std::span(totals), 0, "saving the predictions");
   if (cut_off > 0)
     job.note(fmt::format("warning: --tokens {} cut off {}", options.sampling.tokens, format_count(cut_off, "answer")));

@@ -128,9 +128,9 @@ class ClassScores final : public LabelScores {
 };
 
 /// Each output is a yes or a no of its own.
-class AnswerScores final : public LabelScores {
+class MultiLabelScores final : public LabelScores {
  public:
-  AnswerScores(const ModelDescription& model, const Samples& samples)
+  MultiLabelScores(const ModelDescription& model, const Samples& samples)
       : LabelScores(samples),
         names_(model.encoding.several_labels),
         counts_(model.task.outputs),
@@ -187,9 +187,9 @@ struct Spread {
 };
 
 /// Each output is a value, and the metrics are means over the outputs.
-class ValueScores final : public LabelScores {
+class RegressionScores final : public LabelScores {
  public:
-  ValueScores(const ModelDescription& model, const Samples& samples)
+  RegressionScores(const ModelDescription& model, const Samples& samples)
       : LabelScores(samples), names_(model.encoding.several_labels), spreads_(model.task.outputs) {}
 
   void add_position(std::span<const float> targets, std::span<const float> outputs) override {
@@ -257,8 +257,8 @@ std::unique_ptr<Scores> make_scores(const Model& model, const Samples& samples) 
   const ModelDescription& description = model.description();
   if (!model.network().output()) return std::make_unique<TokenScores>(samples);
   if (description.task.class_count() > 0) return std::make_unique<ClassScores>(description, samples);
-  if (description.task.loss == Loss::bce) return std::make_unique<AnswerScores>(description, samples);
-  return std::make_unique<ValueScores>(description, samples);
+  if (description.task.loss == Loss::bce) return std::make_unique<MultiLabelScores>(description, samples);
+  return std::make_unique<RegressionScores>(description, samples);
 }
 
 }  // namespace lockstep

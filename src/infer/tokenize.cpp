@@ -1,4 +1,3 @@
-#include <utility>
 
 #include <fmt/ranges.h>
 
@@ -29,15 +28,19 @@ std::uint64_t write_documents(TextReader& reader, const DataSource& source, cons
   };
   AtomicFile file(output);
   std::string unwritten = header(0);
+  const auto write_out = [&] {
+    file.write(std::as_bytes(std::span(unwritten)), monitor);
+    unwritten.clear();
+  };
   std::uint64_t count = 0;
   tokenize_documents(reader, source, monitor, [&](std::span<const TokenId> ids) {
     count += ids.size();
     unwritten += narrowed(ids, bytes);
-    if (unwritten.size() >= kWriteBytes) file.write(std::exchange(unwritten, {}));
+    if (unwritten.size() >= kWriteBytes) write_out();
   });
   if (count == 0) refuse("{} holds no text", source.data);
   monitor.phase("saving " + output);
-  file.write(unwritten);
+  write_out();
   file.rewrite_start(header(count));
   file.commit();
   return count;
@@ -68,7 +71,7 @@ std::uint64_t write_conversations(TextReader& reader, const DataSource& source, 
     }
   }
   monitor.phase("saving " + output);
-  file.commit();
+  file.commit(monitor);
   return count;
 }
 
@@ -96,7 +99,7 @@ Result tokenize(Job& job, const TokenizeOptions& options) {
   if (!lower_case(options.output).ends_with(".npy") && !lower_case(options.output).ends_with(".jsonl"))
     refuse("--output must name a .npy file, or for conversations a .jsonl file");
   prepare_output(job, options.output, {options.data});
-  // The model only stands in for one without a limit.
+  // A placeholder model with the largest context, so that no conversation is truncated.
   ProblemOptions problem{
       .data = options.data, .model = fmt::format("gpt2:positions={}", kMaxValuesInRow), .read = options.rows};
   problem.read.format = options.format;

@@ -174,9 +174,9 @@ class ExpressionParser {
     }
     Expression made = node(Kind::builtin, "", std::move(operands));
     made.builtin = &callee;
-    made.reads_contents = family == Family::test
-                              ? !callee.parameters.empty()
-                              : callee.name != "length" && callee.name != "default" && callee.name != "get";
+    made.reads_contents = family == Family::test ? !callee.parameters.empty()
+                                                 : callee.name != "length" && callee.name != "count" &&
+                                                       callee.name != "default" && callee.name != "get";
     return made;
   }
 

@@ -11,7 +11,8 @@
 
 namespace lockstep::jinja {
 
-/// A Python object, as a template sees it. It is cheap to copy, and only a namespace ever changes.
+/// A Python object, as a template sees it. Copies share their contents, which change only in a namespace, and in a
+/// generator as it is used up.
 class Value {
  public:
   enum class Kind {

@@ -81,11 +81,12 @@ HostNames HostMonitor::known_unfit(const HostNames& hosts, double since) const {
   return unfit;
 }
 
-HostNames HostMonitor::find_unfit(const HostNames& hosts, double since, const std::function<void()>& wait) {
+HostNames HostMonitor::find_unfit(const HostNames& hosts, double since, const std::function<bool()>& wait) {
   for (const std::string& host : hosts) {
     if (!has_answered(host, since)) probes_.start(host);
   }
-  while (!std::ranges::all_of(hosts, [&](const std::string& host) { return has_answered(host, since); })) wait();
+  const auto is_known = [&](const std::string& host) { return has_answered(host, since); };
+  while (!std::ranges::all_of(hosts, is_known) && wait()) continue;
   return known_unfit(hosts, since);
 }
 
@@ -96,8 +97,9 @@ std::vector<std::string> HostMonitor::describe_absent(const Allocation& running)
     if (running.has(host.name) || !host.is_listed) continue;
     if (!known_unfit({host.name}, 0).empty()) {
       phrases.push_back(host.name + " " + answers_.at(host.name).problem);
-    } else if (host.rests_until > now) {
-      phrases.push_back(fmt::format("{} rests for {}", host.name, format_seconds(std::ceil(host.rests_until - now))));
+    } else if (host.cooldown_until > now) {
+      phrases.push_back(
+          fmt::format("{} is in cooldown for {}", host.name, format_seconds(std::ceil(host.cooldown_until - now))));
     }
   }
   return phrases;

@@ -27,8 +27,9 @@ class HostMonitor {
 
   /// Those of `hosts` whose probes have failed since that time. It does not wait.
   HostNames known_unfit(const HostNames& hosts, double since) const;
-  /// Like `known_unfit`, but first probes those that have not answered since then. `wait` passes a moment.
-  HostNames find_unfit(const HostNames& hosts, double since, const std::function<void()>& wait);
+  /// Like `known_unfit`, but first probes those that have not answered since then. `wait` passes a moment, and
+  /// returns whether to keep waiting.
+  HostNames find_unfit(const HostNames& hosts, double since, const std::function<bool()>& wait);
 
   /// A phrase for each host that could have ranks and is not `running`, such as "b cannot be reached".
   std::vector<std::string> describe_absent(const Allocation& running) const;

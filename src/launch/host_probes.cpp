@@ -32,7 +32,7 @@ std::string find_problem(Keeper& ended) {
 HostProbes::Probe::Probe(const Invocation& call, double patience_seconds)
     : keeper(call, /*takes_standard_output=*/true), deadline(now_seconds() + patience_seconds) {}
 
-HostProbes::HostProbes(Plan plan) : plan_(std::move(plan)) { look_for({}); }
+HostProbes::HostProbes(Plan plan) : plan_(std::move(plan)) {}
 
 // An mpirun that hangs would take seconds over SIGTERM.
 HostProbes::~HostProbes() {

@@ -112,11 +112,11 @@ HostList parse_hostfile(std::string_view text, std::string_view file) {
 
 HostList read_hostfile(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(16 << 20, '\0');
-  file.read(text.data(), std::ssize(text));
+  std::string text;
+  for (std::array<char, 1 << 12> piece{}; file.good() && text.size() < 16 << 20;)
+    text.append(piece.data(), file.read(piece.data(), piece.size()).gcount());
   if (file.good()) refuse("{} is too long to be a hostfile", path.string());
   if (!file.eof()) refuse("cannot read the hostfile {}: {}", path.string(), errno_text());
-  text.resize(file.gcount());
   return parse_hostfile(text, path.string());
 }
 

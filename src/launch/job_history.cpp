@@ -16,10 +16,9 @@ double JobHistory::seconds() const { return now_seconds() - start_seconds_; }
 JobHistory::News JobHistory::follow(Supervisor& attempt) {
   const Heard& heard = attempt.heard();
   if (!heard.training) return {};
-  const bool began_training = !std::exchange(is_training_, true);
-  has_trained_ = true;
-  if (began_training) kept_.resume_from(heard.training->step);
-  for (const auto& [step, seconds] : attempt.take_step_seconds()) kept_.add(step, seconds);
+  const bool began_training = !std::exchange(is_training_, true) || heard.training->out != training_.out;
+  for (const auto& [folder, step, seconds] : attempt.take_step_times())
+    seconds ? kept_[folder].add(step, *seconds) : kept_[folder].resume_from(step);
   training_ = *heard.training;
   saved_step_ = std::max(heard.saved_step, training_.step);
   std::uint64_t& highest = highest_steps_[training_.out];
@@ -35,7 +34,11 @@ void JobHistory::restart() {
   survived_ = faults_;
 }
 
-Json JobHistory::goodput() const { return has_trained_ ? Json(kept_.seconds() / seconds()) : Json(); }
+Json JobHistory::goodput() const {
+  double kept_seconds = 0;
+  for (const auto& entry : kept_) kept_seconds += entry.second.seconds();
+  return kept_.empty() ? Json() : Json(kept_seconds / seconds());
+}
 
 void JobHistory::add_to(Json& result) const {
   result["restarts"] = survived_.size();

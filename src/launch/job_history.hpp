@@ -15,7 +15,7 @@ class JobHistory {
 
   /// What is new of the current attempt since the last call.
   struct News {
-    bool began_training = false;
+    bool began_training = false;  ///< Also when a program turns to its next model.
     bool has_new_checkpoint = false;
   };
   News follow(Supervisor& attempt);
@@ -42,11 +42,11 @@ class JobHistory {
   double start_seconds_;
   Json faults_ = Json::array();
   Json survived_ = Json::array();
-  KeptTime kept_;
   TrainingStart training_;
   std::uint64_t saved_step_ = 0;
-  std::map<std::string, std::uint64_t> highest_steps_;  ///< By folder, since a program may train several models.
-  bool has_trained_ = false;
+  // By folder, since a program may train several models.
+  std::map<std::string, KeptTime> kept_;
+  std::map<std::string, std::uint64_t> highest_steps_;
   bool is_training_ = false;
 };
 

@@ -2,8 +2,17 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <string>
 
 namespace lockstep {
+
+/// How long an attempt has taken for the steps of one run, up to `step`.
+struct StepTime {
+  std::string folder;
+  std::uint64_t step = 0;
+  std::optional<double> seconds;  ///< Nothing for the step from which it resumes.
+};
 
 /// Adds up the time of the steps that a job has kept, over its attempts.
 class KeptTime {

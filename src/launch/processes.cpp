@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "core/clock.hpp"
+#include "core/process_status.hpp"
 #include "core/text.hpp"
 
 namespace lockstep {
@@ -32,13 +33,9 @@ std::vector<pid_t> children_of(pid_t parent) {
   for (std::filesystem::directory_iterator entry("/proc", error); entry != end(entry); entry.increment(error)) {
     const std::string name = entry->path().filename();
     if (std::isdigit(static_cast<unsigned char>(name[0])) == 0) continue;
-    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
-    std::string stat;
-    std::getline(std::ifstream(entry->path() / "stat"), stat, '\0');
-    char state = 0;
-    pid_t its_parent = 0;
-    std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> its_parent;
-    if (its_parent == parent) children.push_back(std::stoi(name));
+    const pid_t process = std::stoi(name);
+    if (const auto status = read_process_status(process); status && status->parent == parent)
+      children.push_back(process);
   }
   return children;
 }

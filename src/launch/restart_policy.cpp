@@ -25,7 +25,8 @@ RestartPolicy::RestartPolicy(Roster roster, RestartLimits limits)
 }
 
 Allocation RestartPolicy::best_allocation(double now) const {
-  Allocation best = roster_.allocate(retry_at_ ? kMaxRanks : std::max(limits_.min_ranks, min_ranks_without_rest_), now);
+  Allocation best =
+      roster_.allocate(retry_at_ ? kMaxRanks : std::max(limits_.min_ranks, min_ranks_without_cooldown_), now);
   if (may_have_private_disks_) keep_hosts_for_checkpoint(best);
   return best;
 }
@@ -67,7 +68,7 @@ void RestartPolicy::record_training(const TrainingStart& start) {
   may_have_private_disks_ = start.has_private_disks || allocation_.hosts.size() == 1;
   has_shards_ = start.has_shards;
   roster_.forget_unlisted(allocation_);
-  min_ranks_without_rest_ = std::min(min_ranks_without_rest_, allocation_.ranks);
+  min_ranks_without_cooldown_ = std::min(min_ranks_without_cooldown_, allocation_.ranks);
   proven_ = allocation_;
   has_trained_ = is_training_ = true;
   waiting_since_.reset();
@@ -106,7 +107,7 @@ std::vector<std::string> RestartPolicy::hosts_to_exclude(const Fault& fault) con
 // The wait between tries doubles.
 void RestartPolicy::record_shortage(double now) {
   constexpr double kMinRetrySeconds = 2;
-  if (allocation_.ranks < proven_.ranks) min_ranks_without_rest_ = allocation_.ranks + 1;
+  if (allocation_.ranks < proven_.ranks) min_ranks_without_cooldown_ = allocation_.ranks + 1;
   waiting_since_ = waiting_since_.value_or(now);
   retry_at_ = now + std::max(now - *waiting_since_, kMinRetrySeconds);
 }

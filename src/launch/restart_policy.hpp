@@ -80,7 +80,7 @@ class RestartPolicy {
   bool is_training_ = false;
   bool has_shards_ = false;
   bool may_have_private_disks_ = false;
-  int min_ranks_without_rest_ = 1;  ///< Fewer have been found too few once.
+  int min_ranks_without_cooldown_ = 1;  ///< Fewer have been found too few once.
 
   // Since the last checkpoint.
   std::uint64_t restarts_in_a_row_ = 0;

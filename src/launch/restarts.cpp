@@ -9,6 +9,7 @@
 #include "checkpoint/folder_lock.hpp"
 #include "checkpoint/run_files.hpp"
 #include "core/clock.hpp"
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "launch/host_monitor.hpp"
 #include "launch/job_history.hpp"
@@ -37,7 +38,7 @@ std::optional<Fault> fault_of(const Outcome& outcome, const Allocation& allocati
     return fault;
   }
   if (has_trained) return {};
-  const bool lacks_memory = failure.at("message").get<std::string>().find("not enough memory") != std::string::npos;
+  const bool lacks_memory = failure.at("message").get<std::string>().find(kNotEnoughMemory) != std::string::npos;
   fault.kind = lacks_memory ? Fault::Kind::memory : Fault::Kind::refusal;
   return fault;
 }
@@ -72,7 +73,7 @@ class RestartingJob {
   Supervisor& current() { return attempts_.back(); }
 
   void launch() {
-    // Its last words have been said, if it had ended.
+    // `record_fault` has printed the last attempt's message, which `retire_oldest` would print again.
     if (std::exchange(has_told_outcome_, false)) attempts_.pop_back();
     plan_.environment[kAttemptVariable] = fmt::format("{} {}", run_, attempt_number_);
     plan_.environment[kElapsedVariable] = fmt::format("{:.0f}", history_.seconds());
@@ -90,6 +91,10 @@ class RestartingJob {
   }
 
   void follow_attempt() {
+    if (const auto& now = current().heard().training; now && now->out != history_.training().out) {
+      // The program has turned to another model, so the folder that it left speaks for itself again.
+      if (file_) std::exchange(file_, std::nullopt)->withdraw();
+    }
     const JobHistory::News news = history_.follow(current());
     if (news.began_training) begin_training(current().heard());
     if (news.has_new_checkpoint) policy_.record_checkpoint();
@@ -176,8 +181,10 @@ class RestartingJob {
       const double since = std::max(launched_at_, now_seconds() - current().heard().timeout_seconds - 1);
       const HostNames culprits(fault->culprits.begin(), fault->culprits.end());
       const bool blames_all = culprits.empty() || !current().has_started_all_ranks();
-      fault->unreachable = hosts_.find_unfit(blames_all ? names_in(allocation) : culprits, since,
-                                             [&] { pass_a_moment(policy_.allocation()); });
+      fault->unreachable = hosts_.find_unfit(blames_all ? names_in(allocation) : culprits, since, [&] {
+        pass_a_moment(policy_.allocation());
+        return !is_told_to_stop_;
+      });
     }
     policy_.record_fault(*fault, now_seconds());
     return true;

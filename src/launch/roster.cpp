@@ -7,16 +7,16 @@
 namespace lockstep {
 namespace {
 
-constexpr double kFirstRestSeconds = 10;
-constexpr double kMaxRestSeconds = 600;
+constexpr double kFirstCooldownSeconds = 10;
+constexpr double kMaxCooldownSeconds = 600;
 constexpr double kCalmSeconds = 300;
 
 void add_fault(Roster::Entry& host, int min_faults, double now) {
-  if (now - std::max(host.changed_at, host.rests_until) >= kCalmSeconds) host.faults = 0;
+  if (now - std::max(host.changed_at, host.cooldown_until) >= kCalmSeconds) host.faults = 0;
   host.faults = std::max(host.faults + 1, min_faults);
   host.changed_at = now;
   if (host.faults > 1 && !host.is_needed)
-    host.rests_until = now + std::min(std::ldexp(kFirstRestSeconds, host.faults - 2), kMaxRestSeconds);
+    host.cooldown_until = now + std::min(std::ldexp(kFirstCooldownSeconds, host.faults - 2), kMaxCooldownSeconds);
 }
 
 }  // namespace
@@ -93,7 +93,7 @@ void Roster::exclude(const std::string& name, double now) {
   if (host == nullptr) return;
   add_fault(*host, 2, now);
   host->answers = false;
-  host->next_probe_at = host->rests_until;
+  host->next_probe_at = host->cooldown_until;
 }
 
 std::vector<std::string> Roster::due_for_probe(const HostList& running, double now) const {
@@ -123,7 +123,7 @@ void Roster::record_probe(const std::string& name, bool answers, double now) {
 
 Allocation Roster::allocate(int min_ranks, double now) const {
   if (entries_.empty()) return {{}, max_ranks()};
-  const auto is_in_reserve = [&](const Entry& host) { return host.rests_until > now || !host.is_listed; };
+  const auto is_in_reserve = [&](const Entry& host) { return host.cooldown_until > now || !host.is_listed; };
   std::vector<const Entry*> reserve;
   int slots = 0;
   for (const Entry& host : entries_) {
@@ -131,7 +131,7 @@ Allocation Roster::allocate(int min_ranks, double now) const {
     if (host.answers && !is_in_reserve(host)) slots = std::min(slots + host.slots, kMaxRanks);
   }
   std::ranges::stable_sort(reserve, std::greater(),
-                           [](const Entry* host) { return std::pair(!host->is_listed, host->rests_until); });
+                           [](const Entry* host) { return std::pair(!host->is_listed, host->cooldown_until); });
   for (; slots < std::min(min_ranks, max_ranks()) && !reserve.empty(); reserve.pop_back())
     slots += reserve.back()->slots;
 
@@ -146,9 +146,9 @@ Allocation Roster::allocate(int min_ranks, double now) const {
 }
 
 void Roster::start(const Allocation& allocation, double now) {
-  if (std::ranges::none_of(entries_, [&](const Entry& host) { return host.rests_until > now; })) return;
+  if (std::ranges::none_of(entries_, [&](const Entry& host) { return host.cooldown_until > now; })) return;
   for (const HostSlots& placed : allocation.hosts) {
-    if (Entry* const host = find_entry(placed.name)) host->rests_until = std::min(host->rests_until, now);
+    if (Entry* const host = find_entry(placed.name)) host->cooldown_until = std::min(host->cooldown_until, now);
   }
 }
 

@@ -14,18 +14,18 @@ using HostNames = std::set<std::string>;
 
 HostNames names_in(const Allocation& allocation);
 
-/// What is known of each host that a job may use: whether it answers, and how long it must rest after its faults. It
+/// What is known of each host that a job may use: whether it answers, and its cooldown after faults. It
 /// has no clock of its own.
 class Roster {
  public:
   struct Entry {
     std::string name;
     int slots = 1;
-    bool is_needed = false;  ///< It never rests.
+    bool is_needed = false;  ///< It gets no cooldown.
     bool is_listed = true;
     bool answers = true;
     int faults = 0;  ///< Since its record was last clear.
-    double rests_until = 0;
+    double cooldown_until = 0;
     double changed_at = 0;  ///< Its latest fault, or its coming back.
     double next_probe_at = 0;
   };
@@ -49,16 +49,16 @@ class Roster {
 
   void mark_needed(const std::string& name);
 
-  /// From its second fault on a host rests, for twice as long each time. Five calm minutes clear its record.
+  /// From its second fault on a host gets a cooldown, twice as long each time. Five calm minutes clear its record.
   void blame(const std::string& name, double now);
-  /// For a host that answers and yet cannot take part. It rests at once, and is not recalled from that.
+  /// For a host that answers and yet cannot take part. It gets a cooldown at once, and is not recalled.
   void exclude(const std::string& name, double now);
 
   /// The hosts that are not `running`, and whose turn it is to be probed.
   std::vector<std::string> due_for_probe(const HostList& running, double now) const;
   void record_probe(const std::string& name, bool answers, double now);
 
-  /// The ranks on hosts that answer and do not rest. If that is under `min_ranks`, resting hosts are recalled,
+  /// The ranks on hosts that answer and have no cooldown. If that is under `min_ranks`, the others are recalled,
   /// and then unlisted ones.
   Allocation allocate(int min_ranks, double now) const;
   /// Ends the rest of the hosts that were recalled for it.

@@ -146,7 +146,8 @@ int run_script_rank(std::span<const std::string> command) {
   Environment environment = own_environment();
   const std::vector<std::string> words(command.begin(), command.end());
   JobOptions options;
-  if (const auto given = environment.find("LOCKSTEP_STARTUP_TIMEOUT"); given != environment.end()) {
+  if (const auto given = environment.find("LOCKSTEP_STARTUP_TIMEOUT");
+      given != environment.end() && !given->second.empty()) {
     options.startup_timeout_seconds = parse_seconds(given->second, given->first);
   }
   Runtime runtime(options);
@@ -167,7 +168,12 @@ int run_script_rank(std::span<const std::string> command) {
     runtime.fail(std::current_exception());
   }
   runtime.hand_over();
-  return ScriptAgent(runtime.rank(), contacts, std::move(mesh)).run(words, std::move(environment));
+  try {
+    return ScriptAgent(runtime.rank(), contacts, std::move(mesh)).run(words, std::move(environment));
+  } catch (const std::exception& error) {
+    say(fmt::format("error: the agent of rank {} failed: {}", runtime.rank(), error.what()));
+    return exit_code_of(FailureKind::internal);
+  }
 }
 
 }  // namespace lockstep

@@ -100,7 +100,7 @@ void Supervisor::serve(int wait_ms) {
   std::array<pollfd, 4> sources{{{keeper_.end_event(), POLLIN},
                                  {keeper_.output(), POLLIN},
                                  {relay_.is_empty() ? -1 : STDERR_FILENO, POLLOUT},
-                                 {signals_.descriptor(), POLLIN}}};
+                                 {lingers_ ? -1 : signals_.descriptor(), POLLIN}}};
   require_call(poll(sources.data(), sources.size(), wait_ms) >= 0 || errno == EINTR, "wait for mpirun");
   if (sources[1].revents != 0) read_output();
   if (sources[2].revents != 0) relay_.write_some();

@@ -29,7 +29,7 @@ class Supervisor {
   /// Ends an attempt that has not been heard for too long, or that cannot start.
   void give_up();
 
-  std::map<std::uint64_t, double> take_step_seconds() { return transcript_.take_step_seconds(); }
+  std::vector<StepTime> take_step_times() { return transcript_.take_step_times(); }
   bool has_started_all_ranks() const { return std::ssize(heard().host_of_rank) >= allocation_.ranks; }
   const Heard& heard() const { return transcript_.heard(); }
   Outcome outcome() const;

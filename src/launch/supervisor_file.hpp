@@ -20,6 +20,9 @@ class SupervisorFile {
   /// A job matters more than its status, so a failure is ignored, and a disk that hangs is waited for just once.
   void write(const Json& status);
 
+  /// Leaves the file without a status.
+  void withdraw() { write(nullptr); }
+
  private:
   std::filesystem::path path_;
   std::string run_;

@@ -76,8 +76,10 @@ std::string Transcript::note(const std::string& line) {
   if (subject == kTrainingLine) {
     heard_.training = parse_training(rest());
     heard_.saved_step = 0;
+    if (heard_.training) step_times_.push_back({heard_.training->out, heard_.training->step});
   } else if (subject == kStepsLine) {
-    if (double seconds = 0; words >> step >> seconds) step_seconds_[step] = seconds;
+    if (double seconds = 0; heard_.training && words >> step >> seconds)
+      step_times_.push_back({heard_.training->out, step, seconds});
   } else if (subject == kSavedLine) {
     if (words >> step) heard_.saved_step = step;
   } else if (subject == kPausedLine) {

@@ -5,8 +5,10 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/json.hpp"
+#include "launch/kept_time.hpp"
 #include "watch/result_line.hpp"
 
 namespace lockstep {
@@ -39,7 +41,7 @@ class Transcript {
   std::string read(std::string_view bytes);
 
   const Heard& heard() const { return heard_; }
-  std::map<std::uint64_t, double> take_step_seconds() { return std::exchange(step_seconds_, {}); }
+  std::vector<StepTime> take_step_times() { return std::exchange(step_times_, {}); }
 
  private:
   std::string take_text(std::size_t bytes);
@@ -49,7 +51,7 @@ class Transcript {
   std::string pending_;
   std::string late_line_;
   Heard heard_;
-  std::map<std::uint64_t, double> step_seconds_;  ///< As `publish_step_time` gave them.
+  std::vector<StepTime> step_times_;
   bool shows_bar_ = false;
 };
 

@@ -251,11 +251,4 @@ ModelSpec parse_model(std::string_view text) {
 
 ModelSpec default_model(bool is_sparse) { return parse_model(is_sparse ? "auto" : "128,relu,auto"); }
 
-void check_fits_loss(const ModelSpec& model, Loss loss) {
-  if (loss == Loss::mse || model.layers.empty() || model.layers.back().text() != "sigmoid") return;
-  const ModelSpec without{{model.layers.begin(), model.layers.end() - 1}};
-  refuse("--model ends in sigmoid, but the loss, {}, works on logits; use --model {}", name_in(kLossNames, loss),
-         without.text());
-}
-
 }  // namespace lockstep

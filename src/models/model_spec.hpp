@@ -81,7 +81,4 @@ ModelSpec parse_model(std::string_view text);
 /// The model for a user who gave none.
 ModelSpec default_model(bool is_sparse);
 
-/// Refuses a model that does the work of its loss twice.
-void check_fits_loss(const ModelSpec& model, Loss loss);
-
 }  // namespace lockstep

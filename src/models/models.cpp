@@ -30,6 +30,15 @@ void check_custom_model(const Graph& graph, const Value& output, const std::stri
              model, parameter.name);
     if (parameter.name.starts_with(kAdapterPrefix) || lies_under(parameter.name, "lockstep"))
       refuse("{} has the tensor {}, whose first name lockstep's files keep for their own use", model, parameter.name);
+    if (std::ranges::any_of(split(parameter.name, '.'), &std::string_view::empty))
+      refuse("{} has the tensor '{}'; give each scope, and each layer with weights, a name", model, parameter.name);
+  }
+  for (const std::string_view wrapper : {"module", "_orig_mod"}) {
+    if (std::ranges::all_of(names, [&](std::string_view name) { return lies_under(name, wrapper); }))
+      refuse(
+          "all tensors of {} lie under {}, which is dropped from names on loading, as PyTorch's wrappers add it; "
+          "rename it",
+          model, wrapper);
   }
 }
 
@@ -49,9 +58,11 @@ Value custom_model(Graph& graph, const ModelSpec& model, const BuildOptions& opt
 
 /// Records a model that is no language model, and returns its output.
 Value record_model(Graph& graph, const ModelSpec& model, const ModelContext& context, const BuildOptions& options) {
-  if (context.is_sparse && (model.layers.empty() || model.layers.front().kind != LayerKind::dense)) {
+  if (context.is_sparse && model.layers.empty())
+    refuse("sparse data is only for a list of layers, such as 64,relu,auto, and the model is {}", model.text());
+  if (context.is_sparse && model.layers.front().kind != LayerKind::dense) {
     refuse("the model starts with {}, but sparse data needs a dense layer first; start --model with a width",
-           model.layers.empty() ? model.text() : model.layers.front().text());
+           model.layers.front().text());
   }
   const Builder net = graph.builder(options);
   graph.sample =

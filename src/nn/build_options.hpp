@@ -13,6 +13,8 @@
 
 namespace lockstep {
 
+class Activity;
+
 struct LossOptions {
   Loss kind = Loss::ce;
   float smoothing = 0;  ///< In training.
@@ -30,9 +32,10 @@ struct BuildOptions {
   bool generates = false;          ///< A packed one then gives logits, and not losses.
   std::size_t logit_multiple = 1;  ///< As in `Preferences`.
 
-  // For a program's own models, layers and loss. Both must outlive the network.
+  // For a program's own models, layers and loss. They must outlive the network.
   const Extensions* extensions = nullptr;
-  Monitor* monitor = nullptr;
+  Monitor* monitor = nullptr;    ///< Hears when a program's model is being defined.
+  Activity* activity = nullptr;  ///< Needed only to run a program's layers or loss.
 
   /// Null if the loss is the built-in one.
   const CustomLoss* custom_loss() const {

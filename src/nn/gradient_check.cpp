@@ -115,7 +115,7 @@ class GradientCheck {
 void check_gradients(const CustomLayer& layer, Shape input, std::span<const float> values) {
   constexpr std::size_t kMaxCheckedValues = 1 << 16;  // Each takes two forward passes at least.
   if (input.size() == 0 || input.size() > kMaxCheckedValues)
-    refuse("the gradient check takes an input of 1 to {} values, and {} is none", format_count(kMaxCheckedValues),
+    refuse("the gradient check takes an input of 1 to {} values, and gets {}", format_count(kMaxCheckedValues),
            input.text());
   if (!values.empty() && values.size() != input.size())
     refuse("the gradient check gets {} for an input of {}", format_count(values.size(), "value"), input.text());

@@ -57,7 +57,7 @@ class Optimizer {
   std::vector<Segment> segments_;
   Backend& backend_;
   std::vector<Range> dense_;     ///< The owned runs.
-  std::vector<Buffer> moments_;  ///< Each holds those end to end.
+  std::vector<Buffer> moments_;  ///< One for each kind of state, with the owned runs end to end.
   std::span<float> sparse_weights_;
   Buffer sparse_moments_;  ///< A weight's lie side by side, since each cache line that a step touches is a miss.
 };

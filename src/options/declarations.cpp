@@ -231,7 +231,7 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
   table.group("Optimizer");
   table.add("optimizer", "The optimizer", options.kind, kOptimizerNames).must_match(checkpoints_always);
   table
-      .add("lr", "The learning rate (default: 0.001; to fine-tune a language model, 2e-5, or 2e-4 with LoRA)",
+      .add("lr", "The learning rate (default: 0.001; to fine-tune a transformer, 2e-5, or 2e-4 with LoRA)",
            options.learning_rate)
       .must_match(checkpoints_always);
   table.add("momentum", "SGD's momentum", options.momentum).must_match(checkpoints_always);
@@ -251,7 +251,7 @@ void declare_optimizer(OptionTable& table, OptimizerOptions& options) {
   table.add("l2", "FTRL's L2 strength", options.l2).must_match(checkpoints);
   table
       .add("clip-norm",
-           "Gradient clipping: the maximum global norm, or 0 for none (default: 0; to fine-tune a language model, 1)",
+           "Gradient clipping: the maximum global norm, or 0 for none (default: 0; to fine-tune a transformer, 1)",
            options.clip_norm)
       .must_match(checkpoints);
   table.add("schedule", "The learning rate schedule", options.schedule, kScheduleNames).must_match(checkpoints_always);
@@ -265,7 +265,7 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
   ComputeOptions& compute = options.compute;
   table.group("Batch");
   table
-      .add("batch-size", "The global batch size, over all ranks (default: 32; to fine-tune a language model, 8)",
+      .add("batch-size", "The global batch size, over all ranks (default: 32; to fine-tune a transformer, 8)",
            options.batch_size)
       .must_match(checkpoints_always);
   table
@@ -281,7 +281,7 @@ void declare_batch(OptionTable& table, TrainOptions& options) {
            "Image augmentation: flip for random horizontal flips, crop:N for random crops with N pixels of padding",
            options.augment)
       .must_match(checkpoints);
-  table.add("epochs", "Passes over the data (default: 10; to fine-tune a language model, 3)", options.epochs)
+  table.add("epochs", "Passes over the data (default: 10; to fine-tune a transformer, 3)", options.epochs)
       .must_match(ranks, [&] { return options.steps ? "replaced by --steps" : fmt::to_string(options.epochs.value()); })
       .keep_on_resume()
       .replaced_by("steps");
@@ -381,8 +381,7 @@ void declare(OptionTable& table, TrainOptions& options) {
   table
       .add("init", "FILE",
            "Pretrained weights to start from: a run's folder, safetensors from lockstep or PyTorch, an adapter, or a "
-           "folder from the "
-           "Hugging Face hub",
+           "folder from the Hugging Face hub",
            options.init)
       .must_match(ranks, whether_given(options.init));
   table

@@ -29,7 +29,7 @@ class Balancer {
  private:
   static constexpr std::size_t kFewestSteps = 8;
 
-  /// A rank's seconds for one part, and the standard error of that.
+  /// A rank's seconds for one chunk, and the standard error of that.
   struct Cost {
     double mean = 0;
     double error = 0;

@@ -81,7 +81,7 @@ class BatchPass {
     const Cancellation* cancellation = nullptr;
   };
 
-  /// Returns how many of the batch's samples come before them.
+  /// Fills `rows` with the shard's. Returns the place of the first in the batch, or 0 if rows are dealt by tokens.
   std::size_t draw_rows(std::uint64_t step, const BatchShard& shard, std::vector<RowId>& rows) const;
   void assign_shards(std::uint64_t step);
   void run_alone(std::uint64_t step, PassObserver* observer);

@@ -42,7 +42,7 @@ void CheckpointManager::inherit() {
   const std::filesystem::path source = options_.resume_from;
   std::error_code missing;
   const bool is_in_out =
-      equivalent(source, options_.out, missing) || equivalent(absolute(source).parent_path(), options_.out, missing);
+      equivalent(is_directory(source, missing) ? source : absolute(source).parent_path(), options_.out, missing);
   if (is_in_out || (found_ && found_->checkpoint.position().inherited_from != hash_of_source())) {
     refuse(
         "--out {0} holds a run that did not begin with --resume-from {1}; choose another --out, or to resume {0}, "

@@ -21,6 +21,8 @@ class CheckpointManager {
 
   /// Whether the checkpoint is another run's.
   bool is_inherited() const { return is_inherited_; }
+  /// Where the user said that the checkpoint is.
+  const std::string& source() const { return is_inherited_ ? options_.resume_from : options_.out; }
   /// Of the path in --resume-from, by which a run's own checkpoints show what it began with.
   std::string hash_of_source() const;
 

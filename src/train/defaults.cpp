@@ -1,5 +1,6 @@
 #include "train/defaults.hpp"
 
+#include "checkpoint/transformers_files.hpp"
 #include "core/error.hpp"
 #include "options/declarations.hpp"
 
@@ -60,7 +61,8 @@ void take_fine_tuning_defaults(TrainOptions& options, bool has_adapter) {
   // A plan without data gets enough for one whole batch.
   constexpr std::uint64_t kMaxSamples = 1 << 13;
   constexpr std::uint64_t kMaxTokens = 1 << 26;
-  const std::uint64_t context = std::min<std::uint64_t>(options.problem.read.context.value_or(1024), kMaxTokens);
+  const std::uint64_t context =
+      std::min<std::uint64_t>(options.problem.read.context.value_or(kMaxDefaultContext), kMaxTokens);
   const std::uint64_t tokens = std::min(std::min(options.batch_size.value(), kMaxSamples) * context, kMaxTokens);
   options.problem.data = fmt::format("synthetic:tokens={}", tokens + 1);
 }

@@ -17,7 +17,7 @@ Settings options_to_keep(TrainOptions options);
 void take_checkpoint_options(TrainOptions& options, const Checkpoint& checkpoint,
                              const std::optional<OptionValues>& given);
 
-/// For a new run of a language model with --init. The defaults for training afresh would wreck it in a few steps.
+/// For a new run of a transformer with --init. The defaults for training afresh would wreck it in a few steps.
 void take_fine_tuning_defaults(TrainOptions& options, bool has_adapter);
 
 }  // namespace lockstep

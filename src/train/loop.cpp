@@ -7,7 +7,9 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "report/evaluation_text.hpp"
 #include "train/announcement.hpp"
+#include "train/memory_report.hpp"
 #include "watch/result_line.hpp"
 
 namespace lockstep {
@@ -86,7 +88,7 @@ void Loop::take_steps() {
   double step_start = now_seconds();
   for (std::uint64_t step = position_.steps; step < total_steps_ && !position_.stopped_early; ++step) {
     stepper_.launch(step, own_vote);
-    // Not before the first step, so that launches with a short limit still get on.
+    // The limit is set after the first step, so that every launch makes progress, however short its limit.
     if (options_.time_limit_seconds > 0)
       interruption_.set_time_limit(job_.runtime().launch_seconds() + options_.time_limit_seconds);
     finish_steps_before(stepper_.steps_due(), now_seconds());

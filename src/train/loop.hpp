@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <optional>
 
-#include "engine/warnings.hpp"
 #include "infer/evaluator.hpp"
 #include "lockstep/result.hpp"
 #include "report/median.hpp"
 #include "report/progress.hpp"
 #include "train/early_stopping.hpp"
+#include "train/loss_history.hpp"
 #include "train/run_plan.hpp"
 #include "train/run_writer.hpp"
 #include "train/stepper.hpp"

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "cluster/gather.hpp"
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "engine/packing_feeder.hpp"
 
@@ -17,7 +18,7 @@ namespace lockstep {
 namespace {
 
 /// Bytes that a rank needs, beside those that it may have.
-struct Balance {
+struct MemoryLimit {
   double needed = 0;
   double room = 0;
   std::string_view place;
@@ -68,7 +69,7 @@ class Chooser {
     const Need data = needs_.resident_data();
     std::vector<Need> with_twice_that = chosen.needs;
     with_twice_that.insert(with_twice_that.end(), 2, data);
-    chosen.keeps_data_on_gpu = balance(with_twice_that).fits();
+    chosen.keeps_data_on_gpu = tightest_limit(with_twice_that).fits();
     if (!chosen.keeps_data_on_gpu) return;
     chosen.needs.push_back(data);
     chosen.gpu_bytes += data.own;
@@ -78,7 +79,7 @@ class Chooser {
   ChosenMemory refusal_among(std::span<const ChosenMemory> tried) const {
     const int rank = tried.back().short_ranks.front();
     const auto nearest =
-        std::ranges::min_element(tried, {}, [&](const ChosenMemory& one) { return balance(one.needs).share(); });
+        std::ranges::min_element(tried, {}, [&](const ChosenMemory& one) { return tightest_limit(one.needs).share(); });
     ChosenMemory chosen = tried[broadcast_value(engine_.job(), nearest - tried.begin(), rank, "planning the memory")];
     chosen.shortage += engine_.job().broadcast_text(advice(), rank, "planning the memory");
     return chosen;
@@ -120,26 +121,26 @@ class Chooser {
   }
 
   /// The tightest of the rank's limits.
-  Balance balance(std::span<const Need> needs) const {
+  MemoryLimit tightest_limit(std::span<const Need> needs) const {
     constexpr double kUsableShareOfGpu = 0.95;  // The rest is for the libraries' kernels, and for graphs.
     constexpr double kNoLimit = std::numeric_limits<double>::infinity();
     const std::optional<std::uint64_t> limit = options_.compute.memory_limit;
     // The hosts of a plan may be larger than this one.
     const bool is_elsewhere = limit && options_.plan_ranks;
-    Balance host{0, is_elsewhere ? kNoLimit : engine_.memory().share_bytes(), "its share of the host"};
-    Balance gpu{0, gpu_ && !is_elsewhere ? gpu_->free * kUsableShareOfGpu : kNoLimit, "what is free of its GPU"};
-    Balance limited{-needs_.reclaimable_bytes(), limit ? static_cast<double>(*limit) : kNoLimit, "--memory-limit"};
+    MemoryLimit host{0, is_elsewhere ? kNoLimit : engine_.memory().share_bytes(), "its share of the host"};
+    MemoryLimit gpu{0, gpu_ && !is_elsewhere ? gpu_->free * kUsableShareOfGpu : kNoLimit, "what is free of its GPU"};
+    MemoryLimit limited{-needs_.reclaimable_bytes(), limit ? static_cast<double>(*limit) : kNoLimit, "--memory-limit"};
     for (const Need& need : needs) {
       (need.is_on_gpu ? gpu : host).needed += need.own + need.shared / engine_.ranks_on_host();
       limited.needed += need.resident();
     }
     if (gpu_) limited.needed = gpu.needed / kUsableShareOfGpu;
     const std::array all{host, gpu, limited};
-    return *std::ranges::max_element(all, {}, &Balance::share);
+    return *std::ranges::max_element(all, {}, &MemoryLimit::share);
   }
 
   bool fits(const MemoryChoices& choices, std::size_t rows, std::size_t ranks) const {
-    return balance(needs_.of(choices, rows, ranks)).fits();
+    return tightest_limit(needs_.of(choices, rows, ranks)).fits();
   }
 
   // By the memory that there is, and not by what is free or by activation checkpointing, since it shapes the result's
@@ -206,11 +207,11 @@ class Chooser {
     chosen.scratch_bytes = needs_.scratch_bytes(rung.checkpoints_activations, rows_of(chosen, ranks));
     for (const Need& need : chosen.needs) (need.is_on_gpu ? chosen.gpu_bytes : chosen.planned_bytes) += need.resident();
     chosen.planned_bytes = std::max(chosen.planned_bytes, needs_.peak_bytes());
-    const Balance tightest = balance(chosen.needs);
+    const MemoryLimit tightest = tightest_limit(chosen.needs);
     chosen.share_of_room = tightest.share();
     if (!tightest.fits()) {
       chosen.shortage =
-          fmt::format("not enough memory: with {}, each rank needs {}, and {} is {}", format_count(ranks, "rank"),
+          fmt::format("{}: with {}, each rank needs {}, and {} is {}", kNotEnoughMemory, format_count(ranks, "rank"),
                       format_bytes(tightest.needed), tightest.place, format_bytes(tightest.room));
     }
     return chosen;

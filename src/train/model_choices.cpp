@@ -47,6 +47,8 @@ void check_model_choices(const Model& model, const TrainOptions& options) {
   if (!model.network().has_input(kLabelsInput) &&
       (options.new_head || options.class_weight != ClassWeight::none || !options.eval_labels.empty()))
     refuse("a language model has no use for --new-head, --class-weight or --eval-labels; leave it out");
+  if (options.new_head && head_of(model.description(), options.problem.extensions, model.engine().job()).empty())
+    refuse("--new-head replaces the last linear layer or convolution, and the model has none; leave it out");
   if (!options.augment.empty() && !model.network().sample_shape().is_image())
     refuse("--augment needs images; give the shape of the rows with --input-shape, as in 1x28x28");
   if (!options.augment.empty() && model.description().task.positions() > 1)

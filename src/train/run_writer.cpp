@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "checkpoint/hub_folder.hpp"
+#include "checkpoint/model_writer.hpp"
 #include "cluster/runtime.hpp"
 #include "core/clock.hpp"
 #include "core/console.hpp"
@@ -32,6 +33,7 @@ class FolderWriter final : public RunWriter {
     if (!options.config.empty()) files_.emplace(kConfigName, options.config);
     if (checkpoints.checkpoint() != nullptr && !checkpoints.is_inherited())
       saved_ = checkpoints.checkpoint()->position();
+    if (saved_) store_.resume_from(saved_->steps);
   }
 
   void open(std::uint64_t steps) override {
@@ -64,7 +66,9 @@ class FolderWriter final : public RunWriter {
   }
 
   void add(std::uint64_t steps_done, const Evaluation& evaluation) override {
-    if (metrics_) write_or_warn([&] { metrics_->record(steps_done, evaluation); });
+    // A run that is extended repeats its last evaluation.
+    if (!metrics_ || (steps_done < total_steps_ && metrics_->earlier_evaluations().contains(steps_done))) return;
+    write_or_warn([&] { metrics_->record(steps_done, evaluation); });
   }
 
   bool is_time_to_save(double now) const override { return now >= schedule_.due_at(store_.is_under_way()); }
@@ -95,7 +99,7 @@ class FolderWriter final : public RunWriter {
   void write_checkpoint() override {
     if (!store_.has_staged() || !saved_) return;
     if (metrics_) write_or_warn([&] { metrics_->flush(); });  // A checkpoint is never ahead of its curve.
-    if (has_saved_model_ && !store_.make_room(saved_->steps, store_.bytes_to_commit())) {
+    if (has_saved_model_ && !store_.make_room(store_.bytes_to_commit())) {
       store_.discard();
       return say(fmt::format("warning: {} has the model, but no room for its last checkpoint", where()));
     }
@@ -110,7 +114,7 @@ class FolderWriter final : public RunWriter {
     if (!writes_) return;
     store_.wait_for_write();
     write(/*may_fail=*/folder_.writes_a_spare_copy(), [&] {
-      store_.make_room(steps, model_bytes_);
+      store_.make_room(model_bytes_);
       write_model(steps);
       has_saved_model_ = true;
       store_.keep(schedule_.retention(options_.keep), 0);
@@ -153,12 +157,20 @@ class FolderWriter final : public RunWriter {
     return model_names_.size() == 1 ? folder_.path() / model_names_.front() : folder_.path();
   }
 
+  std::vector<std::filesystem::path> earlier_model_files() const {
+    if (model_.description().adapter || !has_model() || weights_name_in(folder_.path()) == std::string(kAdapterName))
+      return {};
+    try {
+      return weights_files_in(folder_.path(), job_);
+    } catch (const Error&) {
+      return {};  // A damaged index names no files.
+    }
+  }
+
   // Shards are replaced one by one, so their index goes first. Until it is back, a checkpoint has the newest weights.
   void write_model(std::uint64_t steps) {
     const LibraryScope saving(model_.engine().activity());
-    std::vector<std::filesystem::path> earlier;
-    if (!model_.description().adapter && has_model() && weights_name_in(folder_.path()) != std::string(kAdapterName))
-      earlier = weights_files_in(folder_.path(), job_);
+    const std::vector<std::filesystem::path> earlier = earlier_model_files();
     std::error_code shows_in_the_write;
     remove(folder_.path() / kModelIndexName, shows_in_the_write);
     save_model_files([&](const std::string& name, const auto& fill) { folder_.write(name, fill); },
@@ -239,7 +251,7 @@ class FolderWriter final : public RunWriter {
 
   void write(bool may_fail, const auto& work) { may_fail ? write_or_warn(work) : work(); }
 
-  // A restart saves at once, which shows its supervisor that the job gets on.
+  // A restart saves after the minimum interval, which shows its supervisor that the job makes progress.
   double expected_checkpoint_seconds() const {
     constexpr double kBytesPerSecond = 1e9;
     if (Attempt::of_this_process().number > 0) return 0;
@@ -276,7 +288,7 @@ class FolderWriter final : public RunWriter {
   std::exception_ptr failure_;  ///< This rank's, if no disk took it.
 
   bool was_finished_ = false;
-  bool writes_ = false;  ///< This rank does, on a disk that lacks something.
+  bool writes_ = false;  ///< Whether this rank writes the folder. False if its disk already has the finished run.
   bool has_saved_model_ = false;
 };
 

@@ -70,7 +70,7 @@ void require_resumable(const Checkpoint& checkpoint, bool is_inherited, const Se
   for (const auto& entry : all) {
     // Settings that do not apply are not stored, so that a checkpoint still matches after a version adds a new one.
     const auto value_in = [&](const Settings& some) {
-      return some.contains(entry.first) ? some.at(entry.first) : "not given";
+      return some.contains(entry.first) ? some.at(entry.first) : std::string(kNotGiven);
     };
     const auto [then, now] = std::pair(value_in(checkpoint.settings()), value_in(settings));
     if (then == now || (is_inherited && may_change_midway(entry.first))) continue;

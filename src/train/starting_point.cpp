@@ -68,7 +68,8 @@ StartingPoint::StartingPoint(Job& job, const TrainOptions& options, CheckpointMa
   if (checkpoint_ != nullptr && checkpoint_->model().adapter) {
     open_base(*checkpoint_->model().adapter);
   } else if (checkpoint_ != nullptr && options.lora.rank) {
-    refuse("the run in {} has no adapter, so --lora needs another --out", options.out);
+    refuse("the run in {} has no adapter, so it cannot continue with --lora; give it as --init, with another --out",
+           checkpoints.source());
   } else if (options.init.empty()) {
     if (options.lora.rank) refuse("--lora needs --init, the model that it adapts");
     if (!options.base.empty())
@@ -89,7 +90,7 @@ bool StartingPoint::exists_on_rank_0(const std::string& path) const {
 void StartingPoint::open_base(const AdapterDescription& adapter) {
   std::string path = options_.base;
   if (path.empty() && !options_.init.empty() && exists_on_rank_0(options_.init)) path = options_.init;
-  if (path.empty() && job_.rank() == 0) require_base_at(adapter.base_path, options_.out);
+  if (path.empty() && job_.rank() == 0) require_base_at(adapter.base_path, checkpoints_.source());
   weights_.emplace(job_, path.empty() ? adapter.base_path : path, "", !options_.dry_run);
 }
 
@@ -154,7 +155,7 @@ std::optional<AdapterDescription> StartingPoint::adapter_for(const ModelDescript
     refuse(
         "the adapter in {} has the rank {} and the alpha {}, which cannot change; leave out --lora and --lora-alpha. "
         "For a new adapter on top of it, merge it first with lockstep export",
-        checkpoint_ != nullptr ? options_.out : options_.init, own.rank, own.alpha);
+        checkpoint_ != nullptr ? checkpoints_.source() : options_.init, own.rank, own.alpha);
   }
   return AdapterDescription{config, weights.model_path(), saved->base_hash};
 }
@@ -186,13 +187,17 @@ std::string StartingPoint::head_to_skip(const Model& model) const {
   return head_of(model.description(), options_.problem.extensions, job_);
 }
 
-std::string StartingPoint::require_fit(Model& model) const {
-  if (weights_) weights_->require_fit(model, head_to_skip(model));
+std::string StartingPoint::recorded_init() const {
   return checkpoint_ == nullptr ? "" : setting_in(*checkpoint_, kInitSetting);
 }
 
+std::string StartingPoint::require_fit(Model& model) const {
+  if (weights_) weights_->require_fit(model, head_to_skip(model));
+  return recorded_init();
+}
+
 std::string StartingPoint::give_to(Model& model, const Samples& samples) {
-  const std::string recorded = checkpoint_ == nullptr ? "" : setting_in(*checkpoint_, kInitSetting);
+  const std::string recorded = recorded_init();
   if (!weights_) {
     if (checkpoint_ != nullptr) return recorded;
     draw_starting_weights(model, samples, options_);

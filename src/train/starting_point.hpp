@@ -17,7 +17,7 @@ class StartingPoint {
   /// `options` are read again at each call, so that defaults may be filled in meanwhile.
   StartingPoint(Job& job, const TrainOptions& options, CheckpointManager& checkpoints);
 
-  /// Whether it is a new run from a language model's weights.
+  /// Whether it is a new run from a transformer's weights.
   bool begins_fine_tuning() const;
   bool has_adapter() const;
 
@@ -34,6 +34,8 @@ class StartingPoint {
   std::string give_to(Model& model, const Samples& samples);
 
  private:
+  /// What the checkpoint says of the --init that its run began with.
+  std::string recorded_init() const;
   bool exists_on_rank_0(const std::string& path) const;
   void require_unchanged_base(const ModelDescription& model, const LoraConfig& lora, const SavedWeights& weights) const;
   /// Empty unless the head's weights are not to be read.

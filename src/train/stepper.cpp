@@ -36,12 +36,12 @@ Stepper::Stepper(const Model& model, const Samples& samples, const BatchPlan& pl
 void Stepper::start_after(std::uint64_t steps, std::optional<std::uint64_t> updates) {
   launched_ = steps;
   applied_ = std::max(steps - std::min(steps, model_.exchange().options().delay), std::min(updates.value_or(0), steps));
-  // A checkpoint has the summed gradients of the steps in flight, but not their weights in the mean.
+  // A checkpoint has the summed gradients of the steps in flight, but not the numbers of losses that divide them.
   for (std::uint64_t step = applied_; step < launched_; ++step) {
-    model_.exchange().turn_to(step);
+    model_.exchange().select_step(step);
     std::uint64_t losses = pass_.own_losses(step);
     model_.engine().job().all_reduce(std::span(&losses, 1), "counting the losses in flight");
-    offer(losses, 0, {});
+    upload_step_sums(losses, 0, {});
   }
 }
 
@@ -58,7 +58,7 @@ std::vector<NamedState> Stepper::state(std::uint64_t steps) const {
 void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   Exchange& exchange = model_.exchange();
   model_.engine().activity().begin_step(step, plan_.samples_before(step));
-  exchange.turn_to(step);
+  exchange.select_step(step);
   if (!std::exchange(has_launched_, true) && model_.engine().backend().streams() != nullptr) pass_.warm_up(step);
 
   timer_.begin_step();
@@ -67,7 +67,7 @@ void Stepper::launch(std::uint64_t step, const std::function<Votes()>& vote) {
   timer_.enter(StepPhase::reduce);
   Votes votes = vote();
   votes.abandon = pass.is_abandoned ? 1 : 0;
-  offer(pass.loss_weight, pass.tokens, votes);
+  upload_step_sums(pass.loss_weight, pass.tokens, votes);
   exchange.send();
   launched_ = step + 1;
   while (applied_ + exchange.options().delay < launched_) apply(applied_++);
@@ -80,7 +80,7 @@ void Stepper::apply_the_rest() {
 
 // Writes the host's part of the step's sums. Each rank leaves zeros in the others' places among the times, so summing
 // them gives every rank all the times.
-void Stepper::offer(std::size_t loss_weight, std::size_t tokens, Votes votes) {
+void Stepper::upload_step_sums(std::size_t loss_weight, std::size_t tokens, Votes votes) {
   const Exchange& exchange = model_.exchange();
   const std::array own{static_cast<float>(loss_weight), static_cast<float>(tokens), votes.stop, votes.save,
                        votes.abandon};
@@ -97,7 +97,7 @@ void Stepper::offer(std::size_t loss_weight, std::size_t tokens, Votes votes) {
 
 void Stepper::reduce_and_scale(std::uint64_t step, const Buffer& scaling) {
   Exchange& exchange = model_.exchange();
-  exchange.turn_to(step);
+  exchange.select_step(step);
   exchange.reduce();
   const auto clip_norm = static_cast<float>(options_.clip_norm.value_or(0));
   model_.engine().backend().run(op::ComputeScaling{exchange.sums(), clip_norm, scaling.as<GradientScaling>().data()});

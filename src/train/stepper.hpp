@@ -71,7 +71,7 @@ class Stepper {
   };
 
   Outcome& outcome_of(std::uint64_t step) { return outcomes_[step % outcomes_.size()]; }
-  void offer(std::size_t loss_weight, std::size_t tokens, Votes votes);
+  void upload_step_sums(std::size_t loss_weight, std::size_t tokens, Votes votes);
   void reduce_and_scale(std::uint64_t step, const Buffer& scaling);
   void apply(std::uint64_t step);
   void read_back(std::uint64_t step, const Buffer& scaling);

@@ -21,6 +21,7 @@
 #include "train/defaults.hpp"
 #include "train/eval_set.hpp"
 #include "train/loop.hpp"
+#include "train/memory_report.hpp"
 #include "train/model_choices.hpp"
 #include "train/run_plan.hpp"
 #include "train/settings.hpp"
@@ -86,9 +87,6 @@ void preview_language_model(const Model& model, const Samples& samples, const Te
 void introduce_run(const Model& model, const Samples& samples, const RunPlan& plan, const TrainOptions& options) {
   summarize_model(model);
   warn_of_labels(model, samples, options.problem);
-  if (!options.init.empty()) refuse_scaling_twice(model, samples, options.problem);
-  if (options.init.empty() || model.description().input().is_image())
-    warn_of_unscaled_bytes(model, samples, options.problem);
   warn_of_norm_groups(model, plan.batches, options);
   if (options.dry_run) {
     summarize_encoding(model, samples);
@@ -141,8 +139,8 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   TrainOptions options = given;
   if (checkpoint != nullptr) take_checkpoint_options(options, *checkpoint, call.given);
   if (given.problem.data.empty() && !options.problem.data.empty() && !is_synthetic(options.problem.data)) {
-    job.note(fmt::format("the data of {} is {}; if that is elsewhere now, give --data",
-                         checkpoints.is_inherited() ? options.resume_from : options.out, options.problem.data));
+    job.note(fmt::format("the data of {} is {}; if that is elsewhere now, give --data", checkpoints.source(),
+                         options.problem.data));
   }
   StartingPoint start(job, options, checkpoints);
   if (start.begins_fine_tuning()) take_fine_tuning_defaults(options, start.has_adapter());
@@ -174,6 +172,8 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   const RunPlan plan = plan_run({model, samples, eval.samples.get(), options, mapped_data_bytes}, checkpoint);
   CheckpointLayout layout = layout_for(model, plan, loader, options);
   const std::string recorded_init = options.dry_run ? start.require_fit(model) : "";
+  if (checkpoint == nullptr)
+    check_pixel_scale(model, samples, options.problem, /*inherits_scale=*/outline.saved != nullptr);
   introduce_run(model, samples, plan, options);
   summarize_memory(plan, samples, layout, model, options);
   require_memory(plan, job, options);
@@ -188,8 +188,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
 
   if (options.dry_run) {
     resolve_settings(recorded_init);
-    parse_augmentation(options.augment);
-    make_slicer(model, plan.batches, {options.balance, options.backup_ranks});
+    make_slicer(model, plan.batches, step_options_for(options, plan).slicer);  // Both only check their options.
     if (call.after_dry_run) call.after_dry_run(model, samples, eval.samples.get(), options, plan);
     if (outline.text && !call.after_dry_run) preview_language_model(model, samples, outline.text->source, plan);
     if (checkpoint != nullptr) job.note(fmt::format("resuming from {}", checkpoint->name()));
@@ -199,7 +198,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   model.allocate(plan.memory.exchange);
   Loop loop(model, samples, eval.samples.get(), options, plan);
   resolve_settings(start.give_to(model, samples));
-  const std::optional<RunPosition> resumed = position_to_resume(checkpoints, layout.settings, plan.batch_origin);
+  const std::optional<RunPosition> resumed = position_to_resume(checkpoints, layout.settings, plan.batches.origin());
   Checkpointer checkpointer(model, std::move(layout), std::bind_front(&Loop::state, &loop), plan.memory.takes_snapshot);
   if (resumed) checkpointer.restore(checkpoints.found().value());
   TextFiles files = files_beside_weights(model, model.description(), outline);

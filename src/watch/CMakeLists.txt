@@ -2,9 +2,10 @@
 # how it gets fmt and utf8proc.
 add_library(lockstep-watch OBJECT contact.cpp failure_detector.cpp inquiry.cpp interfaces.cpp mesh.cpp
             observer.cpp pinger.cpp rank_table.cpp straggler.cpp tcp_fallback.cpp verdict.cpp script/local_socket.cpp
-            script/python_stacks.cpp script/script_peers.cpp script/script_report.cpp script/script_state.cpp
-            script/script_tables.cpp script/script_verdict.cpp script/script_watchdog.cpp script/wait_graph.cpp
-            ../core/console.cpp ../core/error.cpp ../core/process_status.cpp ../core/result.cpp ../core/text.cpp)
+            script/python_stacks.cpp script/script_peers.cpp script/script_policy.cpp script/script_report.cpp
+            script/script_state.cpp script/script_tables.cpp script/script_verdict.cpp script/script_watchdog.cpp
+            script/wait_graph.cpp ../core/console.cpp ../core/error.cpp ../core/process_status.cpp ../core/result.cpp
+            ../core/text.cpp)
 target_include_directories(lockstep-watch PUBLIC .. ../../include)
 target_link_libraries(lockstep-watch PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -12,6 +12,8 @@ struct Launch {
   std::optional<int> size;
   std::optional<int> size_on_host;
   bool by_open_mpi_5 = false;  ///< Or a later one.
+
+  bool is_on_one_host() const { return size && size_on_host == size; }
 };
 
 /// Nothing if the process was started by hand.

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kMaxEndpoints = 4;
 constexpr std::size_t kMaxTextBytes = 12000;
-constexpr std::size_t kMaxDatagramBytes = 65507;  // Of UDP. The Python package keeps a state to half of that.
+constexpr std::size_t kMaxDatagramBytes = 65507;  // Of UDP. _native.py keeps a state short enough to fit.
 constexpr double kSecondsBetweenEchoes = 0.5;
 constexpr double kSecondsToEcho = 0.08;
 constexpr int kReceiveBufferBytes = 4 << 20;  // The kernel grants as much of it as it allows.
@@ -67,11 +67,13 @@ std::string encode(const Message& message, const Token& receiver_token, const Co
   return datagram + text + stack + message.reply->script;
 }
 
-Message decode(const Header& header, std::string_view rest) {
+std::optional<Message> decode(const Header& header, std::string_view rest, int ranks) {
   Message message{static_cast<Subject>(header.subject), header.sender, header.number, header.seconds};
   const std::size_t text_bytes = std::size_t{header.message_bytes} + header.stack_bytes;
   Status status;
   if (!take_bytes(rest, status) || text_bytes > rest.size()) return message;
+  const auto is_no_rank = [&](const Unreached& one) { return one.rank < 0 || one.rank >= ranks; };
+  if (std::ranges::any_of(status.unreached, is_no_rank)) return {};
   message.reply = {status, std::string(rest.substr(0, header.message_bytes)),
                    std::string(rest.substr(header.message_bytes, header.stack_bytes)),
                    std::string(rest.substr(text_bytes))};
@@ -216,7 +218,7 @@ std::optional<Message> Mesh::accept(std::string_view datagram, std::uint32_t add
   }
   Peer& peer = peers_[header.sender];
   for (Endpoint& endpoint : peer.endpoints) endpoint.is_refused = endpoint.is_refused && header.is_echo != 0;
-  if (is_listed_) return decode(header, datagram);
+  if (is_listed_) return decode(header, datagram, static_cast<int>(peers_.size()));
   Route& route = routes_[address];
   if (header.is_echo != 0) {
     route = {now_seconds()};
@@ -235,7 +237,7 @@ std::optional<Message> Mesh::accept(std::string_view datagram, std::uint32_t add
     append_bytes(echo, Header{.receiver_token = header.sender_token, .is_echo = 1});
     send_datagram(endpoint, echo);
   }
-  return decode(header, datagram);
+  return decode(header, datagram, static_cast<int>(peers_.size()));
 }
 
 std::vector<std::uint32_t> addresses_to_reach(const HostInterfaces& peer, const HostInterfaces& own) {

@@ -9,7 +9,7 @@ namespace lockstep {
 
 enum class Subject : std::uint8_t {
   heartbeat,  ///< `number` is how far the sender is in the farewell.
-  concern,    ///< Something may be wrong; `number` is 1 if a rank has ended.
+  concern,    ///< Something may be wrong; `number` is 1 if a rank has ended, or a higher one has begun an inquiry.
   noted,      ///< The answer to a concern: a lower rank sees to it.
   inquiry,    ///< `number` tells it from earlier ones, and `seconds` is the timeout.
   answer,     ///< To the inquiry `number`.

@@ -190,9 +190,9 @@ bool Traps::sigterm_is_from_outside() {
   return false;
 }
 
-bool Traps::got_sigusr1() { return asked_to_stop; }
+bool Traps::was_asked_to_stop() { return asked_to_stop; }
 
-void Traps::take_sigterm_for_sigusr1() {
+void Traps::treat_sigterm_as_stop_request() {
   if (sigterm_arrived.exchange(false)) asked_to_stop = true;
 }
 

@@ -33,13 +33,13 @@ class Traps {
   static bool got_pause_request();
 
   static bool got_sigterm();
-  static bool got_sigusr1();
+  static bool was_asked_to_stop();
 
   /// Whether somebody other than this rank's launcher sent it.
   static bool sigterm_is_from_outside();
 
   /// A SIGTERM that has come stays a request to stop, and no longer ends the job. The next one does.
-  static void take_sigterm_for_sigusr1();
+  static void treat_sigterm_as_stop_request();
 
   /// Adds the signal's name, and the stack of the thread that crashed or called `exit`.
   void describe_end(Reply& reply) const;

@@ -65,7 +65,7 @@ class Watchdog final : private WatchEnvironment {
 
   /// Whether a signal has asked this rank to save and stop.
   static bool got_stop_request(bool stops_on_sigterm) {
-    return Traps::got_sigusr1() || (Traps::got_sigterm() && stops_on_sigterm);
+    return Traps::was_asked_to_stop() || (Traps::got_sigterm() && stops_on_sigterm);
   }
 
   /// Turns true `kSecondsToFinishAStep` after any rank got such a signal.

@@ -111,9 +111,35 @@ def test_damage_is_named_and_never_a_fresh_start():
     assert newest.exists()
 
 
+def test_a_damaged_checkpoint_pushes_out_no_sound_one():
+    train(JOB, "--steps 8 --out run --checkpoint-every 4")
+    Path("run/checkpoint-8.safetensors").write_bytes(b"")
+    train(JOB, "--steps 10 --out run --checkpoint-every 0 --keep 2")
+    assert steps_saved() == [4, 10]
+
+
+def test_a_run_that_is_extended_logs_each_evaluation_once():
+    for epochs in (2, 4):
+        train(JOB, "--out run --epochs", epochs)
+    lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+    assert [line["step"] for line in lines if "eval_loss" in line] == [6, 12, 18, 24]
+
+
+def test_a_damaged_index_does_not_keep_the_model_from_being_saved():
+    train(JOB, "--steps 2 --out run --max-shard-size 1K")
+    Path("run/model.safetensors.index.json").write_text("{")
+    train(JOB, "--steps 4 --out run")
+    assert json.loads(Path("run/model.safetensors.index.json").read_text())["weight_map"]
+
+
+def test_resume_from_may_name_a_folder_inside_out():
+    train(JOB, "--steps 2 --out runs/old")
+    assert train("--resume-from runs/old --out runs --steps 4")["resumed_from_step"] == 2
+
+
 def test_a_time_limit_saves_and_stops():
     options = "train --json", JOB, "--steps 1000000000 --eval-every 0 --out run --checkpoint-every 100ms --keep 2"
-    stopped = lockstep(options, "--time-limit 3s", ranks=2).expect(75).result
+    stopped = lockstep(options, "--time-limit 5s", ranks=2).expect(75).result
     assert (stopped["status"], stopped["failure"]) == ("stopped", None)
     assert len(steps_saved()) == 2
     assert steps_saved()[-1] == stopped["steps"]

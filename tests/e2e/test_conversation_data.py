@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from chats import CHATML, conversation, marked, read_rows, tokenized, write_rows
-from files import assert_tensors_close, load_weights
+from files import assert_tensors_close, load_weights, save_tensors
 from harness import BIN, LOCKSTEP, Word, assert_same_metrics, evaluate, launch, lockstep, refusal, run, train
 from scenarios import scenario
 
@@ -64,6 +64,33 @@ def test_csv_and_named_fields():
     assert texts("--data c.csv") == ["¤user\nq¤\n¤assistant\n«a¤»"]
     assert "read as one plain text" in lockstep("tokenize --data b.tsv --output ids.npy").expect(0).stderr
     assert [marked(row) for row in tokenized("--data a.csv")] == [f"{QUESTION}«{ANSWER}»"] * 2
+
+
+def test_a_rejected_answer_is_not_trained_on_in_csv_either():
+    Path("liked.csv").write_text("prompt,completion,Label\na,b,True\nc,d,False\n")
+    assert texts("--data liked.csv") == ["¤user\na¤\n¤assistant\n«b¤»"]
+
+
+@pytest.mark.parametrize(
+    ("extension", "rows", "fields"),
+    [
+        ("csv", "prompt,completion\na,b\n", ""),
+        ("jsonl", '{"q": "a", "a": "b"}\n', "--prompt-field q --completion-field a"),
+    ],
+)
+def test_a_shard_may_be_an_empty_file(extension, rows, fields):
+    Path(f"part0.{extension}").write_text("")
+    Path(f"part1.{extension}").write_text(rows)
+    assert train(f"--data part{{rank}}.{extension} --steps 1", TINY, fields, ranks=2)["samples"] == 1
+
+
+def test_predict_names_a_row_whose_logits_are_not_finite_and_leaves_no_file():
+    train("--data chats.jsonl --steps 1 --out run", TINY)
+    lockstep("export --weights run --output huge").expect(0)
+    save_tensors("huge/model.safetensors", load_weights("huge") | {"model.norm.weight": [3e38] * 16})
+    failure = lockstep("predict --json --weights huge --data chats.jsonl --output out.jsonl", ranks=2).expect(5)
+    assert "row 0 of chats.jsonl" in failure.result["failure"]["message"]
+    assert list(Path().glob("*out.jsonl*")) == []
 
 
 @pytest.mark.parquet
@@ -190,17 +217,16 @@ def test_a_resumed_run_keeps_its_template_its_date_and_its_steps_in_flight():
 
 @pytest.mark.cluster
 def test_a_reproducible_run_that_loses_a_host_ends_with_the_bits_of_a_calm_one():
-    job = "--data chats.jsonl --batch-size 9 --steps 400 --reproducible --threads 1 --chat-template t.jinja"
+    job = "--data chats.jsonl --batch-size 9 --eval-every 0 --reproducible --threads 1 --chat-template t.jinja"
     job += " --model mistral:layers=1,heads=2,width=16,window=9,dropout=0.1"
     script = f"""
-    saved() {{ ls run/checkpoint-* >/dev/null 2>&1; }}
-    start --hosts host1,host2,host3 -- $LOCKSTEP train {job} --json --out run --checkpoint-every 20 --timeout 2
-    await saved; $ON_HOST host3 ip link set eth0 down; finish
+    start --hosts host1,host2,host3 -- $LOCKSTEP train {job} --json --out run --checkpoint-every 20 --timeout 2 \\
+      --steps 999999999
+    await saved; $ON_HOST host3 ip link set eth0 down; await says 'resuming from'; kill -USR1 $job; finish
     """
-    result = scenario(script, hosts=3).expect(0).result
-    assert result["ranks"] == 2
-    assert result["resumed_from_step"] < 400
-    assert result["weights_hash"] == train(job, "--no-save")["weights_hash"]
+    result = scenario(script, hosts=3).expect(75).result
+    assert (result["ranks"], result["restarts"]) == (2, 1)
+    assert result["weights_hash"] == train(job, "--no-save --steps", result["steps"])["weights_hash"]
 
 
 @pytest.mark.stand_in_gpu

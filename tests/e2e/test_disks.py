@@ -37,6 +37,15 @@ def test_fewer_checkpoints_are_kept_when_room_is_short():
     assert evaluate("--weights run/model.safetensors", DATA)["accuracy"] > 0.5
 
 
+def test_a_damaged_checkpoint_makes_way_before_a_sound_one():
+    on_disk(
+        "3500k",
+        f"""{JOB} --steps 50 --checkpoint-every 5; truncate -s -1 disk/run/checkpoint-50.safetensors
+        {JOB} --steps 60 --checkpoint-every 0""",
+    ).expect(0)
+    assert checkpoints() == [45, 60]
+
+
 def test_a_disk_that_fills_up_keeps_the_model_before_the_checkpoint():
     ended = on_disk(
         "4m",
@@ -90,7 +99,7 @@ def test_a_write_that_stalls_is_named_at_the_timeout_and_training_continues():
     ended = scenario(
         f"""mkdir disk; touch stuck; {stuck} {JOB} --steps 999999999 --checkpoint-every 1s --timeout 2 >result 2>log &
         job=$!; within_10_s await says 'without advancing'
-        lines=$(wc -l <disk/run/metrics.jsonl); sleep 3; [ $(wc -l <disk/run/metrics.jsonl) -gt $lines ]
+        advances disk/run
         rm stuck; kill -USR1 $job; finish"""
     )
     assert re.search(r"rank 0 on host1 has been writing disk/run/checkpoint-\d+\S+ for 2 s", ended.expect(75).stderr)

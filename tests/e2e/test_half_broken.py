@@ -49,14 +49,14 @@ def test_a_broken_pair_is_named_and_one_end_left_out():
     ended = play(f'endless "{THREE}" 3; drop host2 "ip saddr 10.77.0.3"; stop_after_restart')
     failure = survived_one(ended, 2)
     assert (failure["kind"], culprits(failure)) == ("network", [(1, "host2"), (2, "host3")])
-    assert "leaving out hosts: host3 rests for" in ended.stderr
+    assert "leaving out hosts: host3 is in cooldown for" in ended.stderr
 
 
 def test_a_link_that_is_down_for_less_than_the_timeout_ends_nothing():
-    """TCP tries again after 3.2 s and 6.4 s."""
+    """TCP tries again after 6.4 s and 12.8 s."""
     ended = play(
-        f"""endless "{THREE}" 5; drop host2 ""; sleep 3.6; $ON_HOST host2 nft delete table ip wall
-        sleep 4; kill -TERM $job; finish"""
+        f"""endless "{THREE}" 10; drop host2 ""; sleep 6.8; $ON_HOST host2 nft delete table ip wall
+        advances run; kill -TERM $job; finish"""
     )
     assert ended.expect(75).result["restarts"] == 0
 
@@ -97,7 +97,7 @@ def test_a_frozen_mpirun_is_named():
 def test_a_stop_request_during_start_up_stops_the_job(target):
     ended = play(
         f"""printf '#!/bin/sh\n[ $OMPI_COMM_WORLD_RANK = 0 ] || sleep 100\nexec "$@"\n' >late; chmod +x late
-        start -n 2 -- ./noted ./late $LOCKSTEP train --json --out run; await test -e pid0; sleep 1
+        start -n 2 -- ./noted ./late $LOCKSTEP train --json --out run; await test -s pid0; await is_watched $(cat pid0)
         kill -TERM {target}; within_10_s finish""",
         hosts=1,
     )

@@ -163,13 +163,23 @@ def test_what_is_a_split_and_what_a_class():
     assert "only the class 'pets'" in refusal("train", MODEL, "--data archive")
 
 
+def test_a_damaged_image_takes_no_namesake_with_it():
+    for camera in "ab":
+        make_folder(f"{camera}/pets", count=60)
+    whole = train("--data */pets/*/*.png --epochs 1", MODEL)["samples"]
+    Path("a/pets/cat/0.png").write_bytes(b"\x89PNG")
+    assert train("--data */pets/*/*.png --epochs 1", MODEL)["samples"] == whole - 1
+
+
 def test_a_model_of_other_data_is_not_misapplied_in_silence():
     make_folder()
     data = save_npy(np.ones((6, 12, 12, 3), np.float32), np.arange(6) % 3)
     train(data, "--model auto --steps 1 --out flat")
     assert "in another order" in refusal("eval --weights flat --input-shape 3x12x12", data)
     train(data, MODEL, "--steps 1 --out floats")
-    assert "--normalize bytes" in lockstep("predict --weights floats --data pets --output out.csv").expect(0).stderr
+    assert "--normalize bytes if it learnt" in refusal("predict --weights floats --data pets --output out.csv")
+    assert "--normalize bytes if it learnt" in refusal("train --init floats --data pets")
+    lockstep("predict --weights floats --data pets --output out.csv --normalize bytes").expect(0)
 
 
 def test_mixed_sizes_are_scaled_and_said_so():

@@ -45,5 +45,15 @@ def test_a_layer_that_spins_is_named():
     assert "the layer @spinner" in launch(USER, "spin").expect(3).result["failure"]["message"]
 
 
+def test_long_built_in_layers_after_a_program_s_own_are_no_stall():
+    assert launch(USER, "long-layers", limit_s=150).expect(0).result["steps"] == 1
+
+
+def test_each_of_a_program_s_two_models_has_its_own_status():
+    lockstep("run -n 2 --", USER, "two-models").expect(0)
+    statuses = [lockstep("status --json", folder).expect(0).result for folder in ("first", "second")]
+    assert [(status["state"], status["step"]) for status in statuses] == [("finished", 10), ("finished", 100)]
+
+
 def test_the_command_line_refuses_a_layer_that_it_does_not_have():
     assert "only a program that defines it" in lockstep("train --model 4,@prelu,1").expect(2).stderr

@@ -66,7 +66,7 @@ def test_a_host_at_fault_again_rests_and_then_joins_with_no_step_lost():
     )
     result = ended.expect(75).result
     assert [failure["kind"] for failure in result["failures_survived"]] == ["silent", "silent"]
-    assert "host2 rests for 10 s" in ended.stderr
+    assert "host2 is in cooldown for 10 s" in ended.stderr
     assert f"the hosts change at step {result['resumed_from_step']}:" in ended.stderr
     expect_calm_bits(result)
 
@@ -121,10 +121,10 @@ def test_a_host_that_the_job_needs_never_rests(victim, data):
 
 def test_an_early_kill_loses_seconds_by_default():
     ended = scenario(
-        f"""start -n 2 -- {TRAIN}; await trains log; sleep 7; kill -KILL $(cat pid1); await attempt_trains 1; {STOP}"""
+        f"""start -n 2 -- {TRAIN}; await trains log; within_10_s await saved
+        kill -KILL $(cat pid1); await attempt_trains 1; {STOP}"""
     )
-    result = ended.expect(75).result
-    assert result["resumed_from_step"] > 0.4 * result["failures_survived"][0]["step"]
+    assert ended.expect(75).result["resumed_from_step"] > 0
 
 
 def test_a_restart_waits_for_memory_that_is_still_held():

@@ -95,12 +95,26 @@ def test_hosts_variables_and_arguments_arrive():
     Path("hosts").write_bytes(b"\xef\xbb\xbf# ours\r\nhost1 slots=2\r\nhost2\tslots=1\r\n")
     script("show", 'echo "$(hostname)|$NCCL_A|$EXTRA|${OTHER:-}|$1" >seen$OMPI_COMM_WORLD_RANK; shift; exec "$@"')
     ended = scenario(
-        """NCCL_A='x; y' OTHER=o start --hostfile hosts --mpirun-args '-x "EXTRA=1 2"' \
+        """NCCL_A='x; y' OTHER=o start --hostfile hosts --mpirun-args '-x EXTRA="1 2" "--bind-to" none' \
            -- ./show '$a b' "$LOCKSTEP" train --json --steps 5; finish; await gone""",
         hosts=2,
     )
     assert ended.expect(0).result["ranks"] == 3
     assert [Path(f"seen{rank}").read_text() for rank in (1, 2)] == ["host1|x; y|1 2|o|$a b\n", "host2|x; y|1 2||$a b\n"]
+
+
+def test_the_program_s_name_may_stand_before_its_command():
+    Path("job.toml").write_text("steps = 3\njson = true\n")
+    assert lockstep("run --", LOCKSTEP, "train --config job.toml").expect(0).result["steps"] == 3
+
+
+def test_chat_is_refused_since_no_rank_would_get_its_input():
+    assert "start it as: lockstep chat" in lockstep("run -- chat --weights run").expect(2).stderr
+
+
+@pytest.mark.parametrize("command", ["train", "run -- train", "trian"])
+def test_a_refusal_has_a_result_however_json_is_asked_for(command):
+    assert lockstep(command, "--json=true --bogus").expect(2).result["status"] == "failed"
 
 
 @pytest.mark.cluster

@@ -123,6 +123,13 @@ def test_a_hub_data_sets_splits_are_not_trained_on_together(table):
     assert train("--data hub", JOB)["eval"]["samples"] == 10
 
 
+def test_a_word_for_evaluation_in_a_part_s_name_beats_one_for_training(table):
+    Path("parts").mkdir()
+    table[:40].to_parquet("parts/training_data_train.parquet", index=False)
+    table[40:].to_parquet("parts/training_data_test.parquet", index=False)
+    assert train("--data parts", JOB)["samples"] == 2 * 40
+
+
 def test_a_page_that_fails_its_checksum_is_refused(table):
     numbers = table[["single", "kind"]]
     numbers.to_parquet("t.parquet", index=False, compression=None, write_page_checksum=True)

@@ -117,3 +117,10 @@ def test_several_labels_have_their_own_names_and_metrics(are_flags):
 
 def test_options_for_tables_are_refused_for_other_data():
     assert "--skip-unlabelled is for CSV and Parquet files" in refusal("train --skip-unlabelled")
+    for option in ("--columns", "--ignore-columns", "--label-column"):
+        assert "has no named columns" in refusal("train", option, "1")
+
+
+def test_a_bad_label_is_named_by_its_row_in_the_file():
+    Path("t.csv").write_text("x,y\n" + "1,\n" * 5 + "2,0.5\n3,1\n4,2\n")
+    assert "in row 5 (counting from 0)" in refusal("train --data t.csv --skip-unlabelled --loss ce --model 3")

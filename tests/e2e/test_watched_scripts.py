@@ -223,3 +223,8 @@ def test_watch_covers_spawned_ranks_and_the_report_has_their_steps_and_phases():
     Path("script.py").write_text(SPAWNS)
     ended = run(PYTHON, "script.py", hosts=1, env=INSTALLED, limit_s=170).expect(1)
     assert re.search(r"^  1 +waiting +host1 +\d+ +41 +validation +#1 barrier +now +script.py:8$", ended.stderr, re.M)
+
+
+def test_a_group_s_ranks_may_be_numpy_s_integers():
+    script = "import json, numpy, lockstep._state as state; print(json.dumps(state.as_ranges(numpy.arange(3))))"
+    assert run(PYTHON, "-c", Word(script), env=INSTALLED).expect(0).stdout == "[[0, 3, 1]]\n"

@@ -1,5 +1,6 @@
 // Uses the public API alone, in the way that its argument names. It throws if a result is wrong.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdlib>
@@ -87,6 +88,31 @@ lockstep::Result train_on_own_parts(Job& job, const std::string& model) {
   return own;
 }
 
+class Identity final : public lockstep::CustomLayer {
+  void forward(std::span<const float>, std::span<const float> x, std::span<float> y) const override {
+    std::ranges::copy(x, y.begin());
+  }
+  void backward(std::span<const float>, std::span<const float>, std::span<const float> dy, std::span<float> dx,
+                std::span<float>) const override {
+    std::ranges::copy(dy, dx.begin());
+  }
+};
+
+// The built-in layers after a program's own take longer than the timeout.
+lockstep::Result train_long_after_own_layer(Job& job) {
+  lockstep::TrainOptions options{.steps = 1};
+  options.problem = {.data = "synthetic:rows=16384", .model = "@same,2048,2048,2048,1"};
+  options.batch_size = 16384;
+  options.compute.threads = 1;
+  options.problem.extensions.layers["same"] = std::make_shared<Identity>();
+  return lockstep::train(job, options);
+}
+
+lockstep::Result train_two_models(Job& job) {
+  lockstep::train(job, {.steps = 10, .out = "first"});
+  return lockstep::train(job, {.steps = 100, .out = "second"});
+}
+
 [[noreturn]] void train_and_linger(Job& job) {
   lockstep::train(job, {.steps = 1, .out = "run"});
   for (job.note("lingering");; job.progress()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -105,8 +131,10 @@ void leak() {
 int main(int argc, char** argv) {
   const std::string use = argc > 1 ? argv[1] : "";
   if (use == "adopt") return adopt_halves();
+  if (use == "long-layers") return lockstep::run_job({.timeout_seconds = 1, .json = true}, train_long_after_own_layer);
   return lockstep::run_job({.timeout_seconds = use == "spin" ? 2.0 : 30.0, .json = true}, [&](Job& job) {
     if (use == "parts" || use == "spin") return train_on_own_parts(job, use == "spin" ? "@spinner,1" : "1");
+    if (use == "two-models") return train_two_models(job);
     if (use == "train-and-linger") train_and_linger(job);
     if (use == "leak") leak();
     if (use == "other-root") job.broadcast_text("text", job.rank() == 1 ? 1 : 0, "same");

@@ -45,11 +45,9 @@ inline Value mixed(Builder net) {
   Builder block = net.block().scope("attn");
   const Value normed = block.layer_norm("norm", x, 0.01F);
   const Value key = block.relu("relu", block.linear("k", normed, 8, {.bias = false}));
-  x = block.add(
-      "add", x,
-      block.linear(
-          "o", block.attention("heads", block.linear("q", normed, 16), key, block.linear("v", normed, 8), {.heads = 2}),
-          8));
+  const Value query = block.linear("q", normed, 16);
+  const Value attended = block.attention("heads", query, key, block.linear("v", normed, 8), {.heads = 2});
+  x = block.add("add", x, block.linear("o", attended, 8));
   x = net.add("add", x, net.attention("causal", net.linear("qkv", x, 24), {.heads = 2, .causal = true}));
 
   const Value scores = net.scale("scaled", net.matmul("scores", x, net.transpose("keys", x)), 0.1F);

@@ -34,6 +34,9 @@ TEST(Builder, NamesTheLayerAndTheShapesThatDoNotFit) {
   refused(kImage, "has the padding -1", [](Builder net, Value x) { return net.pad("p", x, Axis::width, -1, 0); });
   refused(kImage, "has 3 groups", [](Builder net, Value x) { return net.group_norm("n", x, 3); });
   refused(kImage, "has the groups 0", [](Builder net, Value x) { return net.group_norm("n", x, 0); });
+  refused(kImage, "has the epsilon 4", [](Builder net, Value x) { return net.group_norm("n", x, 2, 4); });
+  refused(kTokens, "has the epsilon 6", [](Builder net, Value x) { return net.layer_norm("n", x, 6); });
+  refused(kTokens, "has the epsilon 6", [](Builder net, Value x) { return net.rms_norm("n", x, 6); });
   refused(kImage, "has the stride 0", [](Builder net, Value x) { return net.conv("c", x, 2, {.stride = 0}); });
   refused(kImage, "has the channels 0", [](Builder net, Value x) { return net.conv_transpose("c", x, 0); });
   refused(kImage, "flatten it first", [](Builder net, Value x) { return net.linear("l", x, 2); });
@@ -67,6 +70,10 @@ TEST(Builder, RefusesAModelThatCouldNotLearnOrBeSaved) {
       "are 1 and 2, which is 3 values, and the data's samples are 4");
   expect_model_refused(
       {1, 6, 10}, [](Builder net) { return net.inputs({Shape::sequence(10, 6)})[0]; }, "samples are 1x6x10");
+  expect_model_refused(
+      {4}, [](Builder net) { return net.linear("", net.input(), 2); }, "has the tensor '.weight'");
+  expect_model_refused(
+      {4}, [](Builder net) { return net.linear("module", net.input(), 2); }, "lie under module");
   const auto forgets = [](Builder net) {
     net.linear("spare", net.input(), 2);
     return net.linear("head", net.input(), 2);
@@ -79,7 +86,7 @@ TEST(Builder, RefusesProbabilitiesWhereTheLossTakesLogits) {
       {"softmax", [](Builder net) { return net.softmax("last", net.linear("head", net.input(), 2)); }},
       {"sigmoid",
        [](Builder net) { return net.activation("last", net.linear("head", net.input(), 2), Activation::sigmoid); }}}};
-  for (const char* const model : {"@softmax", "@sigmoid"}) {
+  for (const char* const model : {"@softmax", "@sigmoid", "8,sigmoid,2,sigmoid"}) {
     const auto build = [&](Loss loss) {
       build_network(parse_model(model), {{4}, 2}, {.loss{loss}, .extensions = &extensions});
     };

@@ -107,6 +107,13 @@ TEST(Memory, HostBuffersAreAlignedAndZero) {
   }
 }
 
+TEST(Cgroup, APathMayHoldColons) {
+  const ScratchFolder root;
+  root.write("membership", "0::/pod.slice:cri-containerd:7\n");
+  root.write("pod.slice:cri-containerd:7/memory.max", "1000\n");
+  EXPECT_EQ(read_cgroup_limits(root / "membership", root / "").memory_bytes, 1000);
+}
+
 TEST(Cgroup, TakesTheTightestLimitOfBothVersions) {
   const ScratchFolder root;
   root.write("membership", "0::/job/step\n3:cpu,cpuacct:/old\n");

@@ -62,6 +62,20 @@ Finding the_trouble(const Findings& findings) {
   return found.at(0);
 }
 
+TEST(Doctor, AWrongMtuFailsOnlyOnAnInterfaceThatMpiUses) {
+  Survey survey = probed(with_unconnected_bridges(2));
+  for (Probe& probe : survey.probes) {
+    probe.large = probe.tcp;
+    probe.mtu = probe.tcp ? 1500 : 9000;
+    probe.tcp = true;
+  }
+  const Finding used = the_trouble(check_packet_sizes(survey));
+  EXPECT_EQ(used.level, Level::failed);
+  EXPECT_THAT(used.message, HasSubstr("the MTU is 9000 on h1 and 9000 on h2"));
+  for (SurveyedHost& host : survey.hosts) host.facts.tcp_include = "eth0";
+  EXPECT_EQ(the_trouble(check_packet_sizes(survey)).level, Level::warning);
+}
+
 TEST(Doctor, FindsNothingOnSoundHosts) {
   const Survey survey = probed(sound_hosts(3, 2));
   for (const auto check : {check_roll_call, check_versions, check_cores, check_shared_memory, check_interfaces,

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "checkpoint/model_writer.hpp"
 #include "checkpoint/safetensors.hpp"
 #include "support/files.hpp"
 

@@ -57,14 +57,6 @@ TEST(ModelSpec, RefusalsNameTheCause) {
   refused(deep, "10,000 layers");
 }
 
-TEST(ModelSpec, AFinalSigmoidFitsOnlyMse) {
-  const ModelSpec model = parse_model("8,sigmoid,1,sigmoid");
-  for (const Loss loss : {Loss::ce, Loss::bce}) {
-    expect_refusal([&] { check_fits_loss(model, loss); }, "use --model 8,sigmoid,1");
-  }
-  EXPECT_NO_THROW(check_fits_loss(model, Loss::mse));
-}
-
 TEST(Network, NamesAndShapesTensorsAsPyTorchDoes) {
   const Network network = network_of("dropout,5,relu,3,layernorm,2", {7});
   const std::vector<std::pair<std::string, std::vector<std::size_t>>> expected{

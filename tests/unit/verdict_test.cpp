@@ -176,5 +176,17 @@ TEST(Mesh, AdmitsOnlyASenderThatKnowsTheToken) {
   EXPECT_EQ(sender.receive().value().subject, Subject::noted);
 }
 
+TEST(Mesh, DropsAReplyThatNamesNoRankOfTheJob) {
+  Mesh sender(2, /*one_host=*/true);
+  Mesh receiver(2, /*one_host=*/true);
+  sender.introduce(1, receiver.own_contact());
+  Reply reply;
+  for (const int rank : {-1, 2, 1}) {
+    reply.status.unreached[0] = {rank, 5};
+    EXPECT_TRUE(sender.send(1, {Subject::answer, 0, 5, 0, reply}));
+    EXPECT_EQ(receiver.receive().has_value(), rank == 1);
+  }
+}
+
 }  // namespace
 }  // namespace lockstep

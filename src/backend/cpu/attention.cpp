@@ -34,7 +34,7 @@ struct QueryBlock {
 
   /// Of the scores. Whole lanes, so that no row has a tail.
   std::size_t stride() const { return round_up(queries.size(), kLanes); }
-  Scores shape() const {
+  AttentionScores shape() const {
     const std::size_t window = inputs.window > 0 ? inputs.window : std::numeric_limits<std::size_t>::max();
     return {keys(), stride(), last_key(0) - first_key(), window, scale()};
   }

@@ -7,9 +7,8 @@ namespace {
 
 // Over the samples.
 ParallelLoop convolution_loop(ConstTensor input, Window window, ConstTensor output) {
-  constexpr std::size_t kMultiplyAddsInACost = 8;
   return {input.rows,
-          ceil_div(output.columns * input.shape.channels * window.size * window.size, kMultiplyAddsInACost)};
+          ceil_div(output.columns * input.shape.channels * window.size * window.size, kMultiplyAddsPerCost)};
 }
 
 // oneDNN 2.6's gradients in bf16 are garbage for some images that are narrower than the window or the stride, and for

@@ -7,10 +7,6 @@
 namespace lockstep {
 namespace {
 
-// A matmul's multiply-adds run about this many times faster than a simple loop's elements, if each element
-// that it reads serves as many.
-constexpr std::size_t kMultiplyAddsPerCost = 8;
-
 // Cutting the longer side leaves the smaller factor as the one that every thread reads whole.
 void multiply_on(const Team& team, std::span<const std::unique_ptr<MatmulEngine>> engines, const Matmul& matmul) {
   const bool by_rows = matmul.rows > matmul.columns;

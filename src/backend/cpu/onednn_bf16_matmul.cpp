@@ -47,7 +47,11 @@ class Bf16Matmul final : public MatmulEngine {
                       matmul.accumulate,
                       bytes_of(matmul.right_storage)};
     auto entry = plans_.find(shape);
-    if (entry == plans_.end()) entry = plans_.emplace(shape, make_plan(matmul)).first;
+    if (entry == plans_.end()) {
+      // Packed conversations bring new shapes for as long as a run lasts, and each plan holds compiled code.
+      if (constexpr std::size_t kMaxPlans = 1024; plans_.size() == kMaxPlans) plans_.clear();
+      entry = plans_.emplace(shape, make_plan(matmul)).first;
+    }
     Plan& plan = entry->second;
 
     std::byte* const scratch = scratch_.as<std::byte>().data();

@@ -13,7 +13,11 @@ struct ParallelLoop {
   std::size_t unit = 1;  ///< A thread's part starts at a multiple of this.
 };
 
-/// The threads of one back end. All of its arithmetic runs inside `run`.
+/// A matmul's multiply-adds run about this many times faster than a simple loop's elements, if each element
+/// that it reads serves as many.
+inline constexpr std::size_t kMultiplyAddsPerCost = 8;
+
+/// The threads of one back end. Its large loops run inside `run`.
 class Team {
  public:
   explicit Team(int threads);

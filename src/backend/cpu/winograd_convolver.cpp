@@ -119,8 +119,8 @@ class WinogradConvolver final : public Convolver {
           add(gradients.row(tile)(kPointOfAll), out.size(), call.gradients.bias + out.begin);
       });
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
-        const PointMatrices sums = filter_planes(blocks, in, out);
-        multiply(input_planes(blocks, tiles, in), Left::transposed, gradients, sums, tiles.begin > 0);
+        const PointMatrices sums = filter_matrices(blocks, in, out);
+        multiply(input_matrices(blocks, tiles, in), Left::transposed, gradients, sums, tiles.begin > 0);
         if (tiles.end == blocks.tiles)
           write_filters(sums, call.gradients.weight + (out.begin * blocks.inputs + in.begin) * kTaps,
                         blocks.inputs * kTaps);
@@ -146,9 +146,9 @@ class WinogradConvolver final : public Convolver {
     const Blocks blocks(input, output.shape);
     for_each_block(blocks, input, [&](Range tiles, Range out, PointMatrices sums) {
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
-        const PointMatrices filters = filter_planes(blocks, in, out);
+        const PointMatrices filters = filter_matrices(blocks, in, out);
         if (tiles.begin == 0) transform_filters(in, out, filters);
-        multiply(input_planes(blocks, tiles, in), Left::plain, filters, sums, in.begin > 0);
+        multiply(input_matrices(blocks, tiles, in), Left::plain, filters, sums, in.begin > 0);
       });
       std::array<float, kBlockChannels> unwanted;
       for_each_tile<2>(output, tiles, out, unwanted.data(), [&](std::size_t tile, const auto& pixels) {
@@ -168,7 +168,7 @@ class WinogradConvolver final : public Convolver {
     grow(filters_, filter_slots * PointMatrices::max_floats(kBlockChannels) * sizeof(float));
     for_each_run(blocks.tiles, blocks.tiles_at_once, [&](Range tiles) {
       for_each_run(blocks.inputs, kBlockChannels, [&](Range in) {
-        const PointMatrices matrices = input_planes(blocks, tiles, in);
+        const PointMatrices matrices = input_matrices(blocks, tiles, in);
         for_each_tile<4>(input, tiles, in, kZeros.data(), [&](std::size_t tile, const auto& pixels) {
           winograd::transform<winograd::of_input, 4>(in.size(), pixels, matrices.row(tile));
         });
@@ -207,12 +207,12 @@ class WinogradConvolver final : public Convolver {
     });
   }
 
-  PointMatrices input_planes(const Blocks& blocks, Range tiles, Range in) const {
+  PointMatrices input_matrices(const Blocks& blocks, Range tiles, Range in) const {
     return {&inputs_.floats()[in.begin / kBlockChannels * PointMatrices::max_floats(blocks.tiles_at_once)],
             tiles.size(), in.size()};
   }
 
-  PointMatrices filter_planes(const Blocks& blocks, Range in, Range out) const {
+  PointMatrices filter_matrices(const Blocks& blocks, Range in, Range out) const {
     return {&filters_.floats()[blocks.filter_slot(in, out) * PointMatrices::max_floats(kBlockChannels)], in.size(),
             out.size()};
   }

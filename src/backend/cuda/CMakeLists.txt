@@ -1,8 +1,8 @@
 # The host's side needs only the toolkit's headers, so the tests can also link it to a stand-in for the GPU.
 if(LOCKSTEP_HAS_CUDA_HEADERS)
-  add_library(lockstep-cuda-host OBJECT attention.cpp command_queue.cpp context.cpp cublas_lt.cpp cuda_backend.cpp
-              cudnn_problems.cpp dense.cpp device_memory.cpp elementwise.cpp find_gpu.cpp images.cpp matmul.cpp
-              multiplier.cpp norms.cpp padded_attention.cpp plain_attention.cpp positions.cpp profile.cpp
+  add_library(lockstep-cuda-host OBJECT attention.cpp command_queue.cpp context.cpp convolution.cpp cublas_lt.cpp
+              cuda_backend.cpp cudnn_problems.cpp dense.cpp device_memory.cpp elementwise.cpp find_gpu.cpp matmul.cpp
+              multiplier.cpp norms.cpp padded_attention.cpp plain_attention.cpp pooling.cpp positions.cpp profile.cpp
               resizing.cpp runtime.cpp step.cpp sums.cpp trial.cpp)
   target_include_directories(lockstep-cuda-host PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(lockstep-cuda-host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})

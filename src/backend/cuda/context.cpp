@@ -101,6 +101,12 @@ ConstMatrix CudaContext::resized(ConstMatrix matrix, std::size_t rows, std::size
   return copy;
 }
 
+void CudaContext::add_bias(Matrix values, In bias, bool applies_relu) {
+  if (bias.data == nullptr && !applies_relu) return;
+  launch(row_packs(values),
+         ResizeKernel{{}, in(values), values.rows, values.columns, out(values), values.columns, bias, applies_relu});
+}
+
 ConstMatrix CudaContext::weights_as(ConstMatrix weights, Storage storage) {
   if (storage != Storage::bf16 || weights.storage != Storage::fp32) return weights;
   if (measure_) return {weights.data, weights.rows, weights.columns, storage};

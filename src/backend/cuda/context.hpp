@@ -92,6 +92,9 @@ class CudaContext {
   /// The matrix itself if it is like that already, and else a copy in scratch memory, padded with zeros.
   ConstMatrix resized(ConstMatrix matrix, std::size_t rows, std::size_t columns, Storage storage);
 
+  /// In place. `bias` may be empty.
+  void add_bias(Matrix values, In bias, bool applies_relu);
+
   /// In bf16, from a copy of all the weights that is made at the first call. `op::Update` keeps it in step, and all
   /// else that writes weights calls `round_again`.
   ConstMatrix weights_as(ConstMatrix weights, Storage storage);

@@ -43,7 +43,7 @@ const CublasLt& cublas_lt() {
 
 void check_cublas(cublasStatus_t status, std::string_view call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) refuse("not enough memory on the GPU for {}", call);
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) refuse("{} on the GPU for {}", kNotEnoughMemory, call);
   throw_error(FailureKind::internal, "{} failed with {}", call, cublas_lt().status_name(status));
 }
 

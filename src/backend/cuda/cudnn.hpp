@@ -25,8 +25,8 @@ struct CudnnConvolution {
   auto operator<=>(const CudnnConvolution&) const = default;
 };
 
-/// Causal, in bf16. Its operands are the queries, keys, values, output and logsumexps [samples x heads x length]; then
-/// for gradients those of the output, queries, keys and values; and last the workspace.
+/// Attention in bf16. Its operands are the queries, keys, values, output and logsumexps [samples x heads x length];
+/// then for gradients those of the output, queries, keys and values; and last the workspace.
 struct CudnnAttention {
   bool gradients;
   std::size_t samples;

@@ -30,9 +30,7 @@ bool compute_fused(CudaContext& context, const op::Dense& first, const op::Activ
 }
 
 void compute(CudaContext& context, const op::AddBias& call) {
-  const Matrix values = call.values;
-  context.launch(row_packs(values),
-                 ResizeKernel{{}, in(values), values.rows, values.columns, out(values), values.columns, {call.bias}});
+  context.add_bias(call.values, {call.bias}, /*applies_relu=*/false);
 }
 
 void compute(CudaContext& context, const op::SumColumns& call) {

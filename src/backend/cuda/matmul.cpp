@@ -30,10 +30,11 @@ struct PreparedMatmul {
   Matrix gelu;
   ConstMatrix before_gelu;
 
-  LtOperands operands(Epilogue epilogue) const {
-    if (epilogue == Epilogue::gelu) return {left.data, right.data, gelu.data, bias.data, result.data};
-    if (epilogue == Epilogue::gelu_gradient) return {left.data, right.data, result.data, nullptr, before_gelu.data};
-    return {left.data, right.data, result.data, epilogue == Epilogue::none ? nullptr : bias.data};
+  LtOperands operands(CublasEpilogue epilogue) const {
+    if (epilogue == CublasEpilogue::gelu) return {left.data, right.data, gelu.data, bias.data, result.data};
+    if (epilogue == CublasEpilogue::gelu_gradient)
+      return {left.data, right.data, result.data, nullptr, before_gelu.data};
+    return {left.data, right.data, result.data, epilogue == CublasEpilogue::none ? nullptr : bias.data};
   }
 };
 
@@ -72,27 +73,22 @@ void apply_gelu(CudaContext& context, Matrix result, Matrix gelu, ConstMatrix be
 }
 
 /// Does with our own kernels what `epilogue` has left undone.
-void finish_epilogue(CudaContext& context, const PreparedMatmul& matmul, Epilogue epilogue) {
+void finish_epilogue(CudaContext& context, const PreparedMatmul& matmul, CublasEpilogue epilogue) {
   const Matrix result = matmul.result;
-  const In bias = epilogue == Epilogue::none ? in(matmul.bias) : In{};
-  const bool applies_relu = matmul.after == Fused::relu && epilogue != Epilogue::relu;
-  if (bias.data != nullptr || applies_relu) {
-    context.launch(
-        row_packs(result),
-        ResizeKernel{{}, in(result), result.rows, result.columns, out(result), result.columns, bias, applies_relu});
-  }
-  if (epilogue != Epilogue::gelu && epilogue != Epilogue::gelu_gradient)
+  const In bias = epilogue == CublasEpilogue::none ? in(matmul.bias) : In{};
+  context.add_bias(result, bias, matmul.after == Fused::relu && epilogue != CublasEpilogue::relu);
+  if (epilogue != CublasEpilogue::gelu && epilogue != CublasEpilogue::gelu_gradient)
     apply_gelu(context, result, matmul.gelu, matmul.before_gelu);
 }
 
 void multiply_plainly(CudaContext& context, const PreparedMatmul& matmul) {
-  multiply(context, matmul.shape, matmul.operands(Epilogue::none));
-  finish_epilogue(context, matmul, Epilogue::none);
+  multiply(context, matmul.shape, matmul.operands(CublasEpilogue::none));
+  finish_epilogue(context, matmul, CublasEpilogue::none);
 }
 
 void try_epilogue(CudaContext& context, Trial& trial, PreparedMatmul plain, const LibraryPlan& plan,
-                  Epilogue epilogue) {
-  if (epilogue == Epilogue::bias) std::tie(plain.after, plain.gelu) = std::pair(Fused::nothing, Matrix());
+                  CublasEpilogue epilogue) {
+  if (epilogue == CublasEpilogue::bias) std::tie(plain.after, plain.gelu) = std::pair(Fused::nothing, Matrix());
   const Matrix left = trial.random(plain.left);
   plain.left = left;
   plain.right = trial.random(plain.right);
@@ -102,7 +98,7 @@ void try_epilogue(CudaContext& context, Trial& trial, PreparedMatmul plain, cons
   PreparedMatmul tuned = plain;
   for (PreparedMatmul* const way : {&plain, &tuned}) {
     way->result = trial.random(way->result);
-    if (epilogue == Epilogue::gelu) way->gelu = trial.random(way->gelu);
+    if (epilogue == CublasEpilogue::gelu) way->gelu = trial.random(way->gelu);
   }
   const auto multiply_both_ways = [&] {
     multiply_plainly(context, plain);
@@ -110,18 +106,18 @@ void try_epilogue(CudaContext& context, Trial& trial, PreparedMatmul plain, cons
   };
   multiply_both_ways();
   trial.compare("the result", tuned.result, plain.result);
-  if (epilogue == Epilogue::gelu) trial.compare("the activation", tuned.gelu, plain.gelu);
-  if (epilogue == Epilogue::bias) return;
+  if (epilogue == CublasEpilogue::gelu) trial.compare("the activation", tuned.gelu, plain.gelu);
+  if (epilogue == CublasEpilogue::bias) return;
 
   // cuBLASLt does not promise to let NaN through an activation, and the non-finite check must see it. These bits are
   // NaN in either storage.
   context.copy(context.constant(~std::uint32_t{0}), bytes_of(left.storage), left.data);
   multiply_both_ways();
-  if (trial.has_nan(plain.result) && !trial.has_nan(epilogue == Epilogue::gelu ? tuned.gelu : tuned.result))
+  if (trial.has_nan(plain.result) && !trial.has_nan(epilogue == CublasEpilogue::gelu ? tuned.gelu : tuned.result))
     trial.decline();
 }
 
-bool multiply_with(CudaContext& context, const PreparedMatmul& matmul, Epilogue epilogue) {
+bool multiply_with(CudaContext& context, const PreparedMatmul& matmul, CublasEpilogue epilogue) {
   LtShape shape = matmul.shape;
   shape.epilogue = epilogue;
   const LibraryPlan& plan = context.plan(shape, matmul.operands(epilogue));
@@ -139,12 +135,12 @@ void multiply_prepared(CudaContext& context, const PreparedMatmul& matmul) {
     return other.data != nullptr && other.storage == matmul.result.storage && other.columns % kPack == 0;
   };
   if (context.settings().tunes && suits_gelu(matmul.before_gelu) &&
-      multiply_with(context, matmul, Epilogue::gelu_gradient))
+      multiply_with(context, matmul, CublasEpilogue::gelu_gradient))
     return;
   if (context.settings().tunes && matmul.bias.data != nullptr) {
-    if (suits_gelu(matmul.gelu) && multiply_with(context, matmul, Epilogue::gelu)) return;
-    if (matmul.after == Fused::relu && multiply_with(context, matmul, Epilogue::relu)) return;
-    if (multiply_with(context, matmul, Epilogue::bias)) return;
+    if (suits_gelu(matmul.gelu) && multiply_with(context, matmul, CublasEpilogue::gelu)) return;
+    if (matmul.after == Fused::relu && multiply_with(context, matmul, CublasEpilogue::relu)) return;
+    if (multiply_with(context, matmul, CublasEpilogue::bias)) return;
   }
   multiply_plainly(context, matmul);
 }
@@ -156,8 +152,8 @@ void multiply(CudaContext& context, const LtShape& shape, const LtOperands& oper
   if (plan.refusal.empty()) return context.call(plan, operands.all());
   Trial::report_refusal(context, plan);
   const auto steps = [](const LtLayout& layout) {
-    return layout.transposed ? MatrixSteps{1, layout.step, layout.batch_stride}
-                             : MatrixSteps{layout.step, 1, layout.batch_stride};
+    return layout.transposed ? MatrixStrides{1, layout.step, layout.batch_stride}
+                             : MatrixStrides{layout.step, 1, layout.batch_stride};
   };
   context.launch(shape.batches * shape.rows * shape.columns, MatmulKernel{{},
                                                                           shape.rows,

@@ -84,7 +84,7 @@ class Multiplier::Plan final : public LibraryPlan {
     set(operation, CUBLASLT_MATMUL_DESC_TRANSA, transform_of(matmul.right));
     set(operation, CUBLASLT_MATMUL_DESC_TRANSB, transform_of(matmul.left));
     set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, kEpilogues[static_cast<std::size_t>(matmul.epilogue)]);
-    if (matmul.epilogue == Epilogue::gelu || matmul.epilogue == Epilogue::gelu_gradient) {
+    if (matmul.epilogue == CublasEpilogue::gelu || matmul.epilogue == CublasEpilogue::gelu_gradient) {
       set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, static_cast<std::int64_t>(matmul.result.step));
     }
     point_epilogue_at(operands.bias, operands.before_gelu);  // The heuristic reads their alignment.
@@ -123,9 +123,11 @@ class Multiplier::Plan final : public LibraryPlan {
     int count = 0;
     const cublasStatus_t status = cublas_lt().find_algorithm(owner_.handle_.get(), operation_.get(), a_.get(), b_.get(),
                                                              d_.get(), d_.get(), preference, 1, &best, &count);
-    if (status != CUBLAS_STATUS_SUCCESS || count == 0 || best.state != CUBLAS_STATUS_SUCCESS) {
-      refusal = fmt::format("it has no algorithm ({})",
-                            cublas_lt().status_name(status != CUBLAS_STATUS_SUCCESS ? status : best.state));
+    if (const cublasStatus_t cause = status != CUBLAS_STATUS_SUCCESS ? status : best.state;
+        cause != CUBLAS_STATUS_SUCCESS) {
+      refusal = fmt::format("it has no algorithm ({})", cublas_lt().status_name(cause));
+    } else if (count == 0) {
+      refusal = "it has no algorithm";
     }
     algorithm_ = best.algo;
   }

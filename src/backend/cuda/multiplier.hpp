@@ -21,7 +21,7 @@ struct LtLayout {
 
 /// `relu` and `gelu` begin by adding the bias. GELU is the tanh form: `gelu` also writes its input, and `gelu_gradient`
 /// reads that.
-enum class Epilogue { none, bias, relu, gelu, gelu_gradient };
+enum class CublasEpilogue { none, bias, relu, gelu, gelu_gradient };
 
 /// result [rows x columns] = left [rows x depth] * right [depth x columns]. No size is 0.
 struct LtShape {
@@ -29,7 +29,7 @@ struct LtShape {
   LtLayout left, right, result;
   std::size_t batches = 1;
   bool adds = false;
-  Epilogue epilogue = Epilogue::none;
+  CublasEpilogue epilogue = CublasEpilogue::none;
 
   auto operator<=>(const LtShape&) const = default;
 };
@@ -38,7 +38,7 @@ struct LtOperands {
   const void* left;
   const void* right;
   void* result;
-  const void* bias = nullptr;  ///< It and the next are stored as the result is.
+  const void* bias = nullptr;  ///< It and `before_gelu` have the result's storage.
   const void* before_gelu = nullptr;
 
   LibraryPlan::Operands all() const { return {left, right, result, bias, before_gelu}; }

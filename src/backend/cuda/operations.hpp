@@ -42,10 +42,12 @@ void compute(CudaContext& context, const op::SoftmaxGradient& call);
 void compute(CudaContext& context, const op::Paste& call);
 void compute(CudaContext& context, const op::Upsample& call);
 
-// images.cpp
+// convolution.cpp
 void compute(CudaContext& context, const op::Convolve& call);
 void compute(CudaContext& context, const op::ConvolutionParameterGradients& call);
 void compute(CudaContext& context, const op::ConvolutionInputGradient& call);
+
+// pooling.cpp
 void compute(CudaContext& context, const op::MaxPool& call);
 void compute(CudaContext& context, const op::MaxPoolGradient& call);
 void compute(CudaContext& context, const op::AveragePool& call);

@@ -21,13 +21,13 @@ void compute(CudaContext& context, const op::EmbeddingGradient& call) {
   constexpr std::size_t kMaxTokens = 64 * TokenChains::kRunTokens;  // It bounds the table of the chains' heads.
   const ConstMatrix gradient = call.output_gradient;
   if (call.write == Write::replace) context.clear(call.table_gradient);
-  const op::Lookup lookup = on_device(context, call.lookup);
   for_each_run(gradient.rows, kMaxTokens, [&](Range rows) {
     const CudaContext::ScratchScope scope(context);
-    TokenChains chains{lookup, rows.begin, rows.size(), context.scratch<std::uint32_t>(rows.size())};
+    TokenChains chains{call.lookup, rows.begin, rows.size(), context.scratch<std::uint32_t>(rows.size())};
     const std::size_t heads = call.table_gradient.rows * chains.runs();
     chains.heads = context.scratch<std::uint32_t>(heads);
     context.copy(nullptr, heads * sizeof(std::uint32_t), chains.heads);
+    chains.lookup = on_device(context, call.lookup);  // After the scratch, whose growth may submit the queue.
     context.launch(rows.size(), LinkTokensKernel{{}, chains});
     context.launch(row_packs(gradient.part(rows)),
                    EmbeddingGradientKernel{{}, chains, in(gradient), gradient.columns, out(call.table_gradient)});

@@ -42,9 +42,10 @@ Buffer allocate_device(std::size_t bytes) {
   const cudaError_t status = cudaMalloc(&data, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     refuse(
-        "not enough memory on the GPU: {} more is needed, and {} is free. See with nvidia-smi what else uses it, or "
+        "{} on the GPU: {} more is needed, and {} is free. See with nvidia-smi what else uses it, or "
         "try --precision bf16-mixed, a shorter --context or, in training, a smaller --micro-batch-size.",
-        format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(device_memory_bytes().first)));
+        kNotEnoughMemory, format_bytes(static_cast<double>(bytes)),
+        format_bytes(static_cast<double>(device_memory_bytes().first)));
   }
   check_cuda(status, "cudaMalloc");
   const std::size_t taken = bytes > kDevicePageBytes / 2 ? round_up(bytes, kDevicePageBytes) : bytes;

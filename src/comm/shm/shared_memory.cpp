@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <unistd.h>
 #include <algorithm>
 #include <filesystem>
 
@@ -14,11 +15,16 @@ namespace {
 constexpr std::size_t kPageBytes = 4096;
 constexpr const char* kBackingFolder = "/dev/shm";
 
-// Open MPI wants a twentieth to spare, and its own segments, of this size a rank, fill only as they are used.
+// Open MPI wants a twentieth to spare, and its own segments fill only as they are used.
 constexpr double kSpareShare = 0.06;
-constexpr double kMpiBytesARank = 4 << 20;
 
 }  // namespace
+
+std::uint64_t shm_free_bytes() {
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space(kBackingFolder, error);
+  return error || access(kBackingFolder, W_OK) != 0 ? 0 : space.available;
+}
 
 // A site may have chosen one-sided components that have no shared windows. All ranks of a host then fail alike.
 std::optional<std::string> SharedMemory::find_refusal() {
@@ -41,15 +47,14 @@ std::optional<std::string> SharedMemory::find_shortage(std::size_t bytes_each, s
   const auto ranks = static_cast<double>(host.ranks.size());
   const double needed =
       (static_cast<double>(bytes_each) * ranks + static_cast<double>(bytes_common)) * (1 + kSpareShare) +
-      ranks * kMpiBytesARank;
+      ranks * kMpiShmBytesPerRank;
   std::string own;
   std::vector<std::string> all;
   runtime_.checked("looking for room in /dev/shm", bytes_each, [&] {
-    std::error_code error;
-    const auto free = static_cast<double>(std::filesystem::space(kBackingFolder, error).available);
-    if (ranks > 1 && runtime_.rank() == host.ranks.front() && (error || free < needed)) {
+    const auto free = static_cast<double>(shm_free_bytes());
+    if (ranks > 1 && runtime_.rank() == host.ranks.front() && free < needed) {
       own = fmt::format("{} on {} has {} free, and shared memory needs {}", kBackingFolder, host.name,
-                        format_bytes(error ? 0 : free), format_bytes(needed));
+                        format_bytes(free), format_bytes(needed));
     }
     all = all_gather_texts(own, runtime_.world());
   });

@@ -9,6 +9,11 @@
 
 namespace lockstep {
 
+inline constexpr std::uint64_t kMpiShmBytesPerRank = 4 << 20;  ///< Open MPI's btl_vader_segment_size.
+
+/// What this process may still write to /dev/shm.
+std::uint64_t shm_free_bytes();
+
 /// An address that means the same to all ranks of a host.
 struct Place {
   std::uint64_t window = 0;

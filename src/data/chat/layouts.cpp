@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.hpp"
+#include "data/table/cells.hpp"
 #include "data/text/json_lines.hpp"
 #include "data/text/text_reader.hpp"
 
@@ -78,7 +79,9 @@ class ConversationReader {
     if (layout == RowLayout::pair) add_pair();
     add_system_message();
     // A file of preferences marks the answers that the model should avoid.
-    if (fields_["label"] == false) made_.are_answers.assign(made_.are_answers.size(), false);
+    if (const Json& label = fields_["label"];
+        label == false || (label.is_string() && flag_in(label.get<std::string>()) == false))
+      made_.are_answers.assign(made_.are_answers.size(), false);
     made_.tools = parsed("tools", Json::value_t::array, "a list");
     if (Json variables = parsed("chat_template_kwargs", Json::value_t::object, "an object"); !variables.is_null())
       made_.variables = std::move(variables);
@@ -255,8 +258,8 @@ void Conversation::drop_last_answer() {
 }
 
 std::string field_name_for(const std::string& column, const ReadOptions& options) {
-  constexpr std::array kNames{"messages", "conversations", "instruction", "input",  "context", "output",
-                              "response", "prompt",        "completion",  "system", "tools",   "text"};
+  constexpr std::array kNames{"messages", "conversations", "instruction", "input", "context", "output", "response",
+                              "prompt",   "completion",    "system",      "tools", "text",    "label"};
   const std::string lower = lower_case(column);
   for (const std::string* const named : {&options.text_field, &options.prompt_field, &options.completion_field}) {
     if (lower == lower_case(*named)) return *named;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "data/table/cells.hpp"
+#include "core/unicode.hpp"
 
 namespace lockstep {
 namespace {
@@ -33,7 +34,7 @@ class ImageLister {
     if (error && is_read) refuse("cannot read {}: {}", path.string(), error.message());
     // macOS spells an accent apart from its letter.
     (is_read ? listing.files : listing.unread)
-        .push_back({path, composed(name).value_or(name), composed(class_name).value_or(class_name), bytes});
+        .push_back({path, to_nfc(name).value_or(name), to_nfc(class_name).value_or(class_name), bytes});
   }
 
   void add_folder(const fs::path& folder, const fs::path& within) {
@@ -78,10 +79,13 @@ ImageListing list_images(const std::string& folder, bool is_legacy, Monitor& mon
 
 ImageListing list_images(const std::vector<std::string>& paths, bool is_legacy, Monitor& monitor) {
   ImageLister lister(is_legacy, monitor);
+  std::set<fs::path> names;
   for (const std::string& text : paths) {
     const fs::path path(text);
     const fs::path class_name = path.parent_path().filename();
-    lister.add_file(path, class_name / path.filename(), class_name);
+    // A run remembers its files by their names, so no two may share one.
+    const auto [name, is_new] = names.insert(class_name / path.filename());
+    lister.add_file(path, is_new || is_legacy ? *name : path, class_name);
   }
   return std::move(lister.listing);
 }

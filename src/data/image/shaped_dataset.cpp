@@ -45,6 +45,7 @@ class ShapedDataset final : public Dataset {
     rows_->gather_labels(ids, labels);
   }
   std::string kept_text(RowId id, std::size_t column) const override { return rows_->kept_text(id, column); }
+  RowId row_in_source(RowId id) const override { return rows_->row_in_source(id); }
   std::uint64_t content_hash(Monitor& monitor) const override { return rows_->content_hash(monitor); }
 
   std::vector<std::string> fit_encoding(std::span<const RowId> ids, Monitor& monitor) override {

@@ -1,14 +1,11 @@
 #include "data/table/cells.hpp"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
-#include <memory>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -20,21 +17,6 @@ bool is_any_of(std::string_view cell, std::initializer_list<std::string_view> lo
   return std::ranges::any_of(lower_case_spellings, [&](std::string_view spelling) {
     return std::ranges::equal(cell, spelling, {}, [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : +c; });
   });
-}
-
-bool is_ascii(std::string_view text) {
-  return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
-}
-
-std::optional<std::string> normalized(std::string_view text, int options) {
-  if (is_ascii(text)) return (options & UTF8PROC_CASEFOLD) != 0 ? lower_case(text) : std::string(text);
-  utf8proc_uint8_t* bytes = nullptr;
-  const utf8proc_ssize_t size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
-  if (size < 0) return {};
-  return std::string(bytes, bytes + size);
 }
 
 }  // namespace
@@ -112,16 +94,8 @@ bool is_formatted_number(std::string_view cell) {
          cell.find_first_not_of("0123456789+-.,'()%$ \u20ac\u00a3\u00a5\u00a0\u202f") == cell.npos;
 }
 
-std::optional<std::string> composed(std::string_view text) { return normalized(text, 0); }
-
 void refuse_other_encoding(const std::string& place) {
   refuse("{}: the text is not UTF-8, and may be Windows-1252; give --encoding windows-1252, or the file's own", place);
-}
-
-std::string caseless(std::string_view name) { return normalized(name, UTF8PROC_CASEFOLD).value_or(std::string(name)); }
-
-std::string plain_form(std::string_view text) {
-  return normalized(text.substr(0, text.find_last_not_of(". ") + 1), UTF8PROC_COMPAT | UTF8PROC_CASEFOLD).value_or("");
 }
 
 std::string quoted_cell(std::string_view cell) {

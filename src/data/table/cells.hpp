@@ -33,16 +33,7 @@ bool may_group_thousands(std::string_view number);
 /// Digits with a currency, a percent sign or separators of thousands. Neither 3+ nor 10-19 is one.
 bool is_formatted_number(std::string_view cell);
 
-/// With each accent joined to its letter (NFC), however the file spells it. Nothing if the text is not UTF-8.
-std::optional<std::string> composed(std::string_view text);
-
 [[noreturn]] void refuse_other_encoding(const std::string& place);
-
-/// Gives one key for names that differ only in letter case, in any alphabet, or in how accents are spelt.
-std::string caseless(std::string_view name);
-
-/// Gives one key for texts that differ only in letter case or width, or in stops and spaces at the end.
-std::string plain_form(std::string_view text);
 
 /// In quotes and cut short, for a message.
 std::string quoted_cell(std::string_view cell);

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/header.hpp"
 #include "data/table/table_options.hpp"
@@ -99,7 +100,7 @@ void ColumnChoice::choose_by_model(const Encoding& saved, const Header& header) 
   const std::string& option = source_.read.label_column;
   std::vector<std::string> names = option.empty() ? saved.label_columns() : header.label_names(option);
   // Each of several outputs keeps its own label, in whatever order they are given.
-  if (!source_.has_new_labels && std::ranges::is_permutation(names, saved.several_labels, {}, caseless, caseless))
+  if (!source_.has_new_labels && std::ranges::is_permutation(names, saved.several_labels, {}, casefold, casefold))
     names = saved.several_labels;
   for (const std::string& name : names) columns_.push_back({name, saved.label_is_declared && !source_.has_new_labels});
   labels_ = columns_.size() - saved.columns.size();

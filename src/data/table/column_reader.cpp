@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/dates.hpp"
 #include "data/table/spellings.hpp"
@@ -38,7 +39,7 @@ InputColumn fit_dates(const ColumnSurvey& values, DateOrder order, Monitor& moni
 CategoryFinder::CategoryFinder(const InputColumn& column, bool is_legacy) {
   const auto words = std::make_shared<Words>();
   for (const std::string& category : column.categories) {
-    if (!is_legacy && !column.is_declared) by_caseless_.emplace(caseless(category), words->size());
+    if (!is_legacy && !column.is_declared) by_casefold_.emplace(casefold(category), words->size());
     words->push_back(category);
   }
   categories_ = column.vocabulary ? column.vocabulary->words : words;
@@ -53,8 +54,8 @@ std::optional<std::size_t> CategoryFinder::find(std::string_view text) {
       if (const auto found = index_.find(*categories_, flag)) return found;
     }
   }
-  if (const auto found = by_caseless_.find(caseless(text));
-      found != by_caseless_.end() && !case_may_matter(text, (*categories_)[found->second]))
+  if (const auto found = by_casefold_.find(casefold(text));
+      found != by_casefold_.end() && !case_may_matter(text, (*categories_)[found->second]))
     return found->second;
   if (!number_in(text)) return {};
   std::string number(text);

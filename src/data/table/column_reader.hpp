@@ -27,7 +27,7 @@ class CategoryFinder {
  private:
   std::shared_ptr<const Words> categories_;
   WordIndex index_;
-  std::unordered_map<std::string, std::size_t> by_caseless_;  ///< Empty if letter case counts.
+  std::unordered_map<std::string, std::size_t> by_casefold_;  ///< Empty if letter case counts.
 };
 
 /// Gives each cell of one column its value: a number, a date's days, or the place of a category.

@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/table_file.hpp"
 
@@ -89,7 +90,7 @@ class Header {
   // A name's key ignores the letter case, the spaces round commas, and quotes round it all.
   static std::string key_of(std::string_view name) {
     if (name.size() > 2 && name.front() == '"' && name.back() == '"') name = name.substr(1, name.size() - 2);
-    return caseless(fmt::to_string(fmt::join(split(name, ','), ",")));
+    return casefold(fmt::to_string(fmt::join(split(name, ','), ",")));
   }
 
   const std::string& file_;

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "core/error.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 
 namespace lockstep {
@@ -66,7 +67,7 @@ bool is_named_like_an_id(const std::string& name) {
 }
 
 bool may_leave_out_as_id(const DataSource& source, const ChosenColumn& column) {
-  const auto is_it = [&](const InputColumn& used) { return caseless(used.name) == caseless(column.name); };
+  const auto is_it = [&](const InputColumn& used) { return casefold(used.name) == casefold(column.name); };
   return source.is_for_training && source.read.columns.empty() && saved_columns(source) == nullptr &&
          !column.is_declared && is_named_like_an_id(column.name) &&
          (source.resumed == nullptr || std::ranges::none_of(source.resumed->columns, is_it));

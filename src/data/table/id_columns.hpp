@@ -9,7 +9,7 @@ namespace lockstep {
 /// Such as id, user_id, "Customer ID", PassengerId, row or "No.", but not paid.
 bool is_named_like_an_id(const std::string& name);
 
-/// Whether the feature of this name is left out if its values all differ. A run or a model that has it keeps it.
+/// Whether the feature of this name is left out if nearly all its values differ. A run or a model that has it keeps it.
 bool may_leave_out_as_id(const DataSource& source, const ChosenColumn& column);
 
 /// The features of `all` shards to leave out, ascending. It refuses one that counts the rows under another name, and an

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/hash.hpp"
+#include "core/unicode.hpp"
 #include "data/growing_bytes.hpp"
 #include "data/table/cells.hpp"
 
@@ -67,7 +68,7 @@ std::uint64_t ParsedTable::content_hash(std::span<const Hashed> columns, Monitor
   for (std::size_t place = 0; place < width_; ++place) {
     if (columns[place] == Hashed::not_at_all) continue;
     const ColumnSurvey& column = survey_.columns[place];
-    hash = hash_text(caseless(column.name), hash);
+    hash = hash_text(casefold(column.name), hash);
     for (std::size_t i = 0; i < column.words.size(); ++i) hash = hash_text(column.words[i], hash);
     monitor.progress();
     if (columns[place] != Hashed::as_text) continue;

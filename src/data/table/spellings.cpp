@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/error.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 
 namespace lockstep {
@@ -69,7 +70,7 @@ void refuse_doubtful_case(const Counts& spellings, const std::string& column, co
 Words with_case_folded(const ColumnSurvey& column, const std::string& source) {
   std::map<std::string, Counts> groups;
   for (std::size_t i = 0; i < column.words.size(); ++i)
-    groups[caseless(column.words[i])][std::string(column.words[i])] += column.word_counts[i];
+    groups[casefold(column.words[i])][std::string(column.words[i])] += column.word_counts[i];
   std::vector<std::string> commonest;
   bool has_merged = false;
   for (const auto& [lower, spellings] : groups) {
@@ -80,7 +81,7 @@ Words with_case_folded(const ColumnSurvey& column, const std::string& source) {
   const bool lowers = has_merged && !std::ranges::is_sorted(commonest);
   Words words;
   for (const std::string& word : commonest)
-    words.push_back(lowers && !case_may_matter(word, caseless(word)) ? caseless(word) : word);
+    words.push_back(lowers && !case_may_matter(word, casefold(word)) ? casefold(word) : word);
   return words;
 }
 

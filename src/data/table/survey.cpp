@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 
 namespace lockstep {
@@ -32,7 +33,7 @@ std::size_t place_of(const std::string& name, const TableSurvey& survey, std::si
   if (survey.columns[likely].name == name) return likely;
   auto found = std::ranges::find(survey.columns, name, &ColumnSurvey::name);
   if (found == survey.columns.end()) {
-    found = std::ranges::find(survey.columns, caseless(name), [](const auto& c) { return caseless(c.name); });
+    found = std::ranges::find(survey.columns, casefold(name), [](const auto& c) { return casefold(c.name); });
   }
   return found - survey.columns.begin();
 }
@@ -70,6 +71,9 @@ TableSurvey merge_shards(ReadingGroup& group, TableSurvey own) {
       continue;
     }
     all.rows += theirs.rows;
+    for (const std::string& note : theirs.notes) {
+      if (std::ranges::count(all.notes, note) == 0) all.notes.push_back(note);
+    }
     const std::size_t count = all.columns.size();
     for (std::size_t i = 0; i < count; ++i) {
       const std::size_t place = theirs.columns.size() == count ? place_of(all.columns[i].name, theirs, i) : count;

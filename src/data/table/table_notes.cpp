@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/column_reader.hpp"
 

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/growing_bytes.hpp"
 #include "data/read_progress.hpp"
 #include "data/table/cells.hpp"
@@ -143,7 +144,7 @@ class TableWriter {
     WordIndex& index = indices_[column].words;
     if (const std::optional<std::size_t> found = index.find(survey.words, cell.text)) return kFirstWord + *found;
     if (survey.is_declared ? cell.text.empty() : is_missing(cell.text)) return add_gap(cell, column);
-    const std::optional<std::string> word = composed(cell.text);
+    const std::optional<std::string> word = to_nfc(cell.text);
     if (!word) refuse_other_encoding(cell.place());
     const std::optional<std::size_t> found = *word == cell.text ? std::nullopt : index.find(survey.words, *word);
     return found ? kFirstWord + *found : add_word({*word, cell.file, cell.index}, column);

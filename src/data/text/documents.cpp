@@ -133,7 +133,7 @@ std::string narrowed(std::span<const TokenId> ids, std::size_t bytes) {
 
 void tokenize_documents(TextReader& reader, const DataSource& source, Monitor& monitor,
                         const std::function<void(std::span<const TokenId>)>& take) {
-  if (!source.read.prompt_field.empty() || !source.read.completion_field.empty())
+  if (reader.starts_with_plain_text() && (!source.read.prompt_field.empty() || !source.read.completion_field.empty()))
     refuse("--prompt-field and --completion-field are for rows, and {} is plain text; see --format", source.data);
   if (const JsonRow* const row = reader.first_row()) {
     if (const std::string advice = advice_on_other_layout(row->fields, source.read); !advice.empty())

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/text.hpp"
-#include "data/table/cells.hpp"
+#include "core/unicode.hpp"
 
 namespace lockstep {
 
@@ -34,7 +34,7 @@ struct Encoder::Piece {
     FlaggedText result;
     for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
       end = flags.empty() ? text.size() : flags.find_first_not_of(flags[begin], begin);
-      append_to(result, composed(text.substr(begin, end - begin)).value(), begin);
+      append_to(result, to_nfc(text.substr(begin, end - begin)).value(), begin);
     }
     return result;
   }

@@ -149,6 +149,7 @@ bool is_read_as_table(const std::string& file, const DataSource& source, Monitor
   if ((source.resumed != nullptr && source.resumed->is_legacy) ||
       !std::filesystem::is_regular_file(file, shows_when_read))
     return false;
+  if (std::filesystem::is_empty(file, shows_when_read)) return true;  // It has no rows, as a shard may.
   try {
     if (is_conversation(CsvRows(file, source, monitor).blank_row(), read)) return true;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what is no table may still be a text.
@@ -190,7 +191,7 @@ std::unique_ptr<JsonRows> open_rows(const std::string& path, DataFormat format, 
 TextReader::TextReader(const DataSource& source, Monitor& monitor)
     : source_(source),
       monitor_(monitor),
-      files_(parts_of_split(source.without_added(source.data, parquet_parts_in(source.data, monitor)), source.split)) {
+      files_(parts_to_read(source, source.without_added(source.data, parquet_parts_in(source.data, monitor)))) {
   if (files_.empty()) files_ = source.files_of(source.data);
   for (const std::string& file : files_) formats_.push_back(text_format_of(file, source, monitor));
 }

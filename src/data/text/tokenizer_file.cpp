@@ -8,7 +8,7 @@
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/json.hpp"
-#include "data/table/cells.hpp"
+#include "core/unicode.hpp"
 #include "data/text/tokenizer.hpp"
 
 namespace lockstep {
@@ -266,7 +266,7 @@ class TokenizerReader {
 
   std::string normalized(const std::string& text) const {
     const std::optional<SpaceMarks>& marks = tokenizer_.space_marks;
-    if (tokenizer_.composes) return composed(text).value();
+    if (tokenizer_.composes) return to_nfc(text).value();
     if (!marks || !marks->are_normalized || text.empty()) return text;
     return (marks->prefix == SpaceMarks::Prefix::never ? "" : " ") + without_space_marks(text);
   }

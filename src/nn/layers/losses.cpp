@@ -2,20 +2,47 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <vector>
 
+#include "cluster/activity.hpp"
 #include "nn/built_in_layers.hpp"
 #include "nn/layer_draft.hpp"
-#include "nn/layers/custom.hpp"
 #include "nn/layers/embeddings.hpp"
 #include "nn/layers/head.hpp"
 
 namespace lockstep {
 namespace {
 
+/// Does the work of `call` with a program's own loss, which gets a whole `sample` at a time.
+/// A step takes the mean over all positions. So each position gets the whole sample's loss.
+void run_custom_loss(const CustomLoss& loss, const op::ComputeLoss& call, Shape sample, Activity& activity) {
+  const PhaseScope phase(activity, "the program's own loss");
+  const std::size_t positions = sample.pixels();
+  std::vector<float> outputs(sample.size());
+  std::vector<float> targets(call.kind == Loss::ce ? positions : outputs.size());
+  std::vector<float> gradient(outputs.size());
+  const auto to_pytorch = [&](const float* values, std::vector<float>& ordered) {
+    for (std::size_t at = 0; at < ordered.size(); ++at) ordered[place_in_pytorch(sample, at)] = values[at];
+  };
+  for (std::size_t row = 0; row < call.outputs.rows; row += positions, activity.advance()) {
+    to_pytorch(call.outputs.row(row), outputs);
+    if (call.kind == Loss::ce) {
+      std::transform(call.targets.classes + row, call.targets.classes + row + positions, targets.begin(),
+                     [](std::int32_t label) { return static_cast<float>(label); });
+    } else {
+      to_pytorch(call.targets.values + row * sample.channels, targets);
+    }
+    std::ranges::fill(gradient, 0.0F);
+    std::fill_n(call.row_losses + row, positions, loss(outputs, targets, gradient));
+    for (std::size_t at = 0; call.gradient.data != nullptr && at < gradient.size(); ++at)
+      call.gradient.row(row)[at] = gradient[place_in_pytorch(sample, at)] * static_cast<float>(positions);
+  }
+}
+
 class LossLayer : public Layer {
  public:
   explicit LossLayer(const BuildOptions& options)
-      : options_(options.loss), custom_(options.custom_loss()), monitor_(options.monitor) {}
+      : options_(options.loss), custom_(options.custom_loss()), activity_(options.activity) {}
 
   void backward(const Pass& /*pass*/, const Tensors& /*tensors*/) const final {}
 
@@ -25,13 +52,13 @@ class LossLayer : public Layer {
                std::size_t padding = 0) const {
     const float smoothing = pass.training() ? options_.smoothing : 0;
     const op::ComputeLoss call{options_.kind, outputs, targets, losses, gradient, smoothing, padding};
-    custom_ != nullptr ? run_custom_loss(*custom_, call, sample, *monitor_) : pass.backend.run(call);
+    custom_ != nullptr ? run_custom_loss(*custom_, call, sample, *activity_) : pass.backend.run(call);
   }
 
  private:
   LossOptions options_;
   const CustomLoss* custom_;  ///< Replaces the built-in maths, unless it is null.
-  Monitor* monitor_;
+  Activity* activity_;
 };
 
 /// Its inputs are the model's outputs, the labels, and perhaps their class weights. It gives a loss for each sample, or

@@ -103,7 +103,7 @@ class BatchNormLayer final : public Layer {
   static constexpr std::size_t kMean = 2;
   static constexpr std::size_t kVariance = 3;
 
-  // One sample has no variance to measure.
+  // A batch of one sample uses the running statistics, since a row has no variance to measure.
   op::NormSource source(const Pass& pass, const Tensors& tensors) const {
     const bool measures = pass.training() && tensors.learns && tensors.output.rows > 1;
     return {measures ? std::optional(groups_) : std::nullopt,
@@ -119,6 +119,12 @@ void add_weight_and_bias(LayerDraft& draft, std::size_t channels) {
   draft.parameter("bias", {channels}, Role::vector);
 }
 
+// PyTorch's norms take a width in that place, which would convert without a word.
+void require_epsilon(const LayerDraft& draft, float epsilon) {
+  draft.require(epsilon >= 0 && epsilon < 1,
+                "has the epsilon {}, which must be from 0 to below 1; a norm takes its width from its input", epsilon);
+}
+
 void require_features(const LayerDraft& draft, Shape input) {
   draft.require(!input.is_image(),
                 "needs a row of features, and gets an image of {}; put flatten before it, or use batchnorm",
@@ -129,6 +135,7 @@ void require_features(const LayerDraft& draft, Shape input) {
 
 Value Builder::layer_norm(std::string_view name, Value x, float epsilon) {
   LayerDraft draft(*this, name, "layernorm", {x});
+  require_epsilon(draft, epsilon);
   require_features(draft, x.shape);
   add_weight_and_bias(draft, x.shape.channels);
   return draft.finish(std::make_unique<LayerNormLayer>(epsilon), x.shape,
@@ -137,6 +144,7 @@ Value Builder::layer_norm(std::string_view name, Value x, float epsilon) {
 
 Value Builder::rms_norm(std::string_view name, Value x, float epsilon, std::size_t width) {
   LayerDraft draft(*this, name, "RMS norm", {x});
+  require_epsilon(draft, epsilon);
   require_features(draft, x.shape);
   if (width == 0) width = x.shape.channels;
   draft.require(x.shape.channels % width == 0, "has the width {}, into which {} do not divide", width, x.shape.text());
@@ -147,6 +155,7 @@ Value Builder::rms_norm(std::string_view name, Value x, float epsilon, std::size
 
 Value Builder::group_norm(std::string_view name, Value x, std::size_t groups, float epsilon) {
   LayerDraft draft(*this, name, "group norm", {x});
+  require_epsilon(draft, epsilon);
   draft.require_size("the groups", groups);
   draft.require(x.shape.channels % groups == 0, "has {} groups, into which the channels of {} do not divide", groups,
                 x.shape.text());

@@ -1,5 +1,6 @@
 // The C interface of InProcessWatcher, which says what each call does. lockstep_watch_open comes first, once in each
-// process. A function that returns text returns null, or else what went wrong. That lasts until the thread's next call.
+// process. Each function that returns `const char*` returns null on success, and otherwise an error message that is
+// valid until the thread's next call.
 
 #pragma once
 

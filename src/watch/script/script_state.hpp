@@ -137,7 +137,7 @@ struct ScriptRank {
   bool has_raised() const { return !script.uncaught.summary.empty() && !script.uncaught.is_echo; }
   bool has_aborted_on_size() const { return process.aborted_on_bytes[0] > 0; }
   bool has_echoed() const { return script.uncaught.is_echo; }
-  bool has_finished() const { return is(Presence::gone) || script.has_ended; }
+  bool is_over() const { return is(Presence::gone) || script.has_ended; }
   /// Without a word, which `os._exit` also does.
   bool has_vanished() const { return is(Presence::gone) && process.exit_code < 0 && !script.has_ended; }
 };

@@ -112,9 +112,8 @@ class ScriptJudge {
       delay->due_after = delay->certain_after = 0;
       return delay;
     }
-    std::vector<int> gone = where([](const ScriptRank& rank) {
-      return !rank.has_echoed() && (rank.has_finished() || rank.script.has_left_group);
-    });
+    std::vector<int> gone = where(
+        [](const ScriptRank& rank) { return !rank.has_echoed() && (rank.is_over() || rank.script.has_left_group); });
     if (!gone.empty()) {
       // The others may have caught their own echoes, and then ended.
       if (!all_are(gone, std::not_fn(is_dead))) std::erase_if(gone, [&](int rank) { return !is_dead(ranks_[rank]); });
@@ -204,7 +203,7 @@ class ScriptJudge {
 
   // A rank that has finished may not be needed. One that has died is.
   void blame_those_that_ended(ScriptVerdict& verdict) const {
-    const auto has_ended = [&](int rank) { return ranks_[rank].has_finished(); };
+    const auto has_ended = [&](int rank) { return ranks_[rank].is_over(); };
     std::vector<int> ended = verdict.culprits;
     std::erase_if(ended, std::not_fn(has_ended));
     if (ended.empty()) return;
@@ -259,7 +258,7 @@ class ScriptJudge {
     verdict.witness = running_.front();
     verdict.culprits = where(is_dead);
     blame_those_that_ended(verdict);
-    if (verdict.culprits.empty() && std::ranges::any_of(ranks_, &ScriptRank::has_finished)) verdict.culprits = running_;
+    if (verdict.culprits.empty() && std::ranges::any_of(ranks_, &ScriptRank::is_over)) verdict.culprits = running_;
     return verdict;
   }
 

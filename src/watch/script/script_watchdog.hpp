@@ -4,23 +4,9 @@
 #include "watch/script/local_socket.hpp"
 #include "watch/script/reminders.hpp"
 #include "watch/script/script_peers.hpp"
+#include "watch/script/script_policy.hpp"
 
 namespace lockstep {
-
-inline constexpr auto kOnHangNames = std::to_array<std::string_view>({"report", "end"});
-
-/// From the variables LOCKSTEP_TIMEOUT, LOCKSTEP_ON_HANG and so on.
-struct ScriptPolicy {
-  ScriptTimeouts timeouts{.timeout = 30};
-  bool ends_hangs = false;
-  double grace_seconds = 30;
-  bool json = false;
-
-  /// A bad value is passed to `refused`, and leaves the default.
-  static ScriptPolicy from_environment(const std::function<void(const Error&)>& refused);
-
-  bool may_end() const { return ends_hangs || timeouts.startup > 0 || timeouts.stall > 0; }
-};
 
 /// Finds out with the other ranks' watchdogs why a job of scripts does not move, and writes the report. It only says
 /// what it has found: whoever owns it prints that, and ends the script if `asks_for_end`. It has no thread, and never

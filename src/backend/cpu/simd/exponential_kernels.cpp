@@ -44,7 +44,7 @@ HWY_INLINE Vector exponential(Vector x) {
 /// One vector's worth of queries, from `first` on.
 class QueryLanes {
  public:
-  QueryLanes(const Scores& shape, std::size_t first)
+  QueryLanes(const AttentionScores& shape, std::size_t first)
       : diagonal_(shape.first_diagonal + first),
         window_(std::min(shape.window, diagonal_ + kWidth)),
         keys_{std::min(diagonal_ + 1 - std::min(diagonal_ + 1, window_), shape.keys),
@@ -59,7 +59,7 @@ class QueryLanes {
     return within_window < kWidth ? hn::IfThenElse(hn::FirstN(Floats(), within_window), values, otherwise) : values;
   }
 
-  void clear_the_rest(const Scores& shape, float* column) const {
+  void clear_the_rest(const AttentionScores& shape, float* column) const {
     for (const Range rest : {Range{0, keys_.begin}, Range{keys_.end, shape.keys}}) {
       for (std::size_t key = rest.begin; key < rest.end; ++key) store(hn::Zero(Floats()), column + key * shape.stride);
     }
@@ -71,8 +71,8 @@ class QueryLanes {
   Range keys_;
 };
 
-void exponentiate_scores(const Scores& given, float* scores, float* largest, float* sums) {
-  const Scores shape = given;  // A copy, which no store can change.
+void exponentiate_scores(const AttentionScores& given, float* scores, float* largest, float* sums) {
+  const AttentionScores shape = given;  // A copy, which no store can change.
   for (std::size_t first = 0; first < shape.stride; first += kWidth) {
     const QueryLanes lanes(shape, first);
     float* const column = scores + first;
@@ -95,9 +95,9 @@ void exponentiate_scores(const Scores& given, float* scores, float* largest, flo
   }
 }
 
-void softmax_gradients(const Scores& given, const float* logsumexps, const float* means, float* scores,
+void softmax_gradients(const AttentionScores& given, const float* logsumexps, const float* means, float* scores,
                        float* gradients) {
-  const Scores shape = given;
+  const AttentionScores shape = given;
   for (std::size_t first = 0; first < shape.stride; first += kWidth) {
     const QueryLanes lanes(shape, first);
     const Vector logsumexp = load(logsumexps + first);

@@ -44,7 +44,7 @@ struct MatmulBlock {
 
 /// Attention's scores for some queries, with a row for each key and a column for each query. The rows are padded to
 /// whole vectors. Query `i` sees the keys up to `first_diagonal + i`, and no more than `window` of them.
-struct Scores {
+struct AttentionScores {
   std::size_t keys = 0;
   std::size_t stride = 0;
   std::size_t first_diagonal = 0;
@@ -75,10 +75,10 @@ struct SimdKernels {
   void (*transpose)(Strided source, float* target, std::size_t stride);
 
   /// Replaces each score by exp(scale * score - the largest of its query's), and gives those largest and the sums.
-  void (*exponentiate_scores)(const Scores& shape, float* scores, float* largest, float* sums);
+  void (*exponentiate_scores)(const AttentionScores& shape, float* scores, float* largest, float* sums);
   /// Replaces the scores by the probabilities, and the probabilities' gradients by those of the scores. `means` has
   /// each query's mean of those gradients, weighted by the probabilities.
-  void (*softmax_gradients)(const Scores& shape, const float* logsumexps, const float* means, float* scores,
+  void (*softmax_gradients)(const AttentionScores& shape, const float* logsumexps, const float* means, float* scores,
                             float* gradients);
 
   /// Returns the sum of exp(value - offset), and writes the terms if `terms` is not null. They may replace the values.

@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "data/table/cells.hpp"
 #include "data/table/dates.hpp"
 #include "data/table/table_options.hpp"
@@ -138,13 +139,13 @@ bool starts_with_header(std::span<const Row> rows, const HeaderHints& hints) {
   const std::vector<std::string>& first = rows.front().cells;
   if (!hints.is_unlikely && counts_from_zero(first)) return true;
   std::set<std::string> known;
-  for (const std::string& name : hints.known_names) known.insert(caseless(name));
+  for (const std::string& name : hints.known_names) known.insert(casefold(name));
   bool word_above_numbers = false;
   bool word_recurs = false;
   for (std::size_t column = 0; column < first.size(); ++column) {
     if (const auto number = number_in(first[column]); number && *number != std::floor(*number)) return false;
     if (!is_word(first[column])) continue;
-    if (known.contains(caseless(first[column]))) return true;
+    if (known.contains(casefold(first[column]))) return true;
     if (date_in(first[column]) && column < rows.back().cells.size() && date_in(rows.back().cells[column])) return false;
     std::ptrdiff_t lead_of_numbers = 0;
     for (const Row& row : rows.subspan(1)) {
@@ -179,7 +180,7 @@ TableHeader header_of(const std::string& file, std::span<const Row> rows, char s
   TableHeader header{.names = rows.front().cells, .has_names = has_names};
   for (std::size_t column = 0; column < header.names.size(); ++column) {
     if (!has_names) header.names[column] = std::to_string(column + 1);
-    if (!composed(header.names[column]))
+    if (!to_nfc(header.names[column]))
       refuse_other_encoding(fmt::format("{}, line {}, column {}", file, rows.front().line, column + 1));
   }
   std::size_t& filled = header.filled_columns = header.names.size();

@@ -1,19 +1,14 @@
-// Convolutions and pools. A convolution is cuDNN's if it can be, and else a matmul over its unfolded windows.
+// A convolution is cuDNN's if it can be, and else a matmul over its unfolded windows.
 
 #include "backend/cuda/matmul.hpp"
 #include "backend/cuda/operations.hpp"
 #include "backend/cuda/trial.hpp"
+#include "backend/cuda/window_grid.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kMaxUnfoldedValues = std::size_t{1} << 26;
-
-WindowGrid grid_of(Window window, Shape input, Shape output) {
-  const auto narrow = [](std::size_t size) { return static_cast<unsigned>(size); };
-  return {narrow(window.size), narrow(window.stride), narrow(window.padding), narrow(input.height),
-          narrow(input.width), narrow(output.height), narrow(output.width)};
-}
 
 Matrix writable(ConstMatrix matrix) {
   return {const_cast<float*>(matrix.data), matrix.rows, matrix.columns, matrix.storage};
@@ -130,15 +125,7 @@ void compute(CudaContext& context, const op::Convolve& call) {
   const ConstMatrix filters =
       reordered_filters(context, call.filters.weight, call.window, call.input.shape, call.output.shape);
   convolve(context, {CudnnConvolution::Result::output, call.window, call.input, filters, call.output});
-  if (call.filters.bias == nullptr && call.after == Fused::nothing) return;
-  context.launch(row_packs(pixels), ResizeKernel{{},
-                                                 in(pixels),
-                                                 pixels.rows,
-                                                 pixels.columns,
-                                                 out(pixels),
-                                                 pixels.columns,
-                                                 {call.filters.bias},
-                                                 call.after == Fused::relu});
+  context.add_bias(pixels, {call.filters.bias}, call.after == Fused::relu);
 }
 
 void compute(CudaContext& context, const op::ConvolutionParameterGradients& call) {
@@ -171,41 +158,6 @@ void compute(CudaContext& context, const op::ConvolutionInputGradient& call) {
   }
   convolve(context, {CudnnConvolution::Result::input_gradient, call.window, call.input_gradient,
                      reordered_filters(context, call.weight, call.window, input, output), call.output_gradient});
-}
-
-void compute(CudaContext& context, const op::MaxPool& call) {
-  context.launch(row_packs(call.output.tokens()),
-                 MaxPoolKernel{{},
-                               grid_of(call.window, call.input.shape, call.output.shape),
-                               in(call.input),
-                               call.input.shape.channels,
-                               call.after == Fused::relu,
-                               out(call.output),
-                               reinterpret_cast<float*>(call.winners)});
-}
-
-void compute(CudaContext& context, const op::MaxPoolGradient& call) {
-  const Tensor result = call.input_gradient;
-  context.launch(row_packs(result.tokens()),
-                 MaxPoolGradientKernel{{},
-                                       grid_of(call.window, result.shape, call.output_gradient.shape),
-                                       reinterpret_cast<const float*>(call.winners),
-                                       in(call.output_gradient),
-                                       result.shape.channels,
-                                       out(result)});
-}
-
-void compute(CudaContext& context, const op::AveragePool& call) {
-  const Shape shape = call.input.shape;
-  context.launch(row_packs(call.output),
-                 AveragePoolKernel{{}, in(call.input), shape.pixels(), shape.channels, out(call.output)});
-}
-
-void compute(CudaContext& context, const op::AveragePoolGradient& call) {
-  const Tensor result = call.input_gradient;
-  context.launch(row_packs(result.tokens()),
-                 AveragePoolGradientKernel{
-                     {}, in(call.output_gradient), result.shape.pixels(), result.shape.channels, out(result)});
 }
 
 }  // namespace lockstep
