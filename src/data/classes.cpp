@@ -19,11 +19,6 @@ double label_of(const Task& task, std::size_t index) {
   return task.classes.empty() ? static_cast<double>(index) : task.classes[index];
 }
 
-bool is_number(const std::string& text, double value) {
-  char* end = nullptr;
-  return std::strtod(text.c_str(), &end) == value && end != text.c_str() && *end == '\0';
-}
-
 }  // namespace
 
 std::vector<std::string> class_names(const Task& task, const Encoding& encoding) {
@@ -58,7 +53,7 @@ std::size_t find_positive_class(const std::string& wanted, const Task& task, con
   if (const auto found = std::ranges::find(names, wanted); found != names.end()) return found - names.begin();
   for (const std::size_t index : {0, 1}) {
     if (casefold(names[index]) == casefold(trim(wanted)) || '\'' + names[index] + '\'' == wanted) return index;
-    if (encoding.class_names.empty() && is_number(wanted, label_of(task, index))) return index;
+    if (encoding.class_names.empty() && number_in(trim(wanted)) == label_of(task, index)) return index;
   }
   refuse("--positive-class is '{}', but the classes are '{}' and '{}'", wanted, names[0], names[1]);
 }

@@ -1,4 +1,5 @@
 #include "data/dataset.hpp"
+#include "core/error.hpp"
 #include "data/source_files.hpp"
 
 #include <algorithm>
@@ -10,6 +11,10 @@ namespace lockstep {
 std::vector<std::string> DataSource::files_of(const std::string& pattern) const {
   const std::vector<std::string> files = expand_glob(pattern);
   return files.front() == pattern ? files : without_added(pattern, files);
+}
+
+void DataSource::refuse_empty(std::string_view things) const {
+  refuse("{} no {}", group->is_sharded() ? "the shards have" : data + " has", things);
 }
 
 void Dataset::gather_bytes(std::span<const RowId> ids, std::span<std::uint8_t> features) const {

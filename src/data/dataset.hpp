@@ -163,6 +163,9 @@ struct DataSource {
     return files;
   }
 
+  /// For data that has no `things`, such as "rows", in any shard.
+  [[noreturn]] void refuse_empty(std::string_view things) const;
+
   /// The files that a path or glob names, as `without_added` leaves them.
   std::vector<std::string> files_of(const std::string& pattern) const;
 

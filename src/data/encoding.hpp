@@ -44,6 +44,8 @@ struct InputColumn {
   std::optional<DateEncoding> dates;
   std::optional<Vocabulary> vocabulary;
 
+  /// Whether its features are made from one cell of text, and are not its plain numbers.
+  bool is_encoded() const { return !categories.empty() || dates || vocabulary; }
   bool operator==(const InputColumn&) const = default;
 };
 

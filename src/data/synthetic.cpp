@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/array_dataset.hpp"
+#include "data/text/merges.hpp"
 #include "kernels/random.hpp"
 
 namespace lockstep {
@@ -155,7 +156,6 @@ std::unique_ptr<Dataset> make_synthetic(std::string_view data, Split which, Memo
 // Each token is one of four that the one before allows, so a model can reach a loss of log(4).
 SyntheticTokens make_synthetic_tokens(std::string_view data, Split which, MemoryBudget& memory, Monitor& monitor) {
   constexpr std::uint64_t kChoices = 4;
-  constexpr std::uint64_t kMaxVocabulary = 1 << 24;
   const SyntheticSettings settings =
       parse_settings(data, std::to_array<std::string_view>({"tokens", "vocabulary"}), "tokens=65536,vocabulary=256");
   const std::uint64_t count = count_in(settings, "tokens", 65'536);

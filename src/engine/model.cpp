@@ -106,16 +106,16 @@ void Model::serve() const {
   if (exchange_) exchange_->placement().serve();
 }
 
-std::vector<HeldRun> Model::share_of(const Parameter& parameter) const {
+std::vector<HeldRun> Model::own_shard(const Parameter& parameter) const {
   if (!parameter.is_frozen()) return held_of(exchange_->held_weights(), parameter.range);
-  if (has_only_its_share(parameter)) return exchange_->placement().shard_of_frozen(parameter);
+  if (has_only_its_shard(parameter)) return exchange_->placement().shard_of_frozen(parameter);
   if (!frozen_.is_written_here) return {};
   return {{{0, parameter.size()}, parameters_->values(parameter.id).data}};
 }
 
 void Model::write(const Parameter& parameter, std::size_t first, std::span<const std::byte> values) {
   const std::size_t size = bytes_of(parameter.storage);
-  for (const HeldRun& run : share_of(parameter)) {
+  for (const HeldRun& run : own_shard(parameter)) {
     const Range range = overlap(run.range, {first, first + values.size() / size});
     if (range.empty()) continue;
     std::byte* const target = reinterpret_cast<std::byte*>(run.values) + (range.begin - run.range.begin) * size;

@@ -30,7 +30,7 @@ class Model {
   /// `extensions` must outlive it. The kind of loss and any adapter come from the description.
   Model(Engine& engine, ModelDescription description, const Extensions& extensions, BuildOptions options = {});
 
-  /// Until now it has no weights, so that its memory can be planned.
+  /// Allocates the weights. Before this call the model has none, so that its memory can be planned.
   void allocate(const ExchangeOptions& exchange = {});
 
   Engine& engine() const { return engine_; }
@@ -54,10 +54,10 @@ class Model {
   void serve() const;
 
   /// The elements of a parameter that this rank writes, in its storage and in the order of memory.
-  std::vector<HeldRun> share_of(const Parameter& parameter) const;
+  std::vector<HeldRun> own_shard(const Parameter& parameter) const;
 
   /// Whether those are all that it has.
-  bool has_only_its_share(const Parameter& parameter) const {
+  bool has_only_its_shard(const Parameter& parameter) const {
     return is_fully_sharded() && Units::would_hold(network_, parameter);
   }
 

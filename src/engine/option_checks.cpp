@@ -52,7 +52,7 @@ struct Refusal {
   std::string_view reason;
 };
 
-// Every combination that is refused.
+// The combinations that the options alone rule out.
 auto refusals(const TrainOptions& options) {
   const OptimizerOptions& optimizer = options.optimizer;
   const ComputeOptions& compute = options.compute;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The layers that only lockstep's own models have. They need inputs or data that the public builder does not offer.
+// The layers that only lockstep's own models use. They are not public, and so may change.
 
 #include <span>
 #include <string>

@@ -55,7 +55,7 @@ class Network {
   }
   /// As PyTorch counts them, without batch norm's statistics.
   std::size_t parameter_count() const;
-  /// By PyTorch's distributions, in the order of a file.
+  /// From the parameter's initializer, in the order of a file.
   std::vector<float> starting_values(ParameterId id, std::uint64_t seed) const;
 
   // The flat buffers, which hold all that is not frozen.

@@ -30,7 +30,7 @@ class CheckpointSchedule {
   /// Takes the latest one's pause and write together.
   void measure(double cost_seconds) { cost_seconds_ = cost_seconds; }
 
-  /// Frequent checkpoints would otherwise leave none from before the last minute.
+  /// Automatic checkpoints may be seconds apart, so all but the newest two are thinned to one in ten minutes.
   Retention retention(std::uint64_t count) const { return {count, every_.is_automatic() ? kMaxSeconds : 0}; }
 
  private:

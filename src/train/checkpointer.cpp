@@ -63,7 +63,7 @@ Checkpointer::Held Checkpointer::held(const CheckpointEntry& entry, std::span<co
     const NamedState& state = *std::ranges::find(states, layout_.buffers[entry.buffer], &NamedState::name);
     return {held_of(state.held, parameter.range), !model_.exchange().has_one_owner(parameter), state.is_on_host};
   }
-  if (model_.has_only_its_share(parameter)) return {model_.share_of(parameter), false};
+  if (model_.has_only_its_shard(parameter)) return {model_.own_shard(parameter), false};
   return {{{{0, parameter.size()}, model_.parameters().values(parameter.id).data}}};
 }
 

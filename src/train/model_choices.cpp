@@ -59,6 +59,8 @@ void warn_of_norm_groups(const Model& model, const BatchPlan& plan, const TrainO
   const Job& job = model.engine().job();
   const NormGroups groups = model.network().groups();
   if (groups.size == 1) return;
+  if (plan.rows_in_full_batch() == 1)
+    job.note("warning: batch norm measures nothing in a batch of one sample; raise --batch-size, or use another norm");
   const std::size_t count = groups.count(plan.rows_in_full_batch());
   if (!plan.is_sharded() && count < static_cast<std::size_t>(job.size())) {
     job.note(

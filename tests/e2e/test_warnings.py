@@ -60,6 +60,12 @@ def test_of_unscaled_images():
     assert warnings(data, "--dry-run --normalize none") == warnings(data, "--dry-run --normalize bytes") == []
 
 
+def test_of_batch_norm_on_one_sample():
+    job = "--dry-run --model 8,batchnorm,1 --batch-size"
+    assert ["batch norm measures nothing" in line for line in warnings(job, 1)] == [True]
+    assert warnings(job, 2) == []
+
+
 def test_of_a_loss_that_still_falls():
     data = save_npy(*classification(150)), "--eval-split 0.2"
     assert warnings(data) == ["the evaluation loss was still falling fast; raise --epochs"]

@@ -24,7 +24,7 @@ struct QueryBlock {
   Range queries;
 
   std::size_t width() const { return inputs.heads.width; }
-  float scale() const { return 1 / std::sqrt(static_cast<float>(width())); }
+  float scale() const { return inputs.heads.scale(); }
 
   std::size_t position(std::size_t i) const { return inputs.sequences.first_position + queries.begin + i; }
   /// The position of the first key that any of its queries sees. Its scores start there.

@@ -145,7 +145,7 @@ class OperandGraph {
     const TensorLayout outputs = layout(heads.count, heads.width, heads.count * heads.width);
     const TensorLayout sums{sizes(problem.samples, heads.count, problem.length, 1),
                             sizes(heads.count * problem.length, problem.length, 1, 1)};
-    const float scale = 1 / std::sqrt(static_cast<float>(heads.width));
+    const float scale = heads.scale();
     graph.set_io_data_type(fe::DataType_t::BFLOAT16);
     const GraphTensor q = input(0, queries);
     const GraphTensor k = input(1, keys);

@@ -110,7 +110,7 @@ class PlainAttention {
   /// Calls `body(block, scores)`. The longest block comes first, so that scratch memory grows once.
   template <class Body>
   void for_each_block(const Body& body) {
-    const float scale = 1 / std::sqrt(static_cast<float>(inputs_.heads.width));
+    const float scale = inputs_.heads.scale();
     for (std::size_t index = ceil_div(length_, kBlockQueries); index-- > 0;) {
       const std::size_t first = index * kBlockQueries;
       const std::size_t end = std::min(first + kBlockQueries, length_);

@@ -1,6 +1,7 @@
 #pragma once
 
-// Attention as batched matmuls, a block of queries at a time. Its log sums are [samples x heads x length], as cuDNN's.
+// Attention as batched matmuls, a block of queries at a time. As in cuDNN, the logsumexps are
+// [samples x heads x length].
 
 #include "backend/cuda/context.hpp"
 

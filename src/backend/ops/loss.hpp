@@ -23,7 +23,7 @@ struct ComputeLoss {
   float* row_losses;
   Matrix gradient;
   float smoothing = 0;      ///< Under ce, the share of a target that is spread over all classes.
-  std::size_t padding = 0;  ///< Under ce, the last columns, which are no classes. See `Preferences::logit_multiple`.
+  std::size_t padding = 0;  ///< Under ce, the last columns, which are no classes. Always 0 on a CPU.
 };
 
 /// The column of each row's largest value, as a float. The first of equals wins. With NaN it is any column.

@@ -2,6 +2,7 @@
 
 // Operations on sequences of tokens. Their matrices have a row for each token.
 
+#include <cmath>
 #include <cstdint>
 
 #include "backend/tensor.hpp"
@@ -47,6 +48,7 @@ struct Heads {
   std::size_t kv_count = 1;
   std::size_t width = 1;
 
+  float scale() const { return 1 / std::sqrt(static_cast<float>(width)); }  ///< Of the scores.
   auto operator<=>(const Heads&) const = default;
 };
 

@@ -17,7 +17,7 @@
 namespace lockstep {
 namespace {
 
-// Their own, if they share one that is not huge. Otherwise a square of the usual shorter side.
+// The images' own shape, if they share one that is not huge. Otherwise a square of the median shorter side.
 Shape shape_of_most(const DataSource& source, std::span<const ImageFile> files, Monitor& monitor,
                     std::vector<std::string>& notes) {
   constexpr std::size_t kFilesToLookAt = 256;
@@ -104,8 +104,6 @@ std::vector<std::string> classes_across_shards(const DataSource& source, std::sp
   }
   return {names.begin(), names.end()};
 }
-
-bool is_number(const std::string& name) { return number_in(name).has_value(); }
 
 bool count_from_zero(const std::vector<std::string>& ascending) {
   for (std::size_t label = 0; label < ascending.size(); ++label) {

@@ -17,7 +17,7 @@ struct ImageFile {
 };
 
 struct ImageListing {
-  std::vector<ImageFile> files;   ///< In the byte order of their classes and names.
+  std::vector<ImageFile> files;   ///< A folder's by class and name, and a glob's in the order of its paths.
   std::vector<ImageFile> unread;  ///< Images in other formats.
 };
 

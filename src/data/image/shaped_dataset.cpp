@@ -88,8 +88,7 @@ std::unique_ptr<Dataset> with_image_shape(std::unique_ptr<Dataset> data, const D
   if (const auto size = source.read.image_size; size && (stored.height != size || stored.width != size))
     refuse("--image-size scales image files, and {} holds arrays or rows; leave it out", schema.name);
   if (!stored.is_image()) return data;
-  const auto is_text = [](const InputColumn& column) { return !column.categories.empty(); };
-  if (schema.encoding.sparse || std::ranges::any_of(schema.encoding.columns, is_text))
+  if (schema.encoding.sparse || std::ranges::any_of(schema.encoding.columns, &InputColumn::is_encoded))
     refuse("{} is sparse or has columns of text, so its rows are no images", schema.name);
   if (stored.size() != schema.features) {
     refuse("{} has {} in a row, and an image of {} has {}; see --input-shape", schema.name,

@@ -99,7 +99,7 @@ class LibsvmDataset final : public Dataset {
   LibsvmDataset(const DataSource& source, std::span<const std::string> files, Buffer parsed)
       : parsed_(std::move(parsed)), rows_(parsed_) {
     const Extent all = extent_across_shards(*source.group, rows_.summary);
-    if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
+    if (all.rows == 0) source.refuse_empty("rows");
     const std::size_t first_index = resolve_first_index(source, all);
     schema_ = {
         .name = source.data,

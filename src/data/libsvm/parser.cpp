@@ -10,6 +10,7 @@
 #include "core/input_file.hpp"
 #include "core/text.hpp"
 #include "data/read_progress.hpp"
+#include "data/table/cells.hpp"
 
 namespace lockstep {
 namespace {
@@ -17,7 +18,6 @@ namespace {
 constexpr std::size_t kMaxLineBytes = std::size_t{64} << 20;
 constexpr std::size_t kReadBytes = std::size_t{256} << 10;
 
-bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 // Takes the next word off the front of `text`. It is empty at the end.

@@ -8,6 +8,7 @@ namespace lockstep {
 
 /// A finite or infinite number, with a decimal point or comma.
 std::optional<double> number_in(std::string_view cell);
+inline bool is_number(std::string_view cell) { return number_in(cell).has_value(); }
 
 /// Whether a number is spelt as its double would be written, so that its value alone gives the text back.
 bool is_plainly_spelt(std::string_view number);

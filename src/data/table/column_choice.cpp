@@ -91,8 +91,7 @@ HeaderHints ColumnChoice::header_hints() const {
 
 void ColumnChoice::choose_by_model(const Encoding& saved, const Header& header) {
   for (const InputColumn& column : saved.columns) {
-    const bool is_one_cell = !column.categories.empty() || column.dates || column.vocabulary;
-    if (!is_one_cell && (column.width != 1 || column.holds_bytes))
+    if (!column.is_encoded() && (column.width != 1 || column.holds_bytes))
       refuse("the model's '{}' is a list of values, which {} cannot supply", column.name, source_.data);
     columns_.push_back({column.name, column.is_declared, column.vocabulary ? column.vocabulary->vector_width : 0});
   }

@@ -75,6 +75,7 @@ std::uint64_t ParsedTable::content_hash(std::span<const Hashed> columns, Monitor
     for (const std::string& spelling : column.spellings.strings()) hash = hash_text(spelling, hash);
   }
   if (!exact_cells_) return version_1_hash(hash, monitor);
+  // Checkpoints hold this hash, so the offset is fixed, and must not follow the limit on categories.
   constexpr Cell kHashOfFirstSpelling = kFirstWord + 10'000;
   PieceHasher hasher(hash, monitor);
   for (std::size_t i = 0; i < cells_.size(); i += width_) {

@@ -42,7 +42,7 @@ class TableDataset final : public Dataset {
   TableDataset(const DataSource& source, Buffer parsed, Monitor& monitor)
       : bytes_(std::move(parsed)), table_(bytes_.view(), reads_exact_cells(source)) {
     TableSurvey all = merge_shards(*source.group, table_.survey());
-    if (all.rows == 0) refuse("{} no rows", source.group->is_sharded() ? "the shards have" : source.data + " has");
+    if (all.rows == 0) source.refuse_empty("rows");
     schema_ = {.name = source.data,
                .labels_name = source.data,
                .storage = "table",

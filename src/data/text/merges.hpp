@@ -7,6 +7,7 @@
 namespace lockstep {
 
 using TokenId = std::int32_t;
+inline constexpr std::size_t kMaxVocabulary = 1 << 24;
 
 /// The rules of byte-pair encoding.
 class Merges {

@@ -71,7 +71,6 @@ void require_one_tokenizer(const TextSource& text, std::span<const StoredTokens>
 
 std::size_t read_token_files(const DataSource& source, TextDataset::Stream& stream, MemoryBudget& memory,
                              Monitor& monitor) {
-  constexpr std::size_t kMaxVocabulary = 1 << 24;
   const std::size_t known = source.text->vocabulary;
   std::size_t vocabulary = known;
   if (is_synthetic(source.data)) {

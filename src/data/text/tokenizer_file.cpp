@@ -108,9 +108,8 @@ class TokenizerReader {
   }
 
   TokenId define(const SortedJson& id, std::string spelling) {
-    constexpr std::size_t kMaxTokens = 1 << 24;
-    if (!id.is_number_unsigned() || id >= kMaxTokens)
-      refuse("{} has the id {}; ids are from 0 to {}", origin_, id.dump(), format_count(kMaxTokens - 1));
+    if (!id.is_number_unsigned() || id >= kMaxVocabulary)
+      refuse("{} has the id {}; ids are from 0 to {}", origin_, id.dump(), format_count(kMaxVocabulary - 1));
     tokenizer_.spellings.resize(std::max(tokenizer_.spellings.size(), id.get<std::size_t>() + 1));
     tokenizer_.spellings[id] = std::move(spelling);
     return id;

@@ -28,7 +28,7 @@ ExampleLayout agree_on_layout(const DataSource& source, ExampleLayout own) {
     names.insert(theirs.label_names.begin(), theirs.label_names.end());
     ++shard;
   }
-  if (!agreed) refuse("{} no records", source.group->is_sharded() ? "the shards have" : source.data + " has");
+  if (!agreed) source.refuse_empty("records");
   agreed->label_names.assign(names.begin(), names.end());
   return *agreed;
 }
@@ -119,9 +119,7 @@ class ExampleDataset final : public Dataset {
 
 std::unique_ptr<Dataset> open_tfrecords(const DataSource& source, std::span<const std::string> files,
                                         MemoryBudget& memory, Monitor& monitor) {
-  if (source.encoding != nullptr && !std::ranges::all_of(source.encoding->columns, [](const InputColumn& column) {
-        return column.categories.empty();
-      })) {
+  if (source.encoding != nullptr && std::ranges::any_of(source.encoding->columns, &InputColumn::is_encoded)) {
     refuse("the model has columns of text, which {} cannot supply; give it a CSV file", source.data);
   }
   return std::make_unique<ExampleDataset>(

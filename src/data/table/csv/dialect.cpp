@@ -38,7 +38,6 @@ struct Sample {
   }
 };
 
-bool is_number(std::string_view cell) { return number_in(cell).has_value(); }
 bool is_word(std::string_view cell) { return !is_number(cell) && !is_missing(cell) && !is_none(cell); }
 
 void refuse_binary(const std::string& name, std::string_view text) {
