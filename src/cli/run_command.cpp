@@ -137,9 +137,9 @@ std::vector<std::string> resolve(Arguments command, std::string_view path) {
   } else if (const auto python = find_program(name, path); python && name.starts_with("python")) {
     words[0] = *python;  // The caller's, and not the one that is installed beside lockstep.
   } else if (const auto program = find_program(name, fmt::format("{}:{}", self.parent_path().string(), path))) {
-    if (std::error_code other;
-        command.size() > 1 && find_command(command[1]) != nullptr && equivalent(self, *program, other))
-      return resolve(command.subspan(1), path);
+    std::error_code other;
+    if (command.size() > 1 && find_command(command[1]) != nullptr && equivalent(self, *program, other))
+      words = resolve(command.subspan(1), path);
     words[0] = *program;
   } else if (!name.starts_with('/')) {  // A whole path may exist on the other hosts alone.
     if (name.ends_with(".py")) refuse("'{0}' cannot be run by itself; write: python {0}", name);
