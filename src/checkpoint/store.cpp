@@ -67,7 +67,7 @@ void CheckpointStore::commit() {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it owns the files, so their memory is freed when it returns.
-CheckpointStore::Written CheckpointStore::write(std::map<int, StagedFile> files, bool ends_checkpoint) const {
+CheckpointStore::Written CheckpointStore::write(std::map<int, StagedFile> files, bool ends_checkpoint) {
   const double start = now_seconds();
   StallWarning monitor(job_, path_of(step_).string());
   Written written;
@@ -75,7 +75,7 @@ CheckpointStore::Written CheckpointStore::write(std::map<int, StagedFile> files,
     try {
       if (snapshot_bytes_ > 0) make_room(snapshot_bytes_ + reserved_bytes_);
       written.checksums[place] = file.commit(monitor);
-      if (ends_checkpoint) retention_.prune(folder_.path(), sound_step_, step_, job_.size());
+      if (ends_checkpoint) retention_.prune(folder_.path(), std::exchange(sound_step_, step_), step_, job_.size());
     } catch (const Error&) {
       written.failure = std::current_exception();
     }
@@ -105,10 +105,7 @@ std::optional<CheckpointStore::Outcome> CheckpointStore::complete(bool waits) {
 
   const Manifest manifest = std::exchange(manifest_, nullptr);
   if (!outcome_.is_saved || !manifest) {
-    if (outcome_.is_saved) {
-      sound_step_ = step_;
-      warn_of(std::exchange(outcome_.failure, nullptr));
-    }
+    if (outcome_.is_saved) warn_of(std::exchange(outcome_.failure, nullptr));
     return std::exchange(outcome_, {});
   }
   files_under_way_ = 1;

@@ -83,7 +83,7 @@ class CheckpointStore {
     std::exception_ptr failure;
   };
 
-  Written write(std::map<int, StagedFile> files, bool ends_checkpoint) const;
+  Written write(std::map<int, StagedFile> files, bool ends_checkpoint);
   void warn_of(const std::exception_ptr& failure);
 
   Job& job_;
@@ -91,7 +91,8 @@ class CheckpointStore {
   Retention retention_;
   std::uint64_t reserved_bytes_ = 0;
   bool disk_has_failed_ = false;
-  std::uint64_t sound_step_ = 0;  ///< Of the checkpoint that the run resumed from, or that it saved last.
+  /// Of the checkpoint that the run resumed from, or that this disk took last. A write under way owns it.
+  std::uint64_t sound_step_ = 0;
 
   // Of the latest checkpoint.
   std::uint64_t step_ = 0;

@@ -122,7 +122,8 @@ ImageSplits find_image_splits(const std::string& folder, bool is_legacy) {
 }
 
 std::vector<std::string> parts_to_read(const DataSource& source, const std::vector<std::string>& parts) {
-  std::vector<std::string> chosen = source.lists_by_legacy_rules ? parts : parts_of_split(parts, source.split);
+  const bool reads_all = source.lists_by_legacy_rules && source.text == nullptr;  // Text never had that rule.
+  std::vector<std::string> chosen = reads_all ? parts : parts_of_split(parts, source.split);
   if (chosen.size() < parts.size()) {
     source.note(fmt::format("{} has the parts of several splits, so only these are read: {}", source.data,
                             format_list(chosen)));

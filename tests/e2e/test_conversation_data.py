@@ -69,6 +69,9 @@ def test_csv_and_named_fields():
 def test_a_rejected_answer_is_not_trained_on_in_csv_either():
     Path("liked.csv").write_text("prompt,completion,Label\na,b,True\nc,d,False\n")
     assert texts("--data liked.csv") == ["¤user\na¤\n¤assistant\n«b¤»"]
+    assert len(texts("--data liked.csv --prompt-field prompt --completion-field label")) == 2
+    Path("classes.csv").write_text("prompt,completion,label\na,b,yes\nc,d,no\n")
+    assert len(texts("--data classes.csv")) == 2
 
 
 @pytest.mark.parametrize(

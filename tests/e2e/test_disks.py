@@ -46,6 +46,13 @@ def test_a_damaged_checkpoint_makes_way_before_a_sound_one():
     assert checkpoints() == [45, 60]
 
 
+def test_the_best_weights_may_take_the_room_of_the_checkpoint_before_the_last():
+    """The loss on other data rises from the start, so the last weights are not the best."""
+    options = "--eval-split 0.5 --eval-every 5 --patience 50 --lr 0.1 --steps 50 --checkpoint-every 5"
+    ended = on_disk("3900k", f"{JOB} {options}").expect(0)
+    assert (ended.result["best_step"] < 50, checkpoints()) == (True, [50])
+
+
 def test_a_disk_that_fills_up_keeps_the_model_before_the_checkpoint():
     ended = on_disk(
         "4m",

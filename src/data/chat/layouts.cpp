@@ -4,7 +4,6 @@
 #include <array>
 
 #include "core/error.hpp"
-#include "data/table/cells.hpp"
 #include "data/text/json_lines.hpp"
 #include "data/text/text_reader.hpp"
 
@@ -78,10 +77,7 @@ class ConversationReader {
     if (layout == RowLayout::alpaca) add_alpaca();
     if (layout == RowLayout::pair) add_pair();
     add_system_message();
-    // A file of preferences marks the answers that the model should avoid.
-    if (const Json& label = fields_["label"];
-        label == false || (label.is_string() && flag_in(label.get<std::string>()) == false))
-      made_.are_answers.assign(made_.are_answers.size(), false);
+    if (is_rejected()) made_.are_answers.assign(made_.are_answers.size(), false);
     made_.tools = parsed("tools", Json::value_t::array, "a list");
     if (Json variables = parsed("chat_template_kwargs", Json::value_t::object, "an object"); !variables.is_null())
       made_.variables = std::move(variables);
@@ -133,6 +129,13 @@ class ConversationReader {
   }
 
   // Either may also be a list of messages. The assistant's in the prompt are then only context.
+  // A file of preferences marks the answers that the model should avoid. In CSV the mark is a word.
+  bool is_rejected() const {
+    if (fields_.prompt_name() == "label" || fields_.completion_name() == "label") return false;
+    const Json& label = fields_["label"];
+    return label == false || (label.is_string() && lower_case(label.get<std::string>()) == "false");
+  }
+
   void add_pair() {
     const std::string prompt = fields_.prompt_name();
     const std::string completion = fields_.completion_name();
