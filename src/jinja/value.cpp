@@ -14,6 +14,7 @@ struct Value::Contents {
   Items items;
   Entries entries;
   bool is_markup = false;
+  bool is_consumed = false;  ///< Of a generator.
   std::size_t bytes = 0;
   std::size_t depth = 0;
 
@@ -122,7 +123,9 @@ const Value* Value::find(std::string_view key) const {
 }
 
 Value::Items Value::iterate() const {
-  if (is(Kind::generator)) return std::exchange(contents_->items, {});
+  // Python's generators are lazy, so `first`, `in` and `break` leave items for a second pass. Ours are not.
+  if (is(Kind::generator) && std::exchange(contents_->is_consumed, true))
+    fault("a second pass over a generator is not implemented; keep its items with the filter 'list'");
   if (has_items() || !is_defined()) return items();
   Items all;
   if (is(Kind::dict)) {

@@ -71,7 +71,7 @@ class Value {
   const Entries& entries() const;
   const Value* find(std::string_view key) const;
 
-  /// What a for loop goes through. It uses a generator up.
+  /// What a for loop goes through. It refuses a generator the second time.
   Items iterate() const;
   /// Sets an attribute of a namespace.
   void assign(const std::string& key, Value value) const;
