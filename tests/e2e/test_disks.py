@@ -1,12 +1,13 @@
 """Disks that are small, full or read-only. A checkpoint of this job is 1.2 MB, and its model 0.4."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from harness import BIN, evaluate, train
+from harness import BIN, evaluate, lockstep, train
 from scenarios import scenario
 
 pytestmark = pytest.mark.cluster
@@ -61,6 +62,20 @@ def test_a_disk_that_fills_up_keeps_the_model_before_the_checkpoint():
     ).expect(6)
     assert "saved disk/run/model.safetensors before the error" in ended.stderr
     assert evaluate("--weights run", DATA)["accuracy"] > 0.5
+
+
+def test_an_export_that_runs_out_of_room_can_be_tried_again():
+    """There is room for the weights, but not for the tokenizer after them."""
+    Path("text.txt").write_text("the cat sat on the mat. " * 9)
+    train("--data text.txt --model gpt2:layers=1,heads=1,width=4 --context 4 --steps 1 --out model")
+    lockstep("export --weights model --output whole").expect(0)
+    export = "$LOCKSTEP export --weights model --output disk/run"
+    ended = on_disk(
+        Path("whole/model.safetensors").stat().st_size + os.sysconf("SC_PAGE_SIZE"),
+        f"{export} && exit 1; mount -o remount,size=1m disk; {export}",
+    )
+    assert re.search(r"disk/run/tokenizer.*No space", ended.expect(0).stderr)
+    assert sorted(os.listdir("run")) == sorted(os.listdir("whole"))
 
 
 def test_a_read_only_disk_harms_no_checkpoint():

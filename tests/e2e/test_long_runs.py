@@ -100,6 +100,20 @@ def test_the_time_limit_ends_a_wait_for_hosts():
     assert "waiting up to" in ended.expect(75).stderr
 
 
+def test_a_stop_does_not_wait_for_a_probe_that_hangs():
+    """A fault at start-up has all hosts probed, each for up to a sixth of the start-up's timeout."""
+    Path("dies").write_text(
+        """[ $OMPI_COMM_WORLD_RANK = 0 ] && exec "$@"
+        printf '#!/bin/sh\\ntouch probing; exec sleep 999\\n' >remote; kill -KILL $$"""
+    )
+    ended = scenario(
+        f"""start --hosts host1,host2 -- sh dies {ENDLESS} --startup-timeout 6m; await says 'rank 1'
+        await test -e probing; kill -INT $job; within_10_s finish""",
+        hosts=2,
+    )
+    assert ended.expect(3).result["restarts"] == 0
+
+
 def save_rows(name, rows, seed=0):
     x, y = classification(rows, seed=seed)
     np.savetxt(name, np.column_stack([x, y]), delimiter=",", fmt="%g")

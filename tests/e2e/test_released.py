@@ -62,6 +62,17 @@ def test_a_stored_run_resumes_with_its_own_releases_defaults(stored):
     assert_tensors_close(load_weights("."), load_tensors("resumed.safetensors"), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parquet
+def test_a_stored_language_model_is_evaluated_on_a_folders_test_split():
+    import pyarrow.parquet
+
+    Path("hub").mkdir()
+    for split, text in {"train": "the cat sat on the mat. ", "test": "a dog ran off. "}.items():
+        pyarrow.parquet.write_table(pyarrow.table({"text": [text * 9]}), f"hub/{split}-00000-of-00001.parquet")
+    weights = ["--weights", STORED / "gpt2"]
+    assert evaluate(weights, "--data hub") == evaluate(weights, "--data hub/test-00000-of-00001.parquet")
+
+
 def test_a_program_on_every_public_name():
     launch(BIN / "released-api", ranks=2).expect(0)
 

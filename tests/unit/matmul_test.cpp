@@ -145,5 +145,13 @@ TEST(Bf16Matmul, TakeAnyShapeAgainAfterTheirScratchHasGrown) {
   }
 }
 
+// Each shape takes six plans, and the engine keeps 1,024.
+TEST(Bf16Matmul, StayRightAfterTheirPlansHaveBeenDropped) {
+  const std::unique_ptr<MatmulEngine> native = make_onednn_bf16_matmul();
+  const std::unique_ptr<MatmulEngine> fallback = make_fastest_bf16_matmul();
+  for (std::size_t turn = 0; turn < 200; ++turn)
+    expect_matmuls(native ? *native : *fallback, {2 + turn % 180, 5, 3}, native ? to_bf16 : unrounded);
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -128,7 +128,6 @@ class ConversationReader {
     made_.add("assistant", text_of(required(output_field, needs_answer_), output_field));
   }
 
-  // Either may also be a list of messages. The assistant's in the prompt are then only context.
   // A file of preferences marks the answers that the model should avoid. In CSV the mark is a word.
   bool is_rejected() const {
     if (fields_.prompt_name() == "label" || fields_.completion_name() == "label") return false;
@@ -136,6 +135,7 @@ class ConversationReader {
     return label == false || (label.is_string() && lower_case(label.get<std::string>()) == "false");
   }
 
+  // The prompt and the completion may also be lists of messages. The assistant's in the prompt are only context.
   void add_pair() {
     const std::string prompt = fields_.prompt_name();
     const std::string completion = fields_.completion_name();
