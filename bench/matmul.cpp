@@ -72,12 +72,10 @@ void compare_passes(std::span<const std::unique_ptr<Backend>> backends, Shape sh
   const op::DenseView<const float> layer{matrices.add(shape.outputs, shape.inputs),
                                          matrices.add(1, shape.outputs).data};
   const op::DenseView<float> gradients{matrices.add(shape.outputs, shape.inputs), matrices.add(1, shape.outputs).data};
-  compare(backends, shape, "forward", [&](Backend& backend) {
-    backend.run(op::Dense{input, layer, Fused::relu, output});
-  });
-  compare(backends, shape, "parameters", [&](Backend& backend) {
-    backend.run(op::DenseParameterGradients{input, output, gradients});
-  });
+  compare(backends, shape, "forward",
+          [&](Backend& backend) { backend.run(op::Dense{input, layer, Fused::relu, output}); });
+  compare(backends, shape, "parameters",
+          [&](Backend& backend) { backend.run(op::DenseParameterGradients{input, output, gradients}); });
   compare(backends, shape, "input", [&](Backend& backend) {
     backend.run(op::DenseInputGradient{input, Fused::relu, {layer.weight}, output, input_gradient});
   });

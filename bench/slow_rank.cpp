@@ -50,7 +50,7 @@ __attribute__((constructor)) void start_timer() {
   pause_ns = kPeriodNs - kPeriodNs / number_in("SLOW_TIMES", 1);
   if (pause_ns == 0 || (slow_rank >= 0 && slow_rank != own_rank)) return;
 
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = pause_if_slow;
   action.sa_flags = SA_RESTART | SA_ONSTACK;  // For the reason in lockstep's own traps, which set up that stack.
   sigevent event{};

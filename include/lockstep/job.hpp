@@ -69,9 +69,8 @@ class Job final : public Monitor {
   void broadcast(std::span<std::byte> bytes, int root, std::string_view label);
 
   template <class T, std::size_t Extent>
-  requires(std::is_trivially_copyable_v<T> && !std::is_same_v<T, std::byte>) void broadcast(std::span<T, Extent> values,
-                                                                                            int root,
-                                                                                            std::string_view label) {
+    requires(std::is_trivially_copyable_v<T> && !std::is_same_v<T, std::byte>)
+  void broadcast(std::span<T, Extent> values, int root, std::string_view label) {
     broadcast(std::span<std::byte>(std::as_writable_bytes(values)), root, label);
   }
 

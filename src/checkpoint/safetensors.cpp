@@ -151,7 +151,7 @@ std::string read_header_text(InputFile& file) {
 SafetensorsHeader parse_safetensors_header(const std::string& text, const std::string& file) {
   Header header = read_header(text, file);
   SafetensorsHeader parsed{std::move(header.metadata)};
-  for (std::uint64_t end = 0; Entry & entry : header.entries) {
+  for (std::uint64_t end = 0; Entry& entry : header.entries) {
     if (entry.place.begin != end) {
       refuse_damaged(file, fmt::format("'{}' {}", entry.tensor.name,
                                        entry.place.begin < end ? "overlaps another tensor" : "follows a gap"));
@@ -179,7 +179,7 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path, MemoryBudget
   std::uint64_t bytes = 0;
   for (const StoredTensor& tensor : tensors_) bytes += tensor.size() * size_of(tensor.type);
   data_ = file.read_rest(bytes, memory);
-  for (std::span<const std::byte> rest = data_.view(); StoredTensor & tensor : tensors_) {
+  for (std::span<const std::byte> rest = data_.view(); StoredTensor& tensor : tensors_) {
     tensor.bytes = rest.first(tensor.size() * size_of(tensor.type));
     rest = rest.subspan(tensor.bytes.size());
   }

@@ -41,7 +41,7 @@ InputFile::InputFile(const std::filesystem::path& path, Monitor& monitor)
     : name_(path.string()), monitor_(&monitor), file_(nullptr, std::fclose) {
   monitor.phase("reading " + name_);  // First, because opening a FIFO waits for its writer.
   file_.reset(std::fopen(path.c_str(), "re"));
-  struct stat status {};
+  struct stat status{};
   if (!file_ || fstat(fileno(file_.get()), &status) != 0) refuse_unreadable(name_);
   if (S_ISDIR(status.st_mode)) refuse("{} is a folder; name a file", name_);
   if (S_ISREG(status.st_mode)) file_bytes_ = status.st_size;

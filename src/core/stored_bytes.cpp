@@ -15,7 +15,7 @@ std::atomic<std::uint64_t> bytes_of_mapped_files = 0;
 
 // A file that has been renamed over, or deleted, keeps its old bytes in the mapping.
 bool was_written_to(const std::string& path, const struct stat& then) {
-  struct stat now {};
+  struct stat now{};
   if (stat(path.c_str(), &now) != 0 || now.st_dev != then.st_dev || now.st_ino != then.st_ino) return false;
   return now.st_size != then.st_size || now.st_mtim.tv_sec != then.st_mtim.tv_sec ||
          now.st_mtim.tv_nsec != then.st_mtim.tv_nsec;

@@ -51,7 +51,7 @@ class StoredBytes {
  private:
   struct MappedFile {
     std::string path;
-    struct stat status {};
+    struct stat status{};
     std::atomic<double> checked_at_seconds = 0;
     std::atomic<bool> is_lost = false;
   };

@@ -148,7 +148,7 @@ struct DataSource {
 
   const TextSource* text = nullptr;  ///< Null unless the data is for a language model.
   std::function<void(std::string_view)> note = [](std::string_view) {
-  };                              ///< For lines that cannot wait until it is read.
+  };  ///< For lines that cannot wait until it is read.
   bool lists_all_faults = false;  ///< As a dry run does.
   std::vector<int> cores;         ///< That reading may use.
 

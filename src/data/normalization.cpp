@@ -71,8 +71,7 @@ class Moments {
 };
 
 Normalization with_constants_unscaled(Normalization fitted) {
-  std::ranges::replace_if(
-      fitted.stddev, [](float stddev) { return !std::isnormal(stddev); }, 1.0F);
+  std::ranges::replace_if(fitted.stddev, [](float stddev) { return !std::isnormal(stddev); }, 1.0F);
   return fitted;
 }
 

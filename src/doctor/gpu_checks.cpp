@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-std::size_t count_gpus(const SurveyedHost& host, const Survey& survey, std::string Gpu::*id = &Gpu::bus_id) {
+std::size_t count_gpus(const SurveyedHost& host, const Survey& survey, std::string Gpu::* id = &Gpu::bus_id) {
   std::set<std::string> ids;
   for (const int rank : host.ranks) {
     for (const Gpu& gpu : survey.ranks[rank].gpu_view.gpus) ids.insert(gpu.*id);

@@ -14,7 +14,7 @@ constexpr double kMinBytesPerSecond = 25e6;  // A fifth of gigabit Ethernet.
 
 /// What a good link of this cluster does. Not the median, since one slow host of three spoils most links.
 template <class Better>
-double best_quartile(std::span<const Link> links, double Link::*measure, Better better) {
+double best_quartile(std::span<const Link> links, double Link::* measure, Better better) {
   std::vector<double> values;
   for (const Link& link : links) values.push_back(link.*measure);
   std::ranges::sort(values, better);

@@ -64,7 +64,7 @@ pid_t spawn_child(int input, int output, std::vector<std::string> environment) {
 }
 
 std::string contents_of(int file) {
-  struct stat status {};
+  struct stat status{};
   require_call(fstat(file, &status) == 0, "read the NCCL trial's output");
   std::string text(status.st_size, '\0');
   require_call(pread(file, text.data(), text.size(), 0) >= 0, "read the NCCL trial's output");
@@ -162,8 +162,7 @@ void run_nccl_trial() {
     std::vector<float> values(kTrialFloats);
     known.fill(std::as_writable_bytes(std::span(values)));
     visit_on_gpu(orders.gpu, values, [&](std::span<float> there, const std::function<bool()>& stream_is_idle) {
-      try_lone_nccl_sum(
-          orders.id, orders.rank, orders.ranks, there, [] { say(kJoinedMark); }, stream_is_idle);
+      try_lone_nccl_sum(orders.id, orders.rank, orders.ranks, there, [] { say(kJoinedMark); }, stream_is_idle);
     });
     const std::size_t wrong = known.count_wrong(std::as_bytes(std::span(values)));
     if (wrong > 0) verdict = format_count(wrong, "element") + " came out wrong";

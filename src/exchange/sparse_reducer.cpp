@@ -24,7 +24,7 @@ SparseReducer::SparseReducer(const PlacementParts& parts, std::size_t pieces)
 void SparseReducer::assign_shards(const Partition& partition, std::span<BatchShard> batch_shards) {
   if (has_pieces_) addends_ = partition;
   while (own_.size() < batch_shards.size()) own_.emplace_back(tensors_.begin(), tensors_.end());
-  for (auto addend = own_.begin(); BatchShard & shard : batch_shards) shard.sparse_gradients = *addend++;
+  for (auto addend = own_.begin(); BatchShard& shard : batch_shards) shard.sparse_gradients = *addend++;
 }
 
 void SparseReducer::offer_counts(std::span<float> counts) {

@@ -40,7 +40,7 @@ void place_members(const Network& network, Units& units) {
 
 void assign_slots(Units& units) {
   std::vector<Unit> largest(2);
-  for (std::size_t turn = 0; Unit & unit : units.list) {
+  for (std::size_t turn = 0; Unit& unit : units.list) {
     unit.slot = unit.is_tied ? largest.size() : turn++ % 2;
     Unit& slot = unit.is_tied ? largest.emplace_back() : largest[unit.slot];
     slot.floats = std::max(slot.floats, unit.floats);

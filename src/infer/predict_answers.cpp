@@ -109,7 +109,7 @@ class Answerer {
     std::vector<Decoder::Request> requests;
     for (Active& one : active) requests.push_back({one.text.ids(), &one.cache});
     const std::vector<float> logits = decoder_.logits_after(requests);
-    for (std::size_t index = 0; Active & one : active) {
+    for (std::size_t index = 0; Active& one : active) {
       const std::span own = slice(std::span(logits), part_of({0, logits.size()}, index++, active.size()));
       if (one.text.has_ended()) continue;
       one.is_finite = all_finite(own);

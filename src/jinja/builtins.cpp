@@ -167,7 +167,7 @@ Value map_filter(Subject all, Given given) {
   const Value::Items by_attribute =
       given.positional.empty() ? bind_arguments("map", kParameters, given) : Value::Items();
   Value::Items items = all.is_true() ? all.iterate() : Value::Items();
-  for (std::size_t bytes = 0; Value & item : items) {
+  for (std::size_t bytes = 0; Value& item : items) {
     item = by_attribute.empty() ? call_named(Family::filter, item, given, 0) : follow(item, by_attribute[0]);
     if (!by_attribute.empty() && !item.is_defined() && is_given(by_attribute[1])) item = by_attribute[1];
     check_size(bytes += item.bytes());

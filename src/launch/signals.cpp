@@ -10,7 +10,7 @@ Signals::Signals() {
   sigset_t queued;
   sigemptyset(&queued);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1}) {
-    struct sigaction action {};
+    struct sigaction action{};
     require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
     if (action.sa_handler != SIG_IGN) sigaddset(&queued, signal);
   }

@@ -180,7 +180,7 @@ MemoryPlan::MemoryPlan(const Network& network, const Instructions& list, Storage
   const std::vector<std::size_t> slot_of = assign_slots(liveness.lifetimes(), slot_floats);
   const auto place = [&](auto&... tensors) { ((tensors = tensors == kNone ? kNoSlot : slot_of[tensors]), ...); };
   place(output);
-  for (std::size_t time = 0; Slots & slots : instructions) {
+  for (std::size_t time = 0; Slots& slots : instructions) {
     slots.ends_output_gradient =
         slots.output_gradient != kNone && liveness.lifetimes()[slots.output_gradient].last == time;
     ++time;

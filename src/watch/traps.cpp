@@ -141,7 +141,7 @@ Traps::~Traps() {
 }
 
 void Traps::trap(int signal, void (*handler)(int, siginfo_t*, void*)) {
-  struct sigaction action {};
+  struct sigaction action{};
   require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
   if (action.sa_handler != SIG_DFL) return;
   action = {};
@@ -160,7 +160,7 @@ Fate Traps::fate() const {
 
 void Traps::stop_on_interrupt() {
   for (const int signal : {SIGINT, SIGHUP}) {
-    struct sigaction action {};
+    struct sigaction action{};
     require_call(sigaction(signal, nullptr, &action) == 0, "read a signal's handler");
     if (action.sa_handler != SIG_DFL) continue;  // As under nohup.
     action.sa_handler = on_interrupt;
@@ -170,7 +170,7 @@ void Traps::stop_on_interrupt() {
 }
 
 void Traps::listen_for_pause() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int /*signal*/) { asked_to_pause = true; };
   action.sa_flags = SA_RESTART | SA_ONSTACK;
   require_call(sigaction(kSignalToPause, &action, nullptr) == 0, "set a signal's handler");

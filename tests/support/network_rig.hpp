@@ -40,7 +40,7 @@ struct NetworkRig {
   /// Forward and backward over some of the rows.
   void run(Workspace& workspace, Range rows, std::uint64_t step, Write write, LayerObserver* observer = nullptr) const {
     InputBatch part{rows.size(), batch.inputs};
-    for (auto input = network.inputs().begin(); InputBatch::Values & values : part.inputs) {
+    for (auto input = network.inputs().begin(); InputBatch::Values& values : part.inputs) {
       const std::size_t skipped = rows.begin * input++->shape.size();
       if (values.ids != nullptr) values.ids += skipped;
       if (values.floats != nullptr) values.floats += skipped;

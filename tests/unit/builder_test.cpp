@@ -16,20 +16,17 @@ TEST(Builder, NamesTheLayerAndTheShapesThatDoNotFit) {
   constexpr Shape kImage{4, 6, 6};
   constexpr Shape kTokens = Shape::sequence(5, 6);
   const auto refused = [](Shape input, std::string_view words, const std::function<Value(Builder, Value)>& layer) {
-    expect_model_refused(
-        input, [&](const Builder& net) { return layer(net.scope("up"), net.input()); }, words);
+    expect_model_refused(input, [&](const Builder& net) { return layer(net.scope("up"), net.input()); }, words);
   };
-  refused(kImage, "layer up.cat (concat) gets 4x6x6 and 4x3x3", [](Builder net, Value x) {
-    return net.concat("cat", {x, net.max_pool("pool", x)});
-  });
+  refused(kImage, "layer up.cat (concat) gets 4x6x6 and 4x3x3",
+          [](Builder net, Value x) { return net.concat("cat", {x, net.max_pool("pool", x)}); });
   refused(kImage, "up.cat (concat) gets no values", [](Builder net, Value) { return net.concat("cat", {}); });
   refused(kImage, "up.m (multiply) multiplies 4x6x6 by 4x1x1",
           [](Builder net, Value x) { return net.multiply("m", x, net.average_pool("mean", x)); });
   refused(kImage, "gets 4x6x6, which cannot become 5 tokens of 6",
           [&](Builder net, Value x) { return net.reshape("r", x, kTokens); });
-  refused(kImage, "gets 4x6x6, which cannot become 4x12x12", [](Builder net, Value x) {
-    return net.expand("e", x, {4, 12, 12});
-  });
+  refused(kImage, "gets 4x6x6, which cannot become 4x12x12",
+          [](Builder net, Value x) { return net.expand("e", x, {4, 12, 12}); });
   refused(kImage, "takes 2 to 7 of the 6", [](Builder net, Value x) { return net.slice("s", x, Axis::width, 2, 7); });
   refused(kImage, "has the padding -1", [](Builder net, Value x) { return net.pad("p", x, Axis::width, -1, 0); });
   refused(kImage, "has 3 groups", [](Builder net, Value x) { return net.group_norm("n", x, 3); });
@@ -41,9 +38,8 @@ TEST(Builder, NamesTheLayerAndTheShapesThatDoNotFit) {
   refused(kImage, "has the channels 0", [](Builder net, Value x) { return net.conv_transpose("c", x, 0); });
   refused(kImage, "flatten it first", [](Builder net, Value x) { return net.linear("l", x, 2); });
   refused(kImage, "has the dropout 1", [](Builder net, Value x) { return net.dropout("d", x, 1); });
-  refused(kImage, "are 4x3x12, which is 144 values, and the data's samples are 4x6x6", [](Builder net, Value) {
-    return net.inputs({{4, 3, 12}})[0];
-  });
+  refused(kImage, "are 4x3x12, which is 144 values, and the data's samples are 4x6x6",
+          [](Builder net, Value) { return net.inputs({{4, 3, 12}})[0]; });
   refused(kTokens, "gets 5 tokens of 6 and 5 tokens of 6", [](Builder net, Value x) { return net.matmul("m", x, x); });
   refused(kTokens, "do not divide into its heads",
           [](Builder net, Value x) { return net.attention("a", x, x, x, {.heads = 4}); });
@@ -57,23 +53,17 @@ TEST(Builder, NamesTheLayerAndTheShapesThatDoNotFit) {
 }
 
 TEST(Builder, RefusesAModelThatCouldNotLearnOrBeSaved) {
-  expect_model_refused(
-      {4}, [](Builder net) { return net.relu("r", net.input()); }, "no layer with weights");
+  expect_model_refused({4}, [](Builder net) { return net.relu("r", net.input()); }, "no layer with weights");
   expect_model_refused(
       {4}, [](Builder net) { return net.linear("l", net.linear("l", net.input(), 2), 2); },
       "two layers of @own have the tensor l.weight");
   expect_model_refused(
-      {4},
-      [](Builder net) {
-        return net.linear("l", net.inputs({{1}, {2}})[0], 2);
-      },
+      {4}, [](Builder net) { return net.linear("l", net.inputs({{1}, {2}})[0], 2); },
       "are 1 and 2, which is 3 values, and the data's samples are 4");
   expect_model_refused(
       {1, 6, 10}, [](Builder net) { return net.inputs({Shape::sequence(10, 6)})[0]; }, "samples are 1x6x10");
-  expect_model_refused(
-      {4}, [](Builder net) { return net.linear("", net.input(), 2); }, "has the tensor '.weight'");
-  expect_model_refused(
-      {4}, [](Builder net) { return net.linear("module", net.input(), 2); }, "lie under module");
+  expect_model_refused({4}, [](Builder net) { return net.linear("", net.input(), 2); }, "has the tensor '.weight'");
+  expect_model_refused({4}, [](Builder net) { return net.linear("module", net.input(), 2); }, "lie under module");
   const auto forgets = [](Builder net) {
     net.linear("spare", net.input(), 2);
     return net.linear("head", net.input(), 2);

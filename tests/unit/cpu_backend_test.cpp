@@ -172,8 +172,7 @@ TEST(Team, PassesOnAnErrorFromAnyThread) {
   const auto fail_last = [](Range, std::size_t member) {
     if (member == 2) throw Error(FailureKind::internal, "the last part");
   };
-  expect_error(
-      FailureKind::internal, [&] { Team(3).run_members({1'000'000}, fail_last); }, "the last part");
+  expect_error(FailureKind::internal, [&] { Team(3).run_members({1'000'000}, fail_last); }, "the last part");
 }
 
 }  // namespace

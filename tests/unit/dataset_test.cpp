@@ -233,11 +233,8 @@ TEST_F(DatasetTest, RefusesLabelsThatAreMissingSpareOrMiscounted) {
   const std::string images = folder.write("images", small_idx);
   const std::string labels = folder.write("labels", idx(0x08, {3}, "123"));
   MemoryBudget memory(1e6);
-  expect_refusal(
-      [&] {
-        open_dataset({images, "", Split::test, "--eval-labels"}, memory, monitor);
-      },
-      "with --eval-labels");
+  expect_refusal([&] { open_dataset({images, "", Split::test, "--eval-labels"}, memory, monitor); },
+                 "with --eval-labels");
   expect_refusal([&] { open(images, labels); }, "has 2 rows, but " + labels + " has 3");
   expect_refusal([&] { open("synthetic", labels); }, "leave out --labels");
 }

@@ -224,8 +224,7 @@ TEST(Doctor, AProbeCountsOnlyWithBothSecrets) {
 }
 
 TEST(Doctor, FactsFromAnotherVersionAreAMismatch) {
-  expect_error(
-      FailureKind::mismatch, [] { unpack<RankFacts>("{}"); }, "different versions");
+  expect_error(FailureKind::mismatch, [] { unpack<RankFacts>("{}"); }, "different versions");
 }
 
 TEST(Sysfs, ReadsCoresAndRdmaPorts) {

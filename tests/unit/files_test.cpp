@@ -39,10 +39,8 @@ TEST(AtomicFile, ReplacesOnlyOnCommitAndLeavesNothingAside) {
 TEST(AtomicFile, FailsAsStorageWithTheCause) {
   const ScratchFolder folder;
   folder.write("taken/inner", "");
-  expect_error(
-      FailureKind::storage, [&] { write_file_atomically(folder / "no/file", "x"); }, "no/file: No such file");
-  expect_error(
-      FailureKind::storage, [&] { write_file_atomically(folder / "taken", "x"); }, "taken: Is a directory");
+  expect_error(FailureKind::storage, [&] { write_file_atomically(folder / "no/file", "x"); }, "no/file: No such file");
+  expect_error(FailureKind::storage, [&] { write_file_atomically(folder / "taken", "x"); }, "taken: Is a directory");
   EXPECT_EQ(count_files(folder), 1);
 }
 

@@ -136,11 +136,8 @@ TEST(Normalization, StandardSurvivesLargeMeansAndConstants) {
   std::vector<float> rows(values.begin(), values.begin() + 4);
   fitted.apply(rows);
   EXPECT_EQ(rows, (std::vector<float>{1, 0, -1, 0}));
-  expect_refusal(
-      [&] {
-        fit_normalization(Normalize::standard, *table({1, 2, NAN, 4}, 2), monitor);
-      },
-      "x.npy has nan in row 1, column 0");
+  expect_refusal([&] { fit_normalization(Normalize::standard, *table({1, 2, NAN, 4}, 2), monitor); },
+                 "x.npy has nan in row 1, column 0");
 }
 
 }  // namespace

@@ -34,7 +34,9 @@ TEST(Trace, GivesSpansInMicrosecondsOnTheirTracks) {
 
 TEST(Trace, KeepsAnyNameAsText) {
   Trace trace(1);
-  { const TracedSpan span(&trace, Track::compute, "reading \"a\\{}\"\n\xff"); }
+  {
+    const TracedSpan span(&trace, Track::compute, "reading \"a\\{}\"\n\xff");
+  }
   EXPECT_EQ(events_of(trace, "X").at(0).at("name").get<std::string>(), "reading \"a\\{}\"\n\uFFFD");
   EXPECT_EQ(events_of(trace, "M", "\"b").at(0).at("args").at("name").get<std::string>(), "rank 3 on \"b");
 }

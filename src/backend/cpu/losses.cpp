@@ -89,8 +89,7 @@ void CpuBackend::compute(const op::Softmax& call) {
       const std::span input(call.input.row(row), columns.size());
       float* const output = call.output.row(row);
       const float share = 1 / kernels_.sum_exponentials(input, largest_of(input), output);
-      map_lanes(
-          columns, output, [=](const Lanes& term) -> Lanes { return term * share; }, output);
+      map_lanes(columns, output, [=](const Lanes& term) -> Lanes { return term * share; }, output);
     }
   });
 }

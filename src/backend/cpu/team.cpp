@@ -65,7 +65,7 @@ void Team::run_erased(ParallelLoop loop, const void* body, Call call) const {
   // The parts are the same even if OpenMP grants fewer threads. An exception may not leave the region.
   // Not `omp for`, which allocates in LLVM's runtime.
   std::exception_ptr failure;
-#pragma omp parallel num_threads(static_cast <int>(size_))
+#pragma omp parallel num_threads(static_cast<int>(size_))
   for (std::size_t member = omp_get_thread_num(); member < size_; member += omp_get_num_threads()) {
     try {
       run_part(part_of(whole, member, size_, loop.unit), member);

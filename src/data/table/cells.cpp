@@ -101,8 +101,7 @@ void refuse_other_encoding(const std::string& place) {
 std::string quoted_cell(std::string_view cell) {
   constexpr std::size_t kMaxBytes = 60;
   std::string text(cell.substr(0, kMaxBytes));
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' '; }, ' ');
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
   return '\'' + text + (cell.size() > kMaxBytes ? "...'" : "'");
 }
 
