@@ -75,7 +75,7 @@ def test_an_export_that_runs_out_of_room_can_be_tried_again():
         f"{export} && exit 1; mount -o remount,size=1m disk; {export}",
     )
     assert re.search(r"disk/run/tokenizer.*No space", ended.expect(0).stderr)
-    assert sorted(os.listdir("run")) == sorted(os.listdir("whole"))
+    assert {path.name for path in Path("run").iterdir()} == {path.name for path in Path("whole").iterdir()}
 
 
 def test_a_read_only_disk_harms_no_checkpoint():
