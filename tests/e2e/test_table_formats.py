@@ -40,7 +40,7 @@ def table():
 def clean_hash(table, tmp_path_factory):
     path = tmp_path_factory.mktemp("clean") / "t.csv"
     table.to_csv(path, index=False)
-    return train("--data", path, JOB)["weights_hash"]
+    return train("--data", path, JOB, "--no-save")["weights_hash"]
 
 
 @pytest.mark.parametrize(
