@@ -93,8 +93,11 @@ std::unique_ptr<Backend> open_checked_gpu(Job& job, const GpuOffer& gpu, CudaSet
 }  // namespace
 
 std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options) {
-  if (options.device == Device::cpu || options.reproducible) return nullptr;
-  if (options.device == Device::automatic && options.collective == Transport::shm) return nullptr;
+  if (options.device == Device::cpu) return nullptr;
+  if (options.reproducible || (options.device == Device::automatic && options.collective == Transport::shm)) {
+    note_unused_gpu(job, options.reproducible ? "--reproducible is for CPUs" : "--collective shm is for CPUs");
+    return nullptr;
+  }
 
   // Loading the libraries and compiling PTX can take long.
   Runtime& runtime = job.runtime();
@@ -106,6 +109,10 @@ std::unique_ptr<Backend> open_gpu(Job& job, const ComputeOptions& options) {
   }
   job.phase("working");
   return backend;
+}
+
+void note_unused_gpu(const Job& job, std::string_view reason) {
+  if (job.rank() == 0 && has_gpu_driver()) job.note(fmt::format("computing on CPUs, since {}", reason));
 }
 
 }  // namespace lockstep

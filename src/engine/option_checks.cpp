@@ -8,6 +8,7 @@
 #include "data/image/augmentation.hpp"
 #include "data/source_files.hpp"
 #include "data/table/table_options.hpp"
+#include "engine/device.hpp"
 #include "exchange/exchange.hpp"
 #include "models/model_spec.hpp"
 
@@ -176,22 +177,29 @@ void check_fits_kind(const ProblemOptions& options, bool is_language_model) {
   }
 }
 
-ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& model, ComputeOptions wanted) {
+ComputeOptions compute_for(const Job& job, const ProblemOptions& problem, const ModelOutline& model,
+                           ComputeOptions wanted) {
   const bool embeds =
       !problem.read.embed.empty() || (model.saved != nullptr && model.saved->encoding.embedded_columns() > 0);
   const bool sparse = names_sparse_data(problem.data, problem.read.format);
   const bool custom = !problem.extensions.layers.empty() || problem.extensions.loss;
   for (const Refusal& refusal : std::to_array<Refusal>({
            {!sparse && problem.read.features, "--features is for LIBSVM data; add --format libsvm, or leave it out"},
-           {sparse && wanted.device == Device::cuda, "sparse data is for CPUs; leave out --device cuda"},
-           {embeds && wanted.device == Device::cuda, "embedded columns are for CPUs; leave out --device cuda"},
            {embeds && !problem.read.input_shape.empty(), "--input-shape is for pixels, and cannot go with --embed"},
-           {custom && wanted.device == Device::cuda, "a program's own layers and loss are for CPUs"},
            {custom && wanted.reproducible, "--reproducible cannot hold for a program's own layers or loss"},
        })) {
     if (refusal.applies) refuse("{}", refusal.reason);
   }
-  if (sparse || embeds || custom) wanted.device = Device::cpu;
+  for (const Refusal& gpu : std::to_array<Refusal>({
+           {sparse, "sparse data is for CPUs"},
+           {embeds, "embedded columns are for CPUs"},
+           {custom, "a program's own layers and loss are for CPUs"},
+       })) {
+    if (!gpu.applies) continue;
+    if (wanted.device == Device::cuda) refuse("{}; leave out --device cuda", gpu.reason);
+    if (wanted.device == Device::automatic) note_unused_gpu(job, gpu.reason);
+    wanted.device = Device::cpu;
+  }
   return wanted;
 }
 

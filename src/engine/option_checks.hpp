@@ -15,6 +15,7 @@ void check_options(const SamplingOptions& options);
 void check_fits_kind(const ProblemOptions& options, bool is_language_model);
 
 /// What to compute with for this data and model. Refuses a choice that they rule out.
-ComputeOptions compute_for(const ProblemOptions& problem, const ModelOutline& model, ComputeOptions wanted);
+ComputeOptions compute_for(const Job& job, const ProblemOptions& problem, const ModelOutline& model,
+                           ComputeOptions wanted);
 
 }  // namespace lockstep

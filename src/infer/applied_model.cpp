@@ -16,7 +16,7 @@ AppliedModel::AppliedModel(Job& job, const EvalOptions& options, Samples::Labels
     refuse("{} does not say which layers it has, since lockstep did not write it; add --model", options.weights);
   if (outline.text && labels == Samples::Labels::unused)
     refuse("{} holds a language model; for its answers, give an --output that ends in .jsonl", options.weights);
-  engine_.emplace(job, compute_for(options.problem, outline, options.compute));
+  engine_.emplace(job, compute_for(job, options.problem, outline, options.compute));
   summarize_ranks(*engine_);
 
   DataSource source = source_for(options.problem, outline);

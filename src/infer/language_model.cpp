@@ -15,7 +15,7 @@ LanguageModel::LanguageModel(Job& job, const std::string& weights, const std::st
     refuse("{} holds no language model, or does not say which; give the model's folder, or --model", weights);
   text_ = outline.text->source;
   if (!text_.tokenizer) refuse("{} has no tokenizer; give --tokenizer", weights);
-  engine_.emplace(job, compute_for(problem, outline, compute));
+  engine_.emplace(job, compute_for(job, problem, outline, compute));
   BuildOptions build = options_for_inference(saved.stored_types());
   build.is_packed = build.generates = true;
   const std::string layers = outline.spec->with_outputs(text_.vocabulary).text();

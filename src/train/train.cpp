@@ -149,7 +149,7 @@ Result train(Job& job, const TrainOptions& given, TrainCall call) {
   check_options(options);
 
   const ModelOutline outline = start.outline();
-  Engine engine(job, compute_for(options.problem, outline, options.compute), std::move(call.backend));
+  Engine engine(job, compute_for(job, options.problem, outline, options.compute), std::move(call.backend));
   summarize_ranks(engine);
   check_transport(engine);
 

@@ -67,6 +67,24 @@ def test_the_cuda_back_end_on_a_stand_in_trains_as_the_cpu(is_resident, precisio
 
 
 @pytest.mark.stand_in_gpu
+@pytest.mark.parametrize(
+    ("option", "reason"),
+    [
+        ("--reproducible", "--reproducible is for CPUs"),
+        ("--collective shm", "--collective shm is for CPUs"),
+        ("--data rows.libsvm", "sparse data is for CPUs"),
+        ("--data rows.csv --embed user:4", "embedded columns are for CPUs"),
+    ],
+)
+def test_a_user_whose_gpu_stays_unused_is_told_why(option, reason):
+    Path("rows.libsvm").write_text("".join(f"{row % 2} {row + 1}:1\n" for row in range(20)))
+    Path("rows.csv").write_text("user,label\n" + "".join(f"u{row % 5},{row % 2}\n" for row in range(20)))
+    job = "train --steps 1", option
+    assert launch(STAND_IN, job).expect(0).stderr.count(f"computing on CPUs, since {reason}") == 1
+    assert "computing on CPUs" not in launch(STAND_IN, job, "--device cpu").expect(0).stderr
+
+
+@pytest.mark.stand_in_gpu
 def test_a_gpu_that_computes_wrongly_is_found_before_training():
     assert "came out wrong on the GPU" in on_stand_in(env={"STAND_IN_GPU_FAULT": "wrong-matmul"}).expect(1).stderr
 

@@ -20,6 +20,9 @@ struct GpuOffer {
   int visible = 0;  ///< How many there are to choose from.
 };
 
+/// Cheaper than `find_gpu`, which starts the driver and loads cuBLASLt.
+bool has_gpu_driver();
+
 /// A host's ranks take its visible GPUs in turn. It opens no GPU, and is quick where there is no driver.
 GpuOffer find_gpu(int place_on_host);
 

@@ -61,6 +61,11 @@ GpuOffer look_for_gpu(int place_on_host) {
 
 }  // namespace
 
+bool has_gpu_driver() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess && version != 0;
+}
+
 GpuOffer find_gpu(int place_on_host) {
   try {
     return look_for_gpu(place_on_host);

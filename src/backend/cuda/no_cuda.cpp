@@ -3,6 +3,8 @@
 
 namespace lockstep {
 
+bool has_gpu_driver() { return false; }
+
 GpuOffer find_gpu(int /*place_on_host*/) { return {.problem = "this lockstep was built without the CUDA Toolkit"}; }
 
 std::unique_ptr<Backend> make_cuda_backend(const GpuOffer& /*gpu*/, const CudaSettings& /*settings*/) {
