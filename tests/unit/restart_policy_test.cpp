@@ -1,5 +1,6 @@
 #include "launch/restart_policy.hpp"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cstdlib>
