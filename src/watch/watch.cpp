@@ -8,6 +8,9 @@ namespace {
 
 constexpr double kSecondsBetweenUrgentInquiries = 0.02;
 
+// After rank 0's exit, mpirun takes up to 3 s to end the others. The rest is for inquiries that are out of step.
+constexpr double kSecondsForTheLauncher = 5;
+
 // Ranks that are ended before they have met cannot agree on who reports.
 bool is_for_others_to_report(RankStates states, const Verdict& verdict) {
   // A rank that has never heard another may have been frozen until mpirun woke it, after the others' report.
@@ -88,11 +91,13 @@ void Watch::weigh(RankStates states, double asked_at, double now) {
 }
 
 double Watch::seconds_of_grace(RankStates states, const Verdict& verdict) const {
-  // Where no datagram gets through, rank 0 may be about to report too. mpirun takes up to 3 s to end this rank then.
+  // Where no datagram gets through, rank 0 may be about to report too, once it has held its own verdict back.
   const std::vector<std::optional<double>> heard = last_heard(states);
   const auto went_silent = [&](const RankState& state) { return !state.answer && heard[&state - states.data()]; };
   const bool could_be_blocked = states[0].attendance == Attendance::unknown || !starting_;
-  if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) return 5;
+  if (!states[0].answer && could_be_blocked && std::ranges::none_of(states, went_silent)) {
+    return kSecondsForTheMajority + kSecondsForTheLauncher;
+  }
 
   if (verdict.takes_time() && !detector_.may_be_cut_off(states)) return 0;
   if (verdict.takes_time()) {

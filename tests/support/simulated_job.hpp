@@ -101,9 +101,12 @@ class SimulatedJob {
     double next_tick_ = 0;
   };
 
-  /// The job has run well for a second.
-  explicit SimulatedJob(int ranks, unsigned seed = 0, int ranks_on_a_host = 8)
-      : random_(seed), ranks_on_a_host_(ranks_on_a_host) {
+  using Cut = std::function<bool(int from_host, int to_host)>;
+
+  /// The job has run well for a second, behind `firewall`.
+  explicit SimulatedJob(
+      int ranks, unsigned seed = 0, int ranks_on_a_host = 8, Cut firewall = [](int, int) { return false; })
+      : is_cut(std::move(firewall)), random_(seed), ranks_on_a_host_(ranks_on_a_host) {
     for (int rank = 0; rank < ranks; rank += ranks_on_a_host) first_ranks_.push_back(rank);
     for (int rank = 0; rank < ranks; ++rank) ranks_.push_back(std::make_unique<Rank>(*this, rank, ranks));
     run_for(1);
@@ -134,7 +137,7 @@ class SimulatedJob {
     }
   }
 
-  std::function<bool(int from_host, int to_host)> is_cut = [](int, int) { return false; };
+  Cut is_cut;
   unsigned loss_percent = 0;
   double max_delay_seconds = 0;
   std::vector<std::string> warnings;

@@ -134,6 +134,19 @@ TEST(Watch, ForgivesARankThatThawsInTime) {
   EXPECT_THAT(job.reports, IsEmpty());
 }
 
+// No release gets through, so only mpirun can end the others before they report too. It takes up to 3 s.
+TEST(Watch, WithoutHeartbeatsRankZeroReportsWellBeforeTheOthers) {
+  for (const int hosts : {2, 3, 5}) {
+    SCOPED_TRACE(hosts);
+    SimulatedJob job(hosts, /*seed=*/0, /*ranks_on_a_host=*/1, [](int, int) { return true; });
+    job.hold_up();
+    job.run_for(kTimeout + 10);
+    ASSERT_THAT(job.reports, SizeIs(hosts));
+    EXPECT_EQ(job.reports[0].reporter, 0);
+    EXPECT_GE(job.reports[1].time - job.reports[0].time, 4.5);
+  }
+}
+
 TEST(Watch, NamesRandomCulpritsThoughDatagramsAreLost) {
   for (unsigned seed = 1; seed <= 60; ++seed) {
     SCOPED_TRACE(seed);
