@@ -3,6 +3,7 @@
 The culprit writes the time of its fault to the file `fault`. Run those that signal or cut links in tests/test-cluster.
 """
 
+import atexit
 import ctypes
 import os
 import signal
@@ -40,6 +41,8 @@ if BEHAVIOUR == "private-calls-change":
 PYTORCHS_TIMEOUT = timedelta(seconds=float(os.environ.get("PYTORCHS_TIMEOUT", 600)))
 dist.init_process_group("gloo", rank=RANK, world_size=RANKS, timeout=PYTORCHS_TIMEOUT)
 values = torch.ones(100)
+# Most endings leave the group open. A Gloo worker that still holds a tensor as Python shuts down aborts the process.
+atexit.register(time.sleep, 0.2)
 
 
 def misbehave():
