@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -28,10 +29,14 @@ constexpr std::uint64_t kStepsBeforeFault = 5;
 
 void rest(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
 
-// It is the first thread that a job starts.
 void crash_the_watchdog() {
-  const std::filesystem::path second = *std::next(std::filesystem::directory_iterator("/proc/self/task"));
-  if (tgkill(getpid(), std::stoi(second.filename()), SIGSEGV) != 0) throw std::runtime_error("cannot send SIGSEGV");
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(thread.path() / "comm") >> name;
+    if (name != "watchdog") continue;
+    const int id = std::stoi(thread.path().filename());
+    if (tgkill(getpid(), id, SIGSEGV) != 0) throw std::runtime_error("cannot send SIGSEGV");
+  }
   rest(60);
 }
 
