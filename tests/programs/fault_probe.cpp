@@ -6,7 +6,6 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -14,6 +13,7 @@
 
 #include "cluster/runtime.hpp"
 #include "comm/mpi_collective.hpp"
+#include "core/process_status.hpp"
 #include "lockstep/job.hpp"
 
 // Not in an unnamed namespace, so that a stack trace can name it.
@@ -31,10 +31,9 @@ void rest(double seconds) { std::this_thread::sleep_for(std::chrono::duration<do
 
 void crash_the_watchdog() {
   for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string name;
-    std::ifstream(thread.path() / "comm") >> name;
-    if (name != "watchdog") continue;
     const int id = std::stoi(thread.path().filename());
+    const auto status = read_process_status(id);
+    if (!status || status->name != "watchdog") continue;
     if (tgkill(getpid(), id, SIGSEGV) != 0) throw std::runtime_error("cannot send SIGSEGV");
   }
   rest(60);
